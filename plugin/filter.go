@@ -84,7 +84,7 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, 
 	}
 
 	present := p.tallies.of(a.board, info, p.ledger)
-	ownSlot := !a.Barred && slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return h.Group == a.Key && h.Count > present.groups[h.Group] })
+	ownSlot := !a.Barred && slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return h.Group == a.Key && h.Count > present.Groups[h.Group] })
 	if a.slotsOnly && !ownSlot {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
 	}
@@ -98,7 +98,7 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, 
 func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, ownSlot bool) *fwk.Status {
 	held := cluster.Resources{}
 	for _, daemon := range hold.Daemons {
-		if !present.owners.Has(daemon.Owner) {
+		if !present.Daemons.Has(daemon.Owner) {
 			if a.pod.clashesOnPorts(daemon.Pod) {
 				return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonHeld)
 			}
@@ -107,7 +107,7 @@ func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, 
 	}
 	for i := range hold.Slots {
 		h := &hold.Slots[i]
-		open := h.Count - present.groups[h.Group]
+		open := h.Count - present.Groups[h.Group]
 		// Pods with a slot here were planned together, so only a higher priority comes first.
 		if open <= 0 || a.overrides(h) || ownSlot && corehelpers.PodPriority(h.Pod) == a.pod.priority {
 			continue
@@ -216,9 +216,8 @@ func (p *Plugin) keysApart(pod, other *corev1.Pod) []string {
 
 // tally is who is on a node, assumed pods included.
 type tally struct {
+	slot.Headcount
 	generation int64
-	groups     map[nodeless.Key]int
-	owners     sets.Set[cluster.Owner]
 }
 
 // tallies saves counting a node's pods again until they change. It starts afresh with each board,
@@ -238,12 +237,13 @@ func (t *tallies) of(board *slot.Board, info fwk.NodeInfo, ledger *slot.Ledger) 
 	if known := t.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
 		return known
 	}
-	counted := &tally{generation: info.GetGeneration(), groups: map[nodeless.Key]int{}, owners: sets.New[cluster.Owner]()}
-	for _, resident := range info.GetPods() {
-		pod := resident.GetPod()
-		counted.groups[ledger.Key(pod)]++
-		counted.owners.Insert(cluster.OwnerOf(pod, "DaemonSet"))
-	}
+	counted := &tally{generation: info.GetGeneration(), Headcount: ledger.CountHeads(func(yield func(*corev1.Pod) bool) {
+		for _, resident := range info.GetPods() {
+			if !yield(resident.GetPod()) {
+				return
+			}
+		}
+	})}
 	t.byNode[info.Node().Name] = counted
 	return counted
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
 // CapacityType is how an instance is paid for.
@@ -67,6 +69,23 @@ func (t *InstanceType) Overlays(o Offering) []string {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// Sold returns the first of the type's offerings in a zone and of a capacity type. A nil type has none.
+func (t *InstanceType) Sold(zone string, capacityType CapacityType) (Offering, bool) {
+	if t != nil {
+		for _, o := range t.Offerings {
+			if o.Zone == zone && o.CapacityType == capacityType {
+				return o, true
+			}
+		}
+	}
+	return Offering{}, false
+}
+
+// SoldAs is Sold for the labels of a node or a claim.
+func (t *InstanceType) SoldAs(labels map[string]string) (Offering, bool) {
+	return t.Sold(labels[corev1.LabelTopologyZone], CapacityType(labels[karpv1.LabelCapacityType]))
 }
 
 // Find returns the named type from a list that is sorted by name, or nil.

@@ -56,12 +56,9 @@ func (e *Explainer) priced(m Machine, claim *karpv1.NodeClaim) Machine {
 		return m
 	}
 	types, _ := e.env.TypesOfClaim(claim) // A class that is not ready has no prices.
-	if listed := offering.Find(types, m.InstanceType); listed != nil {
-		for _, o := range listed.Offerings {
-			if o.Zone == m.Zone && o.CapacityType == m.CapacityType {
-				m.Price, m.ListPrice, m.Overlays = o.Price, o.ListPrice, listed.Overlays(o)
-			}
-		}
+	listed := offering.Find(types, m.InstanceType)
+	if o, sold := listed.Sold(m.Zone, m.CapacityType); sold {
+		m.Price, m.ListPrice, m.Overlays = o.Price, o.ListPrice, listed.Overlays(o)
 	}
 	return m
 }

@@ -95,12 +95,8 @@ func (r *Reporter) price(claim *karpv1.NodeClaim) (bought offering.Offering, kno
 	sold, _ := r.env.TypesOfClaim(claim) // A class that is not ready sells nothing.
 	r.prices.mu.Lock()
 	defer r.prices.mu.Unlock()
-	if machine := offering.Find(sold, claim.Labels[corev1.LabelInstanceTypeStable]); machine != nil {
-		for _, o := range machine.Offerings {
-			if o.Zone == claim.Labels[corev1.LabelTopologyZone] && string(o.CapacityType) == claim.Labels[karpv1.LabelCapacityType] && o.Price > 0 {
-				r.prices.last[claim.UID] = o
-			}
-		}
+	if o, _ := offering.Find(sold, claim.Labels[corev1.LabelInstanceTypeStable]).SoldAs(claim.Labels); o.Price > 0 {
+		r.prices.last[claim.UID] = o
 	}
 	bought, known = r.prices.last[claim.UID]
 	return bought, known

@@ -90,11 +90,9 @@ func lasting(taints []corev1.Taint) []corev1.Taint {
 // onceRegistered goes by Fleet's answer, or until then by the plan.
 func onceRegistered(s *site, planned *offering.InstanceType) (node *corev1.Node, guessed bool) {
 	claim, taints := s.claim, lasting(s.claim.Spec.Taints)
-	if !s.launched() && planned != nil && s.purchase != nil {
-		for _, o := range planned.Offerings {
-			if o.Zone == s.purchase.Zone && o.CapacityType == s.purchase.CapacityType {
-				return planner.ExpectedNode(claim.Name, claim.Labels, taints, planned, o), false
-			}
+	if !s.launched() && s.purchase != nil {
+		if o, sold := planned.Sold(s.purchase.Zone, s.purchase.CapacityType); sold {
+			return planner.ExpectedNode(claim.Name, claim.Labels, taints, planned, o), false
 		}
 	}
 	launched := &offering.InstanceType{Name: claim.Labels[corev1.LabelInstanceTypeStable], Labels: claim.Labels,
@@ -130,7 +128,7 @@ func (p *Provisioner) missingDaemons(s *site) []slot.Daemon {
 	if len(expected) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(expected), func(d slot.Daemon) bool { return s.daemonsPresent.Has(d.Owner) })
+	return slices.DeleteFunc(slices.Clone(expected), func(d slot.Daemon) bool { return s.present.Daemons.Has(d.Owner) })
 }
 
 // volumeLimits returns what the node's storage drivers report, and for a new node what they are

@@ -122,7 +122,7 @@ func (p *Provisioner) closeSlots(s *site) {
 			s.shrink(pl, s.open(pl), broken)
 			s.close(pl)
 		} else if s.open(pl) == 0 && !p.isBinding(s, pl.Group) {
-			if s.settling && s.present[pl.Group] > 0 {
+			if s.settling && s.present.Groups[pl.Group] > 0 {
 				delete(p.misfits, pl.Group)
 			}
 			s.close(pl)

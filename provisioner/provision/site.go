@@ -8,12 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
@@ -47,12 +45,11 @@ type site struct {
 	pods      []*corev1.Pod
 	roster    cluster.Roster
 	requested cluster.Resources
-	// These two are nil unless the site has slots or is settling.
-	present        map[nodeless.Key]int
-	daemonsPresent sets.Set[cluster.Owner]
+	// present is empty unless the site has slots or is settling.
+	present slot.Headcount
 }
 
-func (s *site) open(pl *place) int { return max(pl.Count-s.present[pl.Group], 0) }
+func (s *site) open(pl *place) int { return max(pl.Count-s.present.Groups[pl.Group], 0) }
 
 func (s *site) openPlaces() int {
 	var open int
@@ -154,25 +151,15 @@ func (p *Provisioner) load(s *site, view cluster.Node) {
 		return
 	}
 	if !slices.Equal(s.counted.pods, view.Pods) {
-		s.counted = p.countHeads(view.Pods)
+		s.counted = headcount{p.ledger.CountHeads(slices.Values(view.Pods)), view.Pods}
 	}
-	s.present, s.daemonsPresent = s.counted.groups, s.counted.daemons
+	s.present = s.counted.Headcount
 }
 
-// headcount is how many of each group are among some pods, and which DaemonSets.
+// headcount saves counting a node's pods again until they change.
 type headcount struct {
-	pods    []*corev1.Pod
-	groups  map[nodeless.Key]int
-	daemons sets.Set[cluster.Owner]
-}
-
-func (p *Provisioner) countHeads(pods []*corev1.Pod) headcount {
-	count := headcount{pods, map[nodeless.Key]int{}, sets.New[cluster.Owner]()}
-	for _, pod := range pods {
-		count.groups[p.ledger.Key(pod)]++
-		count.daemons.Insert(cluster.OwnerOf(pod, "DaemonSet"))
-	}
-	return count
+	slot.Headcount
+	pods []*corev1.Pod
 }
 
 // surveyBusy loads only the sites where something is held or is to be moved.

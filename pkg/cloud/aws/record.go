@@ -84,10 +84,12 @@ func readRecord(claim *karpv1.NodeClaim) (*record, error) {
 		err = fmt.Errorf("this release reads version %d, not %d", recordVersion, r.Version)
 	case len(r.Members) > 0 && (r.Token == "" || r.Fleet == nil || int(r.Fleet.Count) != len(r.Members) || len(r.Members) > largestFleet):
 		err = errors.New("its token, fleet and members do not agree")
-	case r.Fleet != nil && len(r.Fleet.Pools()) == 0:
-		err = errors.New("its fleet has no instance type in any subnet")
-	case r.Fleet != nil && len(r.Fleet.Priorities) > 0 && len(r.Fleet.Priorities) != len(r.Fleet.Pools()):
-		err = errors.New("its fleet's priorities and pools do not agree")
+	case r.Fleet != nil:
+		if pools := len(r.Fleet.Pools()); pools == 0 {
+			err = errors.New("its fleet has no instance type in any subnet")
+		} else if ranked := len(r.Fleet.Priorities); ranked > 0 && ranked != pools {
+			err = errors.New("its fleet's priorities and pools do not agree")
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("NodeClaim %s: annotation %s: %w", claim.Name, AnnotationLaunch, err)

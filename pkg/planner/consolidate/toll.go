@@ -9,7 +9,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
 // A node's toll is the least that its removal must save, in dollars an hour. The search minimises
@@ -117,14 +116,6 @@ func shortfall(sources []*node, replacement float64) *Stay {
 
 // priceOf looks a node up in its pool's catalogue, which also lists what is sold out.
 func (p *pool) priceOf(labels map[string]string) (float64, bool) {
-	t := p.types[labels[corev1.LabelInstanceTypeStable]]
-	if t == nil {
-		return 0, false
-	}
-	for _, o := range t.Offerings {
-		if o.Zone == labels[corev1.LabelTopologyZone] && o.CapacityType == offering.CapacityType(labels[karpv1.LabelCapacityType]) {
-			return o.Price, true
-		}
-	}
-	return 0, false
+	o, sold := p.types[labels[corev1.LabelInstanceTypeStable]].SoldAs(labels)
+	return o.Price, sold
 }
