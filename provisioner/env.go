@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -78,6 +79,9 @@ type Env struct {
 	claimEditor         *editor[*karpv1.NodeClaim]
 	poolEditor          *editor[*karpv1.NodePool]
 	nodeEditor          *editor[*corev1.Node]
+	claimCount          atomic.Int64
+	// witnesses holds, by node name, the key of the movable pod that was last found there.
+	witnesses *lru.Cache
 	// causes holds, by UID, why this process deleted a claim.
 	causes   *lru.Cache
 	overlays overlays
@@ -103,10 +107,11 @@ func NewEnv(clients Clients, shared informers.SharedInformerFactory) (*Env, erro
 		nodes:              core.Nodes().Informer(),
 		claims:             karpenter.NodeClaims().Informer(),
 		pdbs:               shared.Policy().V1().PodDisruptionBudgets().Informer(),
+		witnesses:          lru.New(witnessesRemembered),
 		causes:             lru.New(causesRemembered),
 	}
 	env.claimEditor, env.poolEditor, env.nodeEditor = newEditor(env.NodeClaims.Get), newEditor(env.NodePools.Get), newEditor(env.Nodes.Get)
-	if err := errors.Join(env.addIndexes(), env.pdbs.AddIndexers(cache.Indexers{byPodLabel: indexBy(fileUnder)})); err != nil {
+	if err := errors.Join(env.addIndexes(), env.WatchClaims(env.countClaim), env.pdbs.AddIndexers(cache.Indexers{byPodLabel: indexBy(fileUnder)})); err != nil {
 		return nil, fmt.Errorf("indexing the provisioner's caches: %w", err)
 	}
 	return env, nil

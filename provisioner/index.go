@@ -17,6 +17,8 @@ const (
 	byProviderID = "karpenter-scheduler/provider-id"
 	byInstanceID = "karpenter-scheduler/instance-id"
 	byPool       = "karpenter-scheduler/pool"
+
+	witnessesRemembered = 1 << 14
 )
 
 func (e *Env) addIndexes() error {
@@ -38,6 +40,23 @@ func (e *Env) addIndexes() error {
 // PodsOn returns the unfinished pods bound to a node, in any order.
 func (e *Env) PodsOn(nodeName string) []*corev1.Pod {
 	return lookUp[corev1.Pod](e.pods, byNode, nodeName)
+}
+
+// HasMovablePods reports whether a pod on the node would need room elsewhere. While the pod that it
+// last found is still there, it lists no others.
+func (e *Env) HasMovablePods(nodeName string) bool {
+	if key, known := e.witnesses.Get(nodeName); known {
+		object, exists, _ := e.pods.GetStore().GetByKey(key.(string)) // Stores return no errors.
+		if pod, _ := object.(*corev1.Pod); exists && pod.Spec.NodeName == nodeName && Movable(pod) {
+			return true
+		}
+	}
+	pods := e.PodsOn(nodeName)
+	i := slices.IndexFunc(pods, Movable)
+	if i >= 0 {
+		e.witnesses.Add(nodeName, cache.MetaObjectToName(pods[i]).String())
+	}
+	return i >= 0
 }
 
 // ClaimsOf returns a pool's claims, those being deleted included, in any order.

@@ -83,12 +83,12 @@ func (e *Env) Protected(pod *corev1.Pod, now time.Time) bool {
 	until := protection.Until.UTC().Format(time.RFC3339)
 	switch {
 	case protection.Invalid != nil:
-		e.Events.Warning(pod, "InvalidDoNotDisruptAnnotation", "The pod is not protected: %v", protection.Invalid)
+		e.Events.Remind(pod, corev1.EventTypeWarning, "InvalidDoNotDisruptAnnotation", "The pod is not protected: %v", protection.Invalid)
 	case protection.Until.IsZero():
 	case protection.Active:
-		e.Events.Normal(pod, "DoNotDisruptUntil", "The pod is protected from disruption until %s", until)
+		e.Events.Remind(pod, corev1.EventTypeNormal, "DoNotDisruptUntil", "The pod is protected from disruption until %s", until)
 	default:
-		e.Events.Normal(pod, "DoNotDisruptGracePeriodElapsed", "The pod's protection from disruption ended at %s", until)
+		e.Events.Remind(pod, corev1.EventTypeNormal, "DoNotDisruptGracePeriodElapsed", "The pod's protection from disruption ended at %s", until)
 	}
 	return protection.Active
 }

@@ -22,6 +22,8 @@ const (
 	eventSource     = "karpenter-scheduler"
 	repeatAfter     = 2 * time.Minute
 	eventsKeptTrack = 1 << 14
+	// RemindAfter repeats a standing event before the API server drops it, which it does after an hour.
+	RemindAfter = 30 * time.Minute
 )
 
 // Object is anything that an event can be about.
@@ -85,9 +87,18 @@ func (r *Recorder) Warning(object Object, reason, format string, args ...any) {
 
 // Event records an event of the given type.
 func (r *Recorder) Event(object runtime.Object, eventType, reason, message string) {
+	r.record(object, eventType, reason, message, repeatAfter)
+}
+
+// Remind records a state that a loop finds each time that it looks, once in RemindAfter.
+func (r *Recorder) Remind(object Object, eventType, reason, format string, args ...any) {
+	r.record(object, eventType, reason, fmt.Sprintf(format, args...), RemindAfter)
+}
+
+func (r *Recorder) record(object runtime.Object, eventType, reason, message string, unlessWithin time.Duration) {
 	if meta, ok := object.(metav1.Object); ok {
 		key := eventKey{uid: meta.GetUID(), name: meta.GetName(), reason: reason, message: message}
-		if last, ok := r.lastSent.Get(key); ok && time.Since(last.(time.Time)) < repeatAfter {
+		if last, ok := r.lastSent.Get(key); ok && time.Since(last.(time.Time)) < unlessWithin {
 			return
 		}
 		r.lastSent.Add(key, time.Now())
@@ -108,9 +119,17 @@ func (r *Recorder) Eventf(regarding, _ runtime.Object, eventType, reason, _, for
 
 // Tell records an event on a claim, and on its node if it has one.
 func (e *Env) Tell(claim *karpv1.NodeClaim, eventType, reason, format string, args ...any) {
-	message := fmt.Sprintf(format, args...)
-	e.Events.Event(claim, eventType, reason, message)
+	e.tell(claim, eventType, reason, fmt.Sprintf(format, args...), repeatAfter)
+}
+
+// Remind is Tell for a standing state. See Recorder.Remind.
+func (e *Env) Remind(claim *karpv1.NodeClaim, eventType, reason, format string, args ...any) {
+	e.tell(claim, eventType, reason, fmt.Sprintf(format, args...), RemindAfter)
+}
+
+func (e *Env) tell(claim *karpv1.NodeClaim, eventType, reason, message string, unlessWithin time.Duration) {
+	e.Events.record(claim, eventType, reason, message, unlessWithin)
 	if node := e.NodeOf(claim); node != nil {
-		e.Events.Event(node, eventType, reason, message)
+		e.Events.record(node, eventType, reason, message, unlessWithin)
 	}
 }

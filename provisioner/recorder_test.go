@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
 )
 
 // slowEvents takes a second for each event, and passes on the reasons of all but nominations.
@@ -27,6 +28,21 @@ func (s slowEvents) CreateWithEventNamespace(event *corev1.Event) (*corev1.Event
 		s.reasons <- event.Reason
 	}
 	return event, nil
+}
+
+func TestAStandingEventIsRepeatedOnlyBeforeItExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		recorder, sent := newRecorder(), record.NewFakeRecorder(100)
+		recorder.others.EventRecorder = sent
+		recorder.start(t.Context(), slowEvents{})
+		for range 59 {
+			recorder.Remind(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}, corev1.EventTypeNormal, "DisruptionBlocked", "protected")
+			time.Sleep(time.Minute)
+		}
+		if len(sent.Events) != 2 {
+			t.Errorf("in an hour the event was written %d times, want 2", len(sent.Events))
+		}
+	})
 }
 
 func TestABurstOfNominationsHoldsUpNoOtherEvent(t *testing.T) {

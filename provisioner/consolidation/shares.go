@@ -14,7 +14,7 @@ func (c *Controller) tellShares(in consolidate.Input, report *consolidate.Report
 	}
 	for _, u := range report.Uncrossed {
 		if node := c.env.NodeOf(in.Managed[u.Node].Claim); node != nil {
-			c.env.Events.Event(node, corev1.EventTypeNormal, "SpotShareUnmet", "The node has pods that their spot share wants elsewhere, but "+u.Stay.Message)
+			c.env.Events.Remind(node, corev1.EventTypeNormal, "SpotShareUnmet", "The node has pods that their spot share wants elsewhere, but %s", u.Stay.Message)
 		}
 	}
 }

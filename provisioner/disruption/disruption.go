@@ -27,7 +27,7 @@ const (
 	searchKey   = "cluster"
 	searchEvery = 10 * time.Second
 	// changesSettle gathers a burst of changes into one search.
-	changesSettle = 250 * time.Millisecond
+	changesSettle, settlePerClaim = 250 * time.Millisecond, 2 * time.Millisecond
 	// confirmEmpty is how long a node stays empty beyond consolidateAfter before it goes.
 	confirmEmpty = 15 * time.Second
 )
@@ -60,9 +60,10 @@ func New(env *provisioner.Env, room provisioner.Room, options Options) (*Control
 	marks, marksErr := newMarker(env)
 	c := &Controller{env: env, room: room, options: options, gate: gate, marks: marks}
 	c.loop = reconcile.NewLoop("disruption", c.search)
+	searchSoon := func() { c.loop.AddAfter(searchKey, env.Pace(changesSettle, settlePerClaim)) }
 	return c, errors.Join(surgeErr, gateErr, marksErr,
-		env.WatchClaims(func(_, _ *karpv1.NodeClaim) { c.loop.AddAfter(searchKey, changesSettle) }),
-		env.WatchPools(func(_, _ *karpv1.NodePool) { c.loop.AddAfter(searchKey, changesSettle) }),
+		env.WatchClaims(func(_, _ *karpv1.NodeClaim) { searchSoon() }),
+		env.WatchPools(func(_, _ *karpv1.NodePool) { searchSoon() }),
 	)
 }
 
@@ -130,7 +131,7 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 	defer prometheus.NewTimer(meter.Evaluation.WithLabelValues(reasonLabel(reason), kind)).ObserveDuration()
 	busy := map[string]int{}
 	for _, p := range proposals {
-		if c.hasMovablePods(p.node) {
+		if c.env.HasMovablePods(p.node.Name) {
 			busy[p.claim.Name] = 1
 		}
 	}
@@ -148,9 +149,9 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 		case err == nil || errors.Is(err, ErrBusy):
 		case errors.As(err, &budget):
 			spent.Insert(p.pool.Name)
-			c.env.Events.Normal(p.pool, "DisruptionBlocked", "%v", err)
+			c.env.Events.Remind(p.pool, corev1.EventTypeNormal, "DisruptionBlocked", "%v", err)
 		default:
-			c.env.Tell(p.claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node is %s but stays: %v", reason, err)
+			c.env.Remind(p.claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node is %s but stays: %v", reason, err)
 		}
 	}
 }
@@ -159,7 +160,7 @@ func (c *Controller) start(ctx context.Context, move Move, of candidate) error {
 	if err := c.gate.Check(move.Reason, move.Claims...); err != nil {
 		return err
 	}
-	if move.Reason != karpv1.DisruptionReasonEmpty && (c.hasMovablePods(of.node) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
+	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
 		replacement, err := c.room.PlanWithout(ctx, move.Claims)
 		if err != nil {
 			c.gate.Rest(move.Claims...)
@@ -170,18 +171,14 @@ func (c *Controller) start(ctx context.Context, move Move, of candidate) error {
 	return c.gate.Start(ctx, move)
 }
 
-func (c *Controller) hasMovablePods(node *corev1.Node) bool {
-	return slices.ContainsFunc(c.env.PodsOn(node.Name), provisioner.Movable)
-}
-
 // empty returns the nodes that have been empty for long enough, and how long until the next one has.
 func (c *Controller) empty(candidates []candidate) (proposals []proposal, next time.Duration) {
 	for _, candidate := range candidates {
 		since, allowed := c.quietSince(candidate.claim)
 		// Pods that left while no process was watching have left no trace.
 		wait := time.Until(latest(since, c.started).Add(confirmEmpty))
-		// Listing pods is the dear part, and a node that a later search is in time for can do without.
-		if !allowed || wait > searchEvery || isStatic(candidate.pool) || c.hasMovablePods(candidate.node) || c.room.Buffered(candidate.claim) {
+		// A later search is in time for a node that has longer to wait.
+		if !allowed || wait > searchEvery || isStatic(candidate.pool) || c.env.HasMovablePods(candidate.node.Name) || c.room.Buffered(candidate.claim) {
 			continue
 		}
 		if wait > 0 {

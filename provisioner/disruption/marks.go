@@ -18,6 +18,8 @@ import (
 const (
 	markWorkers = 10
 	driftEvery  = 5 * time.Minute
+	// classSettlePerClaim gathers a class's changes.
+	classSettlePerClaim = 20 * time.Millisecond
 	// recordEvery is the least time between two writes of a claim's lastPodEventTime.
 	recordEvery = 10 * time.Second
 )
@@ -59,10 +61,17 @@ func newMarker(env *provisioner.Env) (*marker, error) {
 
 func (m *marker) run(ctx context.Context) { m.loop.Run(ctx, markWorkers) }
 
+// classChanged is called for most launches. A claim that may have ceased to be drifted does not wait,
+// since its node would go for nothing.
 func (m *marker) classChanged(class string) {
+	delay := m.env.Pace(0, classSettlePerClaim)
 	for _, claim := range m.env.Claims() {
-		if claim.Spec.NodeClassRef.Name == class {
+		switch {
+		case claim.Spec.NodeClassRef.Name != class:
+		case condition.IsTrue(claim, karpv1.ConditionDrifted):
 			m.loop.Add(claim.Name)
+		default:
+			m.loop.AddAfter(claim.Name, delay)
 		}
 	}
 }

@@ -51,8 +51,8 @@ func (c *Controller) unhealthy(candidates []candidate) []proposal {
 			brakes[pool.Name] = c.brake(pool.Name)
 		}
 		if err := brakes[pool.Name]; err != nil {
-			c.env.Events.Warning(pool, "NodeRepairBlocked", "No node is repaired: %v", err)
-			c.env.Events.Warning(candidate.node, "NodeRepairBlocked", "The node is not repaired: %v", err)
+			c.env.Events.Remind(pool, corev1.EventTypeWarning, "NodeRepairBlocked", "No node is repaired: %v", err)
+			c.env.Events.Remind(candidate.node, corev1.EventTypeWarning, "NodeRepairBlocked", "The node is not repaired: %v", err)
 			continue
 		}
 		proposals = append(proposals, proposal{candidate, fmt.Sprintf("its condition %s has been %s since %s",

@@ -3,7 +3,6 @@ package metrics
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -65,14 +64,13 @@ func (r *Reporter) whatKeeps(claim *karpv1.NodeClaim, spent map[karpv1.Disruptio
 	if node == nil {
 		return "", ""
 	}
-	pods := r.env.PodsOn(node.Name)
 	var reason karpv1.DisruptionReason
 	switch {
 	case claim.DeletionTimestamp != nil:
-		return "draining", r.whatStopsDrain(pods)
+		return "draining", r.whatStopsDrain(r.env.PodsOn(node.Name))
 	case condition.IsTrue(claim, karpv1.ConditionDrifted):
 		reason = karpv1.DisruptionReasonDrifted
-	case condition.IsTrue(claim, karpv1.ConditionConsolidatable) && !slices.ContainsFunc(pods, provisioner.Movable):
+	case condition.IsTrue(claim, karpv1.ConditionConsolidatable) && !r.env.HasMovablePods(node.Name):
 		reason = karpv1.DisruptionReasonEmpty
 	default:
 		return "", ""

@@ -22,9 +22,7 @@ import (
 const (
 	workers = 4
 	// claimsSettle gathers the changes of a burst of claims into few writes.
-	claimsSettle = 500 * time.Millisecond
-	// remindAfter repeats a standing event before the API server drops it, which it does after an hour.
-	remindAfter = 30 * time.Minute
+	claimsSettle, settlePerClaim = 500 * time.Millisecond, 4 * time.Millisecond
 )
 
 // Options turn on what is off by default.
@@ -90,13 +88,16 @@ func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, timedOut bool) {
 	name := claim.Labels[karpv1.LabelNodePool]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.unrecorded[name] = append(c.unrecorded[name], timedOut)
-	c.loop.Add(name)
+	if c.unrecorded[name] = append(c.unrecorded[name], timedOut); timedOut {
+		c.loop.Add(name)
+	} else {
+		c.loop.AddAfter(name, c.env.Pace(0, settlePerClaim))
+	}
 }
 
 func (c *Controller) claimChanged(claim *karpv1.NodeClaim) {
 	if claim != nil {
-		c.loop.AddAfter(claim.Labels[karpv1.LabelNodePool], claimsSettle)
+		c.loop.AddAfter(claim.Labels[karpv1.LabelNodePool], c.env.Pace(claimsSettle, settlePerClaim))
 	}
 }
 
@@ -121,7 +122,7 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	ref := pool.Spec.Template.Spec.NodeClassRef
 	if !c.env.Cloud.Supports(ref) {
 		c.env.Events.Warning(pool, "UnsupportedNodeClass", "%s", whyIgnored(ref))
-		return remindAfter, nil
+		return provisioner.RemindAfter, nil
 	}
 	class, now := c.env.Cloud.Class(ref.Name), time.Now()
 	if class.Pending {

@@ -37,6 +37,7 @@ import (
 const (
 	// The keeper looks at the clock every keepEvery, or every idleEvery while nothing is wanted or held.
 	keepEvery, idleEvery = 500 * time.Millisecond, 5 * time.Second
+	idlePerClaim         = 20 * time.Millisecond
 	// restFactor bounds the keeper's share of a core on a large and busy cluster.
 	restFactor = 4
 	leastRest  = 10 * time.Millisecond
@@ -252,7 +253,7 @@ func (p *Provisioner) runKeeper(ctx context.Context) {
 func (p *Provisioner) rest(ctx context.Context, worked time.Duration, idle bool) {
 	longest := keepEvery
 	if idle {
-		longest = idleEvery
+		longest = p.env.Pace(idleEvery, idlePerClaim)
 	}
 	least := min(max(leastRest, worked), keepEvery/2)
 	reconcile.Sleep(ctx, least)

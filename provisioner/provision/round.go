@@ -15,11 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
-)
-
-const (
-	// retellAfter is less than the hour that events are kept for.
-	retellAfter = 30 * time.Minute
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 // round plans for the batch, and starts to buy. A thousand claims take a while to create, and the next
@@ -138,7 +134,7 @@ func (p *Provisioner) commit(q *question, plan *planner.Plan, annotations map[st
 	}
 	for _, placement := range plan.Existing {
 		s := q.sites[placement.NodeName]
-		present := p.countHeads(s.pods).groups
+		present := p.ledger.CountHeads(slices.Values(s.pods)).Groups
 		for _, share := range placement.Pods {
 			q.hold(s.entry, share, present[share.Group.Key], now)
 		}
@@ -168,7 +164,7 @@ func (p *Provisioner) judge(q *question, plan *planner.Plan) {
 		key := unplaced.Group.Key
 		if verdicts[key] == nil {
 			v := &verdict{reason: unplaced.Reason, at: now, changes: q.changes, told: map[types.UID]bool{}, toldAt: now}
-			if last := p.verdicts[key]; last != nil && last.reason == v.reason && now.Sub(last.toldAt) < retellAfter {
+			if last := p.verdicts[key]; last != nil && last.reason == v.reason && now.Sub(last.toldAt) < provisioner.RemindAfter {
 				v.told, v.toldAt = last.told, last.toldAt
 			}
 			verdicts[key] = v

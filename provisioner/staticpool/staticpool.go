@@ -121,7 +121,7 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 		if tally.Short() == 0 {
 			return 0, nil
 		}
-		c.env.Events.Warning(pool, "ReplicasMissing", "No node is launched: %s", tally)
+		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "No node is launched: %s", tally)
 		return retryAfter, nil
 	}
 
@@ -169,11 +169,11 @@ func (c *Controller) grow(ctx context.Context, pool *karpv1.NodePool, tally stat
 	}
 	// The grower says this too, but only after a survey of the cluster.
 	if pause := provisioner.LaunchBackoff(pool, now); pause != "" {
-		c.env.Events.Warning(pool, "ReplicasMissing", "The pool cannot launch all of its replicas: %s", pause)
+		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %s", pause)
 		return retryAfter
 	}
 	if err := c.grower.Grow(ctx, pool, min(tally.Missing(), perRound)); err != nil {
-		c.env.Events.Warning(pool, "ReplicasMissing", "The pool cannot launch all of its replicas: %v", err)
+		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %v", err)
 		return retryAfter
 	}
 	return nextRound

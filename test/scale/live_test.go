@@ -38,8 +38,10 @@ const (
 	calmTime = 45 * time.Second
 	// It is at rest after settleTime: moved pods are left alone for three minutes, and the next pass may move them again.
 	settleTime = 5 * time.Minute
-	// restTime takes in one of the collections that Go forces every two minutes.
-	restTime = 125 * time.Second
+	// settlingTime takes in one of the collections that Go forces every two minutes.
+	settlingTime = 125 * time.Second
+	// restTime takes in the longest pause of any loop.
+	restTime = 5*time.Minute + 5*time.Second
 )
 
 // BenchmarkLive takes a sandbox from nothing to 30 pods for each of so many nodes, lets it rest under a
@@ -234,11 +236,11 @@ type stretch struct {
 	percentOfCore float64
 }
 
-// watch measures the next restTime, and reports whether nothing came or went since the given time.
-func (l *live) watch(since time.Time) (s stretch, calm bool) {
+// watch measures a stretch of some length, and reports whether nothing came or went since the given time.
+func (l *live) watch(since time.Time, length time.Duration) (s stretch, calm bool) {
 	s.before = l.readCollected()
 	began, cpu := time.Now(), l.cpu()
-	l.await("the stretch to end", func() bool { return time.Since(began) >= restTime || l.census.now().changed.After(since) })
+	l.await("the stretch to end", func() bool { return time.Since(began) >= length || l.census.now().changed.After(since) })
 	s.percentOfCore = 100 * (l.cpu() - cpu) / time.Since(began).Seconds()
 	s.after = l.readCollected()
 	return s, !l.census.now().changed.After(since)
@@ -250,9 +252,9 @@ func (l *live) rest(name string) {
 	for calm := false; !calm; {
 		l.awaitCalm()
 		changed := l.census.now().changed
-		if settling, calm = l.watch(changed); calm {
+		if settling, calm = l.watch(changed, settlingTime); calm {
 			l.await("the cluster to settle", func() bool { return time.Since(changed) >= settleTime || l.census.now().changed.After(changed) })
-			resting, calm = l.watch(changed)
+			resting, calm = l.watch(changed, restTime)
 		}
 	}
 	l.report(name+"-settling-%-of-core", settling.percentOfCore)
@@ -261,6 +263,8 @@ func (l *live) rest(name string) {
 	l.report(name+"-%-of-core", resting.percentOfCore)
 	l.report(name+"-nodes", float64(l.census.now().claims))
 	l.reportCalls(name+"-writes", after.writes.since(before.writes), 1)
+	_, requests := after.provisioner.since(before.provisioner).per(1)
+	l.note("the provisioner's requests at rest: %s", strings.Join(requests, ", "))
 	l.report(name+"-heap-MiB", after.heap)
 	l.report(name+"-heap-growth-MiB", after.heap-before.heap)
 	l.report(name+"-goroutines", after.goroutines)

@@ -48,7 +48,8 @@ type World struct {
 	Room  *Room
 	// Options apply from the next start.
 	Options disruption.Options
-	// Gate is that of the running process, and Process ends with that process.
+	// Env and Gate are those of the running process, and Process ends with that process.
+	Env     *provisioner.Env
 	Gate    *disruption.Gate
 	Process context.Context
 
@@ -93,7 +94,7 @@ func (w *World) Start() {
 	disrupter, disrupterErr := disruption.New(env, w.Room, w.Options)
 	terminator, terminatorErr := termination.New(env, w.Room, disrupter.Surge())
 	w.Must(errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr))
-	w.Gate, w.Process = disrupter.Gate(), ctx
+	w.Env, w.Gate, w.Process = env, disrupter.Gate(), ctx
 	loops := []func(context.Context){pools.Run, claims.Run, terminator.Run, disrupter.Run}
 	if w.Options.StaticCapacity {
 		scaler, err := staticpool.New(env, w.Room)
