@@ -30,7 +30,7 @@ const (
 	busyPause, idlePause = time.Second, 10 * time.Second
 	// A pass costs in proportion to the pods, so on a large cluster that stays idle the pause grows to
 	// pausePerPod for each, and to longestPause at most.
-	pausePerPod, longestPause = 3 * time.Millisecond, 5 * time.Minute
+	pausePerPod, longestPause = 10 * time.Millisecond, 5 * time.Minute
 	// departuresSettle lets a scale-down end before nodes are chosen for it.
 	departuresSettle = 3 * time.Second
 	// passTimeout is for a starved process only: a pass bounds its own effort.
@@ -188,10 +188,21 @@ func (c *Controller) pause(report *consolidate.Report, pods int, took time.Durat
 		if c.notBefore = now.Add(4 * took); c.idleSince.IsZero() || drains(report) {
 			c.idleSince = now
 		}
-		return max(idlePause, min(now.Sub(c.idleSince), time.Duration(pods)*pausePerPod, longestPause))
+		return max(idlePause, min(now.Sub(c.idleSince), time.Duration(pods)*pausePerPod, untilFirstLapse(report, now)))
 	}
 	c.notBefore, c.idleSince = now.Add(took), time.Time{}
 	return min(max(now.Sub(c.progressed)/60, busyPause), idlePause)
+}
+
+// untilFirstLapse is how long all nodes keep their causes for staying, and longestPause at most.
+func untilFirstLapse(report *consolidate.Report, now time.Time) time.Duration {
+	pause := longestPause
+	for _, stay := range report.Stays {
+		if !stay.Until.IsZero() {
+			pause = min(pause, stay.Until.Sub(now))
+		}
+	}
+	return pause
 }
 
 // drains reports whether nodes are leaving. The minute after that shows whether their moves have backfired.

@@ -13,8 +13,8 @@ func TestOnlyALargeIdleClusterIsSearchedLessOften(t *testing.T) {
 	draining := &consolidate.Report{Stays: map[string]consolidate.Stay{"a": {Cause: consolidate.Leaving}}}
 	reports := []*consolidate.Report{idle, idle, idle, idle, idle, idle, idle, draining, idle, idle, busy, idle}
 	for pods, want := range map[int][]float64{
-		3000:    {10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 1, 10},
-		30_000:  {10, 10, 20, 40, 80, 90, 90, 10, 10, 20, 1, 10},
+		1000:    {10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 1, 10},
+		9000:    {10, 10, 20, 40, 80, 90, 90, 10, 10, 20, 1, 10},
 		150_000: {10, 10, 20, 40, 80, 160, 300, 10, 10, 20, 1, 10},
 	} {
 		var c Controller
@@ -26,6 +26,20 @@ func TestOnlyALargeIdleClusterIsSearchedLessOften(t *testing.T) {
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("with %d pods the pauses are %v, want %v", pods, got, want)
+		}
+	}
+}
+
+func TestAnIdleClusterIsSearchedWhenANodesWaitIsOver(t *testing.T) {
+	now := time.Now()
+	for wait, want := range map[time.Duration]time.Duration{time.Second: idlePause, time.Minute: time.Minute, time.Hour: longestPause} {
+		c := Controller{idleSince: now.Add(-time.Hour)}
+		report := &consolidate.Report{Stays: map[string]consolidate.Stay{
+			"full":     {Cause: consolidate.NoRoom},
+			"restless": {Cause: consolidate.ConsolidateAfter, Until: now.Add(wait)},
+		}}
+		if got := c.pause(report, 150_000, 0, now); got != want {
+			t.Errorf("with a node that is quiet in %s, the pause is %s, want %s", wait, got, want)
 		}
 	}
 }

@@ -25,8 +25,9 @@ type cause struct {
 }
 
 // worthTelling are the causes that last, and that a node's owner could act on.
-var worthTelling = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.DisruptionBudget, consolidate.Backfired, consolidate.PriceUnknown,
-	consolidate.NoRoom, consolidate.NoCheaperReplacement, consolidate.SavingTooSmall, consolidate.SpotToSpotDisabled, consolidate.TooFewTypes, consolidate.NoMargin}
+var worthTelling = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.DisruptionBudget, consolidate.Backfired, consolidate.Recovering,
+	consolidate.PriceUnknown, consolidate.NoRoom, consolidate.NoCheaperReplacement, consolidate.SavingTooSmall, consolidate.SpotToSpotDisabled,
+	consolidate.TooFewTypes, consolidate.NoMargin}
 
 // tell counts the nodes that stay, and raises an event for each whose cause is new.
 func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *consolidate.Report) {
@@ -48,7 +49,7 @@ func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *con
 		}
 		if !known.told && slices.Contains(worthTelling, stay.Cause) && (!report.Busy() || in.Now.Sub(known.since) >= lasting) {
 			known.told = true
-			c.env.Tell(claim, corev1.EventTypeNormal, "Unconsolidatable", "The node stays, because %s", stay.Message)
+			c.env.Remind(claim, corev1.EventTypeNormal, "Unconsolidatable", "The node stays, because %s", stay.Message)
 		}
 	}
 	maps.DeleteFunc(c.causes, func(name string, _ *cause) bool { return report.Stays[name].Cause == "" })

@@ -161,8 +161,36 @@ func TestPodJustMovedIsLeftAlone(t *testing.T) {
 	w.Replicas = 1
 	s.run(2 * time.Minute)
 	s.wantStay(s.Report, s.Nodes[0], consolidate.JustMoved)
+	if got, want := s.Report.Stays[s.Nodes[0].Name].Until, w.pods[0].CreationTimestamp.Add(3*time.Minute); !got.Equal(want) {
+		t.Errorf("the node is to stay until %s, want %s", got, want)
+	}
 	s.run(2 * time.Minute)
 	s.wantTypes("m6i.large")
+}
+
+func TestNoMorePodsAreMovedWhileASuccessorFailsToStart(t *testing.T) {
+	for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodRunning} {
+		s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+		s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "1"
+		w := s.workload("web", "100m", "256Mi")
+		for range 30 {
+			s.launch("m6i.xlarge", w)
+		}
+		w.Template.Status.Phase = phase
+		s.run(80 * time.Second)
+		early := len(s.Moves)
+		if s.run(30 * time.Minute); early == 0 || len(s.Moves) > early {
+			t.Fatalf("%s: %d moves have followed the first %d, although no moved pod got Ready", phase, len(s.Moves)-early, early)
+		}
+		s.wantStay(s.Report, s.Nodes[0], consolidate.Recovering)
+
+		w.Template.Status.Phase = ""
+		for _, pod := range w.pods {
+			pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+		}
+		s.run(30 * time.Minute)
+		s.wantTypes("m6i.xlarge")
+	}
 }
 
 func TestMovesRunSideBySideWithinTheBudget(t *testing.T) {

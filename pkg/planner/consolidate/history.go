@@ -7,11 +7,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 const (
 	// A pod that has been moved stays for leftAlone, and is more reluctant to move for recentlyMoved.
 	leftAlone, recentlyMoved = 3 * time.Minute, time.Hour
+	// A successor that is not Ready after startTime keeps the other pods of its workload where they are.
+	startTime = time.Minute
 	// aftermath is how long after a move's end a purchase is put down to it.
 	aftermath = time.Minute
 	// After a backfire a workload rests for firstRest, and twice as long after each further one.
@@ -25,6 +29,8 @@ type history struct {
 	// receiving are the claims that moves under way send pods to.
 	receiving sets.Set[string]
 	rests     map[workload]rest
+	// stragglers has, for each workload, a successor that is slow to get Ready.
+	stragglers map[workload]*corev1.Pod
 }
 
 type record struct {
@@ -72,6 +78,35 @@ func (h *history) review(r *reading) {
 		}
 	}
 	maps.DeleteFunc(h.rests, func(_ workload, rest rest) bool { return r.Now.Sub(rest.until) > longestRest })
+	h.findStragglers(r)
+}
+
+// findStragglers notices when moved pods do not come back, as when their images cannot be pulled.
+// Without a PodDisruptionBudget, nothing else would stop the next move.
+func (h *history) findStragglers(r *reading) {
+	h.stragglers = map[workload]*corev1.Pod{}
+	for _, n := range r.nodes {
+		for _, pod := range r.view(n).Pods {
+			if !h.straggles(pod, r.Now) {
+				continue
+			}
+			if w := workloadOf(pod); h.stragglers[w] == nil || pod.Name < h.stragglers[w].Name {
+				h.stragglers[w] = pod
+			}
+		}
+	}
+}
+
+func (h *history) straggles(pod *corev1.Pod, now time.Time) bool {
+	starting := pod.Status.Phase == corev1.PodPending || pod.Status.Phase == corev1.PodRunning && !cluster.PodReady(pod)
+	return starting && pod.DeletionTimestamp == nil && now.Sub(pod.CreationTimestamp.Time) >= startTime && h.movedWithin(pod, recentlyMoved, now)
+}
+
+func (h *history) stragglerOf(pod *corev1.Pod) *corev1.Pod {
+	if len(h.stragglers) == 0 {
+		return nil
+	}
+	return h.stragglers[workloadOf(pod)]
 }
 
 func (h *history) receives(claim string) bool { return h.receiving.Has(claim) }

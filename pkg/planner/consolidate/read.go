@@ -222,14 +222,15 @@ func (r *reading) assess(n *node, pods []*corev1.Pod, s *Search) {
 	}
 	switch {
 	case moved >= 0:
-		n.stay = because(JustMoved, "pod %s/%s was moved here less than %s ago", pods[moved].Namespace, pods[moved].Name, leftAlone).about(&resident{Pod: pods[moved]})
+		last := &resident{Pod: pods[moved]}
+		n.stay = because(JustMoved, "pod %s was moved here less than %s ago", last, leftAlone).about(last).until(last.CreationTimestamp.Add(leftAlone))
 	case !priced:
 		n.stay = because(PriceUnknown, "its price is not known, so no saving can be shown")
 	case n.Obstacle != nil:
 		// Other nodes' drains spend PodDisruptionBudgets for a moment, which is no reason for a new goal.
 		n.stay, n.candidate = n.Obstacle, n.Obstacle.Cause == DisruptionBudget && s.bearsWith(n, r.Now)
 	case !quiet:
-		n.stay, n.candidate = because(ConsolidateAfter, "a pod came or went within its NodePool's consolidateAfter"), soon
+		n.stay, n.candidate = because(ConsolidateAfter, "a pod came or went within its NodePool's consolidateAfter").until(n.QuietAt), soon
 	default:
 		n.candidate = true
 	}
@@ -261,7 +262,10 @@ func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Stay {
 		}
 		if until := s.history.restsUntil(pod); until.After(r.Now) {
 			return because(Backfired, "a node had to be bought when pods of %s were last moved, so they stay until %s",
-				workloadOf(pod), until.UTC().Format(time.RFC3339)).about(&resident{Pod: pod})
+				workloadOf(pod), until.UTC().Format(time.RFC3339)).about(&resident{Pod: pod}).until(until)
+		}
+		if slow := s.history.stragglerOf(pod); slow != nil {
+			return because(Recovering, "pods of %s were moved, and %s is not Ready yet", workloadOf(pod), slow.Name).about(&resident{Pod: slow})
 		}
 	}
 	return nil

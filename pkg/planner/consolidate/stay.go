@@ -1,6 +1,9 @@
 package consolidate
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // Cause is the kind of reason for which a node stays. The values appear in metrics and output.
 type Cause string
@@ -18,6 +21,7 @@ const (
 	PoolBudget       Cause = "nodepool_budget"
 	ConsolidateAfter Cause = "consolidate_after"
 	JustMoved        Cause = "just_moved"
+	Recovering       Cause = "recovering"
 	Backfired        Cause = "backfired"
 	PriceUnknown     Cause = "price_unknown"
 )
@@ -45,6 +49,8 @@ type Stay struct { //nolint:errname // It is an answer first, and only sometimes
 	Pod string
 	// Price and ReplacementPrice, in dollars an hour, are set if they were compared.
 	Price, ReplacementPrice float64
+	// Until is when the cause lapses, if time alone ends it.
+	Until time.Time
 }
 
 // Error lets a Stay be returned as the reason why a move cannot be made.
@@ -60,6 +66,11 @@ func awaitsTurn(price, replacement float64) *Stay {
 
 func (s *Stay) about(r *resident) *Stay {
 	s.Pod = r.String()
+	return s
+}
+
+func (s *Stay) until(lapse time.Time) *Stay {
+	s.Until = lapse
 	return s
 }
 
