@@ -9,7 +9,7 @@ PEER_TOOLCHAIN := go1.27.3
 DIST := dist
 BINDIR = $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 
-.PHONY: build install dist docs test test-install test-moto fuzz demo sandbox soak generate lint bench bench-live bench-scale help
+.PHONY: build install dist docs test test-race test-install test-moto fuzz demo sandbox soak generate lint bench bench-live bench-scale help
 
 build: ## Build bin/karpenter-scheduler and bin/sandbox
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox
@@ -25,6 +25,13 @@ dist: ## Write release archives and the chart into dist/; takes VERSION=v1.2.3 a
 test: ## Run every test, end-to-end tests included
 	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox
 	go test -vet=off -timeout 30m ./...
+
+# The control plane is Kubernetes' own, and under the race detector would be too slow to test against.
+RACE := CGO_ENABLED=1 GOFLAGS="$(GOFLAGS) -race"
+test-race: ## Run the tests, and the product in them, under the race detector; needs a C compiler; takes PACKAGES="a b"
+	@tools/build.sh bin/race/ ./cmd/sandbox
+	@$(RACE) tools/build.sh bin/race/ ./cmd/karpenter-scheduler
+	$(RACE) PREBUILT_BIN="$(CURDIR)/bin/race" go test -vet=off -count=1 -timeout 2h $$(go list $(or $(PACKAGES),./...) | grep -v /cmd/sandbox$$)
 
 test-install: ## Test the chart, image, archives, dashboards and alerts with helm, buildah and Prometheus; needs root; takes RUN=REGEXP
 	tools=$$(tools/debian-tools.sh) && PATH=$$PATH:$$tools go test -vet=off -count=1 -timeout 30m -v -run '$(RUN)' ./test/install -with-tools

@@ -104,7 +104,8 @@ func (s *Sandbox) startReplica(ctx context.Context, name string, options Product
 		healthURL:  "http://" + process.Address(healthPort) + "/readyz",
 		spec: process.Spec{
 			Name: name, Path: cmp.Or(options.Binary, s.options.ProductBinary), Log: s.Dir.Log(name),
-			Env: slices.Concat(s.awsEnvironment(), options.Env),
+			// A race in a build that detects them would otherwise be a line in a log that nobody reads.
+			Env: slices.Concat(s.awsEnvironment(), []string{"GORACE=halt_on_error=1"}, options.Env),
 			Args: slices.Concat([]string{
 				"--kubeconfig", s.Dir.productKubeconfig(),
 				"--cluster-name", ClusterName,

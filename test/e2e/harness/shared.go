@@ -107,7 +107,11 @@ func Binary(t testing.TB, name string) string {
 }
 
 // built brings the binaries up to date, which takes a moment if they are, and returns their folder.
+// `make test-race` brings its own.
 var built = sync.OnceValues(func() (string, error) {
+	if bin := os.Getenv("PREBUILT_BIN"); bin != "" {
+		return bin, nil
+	}
 	goMod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("finding the module: %w", err)
