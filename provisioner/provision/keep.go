@@ -24,6 +24,8 @@ const (
 	storeLag = time.Second
 	// More pending pods than burstSize are a burst, not counting those that nothing can be bought for.
 	burstSize = 500
+	// In a burst, pods that only await their turn in our queue have their slots held so many times as long.
+	burstPatience = 5
 )
 
 // keep is one pass of the keeper. It reports whether nothing is wanted, held or on its way in or out.
@@ -145,7 +147,7 @@ func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now 
 		s.idleSince, s.idleOpen = now, open
 	}
 	idleFor := now.Sub(s.idleSince)
-	if idleFor >= max(p.ledger.Wait, 2*idleTime) {
+	if patience := max(p.ledger.Wait, 2*idleTime); idleFor >= burstPatience*patience || idleFor >= patience && (!p.InBurst() || p.mayBeRefused(s, all)) {
 		klog.FromContext(ctx).Info("Slots expired: their pods did not come", "holder", s.holder, "places", s.openPlaces())
 		for _, pl := range s.slots {
 			if b := all[pl.Group]; b.pending.Count > 0 {

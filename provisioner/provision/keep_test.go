@@ -103,6 +103,23 @@ func TestSlotExpiresIfItsPodsDoNotCome(t *testing.T) {
 	})
 }
 
+func TestSlotsOutlastTheQueueOfABurst(t *testing.T) {
+	story(t, func(r *rig) {
+		lost := r.losses(expired)
+		r.pending("web", 2)
+		r.pass(moment)
+		r.boot(r.wantClaims(1)[0].Name)
+		for range burstSize/50 + 1 {
+			r.pending("batch", 50, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = nil })
+			r.pass(leastRest)
+		}
+		r.pass(burstPatience*slotWait - 2*moment)
+		r.check(r.InBurst() && lost() == 0, "%d places expired while their pods awaited their turn", lost())
+		r.pass(4 * moment)
+		r.check(lost() > 0, "the slots are held for ever")
+	})
+}
+
 func TestIdleSlotsAreJudgedAgainOnceAPodHasBeenRefused(t *testing.T) {
 	for _, scheduler := range []string{ours, corev1.DefaultSchedulerName} {
 		story(t, func(r *rig) {
