@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -48,10 +49,13 @@ func newClusterView(clients provisioner.Clients, shared informers.SharedInformer
 	return view, err
 }
 
+// silenceLibraries keeps their complaints from burying the one error that is returned. The logger
+// is the process's, and may not be set while anything logs.
+var silenceLibraries = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
+
 // read loads the cluster, and follows it until the context ends.
 func (f *explainFlags) read(ctx context.Context) (*clusterView, error) {
-	// Libraries' complaints would bury the one error that is returned.
-	klog.SetLogger(logr.Discard())
+	silenceLibraries()
 	config, err := f.clientConfig().ClientConfig()
 	if err != nil {
 		return nil, kubeconfigError(err)

@@ -203,6 +203,12 @@ func TestSavingsOfSeveralPassesPromiseNoRoomTwice(t *testing.T) {
 	}
 }
 
+func TestMain(m *testing.M) {
+	// Before any test has informers that log.
+	silenceLibraries()
+	m.Run()
+}
+
 func TestExplainSaysWhatIsWrong(t *testing.T) {
 	kubeconfig := func(server *httptest.Server) string {
 		t.Cleanup(server.Close)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,12 +49,12 @@ func TestAClassIsResolvedOverShortPages(t *testing.T) {
 func TestAnIdleClassWritesAndAnnouncesNothing(t *testing.T) {
 	withClass(t, func(w *world) {
 		before, _ := w.InstanceTypes("default")
-		changes := 0
-		w.OnChange(func(string) { changes++ })
+		var changes atomic.Int32
+		w.OnChange(func(string) { changes.Add(1) })
 		w.api.ClearActions()
 		w.pass(61 * time.Minute)
 		after, _ := w.InstanceTypes("default")
-		w.check(changes == 0 && &before[0] == &after[0] && len(w.api.Actions()) == 0, "%d changes, requests %v", changes, w.api.Actions())
+		w.check(changes.Load() == 0 && &before[0] == &after[0] && len(w.api.Actions()) == 0, "%d changes, requests %v", changes.Load(), w.api.Actions())
 		w.check(w.sim.Calls()["ec2:DescribeSubnets"] == 62, "calls: %v", w.sim.Calls())
 	})
 }

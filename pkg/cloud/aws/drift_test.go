@@ -3,6 +3,7 @@ package aws
 import (
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,12 +51,12 @@ func TestDrift(t *testing.T) {
 			withClass(t, func(w *world) {
 				claim := w.node(ofType("g5.xlarge"), inZone(zoneA), onDemand)
 				w.expectDrift(claim, "")
-				told := false
-				w.OnChange(func(string) { told = true })
+				var told atomic.Bool
+				w.OnChange(func(string) { told.Store(true) })
 				test.change(w)
 				w.pass(time.Minute)
 				w.expectDrift(claim, test.reason)
-				w.check(told || test.reason == "", "nobody was told")
+				w.check(told.Load() || test.reason == "", "nobody was told")
 			})
 		})
 	}

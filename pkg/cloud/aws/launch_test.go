@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -134,7 +135,8 @@ func TestPartialSuccess(t *testing.T) {
 
 func TestASoldOutOfferingIsProbedByOneLaunch(t *testing.T) {
 	withClass(t, func(w *world) {
-		changes, gpus := 0, awssim.Pool{InstanceType: "g5.xlarge"}
+		var changes atomic.Int32
+		gpus := awssim.Pool{InstanceType: "g5.xlarge"}
 		fifty := func() []answer { return w.launchAll(w.batch(50, ofType("g5.xlarge"), inZone(zoneA), onDemand)...) }
 		state := func() offering.Offering { return w.offering("g5.xlarge", zoneA, offering.OnDemand) }
 		w.must(w.sim.SellOut(gpus))
@@ -142,9 +144,9 @@ func TestASoldOutOfferingIsProbedByOneLaunch(t *testing.T) {
 		w.expectEndings(fifty(), map[string]int{"no capacity": 50})
 		w.check(len(w.sim.Fleets()) == 1, "a resting offering was tried: %d fleets", len(w.sim.Fleets()))
 
-		w.OnChange(func(string) { changes++ })
+		w.OnChange(func(string) { changes.Add(1) })
 		w.pass(supply.RestTime + time.Second)
-		w.check(changes > 0 && state().Unavailable == "" && state().Stock.Left == 1, "after the rest: %+v, %d changes", state(), changes)
+		w.check(changes.Load() > 0 && state().Unavailable == "" && state().Stock.Left == 1, "after the rest: %+v, %d changes", state(), changes.Load())
 		w.expectEndings(fifty(), map[string]int{"no capacity": 50})
 		w.check(len(w.sim.Fleets()) == 2 && w.sim.Fleets()[1].Target == 1 && state().Unavailable != "", "fleets: %+v", w.sim.Fleets())
 
