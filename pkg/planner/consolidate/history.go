@@ -16,6 +16,8 @@ const (
 	leftAlone, recentlyMoved = 3 * time.Minute, time.Hour
 	// A successor that is not Ready after startTime keeps the other pods of its workload where they are.
 	startTime = time.Minute
+	// When those of manyWorkloads have not even started, the fault is taken for the cluster's, and every pod stays.
+	manyWorkloads = 10
 	// aftermath is how long after a move's end a purchase is put down to it.
 	aftermath = time.Minute
 	// After a backfire a workload rests for firstRest, and twice as long after each further one.
@@ -31,6 +33,8 @@ type history struct {
 	rests     map[workload]rest
 	// stragglers has, for each workload, a successor that is slow to get Ready.
 	stragglers map[workload]*corev1.Pod
+	// unstarted is how many workloads have a straggler that is still Pending.
+	unstarted int
 }
 
 type record struct {
@@ -85,16 +89,22 @@ func (h *history) review(r *reading) {
 // Without a PodDisruptionBudget, nothing else would stop the next move.
 func (h *history) findStragglers(r *reading) {
 	h.stragglers = map[workload]*corev1.Pod{}
+	unstarted := sets.New[workload]()
 	for _, n := range r.nodes {
 		for _, pod := range r.view(n).Pods {
 			if !h.straggles(pod, r.Now) {
 				continue
 			}
-			if w := workloadOf(pod); h.stragglers[w] == nil || pod.Name < h.stragglers[w].Name {
+			w := workloadOf(pod)
+			if h.stragglers[w] == nil || pod.Name < h.stragglers[w].Name {
 				h.stragglers[w] = pod
+			}
+			if pod.Status.Phase == corev1.PodPending {
+				unstarted.Insert(w)
 			}
 		}
 	}
+	h.unstarted = unstarted.Len()
 }
 
 func (h *history) straggles(pod *corev1.Pod, now time.Time) bool {

@@ -255,6 +255,8 @@ func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Stay {
 		return because(Policy, "it is not empty, and NodePool %s has consolidationPolicy: WhenEmpty", nodePool.Name)
 	case len(pods) > 0 && limited && budget.Limit == 0:
 		return because(PoolBudget, "the disruption budgets of NodePool %s allow no node to go for being Underutilized just now", nodePool.Name)
+	case len(pods) > 0 && s.history.unstarted >= manyWorkloads:
+		return because(Recovering, "moved pods of %d workloads have not started yet", s.history.unstarted)
 	}
 	for _, pod := range pods {
 		if pod.Spec.NodeName == "" {
