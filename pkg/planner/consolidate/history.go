@@ -64,7 +64,8 @@ func (s *Search) Started(move *Move, destinations []string, now time.Time) {
 func (h *history) review(r *reading) {
 	h.records = slices.DeleteFunc(h.records, func(rec *record) bool {
 		if !rec.ended.IsZero() {
-			return r.Now.Sub(rec.ended) > recentlyMoved
+			// The stepped toll looks back by up to lapseStep.
+			return r.Now.Sub(rec.ended) > recentlyMoved+lapseStep
 		}
 		there := slices.DeleteFunc(slices.Clone(rec.Nodes), func(name string) bool { return r.byName[name] == nil })
 		if len(there) == 0 {

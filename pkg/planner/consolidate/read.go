@@ -179,17 +179,12 @@ func (r *reading) sortOut(s *Search) {
 				groups[id] = &group{key: id.key, side: id.side, judged: r.Pods.AsJudged(pod), unsteered: !r.Pods.Steers(pod)}
 				r.groups = append(r.groups, groups[id])
 			}
-			one := &resident{Pod: pod, index: len(r.residents), home: n, group: groups[id], weight: weightOf(pod)}
-			if s.history.movedWithin(pod, recentlyMoved, r.Now) {
-				one.weight *= movedWeight
-			}
+			one := &resident{Pod: pod, index: len(r.residents), home: n, group: groups[id]}
 			r.residents, n.residents, one.group.residents = append(r.residents, one), append(n.residents, one), append(one.group.residents, one)
 		}
 		r.candidates = append(r.candidates, n)
 	}
-	for _, n := range r.candidates {
-		n.setToll(r.Now)
-	}
+	r.setTolls(&s.history)
 }
 
 func (r *reading) assess(n *node, pods []*corev1.Pod, s *Search) {

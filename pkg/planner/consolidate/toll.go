@@ -29,6 +29,8 @@ const (
 	balancedScore = 0.5
 	// stepsInLife is how often, at most, a node's ageing has the cluster searched again.
 	stepsInLife = 100
+	// In a cluster of more than one window, the ends of steadyTime and recentlyMoved do so once in lapseStep.
+	lapseStep = 20 * time.Minute
 	// priceNoise is less than any difference in price, and more than a sum's rounding.
 	priceNoise = 1e-9
 )
@@ -57,28 +59,46 @@ func lifeLeft(claim *karpv1.NodeClaim, now time.Time) float64 {
 	return min(max(1-float64(now.Sub(claim.CreationTimestamp.Time))/float64(life), 0), 1)
 }
 
-func (n *node) setToll(now time.Time) {
-	if len(n.residents) == 0 {
-		return
+// setTolls weighs the candidates' pods, and sets their nodes' tolls.
+func (r *reading) setTolls(h *history) {
+	stepped := r.Now
+	if len(r.candidates) > windowSources {
+		stepped = r.Now.Truncate(lapseStep)
 	}
-	var weight float64
-	for _, r := range n.residents {
-		weight += r.weight
+	for _, n := range r.candidates {
+		if len(n.residents) == 0 {
+			continue
+		}
+		var weight, steppedWeight float64
+		for _, one := range n.residents {
+			own := weightOf(one.Pod)
+			one.weight = own * h.reluctance(one.Pod, r.Now)
+			weight, steppedWeight = weight+one.weight, steppedWeight+own*h.reluctance(one.Pod, stepped)
+		}
+		if n.pool.NodePool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyBalanced {
+			n.balancedToll = balancedScore * n.pool.price * n.burden / n.pool.burden
+		}
+		life, _ := n.Claim.Spec.ExpireAfter.Get()
+		n.toll = n.tollFor(weight*lifeLeft(n.Claim, r.Now), r.Now)
+		n.steppedToll = n.tollFor(steppedWeight*lifeLeft(n.Claim, r.Now.Truncate(life/stepsInLife)), stepped)
 	}
+}
+
+func (h *history) reluctance(pod *corev1.Pod, now time.Time) float64 {
+	if h.movedWithin(pod, recentlyMoved, now) {
+		return movedWeight
+	}
+	return 1
+}
+
+func (n *node) tollFor(weight float64, now time.Time) float64 {
 	each := min(podToll, podShare*n.pool.price/float64(max(n.pool.pods, 1)))
 	if now.Sub(n.QuietAt) >= steadyTime {
 		each *= steadyShare
 	}
-	if n.pool.NodePool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyBalanced {
-		n.balancedToll = balancedScore * n.pool.price * n.burden / n.pool.burden
-	}
 	// The toll nears its bound without reaching it, so that of two crowded nodes the less crowded still goes first.
 	bound := max(mostShare*n.price, priceNoise)
-	tollAt := func(at time.Time) float64 {
-		return max(bound*math.Tanh(each*lifeLeft(n.Claim, at)*weight/bound), leastShare*n.price, leastToll, n.balancedToll)
-	}
-	life, _ := n.Claim.Spec.ExpireAfter.Get()
-	n.toll, n.steppedToll = tollAt(now), tollAt(now.Truncate(life/stepsInLife))
+	return max(bound*math.Tanh(each*weight/bound), leastShare*n.price, leastToll, n.balancedToll)
 }
 
 func sums(sources []*node) (price, toll float64) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -12,27 +13,53 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
-func TestAgeingAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
-	const nodes, life = 500, 720 * time.Hour
+func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
+	const life = 720 * time.Hour
 	began := time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
-	l := &layout{reading: &reading{terrain: &planner.Terrain{}}}
-	only := &pool{Pool: planner.Pool{NodePool: &karpv1.NodePool{}}, price: nodes, pods: 30 * nodes}
-	for i := range nodes {
-		claim := &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(began.Add(-time.Duration(i) * time.Minute))}}
-		claim.Spec.ExpireAfter = karpv1.Duration(life.String())
-		n := &node{Managed: Managed{Claim: claim}, name: strconv.Itoa(i), pool: only, candidate: true, price: 1, residents: []*resident{{weight: 30}}}
-		l.hosts = append(l.hosts, &host{node: n, room: make(pack.Vector, 1)})
+	// Each of these dates something of a node within the hour before the test begins.
+	launched := func(n *node, _ *history, at time.Time) {
+		n.Claim.CreationTimestamp, n.Claim.Spec.ExpireAfter = metav1.NewTime(at), karpv1.Duration(life.String())
 	}
-	changes, last := -1, grounds(0)
-	for now := began; now.Sub(began) < life/10; now = now.Add(10 * time.Minute) {
-		for _, h := range l.hosts {
-			h.setToll(now)
-		}
-		if current := l.grounds(); current != last {
-			changes, last = changes+1, current
-		}
+	quiet := func(n *node, _ *history, at time.Time) { n.QuietAt = at }
+	moved := func(n *node, h *history, at time.Time) {
+		pod := n.residents[0].Pod
+		pod.CreationTimestamp = metav1.NewTime(at)
+		pod.OwnerReferences = []metav1.OwnerReference{{Name: n.name, Controller: new(true)}}
+		h.records = append(h.records, &record{Move: &Move{replicas: map[workload]int{workloadOf(pod): 1}}, started: at.Add(-time.Second), ended: at})
 	}
-	if changes == 0 || changes > stepsInLife/10 {
-		t.Errorf("in a tenth of the nodes' life the grounds changed %d times", changes)
+	for name, tt := range map[string]struct {
+		nodes       int
+		date        func(*node, *history, time.Time)
+		span        time.Duration
+		least, most int
+	}{
+		"nodes age":                           {500, launched, life / 10, 1, 10},
+		"nodes grow steady":                   {500, quiet, 2 * time.Hour, 3, 3},
+		"moves are forgotten":                 {500, moved, 2 * time.Hour, 3, 3},
+		"a small cluster's nodes grow steady": {20, quiet, 2 * time.Hour, 20, 20},
+		"a small cluster's moves are past":    {20, moved, 2 * time.Hour, 20, 20},
+	} {
+		l, past := &layout{reading: &reading{terrain: &planner.Terrain{}}}, &history{}
+		only := &pool{Pool: planner.Pool{NodePool: &karpv1.NodePool{}}, price: float64(tt.nodes), pods: 30 * tt.nodes}
+		for i := range tt.nodes {
+			n := &node{Managed: Managed{Claim: &karpv1.NodeClaim{}}, name: strconv.Itoa(i), pool: only, candidate: true, price: 1}
+			n.Claim.Spec.ExpireAfter = karpv1.Never
+			for range 30 {
+				n.residents = append(n.residents, &resident{Pod: &corev1.Pod{}})
+			}
+			tt.date(n, past, began.Add(-time.Duration(i)*time.Hour/time.Duration(tt.nodes)))
+			l.candidates, l.hosts = append(l.candidates, n), append(l.hosts, &host{node: n, room: make(pack.Vector, 1)})
+		}
+		changes, last := -1, grounds(0)
+		for l.Now = began; l.Now.Sub(began) < tt.span; l.Now = l.Now.Add(tt.span / 120) {
+			past.review(l.reading)
+			l.setTolls(past)
+			if current := l.grounds(); current != last {
+				changes, last = changes+1, current
+			}
+		}
+		if changes < tt.least || changes > tt.most {
+			t.Errorf("%s: in %s the grounds changed %d times, want %d to %d", name, tt.span, changes, tt.least, tt.most)
+		}
 	}
 }
