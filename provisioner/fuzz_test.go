@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -22,7 +23,7 @@ func FuzzDoNotDisrupt(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{karpv1.AnnotationDoNotDisrupt: text}},
 			Status: corev1.PodStatus{StartTime: &metav1.Time{Time: midday}}}
-		switch got := provisioner.ProtectionOf(pod, midday); {
+		switch got := workload.ProtectionOf(pod, midday); {
 		case got.Invalid != nil:
 			if said := got.Invalid.Error(); got.Active || !strings.Contains(said, karpv1.AnnotationDoNotDisrupt) || len(said) > 1024 {
 				t.Errorf("read as %+v", got)
@@ -31,7 +32,7 @@ func FuzzDoNotDisrupt(f *testing.F) {
 			if got.Active != (text == "true") || !got.Until.IsZero() {
 				t.Errorf("read as %+v", got)
 			}
-		case !got.Active || !got.Until.After(midday) || provisioner.ProtectionOf(pod, got.Until).Active:
+		case !got.Active || !got.Until.After(midday) || workload.ProtectionOf(pod, got.Until).Active:
 			t.Errorf("read as %+v, which is no protection with an end", got)
 		}
 	})

@@ -10,6 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
@@ -47,12 +48,12 @@ func (e *Env) PodsOn(nodeName string) []*corev1.Pod {
 func (e *Env) HasMovablePods(nodeName string) bool {
 	if key, known := e.witnesses.Get(nodeName); known {
 		object, exists, _ := e.pods.GetStore().GetByKey(key.(string)) // Stores return no errors.
-		if pod, _ := object.(*corev1.Pod); exists && pod.Spec.NodeName == nodeName && Movable(pod) {
+		if pod, _ := object.(*corev1.Pod); exists && pod.Spec.NodeName == nodeName && workload.Movable(pod) {
 			return true
 		}
 	}
 	pods := e.PodsOn(nodeName)
-	i := slices.IndexFunc(pods, Movable)
+	i := slices.IndexFunc(pods, workload.Movable)
 	if i >= 0 {
 		e.witnesses.Add(nodeName, cache.MetaObjectToName(pods[i]).String())
 	}

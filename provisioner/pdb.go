@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // PDBError says which PodDisruptionBudgets forbid a pod's eviction.
@@ -75,7 +76,7 @@ func fileUnder(pdb *policyv1.PodDisruptionBudget) string {
 }
 
 func checkPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, allows leave) error {
-	if pod.Status.Phase == corev1.PodPending || Finished(pod) || pod.DeletionTimestamp != nil {
+	if pod.Status.Phase == corev1.PodPending || workload.Finished(pod) || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	var names []string

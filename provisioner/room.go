@@ -33,6 +33,9 @@ type Replacement interface {
 	Reserve(ctx context.Context, annotations map[string]string) ([]string, error)
 	// Holds fails if, since Reserve, a pod that is to move has lost its place. It does no I/O.
 	Holds() error
+	// Accepted fails if a node that pods are to move to would refuse them, for a cause that plans do
+	// not see. Call it once those nodes are ready. It may make requests.
+	Accepted(ctx context.Context) error
 	// HandOver lets the successors of these pods take their slots although the nodes are not draining yet. It does no I/O.
 	HandOver(ctx context.Context, pods []*corev1.Pod)
 	// Release gives up the slots that Reserve held, even if it failed. It deletes no claim.

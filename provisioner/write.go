@@ -15,6 +15,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
 
@@ -83,7 +84,7 @@ func (e *Env) LivePodsOn(ctx context.Context, nodeName string) ([]*corev1.Pod, e
 	}
 	var pods []*corev1.Pod
 	for i := range list.Items {
-		if pod := &list.Items[i]; !Finished(pod) {
+		if pod := &list.Items[i]; !workload.Finished(pod) {
 			pods = append(pods, pod)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
@@ -89,7 +90,7 @@ func New(env *provisioner.Env, room *provision.Provisioner, disrupter *disruptio
 }
 
 func (c *Controller) podChanged(old, pod *corev1.Pod) {
-	if old == nil || old.Spec.NodeName == "" || !provisioner.Movable(old) || pod != nil && provisioner.Movable(pod) {
+	if old == nil || old.Spec.NodeName == "" || !workload.Movable(old) || pod != nil && workload.Movable(pod) {
 		return
 	}
 	if claim := c.env.ClaimOfPod(old); claim != nil && !provisioner.Leaving(claim) {
@@ -273,4 +274,4 @@ func (p pods) AsJudged(pod *corev1.Pod) *corev1.Pod {
 	return headroom.Blind(p.Provisioner.AsJudged(pod), p.buffers)
 }
 
-func (pods) Movable(pod *corev1.Pod) bool { return provisioner.Movable(pod) }
+func (pods) Movable(pod *corev1.Pod) bool { return workload.Movable(pod) }

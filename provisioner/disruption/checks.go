@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -83,6 +84,12 @@ func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error 
 			return err
 		}
 	}
+	if m.Replacement != nil && !m.accepted {
+		if err := m.Replacement.Accepted(ctx); err != nil {
+			return err
+		}
+		m.accepted = true
+	}
 	if err := m.surge(ctx, claims); err != nil {
 		m.nextCheck = time.Now().Add(surgePoll)
 		return err
@@ -131,9 +138,9 @@ func (m *move) inspect(claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev
 
 // unplanned reports whether a pod came too late to be planned for, and so ends the move.
 func (m *move) unplanned(pod *corev1.Pod) bool {
-	if !provisioner.Movable(pod) || m.expected.Has(pod.UID) || m.Reason == karpv1.DisruptionReasonUnhealthy {
+	if !workload.Movable(pod) || m.expected.Has(pod.UID) || m.Reason == karpv1.DisruptionReasonUnhealthy {
 		return false
 	}
 	// Pods that tolerate the taint can keep coming, and must not keep a drifted node for ever.
-	return toSaveMoney(m.Reason) || provisioner.Evictable(pod)
+	return toSaveMoney(m.Reason) || workload.Evictable(pod)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -86,7 +87,7 @@ func (m *marker) poolChanged(old, pool *karpv1.NodePool) {
 }
 
 func (m *marker) podChanged(old, pod *corev1.Pod) {
-	occupies := func(pod *corev1.Pod) bool { return pod != nil && pod.Spec.NodeName != "" && provisioner.Movable(pod) }
+	occupies := func(pod *corev1.Pod) bool { return pod != nil && pod.Spec.NodeName != "" && workload.Movable(pod) }
 	switch {
 	case occupies(old) == occupies(pod):
 	case old == nil:

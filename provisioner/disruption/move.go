@@ -59,6 +59,8 @@ type move struct {
 	buys bool
 	// destinations are the claims that the pods move to. Writing it needs the gate's lock.
 	destinations []string
+	// accepted is set once the destinations are known to take the pods.
+	accepted bool
 	// committed is set once a claim may have been deleted: from then on the replacements are needed.
 	committed bool
 }

@@ -10,7 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
 )
 
@@ -42,7 +42,7 @@ func (g *Gate) checkPDBs(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim
 	}
 	slices.SortFunc(pods, compare.Objects)
 	for _, pod := range pods {
-		if provisioner.Evictable(pod) || provisioner.Movable(pod) {
+		if workload.Evictable(pod) || workload.Movable(pod) {
 			err := g.surge.CheckPDBs(pod)
 			if _, rests := errors.AsType[*surge.RestError](err); rests {
 				return fmt.Errorf("%w: %w", ErrBusy, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -118,12 +119,12 @@ func (g *Gate) disposeOf(ctx context.Context, claim *karpv1.NodeClaim) (time.Dur
 	}
 	// The successor of a surge that was given up is about to be deleted, and is no reason to keep the node.
 	settled := func(pod *corev1.Pod) bool {
-		return provisioner.Movable(pod) && (surge.Ready(pod) || !g.surge.Asked(pod))
+		return workload.Movable(pod) && (surge.Ready(pod) || !g.surge.Asked(pod))
 	}
 	switch {
 	case slices.ContainsFunc(pods, settled), provisioner.Initialized(claim) && isStatic(g.env.PoolOf(claim)):
 		return 0, g.keep(ctx, claim)
-	case provisioner.Initialized(claim), slices.ContainsFunc(pods, provisioner.Movable):
+	case provisioner.Initialized(claim), slices.ContainsFunc(pods, workload.Movable):
 		return searchEvery, nil
 	}
 	// The cache may not show yet that the move was committed.

@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -136,14 +137,14 @@ func (e *Explainer) protections(node *corev1.Node) (all []string) {
 		all = append(all, fmt.Sprintf("node %s has the annotation %s", node.Name, karpv1.AnnotationDoNotDisrupt))
 	}
 	for _, pod := range byName(e.env.PodsOn(node.Name)) {
-		if protection := provisioner.ProtectionOf(pod, time.Now()); protection.Active {
+		if protection := workload.ProtectionOf(pod, time.Now()); protection.Active {
 			text := fmt.Sprintf("pod %s has the annotation %s", podName(pod), karpv1.AnnotationDoNotDisrupt)
 			if !protection.Until.IsZero() {
 				text += ", until " + protection.Until.UTC().Format(time.RFC3339)
 			}
 			all = append(all, text)
 		}
-		if err := e.disrupter.Surge().CheckPDBs(pod); err != nil && (provisioner.Evictable(pod) || provisioner.Movable(pod)) {
+		if err := e.disrupter.Surge().CheckPDBs(pod); err != nil && (workload.Evictable(pod) || workload.Movable(pod)) {
 			all = append(all, err.Error())
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 )
 
@@ -125,7 +125,7 @@ func (e *Explainer) whyIgnored(pod *corev1.Pod) string {
 		return "it is being deleted"
 	case len(pod.Spec.SchedulingGates) > 0:
 		return "it has the scheduling gate " + pod.Spec.SchedulingGates[0].Name
-	case provisioner.Daemon(pod):
+	case workload.Daemon(pod):
 		return "it belongs to a DaemonSet, and can run only on the node that it was made for"
 	case slot.TiedToNode(pod):
 		return "it belongs to a node"

@@ -13,7 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // mostPasses bounds the search of a large cluster.
@@ -94,7 +94,7 @@ func lookBehindDestinations(ctx context.Context, in consolidate.Input, report *c
 }
 
 func vacate(view *cluster.Node) {
-	view.Pods, view.Requested, view.Closed = slices.DeleteFunc(slices.Clone(view.Pods), provisioner.Movable), nil, true
+	view.Pods, view.Requested, view.Closed = slices.DeleteFunc(slices.Clone(view.Pods), workload.Movable), nil, true
 }
 
 // begin returns the cluster with a move's nodes closed, its room held and its budget spent.

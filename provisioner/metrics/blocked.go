@@ -10,6 +10,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 )
@@ -91,8 +92,8 @@ func (r *Reporter) whatKeeps(claim *karpv1.NodeClaim, spent map[karpv1.Disruptio
 func (r *Reporter) whatStopsDrain(pods []*corev1.Pod) (cause string) {
 	for _, pod := range pods {
 		switch {
-		case !provisioner.Evictable(pod) || pod.DeletionTimestamp != nil:
-		case provisioner.ProtectionOf(pod, time.Now()).Active:
+		case !workload.Evictable(pod) || pod.DeletionTimestamp != nil:
+		case workload.ProtectionOf(pod, time.Now()).Active:
 			return causeDoNotDisrupt
 		case r.gate.CheckPDBs(pod) != nil:
 			cause = causePDB

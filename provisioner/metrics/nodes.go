@@ -15,7 +15,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 var (
@@ -108,7 +108,7 @@ func (r *Reporter) reportNode(s scrape, node *corev1.Node, pods []*corev1.Pod, r
 	slices.SortFunc(pairs, func(a, b *dto.LabelPair) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	at, _ := slices.BinarySearchFunc(pairs, labelResource, func(p *dto.LabelPair, name string) int { return cmp.Compare(p.GetName(), name) })
 	s <- &nodeSample{nodeAge, pairs, time.Since(node.CreationTimestamp.Time).Seconds()}
-	daemons := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !provisioner.Daemon(pod) })
+	daemons := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !workload.Daemon(pod) })
 	offered := amounts{}.add(node.Status.Allocatable, 1)
 	for desc, sums := range map[*prometheus.Desc]amounts{
 		allocatable:    offered,

@@ -10,7 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // balance weighs a group's pods against its open slots. The pods are alike, so counts are enough.
@@ -64,7 +64,7 @@ func (p *Provisioner) weigh(sites []*site, demand map[nodeless.Key]slot.Demand) 
 	for _, s := range sites {
 		if s.leaving {
 			for _, pod := range s.pods {
-				if !provisioner.Movable(pod) {
+				if !workload.Movable(pod) {
 					continue
 				}
 				all.of(p.ledger.Key(pod)).addLeaver(pod, s)

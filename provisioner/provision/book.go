@@ -85,19 +85,9 @@ type place struct {
 
 func (pl *place) standFor(pod *corev1.Pod) {
 	if pl.pod == nil || pl.pod.UID != pod.UID {
-		pl.pod = unbound(pod)
+		pl.pod = cluster.Recreated(pod)
 		pl.requests = cluster.Requests(pl.pod)
 	}
-}
-
-// unbound returns the pod as its successor would be before it has a node.
-func unbound(pod *corev1.Pod) *corev1.Pod {
-	if pod.Spec.NodeName == "" {
-		return pod
-	}
-	successor := *pod
-	successor.Spec.NodeName, successor.Status, successor.DeletionTimestamp = "", corev1.PodStatus{}, nil
-	return &successor
 }
 
 // entryFor returns an object's page, loading it the first time.

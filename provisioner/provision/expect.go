@@ -153,3 +153,8 @@ func (p *Provisioner) volumeLimits(s *site) (limits map[string]int32, awaited bo
 	}
 	return limits, awaited
 }
+
+// addStorage fills in what the node's storage drivers allow.
+func (p *Provisioner) addStorage(node *cluster.Node, s *site) {
+	node.VolumeLimits, _ = p.volumeLimits(s)
+}

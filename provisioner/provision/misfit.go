@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
@@ -35,7 +35,7 @@ func (m misfits) pause() time.Duration {
 func (p *Provisioner) noteMisfit(s *site, pl *place, now time.Time) {
 	m := p.misfits[pl.Group]
 	// Nodes that were bought together count once.
-	if s.purchase == nil || !s.settling || s.node == nil || pl.Since.Before(m.last) || slices.ContainsFunc(s.pods, provisioner.Movable) {
+	if s.purchase == nil || !s.settling || s.node == nil || pl.Since.Before(m.last) || slices.ContainsFunc(s.pods, workload.Movable) {
 		return
 	}
 	for key, other := range p.misfits {

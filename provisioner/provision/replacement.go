@@ -18,7 +18,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // priceNoise is less than any difference in price, and more than a sum's rounding.
@@ -74,7 +74,7 @@ func (r *Replacement) question(now time.Time) *question {
 		}
 		s.leaving = true
 		for _, pod := range s.pods {
-			if provisioner.Movable(pod) {
+			if workload.Movable(pod) {
 				key := p.ledger.Key(pod)
 				movers[key] = append(movers[key], pod)
 			}

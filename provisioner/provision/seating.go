@@ -13,7 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
@@ -114,7 +114,7 @@ func (p *Provisioner) beginSeating(buffers []headroom.Buffer, now time.Time) *se
 		case len(s.spare) > 0:
 			pass.ask.Held[s.name()] = s.spare
 		}
-		if s.claim == nil || len(s.slots) > 0 || slices.ContainsFunc(s.pods, provisioner.Movable) {
+		if s.claim == nil || len(s.slots) > 0 || slices.ContainsFunc(s.pods, workload.Movable) {
 			continue
 		}
 		pass.ask.Idle.Insert(s.name())
@@ -266,7 +266,7 @@ func (p *Provisioner) noteGoodNodes(pass *seating, answer *headroom.Answer) {
 		}
 		for buffer := range s.spare {
 			m, counted := p.spare.misfits[buffer]
-			if counted && s.boughtSince(m.last) && (!s.settling && answer.Layout[name][buffer] > 0 || slices.ContainsFunc(s.pods, provisioner.Movable)) {
+			if counted && s.boughtSince(m.last) && (!s.settling && answer.Layout[name][buffer] > 0 || slices.ContainsFunc(s.pods, workload.Movable)) {
 				delete(p.spare.misfits, buffer)
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -57,10 +57,10 @@ func (p *Provisioner) snapshotOf(s *site, nominated []*corev1.Pod) cluster.Node 
 	expected := p.expect(s)
 	node := cluster.Node{Node: expected.node, Pods: s.pods, Roster: s.roster, Requested: s.requested,
 		AwaitsDaemons: s.settling, Closed: s.leaving || s.stalled || expected.guessed}
-	node.VolumeLimits, _ = p.volumeLimits(s)
+	p.addStorage(&node, s)
 	if s.leaving {
 		// A pod that is ending must not seem to stand in the way of its own successor.
-		goes := func(pod *corev1.Pod) bool { return provisioner.Movable(pod) || pod.DeletionTimestamp != nil }
+		goes := func(pod *corev1.Pod) bool { return workload.Movable(pod) || pod.DeletionTimestamp != nil }
 		node.Pods, node.Requested = slices.DeleteFunc(slices.Clone(s.pods), goes), nil
 	} else if len(nominated) > 0 {
 		node.Pods, node.Requested = slices.Concat(s.pods, nominated), nil
@@ -102,14 +102,6 @@ func (p *Provisioner) ask(q *question, key nodeless.Key, pods []*corev1.Pod) {
 	names := slices.SortedFunc(maps.Keys(byName), compare.Ordinals)
 	q.pods[key] = byName
 	q.Groups = append(q.Groups, nodeless.Group{Key: key, Pod: p.AsJudged(byName[names[0]]), Names: names})
-}
-
-// AsJudged returns a pod as the filters of its scheduler would see it, or its successor.
-func (p *Provisioner) AsJudged(pod *corev1.Pod) *corev1.Pod {
-	if pod = unbound(pod); p.ledger.Serves(pod.Spec.SchedulerName) {
-		return slot.Overlooking(pod)
-	}
-	return pod
 }
 
 // pools returns what can be bought. A claim counts against its limits until it is deleted, but for

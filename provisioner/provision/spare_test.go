@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -502,7 +503,7 @@ func TestConsolidationBringsSeatsAlongOrBack(t *testing.T) {
 		in, _, err := r.SnapshotWithSpareRoom(r.Context())
 		r.must(err)
 		for _, node := range in.Cluster.Nodes {
-			r.check(len(node.Pods) == 2 && provisioner.Movable(node.Pods[0]) && headroom.IsSpare(node.Pods[0]) == (node.Node.Name == source.Name), "node %s shows %v", node.Node.Name, node.Pods)
+			r.check(len(node.Pods) == 2 && workload.Movable(node.Pods[0]) && headroom.IsSpare(node.Pods[0]) == (node.Node.Name == source.Name), "node %s shows %v", node.Node.Name, node.Pods)
 		}
 		wantSeatsOn := func(claim *karpv1.NodeClaim) {
 			r.Helper()

@@ -20,6 +20,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
@@ -202,7 +203,7 @@ func (c *Controller) member(claim *karpv1.NodeClaim, now time.Time) static.Membe
 	}
 	pods := c.env.PodsOn(node.Name)
 	m.Protected = node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" ||
-		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return provisioner.ProtectionOf(pod, now).Active })
+		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return workload.ProtectionOf(pod, now).Active })
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !c.occupies(pod) })
 	m.Occupied, m.Cost = len(pods) > 0, consolidate.DisruptionCost(claim, pods, now)
 	return m
@@ -219,5 +220,5 @@ func (c *Controller) occupies(pod *corev1.Pod) bool {
 			return false
 		}
 	}
-	return provisioner.Movable(pod)
+	return workload.Movable(pod)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -25,7 +26,7 @@ type verdict struct {
 }
 
 func (c *Controller) judge(pod *corev1.Pod) verdict {
-	if !provisioner.Movable(pod) {
+	if !workload.Movable(pod) {
 		return verdict{}
 	}
 	set := c.replicaSetOf(pod)

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
@@ -47,7 +47,7 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 		_, err := c.drain(ctx, m, step, pods, now)
 		return 0, err
 	}
-	if waited := now.Sub(m.firstSeen); m.claim != nil && waited < c.planWait(m) && slices.ContainsFunc(pods, provisioner.Movable) && !c.room.Planned(m.claim) {
+	if waited := now.Sub(m.firstSeen); m.claim != nil && waited < c.planWait(m) && slices.ContainsFunc(pods, workload.Movable) && !c.room.Planned(m.claim) {
 		return max(planPoll, waited/10), nil
 	}
 	wait, err := c.drain(ctx, m, step, pods, now)
@@ -85,7 +85,7 @@ func (c *Controller) drain(ctx context.Context, m *machine, step step, pods []*c
 		errs = append(errs, c.deletePod(ctx, m, pod, now))
 	}
 	// A CSI driver's pod has to outlive the volumes that it unmounts.
-	if attached := c.awaitedVolumes(m.node, pods); len(attached) > 0 && slices.ContainsFunc(step.due, provisioner.Daemon) {
+	if attached := c.awaitedVolumes(m.node, pods); len(attached) > 0 && slices.ContainsFunc(step.due, workload.Daemon) {
 		blockers, step.due = append(blockers, "DaemonSet pods stay until these volumes detach: "+list(attached)), nil
 	}
 	for _, pod := range step.due {
@@ -172,8 +172,8 @@ func nextStep(pods []*corev1.Pod, deadline, now time.Time) step {
 	for _, pod := range pods {
 		stuck := pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > stuckAfter
 		// Protected work is waited for even if it would never be evicted.
-		protected := provisioner.Movable(pod) && provisioner.ProtectionOf(pod, now).Active
-		if !stuck && (provisioner.Evictable(pod) || protected) {
+		protected := workload.Movable(pod) && workload.ProtectionOf(pod, now).Active
+		if !stuck && (workload.Evictable(pod) || protected) {
 			s.remaining = append(s.remaining, pod)
 		}
 	}
@@ -195,7 +195,7 @@ func nextStep(pods []*corev1.Pod, deadline, now time.Time) step {
 // group orders a drain: ordinary pods, DaemonSet pods, critical pods, critical DaemonSet pods.
 func group(pod *corev1.Pod) int {
 	group := 0
-	if provisioner.Daemon(pod) {
+	if workload.Daemon(pod) {
 		group++
 	}
 	if class := pod.Spec.PriorityClassName; class == "system-cluster-critical" || class == "system-node-critical" {

@@ -13,6 +13,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
@@ -119,7 +120,7 @@ func (c *Controller) releaseNode(ctx context.Context, node *corev1.Node) error {
 // Kubernetes, which tells a Job why its pod failed.
 func (c *Controller) bury(ctx context.Context, pods []*corev1.Pod) {
 	for _, pod := range pods {
-		if !provisioner.Replica(pod) || !provisioner.Movable(pod) {
+		if !workload.Replica(pod) || !workload.Movable(pod) {
 			continue
 		}
 		options := metav1.NewPreconditionDeleteOptions(string(pod.UID))

@@ -22,6 +22,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
 )
@@ -258,7 +259,7 @@ func (c *Controller) servesOn(m *machine) bool {
 		return false
 	}
 	return slices.ContainsFunc(c.env.PodsOn(m.node.Name), func(pod *corev1.Pod) bool {
-		return provisioner.Evictable(pod) && c.surge.AwaitsSuccessor(pod)
+		return workload.Evictable(pod) && c.surge.AwaitsSuccessor(pod)
 	})
 }
 

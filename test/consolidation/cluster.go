@@ -21,8 +21,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 const (
@@ -292,7 +292,7 @@ func (c *Cluster) snapshot() planner.Input {
 }
 
 // Movable implements consolidate.Pods.
-func (*Cluster) Movable(pod *corev1.Pod) bool { return provisioner.Movable(pod) }
+func (*Cluster) Movable(pod *corev1.Pod) bool { return workload.Movable(pod) }
 
 // Key implements consolidate.Pods.
 func (c *Cluster) Key(pod *corev1.Pod) nodeless.Key { return c.byUID[pod.UID].workload.key }

@@ -12,6 +12,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 )
@@ -55,7 +56,7 @@ func (c *census) update(count func()) {
 }
 
 func (c *census) countPod(pod *corev1.Pod, sign int) {
-	if pod == nil || provisioner.Daemon(pod) {
+	if pod == nil || workload.Daemon(pod) {
 		return
 	}
 	if c.counts.firstPod.IsZero() {

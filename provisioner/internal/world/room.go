@@ -77,6 +77,8 @@ func (r *replacement) Holds() error {
 	return nil
 }
 
+func (*replacement) Accepted(context.Context) error { return nil }
+
 func (*replacement) HandOver(context.Context, []*corev1.Pod) {}
 
 func (r *replacement) Release(context.Context) error {

@@ -1,0 +1,45 @@
+package workload
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+)
+
+// Movable reports whether a pod needs room elsewhere when its node goes. A terminating pod of a
+// StatefulSet does, because its successor is created only once it is gone. A pod that is surging does
+// not, because its successor exists and asks for itself.
+func Movable(pod *corev1.Pod) bool {
+	return !Finished(pod) && !Daemon(pod) && !Static(pod) && !surge.Released(pod) && (pod.DeletionTimestamp == nil || ownedBy(pod, "StatefulSet"))
+}
+
+// Evictable reports whether a drain removes the pod. One that tolerates the disrupted taint could
+// come straight back, so it stays to the end.
+func Evictable(pod *corev1.Pod) bool {
+	return !Finished(pod) && !Static(pod) && !cluster.ToleratesDisruption(pod)
+}
+
+// Finished reports whether all of a pod's containers have ended for good.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Daemon reports whether a pod belongs to a DaemonSet.
+func Daemon(pod *corev1.Pod) bool { return ownedBy(pod, "DaemonSet") }
+
+// Replica reports whether a pod belongs to a ReplicaSet or a StatefulSet.
+func Replica(pod *corev1.Pod) bool { return ownedBy(pod, "ReplicaSet") || ownedBy(pod, "StatefulSet") }
+
+// Static reports whether a pod is the kubelet's own, which the API server only mirrors.
+func Static(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return mirror || ownedBy(pod, "Node")
+}
+
+func ownedBy(pod *corev1.Pod, kind string) bool {
+	return slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == kind })
+}

@@ -1,0 +1,6 @@
+package provision
+
+import "context"
+
+// Accepted implements provisioner.Replacement.
+func (r *Replacement) Accepted(context.Context) error { return nil }

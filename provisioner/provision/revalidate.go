@@ -1,0 +1,90 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// watchOver notices when a site's slots may no longer be what they were planned as.
+func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now time.Time) {
+	// Pods that are spread may have to wait for their classmates' nodes before they can come here.
+	idle := s.ready && slices.ContainsFunc(s.slots, func(pl *place) bool {
+		b := all[pl.Group]
+		return s.open(pl) > 0 && b.pending.Count > 0 && b.inFlight == 0
+	})
+	if open := s.openPlaces(); !idle || open != s.idleOpen || s.idleSince.IsZero() {
+		s.idleSince, s.idleOpen = now, open
+	}
+	idleFor := now.Sub(s.idleSince)
+	if patience := max(p.ledger.Wait, 2*idleTime); idleFor >= burstPatience*patience || idleFor >= patience && (!p.InBurst() || p.mayBeRefused(s, all)) {
+		klog.FromContext(ctx).Info("Slots expired: their pods did not come", "holder", s.holder, "places", s.openPlaces())
+		for _, pl := range s.slots {
+			if b := all[pl.Group]; b.pending.Count > 0 {
+				s.shrink(pl, s.open(pl), expired)
+				b.count()
+			}
+		}
+		s.idleSince = now
+		return
+	}
+
+	var doubt string
+	switch {
+	case s.amended && s.launched():
+		s.amended, doubt = false, "amended"
+	case s.launched() && p.isOverfull(s):
+		doubt = fmt.Sprint(p.expect(s).node.Status.Allocatable.Memory(), s.requested, s.openPlaces())
+	case s.ready && p.isShutToMoves(s):
+		doubt = fmt.Sprint(s.node.Spec.Unschedulable, s.node.Spec.Taints, s.openPlaces())
+	case idleFor >= idleTime && p.mayBeRefused(s, all):
+		doubt = s.idleSince.String()
+	}
+	if doubt != "" && doubt != s.checked {
+		s.suspect, s.checked = true, doubt
+	}
+}
+
+// mayBeRefused is false while an idle site's pods only await their turn in our queue. Judging their
+// slots again would find nothing, and take the processor from the scheduler.
+func (p *Provisioner) mayBeRefused(s *site, all balances) bool {
+	return slices.ContainsFunc(s.slots, func(pl *place) bool {
+		pending := all[pl.Group].pending
+		return s.open(pl) > 0 && pending.Count > 0 && (pending.Rejected.After(s.idleSince) || !p.ledger.Serves(pending.Pod.Spec.SchedulerName))
+	})
+}
+
+// isShutToMoves reports whether the node was cordoned or tainted against pods that are to move there.
+// They are not pending yet, so nothing else would notice.
+func (p *Provisioner) isShutToMoves(s *site) bool {
+	node := p.expect(s).node
+	return slices.ContainsFunc(s.slots, func(pl *place) bool {
+		return pl.Move && pl.pod != nil && (node.Spec.Unschedulable ||
+			len(node.Spec.Taints) > 0 && !cluster.Tolerates(p.AsJudged(pl.pod), node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute))
+	})
+}
+
+// isOverfull reports whether the node is smaller or fuller than its slots allow for.
+func (p *Provisioner) isOverfull(s *site) bool {
+	held := cluster.Resources{}
+	for _, pl := range s.slots {
+		held.Add(pl.requests, s.open(pl))
+	}
+	daemons, allocatable := p.missingDaemons(s), p.expect(s).node.Status.Allocatable
+	for name, amount := range held {
+		needed := amount + s.requested[name]
+		for _, daemon := range daemons {
+			needed += daemon.Requests[name]
+		}
+		if amount > 0 && needed > cluster.Amount(name, allocatable[name]) {
+			return true
+		}
+	}
+	return false
+}
