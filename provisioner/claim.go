@@ -33,15 +33,8 @@ func Initialized(claim *karpv1.NodeClaim) bool {
 	return condition.IsTrue(claim, karpv1.ConditionInitialized)
 }
 
-// Deadline returns when a claim's drain ends whatever holds it up, if it has such a time: the
-// earlier of the one recorded and the end of its terminationGracePeriod.
-func Deadline(claim *karpv1.NodeClaim) (deadline time.Time, bounded bool) {
-	deadline, err := time.Parse(time.RFC3339, claim.Annotations[karpv1.AnnotationTerminationTimestamp])
-	bounded = err == nil
-	if grace, finite := claim.Spec.TerminationGracePeriod.Get(); finite && claim.DeletionTimestamp != nil {
-		if end := claim.DeletionTimestamp.Add(grace); !bounded || end.Before(deadline) {
-			return end, true
-		}
-	}
-	return deadline, bounded
+// Expiry returns when the claim reaches its expireAfter, if it ever does.
+func Expiry(claim *karpv1.NodeClaim) (at time.Time, finite bool) {
+	life, finite := claim.Spec.ExpireAfter.Get()
+	return claim.CreationTimestamp.Add(life), finite
 }

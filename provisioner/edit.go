@@ -67,6 +67,9 @@ func (e *Env) NewestClaim(claim *karpv1.NodeClaim) *karpv1.NodeClaim {
 	return e.claimEditor.newest(claim)
 }
 
+// NewestPool is NewestClaim for a pool.
+func (e *Env) NewestPool(pool *karpv1.NodePool) *karpv1.NodePool { return e.poolEditor.newest(pool) }
+
 // NewestNode is NewestClaim for a node.
 func (e *Env) NewestNode(node *corev1.Node) *corev1.Node { return e.nodeEditor.newest(node) }
 

@@ -65,8 +65,9 @@ type Env struct {
 	// Gated is for the kinds that a cluster may lack.
 	Gated *Gated
 	// Cloud is set after NewEnv, since a provider is built on the fields above, and before any loop is made.
-	Cloud  cloud.Provider
-	Events *Recorder
+	Cloud     cloud.Provider
+	Events    *Recorder
+	Workloads *Workloads
 
 	Pods       corelisters.PodLister
 	Nodes      corelisters.NodeLister
@@ -111,7 +112,9 @@ func NewEnv(clients Clients, shared informers.SharedInformerFactory) (*Env, erro
 		causes:             lru.New(causesRemembered),
 	}
 	env.claimEditor, env.poolEditor, env.nodeEditor = newEditor(env.NodeClaims.Get), newEditor(env.NodePools.Get), newEditor(env.Nodes.Get)
-	if err := errors.Join(env.addIndexes(), env.WatchClaims(env.countClaim), env.pdbs.AddIndexers(cache.Indexers{byPodLabel: indexBy(fileUnder)})); err != nil {
+	workloads, workloadsErr := newWorkloads(env)
+	env.Workloads = workloads
+	if err := errors.Join(workloadsErr, env.addIndexes(), env.WatchClaims(env.countClaim), env.pdbs.AddIndexers(cache.Indexers{byPodLabel: indexBy(fileUnder)})); err != nil {
 		return nil, fmt.Errorf("indexing the provisioner's caches: %w", err)
 	}
 	return env, nil

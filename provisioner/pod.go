@@ -8,9 +8,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// Protected reports whether do-not-disrupt protects a pod just now. It tells the pod's owner, in
-// an event, what has become of an annotation other than "true".
-func (e *Env) Protected(pod *corev1.Pod, now time.Time) bool {
+// TellOfProtection tells the pod's owner, in an event, what has become of a do-not-disrupt annotation other than "true".
+func (e *Env) TellOfProtection(pod *corev1.Pod, now time.Time) {
 	protection := workload.ProtectionOf(pod, now)
 	until := protection.Until.UTC().Format(time.RFC3339)
 	switch {
@@ -22,5 +21,4 @@ func (e *Env) Protected(pod *corev1.Pod, now time.Time) bool {
 	default:
 		e.Events.Remind(pod, corev1.EventTypeNormal, "DoNotDisruptGracePeriodElapsed", "The pod's protection from disruption ended at %s", until)
 	}
-	return protection.Active
 }

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // Room is what the loops that remove nodes ask of the one that plans for pods.
@@ -16,13 +17,16 @@ type Room interface {
 	// Buffered reports whether the claim's node holds spare room of a CapacityBuffer, or may do so
 	// for all that a new leader knows yet. Such a node is not empty.
 	Buffered(claim *karpv1.NodeClaim) bool
+	// Steers reports whether this scheduler binds the pod's successors.
+	Steers(pod *corev1.Pod) bool
 	// Planned reports whether a round has covered the pods of a claim that is being deleted,
 	// whether or not it found room for them.
 	Planned(claim *karpv1.NodeClaim) bool
 	// PlanWithout plans room elsewhere for the movable pods of the claims' nodes, as though the
 	// claims no longer counted against their pools' limits. It changes nothing. If a pod has
-	// nowhere to go, the error names it and says why. Spare room is no part of it, and is restored apart.
-	PlanWithout(ctx context.Context, claims []*karpv1.NodeClaim) (Replacement, error)
+	// nowhere to go, or the drain would get stuck, the error names the pod and says why. Spare room is no part
+	// of it, and is restored apart. Nor is a pod that cannot be evicted until the node's deadline.
+	PlanWithout(ctx context.Context, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (Replacement, error)
 }
 
 // Replacement is room planned for the pods of nodes that are to go.
@@ -36,6 +40,8 @@ type Replacement interface {
 	// Accepted fails if a node that pods are to move to would refuse them, for a cause that plans do
 	// not see. Call it once those nodes are ready. It may make requests.
 	Accepted(ctx context.Context) error
+	// Together returns, after Reserve, the workloads whose pods cannot move one by one, and how many must go at once.
+	Together() map[workload.ID]int
 	// HandOver lets the successors of these pods take their slots although the nodes are not draining yet. It does no I/O.
 	HandOver(ctx context.Context, pods []*corev1.Pod)
 	// Release gives up the slots that Reserve held, even if it failed. It deletes no claim.

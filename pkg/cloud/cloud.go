@@ -120,3 +120,6 @@ type Instance struct {
 	// Awaited means that a claim without a provider ID may yet take this instance: it is not garbage.
 	Awaited bool
 }
+
+// DriftSubnet is the reason of a Drift for a node whose subnet its class no longer selects.
+const DriftSubnet = "SubnetDrift"

@@ -2,9 +2,11 @@ package workload
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
@@ -14,13 +16,31 @@ import (
 // StatefulSet does, because its successor is created only once it is gone. A pod that is surging does
 // not, because its successor exists and asks for itself.
 func Movable(pod *corev1.Pod) bool {
-	return !Finished(pod) && !Daemon(pod) && !Static(pod) && !surge.Released(pod) && (pod.DeletionTimestamp == nil || ownedBy(pod, "StatefulSet"))
+	return !Finished(pod) && !Daemon(pod) && !Static(pod) && !surge.Released(pod) && (pod.DeletionTimestamp == nil || Stateful(pod))
 }
 
-// Evictable reports whether a drain removes the pod. One that tolerates the disrupted taint could
-// come straight back, so it stays to the end.
+// Evictable reports whether a drain removes the pod. A DaemonSet's pod that tolerates the disrupted
+// taint would come straight back, so it stays to the end.
 func Evictable(pod *corev1.Pod) bool {
-	return !Finished(pod) && !Static(pod) && !cluster.ToleratesDisruption(pod)
+	return !Finished(pod) && !Static(pod) && (!Daemon(pod) || !cluster.ToleratesDisruption(pod))
+}
+
+// Serves reports whether the pod is Ready and is not terminating.
+func Serves(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && cluster.PodReady(pod) }
+
+// Stateful reports whether a pod belongs to a StatefulSet.
+func Stateful(pod *corev1.Pod) bool { return ownedBy(pod, KindStatefulSet) }
+
+// GracePeriod is how long the pod is given to end.
+func GracePeriod(pod *corev1.Pod) time.Duration {
+	const maxSeconds = 100 * 365 * 24 * 60 * 60 // This keeps the product below from overflowing.
+	return time.Duration(min(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds), maxSeconds)) * time.Second
+}
+
+// Ending reports whether the pod is terminating and is still waited for. A minute past its deletion
+// time, its kubelet is taken to be dead.
+func Ending(pod *corev1.Pod, now time.Time) bool {
+	return pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) <= time.Minute
 }
 
 // Finished reports whether all of a pod's containers have ended for good.
@@ -32,7 +52,7 @@ func Finished(pod *corev1.Pod) bool {
 func Daemon(pod *corev1.Pod) bool { return ownedBy(pod, "DaemonSet") }
 
 // Replica reports whether a pod belongs to a ReplicaSet or a StatefulSet.
-func Replica(pod *corev1.Pod) bool { return ownedBy(pod, "ReplicaSet") || ownedBy(pod, "StatefulSet") }
+func Replica(pod *corev1.Pod) bool { return ownedBy(pod, KindReplicaSet) || Stateful(pod) }
 
 // Static reports whether a pod is the kubelet's own, which the API server only mirrors.
 func Static(pod *corev1.Pod) bool {

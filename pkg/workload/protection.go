@@ -37,3 +37,44 @@ func ProtectionOf(pod *corev1.Pod, now time.Time) Protection {
 	until := pod.Status.StartTime.Add(length)
 	return Protection{Active: now.Before(until), Until: until}
 }
+
+// AnnotationSafeToEvict is the Cluster Autoscaler's annotation. With "true" a pod may be moved although
+// its work is lost, and with "false" it is never moved to save money.
+const AnnotationSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+// Protection returns a *BlockedError if the pod's annotations, or the work that its eviction would
+// destroy, keep it on its node.
+func (v *View) Protection(pod *corev1.Pod, motive Motive) error {
+	keptBy := func(cause Cause, why string) *BlockedError {
+		return blocked(pod, cause, true, fmt.Sprintf("pod %s %s", nameOf(pod), why))
+	}
+	if protection := ProtectionOf(pod, v.Now); protection.Active {
+		err := keptBy(CauseDoNotDisrupt, "has the annotation "+karpv1.AnnotationDoNotDisrupt)
+		err.Until = protection.Until
+		return err
+	}
+	if motive == Forced || !Movable(pod) || pod.DeletionTimestamp != nil {
+		return nil
+	}
+	id, safeToEvict := ControllerID(pod), pod.Annotations[AnnotationSafeToEvict]
+	controller := v.controller(id)
+	switch {
+	case v.namesNode(pod):
+		return keptBy(CauseNodeName, fmt.Sprintf("cannot run elsewhere: the template of %s sets nodeName", id))
+	case safeToEvict == "false" && motive == Saving:
+		return keptBy(CauseNotSafeToEvict, fmt.Sprintf("has the annotation %s: \"false\"", AnnotationSafeToEvict))
+	case safeToEvict == "true" || controller != nil && controller.IgnoresDisruption:
+		return nil
+	case id == "":
+		return keptBy(CauseNoController, "has no controller that would replace it")
+	case id.kind() == KindJob || pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:
+		return keptBy(CauseRunsToCompletion, "runs to completion, and would lose its work")
+	}
+	return nil
+}
+
+// namesNode reports whether the pod's successor would be created already bound to a node.
+func (v *View) namesNode(pod *corev1.Pod) bool {
+	controller := v.controller(ControllerID(pod))
+	return controller != nil && controller.Template.Spec.NodeName != ""
+}

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
@@ -32,6 +31,8 @@ const (
 	// A pass costs in proportion to the pods, so on a large cluster that stays idle the pause grows to
 	// pausePerPod for each, and to longestPause at most.
 	pausePerPod, longestPause = 10 * time.Millisecond, 5 * time.Minute
+	// A pass that leaves nothing to do is followed by a pause idleFactor times as long.
+	idleFactor = 4
 	// departuresSettle lets a scale-down end before nodes are chosen for it.
 	departuresSettle = 3 * time.Second
 	// passTimeout is for a starved process only: a pass bounds its own effort.
@@ -148,20 +149,18 @@ func (c *Controller) passIfDue(ctx context.Context, _ string) (time.Duration, er
 // Run calls it, so no one else may meanwhile.
 func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	began := time.Now()
-	searching, cancel := context.WithTimeout(ctx, passTimeout)
-	defer cancel()
-	in, err := c.Input(searching)
-	if err != nil {
-		return 0, fmt.Errorf("reading the cluster: %w", err)
-	}
-	report, err := c.search.Pass(searching, in)
-	if errors.Is(err, context.DeadlineExceeded) {
-		timeouts.WithLabelValues("multi").Inc()
-	}
-	if err != nil {
-		return 0, err
-	}
+	var in consolidate.Input
+	var report *consolidate.Report
+	err := reconcile.Safely(func() (err error) {
+		in, report, err = c.searchOnce(ctx)
+		return err
+	})
 	took := time.Since(began)
+	if err != nil {
+		// A pass that fails is throttled like any other, and no node is to go next by it.
+		c.notBefore = time.Now().Add(max(idleFactor*took, busyPause))
+		return 0, errors.Join(err, c.shun(ctx, nil))
+	}
 	meter.Evaluation.WithLabelValues("underutilized", "multi").Observe(took.Seconds())
 
 	// The taints come first, so that they are in place before the first pod of a move is evicted.
@@ -180,13 +179,27 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	return c.pause(report, podsIn(in), took, time.Now()), shunning
 }
 
+func (c *Controller) searchOnce(ctx context.Context) (consolidate.Input, *consolidate.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	in, err := c.Input(ctx)
+	if err != nil {
+		return in, nil, fmt.Errorf("reading the cluster: %w", err)
+	}
+	report, err := c.search.Pass(ctx, in)
+	if errors.Is(err, context.DeadlineExceeded) {
+		timeouts.WithLabelValues("multi").Inc()
+	}
+	return in, report, err
+}
+
 // pause returns how long until the next pass. Steps that keep waiting are looked at less and less often.
 func (c *Controller) pause(report *consolidate.Report, pods int, took time.Duration, now time.Time) time.Duration {
 	if !report.Busy() || len(report.Moves) > 0 || report.Unfinished || c.progressed.IsZero() {
 		c.progressed = now
 	}
 	if !report.Busy() {
-		if c.notBefore = now.Add(4 * took); c.idleSince.IsZero() || drains(report) {
+		if c.notBefore = now.Add(idleFactor * took); c.idleSince.IsZero() || drains(report) {
 			c.idleSince = now
 		}
 		return max(idlePause, min(now.Sub(c.idleSince), time.Duration(pods)*pausePerPod, untilFirstLapse(report, now)))
@@ -222,56 +235,3 @@ func podsIn(in consolidate.Input) (count int) {
 	}
 	return count
 }
-
-// Input returns the cluster as the search sees it. It changes nothing.
-func (c *Controller) Input(ctx context.Context) (consolidate.Input, error) {
-	snapshot, buffers, err := c.room.SnapshotWithSpareRoom(ctx)
-	if err != nil {
-		return consolidate.Input{}, err
-	}
-	snapshot.Filters = c.filters
-	in := consolidate.Input{Input: snapshot, Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
-		Pods: pods{c.room, buffers}, SpotToSpot: c.options.SpotToSpot, Now: time.Now()}
-	gate := c.disrupter.Gate()
-	for _, pool := range snapshot.Pools {
-		limit, left := gate.Budget(pool.NodePool, reason)
-		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
-	}
-	for _, claim := range c.env.Claims() {
-		// The snapshot knows a node by its claim's name until it registers.
-		name := claim.Name
-		if node := c.env.NodeOf(claim); node != nil {
-			name = node.Name
-		}
-		quietAt, _ := c.disrupter.ConsolidatableAt(claim)
-		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Obstacle: stayFor(gate.Obstacle(reason, claim))}
-	}
-	return in, nil
-}
-
-// stayFor puts the gate's objection in the search's terms.
-func stayFor(obstacle error) *consolidate.Stay {
-	var pdb *provisioner.PDBError
-	switch {
-	case obstacle == nil:
-		return nil
-	case errors.Is(obstacle, disruption.ErrBusy):
-		return &consolidate.Stay{Cause: consolidate.Busy, Message: "pods are on their way to it, or it rests after a move that failed"}
-	case errors.As(obstacle, &pdb):
-		return &consolidate.Stay{Cause: consolidate.DisruptionBudget, Message: pdb.Error(), Pod: pdb.Namespace + "/" + pdb.Pod}
-	default:
-		return &consolidate.Stay{Cause: consolidate.DoNotDisrupt, Message: obstacle.Error()}
-	}
-}
-
-// pods implements consolidate.Pods.
-type pods struct {
-	*provision.Provisioner
-	buffers []headroom.Buffer
-}
-
-func (p pods) AsJudged(pod *corev1.Pod) *corev1.Pod {
-	return headroom.Blind(p.Provisioner.AsJudged(pod), p.buffers)
-}
-
-func (pods) Movable(pod *corev1.Pod) bool { return workload.Movable(pod) }

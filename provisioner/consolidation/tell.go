@@ -27,7 +27,8 @@ type cause struct {
 // worthTelling are the causes that last, and that a node's owner could act on.
 var worthTelling = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.DisruptionBudget, consolidate.Backfired, consolidate.Recovering,
 	consolidate.PriceUnknown, consolidate.NoRoom, consolidate.NoCheaperReplacement, consolidate.SavingTooSmall, consolidate.SpotToSpotDisabled,
-	consolidate.TooFewTypes, consolidate.NoMargin}
+	consolidate.TooFewTypes, consolidate.NoMargin, consolidate.NotSafeToEvict, consolidate.RunsToCompletion, consolidate.NoController,
+	consolidate.NodeName, consolidate.ToleratesRemoval, consolidate.Stopped, consolidate.EvictionOrder}
 
 // tell counts the nodes that stay, and raises an event for each whose cause is new.
 func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *consolidate.Report) {
@@ -63,7 +64,7 @@ func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *con
 		backfires.Inc()
 		klog.FromContext(ctx).Info("A consolidation backfired", "nodeClaim", b.Claim, "workload", b.Workload, "restsUntil", b.Until)
 		if claim := c.env.Claim(b.Claim); claim != nil {
-			c.env.Events.Warning(claim, "ConsolidationBackfired", "The node was bought for pods of %s that had been moved to save one. They are not moved again before %s",
+			c.env.Events.Warning(claim, "ConsolidationBackfired", "The node was bought for %s, which has not grown since its pods were moved to save a node. They are not moved again before %s",
 				b.Workload, b.Until.UTC().Format(time.RFC3339))
 		}
 	}

@@ -44,7 +44,7 @@ func (e *BudgetError) Error() string {
 func (g *Gate) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	nodes, disrupted := g.count(pool, reason, nil, g.leaving)
+	nodes, disrupted := g.count(pool, reason, nil, g.spending(reason, nil, g.leaving))
 	limit, _ = Limit(pool.Spec.Disruption.Budgets, reason, nodes, time.Now())
 	return limit, max(limit-disrupted, 0)
 }
@@ -55,6 +55,7 @@ func (g *Gate) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.No
 	for _, claim := range claims {
 		moving.Insert(claim.UID)
 	}
+	leaving = g.spending(reason, claims, leaving)
 	for _, claim := range claims {
 		pool := g.env.PoolOf(claim)
 		if pool == nil {
@@ -73,6 +74,40 @@ func (g *Gate) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.No
 	return nil
 }
 
+// spending narrows the leaving nodes to those that spend the budgets against a move of these claims.
+//
+// A node that is stuck may stay for days, and must not keep empty nodes, whose removal disrupts nothing.
+// Nor may a drain that waits for failing successors keep the node that they fail on from being replaced.
+func (g *Gate) spending(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) func(*karpv1.NodeClaim) bool {
+	switch {
+	case reason == karpv1.DisruptionReasonEmpty:
+		return func(other *karpv1.NodeClaim) bool { return leaving(other) && !stuck(other, time.Now()) }
+	case slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool { return g.mends(reason, claim) }):
+		return func(other *karpv1.NodeClaim) bool {
+			return leaving(other) && drainReason(other) != provisioner.ReasonAwaitingSuccessors
+		}
+	default:
+		return leaving
+	}
+}
+
+// stuck reports whether a claim's drain is blocked, or the claim has been leaving for longer than a move should take.
+func stuck(claim *karpv1.NodeClaim, now time.Time) bool {
+	since := claim.DeletionTimestamp
+	if chosen := condition.Get(claim, karpv1.ConditionDisruptionReason); chosen != nil {
+		since = &chosen.LastTransitionTime
+	}
+	reason := drainReason(claim)
+	return reason == provisioner.ReasonDrainBlocked || reason == provisioner.ReasonAwaitingSuccessors || since != nil && now.Sub(since.Time) > moveTimeout
+}
+
+func drainReason(claim *karpv1.NodeClaim) string {
+	if drained := condition.Get(claim, karpv1.ConditionDrained); drained != nil {
+		return drained.Reason
+	}
+	return ""
+}
+
 // count returns the nodes that a pool's percentages are of, and those that spend its budgets.
 func (g *Gate) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, moving sets.Set[types.UID], leaving func(*karpv1.NodeClaim) bool) (nodes, disrupted int) {
 	for _, claim := range g.env.ClaimsOf(pool.Name) {
@@ -83,7 +118,7 @@ func (g *Gate) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, movi
 		if provisioner.Initialized(claim) {
 			nodes++
 			spends = spends || condition.IsTrue(claim, karpv1.ConditionRebooting) ||
-				reason != karpv1.DisruptionReasonUnhealthy && !provisioner.NodeReady(g.env.NodeOf(claim))
+				reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(g.env.NodeOf(claim))
 		} else {
 			// It serves no pods yet, but its repair takes a turn like any other.
 			spends = spends && claim.DeletionTimestamp == nil

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
@@ -19,7 +20,7 @@ import (
 // for the replacements, whatever makes the move pointless.
 func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 	env := m.gate.env
-	closed := time.Since(m.tainted) >= taintSettle
+	closed, view := time.Since(m.tainted) >= taintSettle, env.Workloads.View()
 	for _, claim := range claims {
 		if m.Recheck != nil {
 			if err := m.Recheck(claim); err != nil {
@@ -31,12 +32,12 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 			return false, fmt.Errorf("the node of NodeClaim %s is gone", claim.Name)
 		}
 		// Our scheduler reads this cache too, so from when it shows the taint it chooses the node no more.
-		if !m.closed.Has(claim.UID) && !provisioner.HasTaint(node, karpv1.TaintDisrupted) {
+		if !m.closed.Has(claim.UID) && !cluster.MarkedForRemoval(node) {
 			closed, m.awaited = false, fmt.Sprintf("node %s is not tainted", node.Name)
 			continue
 		}
 		m.closed.Insert(claim.UID)
-		if err := m.inspect(claim, node, env.PodsOn(node.Name)); err != nil {
+		if err := m.inspect(view, claim, node, env.PodsOn(node.Name)); err != nil {
 			return false, err
 		}
 	}
@@ -60,6 +61,11 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 		if claim == nil || !provisioner.Initialized(claim) || !provisioner.NodeReady(env.NodeOf(claim)) {
 			open, m.awaited = false, fmt.Sprintf("the replacement %s is not ready", name)
 		}
+		if claim != nil && !provisioner.Initialized(claim) {
+			// A node that is slow to come is not the move's to give up, or a slow pool would have one bought
+			// after another. The lifecycle loop deletes one that takes too long, and has the pool back off.
+			m.deadline = latest(m.deadline, time.Now().Add(moveTimeout))
+		}
 	}
 	if m.Replacement != nil {
 		if err := m.Replacement.Holds(); err != nil {
@@ -75,12 +81,12 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 // lastCheck repeats the gate's checks now that no more pods can come, first on the caches, which is
 // cheap to repeat, and then on what the API server says.
 func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error {
-	env := m.gate.env
+	env, view := m.gate.env, m.gate.env.Workloads.View()
 	for _, claim := range claims {
 		if m.gate.awaitsPods(m.Reason, claim) {
 			return fmt.Errorf("pods are on their way to node %s", claim.Status.NodeName)
 		}
-		if err := m.gate.checkPDBs(m.Reason, claim, env.PodsOn(claim.Status.NodeName)); err != nil {
+		if err := m.gate.checkAvailability(view, m.Reason, claim, env.PodsOn(claim.Status.NodeName)); err != nil {
 			return err
 		}
 	}
@@ -106,7 +112,7 @@ func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error 
 }
 
 func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error {
-	env := m.gate.env
+	env, view := m.gate.env, m.gate.env.Workloads.View()
 	for _, claim := range claims {
 		node, err := env.Kube.CoreV1().Nodes().Get(ctx, claim.Status.NodeName, metav1.GetOptions{})
 		if err != nil {
@@ -116,24 +122,24 @@ func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		if err != nil {
 			return err
 		}
-		if err := m.inspect(claim, node, pods); err != nil {
+		if err := m.inspect(view, claim, node, pods); err != nil {
 			return err
 		}
-		if err := m.gate.checkPDBs(m.Reason, claim, pods); err != nil {
+		if err := m.gate.checkAvailability(view, m.Reason, claim, pods); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *move) inspect(claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
-	if !provisioner.HasTaint(node, karpv1.TaintDisrupted) {
+func (m *move) inspect(view *workload.View, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
+	if !cluster.MarkedForRemoval(node) {
 		return fmt.Errorf("node %s has lost its taint", node.Name)
 	}
 	if i := slices.IndexFunc(pods, m.unplanned); i >= 0 {
 		return fmt.Errorf("pod %s/%s has arrived on node %s", pods[i].Namespace, pods[i].Name, node.Name)
 	}
-	return m.gate.checkAnnotations(m.Reason, claim, node, pods)
+	return m.gate.checkProtection(view, m.Reason, claim, node, pods)
 }
 
 // unplanned reports whether a pod came too late to be planned for, and so ends the move.
@@ -142,5 +148,5 @@ func (m *move) unplanned(pod *corev1.Pod) bool {
 		return false
 	}
 	// Pods that tolerate the taint can keep coming, and must not keep a drifted node for ever.
-	return toSaveMoney(m.Reason) || workload.Evictable(pod)
+	return toSaveMoney(m.Reason) || !cluster.ToleratesDisruption(pod)
 }

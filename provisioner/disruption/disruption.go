@@ -1,4 +1,4 @@
-// Package disruption removes nodes by choice: those that are unhealthy, empty or drifted. Whatever
+// Package disruption removes nodes by choice: those that are unhealthy, empty, drifted or about to expire. Whatever
 // the reason, a node goes only by way of the Gate.
 package disruption
 
@@ -18,6 +18,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
@@ -87,6 +88,9 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Go(func() { c.gate.Run(ctx) })
 	running.Go(func() { c.gate.surge.Run(ctx) })
 	running.Go(func() { c.marks.run(ctx) })
+	running.Go(func() {
+		provisioner.Every(ctx, "brake", searchEvery, func(ctx context.Context) error { return reviewRecords(ctx, c.env) })
+	})
 	c.loop.Run(ctx, 1)
 	running.Wait()
 }
@@ -119,6 +123,7 @@ func (c *Controller) search(ctx context.Context, _ string) (time.Duration, error
 	}
 	empty, nextEmpty := c.empty(candidates)
 	c.propose(ctx, karpv1.DisruptionReasonEmpty, empty, c.stillQuiet)
+	c.propose(ctx, provisioner.ReasonExpired, expiring(candidates, time.Now()), nil)
 	c.propose(ctx, karpv1.DisruptionReasonDrifted, drifted(candidates), stillDrifted)
 	return provisioner.Soonest(searchEvery, nextEmpty), nil
 }
@@ -138,12 +143,13 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 	slices.SortFunc(proposals, func(a, b proposal) int {
 		return cmp.Or(busy[a.claim.Name]-busy[b.claim.Name], a.since.Compare(b.since), cmp.Compare(a.claim.Name, b.claim.Name))
 	})
-	spent := sets.New[string]()
+	spent, view := sets.New[string](), c.env.Workloads.View()
 	for _, p := range proposals {
-		if spent.Has(p.pool.Name) || provisioner.Leaving(p.claim) || ctx.Err() != nil {
+		// A move that may mend failing successors has more of the budgets than the others.
+		if spent.Has(p.pool.Name) && !view.Mends(c.env.PodsOn(p.node.Name)) || provisioner.Leaving(p.claim) || ctx.Err() != nil {
 			continue
 		}
-		err := c.start(ctx, Move{Reason: reason, Why: p.why, Claims: []*karpv1.NodeClaim{p.claim}, Recheck: recheck}, p.candidate)
+		err := c.start(ctx, view, Move{Reason: reason, Why: p.why, Claims: []*karpv1.NodeClaim{p.claim}, Recheck: recheck}, p.candidate)
 		var budget *BudgetError
 		switch {
 		case err == nil || errors.Is(err, ErrBusy):
@@ -156,12 +162,17 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 	}
 }
 
-func (c *Controller) start(ctx context.Context, move Move, of candidate) error {
-	if err := c.gate.Check(move.Reason, move.Claims...); err != nil {
+func (c *Controller) start(ctx context.Context, view *workload.View, move Move, of candidate) error {
+	if err := c.gate.check(view, move.Reason, move.Claims); err != nil {
 		return err
 	}
 	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
-		replacement, err := c.room.PlanWithout(ctx, move.Claims)
+		replacement, err := c.room.PlanWithout(ctx, move.Reason, move.Claims)
+		if err != nil && move.Reason == karpv1.DisruptionReasonDrifted {
+			if err = c.startWithZone(ctx, move, of, err); err == nil {
+				return nil
+			}
+		}
 		if err != nil {
 			c.gate.Rest(move.Claims...)
 			return err
@@ -179,6 +190,9 @@ func (c *Controller) empty(candidates []candidate) (proposals []proposal, next t
 		wait := time.Until(latest(since, c.started).Add(confirmEmpty))
 		// A later search is in time for a node that has longer to wait.
 		if !allowed || wait > searchEvery || isStatic(candidate.pool) || c.env.HasMovablePods(candidate.node.Name) || c.room.Buffered(candidate.claim) {
+			continue
+		}
+		if slices.ContainsFunc(c.env.PodsOn(candidate.node.Name), func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && workload.Ending(pod, time.Now()) }) {
 			continue
 		}
 		if wait > 0 {

@@ -17,6 +17,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
@@ -45,15 +46,16 @@ type Move struct {
 	Done func(error)
 }
 
-// Awaiter knows of pods that are on their way to a node.
+// Awaiter knows of pods that are on their way to a node, and which pods this scheduler binds.
 type Awaiter interface {
 	Awaited(claim *karpv1.NodeClaim) bool
+	Steers(pod *corev1.Pod) bool
 }
 
 // Gate is the one way by which nodes go by choice. It is safe for concurrent use.
 //
-//	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> delete
-//	              \_________________ any failure, or a restart: roll back ________________/
+//	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> record -> delete
+//	              \______________________ any failure, or a restart: roll back _____________________/
 //
 // A move lives in memory only. The marks that it leaves in the cluster mean nothing without it, and
 // are removed by the same loop whether the move failed or its process died.
@@ -104,8 +106,12 @@ func (g *Gate) Run(ctx context.Context) {
 
 // Check says why the claims cannot go together just now, if they cannot. It changes nothing.
 func (g *Gate) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim) error {
+	return g.check(g.env.Workloads.View(), reason, claims)
+}
+
+func (g *Gate) check(view *workload.View, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) error {
 	for _, claim := range claims {
-		if err := g.Obstacle(reason, claim); err != nil {
+		if err := g.Obstacle(view, reason, claim); err != nil {
 			return err
 		}
 		if err := g.checkStatic(claim); err != nil {
@@ -118,8 +124,9 @@ func (g *Gate) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim
 	return g.withinBudgets(reason, claims, g.leaving)
 }
 
-// Obstacle says what, other than a budget, keeps a node from going just now, if anything does.
-func (g *Gate) Obstacle(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+// Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one
+// view to all the calls of a pass, so that each workload is counted once.
+func (g *Gate) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
 	g.mu.Lock()
 	busy := g.busy(reason, claim)
 	g.mu.Unlock()
@@ -128,14 +135,14 @@ func (g *Gate) Obstacle(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim)
 		return ErrBusy
 	}
 	pods := g.env.PodsOn(node.Name)
-	if err := g.checkAnnotations(reason, claim, node, pods); err != nil {
+	if err := g.checkProtection(view, reason, claim, node, pods); err != nil {
 		return err
 	}
 	if !overrulesPods(reason, claim) && slices.ContainsFunc(pods, g.surge.Surging) {
 		// A move has ended, and the pod is yet to be put back.
 		return ErrBusy
 	}
-	return g.checkPDBs(reason, claim, pods)
+	return g.checkAvailability(view, reason, claim, pods)
 }
 
 // CheckPDBs says what, other than an annotation, keeps a pod on its node, given that it may surge.
@@ -164,7 +171,12 @@ func (g *Gate) Moving() int {
 
 func (g *Gate) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	// Pods that wait for a broken node are better off without it.
-	return reason != karpv1.DisruptionReasonUnhealthy && g.room.Awaited(claim)
+	return reason != karpv1.DisruptionReasonUnhealthy && g.room.Awaited(claim) && !g.mends(reason, claim)
+}
+
+// mends reports whether the claim's node has to go anyway, and holds a successor that fails.
+func (g *Gate) mends(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+	return !toSaveMoney(reason) && g.env.Workloads.View().Mends(g.env.PodsOn(claim.Status.NodeName))
 }
 
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,

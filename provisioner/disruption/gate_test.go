@@ -175,7 +175,7 @@ func TestMoveIsRolledBackWhole(t *testing.T) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { return &cloud.CapacityError{} }
 		}), within: time.Second, says: "failed"},
 		"replacement never joins": {before: behave(func(b *world.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } }),
-			within: 10 * time.Minute, says: "after 10m0s, the replacement"},
+			within: 15 * time.Minute, says: "failed"},
 		"node annotated": {during: func(w *world.World, m world.Machine) {
 			world.Edit(w, m.Node, world.Annotate(karpv1.AnnotationDoNotDisrupt))
 		}, within: time.Second, says: "do-not-disrupt"},

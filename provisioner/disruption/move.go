@@ -18,12 +18,15 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
 
 const (
+	// moveTimeout is how long a move waits, not counting the time that its replacements take to initialise.
 	moveTimeout = 10 * time.Minute
 	// stepTimeout bounds each of the steps that only talk to the API server.
 	stepTimeout = time.Minute
@@ -54,7 +57,8 @@ type move struct {
 	// deadline is when the move stops waiting.
 	deadline time.Time
 	// surged are the pods whose successors the move has asked for.
-	surged map[types.UID]*corev1.Pod
+	surged      map[types.UID]*corev1.Pod
+	surgesBegan time.Time
 	// buys is whether any of the destinations is new.
 	buys bool
 	// destinations are the claims that the pods move to. Writing it needs the gate's lock.
@@ -110,7 +114,11 @@ func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	}); err != nil {
 		return fmt.Errorf("marking NodeClaim %s: %w", claim.Name, err)
 	}
-	if _, err := env.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, karpv1.TaintDisrupted) }); err != nil {
+	taint := karpv1.TaintDisrupted
+	if slices.ContainsFunc(env.PodsOn(node.Name), m.gate.surge.AwaitsSuccessor) {
+		taint = cluster.TaintSurging
+	}
+	if _, err := env.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, taint) }); err != nil {
 		return fmt.Errorf("tainting Node %s: %w", node.Name, err)
 	}
 	return nil
@@ -167,6 +175,9 @@ func (m *move) complete(ctx context.Context) error {
 // ready reports whether the claims can be deleted. An error means that waiting is of no use.
 func (m *move) ready(ctx context.Context) (bool, error) {
 	claims := m.remaining()
+	if err := m.disown(ctx); err != nil {
+		return false, err
+	}
 	if len(claims) == 0 {
 		// Something else is removing the nodes, and their pods need the replacements all the same.
 		return true, nil
@@ -194,9 +205,22 @@ func (m *move) ready(ctx context.Context) (bool, error) {
 
 // passes reports whether an obstacle is a budget that others have spent and will give back.
 func passes(obstacle error) bool {
-	var pdb *provisioner.PDBError
+	var blocked *workload.BlockedError
 	var budget *BudgetError
-	return errors.As(obstacle, &pdb) && len(pdb.Names) == 1 || errors.As(obstacle, &budget) && budget.Limit > 0
+	return errors.As(obstacle, &blocked) && !blocked.Lasting || errors.As(obstacle, &budget) && budget.Limit > 0
+}
+
+// disown takes the move's reason off the claims that someone else has deleted, so that they are not drained as though by choice.
+func (m *move) disown(ctx context.Context) error {
+	for _, was := range m.Claims {
+		if claim := m.gate.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
+			_, err := m.gate.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { condition.Remove(claim, karpv1.ConditionDisruptionReason) })
+			if provisioner.IgnoreNotFound(err) != nil {
+				return fmt.Errorf("unmarking NodeClaim %s: %w", claim.Name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // remaining returns the move's claims that are not being deleted, as the cache has them now.
@@ -214,6 +238,13 @@ func (m *move) commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	env := m.gate.env
+	var together map[workload.ID]int
+	if m.Replacement != nil {
+		together = m.Replacement.Together()
+	}
+	if err := recordWorkloads(ctx, env, m.remaining(), together); err != nil {
+		return err
+	}
 	for _, name := range m.destinations {
 		if claim := env.Claim(name); claim != nil {
 			if err := m.gate.keep(ctx, claim); err != nil {
@@ -227,6 +258,9 @@ func (m *move) commit(ctx context.Context) error {
 			return err
 		}
 		m.gate.env.Tell(claim, corev1.EventTypeNormal, "DisruptionTerminating", "The node is being removed as %s, because %s", m.Reason, m.Why)
+		if m.Reason == provisioner.ReasonExpired {
+			env.Events.Normal(claim, "Expired", "The node is replaced ahead of its expireAfter of %s", claim.Spec.ExpireAfter)
+		}
 	}
 	// Were the claims let go before the cache shows their deletion, they would be rolled back.
 	return wait.PollUntilContextCancel(ctx, movePoll, true, func(context.Context) (bool, error) { return len(m.remaining()) == 0, nil })

@@ -1,21 +1,22 @@
 package disruption
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
 )
 
-// checkAnnotations names the annotation of the node or of a pod that keeps the node, if one does.
-func (g *Gate) checkAnnotations(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
+// checkProtection names the annotation of the node or of a pod, or the pod's work, that keeps the node, if one does.
+func (g *Gate) checkProtection(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
 	veto := karpv1.AnnotationDoNotDisrupt
 	if reason == karpv1.DisruptionReasonUnhealthy {
 		veto = karpv1.AnnotationDoNotRepair
@@ -28,38 +29,54 @@ func (g *Gate) checkAnnotations(reason karpv1.DisruptionReason, claim *karpv1.No
 	}
 	slices.SortFunc(pods, compare.Objects)
 	for _, pod := range pods {
-		if g.env.Protected(pod, time.Now()) {
-			return fmt.Errorf("pod %s/%s has the annotation %s", pod.Namespace, pod.Name, karpv1.AnnotationDoNotDisrupt)
+		g.env.TellOfProtection(pod, view.Now)
+		if err := view.Protection(pod, workload.MotiveOf(reason)); err != nil {
+			return err
 		}
 	}
-	return nil
-}
-
-// checkPDBs returns a *provisioner.PDBError if one of the pods could not be evicted just now.
-func (g *Gate) checkPDBs(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
-	if overrulesPods(reason, claim) {
+	if !toSaveMoney(reason) {
 		return nil
 	}
+	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), g.room.Steers), workload.Saving)
+}
+
+// checkAvailability returns a *workload.BlockedError if a PodDisruptionBudget or the brake keeps one of the pods just now.
+func (g *Gate) checkAvailability(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
 	slices.SortFunc(pods, compare.Objects)
+	var evicted []*corev1.Pod
+	var pdbErr error
+	motive := workload.MotiveOf(reason)
+	mends := motive == workload.Renewal && view.Mends(pods)
 	for _, pod := range pods {
-		if workload.Evictable(pod) || workload.Movable(pod) {
-			err := g.surge.CheckPDBs(pod)
-			if _, rests := errors.AsType[*surge.RestError](err); rests {
-				return fmt.Errorf("%w: %w", ErrBusy, err)
-			} else if err != nil {
-				return err
-			}
+		if !workload.Evictable(pod) {
+			continue
+		}
+		// A surge takes no replica away, so only the stop for all workloads holds it up.
+		if workload.Stopped(view.Failing) != "" || !g.surge.Surges(pod) {
+			evicted = append(evicted, pod)
+		}
+		// A budget that our own evictions have spent is waited for, even with a grace period, unless the
+		// move may mend the successors that keep it spent.
+		heeded := !overrulesPods(reason, claim)
+		if view.Recovering(pod) {
+			heeded = !mends
+		}
+		if heeded && pdbErr == nil {
+			pdbErr = g.surge.CheckPDBs(pod)
 		}
 	}
-	return nil
+	if _, rests := errors.AsType[*surge.RestError](pdbErr); rests {
+		return fmt.Errorf("%w: %w", ErrBusy, pdbErr)
+	}
+	return cmp.Or(pdbErr, view.BrakeNode(evicted, motive))
 }
 
 // overrulesPods takes a grace period as its owner's consent that a node which has to go will, in the end, go.
 func overrulesPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	_, bounded := claim.Spec.TerminationGracePeriod.Get()
-	return bounded && !toSaveMoney(reason)
+	return bounded && provisioner.UsesGracePeriod(reason)
 }
 
 func toSaveMoney(reason karpv1.DisruptionReason) bool {
-	return reason == karpv1.DisruptionReasonEmpty || reason == karpv1.DisruptionReasonUnderutilized
+	return workload.MotiveOf(reason) == workload.Saving
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -78,10 +79,10 @@ func (g *Gate) settle(ctx context.Context, name string) (going bool, err error) 
 
 // unmark removes the condition last, because no new move takes a claim that has it.
 func (g *Gate) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if node := g.env.NodeOf(claim); node != nil && provisioner.HasTaint(node, karpv1.TaintDisrupted) {
+	if node := g.env.NodeOf(claim); node != nil && cluster.MarkedForRemoval(node) {
 		if _, err := g.env.EditNode(ctx, node, func(node *corev1.Node) {
 			if node.DeletionTimestamp == nil && !g.holds(claim) {
-				provisioner.RemoveTaint(node, karpv1.TaintDisrupted)
+				node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.IsRemovalTaint)
 			}
 		}); err != nil {
 			return err

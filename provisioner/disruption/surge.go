@@ -15,8 +15,8 @@ import (
 
 const (
 	surgePoll = 500 * time.Millisecond
-	// longestMove holds even if a pod's record is written anew again and again.
-	longestMove = moveTimeout + surge.LongestWait + savingPatience
+	// longestSurge holds even if a pod's record is written anew again and again.
+	longestSurge = moveTimeout + surge.LongestWait + savingPatience
 )
 
 // errSurging means that all is well, and that successors are yet to be available.
@@ -38,6 +38,9 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	if m.Replacement != nil && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return m.surged[pod.UID] == nil }) {
 		m.Replacement.HandOver(ctx, pods)
 	}
+	if len(m.surged) == 0 {
+		m.surgesBegan = time.Now()
+	}
 	var waiting, spent error
 	for _, pod := range pods {
 		m.surged[pod.UID] = pod
@@ -51,8 +54,8 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 			spent = env.CheckPDBs(pod)
 		}
 		if record, intact := surge.RecordOf(pod); intact && surge.Released(pod) {
-			needed := min(record.Deadline.Add(savingPatience).Sub(m.tainted), longestMove)
-			m.deadline = latest(m.deadline, m.tainted.Add(needed))
+			needed := min(record.Deadline.Add(savingPatience).Sub(m.surgesBegan), longestSurge)
+			m.deadline = latest(m.deadline, m.surgesBegan.Add(needed))
 		}
 	}
 	if waiting == nil {

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -24,7 +25,7 @@ type Node struct {
 	Pod              string            `json:"pod,omitempty"`
 	ReplacementPrice float64           `json:"replacementPrice,omitempty"`
 	Move             *Move             `json:"move,omitempty"`
-	// Protections are all that would hold up a drain, of which Message names the first at most.
+	// Protections are all that would keep the node or hold up its drain, of which Message names the first at most.
 	Protections []string `json:"protections,omitempty"`
 	// Drift is the reason and message of the claim's Drifted condition, and DriftBlocker what keeps it from being replaced.
 	Drift        string     `json:"drift,omitempty"`
@@ -56,7 +57,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 		answer.Cause, answer.Message = consolidate.Unmanaged, fmt.Sprintf("its node class is a %s of %s, which another controller serves", ref.Kind, ref.Group)
 		return answer, nil
 	case node != nil:
-		answer.Protections, answer.Surges = e.protections(node), e.surges(node)
+		answer.Protections, answer.Surges = e.protections(claim, node), e.surges(node)
 	}
 	if tally, isStatic := e.tally(e.env.PoolOf(claim)); isStatic {
 		answer.Static = tally.String()
@@ -106,7 +107,7 @@ func (e *Explainer) driftBlocker(ctx context.Context, claim *karpv1.NodeClaim) e
 	if err := e.disrupter.Gate().Check(karpv1.DisruptionReasonDrifted, claim); err != nil {
 		return err
 	}
-	_, err := e.room.PlanWithout(ctx, []*karpv1.NodeClaim{claim})
+	_, err := e.room.PlanWithout(ctx, karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
 	return err
 }
 
@@ -132,20 +133,31 @@ func (e *Explainer) surges(node *corev1.Node) (all []string) {
 	return all
 }
 
-func (e *Explainer) protections(node *corev1.Node) (all []string) {
+func (e *Explainer) protections(claim *karpv1.NodeClaim, node *corev1.Node) (all []string) {
 	if node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" {
 		all = append(all, fmt.Sprintf("node %s has the annotation %s", node.Name, karpv1.AnnotationDoNotDisrupt))
 	}
+	view := e.env.Workloads.View()
+	drain := workload.Drain{Motive: workload.Saving, Began: view.Now}
+	if claim.DeletionTimestamp != nil {
+		drain = provisioner.DrainOf(claim, view.Now)
+	}
 	for _, pod := range byName(e.env.PodsOn(node.Name)) {
-		if protection := workload.ProtectionOf(pod, time.Now()); protection.Active {
-			text := fmt.Sprintf("pod %s has the annotation %s", podName(pod), karpv1.AnnotationDoNotDisrupt)
-			if !protection.Until.IsZero() {
-				text += ", until " + protection.Until.UTC().Format(time.RFC3339)
-			}
-			all = append(all, text)
+		errs := []error{view.Protection(pod, drain.Motive)}
+		if workload.Evictable(pod) {
+			errs = append(errs, e.disrupter.Surge().CheckPDBs(pod), view.Brake(pod, drain))
 		}
-		if err := e.disrupter.Surge().CheckPDBs(pod); err != nil && (workload.Evictable(pod) || workload.Movable(pod)) {
-			all = append(all, err.Error())
+		for _, err := range errs {
+			if err == nil {
+				continue
+			}
+			text := err.Error()
+			if blocked, is := errors.AsType[*workload.BlockedError](err); is && !blocked.Until.IsZero() {
+				text += ", until " + blocked.Until.UTC().Format(time.RFC3339)
+			}
+			if !slices.Contains(all, text) {
+				all = append(all, text)
+			}
 		}
 	}
 	return all

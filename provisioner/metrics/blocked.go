@@ -22,14 +22,16 @@ const (
 	causePDB          = "pdb"
 	causeDoNotDisrupt = "do_not_disrupt"
 	causeBudget       = "budget"
+	causeWork         = "work"
+	causeBrake        = "brake"
 )
 
 var blockedNodes = gauge("karpenter_scheduler_blocked_nodes",
-	"Nodes that a pdb, a do_not_disrupt annotation or the pool's budget keeps, by whether they are drifted, empty or draining.", labelPool, labelReason, "cause")
+	"Nodes that a pdb, a do_not_disrupt annotation, a pod's work, the brake or the pool's budget keeps, by whether they are drifted, empty or draining.", labelPool, labelReason, "cause")
 
 // Gate says what keeps a node from going.
 type Gate interface {
-	Obstacle(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error
+	Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error
 	CheckPDBs(pod *corev1.Pod) error
 	Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int)
 }
@@ -37,7 +39,7 @@ type Gate interface {
 type blockage struct{ pool, reason, cause string }
 
 func (r *Reporter) countBlocked(context.Context) error {
-	counts := map[blockage]int{}
+	counts, view := map[blockage]int{}, r.env.Workloads.View()
 	for _, pool := range r.env.Pools() {
 		// A pool with nothing blocked says so, rather than vanishing from a chart.
 		for _, cause := range []string{causePDB, causeDoNotDisrupt, causeBudget} {
@@ -49,7 +51,7 @@ func (r *Reporter) countBlocked(context.Context) error {
 			spent[reason] = left == 0
 		}
 		for _, claim := range r.env.ClaimsOf(pool.Name) {
-			if reason, cause := r.whatKeeps(claim, spent); cause != "" {
+			if reason, cause := r.whatKeeps(view, claim, spent); cause != "" {
 				counts[blockage{pool.Name, reason, cause}]++
 			}
 		}
@@ -60,7 +62,7 @@ func (r *Reporter) countBlocked(context.Context) error {
 
 // whatKeeps returns no cause for a node that is free to go, or that nothing wants gone.
 // Consolidation reports for itself why it leaves a node.
-func (r *Reporter) whatKeeps(claim *karpv1.NodeClaim, spent map[karpv1.DisruptionReason]bool) (why, cause string) {
+func (r *Reporter) whatKeeps(view *workload.View, claim *karpv1.NodeClaim, spent map[karpv1.DisruptionReason]bool) (why, cause string) {
 	node := r.env.NodeOf(claim)
 	if node == nil {
 		return "", ""
@@ -68,7 +70,7 @@ func (r *Reporter) whatKeeps(claim *karpv1.NodeClaim, spent map[karpv1.Disruptio
 	var reason karpv1.DisruptionReason
 	switch {
 	case claim.DeletionTimestamp != nil:
-		return "draining", r.whatStopsDrain(r.env.PodsOn(node.Name))
+		return "draining", r.whatStopsDrain(view, provisioner.DrainOf(claim, view.Now), r.env.PodsOn(node.Name))
 	case condition.IsTrue(claim, karpv1.ConditionDrifted):
 		reason = karpv1.DisruptionReasonDrifted
 	case condition.IsTrue(claim, karpv1.ConditionConsolidatable) && !r.env.HasMovablePods(node.Name):
@@ -76,27 +78,41 @@ func (r *Reporter) whatKeeps(claim *karpv1.NodeClaim, spent map[karpv1.Disruptio
 	default:
 		return "", ""
 	}
-	obstacle := r.gate.Obstacle(reason, claim)
-	switch _, byPDB := errors.AsType[*provisioner.PDBError](obstacle); {
+	switch obstacle := r.gate.Obstacle(view, reason, claim); {
 	case errors.Is(obstacle, disruption.ErrBusy):
-	case byPDB:
-		cause = causePDB
 	case obstacle != nil:
-		cause = causeDoNotDisrupt
+		cause = causeOf(obstacle)
 	case spent[reason]:
 		cause = causeBudget
 	}
 	return strings.ToLower(string(reason)), cause
 }
 
-func (r *Reporter) whatStopsDrain(pods []*corev1.Pod) (cause string) {
+func causeOf(obstacle error) string {
+	switch blocked, byPod := errors.AsType[*workload.BlockedError](obstacle); {
+	case !byPod || blocked.Cause == workload.CauseDoNotDisrupt:
+		return causeDoNotDisrupt
+	case blocked.Cause == workload.CausePDB:
+		return causePDB
+	case blocked.Cause.Brake():
+		return causeBrake
+	default:
+		return causeWork
+	}
+}
+
+func (r *Reporter) whatStopsDrain(view *workload.View, drain workload.Drain, pods []*corev1.Pod) (cause string) {
 	for _, pod := range pods {
-		switch {
-		case !workload.Evictable(pod) || pod.DeletionTimestamp != nil:
-		case workload.ProtectionOf(pod, time.Now()).Active:
-			return causeDoNotDisrupt
-		case r.gate.CheckPDBs(pod) != nil:
+		if !workload.Evictable(pod) || pod.DeletionTimestamp != nil {
+			continue
+		}
+		if err := view.Protection(pod, drain.Motive); err != nil {
+			return causeOf(err)
+		}
+		if r.gate.CheckPDBs(pod) != nil {
 			cause = causePDB
+		} else if cause == "" && view.Brake(pod, drain) != nil {
+			cause = causeBrake
 		}
 	}
 	return cause

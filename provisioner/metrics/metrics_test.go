@@ -12,6 +12,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
@@ -123,7 +124,7 @@ func TestBlockedNodesAreCountedByCause(t *testing.T) {
 	play(t, metrics.Options{}, func(s *stage) {
 		s.lead()
 		for name, obstacle := range map[string]error{
-			"pdb": &provisioner.PDBError{}, "annotated": errors.New("an annotation"), "busy": disruption.ErrBusy, "free": nil,
+			"pdb": &workload.BlockedError{Cause: workload.CausePDB}, "annotated": errors.New("an annotation"), "busy": disruption.ErrBusy, "free": nil,
 		} {
 			s.gate.Store(name, obstacle)
 			s.launch(s.claim(name), karpv1.ConditionDrifted)

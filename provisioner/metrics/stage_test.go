@@ -24,6 +24,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 )
@@ -61,7 +62,7 @@ func (g *gate) CheckPDBs(pod *corev1.Pod) error { return g.env.CheckPDBs(pod) }
 
 func (*gate) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, left int) { return 0, 0 }
 
-func (g *gate) Obstacle(_ karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+func (g *gate) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
 	obstacle, _ := g.Load(claim.Name)
 	err, _ := obstacle.(error)
 	return err

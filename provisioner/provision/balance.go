@@ -20,6 +20,8 @@ type balance struct {
 	draining, moving []*corev1.Pod
 	// promised counts the moving pods that room was reserved for.
 	promised int
+	// owed counts the pods that their controller is yet to create, and that places are open for.
+	owed int
 
 	seats []seat
 	// open counts the places in slots. Of those, forMoves are for pods of other nodes and inFlight
@@ -63,11 +65,8 @@ func (p *Provisioner) weigh(sites []*site, demand map[nodeless.Key]slot.Demand) 
 	}
 	for _, s := range sites {
 		if s.leaving {
-			for _, pod := range s.pods {
-				if !workload.Movable(pod) {
-					continue
-				}
-				all.of(p.ledger.Key(pod)).addLeaver(pod, s)
+			for _, l := range s.leavers {
+				all.of(l.key).addLeaver(l.pod, s)
 			}
 			continue
 		}
@@ -76,8 +75,10 @@ func (p *Provisioner) weigh(sites []*site, demand map[nodeless.Key]slot.Demand) 
 			b.seats = append(b.seats, seat{site: s, place: pl})
 		}
 	}
+	view := p.env.Workloads.View()
 	for _, b := range all {
 		b.count()
+		b.countOwed(view)
 		if pod := b.example(); pod != nil {
 			for _, seat := range b.seats {
 				if seat.place.pod == nil || goesStale(seat.place.pod) {
@@ -95,9 +96,38 @@ func (b *balance) addLeaver(pod *corev1.Pod, from *site) {
 		return
 	}
 	b.moving = append(b.moving, pod)
-	if from.moving && !from.handedOver.Has(pod.UID) {
+	if from.moving && !from.reservedFor[pod.UID] {
 		b.promised++
 	}
+}
+
+// countOwed keeps open places for the successors that are still to be created, up to workload.SuccessorTimeout.
+func (b *balance) countOwed(view *workload.View) {
+	var owed int
+	if surplus := b.open - b.wanted(); surplus > 0 {
+		owed = min(surplus, b.owedBy(view))
+	}
+	for _, seat := range b.seats {
+		if owed == 0 {
+			seat.place.owedSince = time.Time{}
+		} else if seat.place.owedSince = cmp.Or(seat.place.owedSince, view.Now); view.Now.Sub(seat.place.owedSince) < workload.SuccessorTimeout {
+			b.owed = owed
+		}
+	}
+}
+
+// owedBy asks the group's controller. A new leader does not know it until one of the group's pods is seen.
+func (b *balance) owedBy(view *workload.View) int {
+	pod := b.example()
+	for _, seat := range b.seats {
+		pod = cmp.Or(pod, seat.place.pod)
+	}
+	if pod == nil {
+		return min(b.forMoves, view.AnyOwed())
+	}
+	// A terminating pod of a StatefulSet is owed, and counts as draining too.
+	ending := len(slices.DeleteFunc(slices.Clone(b.draining), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }))
+	return max(view.Owed(pod)-ending, 0)
 }
 
 // goesStale reports whether a stand-in must be a pod that still waits: a pod's ephemeral volumes are
@@ -167,7 +197,7 @@ func (b *balance) unserved() int {
 	return max(wanted-b.stalledTwice-b.available(), 0)
 }
 
-func (b *balance) wanted() int { return b.pending.Count + len(b.draining) + len(b.moving) }
+func (b *balance) wanted() int { return b.pending.Count + len(b.draining) + len(b.moving) + b.owed }
 
 // hasSurplus reports whether places are held that no pod needs.
 func (b *balance) hasSurplus() bool { return b.open > b.wanted() || b.stalled > 0 && b.wanted() == 0 }

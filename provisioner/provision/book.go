@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -58,8 +57,8 @@ type entry struct {
 	ceded cluster.Resources
 	// stranded is one of those pods, if its group no longer has places for all that are to move.
 	stranded *corev1.Pod
-	// handedOver are those pods whose successors may take their slots already.
-	handedOver sets.Set[types.UID]
+	// reservedFor has those pods. The value is set once a pod's successor may take its slot.
+	reservedFor map[types.UID]bool
 	// drainPlanned is set once the pods of a deleted claim have been planned for.
 	drainPlanned bool
 	// amended is set if slots were added before the launch, which Fleet's choices do not allow for.
@@ -81,6 +80,8 @@ type place struct {
 	// pod stands for the group. After a restart it is nil until one of the group's pods is seen.
 	pod      *corev1.Pod
 	requests cluster.Resources
+	// owedSince is since when the slot has been open for a pod that its controller is yet to create.
+	owedSince time.Time
 }
 
 func (pl *place) standFor(pod *corev1.Pod) {

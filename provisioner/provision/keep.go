@@ -9,11 +9,10 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
-	// surplusGrace is how long a controller has to replace a pod before its slot is released.
+	// surplusGrace is how long a slot is kept for a pod whose controller is not known to owe one.
 	surplusGrace = 10 * time.Second
 	// idleTime is how long a ready node may await pending pods before its slots are judged again.
 	idleTime = 5 * time.Second
@@ -69,10 +68,10 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 	p.inBurst.Store(all.hopefuls(board) > burstSize)
 	for _, s := range sites {
 		if s.moving {
-			s.stranded = p.strandedPod(s, all)
+			s.stranded = strandedPod(s, all)
 		}
 		if s.draining && !s.drainPlanned {
-			s.drainPlanned = !slices.ContainsFunc(s.pods, func(pod *corev1.Pod) bool { return due[p.ledger.Key(pod)] })
+			s.drainPlanned = !slices.ContainsFunc(s.leavers, func(l leaver) bool { return due[l.key] })
 		}
 	}
 	p.ledger.Publish(board)
@@ -105,10 +104,10 @@ func (p *Provisioner) tellOfStall(key nodeless.Key) {
 }
 
 // strandedPod goes by a group's totals, since the successors of one move may take another's slots.
-func (p *Provisioner) strandedPod(s *site, all balances) *corev1.Pod {
-	for _, pod := range s.pods {
-		if b := all[p.ledger.Key(pod)]; b != nil && workload.Movable(pod) && b.open < b.promised+len(b.draining) {
-			return pod
+func strandedPod(s *site, all balances) *corev1.Pod {
+	for _, l := range s.leavers {
+		if b := all[l.key]; b.open < b.promised+len(b.draining) {
+			return l.pod
 		}
 	}
 	return nil

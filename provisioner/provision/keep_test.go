@@ -252,7 +252,7 @@ func TestDrainIsPlannedForOnceAndSuccessorsInherit(t *testing.T) {
 func TestReplacement(t *testing.T) {
 	story(t, func(r *rig) {
 		source, pods := r.running("web", 4)
-		planned, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+		planned, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 		r.must(err)
 		r.pass(moment)
 		r.wantClaims(1)
@@ -280,7 +280,7 @@ func TestPoolAtItsLimitKeepsAChosenNodesShareForItsReplacement(t *testing.T) {
 		r.editPool(limitCPU("4"))
 		source, _ := r.running("web", 4)
 		r.pending("batch", 4)
-		planned, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+		planned, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 		r.must(err)
 		r.editClaim(source.Name, func(claim *karpv1.NodeClaim) { condition.SetTrue(claim, karpv1.ConditionDisruptionReason, time.Now()) })
 		r.pass(moment)
@@ -296,7 +296,7 @@ func TestPodWithNowhereToGo(t *testing.T) {
 	story(t, func(r *rig) {
 		source, pods := r.running("web", 1)
 		r.editPool(limitCPU("0"))
-		_, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+		_, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 		r.check(err != nil && strings.Contains(err.Error(), pods[0].Name) && strings.Contains(err.Error(), "limit"), "got %v", err)
 	})
 }
@@ -306,7 +306,7 @@ func TestReplacementThatBecameDearerIsRefused(t *testing.T) {
 		source, _ := r.running("web", 4)
 		other, pods := r.running("api", 4)
 		r.remove(pods...)
-		planned, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+		planned, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 		r.must(err)
 		r.bind(other.Name, r.pending("late", 1)...)
 		_, err = planned.Reserve(r.Context(), nil)
@@ -325,10 +325,10 @@ func TestPlanOfTheCallersOwn(t *testing.T) {
 		r.check(len(snapshot.Cluster.Nodes) == 2 && snapshot.Pools[0].Used.Cpu().Value() == 8, "the snapshot is %+v", snapshot)
 
 		sources, outdated := []*karpv1.NodeClaim{source}, errors.New("outdated")
-		_, err = r.PlanWith(sources, func(context.Context, planner.Input) (*planner.Plan, error) { return nil, outdated }).Reserve(r.Context(), nil)
+		_, err = r.PlanWith(karpv1.DisruptionReasonUnderutilized, sources, func(context.Context, planner.Input) (*planner.Plan, error) { return nil, outdated }).Reserve(r.Context(), nil)
 		r.check(errors.Is(err, outdated) && !r.Awaited(other), "got %v", err)
 
-		move := r.PlanWith(sources, func(_ context.Context, in planner.Input) (*planner.Plan, error) {
+		move := r.PlanWith(karpv1.DisruptionReasonUnderutilized, sources, func(_ context.Context, in planner.Input) (*planner.Plan, error) {
 			return &planner.Plan{Existing: []planner.Placement{{NodeName: other.Name, Pods: []planner.Share{{Group: &in.Groups[0], Names: in.Groups[0].Names}}}}}, nil
 		})
 		_, err = move.Reserve(r.Context(), nil)

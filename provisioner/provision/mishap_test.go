@@ -16,7 +16,7 @@ import (
 
 // reserve begins a move as the gate does.
 func (r *rig) reserve(source *karpv1.NodeClaim) *Replacement {
-	planned, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+	planned, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 	r.must(err)
 	r.editClaim(source.Name, func(claim *karpv1.NodeClaim) { condition.SetTrue(claim, karpv1.ConditionDisruptionReason, time.Now()) })
 	_, err = planned.Reserve(r.Context(), nil)

@@ -10,15 +10,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/drain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 // priceNoise is less than any difference in price, and more than a sum's rounding.
@@ -27,10 +27,13 @@ const priceNoise = 1e-9
 // Replacement implements provisioner.Replacement.
 type Replacement struct {
 	provisioner *Provisioner
+	reason      karpv1.DisruptionReason
 	solver      Solver
 	sources     map[holder]bool
 	mostCost    float64
 	held        []heldPlaces
+	// together is what the last plan's verification found.
+	together map[workload.ID]int
 	// carriesSpare is set by WithSpareRoom.
 	carriesSpare bool
 	reseated     []seatChange
@@ -45,7 +48,8 @@ type heldPlaces struct {
 }
 
 func (r *Replacement) plan(ctx context.Context) (*question, *planner.Plan, error) {
-	q := r.question(time.Now())
+	view := r.provisioner.env.Workloads.View()
+	q, sources := r.question(view)
 	if len(q.Groups) == 0 && !r.evenIfEmpty {
 		return q, &planner.Plan{}, nil
 	}
@@ -57,35 +61,43 @@ func (r *Replacement) plan(ctx context.Context) (*question, *planner.Plan, error
 		first := plan.Unplaced[0]
 		return nil, nil, fmt.Errorf("pod %s/%s has nowhere to go: %s", first.Group.Pod.Namespace, first.Names[0], first.Reason)
 	}
-	return q, plan, nil
+	r.together, err = drain.Verify(ctx, drain.Move{Input: q.Input, Plan: plan, Nodes: sources,
+		Limit: func(pod *corev1.Pod) workload.Limit { return view.Limit(pod, workload.MotiveOf(r.reason)) }})
+	return q, plan, err
 }
 
-func (r *Replacement) question(now time.Time) *question {
+// question returns what is to be planned, and the nodes that the pods leave.
+func (r *Replacement) question(view *workload.View) (*question, []drain.Node) {
 	p := r.provisioner
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	sites := p.surveyAll(now)
+	sites := p.surveyAll(view.Now)
 	movers := map[nodeless.Key][]*corev1.Pod{}
 	var staying []*site
+	var sources []drain.Node
+	var lastExpiry time.Time
 	for _, s := range sites {
 		if !r.sources[s.holder] {
 			staying = append(staying, s)
 			continue
 		}
 		s.leaving = true
-		for _, pod := range s.pods {
-			if workload.Movable(pod) {
-				key := p.ledger.Key(pod)
-				movers[key] = append(movers[key], pod)
-			}
+		p.splitPods(view, s, r.needsRoom(view, s.claim))
+		for _, l := range s.leavers {
+			movers[l.key] = append(movers[l.key], l.pod)
+		}
+		if s.node != nil {
+			sources = append(sources, drain.Node{Node: s.node, Pods: s.pods})
+		}
+		if r.reason == provisioner.ReasonExpired {
+			lastExpiry, _ = provisioner.Expiry(s.claim)
 		}
 	}
 	q := p.newQuestion(sites)
-	q.Pools = p.pools(staying, now)
+	q.Pools = p.pools(staying, view.Now)
 	for i := range q.Cluster.Nodes {
-		// Pods that moved to a drifted node would have to move again.
 		node := &q.Cluster.Nodes[i]
-		if claim := q.sites[node.Node.Name].claim; claim != nil && condition.IsTrue(claim, karpv1.ConditionDrifted) {
+		if claim := q.sites[node.Node.Name].claim; claim != nil && goesNext(claim, lastExpiry, view.Now) {
 			node.Closed = true
 		}
 	}
@@ -95,8 +107,34 @@ func (r *Replacement) question(now time.Time) *question {
 	if r.carriesSpare {
 		r.askForSpare(q, sites)
 	}
-	return q
+	return q, sources
 }
+
+// needsRoom returns the test for the pods that the replacement is for. Consolidation shows room for every
+// pod. A node that has to go leaves out the pods that stay until its deadline, or that nothing replaces.
+func (r *Replacement) needsRoom(view *workload.View, claim *karpv1.NodeClaim) func(*corev1.Pod) bool {
+	if workload.MotiveOf(r.reason) == workload.Saving {
+		return workload.Movable
+	}
+	coming := workload.Drain{Motive: workload.Renewal, Began: view.Now.Add(time.Second)}
+	grace, finite := claim.Spec.TerminationGracePeriod.Get()
+	if !finite || !provisioner.UsesGracePeriod(r.reason) {
+		// The move waits until all of the pods may go.
+		return view.HasSuccessor
+	}
+	coming.Deadline = view.Now.Add(grace)
+	return func(pod *corev1.Pod) bool { return view.NeedsRoom(pod, coming) }
+}
+
+// goesNext reports whether pods that moved to the claim's node would soon have to move again. A node that is
+// replaced ahead of its expiry gives that expiry, since the nodes that expire at about the same time follow it.
+func goesNext(claim *karpv1.NodeClaim, sourceExpiry, now time.Time) bool {
+	expiry, finite := provisioner.Expiry(claim)
+	return cluster.Doomed(claim, now) || finite && !sourceExpiry.IsZero() && expiry.Sub(sourceExpiry) <= sourceExpiry.Sub(now)/2
+}
+
+// Together implements provisioner.Replacement.
+func (r *Replacement) Together() map[workload.ID]int { return r.together }
 
 // Reserve plans again on the cluster as it is now, and holds that plan if it costs no more.
 func (r *Replacement) Reserve(ctx context.Context, annotations map[string]string) ([]string, error) {
@@ -140,7 +178,7 @@ func (r *Replacement) commit(ctx context.Context, annotations map[string]string)
 		return nil, nil, nil, err
 	}
 	r.cede(q, plan)
-	r.setMoving(true)
+	r.setMoving(q)
 	note := func(e *entry, shares []planner.Share) {
 		for _, share := range shares {
 			if buffer, spare := headroom.Of(share.Group.Pod); spare {
@@ -190,13 +228,22 @@ func (r *Replacement) cede(q *question, plan *planner.Plan) {
 	}
 }
 
-func (r *Replacement) setMoving(moving bool) {
+// setMoving marks the sources as moving, with room reserved for the pods of the question. Nil takes that back.
+func (r *Replacement) setMoving(q *question) {
 	p := r.provisioner
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	reservedFor := map[types.UID]bool{}
+	if q != nil {
+		for _, pods := range q.pods {
+			for _, pod := range pods {
+				reservedFor[pod.UID] = false
+			}
+		}
+	}
 	for h := range r.sources {
 		if e := p.book[h]; e != nil {
-			e.moving, e.wasChosen, e.stranded, e.handedOver = moving, false, nil, sets.New[types.UID]()
+			e.moving, e.wasChosen, e.stranded, e.reservedFor = q != nil, false, nil, reservedFor
 		}
 	}
 }
@@ -221,7 +268,7 @@ func (r *Replacement) HandOver(ctx context.Context, pods []*corev1.Pod) {
 	for h := range r.sources {
 		if e := p.book[h]; e != nil && e.moving {
 			for _, pod := range pods {
-				e.handedOver.Insert(pod.UID)
+				e.reservedFor[pod.UID] = true
 			}
 		}
 	}
@@ -234,7 +281,7 @@ func (r *Replacement) HandOver(ctx context.Context, pods []*corev1.Pod) {
 func (r *Replacement) Release(ctx context.Context) error {
 	p, held := r.provisioner, r.held
 	r.held = nil
-	r.setMoving(false)
+	r.setMoving(nil)
 	p.mu.Lock()
 	r.returnSeats()
 	for _, h := range held {

@@ -42,14 +42,14 @@ func (p *Provisioner) Planned(claim *karpv1.NodeClaim) bool {
 }
 
 // PlanWithout implements provisioner.Room.
-func (p *Provisioner) PlanWithout(ctx context.Context, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
+func (p *Provisioner) PlanWithout(ctx context.Context, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
 	if err := p.awaitLoaded(ctx); err != nil {
 		return nil, err
 	}
 	if pool := p.env.PoolOf(claims[0]); pool != nil && pool.Spec.Replicas != nil {
-		return p.planStatic(ctx, claims[0])
+		return p.planStatic(ctx, reason, claims[0])
 	}
-	r := p.PlanWith(claims, planner.Solve)
+	r := p.PlanWith(reason, claims, planner.Solve)
 	// This plan only shows that there is one, so it need not hold up those that are acted on.
 	_, plan, err := r.plan(ctx)
 	if err != nil {
@@ -64,8 +64,8 @@ type Solver = func(context.Context, planner.Input) (*planner.Plan, error)
 
 // PlanWith returns room for the pods of the claims' nodes that is yet to be planned: Reserve asks
 // the solver, on the cluster as it is then. No other plan is made meanwhile, so it must be quick.
-func (p *Provisioner) PlanWith(claims []*karpv1.NodeClaim, solver Solver) *Replacement {
-	r := &Replacement{provisioner: p, solver: solver, sources: map[holder]bool{}, mostCost: math.Inf(1)}
+func (p *Provisioner) PlanWith(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, solver Solver) *Replacement {
+	r := &Replacement{provisioner: p, reason: reason, solver: solver, sources: map[holder]bool{}, mostCost: math.Inf(1)}
 	for _, claim := range claims {
 		r.sources[claimHolder(claim.Name)] = true
 	}
@@ -85,12 +85,12 @@ func (p *Provisioner) Snapshot(ctx context.Context) (planner.Input, error) {
 
 func (p *Provisioner) snapshot(now time.Time) *question {
 	sites := p.surveyAll(now)
-	q := p.newQuestion(sites)
+	q := p.newQuestionWithLeaving(sites)
 	q.Pools = p.pools(sites, now)
 	return q
 }
 
-// Key returns the group whose slots the pod and its successors take.
+// Key returns the group whose slots the pod takes.
 func (p *Provisioner) Key(pod *corev1.Pod) nodeless.Key {
 	if buffer, spare := headroom.Of(pod); spare {
 		return headroom.Key(buffer)

@@ -89,7 +89,7 @@ func (p *Provisioner) beginSeating(buffers []headroom.Buffer, now time.Time) *se
 		return nil
 	}
 	sites := p.surveyAll(now)
-	pass := &seating{question: p.newQuestion(sites), moves: p.spare.moves, fixed: sets.New[*site]()}
+	pass := &seating{question: p.newQuestionWithLeaving(sites), moves: p.spare.moves, fixed: sets.New[*site]()}
 	pass.Pools, pass.Filters = p.pools(sites, now), p.spare.filters
 	if !p.askForWaiting(pass.question, sites, now) {
 		return nil

@@ -47,6 +47,10 @@ type site struct {
 	requested cluster.Resources
 	// present is empty unless the site has slots or is settling.
 	present slot.Headcount
+
+	// A leaving site's movable pods are leavers if they need room elsewhere, and else are staying for now.
+	leavers []leaver
+	staying []*corev1.Pod
 }
 
 func (s *site) open(pl *place) int { return max(pl.Count-s.present.Groups[pl.Group], 0) }
@@ -118,7 +122,7 @@ func (p *Provisioner) nodeExists(h holder) bool {
 
 func (s *site) classify(now time.Time) {
 	if s.node != nil {
-		s.leaving = s.node.DeletionTimestamp != nil || provisioner.HasTaint(s.node, karpv1.TaintDisrupted)
+		s.leaving = s.node.DeletionTimestamp != nil || cluster.MarkedForRemoval(s.node)
 	}
 	if s.claim == nil {
 		s.ready, s.sinceReady = true, now.Sub(s.node.CreationTimestamp.Time)
@@ -137,7 +141,9 @@ func (s *site) classify(now time.Time) {
 		s.sinceReady = now.Sub(condition.Get(s.claim, karpv1.ConditionInitialized).LastTransitionTime.Time)
 	}
 	s.ready = s.node != nil && (s.node.Labels[karpv1.LabelInitialized] == "true" || s.sinceReady > labelLag)
-	s.stalled = !s.ready && s.node != nil && now.Sub(s.node.CreationTimestamp.Time) > stallTime
+	// No pod is pending for a replacement, and its move waits for as long as the claim exists.
+	_, replaces := s.claim.Annotations[provisioner.AnnotationMove]
+	s.stalled = !s.ready && !replaces && s.node != nil && now.Sub(s.node.CreationTimestamp.Time) > stallTime
 	s.settling = !s.leaving && !s.stalled && s.sinceReady < settleTime
 }
 
@@ -181,6 +187,7 @@ func (p *Provisioner) surveyBusy(now time.Time) []*site {
 		}
 		p.load(s, view)
 	}
+	p.sortOutLeavers(sites)
 	return sites
 }
 
@@ -197,6 +204,7 @@ func (p *Provisioner) surveyAll(now time.Time) []*site {
 			p.load(s, views[s.node.Name])
 		}
 	}
+	p.sortOutLeavers(sites)
 	slices.SortFunc(sites, func(a, b *site) int { return cmp.Compare(a.holder, b.holder) })
 	return sites
 }

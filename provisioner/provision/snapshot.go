@@ -33,7 +33,18 @@ type question struct {
 	changes int64
 }
 
+// newQuestion leaves out the nodes that are about to be emptied and removed. As long as such a node is
+// in a plan, its zone counts for topology spreads, and pods could never leave a zone.
 func (p *Provisioner) newQuestion(sites []*site) *question {
+	q := p.newQuestionWithLeaving(sites)
+	q.Cluster.Nodes = slices.DeleteFunc(q.Cluster.Nodes, func(n cluster.Node) bool {
+		s := q.sites[n.Node.Name]
+		return s.leaving && s.claim != nil && len(s.staying) == 0
+	})
+	return q
+}
+
+func (p *Provisioner) newQuestionWithLeaving(sites []*site) *question {
 	q := &question{
 		sites:   make(map[string]*site, len(sites)),
 		pods:    map[nodeless.Key]map[string]*corev1.Pod{},
@@ -61,7 +72,7 @@ func (p *Provisioner) snapshotOf(s *site, nominated []*corev1.Pod) cluster.Node 
 	if s.leaving {
 		// A pod that is ending must not seem to stand in the way of its own successor.
 		goes := func(pod *corev1.Pod) bool { return workload.Movable(pod) || pod.DeletionTimestamp != nil }
-		node.Pods, node.Requested = slices.DeleteFunc(slices.Clone(s.pods), goes), nil
+		node.Pods, node.Requested = append(slices.DeleteFunc(slices.Clone(s.pods), goes), s.staying...), nil
 	} else if len(nominated) > 0 {
 		node.Pods, node.Requested = slices.Concat(s.pods, nominated), nil
 	}

@@ -339,7 +339,7 @@ func TestBufferWhoseNodesNeverInitialiseGetsTwo(t *testing.T) {
 // drift begins a move, and returns the claims that it waits for.
 func (r *rig) drift(source *karpv1.NodeClaim) []string {
 	r.Helper()
-	replacement, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+	replacement, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 	r.must(err)
 	r.choose(source, karpv1.DisruptionReasonDrifted)
 	destinations, err := replacement.Reserve(r.Context(), map[string]string{provisioner.AnnotationMove: "drifted/1"})
@@ -479,7 +479,7 @@ func TestSpareRoomWithNowhereToGoHoldsUpNoDrift(t *testing.T) {
 		r.wish(r.buffer("web", "1", 3))
 		source := r.bootAll(1)[0]
 		r.editPool(limitCPU("0"))
-		replacement, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+		replacement, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 		r.must(err)
 		_, err = replacement.Reserve(r.Context(), nil)
 		r.must(err)
@@ -514,7 +514,7 @@ func TestConsolidationBringsSeatsAlongOrBack(t *testing.T) {
 
 		r.choose(source, karpv1.DisruptionReasonUnderutilized)
 		wantSeatsOn(source)
-		replacement := r.PlanWith([]*karpv1.NodeClaim{source}, planner.Solve).WithSpareRoom()
+		replacement := r.PlanWith(karpv1.DisruptionReasonUnderutilized, []*karpv1.NodeClaim{source}, planner.Solve).WithSpareRoom()
 		destinations, err := replacement.Reserve(r.Context(), nil)
 		r.must(err)
 		r.check(fmt.Sprint(destinations) == "["+other.Name+"]" && !r.Awaited(other), "the destinations are %v, or one has slots", destinations)

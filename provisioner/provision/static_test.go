@@ -70,7 +70,7 @@ func TestStaticNodesAreReplacedOneForOneUpToTheLimit(t *testing.T) {
 		r.wantStored(r.wantClaims(4)[3], 2)
 		r.reserve(idle[0])
 		r.wantStored(r.wantClaims(5)[4], 0)
-		_, err := r.PlanWithout(r.Context(), idle[1:])
+		_, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, idle[1:])
 		r.check(err != nil && strings.Contains(err.Error(), "limits.nodes of 5"), "the third replacement: %v", err)
 	})
 }

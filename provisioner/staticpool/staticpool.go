@@ -201,9 +201,9 @@ func (c *Controller) member(claim *karpv1.NodeClaim, now time.Time) static.Membe
 	if node == nil {
 		return m
 	}
-	pods := c.env.PodsOn(node.Name)
+	pods, view := c.env.PodsOn(node.Name), c.env.Workloads.View()
 	m.Protected = node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" ||
-		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return workload.ProtectionOf(pod, now).Active })
+		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return view.Protection(pod, workload.Renewal) != nil })
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !c.occupies(pod) })
 	m.Occupied, m.Cost = len(pods) > 0, consolidate.DisruptionCost(claim, pods, now)
 	return m

@@ -12,7 +12,6 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 var errOff = errors.New("surges are off; turn them on with --surge, which is the chart's settings.surge")
@@ -96,8 +95,8 @@ func (c *Controller) CheckPDBs(pod *corev1.Pod) error {
 		return v.hold
 	}
 	err := c.env.CheckPDBs(pod)
-	if pdb, spent := errors.AsType[*provisioner.PDBError](err); spent && v.refusal != nil {
-		pdb.Note = fmt.Sprintf("it gets no surge, because %v", v.refusal)
+	if pdb, spent := errors.AsType[*workload.BlockedError](err); spent && v.refusal != nil {
+		pdb.Message += fmt.Sprintf(" (it gets no surge, because %v)", v.refusal)
 	}
 	return err
 }

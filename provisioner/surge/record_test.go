@@ -14,6 +14,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
 )
 
@@ -59,6 +60,8 @@ func TestPodWithAMadeUpOwnerKeepsNoNode(t *testing.T) {
 		s.pass(world.Moment)
 		pod = world.Now(w, pod)
 		w.Check(len(pod.Annotations) == 0 && len(pod.Labels) == 1 && metav1.GetControllerOf(pod) == nil, "the pod is left as %+v", pod.ObjectMeta)
+		// It is now a pod without a controller like any other, which its owner can let go.
+		world.Edit(w, pod, func(pod *corev1.Pod) { pod.Annotations = map[string]string{workload.AnnotationSafeToEvict: "true"} })
 		s.drift()
 		s.until(5*time.Minute, "the node goes", s.old.Gone)
 	})

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -111,7 +111,7 @@ func (c *Controller) whyNeedless(node *corev1.Node, set *appsv1.ReplicaSet) stri
 	switch {
 	case !c.on:
 		return "surges are off"
-	case !provisioner.HasTaint(node, karpv1.TaintDisrupted):
+	case !cluster.MarkedForRemoval(node):
 		return fmt.Sprintf("node %s stays", node.Name)
 	case set == nil || set.Spec.Replicas != nil && *set.Spec.Replicas == 0:
 		return "its ReplicaSet wants no pods any more"

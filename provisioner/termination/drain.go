@@ -14,6 +14,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 const (
@@ -24,11 +25,7 @@ const (
 	planPoll        = 50 * time.Millisecond
 	// shortestDrain lets a binding that was under way when the node was tainted arrive and be seen.
 	shortestDrain = 5 * time.Second
-	// stuckAfter is how long past its deletion time a pod is waited for. Its kubelet is then taken to be dead.
-	stuckAfter = time.Minute
-	drainPoll  = time.Second
-	// defaultPodGrace is what the API server gives a pod that names no grace period.
-	defaultPodGrace = corev1.DefaultTerminationGracePeriodSeconds * time.Second
+	drainPoll     = time.Second
 )
 
 // empty takes a node's pods and volumes off it. It returns zero once the instance may be terminated,
@@ -36,7 +33,7 @@ const (
 func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, error) {
 	now := time.Now()
 	pods := c.env.PodsOn(m.node.Name)
-	step := nextStep(pods, m.deadline, now)
+	step := nextStep(c.env.Workloads.View(), pods, m.drain)
 	if m.pastDeadline(now) {
 		c.overrule(ctx, m, step)
 		return 0, nil
@@ -54,8 +51,8 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 	if wait == 0 && err == nil {
 		wait, err = c.finish(ctx, m, pods, now)
 	}
-	if wait > 0 && !m.deadline.IsZero() {
-		wait = min(wait, m.deadline.Sub(now))
+	if wait > 0 && !m.drain.Deadline.IsZero() {
+		wait = min(wait, m.drain.Deadline.Sub(now))
 	}
 	return wait, err
 }
@@ -64,9 +61,9 @@ func (c *Controller) planWait(m *machine) time.Duration {
 	if c.reclaimed(m) {
 		return hurriedPlanWait
 	}
-	if !m.deadline.IsZero() {
+	if !m.drain.Deadline.IsZero() {
 		// The wait comes out of the pods' time to end.
-		return min(planWait, m.deadline.Sub(m.firstSeen)/10)
+		return min(planWait, m.drain.Deadline.Sub(m.firstSeen)/10)
 	}
 	return planWait
 }
@@ -76,40 +73,69 @@ func (c *Controller) drain(ctx context.Context, m *machine, step step, pods []*c
 	if len(step.remaining) == 0 {
 		return 0, nil
 	}
-	if !m.deadline.IsZero() {
-		c.warn(m, "TerminationGracePeriodExpiring", "All pods will be deleted by %s", m.deadline.UTC().Format(time.RFC3339))
+	if !m.drain.Deadline.IsZero() {
+		c.warn(m, "TerminationGracePeriodExpiring", "All pods will be deleted by %s", m.drain.Deadline.UTC().Format(time.RFC3339))
 	}
 	var errs []error
-	var blockers, surging []string
+	var waits waits
 	for _, pod := range step.overdue {
 		errs = append(errs, c.deletePod(ctx, m, pod, now))
 	}
 	// A CSI driver's pod has to outlive the volumes that it unmounts.
 	if attached := c.awaitedVolumes(m.node, pods); len(attached) > 0 && slices.ContainsFunc(step.due, workload.Daemon) {
-		blockers, step.due = append(blockers, "DaemonSet pods stay until these volumes detach: "+list(attached)), nil
+		waits.blocked, step.due = append(waits.blocked, "DaemonSet pods stay until these volumes detach: "+list(attached)), nil
 	}
+	view := c.env.Workloads.View()
 	for _, pod := range step.due {
-		if c.env.Protected(pod, now) {
-			blockers = append(blockers, fmt.Sprintf("pod %s/%s has the annotation %s", pod.Namespace, pod.Name, karpv1.AnnotationDoNotDisrupt))
+		c.env.TellOfProtection(pod, now)
+		if err := view.Protection(pod, m.drain.Motive); err != nil {
+			waits.blocked = append(waits.blocked, err.Error())
 		} else if awaited, err := c.awaitSuccessor(ctx, m, pod); err != nil {
-			blockers = append(blockers, err.Error())
+			waits.blocked = append(waits.blocked, err.Error())
 		} else if awaited != "" {
-			surging = append(surging, awaited)
-		} else if refusal := c.evict(ctx, m, pod, now); refusal != "" {
-			blockers = append(blockers, refusal)
+			waits.surging = append(waits.surging, awaited)
+		} else if refusal, err := c.evictInTurn(ctx, m, view, pod); err != nil {
+			waits.addBrake(err)
+		} else if refusal != "" {
+			waits.blocked = append(waits.blocked, refusal)
 		}
 	}
+	c.report(m, waits, now)
+	return drainPoll, errors.Join(errs...)
+}
+
+// waits is what a drain waits for, with a sentence for each cause.
+type waits struct {
+	blocked, braked, surging []string
+	// failing is set if the brake holds pods because successors fail, and not only until their turn.
+	failing bool
+}
+
+func (w *waits) addBrake(err error) {
+	if !slices.Contains(w.braked, err.Error()) {
+		w.braked = append(w.braked, err.Error())
+	}
+	if b, is := errors.AsType[*workload.BlockedError](err); is && (b.Lasting || b.Cause != workload.CauseUnavailable) {
+		w.failing = true
+	}
+}
+
+func (c *Controller) report(m *machine, w waits, now time.Time) {
+	all := list(slices.Concat(w.braked, w.blocked))
+	if w.failing || len(w.blocked) > 0 {
+		c.warn(m, "FailedDraining", "The drain is waiting: %s", all)
+	}
 	switch {
-	case len(blockers) > 0:
-		c.warn(m, "FailedDraining", "The drain is waiting: %s", list(blockers))
-		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "DrainBlocked", list(blockers))
-	case len(surging) > 0:
-		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "Surging", list(surging))
+	case w.failing:
+		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, provisioner.ReasonAwaitingSuccessors, all)
+	case len(w.blocked) > 0:
+		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, provisioner.ReasonDrainBlocked, all)
+	case len(w.surging) > 0:
+		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "Surging", list(w.surging))
 	case now.Sub(m.tainted) >= shortestDrain:
 		// In the first seconds of a storm, the requests are better spent on the replacements.
-		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "Draining", "pods are being evicted")
+		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "Draining", cmp.Or(all, "pods are being evicted"))
 	}
-	return drainPoll, errors.Join(errs...)
 }
 
 // awaitSuccessor surges a pod that asks for it, unless the machine cannot wait for that.
@@ -134,8 +160,17 @@ func (c *Controller) finish(ctx context.Context, m *machine, pods []*corev1.Pod,
 		return instancePoll, nil
 	}
 	live, err := c.env.LivePodsOn(ctx, m.node.Name)
-	if err != nil || len(nextStep(live, m.deadline, now).remaining) > 0 {
+	if err != nil {
 		return drainPoll, err
+	}
+	view := c.env.Workloads.View()
+	step := nextStep(view, live, m.drain)
+	if len(step.remaining) > 0 {
+		return drainPoll, nil
+	}
+	if refusal := c.evictTogether(ctx, m, view, step.cameBack); refusal != "" {
+		c.report(m, waits{blocked: []string{"successors have come back to this node, and must all go at once: " + refusal}}, now)
+		return instancePoll, nil
 	}
 	m.note(karpv1.ConditionDrained, metav1.ConditionTrue, "", "")
 	m.note(karpv1.ConditionVolumesDetached, metav1.ConditionTrue, "", "")
@@ -155,61 +190,6 @@ func (c *Controller) overrule(ctx context.Context, m *machine, step step) {
 	} else if len(c.awaitedVolumes(m.node, nil)) > 0 {
 		m.note(karpv1.ConditionVolumesDetached, metav1.ConditionFalse, elapsed, message)
 	}
-}
-
-// step is what a drain has to do at one moment.
-type step struct {
-	// remaining are all the pods that the drain waits for.
-	remaining []*corev1.Pod
-	// due are those whose turn it is to be evicted.
-	due []*corev1.Pod
-	// overdue are those that must be deleted now to have their grace period before the deadline.
-	overdue []*corev1.Pod
-}
-
-func nextStep(pods []*corev1.Pod, deadline, now time.Time) step {
-	var s step
-	for _, pod := range pods {
-		stuck := pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > stuckAfter
-		// Protected work is waited for even if it would never be evicted.
-		protected := workload.Movable(pod) && workload.ProtectionOf(pod, now).Active
-		if !stuck && (workload.Evictable(pod) || protected) {
-			s.remaining = append(s.remaining, pod)
-		}
-	}
-	slices.SortFunc(s.remaining, func(a, b *corev1.Pod) int {
-		return cmp.Or(cmp.Compare(group(a), group(b)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
-	for _, pod := range s.remaining {
-		switch {
-		case pod.DeletionTimestamp != nil:
-		case !deadline.IsZero() && !now.Before(deadline.Add(-podGrace(pod))):
-			s.overdue = append(s.overdue, pod)
-		case group(pod) == group(s.remaining[0]):
-			s.due = append(s.due, pod)
-		}
-	}
-	return s
-}
-
-// group orders a drain: ordinary pods, DaemonSet pods, critical pods, critical DaemonSet pods.
-func group(pod *corev1.Pod) int {
-	group := 0
-	if workload.Daemon(pod) {
-		group++
-	}
-	if class := pod.Spec.PriorityClassName; class == "system-cluster-critical" || class == "system-node-critical" {
-		group += 2
-	}
-	return group
-}
-
-func podGrace(pod *corev1.Pod) time.Duration {
-	const longest = 100 * 365 * 24 * 60 * 60 // seconds; keeps the product below from overflowing
-	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		return time.Duration(min(*seconds, longest)) * time.Second
-	}
-	return defaultPodGrace
 }
 
 // list joins the first few items, so that an event stays short.

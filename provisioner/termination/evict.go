@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +17,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
@@ -35,17 +37,59 @@ type attempt struct {
 	// refusal is empty if the request was granted.
 	refusal string
 	byPDB   bool
+	// inDoubt is set if the request failed in a way that leaves open whether it took effect.
+	inDoubt bool
 }
 
-// evict asks for a pod's eviction unless it is too soon to ask again, and says why the pod stays, if it does.
-func (c *Controller) evict(ctx context.Context, m *machine, pod *corev1.Pod, now time.Time) (refusal string) {
+// evictInTurn is evict for a pod that the brake lets go. For any other, the error is the brake's.
+func (c *Controller) evictInTurn(ctx context.Context, m *machine, view *workload.View, pod *corev1.Pod) (refusal string, err error) {
+	// The pods of a dead machine serve no more, whatever their status says.
+	if m.doomed {
+		return c.evict(ctx, m, pod, view.Now), nil
+	}
+	// The view is cheap to ask again, but does not have the latest evictions.
+	if err = view.Brake(pod, m.drain); err == nil && !c.mayAsk(m, pod, view.Now) {
+		return m.attempts[pod.UID].refusal, nil
+	} else if err == nil {
+		err = c.env.Workloads.BeginEviction(pod, m.drain)
+	}
+	if err != nil {
+		c.await(m, pod)
+		return "", err
+	}
+	if refusal = c.evict(ctx, m, pod, view.Now); refusal != "" && !m.attempts[pod.UID].inDoubt {
+		c.env.Workloads.EvictionRefused(pod)
+	}
+	return refusal, nil
+}
+
+// evictTogether evicts all of the pods if their PodDisruptionBudgets allow that, and otherwise says why not.
+func (c *Controller) evictTogether(ctx context.Context, m *machine, view *workload.View, pods []*corev1.Pod) (refusal string) {
+	if err := view.CheckPDBsTogether(pods); err != nil {
+		return err.Error()
+	}
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil {
+			refusal = cmp.Or(refusal, c.evict(ctx, m, pod, view.Now))
+		}
+	}
+	return refusal
+}
+
+// mayAsk reports whether it is time to ask for the pod's eviction, for the first time or again.
+func (c *Controller) mayAsk(m *machine, pod *corev1.Pod, now time.Time) bool {
 	last := m.attempts[pod.UID]
 	pause := retryEviction
 	if last.byPDB && c.env.CheckPDBs(pod) == nil {
 		pause = retryAllowed
 	}
-	if now.Sub(last.at) < pause {
-		return last.refusal
+	return now.Sub(last.at) >= pause
+}
+
+// evict asks for a pod's eviction unless it is too soon to ask again, and says why the pod stays, if it does.
+func (c *Controller) evict(ctx context.Context, m *machine, pod *corev1.Pod, now time.Time) (refusal string) {
+	if !c.mayAsk(m, pod, now) {
+		return m.attempts[pod.UID].refusal
 	}
 	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 	defer cancel()
@@ -65,6 +109,7 @@ func (c *Controller) evict(ctx context.Context, m *machine, pod *corev1.Pod, now
 	case apierrors.IsNotFound(err):
 	default:
 		result.refusal, result.byPDB = c.explain(pod, err)
+		result.inDoubt = !strings.HasPrefix(statusCode(err), "4")
 	}
 	m.attempts[pod.UID] = result
 	return result.refusal
@@ -106,12 +151,12 @@ func (c *Controller) explain(pod *corev1.Pod, refusal error) (why string, byPDB 
 func (c *Controller) deletePod(ctx context.Context, m *machine, pod *corev1.Pod, now time.Time) error {
 	options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
 	// Zero would free the pod's name while it may still run, and a StatefulSet would then run it twice.
-	grace := max(min(m.deadline.Sub(now), podGrace(pod)).Round(time.Second), time.Second)
+	grace := max(min(m.drain.Deadline.Sub(now), workload.GracePeriod(pod)).Round(time.Second), time.Second)
 	options.GracePeriodSeconds = new(int64(grace.Seconds()))
 	switch err := c.env.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options); {
 	case err == nil:
 		c.env.Events.Warning(pod, "Disrupted", "Deleted whatever protects it, because node %s is terminated at %s",
-			m.node.Name, m.deadline.UTC().Format(time.RFC3339))
+			m.node.Name, m.drain.Deadline.UTC().Format(time.RFC3339))
 	case !provisioner.IsGone(err):
 		return fmt.Errorf("deleting pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}

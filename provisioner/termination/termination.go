@@ -6,6 +6,7 @@
 package termination
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,11 +17,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -50,6 +53,8 @@ type Controller struct {
 
 	mu       sync.Mutex
 	machines map[string]*machine
+	// awaited has, by provider ID, the workloads whose successors each drain waits for.
+	awaited map[string]sets.Set[workload.ID]
 }
 
 // machine is an instance on its way out. Only the sync of its provider ID touches it.
@@ -58,8 +63,8 @@ type machine struct {
 	// claim and node are as last read or written. One of them may be nil.
 	claim *karpv1.NodeClaim
 	node  *corev1.Node
-	// deadline is zero if the drain may take for ever.
-	deadline time.Time
+	// drain is why the machine goes, and by when. Its deadline is zero if the drain may take for ever.
+	drain workload.Drain
 	// progress is the conditions that this sync has found, which it writes together as it ends.
 	progress []metav1.Condition
 
@@ -78,6 +83,7 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 		surge:        surger,
 		volumeClaims: env.Informers.Core().V1().PersistentVolumeClaims().Lister(),
 		machines:     map[string]*machine{},
+		awaited:      map[string]sets.Set[workload.ID]{},
 	}
 	c.loop = reconcile.NewLoop("termination", c.sync).Over(func(providerID string) bool {
 		return env.ClaimWithProviderID(providerID) != nil || len(env.NodesWithProviderID(providerID)) > 0
@@ -92,10 +98,10 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 			c.nodeChanged(node)
 		}),
 		env.WatchPods(func(old, pod *corev1.Pod) {
-			if pod == nil {
-				pod = old
+			c.wake(cmp.Or(pod, old).Spec.NodeName)
+			if pod != nil && (old == nil || workload.Serves(pod) && !workload.Serves(old)) {
+				c.successorCame(pod)
 			}
-			c.wake(pod.Spec.NodeName)
 		}),
 		provisioner.Watch(env.Informers.Policy().V1().PodDisruptionBudgets().Informer(), c.pdbChanged),
 		c.watchAttachments(),
@@ -136,6 +142,30 @@ func (c *Controller) pdbChanged(old, pdb *policyv1.PodDisruptionBudget) {
 	}
 }
 
+// successorCame has the drains try again that the brake holds for the pod's workload.
+func (c *Controller) successorCame(pod *corev1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.awaited) == 0 {
+		return
+	}
+	id := c.env.Workloads.Of(pod)
+	for providerID, workloads := range c.awaited {
+		if workloads.Has(id) {
+			c.loop.Add(providerID)
+		}
+	}
+}
+
+func (c *Controller) await(m *machine, pod *corev1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.awaited[m.providerID] == nil {
+		c.awaited[m.providerID] = sets.New[workload.ID]()
+	}
+	c.awaited[m.providerID].Insert(c.env.Workloads.Of(pod))
+}
+
 func (c *Controller) wake(nodeName string) {
 	if node, err := c.env.Nodes.Get(nodeName); err == nil {
 		c.nodeChanged(node)
@@ -161,6 +191,7 @@ func (c *Controller) find(providerID string) *machine {
 	defer c.mu.Unlock()
 	if !goes {
 		delete(c.machines, providerID)
+		delete(c.awaited, providerID)
 		return nil
 	}
 	m := c.machines[providerID]
@@ -205,14 +236,12 @@ func (c *Controller) advance(ctx context.Context, m *machine) (time.Duration, er
 
 func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {
 	if m.claim == nil {
+		m.drain = workload.Drain{Began: m.node.DeletionTimestamp.Time, ForcedAt: m.node.DeletionTimestamp.Time}
 		return nil
 	}
-	deadline, bounded := provisioner.Deadline(m.claim)
-	if !bounded {
-		m.deadline = time.Time{}
+	if m.drain = provisioner.DrainOf(m.claim, time.Now()); m.drain.Deadline.IsZero() {
 		return nil
 	}
-	m.deadline = deadline
 	claim, err := c.env.EditClaim(ctx, m.claim, func(claim *karpv1.NodeClaim) {
 		if deadline, bounded := provisioner.Deadline(claim); bounded {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, karpv1.AnnotationTerminationTimestamp, deadline.UTC().Format(time.RFC3339))
@@ -225,12 +254,16 @@ func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {
 }
 
 // close keeps new pods off the node. Once no pod there has to serve on for a surge, it also keeps new
-// connections off and shows the node as being deleted: either takes it out of load balancers.
+// connections off: the taint karpenter.sh/disrupted, the label and the Node's deletion each take it out of load balancers.
 func (c *Controller) close(ctx context.Context, m *machine) error {
 	serves := c.servesOn(m)
 	node, err := c.env.EditNode(ctx, m.node, func(node *corev1.Node) {
-		provisioner.AddTaint(node, karpv1.TaintDisrupted)
+		if serves && !cluster.MarkedForRemoval(node) {
+			provisioner.AddTaint(node, cluster.TaintSurging)
+		}
 		if !serves {
+			provisioner.AddTaint(node, karpv1.TaintDisrupted)
+			provisioner.RemoveTaint(node, cluster.TaintSurging)
 			metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, karpv1.ExcludeBalancersValue)
 		}
 		// A node that never registered has none, and would be gone before its pods.
@@ -268,7 +301,7 @@ func (m *machine) terminating() bool {
 }
 
 func (m *machine) pastDeadline(now time.Time) bool {
-	return !m.deadline.IsZero() && !now.Before(m.deadline)
+	return !m.drain.Deadline.IsZero() && !now.Before(m.drain.Deadline)
 }
 
 func (m *machine) note(conditionType string, status metav1.ConditionStatus, reason, message string) {

@@ -48,7 +48,7 @@ func TestDrainGoesGroupByGroup(t *testing.T) {
 		groups := []*corev1.Pod{m.Pod("d"), m.Pod("c", daemon), m.Pod("b", critical), m.Pod("a", daemon, critical)}
 		staying := []*corev1.Pod{
 			m.Pod("static", world.OwnedBy("Node")),
-			m.Pod("tolerant", world.TolerateAll),
+			m.Pod("tolerant", daemon, world.TolerateAll),
 			m.Pod("finished", func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded }),
 		}
 		w.Pass(world.Moment)

@@ -64,8 +64,12 @@ type Cluster struct {
 	moves    []*move
 	pending  []*Pod
 	byUID    map[types.UID]*Pod
-	costs    map[string]int32
-	serial   int
+	byID     map[workload.ID]*Workload
+	records  workload.Records
+	// current is the view of the search's pass.
+	current *workload.View
+	costs   map[string]int32
+	serial  int
 }
 
 // Tally is what has happened so far.
@@ -90,12 +94,17 @@ type Workload struct {
 	Template       *corev1.Pod
 	Replicas       int
 	MaxUnavailable *int
+	// NeverReady keeps the pods that are not Ready yet from becoming so.
+	NeverReady bool
 
 	key  nodeless.Key
 	pods []*Pod
 	// owed counts the evicted pods that have no successor yet.
 	owed         int
 	surplusSince time.Time
+	// lastReplicas is Replicas as the controller last saw it, and grown when that last rose.
+	lastReplicas int
+	grown        time.Time
 }
 
 // Pod is a pod that has not been deleted.
@@ -136,14 +145,15 @@ type slot struct {
 // New returns an empty cluster that can launch these types.
 func New(ctx context.Context, types []offering.InstanceType, pools ...*karpv1.NodePool) (*Cluster, error) {
 	filters, listers, err := fit.Offline(ctx, fit.Objects{})
-	return &Cluster{Pools: pools, Types: types, Now: Epoch, filters: filters, listers: listers, search: consolidate.NewSearch()}, err
+	return &Cluster{Pools: pools, Types: types, Now: Epoch, filters: filters, listers: listers, search: consolidate.NewSearch(),
+		byID: map[workload.ID]*Workload{}}, err
 }
 
 // Add adds a workload whose pods are like this one.
 func (c *Cluster) Add(template *corev1.Pod, replicas int) *Workload {
 	template.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: template.Name, Controller: new(true)}}
 	w := &Workload{Template: template, Replicas: replicas, key: nodeless.KeyOf(template)}
-	c.Workloads = append(c.Workloads, w)
+	c.Workloads, c.byID[workload.ControllerID(template)] = append(c.Workloads, w), w
 	return w
 }
 
@@ -166,6 +176,8 @@ func (c *Cluster) Launch(pool *karpv1.NodePool, instanceType, zone string, capac
 				pod := c.create(w)
 				c.bind(pod, n)
 				pod.readyAt = c.Now
+				c.start(pod)
+				w.lastReplicas = w.Replicas
 			}
 			return n, nil
 		}
@@ -247,6 +259,9 @@ func (c *Cluster) Run(ctx context.Context, length time.Duration) error {
 
 func (c *Cluster) age() {
 	for _, n := range c.Nodes {
+		for _, pod := range n.pods {
+			c.start(pod)
+		}
 		n.stopping = slices.DeleteFunc(n.stopping, func(pod *corev1.Pod) bool { return !pod.DeletionTimestamp.After(c.Now) })
 		if n.Claim != nil && n.readyAt.Equal(c.Now) {
 			condition.SetTrue(n.Claim, karpv1.ConditionInitialized, c.Now)
@@ -290,15 +305,3 @@ func (c *Cluster) snapshot() planner.Input {
 	}
 	return in
 }
-
-// Movable implements consolidate.Pods.
-func (*Cluster) Movable(pod *corev1.Pod) bool { return workload.Movable(pod) }
-
-// Key implements consolidate.Pods.
-func (c *Cluster) Key(pod *corev1.Pod) nodeless.Key { return c.byUID[pod.UID].workload.key }
-
-// AsJudged implements consolidate.Pods.
-func (c *Cluster) AsJudged(pod *corev1.Pod) *corev1.Pod { return c.byUID[pod.UID].workload.Template }
-
-// Steers implements consolidate.Pods.
-func (c *Cluster) Steers(*corev1.Pod) bool { return !c.Unsteered }

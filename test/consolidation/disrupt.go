@@ -1,13 +1,19 @@
 package consolidation
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 )
 
@@ -45,20 +51,7 @@ func (c *Cluster) quietAt(n *Node) (at time.Time, ever bool) {
 	return n.lastEvent.Add(after), true
 }
 
-func (c *Cluster) mayEvict(w *Workload) bool {
-	if w.MaxUnavailable == nil {
-		return true
-	}
-	unavailable := w.Replicas
-	for _, pod := range w.pods {
-		if c.isReady(pod) {
-			unavailable--
-		}
-	}
-	return unavailable < *w.MaxUnavailable
-}
-
-func (c *Cluster) obstacle(n *Node) *consolidate.Stay {
+func (c *Cluster) obstacle(view *workload.View, n *Node) *consolidate.Stay {
 	if n.Protected {
 		return &consolidate.Stay{Cause: consolidate.DoNotDisrupt, Message: "it is protected"}
 	}
@@ -66,21 +59,31 @@ func (c *Cluster) obstacle(n *Node) *consolidate.Stay {
 		return &consolidate.Stay{Cause: consolidate.Busy, Message: "pods are on their way to it"}
 	}
 	for _, pod := range n.pods {
-		if !c.mayEvict(pod.workload) {
-			return &consolidate.Stay{Cause: consolidate.DisruptionBudget, Message: fmt.Sprintf("PodDisruptionBudget %s allows no eviction", pod.workload.Template.Name)}
+		if stay := keeps(view, pod); stay != nil {
+			return stay
 		}
+	}
+	return nil
+}
+
+func keeps(view *workload.View, pod *Pod) *consolidate.Stay {
+	err := cmp.Or(view.Protection(pod.Pod, workload.Saving), workload.CheckPDBs(pod.Pod, view.Source.PDBs(pod.Pod), view.Now),
+		view.Brake(pod.Pod, workload.Drain{Motive: workload.Saving}))
+	if blocked, is := errors.AsType[*workload.BlockedError](err); is {
+		return consolidate.StayFor(blocked)
 	}
 	return nil
 }
 
 // Input returns the cluster as the search is given it.
 func (c *Cluster) Input() consolidate.Input {
+	c.current = c.workloads()
 	in := consolidate.Input{Input: c.snapshot(), Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
 		Pods: c, SpotToSpot: c.SpotToSpot, Now: c.Now}
 	for _, n := range c.Nodes {
 		if n.Claim != nil {
 			at, _ := c.quietAt(n)
-			in.Managed[n.Name] = consolidate.Managed{Claim: n.Claim, QuietAt: at, Obstacle: c.obstacle(n)}
+			in.Managed[n.Name] = consolidate.Managed{Claim: n.Claim, QuietAt: at, Obstacle: c.obstacle(c.current, n)}
 		}
 	}
 	for _, pool := range c.Pools {
@@ -130,7 +133,7 @@ func (c *Cluster) consolidate(ctx context.Context) (err error) {
 
 func (c *Cluster) removeEmpty() {
 	for _, n := range c.Nodes {
-		if n.Claim == nil || n.leaving || len(n.pods) > 0 || c.obstacle(n) != nil {
+		if n.Claim == nil || n.leaving || len(n.pods) > 0 || c.obstacle(nil, n) != nil {
 			continue
 		}
 		if at, ever := c.quietAt(n); ever && c.Now.Sub(n.lastEvent) >= confirmEmpty && c.Now.Sub(at) >= confirmEmpty &&
@@ -142,13 +145,17 @@ func (c *Cluster) removeEmpty() {
 
 // drain is the gate's last check, and termination.
 func (c *Cluster) drain() {
+	view := c.workloads()
+	maps.DeleteFunc(c.records, func(id workload.ID, _ workload.Record) bool {
+		return view.Settled(id, func(pod *corev1.Pod) bool { n := c.byUID[pod.UID].node; return n != nil && n.leaving })
+	})
 	c.moves = slices.DeleteFunc(c.moves, func(m *move) bool {
 		if c.Now.Sub(m.started) < leadTime || slices.ContainsFunc(m.destinations, func(n *Node) bool { return !c.ready(n) }) ||
-			slices.ContainsFunc(m.sources, func(n *Node) bool { return c.obstacle(n) != nil }) {
+			slices.ContainsFunc(m.sources, func(n *Node) bool { return c.obstacle(view, n) != nil }) {
 			return false
 		}
 		for _, n := range m.sources {
-			n.drainSince = c.Now
+			n.drainSince, c.records = c.Now, c.records.Merge(view.Record(objects(n.pods), nil))
 		}
 		return true
 	})
@@ -160,7 +167,7 @@ func (c *Cluster) drain() {
 			continue
 		}
 		for _, pod := range slices.Clone(n.pods) {
-			if !c.mayEvict(pod.workload) {
+			if keeps(&workload.View{Source: source{c}, Now: c.Now, Records: c.records, Failing: view.Failing}, pod) != nil {
 				continue
 			}
 			c.remove(pod)

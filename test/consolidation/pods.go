@@ -47,11 +47,20 @@ func (c *Cluster) remove(pod *Pod) {
 	}
 }
 
-func (c *Cluster) isReady(pod *Pod) bool { return pod.node != nil && !pod.readyAt.After(c.Now) }
+// start is the kubelet, which makes a bound pod Ready in time.
+func (c *Cluster) start(pod *Pod) {
+	if !pod.readyAt.After(c.Now) && !pod.workload.NeverReady && !cluster.PodReady(pod.Pod) {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	}
+}
 
 // scale is the ReplicaSet controller.
 func (c *Cluster) scale() {
 	for _, w := range c.Workloads {
+		if w.Replicas > w.lastReplicas {
+			w.grown = c.Now
+		}
+		w.lastReplicas = w.Replicas
 		for len(w.pods) < w.Replicas {
 			c.pending = append(c.pending, c.create(w))
 		}
@@ -64,7 +73,7 @@ func (c *Cluster) scale() {
 		}
 		// The unready go first, then the cheap, the doubled up, and the young by order of magnitude.
 		rank := func(pod *Pod) []int {
-			if !c.isReady(pod) {
+			if !cluster.PodReady(pod.Pod) {
 				return []int{0, min(len(pod.Spec.NodeName), 1)}
 			}
 			return []int{1, int(c.costs[pod.node.Name]), -together[pod.node], bits.Len64(uint64(c.Now.Sub(pod.readyAt)))}

@@ -1,7 +1,6 @@
 package consolidation
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -167,64 +166,6 @@ func TestPodJustMovedIsLeftAlone(t *testing.T) {
 	}
 	s.run(2 * time.Minute)
 	s.wantTypes("m6i.large")
-}
-
-func TestNoMorePodsAreMovedWhileASuccessorFailsToStart(t *testing.T) {
-	for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodRunning} {
-		s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
-		s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "1"
-		w := s.workload("web", "100m", "256Mi")
-		for range 30 {
-			s.launch("m6i.xlarge", w)
-		}
-		w.Template.Status.Phase = phase
-		s.run(80 * time.Second)
-		early := len(s.Moves)
-		if s.run(30 * time.Minute); early == 0 || len(s.Moves) > early {
-			t.Fatalf("%s: %d moves have followed the first %d, although no moved pod got Ready", phase, len(s.Moves)-early, early)
-		}
-		s.wantStay(s.Report, s.Nodes[0], consolidate.Recovering)
-
-		w.Template.Status.Phase = ""
-		for _, pod := range w.pods {
-			pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
-		}
-		s.run(30 * time.Minute)
-		s.wantTypes("m6i.xlarge")
-	}
-}
-
-func TestNoPodIsMovedWhileThoseOfManyWorkloadsFailToStart(t *testing.T) {
-	const nodes = 60
-	oneReplicaEach := func(successors corev1.PodPhase) scene {
-		s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
-		s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "1"
-		for i := range nodes {
-			w := s.workload(fmt.Sprint("app-", i), "100m", "256Mi")
-			s.launch("m6i.xlarge", w)
-			w.Template.Status.Phase = successors
-		}
-		s.run(20 * time.Minute)
-		return s
-	}
-
-	if s := oneReplicaEach(corev1.PodRunning); len(s.Nodes) > 2 {
-		t.Errorf("%d nodes are left, although pods that run and are not Ready hold up only their own workloads", len(s.Nodes))
-	}
-
-	s := oneReplicaEach(corev1.PodPending)
-	if s.Evictions < 10 || s.Evictions > nodes/2 {
-		t.Fatalf("%d of %d workloads were moved although none came back, want ten and one more minute's", s.Evictions, nodes)
-	}
-	for _, n := range s.Nodes {
-		s.wantStay(s.Report, n, consolidate.Recovering)
-	}
-	for _, w := range s.Workloads {
-		w.Template.Status.Phase, w.pods[0].Status.Phase = "", ""
-	}
-	if s.run(30 * time.Minute); len(s.Nodes) > 2 {
-		t.Errorf("%d nodes are left after the pods have started", len(s.Nodes))
-	}
 }
 
 func TestMovesRunSideBySideWithinTheBudget(t *testing.T) {

@@ -18,7 +18,7 @@ type onlyReads struct {
 // isOptional reports whether an answer can do without what is asked for. Only the objects that
 // CapacityBuffers name are read from one namespace.
 func isOptional(location string) bool {
-	return slices.Contains([]string{"nodeoverlays", "capacitybuffers", "deployments"}, path.Base(location)) || strings.Contains(location, "/namespaces/")
+	return slices.Contains([]string{"nodeoverlays", "capacitybuffers", "deployments", "jobs"}, path.Base(location)) || strings.Contains(location, "/namespaces/")
 }
 
 func (r onlyReads) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -75,7 +75,7 @@ func subnetDrift(c *class, _ *karpv1.NodeClaim, seen sighting) cloud.Drift {
 		return cloud.Drift{}
 	}
 	selected := slices.ContainsFunc(c.blueprint.Subnets, func(s awsv1.Subnet) bool { return s.ID == seen.Subnet })
-	return driftIf(!selected, "SubnetDrift", "the class no longer selects subnet %s", seen.Subnet)
+	return driftIf(!selected, cloud.DriftSubnet, "the class no longer selects subnet %s", seen.Subnet)
 }
 
 func reservationDrift(c *class, claim *karpv1.NodeClaim, seen sighting) cloud.Drift {

@@ -19,6 +19,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // TaintConsolidating keeps other schedulers from filling a node that is about to be emptied.
@@ -61,6 +62,14 @@ type Pods interface {
 	AsJudged(pod *corev1.Pod) *corev1.Pod
 	// Steers reports whether the successor will be bound to the node that is planned for it.
 	Steers(pod *corev1.Pod) bool
+	// Workload returns "" for a pod that has no controller.
+	Workload(pod *corev1.Pod) workload.ID
+	// Limit is how many of the pod's kind a drain evicts before it waits for their successors.
+	Limit(pod *corev1.Pod) workload.Limit
+	// Draining reports whether the pod, for which room is held, still runs on a node that is being removed.
+	Draining(pod *corev1.Pod) bool
+	// GrownSince reports whether the pod's workload has been scaled up since the given time, if that can be told.
+	GrownSince(pod *corev1.Pod, since time.Time) (grown, known bool)
 }
 
 // Report is the outcome of a pass.
@@ -110,7 +119,7 @@ type Move struct {
 	// purchases are the new nodes, without their pods.
 	purchases []planner.Node
 	// replicas counts each moved workload's pods in the whole cluster.
-	replicas  map[workload]int
+	replicas  map[workload.ID]int
 	unsteered bool
 	// demand counts the cluster's pods, spare ones included.
 	demand int
@@ -135,9 +144,9 @@ func (m *Move) Evictions() (count int) {
 	return count
 }
 
-// Backfire is a node that had to be bought for pods that a move had found room for.
+// Backfire is a node that had to be bought for a workload that a move had found room for, and that has not grown since.
 type Backfire struct {
-	// Claim names the node's claim, and Workload the controller of the pods, as namespace/kind/name.
+	// Claim names the node's claim, and Workload the workload, as namespace/kind/name.
 	Claim, Workload string
 	// Until is when the workload's pods may be moved again.
 	Until time.Time

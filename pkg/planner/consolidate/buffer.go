@@ -1,7 +1,6 @@
 package consolidate
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -52,25 +51,6 @@ func realPods(pods []*corev1.Pod) (count int) {
 		}
 	}
 	return count
-}
-
-// blames reports whether a move is why a node was bought for the pod. Spare room is bought again
-// whenever a pod takes it, so the move is at fault only if the cluster has no more pods than before.
-func (rec *record) blames(n *node, pod *corev1.Pod, replicas map[workload]int, r *reading) bool {
-	if headroom.IsSpare(pod) {
-		forPods := slices.ContainsFunc(r.view(n).Pods, r.isRealMover)
-		return !forPods && r.demand() <= rec.demand
-	}
-	w := workloadOf(pod)
-	return rec.replicas[w] > 0 && replicas[w] <= rec.replicas[w]
-}
-
-// culprits are the workloads that must rest, so that a move that was blamed for the pod is not made again.
-func (rec *record) culprits(pod *corev1.Pod) []workload {
-	if !headroom.IsSpare(pod) {
-		return []workload{workloadOf(pod)}
-	}
-	return slices.SortedFunc(maps.Keys(rec.replicas), func(a, b workload) int { return strings.Compare(a.String(), b.String()) })
 }
 
 // demand counts the pods, real and spare, that have room or are promised some.

@@ -6,6 +6,9 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
 const (
@@ -27,8 +30,18 @@ type dispatcher struct {
 	questions int
 }
 
-// settled is false while the room held for unsteered pods says little about where they are.
-func (p *pass) settled() bool { return p.Now.Sub(p.lastUnsteered) >= unsteeredSettle }
+// settled is false while the room held for unsteered pods says little about where they are. A drain that
+// evicts in turns takes longer than unsteeredSettle, and is waited for up to patience.
+func (p *pass) settled() bool {
+	return p.Now.Sub(p.lastUnsteered) >= unsteeredSettle && !slices.ContainsFunc(p.history.records, func(rec *record) bool {
+		return rec.unsteered && p.Now.Sub(rec.started) < patience && slices.ContainsFunc(rec.Nodes, p.drains)
+	})
+}
+
+func (p *pass) drains(name string) bool {
+	n := p.byName[name]
+	return n != nil && n.Claim != nil && !condition.IsTrue(n.Claim, karpv1.ConditionInstanceTerminating)
+}
 
 // dispatch adds to the report the moves that can start, and returns the steps that wait.
 func (p *pass) dispatch(ctx context.Context) (waiting []step, err error) {

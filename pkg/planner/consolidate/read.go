@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -66,6 +65,7 @@ type node struct {
 	pinned, unreplaceable bool
 	// welcoming nodes take pods in the goal, and open ones take them now.
 	welcoming, open bool
+	goesAsEmpty     bool
 
 	// residents are a candidate's movable pods.
 	residents []*resident
@@ -105,18 +105,6 @@ type group struct {
 	// firstSpread numbers the first of its spreads among those of all groups.
 	firstSpread int
 }
-
-// workload is a pod's controller. It is zero for a pod that has none.
-type workload struct{ namespace, kind, name string }
-
-func workloadOf(pod *corev1.Pod) workload {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return workload{pod.Namespace, owner.Kind, owner.Name}
-	}
-	return workload{}
-}
-
-func (w workload) String() string { return w.namespace + "/" + w.kind + "/" + w.name }
 
 func newReading(in Input) *reading {
 	in.Cluster.Nodes = slices.SortedFunc(slices.Values(in.Cluster.Nodes), func(a, b cluster.Node) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
@@ -204,11 +192,12 @@ func (r *reading) assess(n *node, pods []*corev1.Pod, s *Search) {
 		n.pool.price, n.pool.burden, n.pool.pods = n.pool.price+n.price, n.pool.burden+n.burden, n.pool.pods+realPods(pods)
 	}
 
-	moved := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return s.history.movedWithin(pod, leftAlone, r.Now) })
+	moved := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !s.history.movedWithin(pod, leftAlone, r.Now) })
 	quiet, soon := !n.QuietAt.After(r.Now), s.expectsQuiet(n, r.Now)
-	if !view.Closed && !cluster.Doomed(n.Claim, r.Now) {
+	n.goesAsEmpty = !view.Closed && goesAsEmpty(n, pods)
+	if !view.Closed && !cluster.Doomed(n.Claim, r.Now) && !n.goesAsEmpty {
 		// The pods that consolidation itself brings do not close a node to more of them.
-		ours, initialized := moved >= 0 || s.history.receives(n.Claim.Name), condition.IsTrue(n.Claim, karpv1.ConditionInitialized)
+		ours, initialized := len(moved) > 0 || s.history.receives(n.Claim.Name), condition.IsTrue(n.Claim, karpv1.ConditionInitialized)
 		n.open, n.welcoming = initialized && (quiet || ours), ours || initialized && (quiet || soon)
 	}
 
@@ -216,19 +205,26 @@ func (r *reading) assess(n *node, pods []*corev1.Pod, s *Search) {
 		return
 	}
 	switch {
-	case moved >= 0:
-		last := &resident{Pod: pods[moved]}
+	case len(moved) > 0:
+		last := &resident{Pod: slices.MaxFunc(moved, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })}
 		n.stay = because(JustMoved, "pod %s was moved here less than %s ago", last, leftAlone).about(last).until(last.CreationTimestamp.Add(leftAlone))
 	case !priced:
 		n.stay = because(PriceUnknown, "its price is not known, so no saving can be shown")
 	case n.Obstacle != nil:
-		// Other nodes' drains spend PodDisruptionBudgets for a moment, which is no reason for a new goal.
-		n.stay, n.candidate = n.Obstacle, n.Obstacle.Cause == DisruptionBudget && s.bearsWith(n, r.Now)
+		// Other nodes' drains make replicas unavailable for a moment, which is no reason for a new goal.
+		n.stay, n.candidate = n.Obstacle, n.Obstacle.Cause.awaitsReplicas() && s.bearsWith(n, r.Now)
 	case !quiet:
 		n.stay, n.candidate = because(ConsolidateAfter, "a pod came or went within its NodePool's consolidateAfter").until(n.QuietAt), soon
 	default:
 		n.candidate = true
 	}
+}
+
+// goesAsEmpty reports whether the node is about to be removed for being empty. Its room is not free: pods
+// that moved there would only keep it in place of their own node.
+func goesAsEmpty(n *node, pods []*corev1.Pod) bool {
+	spec := &n.pool.NodePool.Spec
+	return len(pods) == 0 && spec.Replicas == nil && spec.Disruption.ConsolidateAfter != karpv1.Never && (n.Obstacle == nil || n.Obstacle.Cause != DoNotDisrupt)
 }
 
 // bar returns what keeps a managed node from going, for more than a moment.
@@ -244,14 +240,12 @@ func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Stay {
 		return because(Disabled, "NodePool %s has consolidateAfter: Never", nodePool.Name)
 	case !condition.IsTrue(n.Claim, karpv1.ConditionInitialized):
 		return because(NotInitialized, "it is not initialised yet")
-	case n.Obstacle != nil && n.Obstacle.Cause == DoNotDisrupt:
+	case n.Obstacle != nil && n.Obstacle.Cause != Busy && !n.Obstacle.Cause.awaitsReplicas():
 		return n.Obstacle
 	case len(pods) > 0 && nodePool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty:
 		return because(Policy, "it is not empty, and NodePool %s has consolidationPolicy: WhenEmpty", nodePool.Name)
 	case len(pods) > 0 && limited && budget.Limit == 0:
 		return because(PoolBudget, "the disruption budgets of NodePool %s allow no node to go for being Underutilized just now", nodePool.Name)
-	case len(pods) > 0 && s.history.unstarted >= manyWorkloads:
-		return because(Recovering, "moved pods of %d workloads have not started yet", s.history.unstarted)
 	}
 	for _, pod := range pods {
 		if pod.Spec.NodeName == "" {
@@ -259,10 +253,7 @@ func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Stay {
 		}
 		if until := s.history.restsUntil(pod); until.After(r.Now) {
 			return because(Backfired, "a node had to be bought when pods of %s were last moved, so they stay until %s",
-				workloadOf(pod), until.UTC().Format(time.RFC3339)).about(&resident{Pod: pod}).until(until)
-		}
-		if slow := s.history.stragglerOf(pod); slow != nil {
-			return because(Recovering, "pods of %s were moved, and %s is not Ready yet", workloadOf(pod), slow.Name).about(&resident{Pod: slow})
+				r.Pods.Workload(pod), until.UTC().Format(time.RFC3339)).about(&resident{Pod: pod}).until(until)
 		}
 	}
 	return nil

@@ -55,7 +55,7 @@ func (d *dispatcher) emptiestFor(r *resident, hosts []*host) *host {
 		for _, dimension := range []int{d.cpu, d.memory} {
 			free += float64(h.room[dimension]-r.group.Size[dimension]) / float64(max(h.size[dimension], 1))
 		}
-		if h.name != "" && d.hosts[h.index].gone {
+		if h.name != "" && (d.hosts[h.index].gone || h.goesAsEmpty) {
 			// It will have TaintConsolidating.
 			free -= 2
 		}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
@@ -32,7 +34,7 @@ type Search struct {
 	shares  shares
 	// findings are why the searched candidates stay, by name.
 	findings map[string]*finding
-	// restless is since when each node has not been quiet, and held since when it has been under a spent PodDisruptionBudget.
+	// restless is since when each node has not been quiet, and held since when it has waited for replicas to be available.
 	restless, held map[string]time.Time
 	lastUnsteered  time.Time
 }
@@ -53,7 +55,7 @@ type finding struct {
 
 // NewSearch returns a search that remembers nothing.
 func NewSearch() *Search {
-	return &Search{history: history{rests: map[workload]rest{}}, sweep: sweep{searched: sets.New[string]()}, shares: shares{refused: map[string]refusal{}},
+	return &Search{history: history{rests: map[workload.ID]rest{}}, sweep: sweep{searched: sets.New[string]()}, shares: shares{refused: map[string]refusal{}},
 		findings: map[string]*finding{}, restless: map[string]time.Time{}, held: map[string]time.Time{}}
 }
 
@@ -69,6 +71,7 @@ type pass struct {
 // the input. Call Started for each move that is then made.
 func (s *Search) Pass(ctx context.Context, in Input) (*Report, error) {
 	r := newReading(in)
+	s.history.workloadOf = in.Pods.Workload
 	s.history.review(r)
 	report := &Report{Stays: make(map[string]Stay, len(r.nodes)), Backfires: s.history.backfires(r), Misplaced: s.shares.review(r)}
 	defer r.creditBuffers(report)
@@ -118,7 +121,7 @@ func (s *Search) watch(r *reading) {
 		}
 	}
 	track(s.restless, func(n *node) bool { return n.QuietAt.After(r.Now) })
-	track(s.held, func(n *node) bool { return n.Obstacle != nil && n.Obstacle.Cause == DisruptionBudget })
+	track(s.held, func(n *node) bool { return n.Obstacle != nil && n.Obstacle.Cause.awaitsReplicas() })
 }
 
 // expectsQuiet lets the goal be made for all nodes after a scale-down, and not for the first few to be quiet.
@@ -255,6 +258,14 @@ func (p *pass) explain(waiting []step) {
 		if unsteered && len(p.report.Shunned) < mostShunned && (len(p.report.Moves) > 0 || p.hasBegun() || !p.settled()) {
 			for _, h := range s.sources {
 				p.report.Shunned = append(p.report.Shunned, h.name)
+			}
+		}
+	}
+	if !p.settled() || slices.ContainsFunc(p.report.Moves, func(m *Move) bool { return m.unsteered }) {
+		// Another scheduler likes an empty node best, and would keep it in place of the one that goes.
+		for _, n := range p.nodes {
+			if n.goesAsEmpty && len(p.report.Shunned) < mostShunned {
+				p.report.Shunned = append(p.report.Shunned, n.name)
 			}
 		}
 	}

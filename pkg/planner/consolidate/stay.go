@@ -3,6 +3,8 @@ package consolidate
 import (
 	"fmt"
 	"time"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // Cause is the kind of reason for which a node stays. The values appear in metrics and output.
@@ -15,16 +17,30 @@ const (
 	Disabled         Cause = "disabled"
 	Policy           Cause = "policy"
 	NotInitialized   Cause = "not_initialized"
-	DoNotDisrupt     Cause = "do_not_disrupt"
-	DisruptionBudget Cause = "pod_disruption_budget"
 	Busy             Cause = "busy"
 	PoolBudget       Cause = "nodepool_budget"
 	ConsolidateAfter Cause = "consolidate_after"
 	JustMoved        Cause = "just_moved"
-	Recovering       Cause = "recovering"
 	Backfired        Cause = "backfired"
 	PriceUnknown     Cause = "price_unknown"
 )
+
+// Causes that lie with a node's pods, and keep it out of the search too.
+const (
+	DoNotDisrupt     = Cause(workload.CauseDoNotDisrupt)
+	NotSafeToEvict   = Cause(workload.CauseNotSafeToEvict)
+	RunsToCompletion = Cause(workload.CauseRunsToCompletion)
+	NoController     = Cause(workload.CauseNoController)
+	NodeName         = Cause(workload.CauseNodeName)
+	ToleratesRemoval = Cause(workload.CauseToleratesRemoval)
+	DisruptionBudget = Cause(workload.CausePDB)
+	Unavailable      = Cause(workload.CauseUnavailable)
+	Recovering       = Cause(workload.CauseRecovering)
+	Stopped          = Cause(workload.CauseStopped)
+)
+
+// awaitsReplicas reports whether the cause usually ends as soon as some other pods are Ready.
+func (c Cause) awaitsReplicas() bool { return c == DisruptionBudget || c == Unavailable }
 
 // Causes that the search finds.
 const (
@@ -38,6 +54,7 @@ const (
 	SpotToSpotDisabled   Cause = "spot_to_spot_disabled"
 	TooFewTypes          Cause = "too_few_instance_types"
 	NoMargin             Cause = "no_margin"
+	EvictionOrder        Cause = "eviction_order"
 )
 
 // Stay is why a node stays.
@@ -55,6 +72,11 @@ type Stay struct { //nolint:errname // It is an answer first, and only sometimes
 
 // Error lets a Stay be returned as the reason why a move cannot be made.
 func (s *Stay) Error() string { return s.Message }
+
+// StayFor returns the reason why a node stays, given why one of its pods does.
+func StayFor(blocked *workload.BlockedError) *Stay {
+	return &Stay{Cause: Cause(blocked.Cause), Message: blocked.Message, Pod: blocked.Pod, Until: blocked.Until}
+}
 
 func because(cause Cause, format string, args ...any) *Stay {
 	return &Stay{Cause: cause, Message: fmt.Sprintf(format, args...)}

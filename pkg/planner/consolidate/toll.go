@@ -2,6 +2,7 @@ package consolidate
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // A node's toll is the least that its removal must save, in dollars an hour. The search minimises
@@ -22,6 +24,9 @@ const (
 	// A saving is likely to last on a node that no pod has come to or left for steadyTime, so its
 	// pods' toll is only steadyShare as much.
 	steadyTime, steadyShare = time.Hour, 0.25
+	// A StatefulSet's pod is down from its eviction until it has ended, its volume has moved and it has started
+	// again. So it weighs statefulWeight times as much, and its node must save statefulShare of its price.
+	statefulWeight, statefulShare = 4.0, 0.15
 	// A pod that has been moved within recentlyMoved weighs movedWeight times as much.
 	movedWeight = 10.0
 	// balancedScore is what the policy Balanced asks of the share of a pool's price that is saved,
@@ -35,7 +40,7 @@ const (
 	priceNoise = 1e-9
 )
 
-// weightOf is how much a pod minds being moved: 1 for an ordinary pod, and from 0 to 10.
+// weightOf is how much a pod minds being moved: 1 for an ordinary pod, from 0 to 10 by its priority and cost, and more for a StatefulSet's.
 func weightOf(pod *corev1.Pod) float64 {
 	weight := 1 + float64(ptr.Deref(pod.Spec.Priority, 0))/(1<<25)
 	text, set := pod.Annotations[karpv1.AnnotationDisruptionCost]
@@ -47,7 +52,10 @@ func weightOf(pod *corev1.Pod) float64 {
 			weight += cost / (1 << 27)
 		}
 	}
-	return min(max(weight, 0), 10)
+	if weight = min(max(weight, 0), 10); workload.Stateful(pod) {
+		return statefulWeight * weight
+	}
+	return weight
 }
 
 // lifeLeft is the part of a node's life that is still to come. Its pods will move by then anyway.
@@ -98,7 +106,11 @@ func (n *node) tollFor(weight float64, now time.Time) float64 {
 	}
 	// The toll nears its bound without reaching it, so that of two crowded nodes the less crowded still goes first.
 	bound := max(mostShare*n.price, priceNoise)
-	return max(bound*math.Tanh(each*weight/bound), leastShare*n.price, leastToll, n.balancedToll)
+	share := leastShare
+	if slices.ContainsFunc(n.residents, func(r *resident) bool { return workload.Stateful(r.Pod) }) {
+		share = statefulShare
+	}
+	return max(bound*math.Tanh(each*weight/bound), share*n.price, leastToll, n.balancedToll)
 }
 
 func sums(sources []*node) (price, toll float64) {

@@ -11,6 +11,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
@@ -25,7 +26,7 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 		pod := n.residents[0].Pod
 		pod.CreationTimestamp = metav1.NewTime(at)
 		pod.OwnerReferences = []metav1.OwnerReference{{Name: n.name, Controller: new(true)}}
-		h.records = append(h.records, &record{Move: &Move{replicas: map[workload]int{workloadOf(pod): 1}}, started: at.Add(-time.Second), ended: at})
+		h.records = append(h.records, &record{Move: &Move{replicas: map[workload.ID]int{workload.ControllerID(pod): 1}}, started: at.Add(-time.Second), ended: at})
 	}
 	for name, tt := range map[string]struct {
 		nodes       int
@@ -39,7 +40,7 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 		"a small cluster's nodes grow steady": {20, quiet, 2 * time.Hour, 20, 20},
 		"a small cluster's moves are past":    {20, moved, 2 * time.Hour, 20, 20},
 	} {
-		l, past := &layout{reading: &reading{terrain: &planner.Terrain{}}}, &history{}
+		l, past := &layout{reading: &reading{terrain: &planner.Terrain{}}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
 		only := &pool{Pool: planner.Pool{NodePool: &karpv1.NodePool{}}, price: float64(tt.nodes), pods: 30 * tt.nodes}
 		for i := range tt.nodes {
 			n := &node{Managed: Managed{Claim: &karpv1.NodeClaim{}}, name: strconv.Itoa(i), pool: only, candidate: true, price: 1}

@@ -2,6 +2,7 @@ package consolidate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,6 +11,8 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/drain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // world is the snapshot with this pass's moves made, for the planner and the filters to judge the next.
@@ -20,7 +23,7 @@ type world struct {
 	pools []planner.Pool
 	// received are the nodes that the moves send pods to.
 	received sets.Set[string]
-	replicas map[workload]int
+	replicas map[workload.ID]int
 }
 
 func newWorld(r *reading) *world {
@@ -157,7 +160,7 @@ func (w *world) complete(ctx context.Context, in planner.Input, sources []*node,
 		return nil, stay
 	}
 
-	move := &Move{ReplacementPrice: plan.HourlyCost(), replicas: map[workload]int{}}
+	move := &Move{ReplacementPrice: plan.HourlyCost(), replicas: map[workload.ID]int{}}
 	move.Price, _ = sums(sources)
 	move.ownPrice, _ = sums(sources[:now])
 	for i, n := range sources {
@@ -196,7 +199,23 @@ func (w *world) complete(ctx context.Context, in planner.Input, sources []*node,
 	if move.Plan, err = move.Confirm(ctx, question); err != nil {
 		return nil, err
 	}
+	if err := w.verifyOrder(ctx, question, move.Plan, sources[:now]); err != nil {
+		return nil, err
+	}
 	return move, nil
+}
+
+// verifyOrder returns a *Stay if the drain of the sources would never end.
+func (w *world) verifyOrder(ctx context.Context, question planner.Input, plan *planner.Plan, sources []*node) error {
+	move := drain.Move{Input: question, Plan: plan, Limit: w.Pods.Limit}
+	for _, n := range sources {
+		move.Nodes = append(move.Nodes, drain.Node{Node: w.view(n).Node, Pods: w.view(n).Pods})
+	}
+	_, err := drain.Verify(ctx, move)
+	if stuck, is := errors.AsType[*drain.StuckError](err); is {
+		return &Stay{Cause: EvictionOrder, Message: stuck.Error(), Pod: stuck.Pod}
+	}
+	return err
 }
 
 // make enters a move in the world.
@@ -224,7 +243,7 @@ func (w *world) make(move *Move) {
 			hold(&w.nodes[w.byName[at.node].index], at.resident)
 			w.received.Insert(at.node)
 		}
-		if owner := workloadOf(at.Pod); w.replicas[owner] > 0 {
+		if owner := w.Pods.Workload(at.Pod); w.replicas[owner] > 0 {
 			move.replicas[owner] = w.replicas[owner]
 		}
 		move.unsteered = move.unsteered || at.group.unsteered

@@ -48,6 +48,10 @@ var (
 		"Voluntary disruptions rolled back.", "decision", labelReason, "consolidation_type")
 	Evaluation = add(prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
 		Help: "How long a search for nodes that could go takes.", Buckets: prometheus.ExponentialBuckets(0.001, 3, 12)}, []string{labelReason, "consolidation_type"}))
+	FailingWorkloads = add(prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "karpenter_scheduler_failing_workloads",
+		Help: "Workloads whose pods were moved within the last day, and whose successors are not created or not Ready after a minute."}, nil))
+	DisruptionStopped = add(prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "karpenter_scheduler_disruption_stopped",
+		Help: "1 while so many workloads fail that no pod that serves is evicted by choice, and otherwise 0."}, nil))
 	Eligible = add(prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "karpenter_voluntary_disruption_eligible_nodes",
 		Help: "Nodes that should go for this reason, whether or not something holds them back."}, []string{labelReason}))
 )

@@ -12,6 +12,8 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -133,10 +135,10 @@ func (m Machine) Deleted() bool {
 	return claim == nil || claim.DeletionTimestamp != nil
 }
 
-// Tainted reports whether the node has the disrupted taint.
+// Tainted reports whether the node has a taint that marks it for removal.
 func (m Machine) Tainted() bool {
 	node := Now(m.world, m.Node)
-	return node != nil && provisioner.HasTaint(node, karpv1.TaintDisrupted)
+	return node != nil && cluster.MarkedForRemoval(node)
 }
 
 // Untouched reports whether the machine bears no sign of removal.
@@ -144,11 +146,12 @@ func (m Machine) Untouched() bool {
 	return !m.Deleted() && !m.Tainted() && m.Running() && !m.world.Has(m.Claim, karpv1.ConditionDisruptionReason)
 }
 
-// Pod adds a running pod to the machine's node.
+// Pod adds a running pod to the machine's node. Unless it is changed, it is the only pod of a ReplicaSet that is not stored.
 func (m Machine) Pod(name string, changes ...func(*corev1.Pod)) *corev1.Pod {
 	return Add(m.world, &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: map[string]string{"app": "web"}},
-		Spec:       corev1.PodSpec{NodeName: m.Node.Name, TerminationGracePeriodSeconds: new(int64(PodGrace.Seconds()))},
+		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: map[string]string{"app": "web"},
+			OwnerReferences: []metav1.OwnerReference{{Kind: workload.KindReplicaSet, Name: name, Controller: new(true)}}},
+		Spec: corev1.PodSpec{NodeName: m.Node.Name, TerminationGracePeriodSeconds: new(int64(PodGrace.Seconds()))},
 		Status: corev1.PodStatus{
 			Phase: corev1.PodRunning, StartTime: new(metav1.Now()),
 			Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
@@ -161,7 +164,7 @@ func (w *World) PDB(allowed int32) *policyv1.PodDisruptionBudget {
 	return Add(w, &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: "web"},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}},
-		Status:     policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, DisruptionsAllowed: allowed},
+		Status:     policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, ExpectedPods: 1, DisruptionsAllowed: allowed},
 	})
 }
 

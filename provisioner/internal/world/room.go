@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -31,11 +32,14 @@ func (r *Room) Awaited(*karpv1.NodeClaim) bool { return r.Busy.Load() }
 // Buffered implements provisioner.Room.
 func (r *Room) Buffered(*karpv1.NodeClaim) bool { return r.Spare.Load() }
 
+// Steers implements provisioner.Room. The pods that name a scheduler are ours.
+func (*Room) Steers(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != "" }
+
 // Planned implements provisioner.Room.
 func (r *Room) Planned(*karpv1.NodeClaim) bool { return !r.Slow.Load() }
 
 // PlanWithout implements provisioner.Room.
-func (r *Room) PlanWithout(_ context.Context, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
+func (r *Room) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
 	r.Plans.Add(1)
 	if refusal := r.Refusal.Load(); refusal != nil {
 		return nil, *refusal
@@ -78,6 +82,8 @@ func (r *replacement) Holds() error {
 }
 
 func (*replacement) Accepted(context.Context) error { return nil }
+
+func (*replacement) Together() map[workload.ID]int { return nil }
 
 func (*replacement) HandOver(context.Context, []*corev1.Pod) {}
 

@@ -1,0 +1,123 @@
+// Package drain verifies a move as it will happen, eviction by eviction.
+//
+// A plan places all pods of the leaving nodes as though they left at once. A drain evicts only as many
+// as their limit allows, and waits for their successors. Those are judged beside the replicas that have
+// not moved yet, so a successor that must be near them, or spread against them, may never bind.
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+)
+
+// Node is a node that is to be drained, with all of its pods.
+type Node struct {
+	Node *corev1.Node
+	Pods []*corev1.Pod
+}
+
+// Move is some nodes that are drained together, and the plan for their pods.
+type Move struct {
+	// Input is what the plan was made for. Its groups name the pods that move.
+	planner.Input
+	Plan  *planner.Plan
+	Nodes []Node
+	Limit func(pod *corev1.Pod) workload.Limit
+}
+
+// StuckError means that a drain would never end.
+type StuckError struct {
+	// Pod is the namespace/name of the pod whose successor could not bind.
+	Pod    string
+	Limit  workload.Limit
+	Reason string
+}
+
+func (e *StuckError) Error() string {
+	return fmt.Sprintf("%s lets %d pods go at a time, and the successor of pod %s cannot bind while the others stay: %s", e.Limit.Scope, e.Limit.AtOnce, e.Pod, e.Reason)
+}
+
+// Verify returns a *StuckError if the drain would not end. Where it ends only because a limit yields,
+// the map says how many pods of that limit's scope have to go together.
+func Verify(ctx context.Context, move Move) (together map[workload.ID]int, err error) {
+	movers := moversOf(move)
+	together = map[workload.ID]int{}
+	for slices.ContainsFunc(movers, func(m mover) bool {
+		return m.waitsForOthers(movers, together) && dependsOnOthers(move.Filters, m.successor)
+	}) {
+		err := newSimulation(move, movers, together).run(ctx)
+		stuck, isStuck := errors.AsType[*StuckError](err)
+		if !isStuck || !stuck.Limit.Yields {
+			return together, err
+		}
+		together[stuck.Limit.Scope] = count(movers, stuck.Limit.Scope)
+	}
+	return together, nil
+}
+
+// mover is a pod that is evicted.
+type mover struct {
+	pod *corev1.Pod
+	// node is an index into the move's nodes.
+	node      int
+	group     nodeless.Key
+	successor *corev1.Pod
+	limit     workload.Limit
+}
+
+func moversOf(move Move) (movers []mover) {
+	groups := map[types.NamespacedName]*nodeless.Group{}
+	for i := range move.Groups {
+		for _, name := range move.Groups[i].Names {
+			groups[types.NamespacedName{Namespace: move.Groups[i].Pod.Namespace, Name: name}] = &move.Groups[i]
+		}
+	}
+	for i, node := range move.Nodes {
+		// This is the order in which a drain goes through the pods.
+		for _, pod := range slices.SortedFunc(slices.Values(node.Pods), compare.Objects) {
+			if group := groups[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}]; group != nil && !headroom.IsSpare(pod) {
+				movers = append(movers, mover{pod: pod, node: i, group: group.Key, successor: group.Pod, limit: move.Limit(pod)})
+			}
+		}
+	}
+	return movers
+}
+
+func count(movers []mover, scope workload.ID) (pods int) {
+	for _, m := range movers {
+		if m.limit.Scope == scope {
+			pods++
+		}
+	}
+	return pods
+}
+
+func (m mover) atOnce(together map[workload.ID]int) int {
+	return max(m.limit.AtOnce, together[m.limit.Scope])
+}
+
+// waitsForOthers reports whether the pod's limit keeps some of the move's pods until successors are Ready.
+func (m mover) waitsForOthers(movers []mover, together map[workload.ID]int) bool {
+	return count(movers, m.limit.Scope) > m.atOnce(together)
+}
+
+// dependsOnOthers reports whether pods on other nodes bear on where the pod may go.
+func dependsOnOthers(filters planner.Filters, pod *corev1.Pod) bool {
+	pod = filters.View(pod).Pod
+	near, apart := cluster.RequiredAffinity(pod)
+	return len(near) > 0 ||
+		slices.ContainsFunc(apart, func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }) ||
+		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule })
+}

@@ -1,0 +1,130 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+)
+
+// simulation plays one move. It evicts what the limits allow, binds the successors that the filters
+// accept in one of their group's slots, and does both again until all pods are evicted or nothing changes.
+type simulation struct {
+	move     Move
+	together map[workload.ID]int
+	// nodes are those that stay and those that the plan buys.
+	nodes []cluster.Node
+	// slots has, for each group, an index into nodes for each place that is still open.
+	slots map[nodeless.Key][]int
+	// running are the pods that are yet to be evicted, and pending those whose successors have no node yet.
+	running, pending []mover
+	// refusals has the last reason for which each pod's successor was refused.
+	refusals map[*corev1.Pod]string
+}
+
+func newSimulation(move Move, movers []mover, together map[workload.ID]int) *simulation {
+	s := &simulation{move: move, together: together, running: slices.Clone(movers), slots: map[nodeless.Key][]int{}, refusals: map[*corev1.Pod]string{}}
+	s.nodes = slices.DeleteFunc(slices.Clone(move.Cluster.Nodes), func(n cluster.Node) bool {
+		return slices.ContainsFunc(move.Nodes, func(leaving Node) bool { return leaving.Node.Name == n.Node.Name })
+	})
+	daemons := move.Cluster.DaemonPods()
+	hold := func(node int, shares []planner.Share) {
+		if n := &s.nodes[node]; n.AwaitsDaemons {
+			n.Pods, n.Requested, n.AwaitsDaemons = slices.Concat(n.Pods, n.MissingDaemons(daemons)), nil, false
+		}
+		for _, share := range shares {
+			s.slots[share.Group.Key] = append(s.slots[share.Group.Key], slices.Repeat([]int{node}, len(share.Names))...)
+		}
+	}
+	for _, placement := range move.Plan.Existing {
+		hold(slices.IndexFunc(s.nodes, func(n cluster.Node) bool { return n.Node.Name == placement.NodeName }), placement.Pods)
+	}
+	for i := range move.Plan.Nodes {
+		bought := &move.Plan.Nodes[i]
+		s.nodes = append(s.nodes, cluster.Node{Node: bought.Expected(fmt.Sprintf("replacement-%d", i)), VolumeLimits: bought.InstanceType.VolumeLimits, AwaitsDaemons: true})
+		hold(len(s.nodes)-1, bought.Pods)
+	}
+	return s
+}
+
+func (s *simulation) run(ctx context.Context) error {
+	for s.evict(); len(s.running) > 0; s.evict() {
+		waiting := len(s.pending)
+		if err := s.bind(ctx); err != nil {
+			return err
+		}
+		if len(s.pending) == waiting {
+			limit := s.running[0].limit
+			first := s.pending[slices.IndexFunc(s.pending, func(m mover) bool { return m.limit.Scope == limit.Scope })].pod
+			return &StuckError{Pod: first.Namespace + "/" + first.Name, Limit: limit, Reason: s.refusals[first]}
+		}
+	}
+	// With every pod evicted the nodes go, and the cluster is as the plan has it.
+	return nil
+}
+
+func (s *simulation) evict() {
+	s.running = slices.DeleteFunc(s.running, func(m mover) bool {
+		if count(s.pending, m.limit.Scope) >= m.atOnce(s.together) {
+			return false
+		}
+		s.pending = append(s.pending, m)
+		return true
+	})
+}
+
+// bind offers each pending successor the nodes that have a slot for it, one after the other.
+func (s *simulation) bind(ctx context.Context) error {
+	tried := map[*corev1.Pod][]int{}
+	for {
+		var moves []planner.Move
+		var moving []mover
+		for _, m := range s.pending {
+			open := s.slots[m.group]
+			if i := slices.IndexFunc(open, func(node int) bool { return !slices.Contains(tried[m.pod], node) }); i >= 0 {
+				moves, moving = append(moves, planner.Move{Pod: m.successor, Node: open[i], Count: 1}), append(moving, m)
+				tried[m.pod] = append(tried[m.pod], open[i])
+				s.slots[m.group] = slices.Delete(open, i, i+1)
+			}
+		}
+		if len(moves) == 0 {
+			return nil
+		}
+		refusals, err := s.move.Filters.Verify(ctx, slices.Concat(s.nodes, s.draining()), moves)
+		if err != nil {
+			return err
+		}
+		for i, m := range moving {
+			if r := slices.IndexFunc(refusals, func(r planner.Refusal) bool { return r.Move == i }); r >= 0 {
+				s.refusals[m.pod], s.slots[m.group] = refusals[r].Reason, append(s.slots[m.group], moves[i].Node)
+				continue
+			}
+			node := &s.nodes[moves[i].Node]
+			node.Pods, node.Requested = append(slices.Clip(node.Pods), m.successor), nil
+			s.pending = slices.DeleteFunc(s.pending, func(other mover) bool { return other.pod == m.pod })
+		}
+	}
+}
+
+// draining returns the move's nodes that still have pods to evict. The others have gone.
+func (s *simulation) draining() (nodes []cluster.Node) {
+	for i, leaving := range s.move.Nodes {
+		view := cluster.Node{Node: leaving.Node, Closed: true}
+		for _, m := range s.running {
+			if m.node == i {
+				view.Pods = append(view.Pods, m.pod)
+			}
+		}
+		if len(view.Pods) > 0 {
+			view.Pods = append(view.Pods, slices.DeleteFunc(slices.Clone(leaving.Pods), workload.Movable)...)
+			nodes = append(nodes, view)
+		}
+	}
+	return nodes
+}

@@ -1,0 +1,169 @@
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+const (
+	// maxUnavailablePercent is the PodDisruptionBudget that a workload without one is taken to have.
+	maxUnavailablePercent = 25
+	// While the successors of stopThreshold workloads fail, the fault is taken to be the cluster's.
+	stopThreshold = 5
+	// stopWindow is how long after its disruption a workload counts towards that. Without it, workloads
+	// that their owners have abandoned would add up over months.
+	stopWindow = 24 * time.Hour
+)
+
+// Brake returns a *BlockedError if the pod's workload cannot spare it just now. A pod that does not serve
+// can always be spared. The workload's PodDisruptionBudget is checked apart from this.
+func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
+	return v.brake(pod, drain, func(*corev1.Pod) bool { return false })
+}
+
+// BrakeNode is Brake for the pods of a node that is yet to be drained.
+func (v *View) BrakeNode(pods []*corev1.Pod, motive Motive) error {
+	if motive == Renewal && v.Mends(pods) {
+		// The drain evicts the failing successors, and holds back the other pods until that has helped.
+		return nil
+	}
+	for _, pod := range pods {
+		goesToo := func(other *corev1.Pod) bool { return motive == Renewal && other.Spec.NodeName == pod.Spec.NodeName }
+		if err := v.brake(pod, Drain{Motive: motive, Began: v.Now}, goesToo); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Mends reports whether one of a node's pods is a successor that fails, so that replacing the node may mend it.
+func (v *View) Mends(pods []*corev1.Pod) bool {
+	return len(v.Records) > 0 && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		return Movable(pod) && !cluster.PodReady(pod) && v.Now.Sub(unreadySince(pod)) >= startTime && v.failure(v.Of(pod)) != ""
+	})
+}
+
+func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) bool) error {
+	if !Movable(pod) || !v.serves(pod) || drain.Motive == Forced && !v.Now.Before(drain.brakeEnds(pod)) {
+		return nil
+	}
+	id := v.Of(pod)
+	r := v.replicas(id)
+	held := func(cause Cause, why string) error {
+		return blocked(pod, cause, drain.Motive != Forced && v.stalled(id), why)
+	}
+	if drain.Motive != Forced {
+		if why := Stopped(v.Failing); why != "" {
+			return held(CauseStopped, why)
+		}
+		if why := v.failure(id); why != "" {
+			return held(CauseRecovering, fmt.Sprintf("pods of %s were moved, and %s", id, why))
+		}
+		// One eviction shows whether the controller can create pods at all.
+		if r.missing() > 0 && (drain.Motive == Saving || v.short(id)) {
+			return held(CauseUnavailable, fmt.Sprintf("%s has %d of its %d pods, and the others are yet to be created", id, r.live()+r.awaited, r.desired))
+		}
+	}
+	if id == "" {
+		return nil
+	}
+	together := v.together(id, drain.Motive)
+	if earlier := v.unreadyBefore(pod, goesToo); earlier != nil && together == 0 {
+		return held(CauseUnavailable, fmt.Sprintf("%s would not replace pod %s until pod %s is Ready", id, pod.Name, earlier.Name))
+	}
+	of := v.baseline(id, drain)
+	if unavailable, allowed := of-r.ready, max(maxUnavailable(of), together); unavailable >= allowed && len(covering(pod, v.Source.PDBs(pod))) == 0 {
+		return held(CauseUnavailable, fmt.Sprintf("%s has %d of %d replicas unavailable, and without a PodDisruptionBudget at most %d may be", id, unavailable, of, allowed))
+	}
+	return nil
+}
+
+func maxUnavailable(replicas int) int { return max((replicas*maxUnavailablePercent+99)/100, 1) }
+
+// together is the workload's Record.AtOnce. No saving is worth that.
+func (v *View) together(id ID, motive Motive) int {
+	if motive == Saving {
+		return 0
+	}
+	return v.Records[id].AtOnce
+}
+
+// baseline is how many replicas the share of unavailable ones is taken of. For a node that has to go,
+// it leaves out those that were broken before the drain, since a new node may be what mends them.
+func (v *View) baseline(id ID, drain Drain) int {
+	r := v.replicas(id)
+	if drain.Motive == Saving {
+		return r.desired
+	}
+	expected := r.ready + r.awaited + r.unreadyAfter(drain.Began.Add(-startTime))
+	if r.createFailure == "" {
+		expected += r.missing()
+	}
+	return min(max(expected, v.Records[id].Ready), r.desired)
+}
+
+// unreadyBefore returns a pod that keeps an ordered StatefulSet from creating this one's successor, or nil.
+func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (first *corev1.Pod) {
+	id := ControllerID(pod)
+	if c := v.controller(id); c == nil || !c.Ordered {
+		return nil
+	}
+	for _, other := range v.replicas(id).pods {
+		if ordinal(other) < ordinal(cmp.Or(first, pod)) && !v.serves(other) && !ignored(other) {
+			first = other
+		}
+	}
+	return first
+}
+
+// failure says how the successors of a workload's evicted pods fail, or returns "" if they do not.
+// It completes the sentence "Pods were moved, and".
+func (v *View) failure(id ID) string {
+	if !v.short(id) {
+		return ""
+	}
+	r, record := v.replicas(id), v.Records[id]
+	wanted, coming := min(record.Ready, r.desired), r.ready+r.awaited+r.unreadyAfter(v.Now.Add(-startTime))
+	switch {
+	case coming >= wanted:
+		return ""
+	case r.missing() > 0 && r.createFailure != "":
+		return "their successors cannot be created: " + r.createFailure
+	case coming+r.missing() < wanted:
+		return fmt.Sprintf("only %d of the %d that were Ready are Ready again", r.ready, wanted)
+	case v.Now.Sub(record.Since) >= startTime:
+		return "their successors have not been created"
+	}
+	return ""
+}
+
+// stalled reports whether a workload that the brake holds is not expected to get better soon.
+func (v *View) stalled(id ID) bool {
+	r, longAgo := v.replicas(id), v.Now.Add(-SuccessorTimeout)
+	return r.missing() > 0 && r.createFailure != "" || r.awaited+r.unreadyAfter(longAgo) == 0 && v.Records[id].Since.Before(longAgo)
+}
+
+// FailingWorkloads returns, in order, the workloads that were disrupted lately and whose successors fail.
+func (v *View) FailingWorkloads() (failing []ID) {
+	for id, record := range v.Records {
+		if v.Now.Sub(record.Since) < stopWindow && v.failure(id) != "" {
+			failing = append(failing, id)
+		}
+	}
+	slices.Sort(failing)
+	return failing
+}
+
+// Stopped says why no pod that serves is evicted by choice, if so many workloads fail. Otherwise it returns "".
+func Stopped(failing []ID) string {
+	if len(failing) < stopThreshold {
+		return ""
+	}
+	return fmt.Sprintf("the successors of moved pods fail in %d workloads, among them %s, %s and %s", len(failing), failing[0], failing[1], failing[2])
+}

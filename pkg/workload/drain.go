@@ -1,0 +1,91 @@
+package workload
+
+import (
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// Motive is why a node is drained, which decides how much care its pods get.
+type Motive int
+
+const (
+	// Forced is a drain that a user or the cloud began, or that of a node that is past its expireAfter.
+	Forced Motive = iota
+	// Renewal is drift, expiry and repair: we choose when, but the node has to go in the end.
+	Renewal
+	// Saving is emptiness, consolidation and spot shares: the node need not go at all.
+	Saving
+)
+
+// MotiveOf returns the motive of a disruption by choice.
+func MotiveOf(reason karpv1.DisruptionReason) Motive {
+	if reason == karpv1.DisruptionReasonEmpty || reason == karpv1.DisruptionReasonUnderutilized {
+		return Saving
+	}
+	return Renewal
+}
+
+const (
+	// ForcedBrakeTimeout is how long a forced drain waits for the brake.
+	ForcedBrakeTimeout = 5 * time.Minute
+	// When the cloud takes the instance, the brake ends reclaimMargin, and the pod's grace period, before that.
+	reclaimMargin = 30 * time.Second
+	// roomLead is how long before a blocked pod has to go, or may go, its successor's node is bought.
+	roomLead = 5 * time.Minute
+)
+
+// Drain describes the emptying of one node.
+type Drain struct {
+	Motive Motive
+	// Began is when the node's removal began.
+	Began time.Time
+	// ForcedAt is when the motive became Forced.
+	ForcedAt time.Time
+	// Deadline, if set, is when the instance is terminated whatever protects its pods.
+	Deadline time.Time
+	// ReclaimedAt, if set, is when the cloud takes the instance away.
+	ReclaimedAt time.Time
+}
+
+// brakeEnds is when a forced drain stops waiting for the brake.
+func (d Drain) brakeEnds(pod *corev1.Pod) time.Time {
+	ends := d.ForcedAt.Add(ForcedBrakeTimeout)
+	if last := d.ReclaimedAt.Add(-reclaimMargin - GracePeriod(pod)); !d.ReclaimedAt.IsZero() && last.Before(ends) {
+		return last
+	}
+	return ends
+}
+
+// CameBack reports whether the pod is a successor that has come to the draining node. It would do so
+// again, so it is not evicted until the instance is about to be terminated.
+func (v *View) CameBack(pod *corev1.Pod, drain Drain) bool {
+	return Movable(pod) && !pod.CreationTimestamp.Time.Before(drain.Began) && (cluster.ToleratesDisruption(pod) || v.namesNode(pod))
+}
+
+// HasSuccessor reports whether evicting the pod brings another that needs room on some other node.
+func (v *View) HasSuccessor(pod *corev1.Pod) bool {
+	return Movable(pod) && ControllerID(pod) != "" && !v.namesNode(pod)
+}
+
+// NeedsRoom reports whether room is to be found now for the successor of a pod on a draining node.
+// None is while the pod's eviction is blocked for a long time to come.
+func (v *View) NeedsRoom(pod *corev1.Pod, drain Drain) bool {
+	if !v.HasSuccessor(pod) {
+		return false
+	}
+	soon := func(t time.Time) bool { return !t.IsZero() && t.Sub(v.Now) <= roomLead }
+	if soon(drain.ReclaimedAt) || !drain.Deadline.IsZero() && soon(drain.Deadline.Add(-GracePeriod(pod))) {
+		return true
+	}
+	for _, err := range []error{v.Protection(pod, drain.Motive), CheckPDBs(pod, v.Source.PDBs(pod), v.Now), v.Brake(pod, drain)} {
+		if b, is := errors.AsType[*BlockedError](err); is && b.Lasting && !soon(b.Until) {
+			return false
+		}
+	}
+	return !v.CameBack(pod, drain)
+}

@@ -1,0 +1,112 @@
+package workload
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Annotation holds, on a NodePool, the Records of the workloads that its disruptions evict pods of.
+const Annotation = "karpenter-scheduler/evictions.v1"
+
+const (
+	// maxRecordBytes is half of what the API server allows for all of an object's annotations.
+	maxRecordBytes = 128 << 10
+	// unknownTimeout is how long pods are missed whose controller cannot be read, and so may have been scaled down.
+	unknownTimeout = time.Hour
+)
+
+// Record says how a workload stood before its pods were evicted by choice. It is written before the
+// first eviction and removed when the workload is as well as it was. So the brake can tell the harm
+// that a disruption has done from what was broken before, also after a restart.
+type Record struct {
+	// Ready is how many replicas were Ready.
+	Ready int `json:"ready"`
+	// Since is when the latest disruption began.
+	Since time.Time `json:"since"`
+	// AtOnce, if set, is how many replicas have to be evicted together, because they cannot move one by one.
+	AtOnce int `json:"atOnce,omitempty"`
+}
+
+// Records has a Record for each workload.
+type Records map[ID]Record
+
+// DecodeRecords reads the annotation's value.
+func DecodeRecords(text string) (Records, error) {
+	records := Records{}
+	if text == "" {
+		return records, nil
+	}
+	if err := json.Unmarshal([]byte(text), &records); err != nil {
+		return Records{}, fmt.Errorf("annotation %s: %w", Annotation, err)
+	}
+	// The JSON value null has set the map to nil.
+	return records.Merge(nil), nil
+}
+
+// Encode returns the annotation's value, which is empty if there are no records.
+func (records Records) Encode() (string, error) {
+	if len(records) == 0 {
+		return "", nil
+	}
+	text, err := json.Marshal(records)
+	if len(text) > maxRecordBytes {
+		return "", fmt.Errorf("annotation %s: %d workloads are too many to keep track of, so some must recover first", Annotation, len(records))
+	}
+	return string(text), err
+}
+
+// Merge returns the records of both. For a workload that is in both, it keeps the greater of each value.
+func (records Records) Merge(other Records) Records {
+	merged := make(Records, len(records)+len(other))
+	maps.Copy(merged, records)
+	for id, added := range other {
+		r := merged[id]
+		if added.Since.After(r.Since) {
+			r.Since = added.Since
+		}
+		r.Ready, r.AtOnce = max(r.Ready, added.Ready), max(r.AtOnce, added.AtOnce)
+		merged[id] = r
+	}
+	return merged
+}
+
+// Record returns what is to be stored before these pods are evicted by choice. The map has the workloads
+// that need a Record.AtOnce.
+func (v *View) Record(pods []*corev1.Pod, together map[ID]int) Records {
+	records := Records{}
+	for _, pod := range pods {
+		if id := v.Of(pod); id != "" && Movable(pod) {
+			r := v.replicas(id)
+			records[id] = Record{Ready: min(max(r.ready, v.Records[id].Ready), r.desired), Since: v.Now.UTC().Truncate(time.Second), AtOnce: together[id]}
+		}
+	}
+	return records
+}
+
+// Settled reports whether a workload's Record can be removed. The function says which pods are still to be evicted.
+func (v *View) Settled(id ID, leaving func(*corev1.Pod) bool) bool {
+	r := v.replicas(id)
+	if slices.ContainsFunc(r.pods, leaving) {
+		return false
+	}
+	return !v.short(id) || !r.known && len(r.unreadySince) == 0 && v.Now.Sub(v.Records[id].Since) > unknownTimeout
+}
+
+// short reports whether a workload has fewer Ready replicas than before its disruption, and wants them back.
+func (v *View) short(id ID) bool {
+	record, recorded := v.Records[id]
+	if !recorded {
+		return false
+	}
+	r := v.replicas(id)
+	deleted := !r.known && r.live() == 0 && slices.Contains([]string{"Deployment", KindReplicaSet, KindStatefulSet, KindReplicationController, KindJob}, id.kind())
+	return !deleted && r.ready < min(record.Ready, r.desired)
+}
+
+// Recovering reports whether the pod's workload has yet to make up for earlier evictions.
+func (v *View) Recovering(pod *corev1.Pod) bool { return v.short(v.Of(pod)) }

@@ -1,0 +1,110 @@
+package workload
+
+import (
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// SuccessorTimeout is how long room is held for a successor that is not created, and for a pod whose
+// eviction waits for the successors of others. It outlasts the longest backoff of a Job.
+const SuccessorTimeout = 15 * time.Minute
+
+// AtSuccessorSize returns a bound pod with the requests that room must be planned for. That is the pod
+// itself, unless its successor will ask for more: a pod that was shrunk in place comes back at its first
+// size, and a controller's template may have been edited. A pod that was enlarged keeps its size, since
+// whatever resized it is likely to do the same to its successor.
+func (v *View) AtSuccessorSize(pod *corev1.Pod) *corev1.Pod {
+	if pod.Spec.NodeName == "" {
+		return pod
+	}
+	successor, created := pod, v.Source.BeforeResize(pod)
+	if created != nil {
+		successor = atLeast(successor, created)
+	}
+	// The template lacks what admission does to a pod, so it counts only if the pod may not be like its successor.
+	id := ControllerID(pod)
+	if c := v.controller(id); c != nil && (c.mayHaveChanged(pod) || created == nil && edited(pod)) {
+		successor = atLeast(successor, remember(&v.templates, id, func() *corev1.Pod { return cluster.PodFrom(c.Template) }))
+	}
+	return successor
+}
+
+// Owed is how many pods the pod's workload is still to create. A Job waits before it replaces a pod, and a
+// StatefulSet waits until the old pod is gone. Nothing is owed while the API server refuses new pods.
+func (v *View) Owed(pod *corev1.Pod) int { return v.owed(v.Of(pod)) }
+
+// AnyOwed is Owed for all workloads that have a Record. It is for room whose pods are not known.
+func (v *View) AnyOwed() (pods int) {
+	for id := range v.Records {
+		pods += v.owed(id)
+	}
+	return pods
+}
+
+func (v *View) owed(id ID) int {
+	if r := v.replicas(id); r.createFailure == "" {
+		return max(r.desired-r.live(), 0)
+	}
+	return 0
+}
+
+// mayHaveChanged reports whether the template may differ from the one that the pod was created from.
+// A Deployment makes a new ReplicaSet for each template, and a Job's template cannot be edited.
+func (c *Controller) mayHaveChanged(pod *corev1.Pod) bool {
+	switch c.ID.kind() {
+	case KindStatefulSet:
+		return pod.Labels[appsv1.ControllerRevisionHashLabelKey] != c.updateRevision && ordinal(pod) >= c.updateFrom
+	case KindJob:
+		return false
+	default:
+		return c.Parent == ""
+	}
+}
+
+// edited reports whether the pod's spec has changed since its creation. A deletion also raises the generation.
+func edited(pod *corev1.Pod) bool {
+	return pod.Generation > 2 || pod.Generation == 2 && pod.DeletionTimestamp == nil
+}
+
+// atLeast returns the pod with each request raised to that of the other. It copies the pod only if one is.
+func atLeast(pod, other *corev1.Pod) *corev1.Pod {
+	raised := pod
+	for name, requests := range requestsOf(other) {
+		for resource, quantity := range *requests {
+			if own := requestsOf(raised)[name]; own != nil && quantity.Cmp((*own)[resource]) > 0 {
+				if raised == pod {
+					raised = pod.DeepCopy()
+				}
+				own = requestsOf(raised)[name]
+				if *own == nil {
+					*own = corev1.ResourceList{}
+				}
+				(*own)[resource] = quantity
+			}
+		}
+	}
+	return raised
+}
+
+// requestsOf returns the requests of each container by its name, and those of the whole pod under "".
+func requestsOf(pod *corev1.Pod) map[string]*corev1.ResourceList {
+	all := map[string]*corev1.ResourceList{}
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			all[containers[i].Name] = &containers[i].Resources.Requests
+		}
+	}
+	if pod.Spec.Resources != nil {
+		all[""] = &pod.Spec.Resources.Requests
+	}
+	return all
+}
+
+// Resized reports whether two versions of a pod differ in their requests.
+func Resized(old, pod *corev1.Pod) bool {
+	return old.Generation != pod.Generation && (atLeast(old, pod) != old || atLeast(pod, old) != pod)
+}

@@ -1,0 +1,81 @@
+package disruption
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+)
+
+// recordWorkloads stores, on the claims' pools, how the workloads of their pods stand before the first eviction.
+func recordWorkloads(ctx context.Context, env *provisioner.Env, claims []*karpv1.NodeClaim, together map[workload.ID]int) error {
+	view := env.Workloads.View()
+	for _, claim := range claims {
+		added, pool := view.Record(env.PodsOn(claim.Status.NodeName), together), env.PoolOf(claim)
+		if len(added) == 0 || pool == nil {
+			continue
+		}
+		if err := editRecords(ctx, env, pool, added.Merge); err != nil {
+			return fmt.Errorf("recording the workloads of node %s: %w", claim.Status.NodeName, err)
+		}
+	}
+	return nil
+}
+
+// editRecords writes what change makes of a pool's records. It starts from none if they cannot be read.
+func editRecords(ctx context.Context, env *provisioner.Env, pool *karpv1.NodePool, change func(workload.Records) workload.Records) error {
+	var encodeErr error
+	_, err := env.EditPool(ctx, pool, func(pool *karpv1.NodePool) {
+		records, err := workload.DecodeRecords(pool.Annotations[workload.Annotation])
+		if err != nil {
+			env.Events.Warning(pool, "InvalidEvictionRecords", "Forgetting which workloads are yet to recover from evictions: %v", err)
+		}
+		var text string
+		if text, encodeErr = change(records).Encode(); text != "" {
+			metav1.SetMetaDataAnnotation(&pool.ObjectMeta, workload.Annotation, text)
+		} else if encodeErr == nil {
+			delete(pool.Annotations, workload.Annotation)
+		}
+	})
+	return cmp.Or(err, encodeErr)
+}
+
+// reviewRecords removes the records of workloads that have recovered, and tells of those that have not.
+func reviewRecords(ctx context.Context, env *provisioner.Env) error {
+	failing := env.Workloads.View().Failing
+	stopped := workload.Stopped(failing)
+	meter.FailingWorkloads.WithLabelValues().Set(float64(len(failing)))
+	if stopped == "" {
+		meter.DisruptionStopped.WithLabelValues().Set(0)
+	} else {
+		meter.DisruptionStopped.WithLabelValues().Set(1)
+	}
+	leaving := func(pod *corev1.Pod) bool {
+		claim := env.NewestClaim(env.ClaimOfPod(pod))
+		return claim != nil && provisioner.ChosenFor(claim) != ""
+	}
+	var errs []error
+	for _, pool := range env.Pools() {
+		if stopped != "" {
+			env.Events.Remind(pool, corev1.EventTypeWarning, "DisruptionStopped", "No pod that serves is moved until some workloads recover: %s", stopped)
+		}
+		if _, recorded := pool.Annotations[workload.Annotation]; !recorded {
+			continue
+		}
+		errs = append(errs, provisioner.IgnoreNotFound(editRecords(ctx, env, pool, func(records workload.Records) workload.Records {
+			view := env.Workloads.View()
+			maps.DeleteFunc(records, func(id workload.ID, _ workload.Record) bool { return view.Settled(id, leaving) })
+			return records
+		})))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,56 @@
+package disruption
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+)
+
+// driftedZone returns the drifted claims that share the candidate's pool and zone, if the pool no longer
+// allows that zone and there are several.
+//
+// A zone counts for a topology spread as long as one node is left in it. So pods that are spread over
+// zones can leave it only if all of its nodes go together.
+func driftedZone(of candidate, claims []*karpv1.NodeClaim) []*karpv1.NodeClaim {
+	zone := of.claim.Labels[corev1.LabelTopologyZone]
+	allowed := !slices.ContainsFunc(of.pool.Spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool {
+		return karpv1.CanonicalLabel(r.Key) == corev1.LabelTopologyZone && !requirement.Allows(r, zone, true)
+	})
+	if drift := condition.Get(of.claim, karpv1.ConditionDrifted); allowed && (drift == nil || drift.Reason != cloud.DriftSubnet) {
+		return nil
+	}
+	claims = slices.DeleteFunc(slices.Clone(claims), func(claim *karpv1.NodeClaim) bool {
+		return claim.Labels[corev1.LabelTopologyZone] != zone || stillDrifted(claim) != nil || provisioner.Leaving(claim)
+	})
+	if len(claims) < 2 {
+		return nil
+	}
+	slices.SortFunc(claims, compare.Objects)
+	return claims
+}
+
+// startWithZone is start for a drifted node whose pods cannot move while the other nodes of its zone stay.
+// The error that the node met alone stands unless they can all go together.
+func (c *Controller) startWithZone(ctx context.Context, move Move, of candidate, alone error) error {
+	if move.Claims = driftedZone(of, c.env.ClaimsOf(of.pool.Name)); move.Claims == nil || isStatic(of.pool) {
+		return alone
+	}
+	var err error
+	if move.Replacement, err = c.room.PlanWithout(ctx, move.Reason, move.Claims); err != nil {
+		return alone
+	}
+	if err := c.gate.Start(ctx, move); err != nil {
+		// Not wrapped, because the pool's other nodes may well fit into its budgets.
+		return fmt.Errorf("its pods can leave zone %s only if all %d nodes there go at once, and %s", of.claim.Labels[corev1.LabelTopologyZone], len(move.Claims), err.Error())
+	}
+	return nil
+}

@@ -1,0 +1,211 @@
+package provisioner
+
+import (
+	"errors"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+)
+
+const (
+	byController = "karpenter-scheduler/controller"
+	// evictionsRemembered is longer than the cache of pods takes to show an eviction.
+	evictionsRemembered = time.Minute
+	// growthRemembered is longer than consolidation looks back.
+	growthRemembered = 2 * time.Hour
+	// failingEvery is how often the failing workloads are counted at most.
+	failingEvery = time.Second
+)
+
+// Workloads gives package workload the cluster's caches. It is safe for concurrent use.
+type Workloads struct {
+	env                                                     *Env
+	replicaSets, statefulSets, replicationControllers, jobs cache.SharedIndexInformer
+
+	// beforeResize maps the UID of a resized pod to the pod as it was.
+	beforeResize sync.Map
+	// evicted has the UIDs of pods whose eviction has been asked for, and grown when each workload last scaled up.
+	evicted, grown *utilcache.Expiring
+	// evicting makes checking the brake and noting an eviction one step.
+	evicting sync.Mutex
+
+	mu sync.Mutex
+	// records are what annotations, which is by pool name, held when they were last read.
+	annotations map[string]string
+	records     workload.Records
+	failing     []workload.ID
+	failingAt   time.Time
+}
+
+func newWorkloads(env *Env) (*Workloads, error) {
+	apps := env.Informers.Apps().V1()
+	w := &Workloads{env: env, evicted: utilcache.NewExpiring(), grown: utilcache.NewExpiring(),
+		replicaSets:            apps.ReplicaSets().Informer(),
+		statefulSets:           apps.StatefulSets().Informer(),
+		replicationControllers: env.Informers.Core().V1().ReplicationControllers().Informer(),
+		// A scheduler's own roles do not cover Jobs. Without the right to read them, no Job's pod is moved by its podFailurePolicy.
+		jobs: env.Gated.Kube.Batch().V1().Jobs().Informer(),
+	}
+	return w, errors.Join(
+		env.Gated.Await("jobs", w.jobs),
+		w.jobs.SetTransform(trimJob),
+		env.pods.AddIndexers(cache.Indexers{byController: indexBy(func(pod *corev1.Pod) string { return string(workload.ControllerID(pod)) })}),
+		w.replicaSets.AddIndexers(cache.Indexers{byController: indexBy(func(set *appsv1.ReplicaSet) string { return string(workload.ControllerID(set)) })}),
+		env.WatchPods(w.podChanged),
+		watchGrowth(w, w.replicaSets, workload.FromReplicaSet),
+		watchGrowth(w, w.statefulSets, workload.FromStatefulSet),
+		watchGrowth(w, w.replicationControllers, workload.FromReplicationController),
+		watchGrowth(w, w.jobs, workload.FromJob),
+	)
+}
+
+// trimJob drops the bulk of each Job, since clusters keep finished ones by the thousand.
+func trimJob(object any) (any, error) {
+	if job, ok := object.(*batchv1.Job); ok {
+		job.ManagedFields, job.Annotations = nil, nil
+		if workload.FromJob(job).Replicas == 0 {
+			job.Spec.Template = corev1.PodTemplateSpec{}
+		}
+	}
+	return object, nil
+}
+
+func watchGrowth[T any](w *Workloads, informer cache.SharedInformer, read func(*T) *workload.Controller) error {
+	return Watch(informer, func(old, current *T) {
+		if old == nil || current == nil {
+			return
+		}
+		if c := read(current); c.Scale() > read(old).Scale() {
+			w.grown.Set(c.Workload(), time.Now(), growthRemembered)
+		}
+	})
+}
+
+func (w *Workloads) podChanged(old, pod *corev1.Pod) {
+	switch {
+	case old == nil:
+	case pod == nil || pod.UID != old.UID:
+		w.beforeResize.Delete(old.UID)
+	case workload.Resized(old, pod):
+		w.beforeResize.LoadOrStore(old.UID, old)
+	}
+}
+
+// View returns the workloads as they are now.
+func (w *Workloads) View() *workload.View {
+	annotations := map[string]string{}
+	for _, pool := range w.env.Pools() {
+		if text := w.env.NewestPool(pool).Annotations[workload.Annotation]; text != "" {
+			annotations[pool.Name] = text
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !maps.Equal(annotations, w.annotations) {
+		w.annotations, w.records, w.failingAt = annotations, nil, time.Time{}
+		for _, text := range annotations {
+			records, _ := workload.DecodeRecords(text) // The disruption loop reports and removes a damaged one.
+			w.records = w.records.Merge(records)
+		}
+	}
+	view := workload.View{Source: workloadSource{w}, Now: time.Now(), Records: w.records}
+	if view.Now.Sub(w.failingAt) >= failingEvery {
+		counting := view
+		w.failing, w.failingAt = counting.FailingWorkloads(), view.Now
+	}
+	view.Failing = w.failing
+	return &view
+}
+
+// Of is View().Of, without the work of making a view.
+func (w *Workloads) Of(pod *corev1.Pod) workload.ID {
+	return (&workload.View{Source: workloadSource{w}}).Of(pod)
+}
+
+// BeginEviction checks the brake and, if that lets the pod go, counts the pod as evicted at once. So drains
+// that run side by side share each workload's limit.
+func (w *Workloads) BeginEviction(pod *corev1.Pod, drain workload.Drain) error {
+	w.evicting.Lock()
+	defer w.evicting.Unlock()
+	if err := w.View().Brake(pod, drain); err != nil {
+		return err
+	}
+	w.evicted.Set(pod.UID, nil, evictionsRemembered)
+	return nil
+}
+
+// EvictionRefused takes back BeginEviction.
+func (w *Workloads) EvictionRefused(pod *corev1.Pod) { w.evicted.Delete(pod.UID) }
+
+// GrownSince reports whether the pod's workload has been scaled up since the given time, if its controller is one that is read.
+func (w *Workloads) GrownSince(pod *corev1.Pod, since time.Time) (grown, known bool) {
+	controller := workloadSource{w}.Controller(workload.ControllerID(pod))
+	if controller == nil {
+		return false, false
+	}
+	at, ever := w.grown.Get(controller.Workload())
+	return ever && !at.(time.Time).Before(since), true
+}
+
+// workloadSource implements workload.Source.
+type workloadSource struct{ *Workloads }
+
+func (s workloadSource) Controller(id workload.ID) *workload.Controller {
+	namespace, rest, _ := strings.Cut(string(id), "/")
+	kind, name, _ := strings.Cut(rest, "/")
+	switch key := namespace + "/" + name; kind {
+	case workload.KindReplicaSet:
+		return readController(s.replicaSets, key, workload.FromReplicaSet)
+	case workload.KindStatefulSet:
+		return readController(s.statefulSets, key, workload.FromStatefulSet)
+	case workload.KindReplicationController:
+		return readController(s.replicationControllers, key, workload.FromReplicationController)
+	case workload.KindJob:
+		return readController(s.jobs, key, workload.FromJob)
+	}
+	return nil
+}
+
+func readController[T any](informer cache.SharedInformer, key string, read func(*T) *workload.Controller) *workload.Controller {
+	if object, exists, _ := informer.GetStore().GetByKey(key); exists { // Stores return no errors.
+		return read(object.(*T))
+	}
+	return nil
+}
+
+func (s workloadSource) ReplicaSets(parent workload.ID) (controllers []*workload.Controller) {
+	for _, set := range lookUp[appsv1.ReplicaSet](s.replicaSets, byController, string(parent)) {
+		controllers = append(controllers, workload.FromReplicaSet(set))
+	}
+	return controllers
+}
+
+func (s workloadSource) Pods(controller workload.ID) []*corev1.Pod {
+	return lookUp[corev1.Pod](s.env.pods, byController, string(controller))
+}
+
+func (s workloadSource) PDBs(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
+	return s.env.pdbsFor(pod)
+}
+
+func (s workloadSource) BeforeResize(pod *corev1.Pod) *corev1.Pod {
+	if before, resized := s.beforeResize.Load(pod.UID); resized {
+		return before.(*corev1.Pod)
+	}
+	return nil
+}
+
+func (s workloadSource) Evicted(pod *corev1.Pod) bool {
+	_, evicted := s.evicted.Get(pod.UID)
+	return evicted
+}
