@@ -2,6 +2,7 @@ package consolidate
 
 import (
 	"hash/fnv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,7 +31,7 @@ func HasOwnDeletionCost(pod *corev1.Pod) bool {
 // DeletionCosts returns, by node name, the cost to give the node's pods so that a ReplicaSet that
 // shrinks empties whole nodes: first those that are to go, then the underused, then the rest, and
 // within each band the newest first. All ReplicaSets then agree on one order, and a node's cost
-// changes only with its band. Nodes that would stay even if they were empty have none.
+// changes only with its band, or once a year. Nodes that would stay even if they were empty have none.
 func DeletionCosts(in Input, report *Report) map[string]int32 {
 	costs := map[string]int32{}
 	for _, view := range in.Cluster.Nodes {
@@ -48,10 +49,19 @@ func DeletionCosts(in Input, report *Report) map[string]int32 {
 		}
 		tie := fnv.New32a()
 		_, _ = tie.Write([]byte(name)) // Hashes do not fail.
-		minute := int32(claim.CreationTimestamp.Unix() / 60 & (1<<minuteBits - 1))
+		minute := birthMinute(claim.CreationTimestamp.Time, in.Now)
 		costs[name] = -1 - (band<<(minuteBits+tieBits) | minute<<tieBits | int32(tie.Sum32()&(1<<tieBits-1)))
 	}
 	return costs
+}
+
+// birthMinute counts the minutes from the start of a window of about two years, in whose second half
+// now lies. The window advances by half its length at a time, so that pods are seldom written again.
+// Nodes that were born before it are equally old.
+func birthMinute(born, now time.Time) int32 {
+	const half = 1 << (minuteBits - 1)
+	start := (now.Unix()/60/half - 1) * half
+	return int32(min(max(born.Unix()/60-start, 0), 2*half-1))
 }
 
 // use is the greater of the shares of a node's processors and memory that are requested.
