@@ -23,12 +23,26 @@ const (
 	leastShareOfExpected = 0.9
 )
 
-func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (*karpv1.NodeClaim, error) {
-	if provisioner.Initialized(claim) && node.Labels[karpv1.LabelInitialized] == "true" {
-		return claim, nil
+// starting reports whether a registered node is not fit for pods and never has been. The Node's label
+// is written before the claim's condition, so either of them proves that it has been.
+func starting(claim *karpv1.NodeClaim, node *corev1.Node) bool {
+	if provisioner.Initialized(claim) || node.Labels[karpv1.LabelInitialized] == "true" {
+		return false
 	}
-	if reason, _ := awaited(claim, node); reason != "" {
-		return c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { noteAwaited(claim, node) })
+	reason, _ := awaited(claim, node)
+	return reason != ""
+}
+
+// initialize records on the Node and on the claim that a node is no longer starting.
+func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (*karpv1.NodeClaim, error) {
+	if provisioner.Initialized(claim) {
+		if node.Labels[karpv1.LabelInitialized] == "true" {
+			return claim, nil
+		}
+		// The kubelet has registered a new Node, which gets the label only once it is fit for pods.
+		if reason, _ := awaited(claim, node); reason != "" {
+			return claim, nil
+		}
 	}
 	if _, err := c.env.EditNode(ctx, node, func(node *corev1.Node) {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.LabelInitialized, "true")
@@ -40,7 +54,9 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 	if shortfall != "" {
 		c.env.Events.Warning(claim, "FailedConsistencyCheck", "%s", shortfall)
 	}
-	return c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	var first bool
+	claim, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+		first = !provisioner.Initialized(claim)
 		condition.SetTrue(claim, karpv1.ConditionInitialized, time.Now())
 		if shortfall == "" {
 			condition.SetTrue(claim, karpv1.ConditionConsistentStateFound, time.Now())
@@ -48,6 +64,10 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 			condition.SetFalse(claim, karpv1.ConditionConsistentStateFound, "ConsistencyCheckFailed", shortfall, time.Now())
 		}
 	})
+	if err == nil && first {
+		c.history.LaunchEnded(claim, provisioner.LaunchResult{TimedOut: false})
+	}
+	return claim, err
 }
 
 func noteAwaited(claim *karpv1.NodeClaim, node *corev1.Node) {

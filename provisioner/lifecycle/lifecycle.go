@@ -2,8 +2,8 @@
 // it when it fails on the way, expires or loses its instance.
 //
 //	created -> Launched -> Registered -> Initialized -> expired
-//	   | 5m        | 15m                                   |
-//	   +-----------+---------> deleted <-------------------+
+//	   | 5m        | 15m        | 15m or 1h                 |
+//	   +-----------+------------+------> deleted <----------+
 //
 // Package termination takes over once a claim that has an instance is being deleted.
 package lifecycle
@@ -38,7 +38,7 @@ const (
 
 // History learns how launches end.
 type History interface {
-	LaunchEnded(claim *karpv1.NodeClaim, timedOut bool)
+	LaunchEnded(claim *karpv1.NodeClaim, result provisioner.LaunchResult)
 }
 
 // Controller is the loop over NodeClaims.
@@ -111,28 +111,31 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 	case !condition.IsTrue(claim, karpv1.ConditionRegistered):
 		again, err = c.register(ctx, claim)
 	default:
-		err = c.tend(ctx, claim)
+		again, err = c.tend(ctx, claim)
 	}
 	return provisioner.Soonest(again, min(untilExpiry, longestSleep)), err
 }
 
 // tend looks after a claim whose node has registered.
-func (c *Controller) tend(ctx context.Context, claim *karpv1.NodeClaim) error {
+func (c *Controller) tend(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	node := c.env.NewestNode(c.env.NodeOf(claim))
 	if node == nil {
-		return c.followNode(ctx, claim)
+		return 0, c.followNode(ctx, claim)
 	}
 	c.env.Cloud.Observe(claim, node)
 	// A kubelet that finds its Node gone registers a new one, which bears none of our marks.
 	if node.Labels[karpv1.LabelRegistered] != "true" {
 		_, err := c.adopt(ctx, claim, node)
-		return err
+		return 0, err
+	}
+	if starting(claim, node) {
+		return c.awaitInitialization(ctx, claim, node)
 	}
 	claim, err := c.initialize(ctx, claim, node)
-	if err != nil || !provisioner.Initialized(claim) {
-		return err
+	if err != nil {
+		return 0, err
 	}
-	return c.tag(ctx, claim)
+	return 0, c.tag(ctx, claim)
 }
 
 // followNode deletes a claim whose Node was removed in spite of its finalizer.
@@ -159,24 +162,32 @@ func (c *Controller) tag(ctx context.Context, claim *karpv1.NodeClaim) error {
 	return err
 }
 
+// timeout describes a step of a launch that has run out of time.
+type timeout struct {
+	// step is the condition that did not become true, and reason is the word that metrics have for that.
+	step, reason, message string
+	// awaited is what a node that had registered was waiting for.
+	awaited string
+}
+
 // giveUp deletes a claim that has run out of time, and holds that against its pool.
-func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, step, reason, message string) error {
+func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, t timeout) error {
 	var first bool
 	claim, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
-		first = !condition.IsFalse(claim, step)
-		condition.SetFalse(claim, step, "TimedOut", message, time.Now())
+		first = !condition.IsFalse(claim, t.step)
+		condition.SetFalse(claim, t.step, "TimedOut", t.message, time.Now())
 	})
 	if err != nil {
 		return err
 	}
 	if first {
-		c.env.Events.Warning(claim, step, "%s", message)
+		c.env.Events.Warning(claim, t.step, "%s", t.message)
 		// A claim made from earlier settings says nothing of those that its pool has now.
 		if !condition.IsTrue(claim, karpv1.ConditionDrifted) {
-			c.history.LaunchEnded(claim, true)
+			c.history.LaunchEnded(claim, provisioner.LaunchResult{TimedOut: true, Awaited: t.awaited})
 		}
 	}
-	return c.env.DeleteClaim(ctx, claim, reason)
+	return c.env.DeleteClaim(ctx, claim, t.reason)
 }
 
 func merged(base, over map[string]string) map[string]string {

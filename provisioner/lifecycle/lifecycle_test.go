@@ -94,6 +94,8 @@ func TestInitializationAwaitsReadinessTaintsAndDevices(t *testing.T) {
 		})
 		w.Start()
 		claim := w.Claim(w.Pool(), func(claim *karpv1.NodeClaim) {
+			// Without this the node would be given up before its last step.
+			claim.Annotations[karpv1.AnnotationDoNotDisrupt] = "true"
 			claim.Spec.StartupTaints = []corev1.Taint{starting}
 			claim.Spec.Resources.Requests = corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}
 		})

@@ -150,3 +150,36 @@ func TestPoolWhoseNodesNeverJoinBacksOff(t *testing.T) {
 		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "True")
 	})
 }
+
+func TestPoolWhoseNodesNeverInitializeBacksOff(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		agent := corev1.Taint{Key: "example.com/agent-not-ready", Effect: corev1.TaintEffectNoSchedule}
+		w.Start()
+		pool := w.Pool(func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{agent} })
+		pause := func() time.Duration { return time.Until(provisioner.LaunchHistoryOf(world.Now(w, pool)).PausedUntil) }
+		register := func() *karpv1.NodeClaim {
+			claim := w.Claim(pool)
+			w.Pass(world.BootTime + world.Moment)
+			return claim
+		}
+
+		register()
+		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "Unknown")
+		w.Pass(15 * time.Minute)
+		for _, want := range []time.Duration{5 * time.Minute, 10 * time.Minute, 20 * time.Minute} {
+			register()
+			w.Start()
+			w.Pass(15 * time.Minute)
+			w.Check((want-pause()).Abs() < 10*time.Second, "the pool pauses for %s, want %s", pause(), want)
+		}
+		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "False InitializationFailed 4 of its last 4 launches timed out "+
+			"with a node that registered but did not initialise (the Node still has the startup taint example.com/agent-not-ready:NoSchedule)")
+
+		claim := register()
+		w.WantInstances(5, 1)
+		w.Check(pause() > 0, "a node that only registered ended the pause")
+		world.Edit(w, w.NodeOf(claim), func(node *corev1.Node) { provisioner.RemoveTaint(node, agent) })
+		w.Pass(world.Moment)
+		w.Check(pause() < 0, "a node that initialised did not end the pause")
+	})
+}

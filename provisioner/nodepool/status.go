@@ -32,7 +32,7 @@ func whyIgnored(ref karpv1.NodeClassReference) string {
 	return why
 }
 
-func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatus, launches []bool, now time.Time) {
+func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatus, launches []provisioner.LaunchResult, now time.Time) {
 	unserved := pool.Spec.Replicas != nil && !c.options.StaticCapacity
 	switch errs := pool.Validate(); {
 	case len(errs) > 0:
@@ -57,7 +57,7 @@ func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatu
 	} else {
 		condition.SetTrue(pool, ConditionFieldsHonored, now)
 	}
-	setRegistrationHealth(pool, class, slices.Contains(launches, false), now)
+	setRegistrationHealth(pool, class, slices.Contains(launches, provisioner.LaunchResult{TimedOut: false}), now)
 }
 
 func ignoredFields(pool *karpv1.NodePool, replicas bool) []string {
@@ -71,17 +71,19 @@ func ignoredFields(pool *karpv1.NodePool, replicas bool) []string {
 	return ignored
 }
 
-func setRegistrationHealth(pool *karpv1.NodePool, class cloud.ClassStatus, registered bool, now time.Time) {
+func setRegistrationHealth(pool *karpv1.NodePool, class cloud.ClassStatus, initialized bool, now time.Time) {
 	const health = karpv1.ConditionNodeRegistrationHealthy
 	history, was := provisioner.LaunchHistoryOf(pool), condition.Get(pool, health)
 	edited := was == nil || was.ObservedGeneration != pool.Generation || pool.Status.NodeClassObservedGeneration != class.Generation
-	switch {
+	switch uninitialized, _ := history.Uninitialized(); {
+	case history.Unhealthy() && uninitialized == history.Timeouts():
+		condition.SetFalse(pool, health, "InitializationFailed", history.String(), now)
 	case history.Unhealthy():
 		condition.SetFalse(pool, health, "RegistrationFailed", history.String(), now)
-	case registered:
+	case initialized:
 		condition.SetTrue(pool, health, now)
 	case edited || was.Status == metav1.ConditionFalse:
-		condition.SetUnknown(pool, health, "AwaitingRegistration", "no node has registered since the pool or its node class was last edited", now)
+		condition.SetUnknown(pool, health, "AwaitingRegistration", "no node has initialised since the pool or its node class was last edited", now)
 	}
 	pool.Status.NodeClassObservedGeneration = class.Generation
 }

@@ -1,0 +1,79 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+)
+
+const (
+	// A registered node has unneededTimeout to initialise in if nothing waits for it, and otherwise
+	// neededTimeout, which is long enough for a pool whose nodes are slow.
+	unneededTimeout = 15 * time.Minute
+	neededTimeout   = time.Hour
+	// inUsePoll is how often a node that is out of time is checked for the pods that keep it.
+	inUsePoll = time.Minute
+)
+
+// awaitInitialization says what a starting node waits for, and gives it up once it is out of time.
+func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (time.Duration, error) {
+	limit := initializationTimeout(claim, c.env.PoolOf(claim))
+	again := time.Until(condition.Get(claim, karpv1.ConditionRegistered).LastTransitionTime.Add(limit))
+	if again <= 0 {
+		switch removable, err := c.removable(ctx, claim, node); {
+		case err != nil:
+			return 0, err
+		case removable:
+			_, cause := awaited(claim, node)
+			return 0, c.giveUp(ctx, claim, timeout{step: karpv1.ConditionInitialized, reason: "initialization_timeout", awaited: cause,
+				message: fmt.Sprintf("Node %s did not initialise within %s of registering: %s", node.Name, limit, cause)})
+		}
+		again = inUsePoll
+	}
+	_, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { noteAwaited(claim, node) })
+	return again, err
+}
+
+// initializationTimeout depends on whether anything waits for the node. A static pool waits for each
+// of its nodes, and so does whoever wrote a claim that has no pool. An annotation that cannot be read
+// may hold room.
+func initializationTimeout(claim *karpv1.NodeClaim, pool *karpv1.NodePool) time.Duration {
+	slots, slotsErr := slot.Decode(claim.Annotations[slot.Annotation])
+	spare, spareErr := headroom.Decode(claim.Annotations[headroom.Annotation])
+	holdsRoom := len(slots) > 0 || len(spare) > 0 || slotsErr != nil || spareErr != nil
+	if holdsRoom || claim.Annotations[provisioner.AnnotationMove] != "" || pool == nil || pool.Spec.Replicas != nil {
+		return neededTimeout
+	}
+	return unneededTimeout
+}
+
+// removable asks the caches first and then the API server, because a deletion cannot be undone.
+func (c *Controller) removable(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
+	if inUse(node, c.env.PodsOn(node.Name)) {
+		return false, nil
+	}
+	live, err := c.env.Kube.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{})
+	if err != nil {
+		return false, fmt.Errorf("reading Node %s: %w", node.Name, err)
+	}
+	pods, err := c.env.LivePodsOn(ctx, node.Name)
+	return err == nil && starting(claim, live) && !inUse(live, pods), err
+}
+
+// inUse reports whether a node runs work although it is not initialised, or is protected.
+func inUse(node *corev1.Node, pods []*corev1.Pod) bool {
+	return node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		return workload.Movable(pod) || workload.ProtectionOf(pod, time.Now()).Active
+	})
+}
