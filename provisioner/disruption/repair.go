@@ -7,12 +7,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
-// brakePercent is the share of a pool above which the fault is unlikely to lie with the machines.
-const brakePercent = 20
+// EventRepairBlocked is the reason of the event about a broken node that stays.
+const EventRepairBlocked = "NodeRepairBlocked"
+
+// breakerPercent is the share of a pool above which the fault is unlikely to lie with the machines.
+const breakerPercent = 20
 
 // fault is a node condition that calls for repair.
 type fault struct {
@@ -23,36 +28,27 @@ type fault struct {
 // faultOf returns the node's fault that is tolerated least long, or nil if it is healthy.
 func faultOf(node *corev1.Node, policies []cloud.RepairPolicy) *fault {
 	var first *fault
-	for _, condition := range node.Status.Conditions {
+	for _, found := range node.Status.Conditions {
 		for _, policy := range policies {
-			if condition.Type != policy.Condition || condition.Status != policy.Status {
+			if found.Type != policy.Condition || found.Status != policy.Status {
 				continue
 			}
-			due := latest(condition.LastTransitionTime.Time, node.CreationTimestamp.Time).Add(policy.Toleration)
+			due := latest(found.LastTransitionTime.Time, node.CreationTimestamp.Time).Add(policy.Toleration)
 			if first == nil || due.Before(first.due) {
-				first = &fault{condition, due}
+				first = &fault{found, due}
 			}
 		}
 	}
 	return first
 }
 
-// unhealthy returns the nodes that are due for repair, except in pools where the brake is on.
+// unhealthy returns the nodes that are due for repair, except in pools where the breaker has tripped.
 func (c *Controller) unhealthy(candidates []candidate) []proposal {
 	var proposals []proposal
-	policies, brakes := c.env.Cloud.RepairPolicies(), map[string]error{}
+	policies, breaker := c.env.Cloud.RepairPolicies(), NewBreaker(c.env)
 	for _, candidate := range candidates {
 		fault := faultOf(candidate.node, policies)
-		if fault == nil || time.Now().Before(fault.due) {
-			continue
-		}
-		pool := candidate.pool
-		if _, known := brakes[pool.Name]; !known {
-			brakes[pool.Name] = c.brake(pool.Name)
-		}
-		if err := brakes[pool.Name]; err != nil {
-			c.env.Events.Remind(pool, corev1.EventTypeWarning, "NodeRepairBlocked", "No node is repaired: %v", err)
-			c.env.Events.Remind(candidate.node, corev1.EventTypeWarning, "NodeRepairBlocked", "The node is not repaired: %v", err)
+		if fault == nil || time.Now().Before(fault.due) || !breaker.Allows(candidate.claim) {
 			continue
 		}
 		proposals = append(proposals, proposal{candidate, fmt.Sprintf("its condition %s has been %s since %s",
@@ -61,27 +57,67 @@ func (c *Controller) unhealthy(candidates []candidate) []proposal {
 	return proposals
 }
 
-// brake returns an error while too much of a pool is unhealthy for repair to be the cure.
-func (c *Controller) brake(poolName string) error {
-	policies := c.env.Cloud.RepairPolicies()
-	var nodes, unhealthy int
-	for _, claim := range c.env.ClaimsOf(poolName) {
-		if node := c.env.NodeOf(claim); node != nil {
-			nodes++
-			if faultOf(node, policies) != nil {
-				unhealthy++
-			}
-		}
-	}
-	if unhealthy > percentOf(nodes, brakePercent) {
-		return fmt.Errorf("%d of the %d nodes of NodePool %s are unhealthy, which is more than %d%%", unhealthy, nodes, poolName, brakePercent)
-	}
-	return nil
-}
-
 func (c *Controller) stillUnhealthy(claim *karpv1.NodeClaim) error {
 	if node := c.env.NodeOf(claim); node != nil && faultOf(node, c.env.Cloud.RepairPolicies()) == nil {
 		return errors.New("the node has recovered")
 	}
 	return nil
+}
+
+// Breaker stops the removal of broken nodes while so many are broken that replacing them is unlikely
+// to help. It counts each pool once, so make one for each pass.
+type Breaker struct {
+	env *provisioner.Env
+	// causes holds, for each pool that has been counted, why none of its nodes may go, or "".
+	causes map[string]string
+}
+
+// NewBreaker returns a breaker that has counted nothing yet.
+func NewBreaker(env *provisioner.Env) *Breaker {
+	return &Breaker{env: env, causes: map[string]string{}}
+}
+
+// Allows reports whether a claim's node may be removed for being broken. If not, events say why.
+func (b *Breaker) Allows(claim *karpv1.NodeClaim) bool {
+	poolName := claim.Labels[karpv1.LabelNodePool]
+	cause, counted := b.causes[poolName]
+	if !counted {
+		cause = b.count(poolName)
+		b.causes[poolName] = cause
+	}
+	if cause == "" {
+		return true
+	}
+	if pool := b.env.PoolOf(claim); pool != nil {
+		b.env.Events.Remind(pool, corev1.EventTypeWarning, EventRepairBlocked, "No node is repaired: %s", cause)
+	}
+	b.env.Remind(claim, corev1.EventTypeWarning, EventRepairBlocked, "The node is not repaired: %s", cause)
+	return false
+}
+
+// count weighs a claim that has no pool against all nodes.
+func (b *Breaker) count(poolName string) (cause string) {
+	claims, scope := b.env.ClaimsOf(poolName), "NodePool "+poolName
+	if poolName == "" {
+		claims, scope = b.env.Claims(), "the cluster"
+	}
+	policies := b.env.Cloud.RepairPolicies()
+	var nodes, broken int
+	for _, claim := range claims {
+		claim = b.env.NewestClaim(claim)
+		node := b.env.NodeOf(claim)
+		_, failsCheck := claim.Annotations[provisioner.AnnotationStatusCheck]
+		// A Node can outlast its instance, and is then neither healthy nor broken.
+		if node == nil && !failsCheck || condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
+			continue
+		}
+		nodes++
+		if failsCheck || faultOf(node, policies) != nil {
+			broken++
+		}
+	}
+	if broken <= percentOf(nodes, breakerPercent) {
+		return ""
+	}
+	return fmt.Sprintf("%d of the %d nodes of %s are unhealthy or fail status checks, which is more than %d%%", broken, nodes, scope, breakerPercent)
 }

@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
 )
 
@@ -54,14 +56,17 @@ func TestNodeThatNeverCameUpIsRepaired(t *testing.T) {
 		w.Options.NodeRepair = true
 		w.Cloud.Set(func(b *world.Behaviour) { b.Boot = func(node *corev1.Node) bool { breakDown(node); return true } })
 		w.Start()
-		claim := w.Claim(w.Pool(world.Budgets(only("10%"))))
+		// A node that nothing waits for would be given up before its repair is due.
+		claim := w.Claim(w.Pool(world.Budgets(only("10%"))), func(claim *karpv1.NodeClaim) {
+			claim.Annotations[headroom.Annotation] = headroom.Seats{"shop/spare": 1}.Encode()
+		})
 		w.Pass(toleration)
 		w.Check(w.Has(claim, karpv1.ConditionRegistered), "the node has not registered, or is gone early")
 		w.Within(2*time.Minute, "the claim is gone", func() bool { return world.Now(w, claim) == nil })
 	})
 }
 
-func TestBrakeHoldsAboveAFifthOfThePool(t *testing.T) {
+func TestBreakerHoldsAboveAFifthOfThePool(t *testing.T) {
 	world.Run(t, func(w *world.World) {
 		w.Options.NodeRepair = true
 		w.Start()
@@ -74,11 +79,31 @@ func TestBrakeHoldsAboveAFifthOfThePool(t *testing.T) {
 		w.Pass(toleration - time.Minute)
 		world.Edit(w, machines[2].Node, breakDown)
 		w.Pass(time.Hour)
-		w.Check(world.Count(machines, world.Machine.Untouched) == 6 && elsewhere.Gone(), "the brake let a node go, or held another pool's")
+		w.Check(world.Count(machines, world.Machine.Untouched) == 6 && elsewhere.Gone(), "the breaker let a node go, or held another pool's")
 		w.WantEvent(pool.Name, "NodeRepairBlocked", "3 of the 6 nodes")
 
 		world.Edit(w, machines[2].Node, mend)
 		w.Pass(5 * time.Minute)
 		w.Check(machines[0].Gone() && machines[1].Gone() && world.Count(machines, world.Machine.Untouched) == 4, "not exactly the two unhealthy nodes went")
+	})
+}
+
+func TestBreakerCountsNodesThatFailStatusChecks(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Options.NodeRepair = true
+		w.Start()
+		pool := w.Pool()
+		machines := w.Machines(pool, 5)
+		world.Edit(w, machines[0].Node, breakDown)
+		w.Cloud.Set(func(b *world.Behaviour) {
+			b.StatusChecks = []cloud.Interruption{{Kind: cloud.StatusCheckFailed, InstanceID: cloud.InstanceID(machines[1].Claim.Status.ProviderID)}}
+		})
+		w.Pass(2 * toleration)
+		w.Check(world.Count(machines, world.Machine.Untouched) == 5, "a node went although two of five are broken")
+		w.WantEvent(machines[0].Node.Name, "NodeRepairBlocked", "2 of the 5 nodes")
+
+		w.Cloud.Set(func(b *world.Behaviour) { b.StatusChecks = nil })
+		w.Within(5*time.Minute, "the unhealthy node is gone", machines[0].Gone)
+		w.Check(machines[1].Untouched(), "the node that has recovered was removed")
 	})
 }
