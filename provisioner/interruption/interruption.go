@@ -1,17 +1,15 @@
 // Package interruption removes the nodes that the cloud is about to take away, or reports as broken.
 // No budget applies, because they go in any case; their drain still respects what protects pods.
+// A node that fails a status check may recover, so repair's breaker and do-not-repair can keep it.
 package interruption
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -27,24 +25,12 @@ const (
 	// deliveriesAtOnce bounds the messages taken from the queue and not yet acted on.
 	deliveriesAtOnce = 32
 	// actTimeout ends before the queue delivers the message again.
-	actTimeout        = 20 * time.Second
-	firstRetry        = time.Second
-	longestRetry      = 15 * time.Second
-	statusChecksEvery = time.Minute
+	actTimeout   = 20 * time.Second
+	firstRetry   = time.Second
+	longestRetry = 15 * time.Second
 	// launchLag is how much newer than its claim's provider ID a message about an instance can be.
 	launchLag = time.Minute
 )
-
-// eventReasons holds the reason of the event for each kind of interruption.
-var eventReasons = map[cloud.InterruptionKind]string{
-	cloud.SpotInterrupted:        "SpotInterrupted",
-	cloud.RebalanceRecommended:   "SpotRebalanceRecommendation",
-	cloud.ScheduledChange:        "InstanceUnhealthy",
-	cloud.Stopped:                "InstanceStopping",
-	cloud.Terminated:             "InstanceTerminating",
-	cloud.ReservationInterrupted: "CapacityReservationInstanceInterrupted",
-	cloud.StatusCheckFailed:      "InstanceUnhealthy",
-}
 
 var errMayBeOurs = errors.New("the instance may be that of a launch that is not yet recorded")
 
@@ -65,6 +51,8 @@ func (c *Controller) Run(ctx context.Context) {
 			running.Go(func() { c.listen(ctx, queue) })
 		}
 	}
+	c.avoidLostOfferings()
+	running.Go(func() { provisioner.Every(ctx, "interruption", resumeEvery, c.resume) })
 	provisioner.Every(ctx, "status-checks", statusChecksEvery, c.pollStatus)
 	running.Wait()
 }
@@ -142,7 +130,7 @@ func (c *Controller) actOnMessage(ctx context.Context, message cloud.Message) er
 	var errs []error
 	for _, news := range message.Interruptions {
 		if claim := c.claimOf(news); claim != nil {
-			errs = append(errs, c.act(ctx, claim, news))
+			errs = append(errs, c.act(ctx, claim, news, message.Sent))
 		} else if time.Since(message.Sent).Abs() < launchLag && slices.ContainsFunc(c.env.Claims(), launching) {
 			errs = append(errs, errMayBeOurs)
 		}
@@ -157,53 +145,4 @@ func (c *Controller) claimOf(news cloud.Interruption) *karpv1.NodeClaim {
 		return claim
 	}
 	return nil
-}
-
-func (c *Controller) pollStatus(ctx context.Context) error {
-	found, err := c.env.Cloud.StatusChecks(ctx)
-	if err != nil {
-		err = fmt.Errorf("reading status checks: %w", err)
-	}
-	for _, news := range found {
-		if claim := c.claimOf(news); claim != nil {
-			err = errors.Join(err, c.act(ctx, claim, news))
-		}
-	}
-	return err
-}
-
-// act may be repeated, and called in any order, with the same result.
-func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, news cloud.Interruption) error {
-	if news.Kind == cloud.RebalanceRecommended {
-		c.env.Tell(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is at a raised risk of interruption, and stays: %s", news.Detail)
-		return nil
-	}
-	// This comes before the deletion, which is what sets off the plan for the replacement.
-	c.env.Cloud.Interrupted(claim, news.Kind)
-	if claim.DeletionTimestamp == nil {
-		if err := c.remove(ctx, claim, news); err != nil {
-			return err
-		}
-	}
-	if news.Kind != cloud.StatusCheckFailed {
-		return nil
-	}
-	// This comes after the deletion: on a claim that stayed, the deadline would cut a later drain short.
-	_, err := c.env.EditClaim(ctx, claim, endDrainNow)
-	return provisioner.IgnoreNotFound(err)
-}
-
-func (c *Controller) remove(ctx context.Context, claim *karpv1.NodeClaim, news cloud.Interruption) error {
-	if err := c.env.DeleteClaim(ctx, claim, string(news.Kind)); err != nil {
-		return err
-	}
-	c.env.Tell(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is interrupted: %s", news.Detail)
-	c.env.Tell(claim, corev1.EventTypeWarning, "TerminatingOnInterruption", "The node is being removed because of an interruption (%s)", news.Kind)
-	return nil
-}
-
-func endDrainNow(claim *karpv1.NodeClaim) {
-	if deadline, bounded := provisioner.Deadline(claim); !bounded || deadline.After(time.Now()) {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, karpv1.AnnotationTerminationTimestamp, time.Now().UTC().Format(time.RFC3339))
-	}
 }

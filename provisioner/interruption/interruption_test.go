@@ -109,37 +109,6 @@ func TestWarningThatOvertakesItsLaunchIsNotLost(t *testing.T) {
 	})
 }
 
-func TestFailedStatusCheckForcesTheNodeOut(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Start()
-		m := w.Machine(w.Pool(world.GracePeriod("24h")))
-		w.PDB(0)
-		m.Pod("web", world.DoNotDisrupt("true"))
-		w.Cloud.Set(func(b *world.Behaviour) {
-			b.StatusChecks = []cloud.Interruption{{Kind: cloud.StatusCheckFailed, InstanceID: cloud.InstanceID(m.Claim.Status.ProviderID)}}
-		})
-		w.Within(time.Minute, "the machine is gone", m.Gone)
-	})
-}
-
-func TestClaimThatOutlivesAFailedStatusCheckHasNoDeadline(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Start()
-		m := w.Machine(w.Pool())
-		w.Intercept(func(action clienttesting.Action) error {
-			if action.Matches("delete", "nodeclaims") {
-				return errors.New("the API server is down")
-			}
-			return nil
-		})
-		w.Cloud.Set(func(b *world.Behaviour) {
-			b.StatusChecks = []cloud.Interruption{{Kind: cloud.StatusCheckFailed, InstanceID: cloud.InstanceID(m.Claim.Status.ProviderID)}}
-		})
-		w.Pass(time.Minute)
-		w.Check(world.Now(w, m.Claim).Annotations[karpv1.AnnotationTerminationTimestamp] == "", "a later drain would overrule every protection")
-	})
-}
-
 // In virtual time this shows that the queue's latency is overlapped, not how fast the code is.
 func TestStormOfWarningsIsNotTakenOneByOne(t *testing.T) {
 	world.Run(t, func(w *world.World) {
