@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -26,8 +27,8 @@ func (c *Controller) reclaimed(m *machine) bool {
 	if m.claim == nil {
 		return false
 	}
-	kinds := []cloud.InterruptionKind{cloud.SpotInterrupted, cloud.ReservationInterrupted, cloud.Stopped, cloud.Terminated}
-	return slices.Contains(kinds, cloud.InterruptionKind(c.env.WhyDeleted(m.claim)))
+	notice, interrupted := provisioner.InterruptionOf(m.claim)
+	return interrupted && notice.Reclaims()
 }
 
 // dead reports whether nothing runs on the machine any more, so that there is nothing to drain.
@@ -74,14 +75,23 @@ func (c *Controller) terminate(ctx context.Context, m *machine) (time.Duration, 
 	return min(max(time.Since(m.terminated), time.Second), instancePoll), nil
 }
 
-// release lets the Node go before the claim, which is how a later process would find the Node.
+// release lets the claim go only once its Node is gone, because the claim is how a later process finds
+// the Node and how others know that its instance has ended. The Node's removal brings another sync.
 func (c *Controller) release(ctx context.Context, m *machine) error {
-	m.progress = nil
+	nodesGone := true
 	for _, node := range c.env.NodesWithProviderID(m.providerID) {
-		if err := c.releaseNode(ctx, c.env.NewestNode(node)); provisioner.IgnoreNotFound(err) != nil {
+		gone, err := c.releaseNode(ctx, c.env.NewestNode(node))
+		if err != nil {
 			return err
 		}
+		nodesGone = nodesGone && gone
 	}
+	if !nodesGone && !m.released {
+		// The instance may have ended by itself, and without this the claim would go on spending its pool's budgets.
+		m.note(karpv1.ConditionInstanceTerminating, metav1.ConditionTrue, "", "")
+		return nil
+	}
+	m.progress = nil
 	if m.claim == nil || m.released || !provisioner.HasFinalizer(m.claim) {
 		return nil
 	}
@@ -97,22 +107,33 @@ func (c *Controller) release(ctx context.Context, m *machine) error {
 	return nil
 }
 
-func (c *Controller) releaseNode(ctx context.Context, node *corev1.Node) error {
+// releaseNode deletes a Node and removes our finalizer. It reports whether the Node is known to be gone.
+func (c *Controller) releaseNode(ctx context.Context, node *corev1.Node) (gone bool, err error) {
 	// Read while the name is still this node's.
 	pods := c.env.PodsOn(node.Name)
-	if err := c.env.DeleteNode(ctx, node); err != nil || !provisioner.HasFinalizer(node) {
-		return err
+	if err := c.env.DeleteNode(ctx, node); err != nil {
+		return false, err
 	}
 	var held bool
-	_, err := c.env.EditNode(ctx, node, func(node *corev1.Node) {
+	var others []string
+	_, err = c.env.EditNode(ctx, node, func(node *corev1.Node) {
 		held = provisioner.HasFinalizer(node)
 		provisioner.RemoveFinalizer(node)
+		others = node.Finalizers
 	})
-	if err == nil && held {
+	if err != nil {
+		return apierrors.IsNotFound(err), provisioner.IgnoreNotFound(err)
+	}
+	if held {
 		meter.NodesTerminated.WithLabelValues(node.Labels[karpv1.LabelNodePool], node.Labels[corev1.LabelTopologyZone]).Inc()
 		c.bury(ctx, pods)
 	}
-	return err
+	if claim := c.env.ClaimOf(node); claim != nil && len(others) > 0 {
+		c.env.Remind(claim, corev1.EventTypeNormal, "AwaitingNodeFinalizers",
+			"The instance is gone, and the NodeClaim stays until Node %s loses these finalizers: %s", node.Name, strings.Join(others, ", "))
+	}
+	// Only a write shows that the list of finalizers is current.
+	return held && len(others) == 0, nil
 }
 
 // bury removes the replicas that died with an instance. Kubernetes would do so a minute later, and
