@@ -2,9 +2,12 @@ package takeover
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -40,7 +43,26 @@ func (g Gate) Loss() string { return withoutGate[g.Name] }
 
 // GatesInUse returns, in order of name, the gates that the cluster shows a sign of. It needs full
 // caches. Kinds that cannot be listed show none: the right to do so may come only with the gate.
-func GatesInUse(ctx context.Context, env *provisioner.Env, on map[string]bool) (gates []Gate) {
+func GatesInUse(ctx context.Context, env *provisioner.Env, on map[string]bool) []Gate {
+	gates, _ := findGates(ctx, env, on)
+	return gates
+}
+
+// GatesOff returns those of GatesInUse that are off. It fails if a list that would show one has failed
+// for a cause that may pass, because the answer decides a takeover.
+func GatesOff(ctx context.Context, env *provisioner.Env, on map[string]bool) ([]Gate, error) {
+	gates, err := findGates(ctx, env, on)
+	return slices.DeleteFunc(gates, func(g Gate) bool { return g.On }), err
+}
+
+func findGates(ctx context.Context, env *provisioner.Env, on map[string]bool) (gates []Gate, err error) {
+	var errs []error
+	listed := func(gate string, err error) bool {
+		if err != nil && !on[gate] && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+			errs = append(errs, fmt.Errorf("looking for objects that need the feature gate %s: %w", gate, err))
+		}
+		return err == nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	signs, one := map[string]string{}, metav1.ListOptions{Limit: 1}
@@ -49,12 +71,12 @@ func GatesInUse(ctx context.Context, env *provisioner.Env, on map[string]bool) (
 			signs[gate] = sign
 		}
 	}
-	if list, err := env.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List(ctx, one); err == nil && len(list.Items) > 0 {
+	if list, err := env.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List(ctx, one); listed(GateCapacityBuffer, err) && len(list.Items) > 0 {
 		note(GateCapacityBuffer, "CapacityBuffer %s exists", klog.KObj(&list.Items[0]))
 	}
-	if list, err := env.Karpenter.KarpenterV1alpha1().NodeOverlays().List(ctx, one); err == nil && len(list.Items) > 0 {
+	if list, err := env.Karpenter.KarpenterV1alpha1().NodeOverlays().List(ctx, one); listed(GateNodeOverlay, err) && len(list.Items) > 0 {
 		note(GateNodeOverlay, "NodeOverlay %s exists", list.Items[0].Name)
-	} else if err != nil {
+	} else if err != nil && !apierrors.IsNotFound(err) {
 		// A claim's mark outlives the overlay, so it counts only where the overlays cannot be seen.
 		for _, claim := range env.Claims() {
 			if claim.Annotations[karpv1.AnnotationPriceOverlayApplied] == "true" || claim.Annotations[karpv1.AnnotationCapacityOverlayApplied] == "true" {
@@ -72,7 +94,7 @@ func GatesInUse(ctx context.Context, env *provisioner.Env, on map[string]bool) (
 			gates = append(gates, Gate{Name: name, On: on[name], Sign: signs[name]})
 		}
 	}
-	return gates
+	return gates, errors.Join(errs...)
 }
 
 // WarnOfGates logs those that are off.

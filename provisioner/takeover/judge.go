@@ -2,6 +2,7 @@ package takeover
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,8 @@ type verdict struct {
 	state State
 	// because says what stands in the way, unless the state is Active.
 	because string
+	// gates names the feature gates that stand in the way, with commas between them.
+	gates string
 }
 
 // judge says whether the provisioner may hold these leases.
@@ -32,18 +35,39 @@ func (g *Guard) judge(leases []coordinationv1.Lease, claims []*karpv1.NodeClaim,
 			}
 		case !g.TakeOver:
 			// Karpenter releases its lease at every restart, so a free one is no sign that it has gone.
-			return verdict{AwaitingTakeOver, fmt.Sprintf("its lease %s exists", klog.KObj(lease))}
+			return verdict{state: AwaitingTakeOver, because: fmt.Sprintf("its lease %s exists", klog.KObj(lease))}
 		case holder != "" && !g.lapsed(lease, now):
-			v = verdict{AwaitingLease, fmt.Sprintf("the lease %s is held by %s", klog.KObj(lease), holder)}
+			v = verdict{state: AwaitingLease, because: fmt.Sprintf("the lease %s is held by %s", klog.KObj(lease), holder)}
 		}
 	}
-	for _, claim := range claims {
-		// Some adopted claims, such as those that were draining, keep Karpenter's marks to the end.
-		if !g.TakeOver && madeByKarpenter(claim) && claim.CreationTimestamp.After(oursSince) {
-			return verdict{AwaitingTakeOver, "some NodeClaims are its own"}
-		}
+	if !g.TakeOver && madeByKarpenterSince(claims, oursSince) {
+		return verdict{state: AwaitingTakeOver, because: "some NodeClaims are its own"}
 	}
 	return v
+}
+
+// takesOver reports whether Karpenter has managed the nodes since any installation of ours last did.
+func (g *Guard) takesOver(leases []coordinationv1.Lease, claims []*karpv1.NodeClaim) bool {
+	var oursSince time.Time
+	for i := range leases {
+		if holder := holderOf(&leases[i]); holder != g.Identity && !strings.HasPrefix(holder, HolderPrefix) {
+			return true
+		}
+		if acquired := leases[i].Spec.AcquireTime; acquired != nil {
+			oursSince = acquired.Time
+		}
+	}
+	return madeByKarpenterSince(claims, oursSince)
+}
+
+// refusal says which gates keep the provisioner from taking over.
+func refusal(off []Gate) verdict {
+	var names, causes []string
+	for _, gate := range off {
+		names = append(names, gate.Name)
+		causes = append(causes, fmt.Sprintf("%s, and without --feature-gates=%s=true %s", gate.Sign, gate.Name, gate.Loss()))
+	}
+	return verdict{state: AwaitingLease, because: strings.Join(causes, "; "), gates: strings.Join(names, ",")}
 }
 
 // lapsed goes by our own clock, since the holder's may differ.
@@ -60,6 +84,14 @@ func (g *Guard) lapsed(lease *coordinationv1.Lease, now time.Time) bool {
 }
 
 func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
+
+// madeByKarpenterSince needs a time because some adopted claims, such as those that were draining,
+// keep Karpenter's marks to the end.
+func madeByKarpenterSince(claims []*karpv1.NodeClaim, since time.Time) bool {
+	return slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
+		return madeByKarpenter(claim) && claim.CreationTimestamp.After(since)
+	})
+}
 
 // madeByKarpenter goes by the version of the pool's hash, which a claim written by hand lacks.
 func madeByKarpenter(claim *karpv1.NodeClaim) bool {

@@ -3,6 +3,8 @@
 //
 //	awaiting_take_over --(--take-over)--> awaiting_lease --(it is free)--> active
 //
+// The lease is not taken from Karpenter while the cluster uses a feature whose gate is off here.
+//
 // All replicas hold the lease under one name, and none releases it. A new leader therefore goes on at
 // once, and a Karpenter that stands by gets no turn in between. It also makes the lease the record
 // of who acted last. client-go's elector does not serve: it takes one lease whenever that is free.
@@ -27,6 +29,9 @@ import (
 
 // DefaultLease is the name of Karpenter's lease unless it was given another.
 const DefaultLease = "karpenter-leader-election"
+
+// HolderPrefix starts the Identity of every installation of ours.
+const HolderPrefix = "karpenter-scheduler:"
 
 const (
 	// term outlasts a failover between our own replicas. The provisioner stops well before it ends.
@@ -54,6 +59,8 @@ type Guard struct {
 	Leases   coordinationclient.LeasesGetter
 	// Claims lists the NodeClaims of our cloud.
 	Claims func() []*karpv1.NodeClaim
+	// GatesOff lists the feature gates that the cluster's objects call for and that are off.
+	GatesOff func(context.Context) ([]Gate, error)
 	// Waiting is called whenever the provisioner is kept waiting for a new cause.
 	Waiting func()
 
@@ -85,7 +92,7 @@ func (g *Guard) Run(ctx context.Context, act func(context.Context)) error {
 	go act(acting)
 	for reconcile.Sleep(acting, renewEvery) {
 		began := time.Now()
-		switch v, err := g.step(acting, nil); {
+		switch v, err := g.step(acting, g.mayKeep); {
 		case acting.Err() != nil:
 		case err != nil:
 			klog.FromContext(ctx).Error(err, "Could not renew Karpenter's lease; will retry")
@@ -108,19 +115,23 @@ func (g *Guard) await(ctx context.Context) (at time.Time, taken bool) {
 	var toldAt time.Time
 	for {
 		began := time.Now()
-		v, err := g.step(ctx, g.Claims())
+		v, err := g.step(ctx, g.mayTake)
 		if err != nil {
-			v = verdict{AwaitingLease, err.Error()}
+			v = verdict{state: AwaitingLease, because: err.Error()}
 		}
 		if v.state == Active || ctx.Err() != nil {
 			return began, ctx.Err() == nil
 		}
-		Report(v.state)
+		report(v.state, v.gates)
 		if v.because != told || time.Since(toldAt) >= remindEvery {
 			told, toldAt = v.because, time.Now()
 			switch {
 			case err != nil:
 				logger.Error(err, "Only scheduling, until Karpenter's lease can be taken")
+			case v.gates != "":
+				g.Waiting()
+				logger.Error(nil, "Only scheduling: refusing to take over from Karpenter while a feature gate is off", "gate", v.gates, "because", v.because,
+					"remedy", "turn the gate on or delete the objects, and keep Karpenter running until then")
 			case v.state == AwaitingTakeOver:
 				g.Waiting()
 				logger.Info("Only scheduling: Karpenter manages this cluster's nodes, and --take-over is not set", "because", v.because)
@@ -133,16 +144,36 @@ func (g *Guard) await(ctx context.Context) (at time.Time, taken bool) {
 	}
 }
 
-// step takes or renews every lease of the name, unless something stands in the way.
-func (g *Guard) step(ctx context.Context, claims []*karpv1.NodeClaim) (verdict, error) {
+// mayTake decides for a provisioner that does not run yet. A gate that is off is named even while
+// Karpenter holds its lease, so that the user learns of it before stopping Karpenter.
+func (g *Guard) mayTake(ctx context.Context, leases []coordinationv1.Lease) (verdict, error) {
+	claims := g.Claims()
+	v := g.judge(leases, claims, time.Now())
+	if v.state == AwaitingTakeOver || !g.takesOver(leases, claims) {
+		return v, nil
+	}
+	off, err := g.GatesOff(ctx)
+	if len(off) > 0 {
+		return refusal(off), nil
+	}
+	return v, err
+}
+
+// mayKeep decides for a provisioner that runs, which only another holder of a lease stops.
+func (g *Guard) mayKeep(_ context.Context, leases []coordinationv1.Lease) (verdict, error) {
+	return g.judge(leases, nil, time.Now()), nil
+}
+
+// step takes or renews every lease of the name, unless decide finds that something stands in the way.
+func (g *Guard) step(ctx context.Context, decide func(context.Context, []coordinationv1.Lease) (verdict, error)) (verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	list, err := g.Leases.Leases(g.LeaseNamespace).List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", g.LeaseName).String()})
 	if err != nil {
 		return verdict{}, fmt.Errorf("looking for the lease %s: %w", g.LeaseName, err)
 	}
-	if v := g.judge(list.Items, claims, time.Now()); v.state != Active {
-		return v, nil
+	if v, err := decide(ctx, list.Items); err != nil || v.state != Active {
+		return v, err
 	}
 	if len(list.Items) == 0 {
 		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: g.LeaseName, Namespace: cmp.Or(g.LeaseNamespace, metav1.NamespaceSystem)}}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/component-base/metrics/testutil"
+	"k8s.io/utils/ptr"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -66,6 +67,9 @@ type rig struct {
 	t    *testing.T
 	kube *fake.Clientset
 	down atomic.Bool
+	// off is what the guard is told of feature gates, and unlisted fails that question.
+	off      atomic.Pointer[[]Gate]
+	unlisted atomic.Bool
 	// ours and theirs count the controllers that act.
 	ours, theirs atomic.Int32
 }
@@ -96,10 +100,17 @@ func (r *rig) act(ctx context.Context, acting *atomic.Int32) {
 func (r *rig) start(takeOver bool) (stop func() error) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	g := &Guard{Options: Options{TakeOver: takeOver, LeaseName: DefaultLease}, Identity: us, Leases: r.kube.CoordinationV1(),
-		Claims: func() []*karpv1.NodeClaim { return nil }, Waiting: func() {}}
+		Claims: func() []*karpv1.NodeClaim { return nil }, GatesOff: r.gatesOff, Waiting: func() {}}
 	result := make(chan error, 1)
 	go func() { result <- g.Run(ctx, func(ctx context.Context) { r.act(ctx, &r.ours) }) }()
 	return func() error { cancel(); synctest.Wait(); return <-result }
+}
+
+func (r *rig) gatesOff(context.Context) ([]Gate, error) {
+	if r.unlisted.Load() {
+		return nil, errors.New("the list timed out")
+	}
+	return ptr.Deref(r.off.Load(), nil), nil
 }
 
 // karpenter elects as Karpenter does. Without release, stopping it is a crash.
@@ -123,9 +134,9 @@ func (r *rig) after(length time.Duration, ours, theirs int32) {
 	}
 }
 
-func (r *rig) reports(state State) {
+func (r *rig) reports(state State, gates ...string) {
 	r.t.Helper()
-	if value, err := testutil.GetGaugeMetricValue(stateGauge.WithLabelValues(string(state))); value != 1 || err != nil {
+	if value, err := testutil.GetGaugeMetricValue(stateGauge.WithLabelValues(string(state), strings.Join(gates, ","))); value != 1 || err != nil {
 		r.t.Errorf("the state %s is reported as %v, %v", state, value, err)
 	}
 }

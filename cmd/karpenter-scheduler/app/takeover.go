@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -53,10 +54,13 @@ func (s *settings) newGuard(scheduler *host.Host, env *provisioner.Env) (*takeov
 	}
 	return &takeover.Guard{
 		Options: s.takeover, Identity: leaseHolder(own), Leases: leases, Claims: env.Claims,
+		GatesOff: func(ctx context.Context) ([]takeover.Gate, error) {
+			return takeover.GatesOff(ctx, env, s.gates.enabled)
+		},
 		// There are no plans for the scheduler to wait for.
 		Waiting: func() { scheduler.Ledger.Publish(nil) },
 	}, nil
 }
 
 // leaseHolder is our name in Karpenter's lease. Under another, a new release would take the last one for Karpenter.
-func leaseHolder(own cache.ObjectName) string { return "karpenter-scheduler:" + own.String() }
+func leaseHolder(own cache.ObjectName) string { return takeover.HolderPrefix + own.String() }
