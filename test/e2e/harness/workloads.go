@@ -1,18 +1,23 @@
 package harness
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 )
 
 // AppLabel holds the name of the workload that a pod belongs to.
@@ -65,6 +70,26 @@ func (e *Env) Pod(name string, options ...PodOption) *corev1.Pod {
 	pod, err := e.Kube.CoreV1().Pods(e.Name).Create(e.Ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{})
 	e.Must(err)
 	return pod
+}
+
+// Job creates a Job of one pod that is not tried again, and that succeeds after running for so long.
+func (e *Env) Job(app string, runFor time.Duration, options ...PodOption) {
+	e.T.Helper()
+	template := e.Template(app, slices.Concat([]PodOption{Annotate(kubelet.RunFor, runFor.String())}, options)...)
+	template.Spec.RestartPolicy = corev1.RestartPolicyNever
+	_, err := e.Kube.BatchV1().Jobs(e.Name).Create(e.Ctx, &batchv1.Job{
+		ObjectMeta: metav1.ObjectMeta{Name: app},
+		Spec:       batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: template},
+	}, metav1.CreateOptions{})
+	e.Must(err)
+}
+
+// Resize changes a request of a running pod in place. It does not wait for the kubelet.
+func (e *Env) Resize(pod string, name corev1.ResourceName, quantity string) {
+	e.T.Helper()
+	patch := fmt.Appendf(nil, `{"spec":{"containers":[{"name":"app","resources":{"requests":{%q:%q}}}]}}`, name, quantity)
+	_, err := e.Kube.CoreV1().Pods(e.Name).Patch(e.Ctx, pod, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize")
+	e.Must(err)
 }
 
 // EditPod changes a pod.

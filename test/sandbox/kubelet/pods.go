@@ -34,11 +34,13 @@ const volumePoll = 200 * time.Millisecond
 type runs map[types.UID]*run
 
 type run struct {
-	pod               *corev1.Pod
-	started, stopping time.Time
+	// pod is as the API server has it, and allocated has the resources that the kubelet has granted.
+	pod, allocated                  *corev1.Pod
+	started, stateChanged, stopping time.Time
 	// state is where the pod is, and reported is where the API server last heard it was.
-	state, reported podState
-	removed         bool
+	state, reported    podState
+	size, reportedSize sizing
+	removed            bool
 }
 
 func (k *Kubelets) syncPods(ctx context.Context, nodeName string) (time.Duration, error) {
@@ -57,6 +59,8 @@ func (k *Kubelets) syncPods(ctx context.Context, nodeName string) (time.Duration
 	if err != nil {
 		return 0, err
 	}
+	// A scheduler counts a pod that waits to grow at its new size, so resizes come before arrivals.
+	one.runs.resize(node, time.Now())
 	for _, pod := range arrivals {
 		if err := k.rule(ctx, one, pod, node); err != nil {
 			return 0, err
@@ -102,12 +106,7 @@ func (k *Kubelets) refresh(one *kubelet) ([]*corev1.Pod, error) {
 
 // rule admits or rejects a pod.
 func (k *Kubelets) rule(ctx context.Context, one *kubelet, pod *corev1.Pod, node *corev1.Node) error {
-	var residents []*corev1.Pod
-	for _, run := range one.runs {
-		if !run.state.ended() && !hasEnded(run.pod.Status.Phase) {
-			residents = append(residents, run.pod)
-		}
-	}
+	residents := one.runs.admitted(nil)
 	var refusals []refusal
 	if pod.DeletionTimestamp == nil && !hasEnded(pod.Status.Phase) && len(admit(pod, residents, node)) > 0 {
 		// The scheduler may have seen a newer Node than our cache has.
@@ -117,7 +116,7 @@ func (k *Kubelets) rule(ctx context.Context, one *kubelet, pod *corev1.Pod, node
 		}
 		refusals = admit(pod, residents, fresh)
 	}
-	one.runs[pod.UID] = &run{pod: pod}
+	one.runs[pod.UID] = newRun(pod)
 	for _, refused := range refusals {
 		one.runs[refused.pod.UID].state = podState{phase: corev1.PodFailed, reason: refused.reason, message: refused.message}
 		rejection := Rejection{refused.pod.Namespace, refused.pod.Name, node.Name, refused.reason, refused.message}
