@@ -1,20 +1,15 @@
 package safety
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
-
-var mondayNoon = time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC)
 
 func TestProtection(t *testing.T) {
 	pod := func(doNotDisrupt string) *corev1.Pod {
@@ -64,42 +59,28 @@ func TestProtection(t *testing.T) {
 	}
 }
 
-func TestBudgetBreach(t *testing.T) {
-	// Of eleven nodes one is being disrupted already, and a second is about to be.
-	claims := make([]karpv1.NodeClaim, 11)
-	for i := range claims {
-		claims[i].Name, claims[i].Status.NodeName = fmt.Sprint(i), fmt.Sprint("node-", i)
-		condition.SetTrue(&claims[i], karpv1.ConditionInitialized, mondayNoon)
+func TestPodsThatTolerateTheDrain(t *testing.T) {
+	claim := claimOn("node")
+	claim.DeletionTimestamp = new(ago(time.Minute))
+	tolerant := func(pod *corev1.Pod) {
+		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
-	starting := claims[1].DeepCopy()
-	for _, claim := range []*karpv1.NodeClaim{&claims[0], starting} {
-		condition.Set(claim, karpv1.ConditionDisruptionReason, metav1.ConditionTrue, "Drifted", "", mondayNoon)
+	late := func(pod *corev1.Pod) {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodScheduled, LastTransitionTime: ago(30 * time.Second)})
 	}
 	for name, test := range map[string]struct {
-		budgets  []karpv1.Budget
-		notReady map[string]time.Time
-		breach   bool
+		pod         *corev1.Pod
+		stays, owed bool
 	}{
-		"percentages round up":  {[]karpv1.Budget{{Nodes: "10%"}}, nil, false},
-		"the tightest wins":     {[]karpv1.Budget{{Nodes: "100%"}, {Nodes: "1"}}, nil, true},
-		"another reason":        {[]karpv1.Budget{{Nodes: "0", Reasons: []karpv1.DisruptionReason{"Empty"}}}, nil, false},
-		"within a schedule":     {[]karpv1.Budget{{Nodes: "0", Schedule: "0 9 * * mon-fri", Duration: "8h"}}, nil, true},
-		"a schedule just ended": {[]karpv1.Budget{{Nodes: "0", Schedule: "0 9 * * mon-fri", Duration: "3h"}}, nil, false},
-		"a node is not ready":   {[]karpv1.Budget{{Nodes: "2"}}, map[string]time.Time{"node-5": mondayNoon.Add(-time.Minute)}, true},
+		"a replica":                  {replica("web", tolerant), false, true},
+		"one that came in the drain": {replica("web", tolerant, late), false, false},
+		"one that is terminating":    {replica("web", tolerant, terminating), false, false},
+		"a DaemonSet's":              {replica("agent", tolerant, controlledBy("DaemonSet")), true, false},
+		"one that does not tolerate": {replica("agent", controlledBy("DaemonSet")), false, false},
+		"a static pod":               {replica("proxy", controlledBy("Node")), true, false},
 	} {
-		pool := &karpv1.NodePool{Spec: karpv1.NodePoolSpec{Disruption: karpv1.Disruption{Budgets: test.budgets}}}
-		if got := budgetBreach(pool, starting, claims, test.notReady, mondayNoon); (got != "") != test.breach {
-			t.Errorf("%s: got %q, want a breach to be %t", name, got, test.breach)
-		}
-	}
-}
-
-func TestLimitsCountCapacityAndNodes(t *testing.T) {
-	node := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4")}
-	for limit, breach := range map[[2]string]bool{{"cpu", "8"}: false, {"cpu", "7999m"}: true, {"nodes", "2"}: false, {"nodes", "1"}: true} {
-		limits := corev1.ResourceList{corev1.ResourceName(limit[0]): resource.MustParse(limit[1])}
-		if got := limitBreach(limits, []corev1.ResourceList{node, node}); (got != "") != breach {
-			t.Errorf("limit %v: got %q, want a breach to be %t", limit, got, breach)
+		if stays, owed := staysToTheEnd(test.pod), owedEviction(test.pod, claim, mondayNoon); stays != test.stays || owed != test.owed {
+			t.Errorf("%s: stays is %t and owed an eviction is %t, want %t and %t", name, stays, owed, test.stays, test.owed)
 		}
 	}
 }
