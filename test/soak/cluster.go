@@ -27,8 +27,10 @@ const (
 	startPatience = 5 * time.Minute
 	// restPatience outlasts the product's longest rests: 3 minutes for a sold-out offering, 5 for a surge.
 	restPatience = 10 * time.Minute
-	lookEvery    = time.Second
-	tellEvery    = time.Minute
+	// emptySlack lets faults spoil several removals of one node in a row, each followed by a longer backoff.
+	emptySlack = 5 * time.Minute
+	lookEvery  = time.Second
+	tellEvery  = time.Minute
 )
 
 //go:embed *.yaml.tmpl
@@ -66,6 +68,7 @@ func startCluster(ctx context.Context, at place, product sandbox.ProductOptions,
 		return nil, err
 	}
 	if c.watcher, err = safety.Watch(ctx, c.Sandbox); err == nil {
+		c.watcher.SetEmptySlack(emptySlack)
 		err = c.apply(ctx, "class.yaml.tmpl", nil)
 	}
 	if err != nil {

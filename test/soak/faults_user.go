@@ -17,6 +17,8 @@ var userKinds = []kind{
 	{name: "scale up", cards: 9, inject: func(m *mix, ctx context.Context, c card) error { return m.scale(ctx, c, 1) }},
 	{name: "scale down", cards: 9, inject: func(m *mix, ctx context.Context, c card) error { return m.scale(ctx, c, -1) }},
 	{name: "rollout", cards: 4, inject: (*mix).rollOut},
+	{name: "Job started", cards: 3, inject: (*mix).startJob},
+	{name: "bare pod created or deleted", cards: 2, inject: (*mix).toggleBarePod},
 	{name: "pool edited", cards: 4, inject: (*mix).editPool},
 	{name: "pool drifted", cards: 2, slow: true, inject: (*mix).driftPool},
 	{name: "pool deleted", cards: 1, inject: (*mix).deletePool},

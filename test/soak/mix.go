@@ -104,6 +104,9 @@ func (m *mix) populate(ctx context.Context, product sandbox.ProductOptions) erro
 	if err := m.apply(ctx, "workloads.yaml.tmpl", nil); err != nil {
 		return err
 	}
+	if err := m.startWork(ctx); err != nil {
+		return err
+	}
 	_, err := m.AddReplica(ctx, product)
 	return err
 }

@@ -56,7 +56,7 @@ func (f *findings) addIf(amiss bool, format string, args ...any) {
 
 // unrest lists what is amiss in a cluster that should have come to rest.
 func unrest(s state) []string {
-	return slices.Concat(s.idlePods(), s.mismatches(), s.leftovers(), s.needlessNodes())
+	return slices.Concat(s.idlePods(), s.unsettledWork(), s.mismatches(), s.withoutWaitingDrains().leftovers(), s.needlessNodes())
 }
 
 // idlePods checks that every placeable pod runs.
@@ -75,6 +75,40 @@ func (s state) idlePods() (f findings) {
 		f.addIf(!w.placeable && running > 0, "%s should have no node, and %d of its pods run", w.name, running)
 	}
 	return f
+}
+
+// unsettledWork checks that every Job has ended, and that every pod without a controller runs.
+func (s state) unsettledWork() (f findings) {
+	for i := range s.pods {
+		pod := &s.pods[i]
+		onNode := slices.ContainsFunc(s.nodes, func(node corev1.Node) bool { return node.Name == pod.Spec.NodeName })
+		f.addIf(pod.Labels[labelApp] == appJob && !finished(pod), "pod %s has not finished", pod.Name)
+		f.addIf(pod.Labels[labelApp] == appBare && !finished(pod) && (!onNode || !surge.Ready(pod)), "pod %s does not run", pod.Name)
+	}
+	return f
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// holdsBarePod reports whether a node has a pod that never ends, and that no disruption by choice may evict.
+func (s state) holdsBarePod(nodeName string) bool {
+	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
+		return pod.Spec.NodeName == nodeName && pod.Labels[labelApp] == appBare && !finished(&pod)
+	})
+}
+
+// withoutWaitingDrains leaves out the nodes and claims whose drain by choice waits for a pod without a controller.
+func (s state) withoutWaitingDrains() state {
+	waiting := map[string]bool{}
+	s.claims = slices.DeleteFunc(slices.Clone(s.claims), func(claim karpv1.NodeClaim) bool {
+		waits := claim.DeletionTimestamp != nil && condition.IsTrue(&claim, karpv1.ConditionDisruptionReason) && s.holdsBarePod(claim.Status.NodeName)
+		waiting[claim.Status.NodeName] = waits
+		return waits
+	})
+	s.nodes = slices.DeleteFunc(slices.Clone(s.nodes), func(node corev1.Node) bool { return waiting[node.Name] })
+	return s
 }
 
 // mismatches checks that instances, claims and nodes pair up one to one.
@@ -137,10 +171,11 @@ func (s state) needlessNodes() (f findings) {
 			continue
 		}
 		pool := &s.pools[at]
-		f.addIf(claim.Labels[labelRevision] != pool.Spec.Template.Labels[labelRevision], "claim %s is drifted", claim.Name)
+		drifted := claim.Labels[labelRevision] != pool.Spec.Template.Labels[labelRevision]
+		f.addIf(drifted && !s.holdsBarePod(claim.Status.NodeName), "claim %s is drifted", claim.Name)
 		used := slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
 			owner := metav1.GetControllerOf(&pod)
-			return pod.Spec.NodeName == claim.Status.NodeName && (owner == nil || owner.Kind != "DaemonSet")
+			return pod.Spec.NodeName == claim.Status.NodeName && !finished(&pod) && (owner == nil || owner.Kind != "DaemonSet")
 		})
 		f.addIf(!used, "claim %s is empty", claim.Name)
 	}

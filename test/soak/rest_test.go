@@ -76,6 +76,9 @@ func TestEachCheckOfRestCanFail(t *testing.T) {
 		{func(s *state) { s.claims[0].DeletionTimestamp = deleted }, "claim c is deleted and still there"},
 		{func(s *state) { s.nodes[0].DeletionTimestamp = deleted }, "node n is deleted and still there"},
 		{func(s *state) { s.pools[0].DeletionTimestamp = deleted }, "pool p is deleted and still there"},
+		{func(s *state) { s.pods[0].Labels[labelApp] = appJob }, "pod web-1 has not finished"},
+		{func(s *state) { s.pods[1].Labels[labelApp] = appBare }, "pod giant-1 does not run"},
+		{func(s *state) { s.pods[0].Status.Phase = corev1.PodSucceeded }, "claim c is empty"},
 		{func(s *state) { s.pools = nil }, "claim c has outlived its pool"},
 		{func(s *state) { s.pools[0].Spec.Template.Labels = map[string]string{labelRevision: "2"} }, "claim c is drifted"},
 		{func(s *state) {
@@ -86,6 +89,34 @@ func TestEachCheckOfRestCanFail(t *testing.T) {
 		c.spoil(&s)
 		if found := unrest(s); !slices.ContainsFunc(found, func(finding string) bool { return strings.Contains(finding, c.want) }) {
 			t.Errorf("want a finding that says %q, got %q", c.want, found)
+		}
+	}
+}
+
+func TestOnlyABarePodKeepsADriftedNodeAtRest(t *testing.T) {
+	drifted := func(s *state) { s.pools[0].Spec.Template.Labels = map[string]string{labelRevision: "2"} }
+	deleted := func(s *state) {
+		s.claims[0].DeletionTimestamp, s.nodes[0].Spec.Taints = new(metav1.Now()), []corev1.Taint{karpv1.TaintDisrupted}
+	}
+	chosen := func(s *state) { condition.SetTrue(&s.claims[0], karpv1.ConditionDisruptionReason, time.Now()) }
+	for name, test := range map[string]struct {
+		app   string
+		edits []func(*state)
+		rests bool
+	}{
+		"drifted":                         {appBare, []func(*state){drifted}, true},
+		"draining by choice":              {appBare, []func(*state){drifted, chosen, deleted}, true},
+		"deleted by a user":               {appBare, []func(*state){deleted}, false},
+		"chosen and never rolled back":    {appBare, []func(*state){chosen}, false},
+		"draining by choice, with others": {"other", []func(*state){chosen, deleted}, false},
+	} {
+		s := atRest()
+		s.workloads, s.pods[0].Labels[labelApp] = nil, test.app
+		for _, edit := range test.edits {
+			edit(&s)
+		}
+		if found := unrest(s); (len(found) == 0) != test.rests {
+			t.Errorf("%s: got the findings %q, want rest to be %t", name, found, test.rests)
 		}
 	}
 }
