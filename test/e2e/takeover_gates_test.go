@@ -22,7 +22,7 @@ func TestTakeoverIsRefusedWhileAGateIsOff(t *testing.T) {
 	k.hold("")
 	lease, calls := k.read(k.leasePath()), env.AWS.Calls()
 
-	env.RestartProduct(sandbox.ProductOptions{Flags: []string{"--take-over"}})
+	env.RestartProduct(sandbox.ProductOptions{Flags: []string{"--take-over", "--feature-gates=StaticCapacity=false"}})
 	env.Await("the state to name the gate", func() bool {
 		return env.Metric("karpenter_scheduler_provisioner_state", `state="awaiting_lease"`, `gate="StaticCapacity"`) == 1
 	})
