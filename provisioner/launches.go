@@ -19,15 +19,6 @@ const (
 	longestPause       = time.Hour
 )
 
-// LaunchResult is how one launch ended.
-type LaunchResult struct {
-	TimedOut bool
-	// Awaited is what kept the node from initialising, if it had registered when the launch timed out.
-	Awaited string
-}
-
-func (r LaunchResult) registeredInVain() bool { return r.TimedOut && r.Awaited != "" }
-
 // LaunchHistory is how a pool's latest launches ended. A launch succeeds when its node initialises.
 type LaunchHistory struct {
 	// PoolGeneration and ClassGeneration say which settings the history is about.
@@ -35,9 +26,6 @@ type LaunchHistory struct {
 	ClassGeneration int64 `json:"classGeneration"`
 	// TimedOut has an entry for each launch, oldest first.
 	TimedOut []bool `json:"timedOut"`
-	// Awaited has, for each entry of TimedOut, what a node that registered and then timed out was
-	// waiting for. It is absent if there was no such node.
-	Awaited []string `json:"awaited,omitempty"`
 	// Pauses counts the pauses since a node last initialised.
 	Pauses      int       `json:"pauses,omitempty"`
 	PausedUntil time.Time `json:"pausedUntil,omitzero"`
@@ -52,53 +40,18 @@ func LaunchHistoryOf(pool *karpv1.NodePool) LaunchHistory {
 	return history
 }
 
-// With is After for a launch that succeeded, or that timed out before a node registered.
-func (h LaunchHistory) With(timedOut bool, now time.Time) LaunchHistory {
-	return h.After(LaunchResult{TimedOut: timedOut}, now)
-}
-
-// After returns the history after one more launch. Launches that time out during a pause were made
+// With returns the history after one more launch. Launches that time out during a pause were made
 // before it, and do not lengthen it.
-func (h LaunchHistory) After(result LaunchResult, now time.Time) LaunchHistory {
-	results := append(h.results(), result)
-	results = results[max(0, len(results)-launchesRemembered):]
-	h.TimedOut, h.Awaited = nil, nil
-	for _, r := range results {
-		h.TimedOut, h.Awaited = append(h.TimedOut, r.TimedOut), append(h.Awaited, r.Awaited)
-	}
-	if !slices.ContainsFunc(results, LaunchResult.registeredInVain) {
-		h.Awaited = nil
-	}
+func (h LaunchHistory) With(timedOut bool, now time.Time) LaunchHistory {
+	h.TimedOut = append(slices.Clone(h.TimedOut[max(0, len(h.TimedOut)-launchesRemembered+1):]), timedOut)
 	switch {
-	case !result.TimedOut:
+	case !timedOut:
 		h.Pauses, h.PausedUntil = 0, time.Time{}
 	case h.Unhealthy() && !now.Before(h.PausedUntil):
 		pause := min(firstPause<<min(max(h.Pauses, 0), 8), longestPause)
 		h.Pauses, h.PausedUntil = h.Pauses+1, now.Add(pause).UTC().Truncate(time.Second)
 	}
 	return h
-}
-
-func (h LaunchHistory) results() []LaunchResult {
-	results := make([]LaunchResult, len(h.TimedOut))
-	for i, timedOut := range h.TimedOut {
-		results[i].TimedOut = timedOut
-		if len(h.Awaited) == len(h.TimedOut) {
-			results[i].Awaited = h.Awaited[i]
-		}
-	}
-	return results
-}
-
-// Uninitialized counts the remembered launches that timed out after their node had registered, and
-// says what the latest of those nodes was waiting for.
-func (h LaunchHistory) Uninitialized() (count int, awaited string) {
-	for _, result := range h.results() {
-		if result.registeredInVain() {
-			count, awaited = count+1, result.Awaited
-		}
-	}
-	return count, awaited
 }
 
 // Timeouts counts the remembered launches that timed out.
@@ -117,15 +70,7 @@ func (h LaunchHistory) Unhealthy() bool { return h.Timeouts() >= unhealthyTimeou
 
 // String describes the history to the pool's owner.
 func (h LaunchHistory) String() string {
-	text := fmt.Sprintf("%d of its last %d launches timed out", h.Timeouts(), len(h.TimedOut))
-	switch count, awaited := h.Uninitialized(); count {
-	case 0:
-		text += " before a node registered"
-	case h.Timeouts():
-		text += fmt.Sprintf(" with a node that registered but did not initialise (%s)", awaited)
-	default:
-		text += fmt.Sprintf(", %d before a node registered and %d with a node that did not initialise (%s)", h.Timeouts()-count, count, awaited)
-	}
+	text := fmt.Sprintf("%d of its last %d launches timed out before a node registered and initialised", h.Timeouts(), len(h.TimedOut))
 	if h.PausedUntil.IsZero() {
 		return text
 	}

@@ -55,11 +55,11 @@ groups:
           summary: An EC2NodeClass launches nothing.
           description: "`kubectl describe ec2nodeclass {{ $labels.name }}` says which condition fails."
       - alert: KarpenterSchedulerNodesDoNotJoin
-        expr: sum by (cluster, job, nodepool) (increase(karpenter_nodeclaims_disrupted_total{reason="registration_timeout"}[30m])) > 0
+        expr: sum by (cluster, job, nodepool) (increase(karpenter_nodeclaims_disrupted_total{reason=~"registration_timeout|initialization_timeout"}[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: Instances start but never join the cluster.
-          description: "Check the node role's access entry, and the security groups, routes and user data of NodePool {{ $labels.nodepool }}."
+          summary: Instances start but never join the cluster, or never initialise.
+          description: "Check the node role's access entry, and the security groups, routes, user data and startup taints of NodePool {{ $labels.nodepool }}."
       - alert: KarpenterSchedulerNodeNeverInitialised
         expr: max by (cluster, job, name) (operator_nodeclaim_status_condition_current_status_seconds{type="Initialized", status!="True"}) > 1200
         labels: {severity: warning}
@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: A node has been on its way out for an hour.
           description: "`kubectl describe nodeclaim {{ $labels.name }}` names the pod, PodDisruptionBudget or volume that keeps it."
+      - alert: KarpenterSchedulerDisruptionStopped
+        expr: max by (cluster, job) (karpenter_scheduler_disruption_stopped) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Moved pods of many workloads do not come back, so no more are moved.
+          description: "Consolidation, drift, repair and early expiry wait. The NodePools' event DisruptionStopped names workloads; see why their new pods are not Ready."
       - alert: KarpenterSchedulerDriftBlocked
         expr: sum by (cluster, job, nodepool, cause) (karpenter_scheduler_blocked_nodes{reason="drifted", cause!="budget"}) > 0
         for: 24h

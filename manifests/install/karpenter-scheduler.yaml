@@ -168,6 +168,13 @@ rules:
   - create
   - patch
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - policy
   resources:
   - poddisruptionbudgets
@@ -217,6 +224,18 @@ rules:
   verbs:
   - list
   - update
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - capacitybuffers
+  verbs:
+  - list
+- apiGroups:
+  - karpenter.sh
+  resources:
+  - nodeoverlays
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

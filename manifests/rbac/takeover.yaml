@@ -8,6 +8,13 @@ rules:
     resources: [leases]
     resourceNames: [karpenter-leader-election]
     verbs: [list, update]
+  # A takeover is refused while these exist and their feature gate is off.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers]
+    verbs: [list]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeoverlays]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -47,6 +47,8 @@ func TestEmptyNodesThatStay(t *testing.T) {
 		w.Room.Busy.Store(true)
 		never, awaited := w.Machine(w.Pool()), w.Machine(w.Pool(world.ConsolidateAfter("0s")))
 		starting := w.Claim(w.Pool(world.ConsolidateAfter("0s")), func(claim *karpv1.NodeClaim) {
+			// A slot gives the node an hour to initialise in.
+			claim.Annotations["karpenter-scheduler/slots"] = `{"version":1,"slots":[{"group":"web","count":1}]}`
 			claim.Spec.StartupTaints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
 		})
 		w.Pass(10 * time.Minute)

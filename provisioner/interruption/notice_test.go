@@ -73,7 +73,7 @@ func TestOnlyAMoreUrgentNoticeReplacesTheStoredOne(t *testing.T) {
 			{cloud.SpotInterrupted, false},
 		} {
 			if step.replaces {
-				want = provisioner.Interruption{Kind: step.kind, At: time.Now()}
+				want = provisioner.Interruption{Kind: step.kind, At: time.Now().Truncate(time.Second)}
 			}
 			w.Cloud.Queue.Notify(step.kind, m.Claim.Status.ProviderID)
 			w.Pass(10 * time.Second)

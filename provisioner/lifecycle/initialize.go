@@ -65,7 +65,7 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 		}
 	})
 	if err == nil && first {
-		c.history.LaunchEnded(claim, provisioner.LaunchResult{TimedOut: false})
+		c.history.LaunchEnded(claim, false)
 	}
 	return claim, err
 }

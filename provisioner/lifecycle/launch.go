@@ -47,8 +47,8 @@ func (c *Controller) launch(ctx context.Context, claim *karpv1.NodeClaim) (time.
 		c.env.Events.Warning(claim, "NodeClassNotReady", "The launch failed: %v", err)
 		return 0, c.env.DeleteClaim(ctx, claim, "nodeclass_not_ready")
 	case left <= 0:
-		return 0, c.giveUp(ctx, claim, timeout{step: karpv1.ConditionLaunched, reason: "launch_timeout",
-			message: fmt.Sprintf("No instance could be launched within %s: %v", launchTimeout, err)})
+		return 0, c.giveUp(ctx, claim, karpv1.ConditionLaunched, "launch_timeout",
+			fmt.Sprintf("No instance could be launched within %s: %v", launchTimeout, err))
 	}
 	c.loop.AddAfter(claim.Name, left)
 	_, writeErr := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {

@@ -38,7 +38,7 @@ const (
 
 // History learns how launches end.
 type History interface {
-	LaunchEnded(claim *karpv1.NodeClaim, result provisioner.LaunchResult)
+	LaunchEnded(claim *karpv1.NodeClaim, timedOut bool)
 }
 
 // Controller is the loop over NodeClaims.
@@ -162,32 +162,24 @@ func (c *Controller) tag(ctx context.Context, claim *karpv1.NodeClaim) error {
 	return err
 }
 
-// timeout describes a step of a launch that has run out of time.
-type timeout struct {
-	// step is the condition that did not become true, and reason is the word that metrics have for that.
-	step, reason, message string
-	// awaited is what a node that had registered was waiting for.
-	awaited string
-}
-
 // giveUp deletes a claim that has run out of time, and holds that against its pool.
-func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, t timeout) error {
+func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, step, reason, message string) error {
 	var first bool
 	claim, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
-		first = !condition.IsFalse(claim, t.step)
-		condition.SetFalse(claim, t.step, "TimedOut", t.message, time.Now())
+		first = !condition.IsFalse(claim, step)
+		condition.SetFalse(claim, step, "TimedOut", message, time.Now())
 	})
 	if err != nil {
 		return err
 	}
 	if first {
-		c.env.Events.Warning(claim, t.step, "%s", t.message)
+		c.env.Events.Warning(claim, step, "%s", message)
 		// A claim made from earlier settings says nothing of those that its pool has now.
 		if !condition.IsTrue(claim, karpv1.ConditionDrifted) {
-			c.history.LaunchEnded(claim, provisioner.LaunchResult{TimedOut: true, Awaited: t.awaited})
+			c.history.LaunchEnded(claim, true)
 		}
 	}
-	return c.env.DeleteClaim(ctx, claim, t.reason)
+	return c.env.DeleteClaim(ctx, claim, reason)
 }
 
 func merged(base, over map[string]string) map[string]string {

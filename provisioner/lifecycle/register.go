@@ -50,9 +50,9 @@ func (c *Controller) awaitNode(ctx context.Context, claim *karpv1.NodeClaim, fou
 	}
 	left := time.Until(since.Add(registrationTimeout))
 	if left <= 0 {
-		return 0, c.giveUp(ctx, claim, timeout{step: karpv1.ConditionRegistered, reason: "registration_timeout", message: fmt.Sprintf(
+		return 0, c.giveUp(ctx, claim, karpv1.ConditionRegistered, "registration_timeout", fmt.Sprintf(
 			"No Node joined the cluster from instance %s within %s: check the node role's access to the cluster, the security groups and the user data",
-			claim.Status.ProviderID, registrationTimeout)})
+			claim.Status.ProviderID, registrationTimeout))
 	}
 	if found <= 1 {
 		return left, nil

@@ -36,8 +36,8 @@ func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.Node
 			return 0, err
 		case removable:
 			_, cause := awaited(claim, node)
-			return 0, c.giveUp(ctx, claim, timeout{step: karpv1.ConditionInitialized, reason: "initialization_timeout", awaited: cause,
-				message: fmt.Sprintf("Node %s did not initialise within %s of registering: %s", node.Name, limit, cause)})
+			return 0, c.giveUp(ctx, claim, karpv1.ConditionInitialized, "initialization_timeout",
+				fmt.Sprintf("Node %s did not initialise within %s of registering: %s", node.Name, limit, cause))
 		}
 		again = inUsePoll
 	}

@@ -62,7 +62,7 @@ func startAtZero(pool string) {
 		meter.PodsEvicted.WithLabelValues(pool, reason)
 	}
 	for _, capacityType := range capacityTypes {
-		for _, reason := range []string{"empty", "underutilized", "drifted", "expired", "registration_timeout"} {
+		for _, reason := range []string{"empty", "underutilized", "drifted", "expired", "registration_timeout", "initialization_timeout"} {
 			meter.ClaimsDisrupted.WithLabelValues(reason, pool, capacityType)
 		}
 	}

@@ -38,13 +38,13 @@ type Controller struct {
 	options Options
 
 	mu sync.Mutex
-	// unrecorded holds, for each pool, how its newest launches ended.
-	unrecorded map[string][]provisioner.LaunchResult
+	// unrecorded holds, for each pool, whether its newest launches timed out.
+	unrecorded map[string][]bool
 }
 
 // New registers the loop's handlers.
 func New(env *provisioner.Env, options Options) (*Controller, error) {
-	c := &Controller{env: env, options: options, unrecorded: map[string][]provisioner.LaunchResult{}}
+	c := &Controller{env: env, options: options, unrecorded: map[string][]bool{}}
 	c.loop = reconcile.NewLoop("nodepool", c.sync).Over(env.HasPool)
 	env.Cloud.OnChange(c.classChanged)
 	return c, errors.Join(
@@ -84,11 +84,11 @@ func (c *Controller) reporter(resources func(*karpv1.NodePool) corev1.ResourceLi
 }
 
 // LaunchEnded notes that a claim's node has initialised, or has failed to in time.
-func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, result provisioner.LaunchResult) {
+func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, timedOut bool) {
 	name := claim.Labels[karpv1.LabelNodePool]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.unrecorded[name] = append(c.unrecorded[name], result); result.TimedOut {
+	if c.unrecorded[name] = append(c.unrecorded[name], timedOut); timedOut {
 		c.loop.Add(name)
 	} else {
 		c.loop.AddAfter(name, c.env.Pace(0, settlePerClaim))
@@ -157,7 +157,7 @@ func (c *Controller) recorded(name string, count int) {
 }
 
 // annotate writes the pool's hash and brings its launch history up to date.
-func annotate(pool *karpv1.NodePool, class cloud.ClassStatus, launches []provisioner.LaunchResult, now time.Time) {
+func annotate(pool *karpv1.NodePool, class cloud.ClassStatus, launches []bool, now time.Time) {
 	if pool.Annotations == nil {
 		pool.Annotations = map[string]string{}
 	}
@@ -167,8 +167,8 @@ func annotate(pool *karpv1.NodePool, class cloud.ClassStatus, launches []provisi
 	if history.PoolGeneration != pool.Generation || history.ClassGeneration != class.Generation {
 		history = provisioner.LaunchHistory{PoolGeneration: pool.Generation, ClassGeneration: class.Generation}
 	}
-	for _, result := range launches {
-		history = history.After(result, now)
+	for _, timedOut := range launches {
+		history = history.With(timedOut, now)
 	}
 	if !now.Before(history.PausedUntil) {
 		history.PausedUntil = time.Time{}

@@ -172,8 +172,7 @@ func TestPoolWhoseNodesNeverInitializeBacksOff(t *testing.T) {
 			w.Pass(15 * time.Minute)
 			w.Check((want-pause()).Abs() < 10*time.Second, "the pool pauses for %s, want %s", pause(), want)
 		}
-		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "False InitializationFailed 4 of its last 4 launches timed out "+
-			"with a node that registered but did not initialise (the Node still has the startup taint example.com/agent-not-ready:NoSchedule)")
+		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "False RegistrationFailed 4 of its last 4 launches timed out before a node registered and initialised")
 
 		claim := register()
 		w.WantInstances(5, 1)

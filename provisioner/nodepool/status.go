@@ -32,7 +32,7 @@ func whyIgnored(ref karpv1.NodeClassReference) string {
 	return why
 }
 
-func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatus, launches []provisioner.LaunchResult, now time.Time) {
+func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatus, launches []bool, now time.Time) {
 	unserved := pool.Spec.Replicas != nil && !c.options.StaticCapacity
 	switch errs := pool.Validate(); {
 	case len(errs) > 0:
@@ -57,7 +57,7 @@ func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatu
 	} else {
 		condition.SetTrue(pool, ConditionFieldsHonored, now)
 	}
-	setRegistrationHealth(pool, class, slices.Contains(launches, provisioner.LaunchResult{TimedOut: false}), now)
+	setRegistrationHealth(pool, class, slices.Contains(launches, false), now)
 }
 
 func ignoredFields(pool *karpv1.NodePool, replicas bool) []string {
@@ -75,9 +75,7 @@ func setRegistrationHealth(pool *karpv1.NodePool, class cloud.ClassStatus, initi
 	const health = karpv1.ConditionNodeRegistrationHealthy
 	history, was := provisioner.LaunchHistoryOf(pool), condition.Get(pool, health)
 	edited := was == nil || was.ObservedGeneration != pool.Generation || pool.Status.NodeClassObservedGeneration != class.Generation
-	switch uninitialized, _ := history.Uninitialized(); {
-	case history.Unhealthy() && uninitialized == history.Timeouts():
-		condition.SetFalse(pool, health, "InitializationFailed", history.String(), now)
+	switch {
 	case history.Unhealthy():
 		condition.SetFalse(pool, health, "RegistrationFailed", history.String(), now)
 	case initialized:

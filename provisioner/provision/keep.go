@@ -99,7 +99,7 @@ func (p *Provisioner) postProspects(board *slot.Board, all balances, now time.Ti
 func (p *Provisioner) tellOfStall(key nodeless.Key) {
 	for _, pod := range p.ledger.Wanting(key) {
 		p.env.Events.Warning(pod, "FailedScheduling", "No node can be bought for the pod: two were, and neither initialised. "+
-			"Mend the cause that their NodeClaims give, then delete them or edit the pool's template or its node class")
+			"Mend the cause that their NodeClaims give. They are given up after an hour; to try again sooner, delete them or edit the pool's template or its node class")
 	}
 }
 

@@ -2,6 +2,7 @@ package surge_test
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,7 +14,9 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
 )
 
@@ -359,4 +362,23 @@ func TestNodeStaysInLoadBalancersUntilTheSuccessorServes(t *testing.T) {
 		})
 		s.wantMoved()
 	})
+}
+
+// The AWS Load Balancer Controller drops a node at the taint karpenter.sh/disrupted.
+func TestDisruptedTaintComesOnlyOnceTheSuccessorServes(t *testing.T) {
+	for name, begin := range map[string]func(*stage){"a move": (*stage).drift, "a drain": (*stage).expire} {
+		t.Run(name, func(t *testing.T) {
+			world.Run(t, func(w *world.World) {
+				s := newStage(w, 1)
+				begin(s)
+				s.until(5*time.Minute, "the successor serves", func() bool {
+					node := world.Now(w, s.old.Node)
+					w.Check(!provisioner.HasTaint(node, karpv1.TaintDisrupted) && node.Labels[corev1.LabelNodeExcludeBalancers] == "", "the node has left the load balancers")
+					return slices.ContainsFunc(s.pods(owned), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node.Name && surge.Ready(pod) })
+				})
+				w.Check(provisioner.HasTaint(world.Now(w, s.old.Node), cluster.TaintSurging), "the node takes new pods")
+				s.until(time.Minute, "the node leaves the load balancers", func() bool { return provisioner.HasTaint(world.Now(w, s.old.Node), karpv1.TaintDisrupted) })
+			})
+		})
+	}
 }

@@ -20,7 +20,7 @@ func TestSuccessorRollsBackCollectsAndLeaksNothing(t *testing.T) {
 	env.Pool(harness.Types("m6i.large"))
 	env.Pool(harness.Suffix("sick"), harness.Taint("sick"))
 	env.Deploy("web", 1, harness.CPU("1500m"))
-	env.Deploy("job", 1, harness.DoNotDisrupt(), harness.Tolerate("sick"), harness.Select(karpv1.LabelNodePool, env.Name+"-sick"))
+	env.Deploy("job", 1, harness.Tolerate("sick"), harness.Select(karpv1.LabelNodePool, env.Name+"-sick"))
 	moving, sick := env.ClaimOf(env.AwaitRunning("web", 1)[0].Spec.NodeName), env.ClaimOf(env.AwaitRunning("job", 1)[0].Spec.NodeName)
 	pod := env.Running("web")[0]
 

@@ -26,6 +26,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -133,7 +134,7 @@ func TestReferenceOfPromisedJSON(t *testing.T) {
 		jsonFields("explain pod ", reflect.TypeFor[explain.Pod]()),
 		jsonFields("explain node ", reflect.TypeFor[explain.Node]()),
 		jsonFields("explain savings ", reflect.TypeFor[explain.Savings]()),
-		constantsOf[explain.PodState](), constantsOf[consolidate.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
+		constantsOf[explain.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
 	))
 }
 
@@ -153,10 +154,11 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 	for _, key := range []string{
 		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, aws.AnnotationLaunch, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, consolidate.AnnotationDeletionCost,
+		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck,
 	} {
 		stored("annotation", key)
 	}
-	for _, taint := range []corev1.Taint{slot.TaintReserved, slot.TaintExclusive, consolidate.TaintConsolidating} {
+	for _, taint := range []corev1.Taint{slot.TaintReserved, slot.TaintExclusive, consolidate.TaintConsolidating, cluster.TaintSurging} {
 		stored("taint", taint.ToString())
 	}
 	reference.Promise(t, promised+"names.txt", names)

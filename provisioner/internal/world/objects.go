@@ -206,3 +206,17 @@ func Ready(status corev1.ConditionStatus) func(*corev1.Node) {
 func Count(machines []Machine, is func(Machine) bool) int {
 	return len(slices.DeleteFunc(slices.Clone(machines), func(m Machine) bool { return !is(m) }))
 }
+
+// Bare takes a pod's controller away.
+func Bare(pod *corev1.Pod) { pod.OwnerReferences = nil }
+
+// OfJob makes a pod a Job's.
+func OfJob(pod *corev1.Pod) {
+	pod.OwnerReferences = []metav1.OwnerReference{{Kind: workload.KindJob, Name: pod.Name, Controller: new(true)}}
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+}
+
+// ExpireAfter sets a pool's expireAfter.
+func ExpireAfter(after karpv1.Duration) func(*karpv1.NodePool) {
+	return func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.ExpireAfter = after }
+}

@@ -2,6 +2,7 @@ package world
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,8 @@ type Room struct {
 	Spare atomic.Bool
 	// Refusal, if it holds an error, is why pods have nowhere to go.
 	Refusal atomic.Pointer[error]
+	// FewestNodes is how many nodes must go together for their pods to have somewhere to go.
+	FewestNodes atomic.Int32
 	// Plans counts the plans asked for, and Held the reservations that have not been released.
 	Plans, Held atomic.Int32
 }
@@ -43,6 +46,9 @@ func (r *Room) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims 
 	r.Plans.Add(1)
 	if refusal := r.Refusal.Load(); refusal != nil {
 		return nil, *refusal
+	}
+	if len(claims) < int(r.FewestNodes.Load()) {
+		return nil, errors.New("the pods have nowhere to go while other nodes stay")
 	}
 	return r.Replacement(claims[0], len(claims)), nil
 }

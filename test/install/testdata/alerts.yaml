@@ -133,3 +133,11 @@ tests:
       - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerPanics", alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{job="a"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'karpenter_scheduler_disruption_stopped{job="a"}', values: 0x2 1x58}
+      - {series: 'karpenter_scheduler_disruption_stopped{job="b"}', values: 0x7 1x2 0x50}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerDisruptionStopped", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{job="a"}', value: 1}]

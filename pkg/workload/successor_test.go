@@ -1,0 +1,72 @@
+package workload_test
+
+import (
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+)
+
+func TestSizeOfASuccessor(t *testing.T) {
+	for name, c := range map[string]struct {
+		template, created, want string
+		generation              int64
+		// revision is that of a StatefulSet's pod. Without one, the pod is a Deployment's.
+		revision string
+	}{
+		"as its template":              {template: "1", generation: 1, want: "1"},
+		"made smaller by admission":    {template: "6", generation: 1, want: "1"},
+		"shrunk in place":              {template: "6", generation: 2, want: "6"},
+		"shrunk after admission":       {template: "1", created: "6", generation: 2, want: "6"},
+		"shrunk, and small at first":   {template: "6", created: "2", generation: 2, want: "2"},
+		"enlarged in place":            {template: "500m", generation: 2, want: "1"},
+		"of an outdated revision":      {template: "6", generation: 1, revision: "old", want: "6"},
+		"of the revision that is next": {template: "6", generation: 1, revision: "new", want: "1"},
+	} {
+		o, kind := &objects{}, "ReplicaSet"
+		o.replicaSet("web", 1, 1).Template.Spec = requesting(c.template)
+		if c.revision != "" {
+			kind = "StatefulSet"
+			o.controllers = append(o.controllers, workload.FromStatefulSet(&appsv1.StatefulSet{ObjectMeta: named("web"),
+				Spec: appsv1.StatefulSetSpec{Template: corev1.PodTemplateSpec{Spec: requesting(c.template)}}, Status: appsv1.StatefulSetStatus{UpdateRevision: "new"}}))
+		}
+		if c.created != "" {
+			o.created = &corev1.Pod{Spec: requesting(c.created)}
+		}
+		pod := o.add(kind, "web", "R")
+		pod.Generation, pod.Labels = c.generation, map[string]string{appsv1.ControllerRevisionHashLabelKey: c.revision}
+		got := o.view().AtSuccessorSize(pod).Spec.Containers[0].Resources.Requests.Cpu().String()
+		if own := pod.Spec.Containers[0].Resources.Requests.Cpu().String(); got != c.want || own != "1" {
+			t.Errorf("%s: the successor asks for %s, want %s, and the pod now for %s", name, got, c.want, own)
+		}
+	}
+}
+
+func TestRoomIsNeededWhileASpentPDBIsExpectedToRecover(t *testing.T) {
+	for name, c := range map[string]struct {
+		desiredHealthy int32
+		spentFor       time.Duration
+		drain          workload.Drain
+		want           bool
+	}{
+		"waits its turn":               {desiredHealthy: 2, spentFor: time.Minute, want: true},
+		"has waited for long":          {desiredHealthy: 2, spentFor: time.Hour},
+		"allows nothing":               {desiredHealthy: 3},
+		"the deadline is far off":      {desiredHealthy: 3, drain: workload.Drain{Deadline: now.Add(time.Hour)}},
+		"the deadline is near":         {desiredHealthy: 3, drain: workload.Drain{Deadline: now.Add(5 * time.Minute)}, want: true},
+		"the cloud takes the instance": {desiredHealthy: 3, drain: workload.Drain{ReclaimedAt: now.Add(2 * time.Minute)}, want: true},
+	} {
+		o := &objects{pdbs: []*policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}},
+			Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 3, DesiredHealthy: c.desiredHealthy, Conditions: []metav1.Condition{{
+				Type: policyv1.DisruptionAllowedCondition, Status: metav1.ConditionFalse, LastTransitionTime: metav1.NewTime(now.Add(-c.spentFor))}}}}}}
+		pod := o.add("ReplicaSet", "web", "R")
+		if got := o.view().NeedsRoom(pod, c.drain); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}

@@ -1,0 +1,31 @@
+package consolidation
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+)
+
+func TestFailedPassIsThrottledAndLeavesNoTaint(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		m := w.Machine(w.Pool())
+		world.Edit(w, m.Node, func(node *corev1.Node) { provisioner.AddTaint(node, consolidate.TaintConsolidating) })
+		w.Pass(world.Moment)
+		// Without a provisioner to give it a snapshot, the pass panics.
+		c, err := New(w.Env, nil, nil, nil, Options{})
+		w.Must(err)
+		ended, end := context.WithCancel(w.Process)
+		end()
+		defer c.Run(ended)
+		_, err = c.Pass(w.Process)
+		w.Check(err != nil && c.wait(time.Now()) >= busyPause, "the pass ended with %v, and the next follows after %s", err, c.wait(time.Now()))
+		w.Check(!provisioner.HasTaint(world.Now(w, m.Node), consolidate.TaintConsolidating), "the taint stays")
+	})
+}

@@ -1,0 +1,149 @@
+package disruption_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	corev1 "k8s.io/api/core/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+)
+
+func everywhere(*corev1.Node) bool { return true }
+
+func onRelease2(node *corev1.Node) bool { return node.Labels["release"] == "2" }
+
+func TestDriftGoesInTurnsWithoutAPDB(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool()
+		machines := w.Machines(pool, 2)
+		web := w.ReplicaSet("web", slices.Repeat(machines, 4))
+		w.EditPool(pool, relabel)
+		w.Within(3*time.Minute, "the nodes are gone", func() bool { return world.Count(machines, world.Machine.Gone) == 2 })
+		w.Pass(time.Minute)
+		w.Check(web.FewestReady() == 6 && web.Ready() == 8, "%d of 8 replicas were Ready at the worst, and %d are now", web.FewestReady(), web.Ready())
+		w.Check(world.Now(w, pool).Annotations[workload.Annotation] == "", "the record outlasts the recovery")
+	})
+}
+
+func TestBrakeHoldsWhileSuccessorsFailAndAcrossRestarts(t *testing.T) {
+	for name, c := range map[string]struct {
+		behaviour world.ReplicaBehaviour
+		grace     karpv1.Duration
+		budget    string
+		left      int
+		says      string
+	}{
+		"never created":               {world.ReplicaBehaviour{Refused: true}, "", "100%", 7, "cannot be created: exceeded quota"},
+		"never bound":                 {world.ReplicaBehaviour{Unschedulable: true}, "", "100%", 6, "only 6 of the 8"},
+		"never Ready":                 {world.ReplicaBehaviour{FailsOn: everywhere}, "", "100%", 6, "only 6 of the 8"},
+		"never Ready, a grace period": {world.ReplicaBehaviour{FailsOn: everywhere}, "2m", "1", 6, "only 6 of the 8"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			world.Run(t, func(w *world.World) {
+				w.Start()
+				pool := w.Pool(world.GracePeriod(c.grace), world.Budgets(only(c.budget)))
+				machines := w.Machines(pool, 8)
+				web := w.ReplicaSet("web", machines)
+				web.Set(c.behaviour)
+				w.EditPool(pool, relabel)
+				for range 3 {
+					w.Pass(6 * time.Minute)
+					w.Start()
+				}
+				w.Check(web.FewestReady() == c.left, "%d of 8 replicas were left, want %d", web.FewestReady(), c.left)
+				kept := web.Pods()[slices.IndexFunc(web.Pods(), workload.Serves)]
+				err := w.Env.Workloads.View().Brake(kept, workload.Drain{Motive: workload.Renewal})
+				w.Check(err != nil && strings.Contains(err.Error(), c.says), "the brake says %v, want %q", err, c.says)
+
+				web.Set(world.ReplicaBehaviour{})
+				w.Within(20*time.Minute, "the drift ends", func() bool { return world.Count(machines, world.Machine.Gone) == 8 })
+			})
+		})
+	}
+}
+
+func TestUndoingABadChangeMendsTheWorkloadWithinABudgetOfOne(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool(world.Budgets(only("1")))
+		old := w.Machine(pool)
+		web := w.ReplicaSet("web", slices.Repeat([]world.Machine{old}, 4))
+		web.Set(world.ReplicaBehaviour{FailsOn: onRelease2})
+		w.EditPool(pool, relabel)
+		w.Pass(5 * time.Minute)
+		w.Check(old.Deleted() && web.Ready() == 3, "%d replicas are Ready", web.Ready())
+		w.WantEvent(old.Node.Name, "FailedDraining", "pods of shop/ReplicaSet/web were moved")
+
+		w.EditPool(pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Labels = nil })
+		w.Within(5*time.Minute, "the old node is gone and all are Ready", func() bool { return old.Gone() && web.Ready() == 4 })
+		w.Check(web.FewestReady() == 3, "%d replicas were Ready at the worst", web.FewestReady())
+	})
+}
+
+func TestWorkloadThatWasBrokenHoldsUpNoDrift(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool(world.Budgets(only("1")))
+		machines := w.Machines(pool, 2)
+		web := w.ReplicaSet("web", slices.Repeat(machines, 2))
+		web.Set(world.ReplicaBehaviour{FailsOn: func(node *corev1.Node) bool { return !onRelease2(node) }})
+		// Each node has one replica that is Ready and one that is not.
+		for _, pod := range web.Pods()[:2] {
+			world.Edit(w, pod, func(pod *corev1.Pod) { pod.Status.Conditions = nil })
+		}
+		w.Pass(2 * time.Minute)
+		err := w.Gate.Check(underutilized, machines[0].Claim)
+		w.Check(err != nil && strings.Contains(err.Error(), "2 of 4 replicas unavailable"), "consolidation is told %v", err)
+		w.EditPool(pool, relabel)
+		w.Within(5*time.Minute, "the drift has mended it", func() bool { return world.Count(machines, world.Machine.Gone) == 2 && web.Ready() == 4 })
+		w.Check(web.FewestReady() > 0, "%d replicas were Ready at the worst", web.FewestReady())
+	})
+}
+
+func TestEverythingStopsWhileManyWorkloadsFail(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool, other := w.Pool(), w.Pool(world.ConsolidateAfter("0s"))
+		first := w.Machine(pool)
+		var failing []*world.ReplicaSet
+		for i := range 5 {
+			failing = append(failing, w.ReplicaSet(fmt.Sprint("app-", i), []world.Machine{first}))
+			failing[i].Set(world.ReplicaBehaviour{Unschedulable: true})
+		}
+		w.EditPool(pool, relabel)
+		w.Pass(3 * time.Minute)
+		w.Start()
+		machines := w.Machines(other, 2)
+		healthy := w.ReplicaSet("healthy", machines[:1])
+		w.EditPool(other, relabel)
+		w.Pass(5 * time.Minute)
+		w.Check(machines[0].Untouched() && healthy.FewestReady() == 1 && machines[1].Gone(), "a pod was moved, or an empty node was kept")
+		w.WantEvent(other.Name, "DisruptionStopped", "fail in 5 workloads")
+		w.Check(testutil.ToFloat64(meter.DisruptionStopped) == 1 && testutil.ToFloat64(meter.FailingWorkloads) == 5, "the metrics do not show the stop")
+
+		for _, set := range failing {
+			set.Set(world.ReplicaBehaviour{})
+		}
+		w.Within(5*time.Minute, "the drift goes on", machines[0].Gone)
+		w.Check(testutil.ToFloat64(meter.DisruptionStopped) == 0, "the metric still shows the stop")
+	})
+}
+
+func TestDamagedRecordsAreReportedAndRemoved(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool(func(pool *karpv1.NodePool) { pool.Annotations = map[string]string{workload.Annotation: "{"} })
+		w.Pass(15 * time.Second)
+		w.WantEvent(pool.Name, "InvalidEvictionRecords", workload.Annotation)
+		w.Check(world.Now(w, pool).Annotations[workload.Annotation] == "", "the annotation stays")
+	})
+}

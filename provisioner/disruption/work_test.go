@@ -1,0 +1,158 @@
+package disruption_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+)
+
+func succeed(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded }
+
+func TestDriftWaitsForWork(t *testing.T) {
+	for name, c := range map[string]struct {
+		pool func(*karpv1.NodePool)
+		// ends is how long after the node's creation the work is ended, or zero if it never is.
+		ends time.Duration
+	}{
+		"until it is done":       {world.GracePeriod(""), 0},
+		"up to the grace period": {world.GracePeriod("30m"), 30*time.Minute + world.BootTime},
+		"up to expiry":           {world.ExpireAfter("1h"), time.Hour},
+	} {
+		for kind, change := range map[string]func(*corev1.Pod){"Job": world.OfJob, "bare pod": world.Bare} {
+			t.Run(kind+" "+name, func(t *testing.T) {
+				world.Run(t, func(w *world.World) {
+					w.Start()
+					pool := w.Pool(c.pool)
+					m := w.Machine(pool)
+					pod := m.Pod("work", change)
+					w.Pass(world.Moment)
+					w.EditPool(pool, relabel)
+					w.Pass(80 * time.Minute)
+					if c.ends > 0 {
+						after := w.Removal(pod).At.Sub(m.Claim.CreationTimestamp.Time)
+						w.Check((after-c.ends).Abs() < time.Minute && m.Gone(), "the work was ended after %s, want %s", after, c.ends)
+						return
+					}
+					w.Check(m.Untouched() && w.Removal(pod).At.IsZero(), "the node did not wait")
+					w.WantInstances(1, 1)
+					w.WantEvent(m.Node.Name, "DisruptionBlocked", "pod shop/work")
+					world.Edit(w, pod, succeed)
+					w.Within(time.Minute, "the node is gone", m.Gone)
+				})
+			})
+		}
+	}
+}
+
+func TestWorkThatArrivesDuringADrainByChoiceIsWaitedFor(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		m := w.Machine(w.Pool(world.GracePeriod("20s"), world.ConsolidateAfter("0s")))
+		w.Within(time.Minute, "the empty node is deleted", m.Deleted)
+		pod := m.Pod("work", world.OfJob)
+		w.Pass(time.Hour)
+		w.Check(m.Running() && w.Removal(pod).At.IsZero(), "the work was lost to save money")
+		world.Edit(w, pod, succeed)
+		w.Within(time.Minute, "the node is gone", m.Gone)
+	})
+}
+
+func TestUsersDeletionDuringAMoveIsNotByChoice(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		m := w.Machine(w.Pool(world.GracePeriod("10m")))
+		m.Pod("web")
+		w.Pass(world.Moment)
+		merge(w, m)
+		w.PDB(0)
+		w.Delete(m.Claim)
+		w.Within(11*time.Minute, "the grace period ends the drain", m.Gone)
+	})
+}
+
+func TestTerminatingWorkerGetsItsTime(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		m := w.Machine(w.Pool(world.GracePeriod("20s"), world.ConsolidateAfter("5s")))
+		worker := m.Pod("worker", world.DoNotDisrupt("true"), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
+		w.Pass(world.Moment)
+		w.Delete(worker)
+		w.Pass(599 * time.Second)
+		w.Check(m.Untouched(), "the node went as empty")
+		w.Within(time.Minute, "the node is gone", m.Gone)
+	})
+}
+
+func TestBlockedAndNotReadyNodesKeepNoEmptyNode(t *testing.T) {
+	for budget, goes := range map[string]bool{"10%": true, "0": false} {
+		world.Run(t, func(w *world.World) {
+			w.Start()
+			pool := w.Pool(world.Budgets(only(budget)))
+			machines := w.Machines(pool, 5)
+			machines[0].Pod("train", world.DoNotDisrupt("true"))
+			w.Pass(world.Moment)
+			w.Delete(machines[0].Claim)
+			for _, m := range machines[1:3] {
+				world.Edit(w, m.Node, world.Ready(corev1.ConditionFalse))
+			}
+			w.EditPool(pool, world.ConsolidateAfter("0s"))
+			w.Pass(2 * time.Minute)
+			gone := world.Count(machines, world.Machine.Gone)
+			w.Check(machines[0].Running() && (gone == 4) == goes && (gone == 0) != goes, "with a budget of %s, %d of the 4 empty nodes are gone", budget, gone)
+		})
+	}
+}
+
+func TestSlowPoolFinishesItsDriftWithOneReplacement(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool()
+		m := busyMachines(w, pool, 1)[0]
+		starting := corev1.Taint{Key: "starting", Effect: corev1.TaintEffectNoSchedule}
+		w.EditPool(pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{starting} })
+		w.Pass(40 * time.Minute)
+		world.Edit(w, w.NodeOf(replacementOf(w, m)), func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) })
+		w.Within(time.Minute, "the node is gone", m.Gone)
+		w.WantInstances(2, 1)
+	})
+}
+
+func TestOtherSchedulersTolerantPodsAreNotConsolidatedBeyondTheirLimit(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		machines := w.Machines(w.Pool(), 3)
+		w.ReplicaSet("theirs", []world.Machine{machines[0], machines[0], machines[1]}, world.TolerateAll)
+		w.ReplicaSet("ours", []world.Machine{machines[2], machines[2]}, world.TolerateAll, func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" })
+		err := w.Gate.Check(underutilized, machines[0].Claim)
+		w.Check(err != nil && strings.Contains(err.Error(), "its successor could come back"), "two pods of three may go at once: %v", err)
+		w.Must(w.Gate.Check(underutilized, machines[1].Claim))
+		w.Must(w.Gate.Check(underutilized, machines[2].Claim))
+	})
+}
+
+func TestZoneIsLeftByAllOfItsNodesTogether(t *testing.T) {
+	for budget, goes := range map[string]bool{"2": true, "1": false} {
+		world.Run(t, func(w *world.World) {
+			w.Start()
+			pool := w.Pool(world.Budgets(only(budget)))
+			machines := busyMachines(w, pool, 2)
+			w.Room.FewestNodes.Store(2)
+			w.EditPool(pool, func(pool *karpv1.NodePool) {
+				pool.Spec.Template.Spec.Requirements = []karpv1.Requirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpNotIn, Values: []string{world.Zone}}}
+			})
+			if goes {
+				w.Within(2*time.Minute, "both nodes go", func() bool { return world.Count(machines, world.Machine.Deleted) == 2 })
+				return
+			}
+			w.Pass(2 * time.Minute)
+			w.WantEvent(machines[0].Node.Name, "DisruptionBlocked", "only if all 2 nodes there go at once")
+			w.WantInstances(2, 2)
+		})
+	}
+}
