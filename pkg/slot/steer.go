@@ -7,8 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
 const (
@@ -39,8 +41,11 @@ func (l *Ledger) Expect() { l.expected.Store(true) }
 func (l *Ledger) Expected() bool { return l.expected.Load() }
 
 // Publish replaces the board, and wakes the pods that stand to gain.
-func (l *Ledger) Publish(board *Board) {
+func (l *Ledger) Publish(board *Board) { l.scheduler.Wake(l.publish(board)) }
+
+func (l *Ledger) publish(board *Board) []*corev1.Pod {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	now := time.Now()
 	if l.publishedAt.IsZero() {
 		close(l.published)
@@ -48,9 +53,7 @@ func (l *Ledger) Publish(board *Board) {
 	l.publishedAt = now
 	earlier := l.replace(board)
 	woken := append(l.review(earlier, now), l.outranking(earlier)...)
-	woken = append(woken, l.readmit(now)...)
-	l.mu.Unlock()
-	l.scheduler.Wake(woken)
+	return append(woken, l.readmit(now)...)
 }
 
 func (l *Ledger) replace(board *Board) (earlier *Board) {
@@ -69,7 +72,9 @@ func (l *Ledger) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			l.scheduler.Wake(l.tick(time.Now()))
+			if err := reconcile.Safely(func() error { l.scheduler.Wake(l.tick(time.Now())); return nil }); err != nil {
+				klog.FromContext(ctx).Error(err, "Could not review the pending pods; will retry")
+			}
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	schedulerqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
@@ -38,7 +39,13 @@ type lobby struct {
 	waiting sets.Set[cache.ObjectName]
 }
 
-func (l *lobby) run(ctx context.Context) { wait.UntilWithContext(ctx, l.sweep, sweepEvery) }
+func (l *lobby) run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := reconcile.Safely(func() error { l.sweep(ctx); return nil }); err != nil {
+			klog.FromContext(ctx).Error(err, "Could not review the parked pods; will retry")
+		}
+	}, sweepEvery)
+}
 
 // sweep takes out the pods that can only wait, and puts back those that no longer do.
 func (l *lobby) sweep(ctx context.Context) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -50,7 +52,7 @@ func (p *Provisioner) noteMisfit(s *site, pl *place, now time.Time) {
 		return
 	}
 	reason := fmt.Sprintf("%d nodes in a row were bought for it and did not hold it, the last being %s; the next is bought in %s", m.count, s.node.Name, pause)
-	p.verdicts[pl.Group] = &verdict{reason: reason, at: now, pausedUntil: now.Add(pause)}
+	p.verdicts[pl.Group] = &verdict{reason: reason, at: now, pausedUntil: now.Add(pause), told: map[types.UID]bool{}, toldAt: now}
 	for _, pod := range p.ledger.Wanting(pl.Group) {
 		p.env.Events.Warning(pod, "FailedScheduling", "No node can be bought for the pod: %s", reason)
 	}

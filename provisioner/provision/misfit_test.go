@@ -1,0 +1,28 @@
+package provision
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+)
+
+// A round announces its plan after it has created the claims, and a pause may begin in between.
+func TestRoundIsAnnouncedAfterAPauseHasBegun(t *testing.T) {
+	story(t, func(r *rig) {
+		pod := r.pending("big", 1, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = cpus("4") })[0]
+		r.pass(moment)
+		for bought := range freeMisfits + 1 {
+			r.register(r.wantClaims(bought + 1)[bought].Name, "3")
+			r.pass(moment)
+		}
+		key := r.Key(pod)
+		q := &question{pods: map[nodeless.Key]map[string]*corev1.Pod{key: {pod.Name: pod}}}
+		unplaced := planner.Unplaced{Share: planner.Share{Group: &nodeless.Group{Key: key, Pod: pod}, Names: []string{pod.Name}}, Reason: "sold out"}
+		r.announce(r.Context(), q, &planner.Plan{Unplaced: []planner.Unplaced{unplaced}}, nil)
+		r.pass(moment)
+		r.wantEvent(pod.Name, "FailedScheduling", "sold out")
+	})
+}
