@@ -24,6 +24,8 @@ type candidate struct {
 	requests   cluster.Resources
 	ports      fwk.HostPortInfo
 	hasVolumes bool
+	// toleratesRemoval is set if taints alone do not keep the pod off a node that is marked for removal.
+	toleratesRemoval bool
 	// shunned maps a topology key to the domains that await pods which this one must not be near.
 	shunned map[string]sets.Set[string]
 }
@@ -31,14 +33,20 @@ type candidate struct {
 // PreFilter narrows the search to the pod's slots, on the attempt that tries those.
 func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	a := attemptOf(state)
-	if a == nil || slot.TiedToNode(pod) || len(a.board.Holds) == 0 && !a.slotsOnly && !a.sideOnly {
+	if a == nil || slot.TiedToNode(pod) {
+		return nil, fwk.NewStatus(fwk.Skip)
+	}
+	// The stock filter keeps all other pods off the nodes that are marked for removal.
+	toleratesRemoval := cluster.ToleratesRemoval(pod)
+	if len(a.board.Holds) == 0 && !a.slotsOnly && !a.sideOnly && !toleratesRemoval {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	a.pod = &candidate{
-		priority:   corehelpers.PodPriority(pod),
-		requests:   cluster.Requests(pod),
-		ports:      fwk.HostPortInfo{},
-		hasVolumes: hasVolumes(pod),
+		priority:         corehelpers.PodPriority(pod),
+		requests:         cluster.Requests(pod),
+		ports:            fwk.HostPortInfo{},
+		hasVolumes:       hasVolumes(pod),
+		toleratesRemoval: toleratesRemoval,
 	}
 	for _, port := range schedulerutil.GetHostPorts(pod) {
 		a.pod.ports.Add(port.HostIP, string(port.Protocol), port.HostPort)
@@ -56,7 +64,7 @@ func (*Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 // Filter holds a node's open slots against pods of the same or a lower priority, and room for its
 // DaemonSets against all. It errs towards holding: a pod that it turns away goes to the planner,
 // which knows better and gives the pod a slot of its own if there is room after all.
-func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
 	a := attemptOf(state)
 	node := info.Node()
 	if a != nil && a.tolerant != nil && !cluster.Tolerates(a.tolerant, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) {
@@ -64,6 +72,9 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, 
 	}
 	if a == nil || a.pod == nil {
 		return nil
+	}
+	if a.pod.toleratesRemoval && cluster.KeptOffForRemoval(pod, node) {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNodeLeaving)
 	}
 	if a.sideOnly && spotshare.SideOf(node) != a.side {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonSide)

@@ -4,7 +4,6 @@ package plugin
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,7 +11,6 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
@@ -94,7 +92,7 @@ func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 // removal looks at that cache afterwards, so either they see the pod or we see the taint.
 func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
 	node, err := p.nodes.Get(nodeName)
-	if err == nil && slices.ContainsFunc(node.Spec.Taints, isDisrupted) && !cluster.ToleratesDisruption(pod) {
+	if err == nil && cluster.KeptOffForRemoval(pod, node) {
 		return fwk.NewStatus(fwk.Unschedulable, reasonNodeLeaving)
 	}
 	p.ledger.Assume(pod, true)
@@ -116,5 +114,3 @@ func (*Plugin) PostBind(_ context.Context, state fwk.CycleState, _ *corev1.Pod, 
 	}
 	podsBound.WithLabelValues(placement).Inc()
 }
-
-func isDisrupted(taint corev1.Taint) bool { return taint.MatchTaint(&karpv1.TaintDisrupted) }

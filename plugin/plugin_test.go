@@ -238,7 +238,7 @@ func TestPreemptionWaitsForTheVerdictAndOverlooksOurTaints(t *testing.T) {
 
 func TestReserveNoticesALateTaint(t *testing.T) {
 	p := newPlugin(t, &slot.Board{}, newNode("staying"), newNode("leaving", karpv1.TaintDisrupted))
-	tolerant := newPod("agent", "1", func(pod *corev1.Pod) {
+	tolerant := newPod("agent", "1", ofDaemonSet, func(pod *corev1.Pod) {
 		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	})
 	if !p.Reserve(t.Context(), nil, newPod("web", "1"), "staying").IsSuccess() || !p.Reserve(t.Context(), nil, tolerant, "leaving").IsSuccess() {

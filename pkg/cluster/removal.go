@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	corehelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
@@ -21,4 +23,25 @@ func IsRemovalTaint(taint corev1.Taint) bool {
 // MarkedForRemoval reports whether the node has a taint that marks it for removal.
 func MarkedForRemoval(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, IsRemovalTaint)
+}
+
+// KeptOffForRemoval reports whether the node is marked for removal and must not be given the pod. To
+// tolerate the taints is not enough, since the pod would only be evicted again: it must also have no
+// other node to go to.
+func KeptOffForRemoval(pod *corev1.Pod, node *corev1.Node) bool {
+	if !MarkedForRemoval(node) {
+		return false
+	}
+	return !TiedTo(pod, node) || slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return IsRemovalTaint(taint) && !tolerates(pod, &taint)
+	})
+}
+
+// ToleratesRemoval reports whether the pod tolerates either of the taints that mark a node for removal.
+func ToleratesRemoval(pod *corev1.Pod) bool {
+	return tolerates(pod, &karpv1.TaintDisrupted) || tolerates(pod, &TaintSurging)
+}
+
+func tolerates(pod *corev1.Pod, taint *corev1.Taint) bool {
+	return corehelpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, taint, false)
 }
