@@ -37,9 +37,11 @@ func volumesOf(pod *corev1.Pod, listers cluster.Listers) iter.Seq[volume] {
 			var v volume
 			switch source := &pod.Spec.Volumes[i]; {
 			case source.PersistentVolumeClaim != nil:
-				v = claimedVolume(pod.Namespace, source.PersistentVolumeClaim.ClaimName, listers)
+				name := source.PersistentVolumeClaim.ClaimName
+				claim, _ := listers.VolumeClaims.PersistentVolumeClaims(pod.Namespace).Get(name) // The filters report a missing claim.
+				v = claimedVolume(pod.Namespace+"/"+name, claim, listers)
 			case source.Ephemeral != nil:
-				v = claimedVolume(pod.Namespace, ephemeral.VolumeClaimName(pod, source), listers)
+				v = claimedVolume(pod.Namespace+"/"+ephemeral.VolumeClaimName(pod, source), listers.EphemeralClaim(pod, source), listers)
 				v.own = true
 			case source.AWSElasticBlockStore != nil:
 				v = volume{claim: source.AWSElasticBlockStore.VolumeID, driver: ebsDriver}
@@ -53,10 +55,9 @@ func volumesOf(pod *corev1.Pod, listers cluster.Listers) iter.Seq[volume] {
 	}
 }
 
-func claimedVolume(namespace, name string, listers cluster.Listers) volume {
-	v := volume{claim: namespace + "/" + name}
-	claim, err := listers.VolumeClaims.PersistentVolumeClaims(namespace).Get(name)
-	if err != nil {
+func claimedVolume(key string, claim *corev1.PersistentVolumeClaim, listers cluster.Listers) volume {
+	v := volume{claim: key}
+	if claim == nil {
 		return v
 	}
 	if bound, err := listers.Volumes.Get(claim.Spec.VolumeName); err == nil {

@@ -57,7 +57,7 @@ type profile struct {
 // New builds the filters.
 func New(ctx context.Context, c Config) (*Filters, error) {
 	hideSimulation()
-	f := &Filters{profiles: map[string]*profile{}, world: &world{}}
+	f := &Filters{profiles: map[string]*profile{}, world: newWorld(c.Informers)}
 	stock, err := stockProfile()
 	if err != nil {
 		return nil, err
@@ -79,12 +79,11 @@ func (f *Filters) newProfile(ctx context.Context, original config.KubeSchedulerP
 	// Pods that claim devices are never planned for, and preemption is no filter.
 	removePlugins(simulated, append([]string{names.DefaultPreemption, names.DynamicResources, names.GangScheduling}, c.Without...))
 	fw, err := runtime.NewFramework(ctx, serialPlugins(), simulated,
-		runtime.WithInformerFactory(c.Informers), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
+		runtime.WithInformerFactory(withFreshClaims{c.Informers, f.world}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
 		runtime.WithSnapshotSharedLister(f.world), runtime.WithSharedCSIManager(f.world))
 	if err != nil {
 		return nil, fmt.Errorf("simulating profile %s: %w", original.SchedulerName, err)
 	}
-	f.world.drivers = c.Informers.Storage().V1().CSIDrivers().Lister()
 	return &profile{fw, newViewer(simulated, fw.ListPlugins().Filter.Enabled, c.Informers)}, nil
 }
 
@@ -118,6 +117,7 @@ type cycle struct {
 }
 
 func (f *Filters) startCycle(ctx context.Context, pod *corev1.Pod) *cycle {
+	f.world.addFreshClaims(pod)
 	c := &cycle{profile: f.profileOf(pod), pod: pod, state: framework.NewCycleState()}
 	c.only, c.verdict, _ = c.RunPreFilterPlugins(ctx, c.state, pod)
 	return c

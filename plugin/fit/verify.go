@@ -134,6 +134,7 @@ func (v *verification) nodeInfo(n int) *framework.NodeInfo {
 			info, recorded := v.nodes[n].Record(i).(fwk.PodInfo)
 			if !recorded {
 				info = v.podInfo(pod)
+				v.world.addFreshClaims(pod)
 			}
 			v.full[n].AddPodInfo(info)
 		}

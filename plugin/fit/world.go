@@ -6,11 +6,15 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // world is the cluster as the simulated frameworks see it during one cycle.
@@ -22,9 +26,21 @@ type world struct {
 	claimInUse   func(key string) bool
 	volumeLimits func(node string) map[string]int32
 	drivers      storagelisters.CSIDriverLister
+	// listers have the real claims, and freshClaims those that successors will have, by their keys.
+	listers     cluster.Listers
+	freshClaims map[string]*corev1.PersistentVolumeClaim
 }
 
-func (w *world) reset() { w.nodes, w.claimInUse, w.volumeLimits = nil, nil, nil }
+func newWorld(factory informers.SharedInformerFactory) *world {
+	storage := factory.Storage().V1()
+	return &world{drivers: storage.CSIDrivers().Lister(), freshClaims: map[string]*corev1.PersistentVolumeClaim{},
+		listers: cluster.Listers{VolumeClaims: factory.Core().V1().PersistentVolumeClaims().Lister(), StorageClasses: storage.StorageClasses().Lister()}}
+}
+
+func (w *world) reset() {
+	w.nodes, w.claimInUse, w.volumeLimits = nil, nil, nil
+	clear(w.freshClaims)
+}
 
 func (w *world) NodeInfos() fwk.NodeInfoLister       { return nodeLister{w} }
 func (w *world) StorageInfos() fwk.StorageInfoLister { return w }
