@@ -2,8 +2,11 @@
 package cluster
 
 import (
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 )
@@ -22,6 +25,14 @@ type Listers struct {
 	VolumeClaims   corelisters.PersistentVolumeClaimLister
 	Volumes        corelisters.PersistentVolumeLister
 	StorageClasses storagelisters.StorageClassLister
+	// PoolRefusals is nil where nothing is learnt from nodes, as in a plan from files.
+	PoolRefusals PoolRefusals
+}
+
+// PoolRefusals knows the pools whose new nodes have been refusing a group's pods.
+type PoolRefusals interface {
+	// Of returns, by the pool's name, why nothing is to be bought there for the group of this key and pod.
+	Of(key string, pod *corev1.Pod) map[string]string
 }
 
 // Node is a node and what takes room on it.
@@ -38,9 +49,18 @@ type Node struct {
 	Requested Resources
 	// VolumeLimits is how many volumes of each CSI driver the node can attach; others are unbounded.
 	VolumeLimits map[string]int32
+	// CSINode is the real one of a node that has settled. If it is nil, every driver is taken to be on its way.
+	CSINode *storagev1.CSINode
+	// Refuses has, by the group's key, why the node takes none of a group's pods although they may pass the filters.
+	Refuses map[string]string
 	// AwaitsDaemons holds room for the DaemonSets that belong here and have no pod in Pods yet.
 	AwaitsDaemons bool
 	// Closed nodes take no more pods, but still count as topology domains. A node being emptied
 	// is closed, and lists only the pods that will stay.
 	Closed bool
+}
+
+// LacksDriver reports whether a CSI driver is known not to run on the node.
+func (n *Node) LacksDriver(name string) bool {
+	return n.CSINode != nil && !slices.ContainsFunc(n.CSINode.Spec.Drivers, func(driver storagev1.CSINodeDriver) bool { return driver.Name == name })
 }

@@ -29,8 +29,12 @@ type demand struct {
 	// zonalVolume is set if a volume ties the pod to some nodes.
 	zonalVolume bool
 	// unmade are its claims whose volumes will be made wherever their first pod goes.
-	unmade    []string
-	screening *screening
+	unmade []string
+	// requiredDrivers are those of its volumes' drivers that must be on its node.
+	requiredDrivers []string
+	screening       *screening
+	// refusingPools has, by name, why a pool is not to be bought from.
+	refusingPools map[string]string
 
 	// terms are its own constraints, and counted the counters that select it, whoever owns them.
 	terms   []*term
@@ -89,6 +93,9 @@ func (s *solver) readGroups() {
 			d.mentioned = append(d.mentioned, v.topology...)
 			if v.unmade && !v.own {
 				d.unmade = append(d.unmade, v.claim)
+			}
+			if slices.Contains(d.RequiredDrivers, v.driver) {
+				d.requiredDrivers = append(d.requiredDrivers, v.driver)
 			}
 			// Replicas that share a claim attach it once for each node, which the filters check.
 			if v.driver != "" && (v.own || len(d.group.Names) == 1) {

@@ -20,6 +20,13 @@ type Filters interface {
 	Verify(ctx context.Context, nodes []cluster.Node, moves []Move) ([]Refusal, error)
 }
 
+// Extenders is what Filters also implement if they belong to a running scheduler. The planner does
+// not use it, because it makes requests, and because an extender can judge only a node that exists.
+type Extenders interface {
+	// AskExtenders returns the objection of the first extender that refuses the node, or "".
+	AskExtenders(pod *corev1.Pod, node *corev1.Node) (string, error)
+}
+
 // View is a pod under its profile's plugins and their arguments.
 type View struct {
 	// Pod has the profile's hard default spreading written out, and lacks what no plugin reads.
@@ -28,6 +35,11 @@ type View struct {
 	Requests cluster.Resources
 	// Added lists what the profile asks of node labels for every pod.
 	Added []karpv1.Requirement
+	// RequiredDrivers are the CSI drivers whose volumes are kept off the nodes that do not run them.
+	RequiredDrivers []string
+	// Unasked names a filter plugin of the profile that can be asked only as a pod binds, or is "".
+	// Nothing can then show beforehand that a node will take the pod.
+	Unasked string
 }
 
 // Move puts copies of a pod on a node.

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,14 +61,17 @@ func (s *solver) surveyHosts() {
 		return cmp.Or(cmp.Compare(a.room[cpu], b.room[cpu]), cmp.Compare(a.Node.Node.Name, b.Node.Node.Name))
 	})
 
-	sites := map[string]*site{}
+	sites, refusals := map[string]*site{}, s.indexRefusals()
 	for i, h := range s.hosts {
 		if s.stopped() {
 			return
 		}
-		likeness := cluster.Likeness(h.Node.Node, s.keys)
+		likeness, refused := cluster.Likeness(h.Node.Node, s.keys), refusals.refusedBy(&h.Node)
+		if len(refused) > 0 {
+			likeness += fmt.Sprint(refused)
+		}
 		if sites[likeness] == nil {
-			sites[likeness] = &site{id: len(s.sites), node: h.Node.Node}
+			sites[likeness] = &site{id: len(s.sites), node: h.Node.Node, refused: refused}
 			s.sites = append(s.sites, sites[likeness])
 		}
 		h.index, h.site = i, sites[likeness]

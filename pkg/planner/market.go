@@ -35,6 +35,8 @@ type site struct {
 	launches []launch
 	shelves  []shelf
 	hosts    []*host
+	// refused are the indices of the demands that these hosts refuse.
+	refused []int
 	// sways is set if any node here bears on pods elsewhere: it opens a domain of a spread, or has
 	// a DaemonSet that is counted in one. Fleet is then given no choice between this site and another.
 	sways bool

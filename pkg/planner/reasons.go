@@ -37,6 +37,7 @@ const (
 	soldOut
 	outOfPlace
 	overLimit
+	refusedBefore
 )
 
 type finding struct {
@@ -108,6 +109,9 @@ func (e *explainer) examine(d *demand, p *pool) (stage, string) {
 			e.screened[id] = f
 		}
 		return f.stage, f.text
+	}
+	if reason := d.refusingPools[p.name()]; reason != "" {
+		return refusedBefore, reason
 	}
 	if miss := e.nearestMiss(d.size, sites); miss != "" {
 		return tooLarge, miss

@@ -129,6 +129,7 @@ func newSolver(ctx context.Context, in Input, ties int) (*solver, error) {
 		}
 		s.takeSide(d)
 	}
+	s.barRefusals()
 	return s, nil
 }
 
@@ -188,11 +189,6 @@ func (d *draft) learn(refusals []Refusal, again bool) {
 		if v.at.pool != nil && accepted[mover.index] == 0 {
 			sites = v.at.pool.sites
 		}
-		if mover.barred == nil {
-			mover.barred = bitset.New(len(d.sites))
-		}
-		for _, at := range sites {
-			mover.barred.Add(at.id)
-		}
+		d.bar(mover, sites...)
 	}
 }

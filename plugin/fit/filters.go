@@ -34,13 +34,18 @@ type Config struct {
 	Client    kubernetes.Interface
 	// Without names plugins to leave out.
 	Without []string
+	// Unasked has, by scheduler name, a filter among those that the real profile runs.
+	Unasked map[string]string
+	// Extenders are the real scheduler's.
+	Extenders []fwk.Extender
 }
 
 // Filters judges each pod by the profile that it names. It is safe for concurrent use.
 type Filters struct {
 	profiles map[string]*profile
 	// stock judges the pods of schedulers that are not ours.
-	stock *profile
+	stock     *profile
+	extenders []fwk.Extender
 
 	// mu guards world, which the frameworks read.
 	mu    sync.Mutex
@@ -57,7 +62,7 @@ type profile struct {
 // New builds the filters.
 func New(ctx context.Context, c Config) (*Filters, error) {
 	hideSimulation()
-	f := &Filters{profiles: map[string]*profile{}, world: newWorld(c.Informers)}
+	f := &Filters{profiles: map[string]*profile{}, extenders: c.Extenders, world: newWorld(c.Informers)}
 	stock, err := stockProfile()
 	if err != nil {
 		return nil, err
@@ -69,6 +74,7 @@ func New(ctx context.Context, c Config) (*Filters, error) {
 		if f.profiles[p.SchedulerName], err = f.newProfile(ctx, p, c); err != nil {
 			return nil, err
 		}
+		f.profiles[p.SchedulerName].unasked = c.Unasked[p.SchedulerName]
 	}
 	return f, nil
 }

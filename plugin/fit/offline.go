@@ -21,6 +21,7 @@ type Objects struct {
 	VolumeClaims   []*corev1.PersistentVolumeClaim
 	Volumes        []*corev1.PersistentVolume
 	StorageClasses []*storagev1.StorageClass
+	CSIDrivers     []*storagev1.CSIDriver
 	// Profiles are optional: a pod that names none of them is judged by the scheduler's defaults.
 	Profiles []config.KubeSchedulerProfile
 }
@@ -38,6 +39,7 @@ func Offline(ctx context.Context, objects Objects) (*Filters, cluster.Listers, e
 		store(core.Namespaces().Informer(), objects.Namespaces),
 		store(core.PersistentVolumeClaims().Informer(), objects.VolumeClaims),
 		store(core.PersistentVolumes().Informer(), objects.Volumes),
+		store(factory.Storage().V1().CSIDrivers().Informer(), objects.CSIDrivers),
 		store(classes.Informer(), objects.StorageClasses))
 	return filters, cluster.Listers{Namespaces: core.Namespaces().Lister(), VolumeClaims: core.PersistentVolumeClaims().Lister(),
 		Volumes: core.PersistentVolumes().Lister(), StorageClasses: classes.Lister()}, err

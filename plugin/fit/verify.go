@@ -35,11 +35,10 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []plan
 	v := &verification{Filters: f, nodes: nodes, full: make([]*framework.NodeInfo, len(nodes)),
 		podInfos: map[*corev1.Pod]fwk.PodInfo{}, twins: map[int]*corev1.Node{}}
 	v.relations = newRelations(nodes, moves, func(pod *corev1.Pod) *corev1.Pod { return f.profileOf(pod).constrained(pod) })
-	limits := map[string]map[string]int32{}
+	f.world.targets = map[string]*cluster.Node{}
 	for _, move := range moves {
-		limits[nodes[move.Node].Node.Name] = nodes[move.Node].VolumeLimits
+		f.world.targets[nodes[move.Node].Node.Name] = &nodes[move.Node]
 	}
-	f.world.volumeLimits = func(name string) map[string]int32 { return limits[name] }
 	f.world.claimInUse = v.claimInUse
 
 	var refusals []planner.Refusal

@@ -7,11 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
+	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	"k8s.io/utils/ptr"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -27,6 +31,9 @@ type viewer struct {
 	fit                  config.NodeResourcesFitArgs
 	defaultSpread        []corev1.TopologySpreadConstraint
 	siblings             func(*corev1.Pod) labels.Selector
+	unasked              string
+	// drivers is nil unless the profile keeps pods off the nodes that lack a driver which asks for that.
+	drivers storagelisters.CSIDriverLister
 }
 
 func newViewer(profile *config.KubeSchedulerProfile, filters []config.Plugin, factory informers.SharedInformerFactory) viewer {
@@ -34,6 +41,9 @@ func newViewer(profile *config.KubeSchedulerProfile, filters []config.Plugin, fa
 		return slices.ContainsFunc(filters, func(p config.Plugin) bool { return p.Name == name })
 	}
 	v := viewer{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity)}
+	if enabled(names.NodeVolumeLimits) && utilfeature.DefaultFeatureGate.Enabled(features.VolumeLimitScaling) {
+		v.drivers = factory.Storage().V1().CSIDrivers().Lister()
+	}
 	for _, plugin := range profile.PluginConfig {
 		switch args := plugin.Args.(type) {
 		case *config.NodeAffinityArgs:
@@ -60,7 +70,7 @@ func newViewer(profile *config.KubeSchedulerProfile, filters []config.Plugin, fa
 }
 
 func (v *viewer) view(pod *corev1.Pod) planner.View {
-	view := planner.View{Pod: v.constrained(pod), Requests: cluster.Requests(pod), Added: v.added}
+	view := planner.View{Pod: v.constrained(pod), Requests: cluster.Requests(pod), Added: v.added, RequiredDrivers: v.requiredDrivers(pod), Unasked: v.unasked}
 	for name := range view.Requests {
 		group, _, _ := strings.Cut(string(name), "/")
 		if (slices.Contains(v.fit.IgnoredResources, string(name)) || slices.Contains(v.fit.IgnoredResourceGroups, group)) &&
@@ -69,6 +79,21 @@ func (v *viewer) view(pod *corev1.Pod) planner.View {
 		}
 	}
 	return view
+}
+
+func (v *viewer) requiredDrivers(pod *corev1.Pod) (required []string) {
+	if v.drivers == nil || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
+	}) {
+		return nil
+	}
+	drivers, _ := v.drivers.List(labels.Everything()) // A cache cannot fail to list.
+	for _, driver := range drivers {
+		if ptr.Deref(driver.Spec.PreventPodSchedulingIfMissing, false) {
+			required = append(required, driver.Name)
+		}
+	}
+	return required
 }
 
 // constrained returns the pod with the inter-pod constraints that the profile enforces.

@@ -22,10 +22,10 @@ type world struct {
 	// SharedLister is nil. It stands in for the listers of gangs, which no filter here reads.
 	fwk.SharedLister
 	nodes []fwk.NodeInfo
-	// claimInUse and volumeLimits are nil while pods are screened.
-	claimInUse   func(key string) bool
-	volumeLimits func(node string) map[string]int32
-	drivers      storagelisters.CSIDriverLister
+	// claimInUse and targets are nil while pods are screened. The targets are the nodes that pods move to.
+	claimInUse func(key string) bool
+	targets    map[string]*cluster.Node
+	drivers    storagelisters.CSIDriverLister
 	// listers have the real claims, and freshClaims those that successors will have, by their keys.
 	listers     cluster.Listers
 	freshClaims map[string]*corev1.PersistentVolumeClaim
@@ -38,7 +38,7 @@ func newWorld(factory informers.SharedInformerFactory) *world {
 }
 
 func (w *world) reset() {
-	w.nodes, w.claimInUse, w.volumeLimits = nil, nil, nil
+	w.nodes, w.claimInUse, w.targets = nil, nil, nil
 	clear(w.freshClaims)
 }
 
@@ -81,8 +81,8 @@ func (l nodeLister) Get(name string) (fwk.NodeInfo, error) {
 	return nil, fmt.Errorf("node %s is not in the simulation", name)
 }
 
-// csiNodeLister makes up CSINodes. Every installed driver is taken to run on every node, since a
-// driver that insists on being there would otherwise rule out all nodes that are yet to launch.
+// csiNodeLister makes up the CSINodes of nodes that are on their way. Every installed driver is taken to
+// run on them, since a driver that insists on being there would otherwise rule them all out.
 type csiNodeLister struct{ *world }
 
 func (csiNodeLister) List() ([]*storagev1.CSINode, error) {
@@ -90,13 +90,15 @@ func (csiNodeLister) List() ([]*storagev1.CSINode, error) {
 }
 
 func (l csiNodeLister) Get(name string) (*storagev1.CSINode, error) {
+	var limits map[string]int32
+	if target := l.targets[name]; target != nil && target.CSINode != nil {
+		return target.CSINode, nil
+	} else if target != nil {
+		limits = target.VolumeLimits
+	}
 	installed, err := l.drivers.List(labels.Everything())
 	if err != nil {
 		return nil, err
-	}
-	var limits map[string]int32
-	if l.volumeLimits != nil {
-		limits = l.volumeLimits(name)
 	}
 	node := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	for _, driver := range slices.Sorted(maps.Keys(limits)) {
