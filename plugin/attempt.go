@@ -31,6 +31,7 @@ const (
 	reasonVolumes     = "node(s) held their volume attachments"
 	reasonTainted     = "node(s) had untolerated taint(s)"
 	reasonSide        = "node(s) were on the wrong side of the pod's spot share"
+	reasonDenied      = "node(s) had a binding of such a pod denied by admission"
 	reasonApart       = "node(s) awaited pods that must be kept apart from this one"
 )
 
@@ -94,6 +95,7 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger) {
 				// Before the cache shows the slot taken, lest the group seem to be a place short.
 				ledger.Assume(info.Pod, true)
 			}
+			p.reportRefusals(info.Pod, route.Nodes, err)
 			if _, noFit := errors.AsType[*framework.FitError](err); !noFit || route.Only {
 				return result, err
 			}
@@ -102,14 +104,21 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger) {
 		}
 		side, sideOnly := ledger.Side(info.Pod, p.sideOf)
 		state.Write(attemptKey, &attempt{Route: route, board: board, side: side, sideOnly: sideOnly, judgesTaints: judgesTaints[profile.ProfileName()]})
-		return search(ctx, profile, state, tolerant)
+		result, err := search(ctx, profile, state, tolerant)
+		p.reportRefusals(info.Pod, nil, err)
+		return result, err
 	}
 
 	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *fwk.NominatingInfo, start time.Time) {
 		fit, noFit := errors.AsType[*framework.FitError](status.AsError())
 		served := ledger.Serves(info.Pod.Spec.SchedulerName)
 		if served {
+			var denial string
+			if err := status.AsError(); !noFit && slot.IsDenial(err) {
+				denial = err.Error()
+			}
 			ledger.Rejected(info.Pod, slot.Rejection{
+				Denial:     denial,
 				NoRoom:     status.IsRejected(),
 				TurnedAway: noFit && fit.Diagnosis.UnschedulablePlugins.Has(Name),
 				Nominated:  nominating.Mode() == fwk.ModeOverride && nominating.NominatedNodeName != "",

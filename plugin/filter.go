@@ -26,6 +26,8 @@ type candidate struct {
 	hasVolumes bool
 	// toleratesRemoval is set if taints alone do not keep the pod off a node that is marked for removal.
 	toleratesRemoval bool
+	// denying names the nodes that admission has denied to the pod's group.
+	denying sets.Set[string]
 	// shunned maps a topology key to the domains that await pods which this one must not be near.
 	shunned map[string]sets.Set[string]
 }
@@ -37,8 +39,8 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	// The stock filter keeps all other pods off the nodes that are marked for removal.
-	toleratesRemoval := cluster.ToleratesRemoval(pod)
-	if len(a.board.Holds) == 0 && !a.slotsOnly && !a.sideOnly && !toleratesRemoval {
+	toleratesRemoval, denying := cluster.ToleratesRemoval(pod), p.ledger.Refusals.Denying(a.Key)
+	if len(a.board.Holds) == 0 && !a.slotsOnly && !a.sideOnly && !toleratesRemoval && len(denying) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	a.pod = &candidate{
@@ -47,6 +49,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 		ports:            fwk.HostPortInfo{},
 		hasVolumes:       hasVolumes(pod),
 		toleratesRemoval: toleratesRemoval,
+		denying:          denying,
 	}
 	for _, port := range schedulerutil.GetHostPorts(pod) {
 		a.pod.ports.Add(port.HostIP, string(port.Protocol), port.HostPort)
@@ -75,6 +78,9 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	}
 	if a.pod.toleratesRemoval && cluster.KeptOffForRemoval(pod, node) {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNodeLeaving)
+	}
+	if a.pod.denying.Has(node.Name) {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonDenied)
 	}
 	if a.sideOnly && spotshare.SideOf(node) != a.side {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonSide)

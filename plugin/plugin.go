@@ -20,6 +20,9 @@ const Name = "Karpenter"
 
 // Plugin is one instance that all profiles share. It does nothing until Attach is called.
 type Plugin struct {
+	// Unsimulated names the other plugins that plans leave out.
+	Unsimulated []string
+
 	ledger     *slot.Ledger
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
@@ -101,8 +104,8 @@ func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, n
 }
 
 // Unreserve implements fwk.ReservePlugin.
-func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ string) {
-	p.ledger.Assume(pod, false)
+func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
+	p.ledger.Unassume(pod, nodeName)
 	p.ledger.Seat(pod, "")
 }
 

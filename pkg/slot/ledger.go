@@ -42,6 +42,9 @@ type Scheduler interface {
 // The scheduler's queue calls in while holding its own lock, so nothing is woken under ours.
 type Ledger struct {
 	Policy
+	// Refusals has a lock of its own, which is taken after mu.
+	Refusals Refusals
+
 	scheduler Scheduler
 	pods      corelisters.PodLister
 	changed   chan struct{}
@@ -68,8 +71,8 @@ type pendingGroup struct {
 	// planning is set while the planner has the group's pods.
 	planning bool
 	nudged   time.Time
-	// rejected is when one of its pods last failed an attempt.
-	rejected time.Time
+	// rejected is when one of its pods last failed an attempt, and unfit when that was for want of a node.
+	rejected, unfit time.Time
 }
 
 type pendingPod struct {
@@ -82,6 +85,8 @@ type pendingPod struct {
 	covered      bool
 	firstCovered time.Time
 	assumed      bool
+	// unassumed is the node that the pod was last taken back from, until Rejected says why.
+	unassumed string
 	// preempting is set from leave to preempt until that has failed or the pod shows its nomination.
 	preempting      bool
 	triedPreemption bool
@@ -141,6 +146,9 @@ func (l *Ledger) observe(pod *corev1.Pod) {
 	if pod.Spec.NodeName != "" {
 		if _, known := l.keys.Load(pod.UID); !known {
 			l.keys.Store(pod.UID, nodeless.KeyOf(surge.Restored(pod)))
+		}
+		if p := l.pending[pod.UID]; p != nil {
+			l.Refusals.forget(p.key, pod.Spec.NodeName)
 		}
 		l.remove(pod.UID)
 		return
@@ -237,6 +245,8 @@ type Demand struct {
 	Latest time.Time
 	// Rejected is when this scheduler last tried one of the pods in vain.
 	Rejected time.Time
+	// Unfit is when that was because no node took the pod, and not because of an error.
+	Unfit time.Time
 }
 
 // Demand returns the groups that nodes may be bought for.
@@ -245,7 +255,7 @@ func (l *Ledger) Demand() map[nodeless.Key]Demand {
 	defer l.mu.Unlock()
 	demand := make(map[nodeless.Key]Demand, len(l.groups))
 	for key, group := range l.groups {
-		d := Demand{Rejected: group.rejected}
+		d := Demand{Rejected: group.rejected, Unfit: group.unfit}
 		var stuckAt time.Time
 		for _, p := range group.pods {
 			if !p.wantsNode() {

@@ -85,6 +85,7 @@ func (l *Ledger) tick(now time.Time) []*corev1.Pod {
 	if now.Sub(l.publishedAt) > boardLifetime {
 		l.replace(nil)
 	}
+	l.loosened = l.Refusals.expire(now) || l.loosened
 	return append(l.review(l.Board(), now), l.readmit(now)...)
 }
 
@@ -287,6 +288,8 @@ type Rejection struct {
 	TurnedAway bool
 	// Nominated is set if the pod has preempted others.
 	Nominated bool
+	// Denial, if set, is why admission denied the binding to the node that Unassume was last told of.
+	Denial string
 }
 
 // Rejected records a failed attempt.
@@ -299,12 +302,20 @@ func (l *Ledger) Rejected(pod *corev1.Pod, rejection Rejection) {
 	}
 	now := time.Now()
 	l.groups[p.key].rejected = now
+	if rejection.NoRoom {
+		l.groups[p.key].unfit = now
+	}
 	p.assumed, p.turnedAway = false, rejection.TurnedAway
 	p.triedPreemption = p.triedPreemption || !p.deniedPreemption && now.Sub(p.arrived) >= l.PreemptionWait
 	if p.preempting {
 		p.preempting = rejection.Nominated && p.pod.Status.NominatedNodeName == ""
 		l.signal()
 	}
+	if rejection.Denial != "" && p.unassumed != "" {
+		l.Refusals.Add(p.key, p.unassumed, Refusal{Reason: rejection.Denial, Certainty: Denied})
+		l.signalIfPlanned(p.key)
+	}
+	p.unassumed = ""
 	if rejection.NoRoom && p.failed.IsZero() {
 		p.failed = now
 		l.signal()
@@ -318,5 +329,25 @@ func (l *Ledger) Assume(pod *corev1.Pod, assumed bool) {
 	if p := l.find(pod); p != nil {
 		p.assumed, p.preempting = assumed, false
 		l.signalIfPlanned(p.key)
+	}
+}
+
+// Unassume records that the pod will not be bound to the node that was chosen for it.
+func (l *Ledger) Unassume(pod *corev1.Pod, node string) {
+	l.Assume(pod, false)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p := l.pending[pod.UID]; p != nil {
+		p.unassumed = node
+	}
+}
+
+// ForgetRefusalsBy drops the refusals of a node that is gone, or has changed so that it may answer
+// otherwise. The pods that were kept off it are woken.
+func (l *Ledger) ForgetRefusalsBy(node string) {
+	if l.Refusals.forgetNode(node) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.loosened = true
 	}
 }

@@ -77,4 +77,9 @@ func TestAddedPluginRunsInTheSchedulerAndNotInPlans(t *testing.T) {
 	if err != nil || objections[0] != "" {
 		t.Errorf("got %q, %v", objections, err)
 	}
+	for scheduler, want := range map[string]string{SchedulerName: "Licence", corev1.DefaultSchedulerName: ""} {
+		if got := filters.View(&corev1.Pod{Spec: corev1.PodSpec{SchedulerName: scheduler}}).Unasked; got != want {
+			t.Errorf("for the pods of %s, %q is said to be unasked, want %q", scheduler, got, want)
+		}
+	}
 }

@@ -2,10 +2,12 @@ package host
 
 import (
 	"context"
+	"slices"
 
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
 )
 
@@ -15,7 +17,15 @@ func (h *Host) Filters(ctx context.Context) (*fit.Filters, error) {
 		return config.PluginSet{Enabled: []config.Plugin{{Name: name}}, Disabled: []config.Plugin{{Name: "*"}}}
 	}
 	profiles := h.config.ComponentConfig.DeepCopy().Profiles
+	unasked := map[string]string{}
 	for _, profile := range profiles {
+		running := h.scheduler.Profiles[profile.SchedulerName].ListPlugins()
+		for _, p := range slices.Concat(running.Filter.Enabled, running.PreFilter.Enabled) {
+			if slices.Contains(h.outOfTree, p.Name) {
+				unasked[profile.SchedulerName] = p.Name
+				break
+			}
+		}
 		// A framework must have these two, and the profile's own may be among those left out.
 		profile.Plugins.QueueSort, profile.Plugins.Bind = only(names.PrioritySort), only(names.DefaultBinder)
 	}
@@ -23,6 +33,8 @@ func (h *Host) Filters(ctx context.Context) (*fit.Filters, error) {
 		Profiles:  profiles,
 		Informers: h.Informers,
 		Client:    h.config.Client,
-		Without:   h.outOfTree,
+		Without:   append([]string{plugin.Name}, h.outOfTree...),
+		Unasked:   unasked,
+		Extenders: h.scheduler.Extenders,
 	})
 }

@@ -54,7 +54,8 @@ type Host struct {
 	podsFed   cache.ResourceEventHandlerRegistration
 	lobby     *lobby
 	leading   atomic.Bool
-	// outOfTree names the plugins that are not simulated.
+	// outOfTree names the plugins that a user has added. They are not simulated, because a second
+	// instance may have effects of its own, and the first may be called only in a scheduling cycle.
 	outOfTree []string
 	// seat is nil unless a profile is named default-scheduler and needs the stock lease for it.
 	seat *seat
@@ -65,7 +66,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
 	if err := o.apply(ctx); err != nil {
 		return nil, err
 	}
-	h, karpenter := &Host{outOfTree: append([]string{plugin.Name}, o.addedNames...)}, &plugin.Plugin{}
+	h, karpenter := &Host{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
 	var err error
 	o.withDefaults(func() {
 		h.config, h.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, karpenter.Factory))...)
