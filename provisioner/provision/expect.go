@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -139,11 +140,9 @@ func (p *Provisioner) volumeLimits(s *site) (limits map[string]int32, awaited bo
 		return expected, len(expected) > 0
 	}
 	limits = map[string]int32{}
-	if csiNode, err := p.csiNodes.Get(s.node.Name); err == nil {
-		for _, driver := range csiNode.Spec.Drivers {
-			if driver.Allocatable != nil && driver.Allocatable.Count != nil {
-				limits[driver.Name] = *driver.Allocatable.Count
-			}
+	for _, driver := range p.csiNodeOf(s).Spec.Drivers {
+		if driver.Allocatable != nil && driver.Allocatable.Count != nil {
+			limits[driver.Name] = *driver.Allocatable.Count
 		}
 	}
 	for driver, limit := range expected {
@@ -154,7 +153,26 @@ func (p *Provisioner) volumeLimits(s *site) (limits map[string]int32, awaited bo
 	return limits, awaited
 }
 
-// addStorage fills in what the node's storage drivers allow.
+var noDrivers = &storagev1.CSINode{}
+
+// csiNodeOf returns the storage drivers that have registered on a site's node.
+func (p *Provisioner) csiNodeOf(s *site) *storagev1.CSINode {
+	if csiNode, err := p.csiNodes.Get(s.node.Name); err == nil {
+		return csiNode
+	}
+	return noDrivers
+}
+
+// addStorage fills in what the node's storage drivers allow, and which groups the node refuses.
 func (p *Provisioner) addStorage(node *cluster.Node, s *site) {
 	node.VolumeLimits, _ = p.volumeLimits(s)
+	if s.node != nil && !s.settling {
+		node.CSINode = p.csiNodeOf(s)
+	}
+	if refusals := p.refusalsOf(s); len(refusals) > 0 {
+		node.Refuses = make(map[string]string, len(refusals))
+		for key, refusal := range refusals {
+			node.Refuses[string(key)] = refusal.Reason
+		}
+	}
 }

@@ -71,6 +71,8 @@ type Provisioner struct {
 	listers    cluster.Listers
 	daemonSets appslisters.DaemonSetLister
 	csiNodes   storagelisters.CSINodeLister
+	// poolRefusals has a lock of its own, because plans read it while they are made.
+	poolRefusals *poolRefusals
 
 	storing, lifting  *reconcile.Loop
 	wakeKeeper        chan struct{}
@@ -131,6 +133,8 @@ func New(env *provisioner.Env, ledger *slot.Ledger, cache Cache, filters planner
 		surplusSince: map[nodeless.Key]time.Time{},
 		refusals:     map[string]refusal{},
 	}
+	p.poolRefusals = &poolRefusals{env: env, byGroup: map[nodeless.Key]map[string]poolRefusal{}}
+	p.listers.PoolRefusals = p.poolRefusals
 	p.storing = reconcile.NewLoop("slots", p.storeKey)
 	p.lifting = reconcile.NewLoop("reservations", p.liftReservation)
 	if err := p.watch(); err != nil {
@@ -145,7 +149,9 @@ func (p *Provisioner) watch() error {
 	p.env.OnOverlayChange(p.giveHope)
 	return errors.Join(
 		p.env.WatchPods(p.sampleDaemon),
+		p.env.WatchPods(p.poolRefusals.forgetOnBinding),
 		provisioner.Watch(core.Nodes().Informer(), func(old, node *corev1.Node) {
+			p.forgetRefusalsOfChangedNode(old, node)
 			if old != nil && node != nil && old.Labels[karpv1.LabelInitialized] != node.Labels[karpv1.LabelInitialized] {
 				signal(p.hurryKeeper)
 			}

@@ -14,6 +14,7 @@ import (
 
 // watchOver notices when a site's slots may no longer be what they were planned as.
 func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now time.Time) {
+	p.closeRefusedSlots(ctx, s, all, now)
 	// Pods that are spread may have to wait for their classmates' nodes before they can come here.
 	idle := s.ready && slices.ContainsFunc(s.slots, func(pl *place) bool {
 		b := all[pl.Group]
@@ -23,15 +24,9 @@ func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now 
 		s.idleSince, s.idleOpen = now, open
 	}
 	idleFor := now.Sub(s.idleSince)
-	if patience := max(p.ledger.Wait, 2*idleTime); idleFor >= burstPatience*patience || idleFor >= patience && (!p.InBurst() || p.mayBeRefused(s, all)) {
-		klog.FromContext(ctx).Info("Slots expired: their pods did not come", "holder", s.holder, "places", s.openPlaces())
-		for _, pl := range s.slots {
-			if b := all[pl.Group]; b.pending.Count > 0 {
-				s.shrink(pl, s.open(pl), expired)
-				b.count()
-			}
-		}
-		s.idleSince = now
+	// In a burst, pods that no scheduler is known to have tried may only be awaiting their turn.
+	if idleFor >= burstPatience*p.patience() || idleFor >= p.patience() && (!p.InBurst() || slices.ContainsFunc(s.slots, func(pl *place) bool { return s.wasTried(pl, all) })) {
+		p.expireSlots(ctx, s, all, now)
 		return
 	}
 
@@ -51,12 +46,35 @@ func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now 
 	}
 }
 
+// expireSlots ends the slots whose pending pods did not come. If those had their chance, the node has refused them.
+func (p *Provisioner) expireSlots(ctx context.Context, s *site, all balances, now time.Time) {
+	klog.FromContext(ctx).Info("Slots expired: their pods did not come", "holder", s.holder, "places", s.openPlaces())
+	for _, pl := range s.slots {
+		b := all[pl.Group]
+		if b.pending.Count == 0 {
+			continue
+		}
+		if all.showsRefusal(s, pl) && (b.pending.Unfit.After(s.idleSince) || !p.ledger.Serves(b.pending.Pod.Spec.SchedulerName)) {
+			p.inferRefusal(s, pl, now)
+		}
+		s.shrink(pl, s.open(pl), expired)
+		b.count()
+	}
+	s.idleSince = now
+}
+
+// wasTried reports whether our scheduler has tried one of the slot's pods in vain since the site fell idle.
+func (s *site) wasTried(pl *place, all balances) bool {
+	pending := all[pl.Group].pending
+	return s.open(pl) > 0 && pending.Count > 0 && pending.Rejected.After(s.idleSince)
+}
+
 // mayBeRefused is false while an idle site's pods only await their turn in our queue. Judging their
 // slots again would find nothing, and take the processor from the scheduler.
 func (p *Provisioner) mayBeRefused(s *site, all balances) bool {
 	return slices.ContainsFunc(s.slots, func(pl *place) bool {
 		pending := all[pl.Group].pending
-		return s.open(pl) > 0 && pending.Count > 0 && (pending.Rejected.After(s.idleSince) || !p.ledger.Serves(pending.Pod.Spec.SchedulerName))
+		return s.wasTried(pl, all) || s.open(pl) > 0 && pending.Count > 0 && !p.ledger.Serves(pending.Pod.Spec.SchedulerName)
 	})
 }
 
