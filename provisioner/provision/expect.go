@@ -169,6 +169,8 @@ func (p *Provisioner) addStorage(node *cluster.Node, s *site) {
 	if s.node != nil && !s.settling {
 		node.CSINode = p.csiNodeOf(s)
 	}
+	// The filters would pass a pod that tolerates the taint, but our scheduler does not bind it there.
+	node.Closed = node.Closed || cluster.MarkedForRemoval(node.Node)
 	if refusals := p.refusalsOf(s); len(refusals) > 0 {
 		node.Refuses = make(map[string]string, len(refusals))
 		for key, refusal := range refusals {

@@ -110,6 +110,10 @@ func (p *Provisioner) acquit(ctx context.Context, s *site, plan *planner.Plan) {
 			if pl.Count <= len(unplaced.Names) {
 				p.noteMisfit(s, pl, time.Now())
 			}
+			if !s.settling && !pl.Move {
+				// A storage driver that never came shows only once the node has settled.
+				p.countAgainstPool(s, pl, "the filters refuse it there", time.Now())
+			}
 			s.shrink(pl, min(len(unplaced.Names), s.open(pl)), broken)
 		}
 	}
