@@ -22,6 +22,11 @@ func ofReplicaSet(pod *corev1.Pod) {
 
 func ofStockScheduler(pod *corev1.Pod) { pod.Spec.SchedulerName = corev1.DefaultSchedulerName }
 
+func deniedToStockScheduler(pod *corev1.Pod) {
+	ofStockScheduler(pod)
+	pod.Status.Conditions[0].Reason, pod.Status.Conditions[0].Message = corev1.PodReasonSchedulerError, errDenied.Error()
+}
+
 // denyBinding plays a binding that admission denies.
 func (r *rig) denyBinding(pod *corev1.Pod, node string) {
 	r.ledger.Unassume(pod, node)
@@ -85,6 +90,7 @@ func TestPodThatNeverTakesItsSlotGetsANodeAfterOneWait(t *testing.T) {
 		bought    int
 	}{
 		"another scheduler's":        {ofStockScheduler, nil, 1},
+		"another's, which is denied": {deniedToStockScheduler, nil, 1},
 		"ours, which fits nowhere":   {ofReplicaSet, &slot.Rejection{NoRoom: true}, 1},
 		"ours, which meets an error": {ofReplicaSet, &slot.Rejection{}, 0},
 	} {
@@ -200,5 +206,35 @@ func TestPlansGetTheRealCSINodeOnceANodeHasSettled(t *testing.T) {
 		r.check(!lacks(nodes[1]), "a new node's drivers are not awaited")
 		r.pass(settleTime)
 		r.check(!lacks(nodes[0]) && lacks(nodes[1]), "the drivers are made up")
+	})
+}
+
+func TestNodesWhoseDriverNeverComesAreNotBoughtInALoop(t *testing.T) {
+	story(t, func(r *rig) {
+		r.useFilters(strictFilters{driver: "files"})
+		r.mu.Lock()
+		r.ledger.Wait = 2 * settleTime
+		r.mu.Unlock()
+		pod := r.pending("web", 1)[0]
+		r.pass(moment)
+		for bought := range freeMisfits + 1 {
+			r.boot(r.wantClaims(bought + 1)[bought].Name)
+			// The pod is first tried once the node has settled, so its slot is judged before it can expire.
+			r.pass(settleTime)
+			r.ledger.Rejected(pod, slot.Rejection{NoRoom: true})
+			r.pass(2 * idleTime)
+		}
+		r.wantClaims(freeMisfits + 1)
+	})
+}
+
+func TestPodThatToleratesEveryTaintIsNotPlannedOntoANodeThatIsToGo(t *testing.T) {
+	story(t, func(r *rig) {
+		update(r, r.kube.CoreV1().Nodes(), r.emptyNodes(1)[0], func(node *corev1.Node) { node.Spec.Taints = []corev1.Taint{cluster.TaintSurging} })
+		r.pending("web", 1, func(pod *corev1.Pod) {
+			pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		})
+		r.pass(moment)
+		r.wantClaims(2)
 	})
 }
