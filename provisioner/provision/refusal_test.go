@@ -111,16 +111,16 @@ func TestPodThatNeverTakesItsSlotGetsANodeAfterOneWait(t *testing.T) {
 
 func TestPodThatAwaitsThoseItFollowsIsNotRefused(t *testing.T) {
 	story(t, func(r *rig) {
-		r.emptyNodes(1)
+		claim, _ := r.running("filler", 3)
 		r.pending("follower", 1, ofStockScheduler, func(pod *corev1.Pod) {
 			pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 				{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "leader"}}}}}}
 		})
 		r.pending("leader", 1, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = cpus("4") })
 		r.pass(moment)
-		before := len(r.claims())
+		r.wantStored(r.env.Claim(claim.Name), 1)
 		r.pass(2 * slotWait)
-		r.wantClaims(before)
+		r.wantClaims(2)
 	})
 }
 
@@ -128,15 +128,14 @@ func TestAnotherSchedulersPodsMayQueueInABurst(t *testing.T) {
 	story(t, func(r *rig) {
 		r.pending("web", 4, ofStockScheduler)
 		r.pass(moment)
-		r.boot(r.wantClaims(1)[0].Name)
+		node := r.wantClaims(1)[0].Name
+		r.boot(node)
 		for range burstSize/50 + 1 {
 			r.pending("batch", 50, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = nil })
 			r.pass(leastRest)
 		}
-		r.pass(r.BatchMax)
-		before := len(r.claims())
 		r.pass(2 * slotWait)
-		r.wantClaims(before)
+		r.check(r.InBurst() && r.plannedAs(node).Refuses == nil, "the node counts as refusing pods that await their turn")
 	})
 }
 
