@@ -307,6 +307,21 @@ func (l *Ledger) EndPlanning() {
 	}
 }
 
+// Seeking reports whether one of the group's pods has neither a node nor a nomination. Unlike Demand,
+// it counts a pod during each of its tries at preemption.
+func (l *Ledger) Seeking(key nodeless.Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if group := l.groups[key]; group != nil {
+		for _, p := range group.pods {
+			if !p.assumed && p.pod.Status.NominatedNodeName == "" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Wanting returns a group's pods that have no room yet, those without a slot first.
 func (l *Ledger) Wanting(key nodeless.Key) []*corev1.Pod {
 	l.mu.Lock()

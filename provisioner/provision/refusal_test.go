@@ -237,3 +237,21 @@ func TestPodThatToleratesEveryTaintIsNotPlannedOntoANodeThatIsToGo(t *testing.T)
 		r.wantClaims(2)
 	})
 }
+
+func TestFruitlessTriesAtPreemptionDoNotRestartTheWaitForARefusal(t *testing.T) {
+	story(t, func(r *rig) {
+		r.emptyNodes(1)
+		pod := r.pending("web", 1)[0]
+		r.pass(moment)
+		r.mu.Lock()
+		r.ledger.PreemptionWait = 0
+		r.mu.Unlock()
+		for began := time.Now(); time.Since(began) < slotWait+2*moment; {
+			r.check(r.ledger.AskToPreempt(pod), "the pod may not preempt")
+			r.pass(keepEvery + leastRest)
+			r.ledger.Rejected(pod, slot.Rejection{NoRoom: true})
+			r.pass(moment)
+		}
+		r.wantClaims(2)
+	})
+}

@@ -18,7 +18,7 @@ func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now 
 	// Pods that are spread may have to wait for their classmates' nodes before they can come here.
 	idle := s.ready && slices.ContainsFunc(s.slots, func(pl *place) bool {
 		b := all[pl.Group]
-		return s.open(pl) > 0 && b.pending.Count > 0 && b.inFlight == 0
+		return s.open(pl) > 0 && b.inFlight == 0 && (b.pending.Count > 0 || p.ledger.Seeking(pl.Group))
 	})
 	if open := s.openPlaces(); !idle || open != s.idleOpen || s.idleSince.IsZero() {
 		s.idleSince, s.idleOpen = now, open
@@ -48,7 +48,7 @@ func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now 
 
 // expireSlots ends the slots whose pending pods did not come. If those had their chance, the node has refused them.
 func (p *Provisioner) expireSlots(ctx context.Context, s *site, all balances, now time.Time) {
-	klog.FromContext(ctx).Info("Slots expired: their pods did not come", "holder", s.holder, "places", s.openPlaces())
+	ended := false
 	for _, pl := range s.slots {
 		b := all[pl.Group]
 		if b.pending.Count == 0 {
@@ -57,10 +57,14 @@ func (p *Provisioner) expireSlots(ctx context.Context, s *site, all balances, no
 		if all.showsRefusal(s, pl) && (b.pending.Unfit.After(s.idleSince) || !p.ledger.Serves(b.pending.Pod.Spec.SchedulerName)) {
 			p.inferRefusal(s, pl, now)
 		}
+		klog.FromContext(ctx).Info("Slots expired: their pods did not come", "holder", s.holder, "group", pl.Group, "places", s.open(pl))
 		s.shrink(pl, s.open(pl), expired)
 		b.count()
+		ended = true
 	}
-	s.idleSince = now
+	if ended {
+		s.idleSince = now
+	}
 }
 
 // wasTried reports whether our scheduler has tried one of the slot's pods in vain since the site fell idle.
