@@ -28,7 +28,7 @@ type cause struct {
 var worthTelling = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.DisruptionBudget, consolidate.Backfired, consolidate.Recovering,
 	consolidate.PriceUnknown, consolidate.NoRoom, consolidate.NoCheaperReplacement, consolidate.SavingTooSmall, consolidate.SpotToSpotDisabled,
 	consolidate.TooFewTypes, consolidate.NoMargin, consolidate.NotSafeToEvict, consolidate.RunsToCompletion, consolidate.NoController,
-	consolidate.NodeName, consolidate.ToleratesRemoval, consolidate.Stopped, consolidate.EvictionOrder}
+	consolidate.NodeName, consolidate.ToleratesRemoval, consolidate.Stopped, consolidate.EvictionOrder, consolidate.UnaskedFilter}
 
 // tell counts the nodes that stay, and raises an event for each whose cause is new.
 func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *consolidate.Report) {

@@ -61,8 +61,8 @@ func (r *Replacement) arrivals(held []heldPlaces) []arrival {
 	now, sites, running := time.Now(), map[*entry]*site{}, map[nodeless.Key]*corev1.Pod{}
 	for _, s := range p.surveyBusy(now) {
 		if sites[s.entry] = s; r.sources[s.holder] {
-			for _, pod := range s.pods {
-				running[p.ledger.Key(pod)] = pod
+			for _, l := range s.leavers {
+				running[l.key] = l.pod
 			}
 		}
 	}

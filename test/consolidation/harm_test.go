@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
@@ -160,4 +161,25 @@ func TestScaleUpThatIsOverBeforeTheNextPassIsNoBackfire(t *testing.T) {
 	if s.run(time.Minute); s.Bought != 1 || len(s.Backfires) > 0 {
 		t.Errorf("%d launches and the backfires %+v", s.Bought, s.Backfires)
 	}
+}
+
+// withPlugin are the filters of a profile that has a plugin which plans leave out.
+type withPlugin struct{ planner.Filters }
+
+func (f withPlugin) View(pod *corev1.Pod) planner.View {
+	view := f.Filters.View(pod)
+	view.Unasked = "Licences"
+	return view
+}
+
+func TestNoPodIsMovedOnTheWordOfFiltersThatWereNotAsked(t *testing.T) {
+	s := newScene(t, newPool("default", ofTypes("m6i.large", "m6i.2xlarge")))
+	n := s.launch("m6i.2xlarge", s.workload("web", "1", "1Gi"))
+	in := s.Input()
+	in.Filters = withPlugin{in.Filters}
+	report, err := consolidate.NewSearch().Pass(t.Context(), in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.wantStay(report, n, consolidate.UnaskedFilter, "Licences")
 }

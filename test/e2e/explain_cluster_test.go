@@ -100,7 +100,11 @@ func TestSayWhy(t *testing.T) {
 		nodeName := k.launch(name, instanceType).Status.NodeName
 		env.EditNode(nodeName, func(node *corev1.Node) { node.Labels["example.com/disk"] = name })
 		env.Await("the node's label", func() bool { return env.GetNode(nodeName).Labels["example.com/disk"] == name })
-		env.Deploy(name, 1, append(options, boundTo(nodeName))...)
+		// The product is stopped, and a template that names a node would pin the pod.
+		env.Deploy(name, 1, options...)
+		env.Await("the pod", func() bool { return len(env.Pods(name)) == 1 })
+		env.Must(env.Kube.CoreV1().Pods(env.Name).Bind(env.Ctx, &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: env.Pods(name)[0].Name}, Target: corev1.ObjectReference{Kind: "Node", Name: nodeName}}, metav1.CreateOptions{}))
 		return nodeName
 	}
 	guarded, pinned := node("guarded", "m6i.large", harness.CPU("1")), node("pinned", "m6i.large", harness.CPU("1"), harness.Select("example.com/disk", "pinned"))

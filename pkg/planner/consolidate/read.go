@@ -37,6 +37,8 @@ type reading struct {
 	movable     int
 	// wanted is what demand has counted.
 	wanted int
+	// unasked has, by scheduler name, what unaskedFilter has found.
+	unasked map[string]string
 }
 
 type pool struct {
@@ -108,7 +110,7 @@ type group struct {
 
 func newReading(in Input) *reading {
 	in.Cluster.Nodes = slices.SortedFunc(slices.Values(in.Cluster.Nodes), func(a, b cluster.Node) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
-	r := &reading{Input: in, byName: make(map[string]*node, len(in.Cluster.Nodes)), pools: map[string]*pool{}}
+	r := &reading{Input: in, byName: make(map[string]*node, len(in.Cluster.Nodes)), pools: map[string]*pool{}, unasked: map[string]string{}}
 	for _, p := range in.Pools {
 		types := make(map[string]*offering.InstanceType, len(p.InstanceTypes))
 		for i := range p.InstanceTypes {
@@ -251,12 +253,28 @@ func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Stay {
 		if pod.Spec.NodeName == "" {
 			return because(Busy, "pods are on their way to it")
 		}
+		if plugin := r.unaskedFilter(pod); plugin != "" {
+			return because(UnaskedFilter, "the plugin %s filters the nodes for pod %s/%s, and cannot be asked about a move", plugin, pod.Namespace, pod.Name).about(&resident{Pod: pod})
+		}
 		if until := s.history.restsUntil(pod); until.After(r.Now) {
 			return because(Backfired, "a node had to be bought when pods of %s were last moved, so they stay until %s",
 				r.Pods.Workload(pod), until.UTC().Format(time.RFC3339)).about(&resident{Pod: pod}).until(until)
 		}
 	}
 	return nil
+}
+
+// unaskedFilter names a plugin of the pod's profile that plans leave out, if there is one. Spare room is never evicted.
+func (r *reading) unaskedFilter(pod *corev1.Pod) string {
+	if headroom.IsSpare(pod) {
+		return ""
+	}
+	plugin, known := r.unasked[pod.Spec.SchedulerName]
+	if !known {
+		plugin = r.Filters.View(pod).Unasked
+		r.unasked[pod.Spec.SchedulerName] = plugin
+	}
+	return plugin
 }
 
 // survey has the planner read the cluster as though all residents were yet to be placed.

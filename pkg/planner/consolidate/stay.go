@@ -22,6 +22,7 @@ const (
 	ConsolidateAfter Cause = "consolidate_after"
 	JustMoved        Cause = "just_moved"
 	Backfired        Cause = "backfired"
+	UnaskedFilter    Cause = "unasked_filter"
 	PriceUnknown     Cause = "price_unknown"
 )
 

@@ -40,7 +40,7 @@ type clusterState struct {
 	// lastChange is when a pod last came to each node, left it or changed.
 	lastChange map[string]time.Time
 	// lost are pods that have lately ended, and whose controllers may owe a successor.
-	lost []*corev1.Pod
+	lost []lostPod
 }
 
 // overdue says why a claim's node should have started to go by now, or returns "".
@@ -59,7 +59,7 @@ func (s clusterState) overdue(claim *karpv1.NodeClaim, now time.Time) string {
 	}
 	if !condition.IsTrue(claim, karpv1.ConditionInitialized) {
 		age := now.Sub(condition.Get(claim, karpv1.ConditionRegistered).LastTransitionTime.Time)
-		if age > initialiseAwaited || age > initialiseUnawaited && pool.Spec.Replicas == nil && !has(annotationSlots) && !has(annotationHeadroom) && !s.wanted(node, now) {
+		if age > initialiseAwaited || age > initialiseUnawaited && pool.Spec.Replicas == nil && !has(annotationSlots) && !has(annotationHeadroom) && !s.wanted(claim, node, now) {
 			return "it has not initialised since it registered " + age.Round(time.Second).String() + " ago"
 		}
 		return ""
@@ -73,7 +73,7 @@ func (s clusterState) overdue(claim *karpv1.NodeClaim, now time.Time) string {
 		return ""
 	}
 	nominated := slices.ContainsFunc(s.pods[""], func(pod *corev1.Pod) bool { return pod.Status.NominatedNodeName == node.Name })
-	if nominated || has(annotationSlots) && s.wanted(node, now) {
+	if nominated || has(annotationSlots) && s.wanted(claim, node, now) {
 		return ""
 	}
 	return fmt.Sprintf("it has been empty for %s, consolidateAfter is %s, and no pod can use it", now.Sub(since).Round(time.Second), wait)
@@ -94,9 +94,11 @@ func (s clusterState) hasItsTurn(pool *karpv1.NodePool, now time.Time) bool {
 
 // wanted reports whether a pod that the node suits is pending, is moving, or may be owed a successor.
 // Slots name their pods only by the product's own hash, so every such pod counts.
-func (s clusterState) wanted(node *corev1.Node, now time.Time) bool {
+func (s clusterState) wanted(own *karpv1.NodeClaim, node *corev1.Node, now time.Time) bool {
 	suited := func(pod *corev1.Pod) bool { return suits(node, pod) }
-	if slices.ContainsFunc(s.pods[""], suited) || slices.ContainsFunc(s.lost, suited) {
+	// Room for a successor is planned while its predecessor exists.
+	owed := func(lost lostPod) bool { return lost.at.After(own.CreationTimestamp.Time) && suited(lost.pod) }
+	if slices.ContainsFunc(s.pods[""], suited) || slices.ContainsFunc(s.lost, owed) {
 		return true
 	}
 	for _, claim := range s.claims {

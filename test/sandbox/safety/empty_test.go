@@ -89,11 +89,14 @@ func TestWhenAnEmptyNodeIsOverdue(t *testing.T) {
 		"held for a pending pod":    {edits{slots, pending()}, false},
 		"held for one too large":    {edits{slots, pending(huge)}, true},
 		"held for another pool's":   {edits{slots, pending(func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{"a": "b"} })}, true},
-		"held for a successor":      {edits{slots, func(s *clusterState) { s.lost = []*corev1.Pod{replica("gone")} }}, false},
-		"starting":                  {edits{stalledFor(14 * time.Minute)}, false},
-		"stalled":                   {edits{stalledFor(16 * time.Minute)}, true},
-		"stalled and awaited":       {edits{stalledFor(59 * time.Minute), pending()}, false},
-		"awaited for too long":      {edits{stalledFor(61 * time.Minute), pending()}, true},
+		"held for a successor":      {edits{slots, func(s *clusterState) { s.lost = []lostPod{{replica("gone"), mondayNoon}} }}, false},
+		"bought after a pod ended": {edits{slots, func(s *clusterState) {
+			s.lost, s.claims[0].CreationTimestamp = []lostPod{{replica("gone"), ago(3 * time.Minute).Time}}, ago(2*time.Minute)
+		}}, true},
+		"starting":             {edits{stalledFor(14 * time.Minute)}, false},
+		"stalled":              {edits{stalledFor(16 * time.Minute)}, true},
+		"stalled and awaited":  {edits{stalledFor(59 * time.Minute), pending()}, false},
+		"awaited for too long": {edits{stalledFor(61 * time.Minute), pending()}, true},
 	} {
 		s := besideBlockedDrain()
 		for _, edit := range test.edits {

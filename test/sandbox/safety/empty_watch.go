@@ -64,9 +64,7 @@ func (e *emptyNodes) addHistory(state *clusterState, now time.Time) {
 	maps.DeleteFunc(e.lastChange, func(name string, _ time.Time) bool { return state.nodes[name] == nil })
 	maps.DeleteFunc(e.lost, func(_ types.UID, lost lostPod) bool { return now.Sub(lost.at) > owedFor })
 	state.lastChange = maps.Clone(e.lastChange)
-	for _, lost := range e.lost {
-		state.lost = append(state.lost, lost.pod)
-	}
+	state.lost = slices.Collect(maps.Values(e.lost))
 }
 
 // advance adds one look to the time of each overdue claim, and starts all others afresh. It returns those
