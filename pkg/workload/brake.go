@@ -45,7 +45,12 @@ func (v *View) BrakeNode(pods []*corev1.Pod, motive Motive) error {
 // Mends reports whether one of a node's pods is a successor that fails, so that replacing the node may mend it.
 func (v *View) Mends(pods []*corev1.Pod) bool {
 	return len(v.Records) > 0 && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return Movable(pod) && !cluster.PodReady(pod) && v.Now.Sub(unreadySince(pod)) >= startTime && v.failure(v.Of(pod)) != ""
+		if !Movable(pod) || cluster.PodReady(pod) || v.Now.Sub(readinessChanged(pod)) < startTime {
+			return false
+		}
+		// An older pod is no successor, and fails for some other reason than a node that we gave it.
+		id := v.Of(pod)
+		return pod.CreationTimestamp.After(v.Records[id].Since.Add(-SuccessorTimeout)) && v.failure(id) != ""
 	})
 }
 
@@ -137,10 +142,18 @@ func (v *View) failure(id ID) string {
 		return "their successors cannot be created: " + r.createFailure
 	case coming+r.missing() < wanted:
 		return fmt.Sprintf("only %d of the %d that were Ready are Ready again", r.ready, wanted)
-	case v.Now.Sub(record.Since) >= startTime:
+	case r.terminating == 0 && v.Now.Sub(record.Since) >= creationTime(id):
 		return "their successors have not been created"
 	}
 	return ""
+}
+
+// creationTime is how long a workload's controller may take to create a successor. A Job backs off first.
+func creationTime(id ID) time.Duration {
+	if id.kind() == KindJob {
+		return SuccessorTimeout
+	}
+	return startTime
 }
 
 // stalled reports whether a workload that the brake holds is not expected to get better soon.
@@ -152,7 +165,8 @@ func (v *View) stalled(id ID) bool {
 // FailingWorkloads returns, in order, the workloads that were disrupted lately and whose successors fail.
 func (v *View) FailingWorkloads() (failing []ID) {
 	for id, record := range v.Records {
-		if v.Now.Sub(record.Since) < stopWindow && v.failure(id) != "" {
+		// Where the controller cannot be read, missing pods may have finished or been scaled down.
+		if r := v.replicas(id); v.Now.Sub(record.Since) < stopWindow && (r.known || len(r.unreadySince) > 0) && v.failure(id) != "" {
 			failing = append(failing, id)
 		}
 	}

@@ -95,6 +95,7 @@ func TestRecordLastsUntilTheWorkloadHasRecovered(t *testing.T) {
 		settled    bool
 	}{
 		"recovered":                    {"CloneSet", "RR", 0, true},
+		"Ready only just now":          {"CloneSet", "Rr", 0, false},
 		"not Ready for a week":         {"CloneSet", "Ru", 7 * 24 * time.Hour, false},
 		"missing":                      {"CloneSet", "R", 30 * time.Minute, false},
 		"missing, or else scaled down": {"CloneSet", "R", 2 * time.Hour, true},
@@ -103,8 +104,40 @@ func TestRecordLastsUntilTheWorkloadHasRecovered(t *testing.T) {
 		id := workload.NewID("shop", c.kind, "app")
 		o := &objects{records: workload.Records{id: {Ready: 2, Since: now.Add(-c.age)}}}
 		o.add(c.kind, "app", c.pods)
-		if got := o.view().Settled(id, nothingLeaves); got != c.settled || o.view().Settled(id, func(*corev1.Pod) bool { return true }) {
+		if got := len(o.view().Review(o.records, nothingLeaves)) == 0; got != c.settled || len(o.view().Review(o.records, func(*corev1.Pod) bool { return true })) == 0 {
 			t.Errorf("%s: settled is %t", name, got)
+		}
+	}
+}
+
+func TestRecordFollowsAScaleDown(t *testing.T) {
+	o := &objects{records: workload.Records{web: {Ready: 8}}}
+	o.replicaSet("web-1", 2, 2)
+	o.add("ReplicaSet", "web-1", "Rr")
+	if got := o.view().Review(o.records, func(*corev1.Pod) bool { return false })[web].Ready; got != 2 {
+		t.Errorf("%d replicas are still expected", got)
+	}
+}
+
+func TestOnlyRealFailuresCountTowardsTheStop(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind, pods string
+		fails      bool
+	}{
+		"a successor is not Ready":          {"ReplicaSet", "Ru", true},
+		"a successor is not created":        {"ReplicaSet", "R", true},
+		"a pod has just been evicted":       {"ReplicaSet", "Rt", false},
+		"a Job backs off":                   {"Job", "R", false},
+		"another controller's is not Ready": {"Workflow", "Ru", true},
+		"another controller's have ended":   {"Workflow", "", false},
+	} {
+		id := workload.NewID("shop", c.kind, "app")
+		o := &objects{records: workload.Records{id: {Ready: 2, Since: now.Add(-5 * time.Minute)}}}
+		if c.kind != "Workflow" {
+			o.controllers = []*workload.Controller{{ID: id, Replicas: 2}}
+		}
+		if o.add(c.kind, "app", c.pods); (len(o.view().Failing) > 0) != c.fails {
+			t.Errorf("%s: the failing workloads are %v", name, o.view().Failing)
 		}
 	}
 }

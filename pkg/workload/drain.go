@@ -2,6 +2,7 @@ package workload
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,10 +62,11 @@ func (d Drain) brakeEnds(pod *corev1.Pod) time.Time {
 	return ends
 }
 
-// CameBack reports whether the pod is a successor that has come to the draining node. It would do so
+// CameBack reports whether the pod is a successor that has come to the draining node, and is not protected. It would come
 // again, so it is not evicted until the instance is about to be terminated.
 func (v *View) CameBack(pod *corev1.Pod, drain Drain) bool {
-	return Movable(pod) && !pod.CreationTimestamp.Time.Before(drain.Began) && (cluster.ToleratesDisruption(pod) || v.namesNode(pod))
+	return Movable(pod) && ControllerID(pod) != "" && !pod.CreationTimestamp.Time.Before(drain.Began) &&
+		(cluster.ToleratesDisruption(pod) || v.namesNode(pod)) && v.Protection(pod, drain.Motive) == nil
 }
 
 // HasSuccessor reports whether evicting the pod brings another that needs room on some other node.
@@ -72,20 +74,40 @@ func (v *View) HasSuccessor(pod *corev1.Pod) bool {
 	return Movable(pod) && ControllerID(pod) != "" && !v.namesNode(pod)
 }
 
-// NeedsRoom reports whether room is to be found now for the successor of a pod on a draining node.
-// None is while the pod's eviction is blocked for a long time to come.
-func (v *View) NeedsRoom(pod *corev1.Pod, drain Drain) bool {
-	if !v.HasSuccessor(pod) {
-		return false
+// DrainGroup orders a drain, which begins a group when the one before has ended: ordinary pods, DaemonSet pods, critical pods, critical DaemonSet pods.
+func DrainGroup(pod *corev1.Pod) int {
+	group := 0
+	if Daemon(pod) {
+		group++
 	}
+	if class := pod.Spec.PriorityClassName; class == "system-cluster-critical" || class == "system-node-critical" {
+		group += 2
+	}
+	return group
+}
+
+// NeedsRoom returns the test for those of a draining node's pods whose successors are to be found room now.
+// None is found for a pod whose eviction is blocked for a long time to come, or that is behind such a pod in the drain.
+func (v *View) NeedsRoom(pods []*corev1.Pod, drain Drain) func(*corev1.Pod) bool {
 	soon := func(t time.Time) bool { return !t.IsZero() && t.Sub(v.Now) <= roomLead }
-	if soon(drain.ReclaimedAt) || !drain.Deadline.IsZero() && soon(drain.Deadline.Add(-GracePeriod(pod))) {
-		return true
+	goesAnyway := func(pod *corev1.Pod) bool {
+		return soon(drain.ReclaimedAt) || !drain.Deadline.IsZero() && soon(drain.Deadline.Add(-GracePeriod(pod)))
 	}
-	for _, err := range []error{v.Protection(pod, drain.Motive), CheckPDBs(pod, v.Source.PDBs(pod), v.Now), v.Brake(pod, drain)} {
-		if b, is := errors.AsType[*BlockedError](err); is && b.Lasting && !soon(b.Until) {
-			return false
+	stays, lastGroup := map[*corev1.Pod]bool{}, math.MaxInt
+	for _, pod := range pods {
+		if !Evictable(pod) || goesAnyway(pod) {
+			continue
+		}
+		if stays[pod] = v.CameBack(pod, drain); stays[pod] {
+			continue
+		}
+		for _, err := range []error{v.Protection(pod, drain.Motive), CheckPDBs(pod, v.Source.PDBs(pod), v.Now), v.Brake(pod, drain)} {
+			if b, is := errors.AsType[*BlockedError](err); is && b.Lasting && !soon(b.Until) {
+				stays[pod], lastGroup = true, min(lastGroup, DrainGroup(pod))
+			}
 		}
 	}
-	return !v.CameBack(pod, drain)
+	return func(pod *corev1.Pod) bool {
+		return v.HasSuccessor(pod) && !stays[pod] && (DrainGroup(pod) <= lastGroup || goesAnyway(pod) || pod.DeletionTimestamp != nil)
+	}
 }

@@ -61,7 +61,7 @@ func requesting(cpu string) corev1.PodSpec {
 	return corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}}}}}
 }
 
-// add adds a pod for each letter: R is Ready, s has just been created, u has not been Ready for ten
+// add adds a pod for each letter: R is Ready, r has just become so, s has just been created, u has not been Ready for ten
 // minutes, and t is terminating. It returns the last.
 func (o *objects) add(kind, owner, states string) (pod *corev1.Pod) {
 	for _, state := range states {
@@ -70,6 +70,8 @@ func (o *objects) add(kind, owner, states string) (pod *corev1.Pod) {
 		switch state {
 		case 'R':
 			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		case 'r':
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(now)}}
 		case 's':
 			pod.CreationTimestamp = metav1.NewTime(now)
 		case 't':

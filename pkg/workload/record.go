@@ -21,12 +21,12 @@ const (
 )
 
 // Record says how a workload stood before its pods were evicted by choice. It is written before the
-// first eviction and removed when the workload is as well as it was. So the brake can tell the harm
+// first eviction and removed when the workload has been as well as it was for some minutes. So the brake can tell the harm
 // that a disruption has done from what was broken before, also after a restart.
 type Record struct {
 	// Ready is how many replicas were Ready.
 	Ready int `json:"ready"`
-	// Since is when the latest disruption began.
+	// Since is when the latest disruption began, not counting those that began while successors failed.
 	Since time.Time `json:"since"`
 	// AtOnce, if set, is how many replicas have to be evicted together, because they cannot move one by one.
 	AtOnce int `json:"atOnce,omitempty"`
@@ -82,19 +82,35 @@ func (v *View) Record(pods []*corev1.Pod, together map[ID]int) Records {
 	for _, pod := range pods {
 		if id := v.Of(pod); id != "" && Movable(pod) {
 			r := v.replicas(id)
-			records[id] = Record{Ready: min(max(r.ready, v.Records[id].Ready), r.desired), Since: v.Now.UTC().Truncate(time.Second), AtOnce: together[id]}
+			record := Record{Ready: min(max(r.ready, v.Records[id].Ready), r.desired), Since: v.Now.UTC().Truncate(time.Second), AtOnce: together[id]}
+			if v.failure(id) != "" {
+				record.Since = v.Records[id].Since
+			}
+			records[id] = record
 		}
 	}
 	return records
 }
 
-// Settled reports whether a workload's Record can be removed. The function says which pods are still to be evicted.
-func (v *View) Settled(id ID, leaving func(*corev1.Pod) bool) bool {
-	r := v.replicas(id)
-	if slices.ContainsFunc(r.pods, leaving) {
-		return false
+// Review returns those of the records that are still needed, each lowered to what its workload wants now.
+// The function says which pods are still to be evicted.
+func (v *View) Review(records Records, leaving func(*corev1.Pod) bool) Records {
+	kept := Records{}
+	for id, record := range records {
+		r := v.replicas(id)
+		record.Ready = min(record.Ready, r.desired)
+		untraceable := !r.known && len(r.unreadySince) == 0 && v.Now.Sub(record.Since) > unknownTimeout
+		if slices.ContainsFunc(r.pods, leaving) || r.steady < record.Ready && !untraceable && !v.deleted(id) {
+			kept[id] = record
+		}
 	}
-	return !v.short(id) || !r.known && len(r.unreadySince) == 0 && v.Now.Sub(v.Records[id].Since) > unknownTimeout
+	return kept
+}
+
+// deleted reports whether the workload is of a kind that is read, and neither it nor a pod of it is left.
+func (v *View) deleted(id ID) bool {
+	r := v.replicas(id)
+	return !r.known && r.live() == 0 && slices.Contains([]string{"Deployment", KindReplicaSet, KindStatefulSet, KindReplicationController, KindJob}, id.kind())
 }
 
 // short reports whether a workload has fewer Ready replicas than before its disruption, and wants them back.
@@ -104,8 +120,7 @@ func (v *View) short(id ID) bool {
 		return false
 	}
 	r := v.replicas(id)
-	deleted := !r.known && r.live() == 0 && slices.Contains([]string{"Deployment", KindReplicaSet, KindStatefulSet, KindReplicationController, KindJob}, id.kind())
-	return !deleted && r.ready < min(record.Ready, r.desired)
+	return !v.deleted(id) && r.ready < min(record.Ready, r.desired)
 }
 
 // Recovering reports whether the pod's workload has yet to make up for earlier evictions.

@@ -9,8 +9,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// startTime is how long a replica may be not Ready and still count as starting.
-const startTime = time.Minute
+const (
+	// startTime is how long a replica may be not Ready and still count as starting.
+	startTime = time.Minute
+	// steadyTime is how long a successor must be Ready until it is trusted. One without a readiness probe is Ready until it crashes.
+	steadyTime = 3 * time.Minute
+)
 
 // replicas counts the pods of a workload.
 type replicas struct {
@@ -21,9 +25,11 @@ type replicas struct {
 	// unreadySince has an entry for each pod that is neither Ready nor terminating.
 	unreadySince []time.Time
 	// awaited counts the terminating pods whose successors may be created only once they are gone.
-	awaited       int
-	createFailure string
-	pods          []*corev1.Pod
+	awaited int
+	// terminating counts all terminating pods, and steady the pods that have been Ready for steadyTime.
+	terminating, steady int
+	createFailure       string
+	pods                []*corev1.Pod
 }
 
 func (r *replicas) live() int { return r.ready + len(r.unreadySince) }
@@ -79,20 +85,23 @@ func (v *View) count(r *replicas, controller ID) {
 		switch {
 		case Finished(pod):
 		case pod.DeletionTimestamp != nil || v.Source.Evicted(pod):
-			if !replacesAtOnce {
+			if r.terminating++; !replacesAtOnce {
 				r.awaited++
 			}
 		case cluster.PodReady(pod):
-			r.ready++
+			if r.ready++; v.Now.Sub(readinessChanged(pod)) >= steadyTime {
+				r.steady++
+			}
 		default:
-			r.unreadySince = append(r.unreadySince, unreadySince(pod))
+			r.unreadySince = append(r.unreadySince, readinessChanged(pod))
 		}
 	}
 }
 
 func (v *View) serves(pod *corev1.Pod) bool { return Serves(pod) && !v.Source.Evicted(pod) }
 
-func unreadySince(pod *corev1.Pod) time.Time {
+// readinessChanged is since when the pod has been Ready, or has not been.
+func readinessChanged(pod *corev1.Pod) time.Time {
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady && c.LastTransitionTime.After(pod.CreationTimestamp.Time) {
 			return c.LastTransitionTime.Time

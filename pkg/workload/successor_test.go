@@ -65,8 +65,20 @@ func TestRoomIsNeededWhileASpentPDBIsExpectedToRecover(t *testing.T) {
 			Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 3, DesiredHealthy: c.desiredHealthy, Conditions: []metav1.Condition{{
 				Type: policyv1.DisruptionAllowedCondition, Status: metav1.ConditionFalse, LastTransitionTime: metav1.NewTime(now.Add(-c.spentFor))}}}}}}
 		pod := o.add("ReplicaSet", "web", "R")
-		if got := o.view().NeedsRoom(pod, c.drain); got != c.want {
+		if got := o.view().NeedsRoom(o.pods, c.drain)(pod); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
+	}
+}
+
+func TestNoRoomIsNeededBehindABlockedPod(t *testing.T) {
+	o := &objects{}
+	train, web, dns := o.add("Job", "train", "R"), o.add("ReplicaSet", "web", "R"), o.add("ReplicaSet", "dns", "R")
+	dns.Spec.PriorityClassName = "system-cluster-critical"
+	if needs := o.view().NeedsRoom(o.pods, workload.Drain{Motive: workload.Renewal, Began: now}); needs(train) || !needs(web) || needs(dns) {
+		t.Errorf("while the Job runs, room is needed for it: %t, for an ordinary pod: %t, for a critical one: %t", needs(train), needs(web), needs(dns))
+	}
+	if !o.view().NeedsRoom(o.pods[1:], workload.Drain{Motive: workload.Renewal, Began: now})(dns) {
+		t.Error("no room is needed for the critical pod once the Job has ended")
 	}
 }

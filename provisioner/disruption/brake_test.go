@@ -28,7 +28,7 @@ func TestDriftGoesInTurnsWithoutAPDB(t *testing.T) {
 		web := w.ReplicaSet("web", slices.Repeat(machines, 4))
 		w.EditPool(pool, relabel)
 		w.Within(3*time.Minute, "the nodes are gone", func() bool { return world.Count(machines, world.Machine.Gone) == 2 })
-		w.Pass(time.Minute)
+		w.Pass(4 * time.Minute)
 		w.Check(web.FewestReady() == 6 && web.Ready() == 8, "%d of 8 replicas were Ready at the worst, and %d are now", web.FewestReady(), web.Ready())
 		w.Check(world.Now(w, pool).Annotations[workload.Annotation] == "", "the record outlasts the recovery")
 	})
@@ -145,5 +145,41 @@ func TestDamagedRecordsAreReportedAndRemoved(t *testing.T) {
 		w.Pass(15 * time.Second)
 		w.WantEvent(pool.Name, "InvalidEvictionRecords", workload.Annotation)
 		w.Check(world.Now(w, pool).Annotations[workload.Annotation] == "", "the annotation stays")
+	})
+}
+
+func TestSuccessorsThatCrashAfterTheyWereReadyStopTheDrift(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool(world.Budgets(only("1")))
+		machines := w.Machines(pool, 4)
+		web := w.ReplicaSet("web", machines)
+		w.EditPool(pool, relabel)
+		w.Within(2*time.Minute, "the first eviction", machines[slices.IndexFunc(machines, func(m world.Machine) bool {
+			return !slices.ContainsFunc(machines, func(other world.Machine) bool { return other.Claim.Name < m.Claim.Name })
+		})].Deleted)
+		// No other node is chosen while the successor is Ready.
+		w.EditPool(pool, world.Budgets(only("0")))
+		w.Pass(time.Minute)
+		web.Set(world.ReplicaBehaviour{FailsOn: everywhere})
+		world.Edit(w, web.Pods()[3], func(pod *corev1.Pod) { pod.Status.Conditions[0].Status = corev1.ConditionFalse })
+		w.Pass(2 * time.Minute)
+		w.EditPool(pool, world.Budgets(only("1")))
+		w.Pass(15 * time.Minute)
+		w.Check(web.FewestReady() == 3, "%d of 4 replicas were left", web.FewestReady())
+	})
+}
+
+func TestDeletingThePoolForcesADrainThatTheBrakeHolds(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		w.Start()
+		pool := w.Pool()
+		m := w.Machine(pool)
+		w.ReplicaSet("web", slices.Repeat([]world.Machine{m}, 4)).Set(world.ReplicaBehaviour{Unschedulable: true})
+		w.EditPool(pool, relabel)
+		w.Pass(10 * time.Minute)
+		w.Check(m.Deleted() && m.Running(), "the brake does not hold the drain")
+		w.Delete(pool)
+		w.Within(time.Minute, "the node is gone", m.Gone)
 	})
 }

@@ -44,7 +44,7 @@ func (e *BudgetError) Error() string {
 func (g *Gate) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	nodes, disrupted := g.count(pool, reason, nil, g.spending(reason, nil, g.leaving))
+	nodes, disrupted := g.count(pool, reason, nil, spending(reason, g.leaving))
 	limit, _ = Limit(pool.Spec.Disruption.Budgets, reason, nodes, time.Now())
 	return limit, max(limit-disrupted, 0)
 }
@@ -55,7 +55,7 @@ func (g *Gate) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.No
 	for _, claim := range claims {
 		moving.Insert(claim.UID)
 	}
-	leaving = g.spending(reason, claims, leaving)
+	mends := slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool { return g.mends(reason, claim) })
 	for _, claim := range claims {
 		pool := g.env.PoolOf(claim)
 		if pool == nil {
@@ -65,30 +65,38 @@ func (g *Gate) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.No
 			continue
 		}
 		checked.Insert(pool.Name)
-		nodes, disrupted := g.count(pool, reason, moving, leaving)
+		nodes, disrupted := g.count(pool, reason, moving, spending(reason, leaving))
 		// A pool none of whose nodes ever came up can still be repaired.
-		if limit, err := Limit(pool.Spec.Disruption.Budgets, reason, max(nodes, 1), time.Now()); disrupted > limit {
+		limit, err := Limit(pool.Spec.Disruption.Budgets, reason, max(nodes, 1), time.Now())
+		if mends {
+			// Drains that wait for failing successors must not keep the node that those fail on. No more are
+			// left out than the budgets allow, since a replacement may mend nothing and then waits too.
+			disrupted -= min(g.awaitingSuccessors(pool), limit)
+		}
+		if disrupted > limit {
 			return &BudgetError{Pool: pool.Name, Reason: reason, Limit: limit, Invalid: err}
 		}
 	}
 	return nil
 }
 
-// spending narrows the leaving nodes to those that spend the budgets against a move of these claims.
-//
-// A node that is stuck may stay for days, and must not keep empty nodes, whose removal disrupts nothing.
-// Nor may a drain that waits for failing successors keep the node that they fail on from being replaced.
-func (g *Gate) spending(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) func(*karpv1.NodeClaim) bool {
-	switch {
-	case reason == karpv1.DisruptionReasonEmpty:
-		return func(other *karpv1.NodeClaim) bool { return leaving(other) && !stuck(other, time.Now()) }
-	case slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool { return g.mends(reason, claim) }):
-		return func(other *karpv1.NodeClaim) bool {
-			return leaving(other) && drainReason(other) != provisioner.ReasonAwaitingSuccessors
-		}
-	default:
+// spending narrows the leaving nodes to those that spend the budgets for a reason. A node that is stuck
+// may stay for days, and must not keep empty nodes, whose removal disrupts nothing.
+func spending(reason karpv1.DisruptionReason, leaving func(*karpv1.NodeClaim) bool) func(*karpv1.NodeClaim) bool {
+	if reason != karpv1.DisruptionReasonEmpty {
 		return leaving
 	}
+	return func(other *karpv1.NodeClaim) bool { return leaving(other) && !stuck(other, time.Now()) }
+}
+
+// awaitingSuccessors counts the pool's drains that the brake holds because successors fail.
+func (g *Gate) awaitingSuccessors(pool *karpv1.NodePool) (drains int) {
+	for _, claim := range g.env.ClaimsOf(pool.Name) {
+		if drainReason(claim) == provisioner.ReasonAwaitingSuccessors && !condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
+			drains++
+		}
+	}
+	return drains
 }
 
 // stuck reports whether a claim's drain is blocked, or the claim has been leaving for longer than a move should take.

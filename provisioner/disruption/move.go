@@ -214,8 +214,7 @@ func passes(obstacle error) bool {
 func (m *move) disown(ctx context.Context) error {
 	for _, was := range m.Claims {
 		if claim := m.gate.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
-			_, err := m.gate.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { condition.Remove(claim, karpv1.ConditionDisruptionReason) })
-			if provisioner.IgnoreNotFound(err) != nil {
+			if _, err := m.gate.env.Unchoose(ctx, claim); provisioner.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("unmarking NodeClaim %s: %w", claim.Name, err)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -72,9 +71,7 @@ func reviewRecords(ctx context.Context, env *provisioner.Env) error {
 			continue
 		}
 		errs = append(errs, provisioner.IgnoreNotFound(editRecords(ctx, env, pool, func(records workload.Records) workload.Records {
-			view := env.Workloads.View()
-			maps.DeleteFunc(records, func(id workload.ID, _ workload.Record) bool { return view.Settled(id, leaving) })
-			return records
+			return env.Workloads.View().Review(records, leaving)
 		})))
 	}
 	return errors.Join(errs...)

@@ -55,7 +55,7 @@ func TestWorkThatArrivesDuringADrainByChoiceIsWaitedFor(t *testing.T) {
 		w.Start()
 		m := w.Machine(w.Pool(world.GracePeriod("20s"), world.ConsolidateAfter("0s")))
 		w.Within(time.Minute, "the empty node is deleted", m.Deleted)
-		pod := m.Pod("work", world.OfJob)
+		pod := m.Pod("work", world.OfJob, world.TolerateAll)
 		w.Pass(time.Hour)
 		w.Check(m.Running() && w.Removal(pod).At.IsZero(), "the work was lost to save money")
 		world.Edit(w, pod, succeed)

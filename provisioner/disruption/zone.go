@@ -44,13 +44,18 @@ func (c *Controller) startWithZone(ctx context.Context, move Move, of candidate,
 	if move.Claims = driftedZone(of, c.env.ClaimsOf(of.pool.Name)); move.Claims == nil || isStatic(of.pool) {
 		return alone
 	}
-	var err error
-	if move.Replacement, err = c.room.PlanWithout(ctx, move.Reason, move.Claims); err != nil {
-		return alone
+	// The checks come first, since they cost far less than a plan for a whole zone.
+	err := c.gate.Check(move.Reason, move.Claims...)
+	if err == nil {
+		if move.Replacement, err = c.room.PlanWithout(ctx, move.Reason, move.Claims); err != nil {
+			return alone
+		}
+		err = c.gate.Start(ctx, move)
 	}
-	if err := c.gate.Start(ctx, move); err != nil {
-		// Not wrapped, because the pool's other nodes may well fit into its budgets.
-		return fmt.Errorf("its pods can leave zone %s only if all %d nodes there go at once, and %s", of.claim.Labels[corev1.LabelTopologyZone], len(move.Claims), err.Error())
+	if err != nil {
+		// The second is not wrapped, because the pool's other nodes may well fit into its budgets.
+		return fmt.Errorf("%w; pods that are spread over zones can leave %s only if all %d nodes there go at once, and %s",
+			alone, of.claim.Labels[corev1.LabelTopologyZone], len(move.Claims), err.Error())
 	}
 	return nil
 }

@@ -152,7 +152,7 @@ func TestReplacementThatDoesNotTakeThePodsIsNotBoughtAgainSoon(t *testing.T) {
 			source := r.source()
 			r.useFilters(filters)
 			blocked := func() bool {
-				_, err := r.PlanWithout(r.Context(), []*karpv1.NodeClaim{source})
+				_, err := r.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 				return err != nil && strings.Contains(err.Error(), "no card")
 			}
 			fail := func() {

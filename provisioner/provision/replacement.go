@@ -82,7 +82,7 @@ func (r *Replacement) question(view *workload.View) (*question, []drain.Node) {
 			continue
 		}
 		s.leaving = true
-		p.splitPods(view, s, r.needsRoom(view, s.claim))
+		p.splitPods(view, s, r.needsRoom(view, s))
 		for _, l := range s.leavers {
 			movers[l.key] = append(movers[l.key], l.pod)
 		}
@@ -112,18 +112,16 @@ func (r *Replacement) question(view *workload.View) (*question, []drain.Node) {
 
 // needsRoom returns the test for the pods that the replacement is for. Consolidation shows room for every
 // pod. A node that has to go leaves out the pods that stay until its deadline, or that nothing replaces.
-func (r *Replacement) needsRoom(view *workload.View, claim *karpv1.NodeClaim) func(*corev1.Pod) bool {
+func (r *Replacement) needsRoom(view *workload.View, source *site) func(*corev1.Pod) bool {
 	if workload.MotiveOf(r.reason) == workload.Saving {
 		return workload.Movable
 	}
-	coming := workload.Drain{Motive: workload.Renewal, Began: view.Now.Add(time.Second)}
-	grace, finite := claim.Spec.TerminationGracePeriod.Get()
+	grace, finite := source.claim.Spec.TerminationGracePeriod.Get()
 	if !finite || !provisioner.UsesGracePeriod(r.reason) {
 		// The move waits until all of the pods may go.
 		return view.HasSuccessor
 	}
-	coming.Deadline = view.Now.Add(grace)
-	return func(pod *corev1.Pod) bool { return view.NeedsRoom(pod, coming) }
+	return view.NeedsRoom(source.pods, workload.Drain{Motive: workload.Renewal, Began: view.Now, Deadline: view.Now.Add(grace)})
 }
 
 // goesNext reports whether pods that moved to the claim's node would soon have to move again. A node that is

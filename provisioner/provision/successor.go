@@ -30,8 +30,7 @@ func (p *Provisioner) sortOutLeavers(sites []*site) {
 	for _, s := range sites {
 		switch {
 		case s.draining:
-			drain := provisioner.DrainOf(s.claim, view.Now)
-			p.splitPods(view, s, func(pod *corev1.Pod) bool { return view.NeedsRoom(pod, drain) })
+			p.splitPods(view, s, view.NeedsRoom(s.pods, provisioner.DrainOf(s.claim, view.Now)))
 		case s.moving:
 			p.splitPods(view, s, func(pod *corev1.Pod) bool { _, reserved := s.reservedFor[pod.UID]; return reserved })
 		case s.leaving:

@@ -27,33 +27,23 @@ func nextStep(view *workload.View, pods []*corev1.Pod, drain workload.Drain) ste
 	for _, pod := range pods {
 		switch {
 		case !workload.Evictable(pod), pod.DeletionTimestamp != nil && !workload.Ending(pod, view.Now):
-		case view.CameBack(pod, drain) && view.Protection(pod, workload.Forced) == nil:
+		case view.CameBack(pod, drain):
 			s.cameBack = append(s.cameBack, pod)
 		default:
 			s.remaining = append(s.remaining, pod)
 		}
 	}
-	slices.SortFunc(s.remaining, func(a, b *corev1.Pod) int { return cmp.Or(cmp.Compare(group(a), group(b)), compare.Objects(a, b)) })
+	slices.SortFunc(s.remaining, func(a, b *corev1.Pod) int {
+		return cmp.Or(cmp.Compare(workload.DrainGroup(a), workload.DrainGroup(b)), compare.Objects(a, b))
+	})
 	for _, pod := range s.remaining {
 		switch {
 		case pod.DeletionTimestamp != nil:
 		case !drain.Deadline.IsZero() && !view.Now.Before(drain.Deadline.Add(-workload.GracePeriod(pod))):
 			s.overdue = append(s.overdue, pod)
-		case group(pod) == group(s.remaining[0]):
+		case workload.DrainGroup(pod) == workload.DrainGroup(s.remaining[0]):
 			s.due = append(s.due, pod)
 		}
 	}
 	return s
-}
-
-// group orders a drain: ordinary pods, DaemonSet pods, critical pods, critical DaemonSet pods.
-func group(pod *corev1.Pod) int {
-	group := 0
-	if workload.Daemon(pod) {
-		group++
-	}
-	if class := pod.Spec.PriorityClassName; class == "system-cluster-critical" || class == "system-node-critical" {
-		group += 2
-	}
-	return group
 }

@@ -218,6 +218,9 @@ func (c *Controller) sync(ctx context.Context, providerID string) (time.Duration
 }
 
 func (c *Controller) advance(ctx context.Context, m *machine) (time.Duration, error) {
+	if err := c.forceIfPoolGoes(ctx, m); err != nil {
+		return 0, err
+	}
 	if err := c.recordDeadline(ctx, m); err != nil {
 		return 0, err
 	}
@@ -232,6 +235,21 @@ func (c *Controller) advance(ctx context.Context, m *machine) (time.Duration, er
 		}
 	}
 	return c.terminate(ctx, m)
+}
+
+// forceIfPoolGoes ends a drain's being by choice when the user deletes the node's pool.
+func (c *Controller) forceIfPoolGoes(ctx context.Context, m *machine) error {
+	if m.claim == nil || provisioner.ChosenFor(m.claim) == "" {
+		return nil
+	}
+	if pool := c.env.PoolOf(m.claim); pool != nil && pool.DeletionTimestamp == nil {
+		return nil
+	}
+	claim, err := c.env.Unchoose(ctx, m.claim)
+	if err == nil {
+		m.claim = claim
+	}
+	return err
 }
 
 func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -146,9 +145,7 @@ func (c *Cluster) removeEmpty() {
 // drain is the gate's last check, and termination.
 func (c *Cluster) drain() {
 	view := c.workloads()
-	maps.DeleteFunc(c.records, func(id workload.ID, _ workload.Record) bool {
-		return view.Settled(id, func(pod *corev1.Pod) bool { n := c.byUID[pod.UID].node; return n != nil && n.leaving })
-	})
+	c.records = view.Review(c.records, func(pod *corev1.Pod) bool { n := c.byUID[pod.UID].node; return n != nil && n.leaving })
 	c.moves = slices.DeleteFunc(c.moves, func(m *move) bool {
 		if c.Now.Sub(m.started) < leadTime || slices.ContainsFunc(m.destinations, func(n *Node) bool { return !c.ready(n) }) ||
 			slices.ContainsFunc(m.sources, func(n *Node) bool { return c.obstacle(view, n) != nil }) {

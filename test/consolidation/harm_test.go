@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
@@ -93,10 +92,7 @@ func TestReplicasThatNeedEachOtherAreMovedOnlyIfTheyMayGoTogether(t *testing.T) 
 		want           string
 	}{{nil, "m6i.2xlarge"}, {new(1), "m6i.2xlarge"}, {new(3), "m6i.large"}} {
 		s := newScene(t, newPool("default", ofTypes("m6i.large", "m6i.2xlarge")))
-		w := s.workload("cache", "400m", "256Mi", func(pod *corev1.Pod) {
-			pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-				TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}}}
-		})
+		w := s.workload("cache", "400m", "256Mi", near("cache", corev1.LabelHostname))
 		w.MaxUnavailable = tt.maxUnavailable
 		n := s.launch("m6i.2xlarge", w, w, w)
 		s.run(5 * time.Minute)
@@ -104,7 +100,7 @@ func TestReplicasThatNeedEachOtherAreMovedOnlyIfTheyMayGoTogether(t *testing.T) 
 			t.Errorf("%d replicas are Ready", ready(w))
 		}
 		if tt.want == "m6i.2xlarge" {
-			s.wantStay(s.Report, n, consolidate.EvictionOrder, "lets 1 pods go at a time")
+			s.wantStay(s.Report, n, consolidate.EvictionOrder, "only 1 at a time")
 		}
 	}
 }

@@ -50,7 +50,7 @@ func (c *Cluster) remove(pod *Pod) {
 // start is the kubelet, which makes a bound pod Ready in time.
 func (c *Cluster) start(pod *Pod) {
 	if !pod.readyAt.After(c.Now) && !pod.workload.NeverReady && !cluster.PodReady(pod.Pod) {
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(c.Now)}}
 	}
 }
 

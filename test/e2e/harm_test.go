@@ -51,7 +51,7 @@ func TestReplicasThatShareAZoneLeaveItTogetherOrNotAtAll(t *testing.T) {
 			}
 			env.EditPool(env.Name, harness.Require(corev1.LabelTopologyZone, "us-east-1b"))
 			if pdb {
-				env.AwaitEvent(old.Name, "DisruptionBlocked", "lets 1 pods go at a time")
+				env.AwaitEvent(old.Name, "DisruptionBlocked", "only 1 at a time")
 				env.ExpectLaunches(1)
 				return
 			}

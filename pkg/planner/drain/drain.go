@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,25 +47,38 @@ type StuckError struct {
 }
 
 func (e *StuckError) Error() string {
-	return fmt.Sprintf("%s lets %d pods go at a time, and the successor of pod %s cannot bind while the others stay: %s", e.Limit.Scope, e.Limit.AtOnce, e.Pod, e.Reason)
+	return fmt.Sprintf("%s lets pods go only %d at a time, and the successor of pod %s cannot bind while the others stay: %s", e.Limit.Scope, e.Limit.AtOnce, e.Pod, e.Reason)
 }
 
 // Verify returns a *StuckError if the drain would not end. Where it ends only because a limit yields,
 // the map says how many pods of that limit's scope have to go together.
 func Verify(ctx context.Context, move Move) (together map[workload.ID]int, err error) {
 	movers := moversOf(move)
+	counts := countByScope(movers)
 	together = map[workload.ID]int{}
-	for slices.ContainsFunc(movers, func(m mover) bool {
-		return m.waitsForOthers(movers, together) && dependsOnOthers(move.Filters, m.successor)
-	}) {
-		err := newSimulation(move, movers, together).run(ctx)
+	play := func() error {
+		// Pods that all go at once, or whose successors bind wherever the others are, cannot get stuck.
+		if !slices.ContainsFunc(movers, func(m mover) bool {
+			return counts[m.limit.Scope] > m.atOnce(together) && dependsOnOthers(move.Filters, m.successor)
+		}) {
+			return nil
+		}
+		return newSimulation(move, movers, together).run(ctx)
+	}
+	for err = play(); err != nil; err = play() {
 		stuck, isStuck := errors.AsType[*StuckError](err)
 		if !isStuck || !stuck.Limit.Yields {
-			return together, err
+			return nil, err
 		}
-		together[stuck.Limit.Scope] = count(movers, stuck.Limit.Scope)
+		together[stuck.Limit.Scope] = counts[stuck.Limit.Scope]
 	}
-	return together, nil
+	// A workload may have been stuck only behind another, which now goes together.
+	for _, scope := range slices.Sorted(maps.Keys(together)) {
+		if delete(together, scope); play() != nil {
+			together[scope] = counts[scope]
+		}
+	}
+	return together, ctx.Err()
 }
 
 // mover is a pod that is evicted.
@@ -95,22 +109,16 @@ func moversOf(move Move) (movers []mover) {
 	return movers
 }
 
-func count(movers []mover, scope workload.ID) (pods int) {
+func countByScope(movers []mover) map[workload.ID]int {
+	counts := map[workload.ID]int{}
 	for _, m := range movers {
-		if m.limit.Scope == scope {
-			pods++
-		}
+		counts[m.limit.Scope]++
 	}
-	return pods
+	return counts
 }
 
 func (m mover) atOnce(together map[workload.ID]int) int {
 	return max(m.limit.AtOnce, together[m.limit.Scope])
-}
-
-// waitsForOthers reports whether the pod's limit keeps some of the move's pods until successors are Ready.
-func (m mover) waitsForOthers(movers []mover, together map[workload.ID]int) bool {
-	return count(movers, m.limit.Scope) > m.atOnce(together)
 }
 
 // dependsOnOthers reports whether pods on other nodes bear on where the pod may go.

@@ -60,7 +60,8 @@ func (s *simulation) run(ctx context.Context) error {
 			return err
 		}
 		if len(s.pending) == waiting {
-			limit := s.running[0].limit
+			// A limit that yields is reported first, since the others may be stuck only behind it.
+			limit := s.running[max(slices.IndexFunc(s.running, func(m mover) bool { return m.limit.Yields }), 0)].limit
 			first := s.pending[slices.IndexFunc(s.pending, func(m mover) bool { return m.limit.Scope == limit.Scope })].pod
 			return &StuckError{Pod: first.Namespace + "/" + first.Name, Limit: limit, Reason: s.refusals[first]}
 		}
@@ -70,10 +71,12 @@ func (s *simulation) run(ctx context.Context) error {
 }
 
 func (s *simulation) evict() {
+	unavailable := countByScope(s.pending)
 	s.running = slices.DeleteFunc(s.running, func(m mover) bool {
-		if count(s.pending, m.limit.Scope) >= m.atOnce(s.together) {
+		if unavailable[m.limit.Scope] >= m.atOnce(s.together) {
 			return false
 		}
+		unavailable[m.limit.Scope]++
 		s.pending = append(s.pending, m)
 		return true
 	})
