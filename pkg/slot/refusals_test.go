@@ -34,8 +34,8 @@ func TestDenialIsForgottenEverMoreSlowly(t *testing.T) {
 				t.Fatalf("the denial stands after %s", length)
 			}
 		}
-		for _, minutes := range []time.Duration{5, 10, 20, 30, 30} {
-			wantFor(minutes * time.Minute)
+		for _, minutes := range []int{5, 10, 20, 30, 30} {
+			wantFor(time.Duration(minutes) * time.Minute)
 		}
 		time.Sleep(maxRefusalTime + time.Second)
 		wantFor(minRefusalTime)

@@ -95,6 +95,8 @@ func play(t *testing.T, options metrics.Options, story func(*stage)) {
 		defer cancel()
 		shared.Start(ctx.Done())
 		env.Start(ctx)
+		// With the caches already full, the wait takes no time, and the story starts on a whole second.
+		synctest.Wait()
 		env.WaitForCaches(ctx)
 		s.lead = func() {
 			running.Go(func() { reporter.Run(ctx) })

@@ -162,8 +162,11 @@ func TestWatcherSeesAWorkloadTakenBelowItsBrake(t *testing.T) {
 }
 
 // One empty node has room held for a pod whose drain a PDB blocks, and the other may not be disrupted.
+// The test has the cluster to itself, since any pod that waits for a node could excuse the room.
 func TestWatcherSeesANodeThatStaysEmpty(t *testing.T) {
-	env := harness.Parallel(t)
+	env := harness.Serial(t)
+	env.Safety.SetEmptySlack(4 * time.Second)
+	t.Cleanup(func() { env.Safety.SetEmptySlack(safety.EmptySlack) })
 	pool := env.CreatePool(ofOtherClass, harness.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "0s"))
 	old, _ := claimByHand(env, pool, nil)
 	env.Deploy("solo", 1, harness.DefaultScheduler())

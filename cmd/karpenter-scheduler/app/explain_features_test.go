@@ -109,7 +109,7 @@ func TestExplainSpotShare(t *testing.T) {
 	s.node("a")
 	for name, percent := range map[string]string{"one": "50", "two": "50", "bad": "half"} {
 		pod := s.pod(name, "100m")
-		pod.Spec.NodeName, pod.Annotations = "a", map[string]string{spotshare.Annotation: percent}
+		pod.Spec.NodeName, pod.Annotations, pod.OwnerReferences = "a", map[string]string{spotshare.Annotation: percent}, nil
 	}
 	view := s.view(t)
 	wantEqual(t, must(view.Pod(t.Context(), "shop", "one")).SpotShare, &explain.SpotShare{Workload: "shop/Pods", Percent: 50, WantedSpot: 1, OnDemand: 2})

@@ -75,7 +75,8 @@ func (s *scene) node(name string, podCPUs ...string) *karpv1.NodeClaim {
 }
 
 func (s *scene) pod(name, cpu string) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name)}, Spec: corev1.PodSpec{SchedulerName: "karpenter-scheduler",
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name),
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, Controller: new(true)}}}, Spec: corev1.PodSpec{SchedulerName: "karpenter-scheduler",
 		Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}}}}}}
 	s.core = append(s.core, pod)
 	return pod

@@ -46,7 +46,7 @@ type ReplicaBehaviour struct {
 func (w *World) ReplicaSet(name string, on []Machine, changes ...func(*corev1.Pod)) *ReplicaSet {
 	set := Add(w, &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name}, Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(len(on)))}})
 	r := &ReplicaSet{world: w, object: set, fewestReady: len(on)}
-	r.changes = append(changes, func(pod *corev1.Pod) {
+	r.changes = append(slices.Clone(changes), func(pod *corev1.Pod) {
 		pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind(workload.KindReplicaSet))}
 	})
 	for _, m := range on {

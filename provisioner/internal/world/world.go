@@ -112,6 +112,8 @@ func (w *World) Start() {
 	}
 	shared.Start(ctx.Done())
 	env.Start(ctx)
+	// Left to poll, the wait for the caches would take 100 ms in some runs and no time in others.
+	synctest.Wait()
 	env.WaitForCaches(ctx)
 	synctest.Wait()
 	for _, run := range append(loops, lifecycle.NewCollector(env).Run, interruption.New(env).Run) {

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// emptySlack is how long a node may be overdue while one process of the product, and the API server, are up.
-	emptySlack = time.Minute
+	// EmptySlack is how long a node may be overdue while one process of the product, and the API server, are up.
+	EmptySlack = time.Minute
 	lookEvery  = 2 * time.Second
 )
 
@@ -38,7 +38,7 @@ type lostPod struct {
 	at  time.Time
 }
 
-// SetEmptySlack changes how long past its bound a node may stay empty, which is a minute at first.
+// SetEmptySlack changes how long past its bound a node may stay empty.
 func (w *Watcher) SetEmptySlack(slack time.Duration) {
 	w.empty.mu.Lock()
 	defer w.empty.mu.Unlock()
@@ -168,7 +168,7 @@ func (w *Watcher) confirmEmpty(ctx context.Context, name string) *karpv1.NodeCla
 	}
 	for _, replica := range w.sandbox.Replicas() {
 		page, err := replica.Metrics(ctx)
-		if err == nil && bytes.Contains(page, []byte(`karpenter_scheduler_provisioner_state{state="active"} 1`)) {
+		if err == nil && bytes.Contains(page, []byte(`karpenter_scheduler_provisioner_state{gate="",state="active"} 1`)) {
 			return claim
 		}
 	}

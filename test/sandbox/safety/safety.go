@@ -96,7 +96,7 @@ func Watch(ctx context.Context, s *sandbox.Sandbox) (*Watcher, error) {
 	for _, instanceType := range s.Catalog.InstanceTypes {
 		w.capacityOfType[instanceType.Name] = instanceType.Capacity
 	}
-	w.empty.slack = emptySlack
+	w.empty.slack = EmptySlack
 	if err := w.follow(ctx); err != nil {
 		return nil, err
 	}
