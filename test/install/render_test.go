@@ -1,6 +1,7 @@
 package install
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -125,16 +126,27 @@ func TestChartHasExactlyTheRolesOfItsSwitches(t *testing.T) {
 	}
 }
 
+// A takeover is refused while CapacityBuffers or NodeOverlays exist and their feature gate is off. Listing them is
+// therefore needed exactly when the features are off, and is the only right on them that the default roles have.
 func TestDefaultRolesGrantNothingThatIsOptional(t *testing.T) {
+	var got []string
 	for name, role := range objects[rbacv1.ClusterRole](t, must(render())(t), "ClusterRole") {
 		for _, rule := range role.Rules {
 			for _, resource := range rule.Resources {
 				kind, _, _ := strings.Cut(resource, "/")
 				if slices.Contains([]string{"deployments", "podtemplates", "capacitybuffers", "nodeoverlays"}, kind) || kind == "pods" && slices.Contains(rule.Verbs, "patch") {
-					t.Errorf("%s grants %v on %s", name, rule.Verbs, resource)
+					got = append(got, fmt.Sprintf("%s grants %v on %s", name, rule.Verbs, resource))
 				}
 			}
 		}
+	}
+	slices.Sort(got)
+	want := []string{
+		"ClusterRole/karpenter-scheduler-takeover grants [list] on capacitybuffers",
+		"ClusterRole/karpenter-scheduler-takeover grants [list] on nodeoverlays",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("the rights on optional features' objects are\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 }
 
