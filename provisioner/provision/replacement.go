@@ -39,6 +39,8 @@ type Replacement struct {
 	reseated     []seatChange
 	// evenIfEmpty has the solver asked although no pod is to move.
 	evenIfEmpty bool
+	// pending is set by AlsoFor, and only by OnlyFor.
+	pending, only []*corev1.Pod
 }
 
 type heldPlaces struct {
@@ -81,17 +83,23 @@ func (r *Replacement) question(view *workload.View) (*question, []drain.Node) {
 			staying = append(staying, s)
 			continue
 		}
+		if r.nodesStay() {
+			staying = append(staying, s)
+		}
 		s.leaving = true
 		p.splitPods(view, s, r.needsRoom(view, s))
 		for _, l := range s.leavers {
 			movers[l.key] = append(movers[l.key], l.pod)
 		}
 		if s.node != nil {
-			sources = append(sources, drain.Node{Node: s.node, Pods: s.pods})
+			sources = append(sources, r.drainOf(s))
 		}
 		if r.reason == provisioner.ReasonExpired {
 			lastExpiry, _ = provisioner.Expiry(s.claim)
 		}
+	}
+	for _, pod := range r.pending {
+		movers[p.Key(pod)] = append(movers[p.Key(pod)], pod)
 	}
 	q := p.newQuestion(sites)
 	q.Pools = p.pools(staying, view.Now)
@@ -113,6 +121,9 @@ func (r *Replacement) question(view *workload.View) (*question, []drain.Node) {
 // needsRoom returns the test for the pods that the replacement is for. Consolidation shows room for every
 // pod. A node that has to go leaves out the pods that stay until its deadline, or that nothing replaces.
 func (r *Replacement) needsRoom(view *workload.View, source *site) func(*corev1.Pod) bool {
+	if r.nodesStay() {
+		return r.moves
+	}
 	if workload.MotiveOf(r.reason) == workload.Saving {
 		return workload.Movable
 	}
@@ -218,7 +229,7 @@ func (r *Replacement) cede(q *question, plan *planner.Plan) {
 		need := needed[s.claim.Labels[karpv1.LabelNodePool]]
 		s.ceded = cluster.Resources{}
 		for name, amount := range amounts(p.charge(s)) {
-			if need[name] > 0 {
+			if need[name] > 0 && !r.nodesStay() {
 				s.ceded[name] = min(amount, need[name])
 				need[name] -= s.ceded[name]
 			}
