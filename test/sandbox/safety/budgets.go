@@ -78,6 +78,9 @@ func (s poolState) spends(claim *karpv1.NodeClaim, reason karpv1.DisruptionReaso
 }
 
 func allowedDisruptions(budgets []karpv1.Budget, reason karpv1.DisruptionReason, nodes int, now time.Time) int {
+	if reason == reasonUndersized {
+		reason = karpv1.DisruptionReasonDrifted
+	}
 	allowed := math.MaxInt
 	for _, budget := range budgets {
 		if budget.Schedule != "" {

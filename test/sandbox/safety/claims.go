@@ -12,8 +12,11 @@ import (
 
 const (
 	annotationInterruption = "karpenter-scheduler/interruption.v1"
+	// annotationOverLimit marks a claim whose share of its pool's limits has passed to a replacement.
+	annotationOverLimit = "karpenter-scheduler/over-limit.v1"
 
-	reasonExpired karpv1.DisruptionReason = "Expired"
+	reasonExpired    karpv1.DisruptionReason = "Expired"
+	reasonUndersized karpv1.DisruptionReason = "Undersized"
 )
 
 // voluntaryReason returns the reason for which the product has chosen to disrupt a claim, or "".
@@ -69,7 +72,7 @@ func deadlineOf(claim *karpv1.NodeClaim) (time.Time, bool) {
 	if !finite || claim.DeletionTimestamp == nil {
 		return time.Time{}, false
 	}
-	unhurried := []karpv1.DisruptionReason{karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized, reasonExpired}
+	unhurried := []karpv1.DisruptionReason{karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized, reasonExpired, reasonUndersized}
 	if slices.Contains(unhurried, voluntaryReason(claim)) && !isInterrupted(claim) {
 		expiry, expires := expiryOf(claim)
 		return expiry.Add(period), expires

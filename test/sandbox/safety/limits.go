@@ -14,7 +14,7 @@ import (
 
 // countsAgainstLimits leaves out the claims that are on their way out: a pool at its limit may replace them.
 func countsAgainstLimits(claim *karpv1.NodeClaim) bool {
-	return claim.DeletionTimestamp == nil && voluntaryReason(claim) == ""
+	return claim.DeletionTimestamp == nil && voluntaryReason(claim) == "" && claim.Annotations[annotationOverLimit] == ""
 }
 
 // limitBreach says which limit nodes of these capacities exceed, or returns "".

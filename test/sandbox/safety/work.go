@@ -19,7 +19,7 @@ func whyKept(pod *corev1.Pod, owner controller, reason karpv1.DisruptionReason) 
 		return ""
 	case owner.pinned:
 		return "its controller's template sets nodeName"
-	case safe == "false" && reason == karpv1.DisruptionReasonUnderutilized:
+	case safe == "false" && (reason == karpv1.DisruptionReasonUnderutilized || reason == reasonUndersized):
 		return annotationSafeToEvict + " is false"
 	case safe == "true" || ignoresDisruptions(owner.failurePolicy):
 		return ""
