@@ -9,7 +9,7 @@ PEER_TOOLCHAIN := go1.27.3
 DIST := dist
 BINDIR = $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 
-.PHONY: build install dist docs test test-race test-install test-moto fuzz demo sandbox soak generate lint bench bench-live bench-scale help
+.PHONY: build install dist docs test test-race test-install test-moto fuzz demo sandbox soak generate lint bench bench-handover bench-live bench-scale help
 
 build: ## Build bin/karpenter-scheduler and bin/sandbox
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox
@@ -70,6 +70,10 @@ ifneq ($(PEER),no)
 endif
 	@bin/bench $(if $(filter no,$(PEER)),,-peer bin/peer) $(if $(CATALOG),-catalog "$(CATALOG)") $(SCENARIOS)
 
+bench-handover: ## Play the same pods on us and on the stock scheduler, for 5 minutes; takes SCENARIOS="rollout trickle placeholders daemonset"
+	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox
+	go test -vet=off -timeout 30m -run '^$$' -bench HandOver -benchtime 1x ./test/e2e -scenarios "$(SCENARIOS)"
+
 bench-live: ## Play one replay on us and on Karpenter, for 15 minutes; takes CATALOG=FILE, SEED=N and RUNS=a,b
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox ./test/live
 	@cd test/peer && GOTOOLCHAIN=$(PEER_TOOLCHAIN) ../../tools/build.sh ../../bin/peer-live ./live
@@ -81,4 +85,4 @@ bench-scale: ## Measure large clusters, on a snapshot and live, at full size and
 	go test -vet=off -timeout 3h -run '^$$' -bench Live -benchtime 1x ./test/scale -keep "$(CURDIR)/.sandbox/scale" $(if $(NODES),-live-nodes $(NODES))
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
