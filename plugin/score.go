@@ -2,10 +2,14 @@ package plugin
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/podtopologyspread"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
@@ -19,33 +23,131 @@ const (
 	nearlyEmpty = 25
 	// staying is the least score of a node that is expected to stay.
 	staying = fwk.MaxScore / 2
+	// overfull is the score of a node that has room only because some of its pods request nothing.
+	overfull = 5
+
+	// For a pod that is spread by default, the nodes that spread it best score from bestSpread up, by how well they
+	// pack, and the others score worseSpread. Both are high, so that spreading does not draw it to a node that is to go.
+	bestSpread, worseSpread = 70, 60
 )
 
-// Score prefers the fullest of the nodes that will stay, then the nearly empty, then the doomed
-// and those on the wrong side of the pod's spot share.
-func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	node := info.Node()
-	all, used := info.GetAllocatable(), info.GetRequested()
-	use := max(percent(used.GetMilliCPU(), all.GetMilliCPU()), percent(used.GetMemory(), all.GetMemory()))
-	_, removable := node.Labels[karpv1.LabelNodePool]
+var _ fwk.PreScorePlugin = (*Plugin)(nil)
 
-	var score int64
-	switch a := attemptOf(state); {
-	case p.ledger.Board().Doomed[node.Name], a != nil && a.side != "" && a.side != spotshare.SideOf(node):
-		score = 0
-	case a != nil && a.slotsOnly:
+const scoringKey fwk.StateKey = "PreScore" + Name
+
+// scoring is what Score needs to know of the pod being placed. It does not change while nodes are scored.
+type scoring struct {
+	// milliCPU and memory are its requests, with the scheduler's defaults for the containers that state none.
+	milliCPU, memory int64
+	// requestsNothing is set if the pod requests neither of them.
+	requestsNothing bool
+	// spread has the stock default spread's raw score of each node on which it comes before packing. Lower is
+	// better, and leastSpread is the lowest.
+	spread      map[string]int64
+	leastSpread int64
+}
+
+func (s *scoring) Clone() fwk.StateData { return s }
+
+func newScoring(pod *corev1.Pod) *scoring {
+	counted := (&framework.PodInfo{Pod: pod}).CalculateResource()
+	return &scoring{
+		milliCPU: counted.Non0CPU, memory: counted.Non0Mem,
+		requestsNothing: counted.Resource.GetMilliCPU() == 0 && counted.Resource.GetMemory() == 0,
+	}
+}
+
+func scoringOf(state fwk.CycleState, pod *corev1.Pod) *scoring {
+	if data, err := state.Read(scoringKey); err == nil {
+		return data.(*scoring)
+	}
+	return newScoring(pod) // The profile has turned our PreScore off.
+}
+
+// PreScore finds the nodes that the stock default spread likes best. Its own score cannot be relied on to pick
+// them, because the difference that one replica makes to that score shrinks as the workload grows.
+func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) *fwk.Status {
+	s, a := newScoring(pod), attemptOf(state)
+	state.Write(scoringKey, s)
+	if a != nil && a.slotsOnly || !mayBeSpreadByDefault(pod) {
+		return nil
+	}
+	// The stock Score reads nothing but what the profile's own instance has left in the state, so it follows that profile's arguments.
+	var stock podtopologyspread.PodTopologySpread
+	s.spread, s.leastSpread = map[string]int64{}, math.MaxInt64
+	for _, info := range nodes {
+		if p.avoids(a, info.Node()) {
+			continue
+		}
+		score, status := stock.Score(ctx, state, pod, info)
+		if !status.IsSuccess() {
+			break // It has left nothing, so the profile does not spread this pod.
+		}
+		s.spread[info.Node().Name], s.leastSpread = score, min(s.leastSpread, score)
+	}
+	return nil
+}
+
+// mayBeSpreadByDefault is false for a pod that says itself where it wants to be, and for a Job's,
+// which the stock plugin would spread if a Service selected it.
+func mayBeSpreadByDefault(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return len(pod.Spec.TopologySpreadConstraints) == 0 && !hasPreferences(pod) && (owner == nil || owner.Kind != "Job")
+}
+
+// Score ranks the nodes that will stay by the pod's default spread, if it has one, and then by how well they pack.
+func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	a := attemptOf(state)
+	if p.avoids(a, info.Node()) {
+		return 0, nil
+	}
+	if a != nil && a.slotsOnly {
 		// All of these nodes will be filled, so one that has just come need not wait for the others.
-		return fwk.MaxScore - use, nil
-	case removable && use < nearlyEmpty:
-		score = 10 + use
+		return fwk.MaxScore - use(info), nil
+	}
+	s := scoringOf(state, pod)
+	packing := s.packing(info)
+	switch spread, spreads := s.spread[info.Node().Name]; {
+	case hasPreferences(pod):
+		// One point can only break a tie between nodes that the pod's own wishes rank alike.
+		return min(packing/staying, 1), nil
+	case !spreads:
+		return packing, nil
+	case spread > s.leastSpread:
+		return worseSpread, nil
 	default:
-		score = staying + use/2
+		return bestSpread + packing*(fwk.MaxScore-bestSpread)/fwk.MaxScore, nil
 	}
-	// One point can only break a tie between nodes that the pod's own wishes rank alike.
-	if hasPreferences(pod) {
-		return min(score/staying, 1), nil
+}
+
+// avoids reports whether the node has drifted, is about to expire, or is on the wrong side of the pod's spot share.
+func (p *Plugin) avoids(a *attempt, node *corev1.Node) bool {
+	return p.ledger.Board().Doomed[node.Name] || a != nil && a.side != "" && a.side != spotshare.SideOf(node)
+}
+
+// packing prefers the fullest node, then the nearly empty, then the overfull.
+func (s *scoring) packing(info fwk.NodeInfo) int64 {
+	all, used := info.GetAllocatable(), info.GetNonZeroRequested()
+	_, removable := info.Node().Labels[karpv1.LabelNodePool]
+	switch use := use(info); {
+	case used.GetMilliCPU()+s.milliCPU > all.GetMilliCPU() || used.GetMemory()+s.memory > all.GetMemory():
+		return overfull
+	case s.requestsNothing:
+		// No filter limits how many of these share a node, and they run on what the other pods leave. So they
+		// go to the emptiest node, as with the stock scheduler.
+		return fwk.MaxScore - use/2
+	case removable && use < nearlyEmpty:
+		return 10 + use
+	default:
+		return staying + use/2
 	}
-	return score, nil
+}
+
+// use is the percentage of the node's CPU or memory that is requested, whichever is higher. As in the stock
+// scores, a container that requests none counts with the scheduler's default.
+func use(info fwk.NodeInfo) int64 {
+	all, used := info.GetAllocatable(), info.GetNonZeroRequested()
+	return max(percent(used.GetMilliCPU(), all.GetMilliCPU()), percent(used.GetMemory(), all.GetMemory()))
 }
 
 // ScoreExtensions implements fwk.ScorePlugin. The scores need no normalising.
