@@ -8,7 +8,7 @@ crds:
   # Install the CRDs that are missing, and upgrade those that this release installed. They are never deleted.
   install: true
 admissionPolicy:
-  # Hand us the pods of namespaces labelled `karpenter-scheduler/schedule=true`. Needs Kubernetes 1.36.
+  # Hand us the pods of namespaces labelled `karpenter-scheduler/schedule=true`, while a replica is ready and is no dry run. Needs Kubernetes 1.36.
   enabled: false
 
 # Each is the flag of like name, and is passed in the environment.

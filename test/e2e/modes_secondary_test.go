@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/manifests"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -94,7 +96,13 @@ func TestAdmissionPolicyHandsOverPods(t *testing.T) {
 		return pod.Spec.SchedulerName
 	}
 	plain := func(*corev1.Pod) {}
-	env.Await("the policy to take effect", func() bool { return schedulerOf(env.Name, plain) == sandbox.ProductName })
+	expect := func(scheduler, when string) {
+		t.Helper()
+		env.Await("new pods to go to "+scheduler+" "+when, func() bool { return schedulerOf(env.Name, plain) == scheduler })
+	}
+	replica := newReplicaPod(env)
+	replica.setReady(corev1.ConditionTrue)
+	expect(sandbox.ProductName, "once a replica is ready")
 
 	for name, c := range map[string]struct {
 		namespace string
@@ -118,4 +126,36 @@ func TestAdmissionPolicyHandsOverPods(t *testing.T) {
 	env.Pool(harness.Taint(slot.TaintExclusive.Key))
 	env.Deploy("web", 1, harness.DefaultScheduler())
 	env.AwaitRunning("web", 1)
+
+	replica.setReady(corev1.ConditionFalse)
+	expect(corev1.DefaultSchedulerName, "while the replica is not ready")
+	replica.setReady(corev1.ConditionTrue)
+	expect(sandbox.ProductName, "once the replica is ready again")
+	env.Must(replica.delete())
+	expect(corev1.DefaultSchedulerName, "once there is no replica")
+}
+
+// replicaPod stands for the product, which the sandbox runs outside the cluster. No scheduler serves it, so
+// its status is the test's to write. Package test/install tries the policy with the chart's own pods.
+type replicaPod struct{ env *harness.Env }
+
+func newReplicaPod(env *harness.Env) replicaPod {
+	_, err := env.Kube.CoreV1().Pods(metav1.NamespaceSystem).Create(env.Ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: env.Name, Labels: map[string]string{"app.kubernetes.io/name": "karpenter", "app.kubernetes.io/component": "scheduler"}},
+		Spec:       corev1.PodSpec{SchedulerName: "none", ServiceAccountName: sandbox.ProductName, Containers: []corev1.Container{{Name: "controller", Image: "pause"}}},
+	}, metav1.CreateOptions{})
+	env.Must(err)
+	replica := replicaPod{env}
+	env.T.Cleanup(func() { _ = replica.delete() })
+	return replica
+}
+
+func (r replicaPod) setReady(status corev1.ConditionStatus) {
+	patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status)
+	_, err := r.env.Kube.CoreV1().Pods(metav1.NamespaceSystem).Patch(r.env.Ctx, r.env.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	r.env.Must(err)
+}
+
+func (r replicaPod) delete() error {
+	return r.env.Kube.CoreV1().Pods(metav1.NamespaceSystem).Delete(r.env.Ctx, r.env.Name, metav1.DeleteOptions{})
 }

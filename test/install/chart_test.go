@@ -102,8 +102,8 @@ func TestReleaseWithKarpentersValues(t *testing.T) {
 	standby, _ := r.run(pods[1])
 
 	// These pods name no scheduler, and the chart's policy hands them over.
-	must(r.Kube.CoreV1().Namespaces().Patch(r.Ctx, r.Name, types.MergePatchType,
-		[]byte(`{"metadata":{"labels":{"karpenter-scheduler/schedule":"true"}}}`), metav1.PatchOptions{}))(t)
+	r.labelNamespace()
+	r.awaitScheduler(sandbox.ProductName, "with the policy on")
 	r.Pool()
 	r.Deploy("web", 2, harness.CPU("1"), harness.DefaultScheduler())
 	if name := r.AwaitRunning("web", 2)[0].Spec.SchedulerName; name != sandbox.ProductName {

@@ -8,6 +8,10 @@
 {{- $other := printf "request.namespace != %q || object.spec.?serviceAccountName.orValue('') != %q" $.Release.Namespace (include "scheduler.account" $) }}
 {{- $_ := set $object.spec "matchConditions" (append . (dict "name" "not-this-release" "expression" $other)) }}
 {{- end }}
+{{- with $object.spec.paramRef }}
+{{- $_ := set . "namespace" $.Release.Namespace }}
+{{- $_ := set . "selector" (dict "matchLabels" (include "scheduler.selector" $ | fromYaml)) }}
+{{- end }}
 {{- $_ := merge $object.metadata (include "scheduler.metadata" (dict "root" $) | fromYaml) }}
 ---
 {{ toYaml $object }}
