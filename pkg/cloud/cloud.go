@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
@@ -42,6 +43,9 @@ type Classes interface {
 	// Drift says why a launched claim no longer matches its class, or nothing if it does or if
 	// that is not known just now: see Drift.Known.
 	Drift(claim *karpv1.NodeClaim) Drift
+	// DefaultSchedulerScoring is how the scheduler of the cloud's control plane is set to rank nodes. It is
+	// Kubernetes' default while that is not known.
+	DefaultSchedulerScoring() cluster.ResourceScoring
 }
 
 // ClassStatus is the state of a node class.

@@ -24,7 +24,8 @@ func (c *Controller) Input(ctx context.Context) (consolidate.Input, error) {
 	snapshot.Filters = c.filters
 	view := c.env.Workloads.View()
 	in := consolidate.Input{Input: snapshot, Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
-		Pods: pods{c.room.Successors(view), c, view, buffers}, SpotToSpot: c.options.SpotToSpot, Now: time.Now()}
+		Pods: pods{c.room.Successors(view), c, view, buffers}, SpotToSpot: c.options.SpotToSpot,
+		DefaultSchedulerScoring: c.env.Cloud.DefaultSchedulerScoring(), Now: time.Now()}
 	gate := c.disrupter.Gate()
 	for _, pool := range snapshot.Pools {
 		limit, left := gate.Budget(pool.NodePool, reason)

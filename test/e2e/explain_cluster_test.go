@@ -130,6 +130,15 @@ func TestSayWhy(t *testing.T) {
 		t.Errorf("got %+v", answer)
 	}
 
+	const scoringUnknown = "taken to score by LeastAllocated"
+	if said := r.explain("savings"); strings.Contains(said, scoringUnknown) {
+		t.Errorf("explain did not find the cluster in EKS: %s", said)
+	}
+	env.AWS.Deny("eks:DescribeCluster")
+	said, note, _ := r.try("savings")
+	env.AWS.Allow("eks:DescribeCluster")
+	r.expect(note+said, scoringUnknown, "eks:DescribeCluster", "would now save $0.1920 an hour")
+
 	env.Pod("fits", harness.CPU("100m"))
 	env.Pod("large", harness.CPU("3800m"))
 	env.Pod("huge", harness.CPU("9"))
@@ -155,7 +164,7 @@ func TestSayWhy(t *testing.T) {
 	}
 	now := env.AWS.Calls()
 	for _, action := range slices.Sorted(maps.Keys(now)) {
-		if now[action] != calls[action] && !strings.HasPrefix(action, "ec2:Describe") && action != "pricing:GetProducts" {
+		if now[action] != calls[action] && !strings.HasPrefix(action, "ec2:Describe") && action != "pricing:GetProducts" && action != "eks:DescribeCluster" {
 			t.Errorf("%s was called", action)
 		}
 	}

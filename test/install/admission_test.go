@@ -75,7 +75,7 @@ func TestPolicyHandsOverPodsOnlyWhileAReplicaCanBindThem(t *testing.T) {
 		{"with settings.dryRun", "settings.dryRun=true", 2, 2, stock},
 		{"with --dry-run=false", "controller.extraArgs={--dry-run=false,--disable-dry-run}", 2, 2, ours},
 		{"with --dry-run", "controller.extraArgs={--dry-run}", 2, 2, stock},
-		{"with DRY_RUN", "controller.env[0].name=DRY_RUN,controller.env[0].value=True", 2, 2, stock},
+		{"with DRY_RUN", "controller.env[0].name=DRY_RUN,controller.env[0].value=T", 2, 2, stock},
 		{"with DRY_RUN from a ConfigMap", "controller.env[0].name=DRY_RUN,controller.env[0].valueFrom.configMapKeyRef.name=a,controller.env[0].valueFrom.configMapKeyRef.key=b", 2, 2, stock},
 		{"with a Deployment for each node", "nodeNames={" + strings.Join(r.hosts, ",") + "}", 2, 2, ours},
 		// The API server must go on watching the replicas although the policy was away.

@@ -18,6 +18,7 @@ import (
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/bootstrap"
@@ -128,6 +129,7 @@ func (s *Sandbox) startAWS(context.Context) (err error) {
 		Cluster: awssim.Cluster{
 			Name: ClusterName, Endpoint: s.ControlPlane.URL(), CA: s.ControlPlane.CA(),
 			Version: kubernetesVersion, ServiceCIDR: controlplane.ServiceCIDR,
+			Scoring: cluster.ResourceScoring{MostAllocated: s.options.MostAllocated},
 		},
 	})
 	if err != nil {

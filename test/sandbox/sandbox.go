@@ -51,6 +51,8 @@ type Options struct {
 	// InstantShutdown has terminated instances end at once, and not after half a second.
 	InstantShutdown bool
 	Product         ProductOptions
+	// MostAllocated has the stock scheduler prefer full nodes, and the simulated EKS say so.
+	MostAllocated bool
 	// WithoutProduct runs the stock scheduler alone, for the caller to bring another provisioner.
 	WithoutProduct bool
 	// BeforeAPI and BeforeAWS, if set, stand between the product and the API server, or AWS.
@@ -157,6 +159,7 @@ func (s *Sandbox) startAPI(ctx context.Context) (err error) {
 	s.onClose(s.group.Close)
 	s.ControlPlane, err = controlplane.Start(ctx, controlplane.Options{
 		Binary: s.options.SandboxBinary, StateDir: s.Dir.state(), LogDir: s.Dir.Logs(), Group: s.group, OnFailure: s.end,
+		MostAllocated: s.options.MostAllocated,
 	})
 	if err != nil {
 		return err

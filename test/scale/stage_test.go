@@ -284,6 +284,8 @@ func (shop) OnChange(func(string))                       {}
 func (shop) Observe(*karpv1.NodeClaim, *corev1.Node)     {}
 func (shop) Class(string) cloud.ClassStatus              { return cloud.ClassStatus{Exists: true, Ready: true} }
 
+func (shop) DefaultSchedulerScoring() cluster.ResourceScoring { return cluster.ResourceScoring{} }
+
 func (shop) InstanceTypes(string) ([]offering.InstanceType, error) {
 	return catalogue().InstanceTypes, nil
 }

@@ -46,6 +46,9 @@ func (s *settings) runDry(ctx context.Context, scheduler *host.Host) error {
 		for _, note := range notes {
 			logger.Info("Prices are not exact", "note", note)
 		}
+		if err := view.readScoring(ctx, s.aws.ClusterName); err != nil && ctx.Err() == nil {
+			logger.Info("EKS did not say how default-scheduler scores nodes", "err", err)
+		}
 	}
 	price(pricesAuto)
 	go func() {

@@ -148,7 +148,7 @@ func (f *explainFlags) run(cmd *cobra.Command, ask asker) error {
 	if err != nil {
 		return err
 	}
-	printNotes(cmd, slices.Concat(notes, view.Notes()))
+	printNotes(cmd, slices.Concat(notes, view.scoringNotes(ctx), view.Notes()))
 	found, err := ask(ctx, view.Explainer)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

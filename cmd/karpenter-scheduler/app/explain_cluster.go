@@ -22,6 +22,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
+	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -35,7 +36,10 @@ const readRate = 100
 type clusterView struct {
 	*explain.Explainer
 	classes awslisters.EC2NodeClassLister
+	claims  karplisters.NodeClaimLister
 	listed  *aws.Listed
+	// pricedByAccount is set once the AWS account has answered for prices.
+	pricedByAccount bool
 }
 
 func newClusterView(clients provisioner.Clients, shared informers.SharedInformerFactory, filters planner.Filters, options explain.Options) (*clusterView, error) {
@@ -43,7 +47,7 @@ func newClusterView(clients provisioner.Clients, shared informers.SharedInformer
 	if err != nil {
 		return nil, err
 	}
-	view := &clusterView{classes: env.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister()}
+	view := &clusterView{classes: env.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister(), claims: env.KarpenterInformers.Karpenter().V1().NodeClaims().Lister()}
 	view.listed = aws.NewListed(view.classes)
 	view.Explainer, err = explain.New(env, view.listed, filters, options)
 	return view, err

@@ -94,5 +94,6 @@ func (v *clusterView) price(ctx context.Context, source priceSource) (notes []st
 		notes = append(notes, fmt.Sprintf("the prices of %s stand in for those of %s", catalog.Zones[0], strings.Join(sets.List(missing), ", ")))
 	}
 	v.listed.Use(catalog)
+	v.pricedByAccount = source.fromFile == nil && !slices.Contains(notes, builtInNote)
 	return notes, nil
 }

@@ -22,6 +22,7 @@ type clusterFlags struct {
 	catalog        string
 	bootTime       time.Duration
 	replaceDefault bool
+	mostAllocated  bool
 }
 
 func addClusterFlags(command *cobra.Command, bootTime time.Duration) *clusterFlags {
@@ -29,6 +30,7 @@ func addClusterFlags(command *cobra.Command, bootTime time.Duration) *clusterFla
 	flags.StringVar(&f.catalog, "catalog", "", "a `file` of instance types and prices, in place of the built-in ones")
 	flags.DurationVar(&f.bootTime, "boot-time", bootTime, "how long an instance takes from launch to Ready")
 	flags.BoolVar(&f.replaceDefault, "replace-default", false, "run no stock kube-scheduler: the product also serves default-scheduler")
+	flags.BoolVar(&f.mostAllocated, "most-allocated", false, "have the stock kube-scheduler prefer full nodes, and the simulated EKS say so")
 	return f
 }
 
@@ -36,11 +38,14 @@ func (f *clusterFlags) options(productFlags []string) (sandbox.Options, error) {
 	if f.bootTime < 0 {
 		return sandbox.Options{}, fmt.Errorf("--boot-time: %s is negative", f.bootTime)
 	}
+	if f.mostAllocated && f.replaceDefault {
+		return sandbox.Options{}, errors.New("--most-allocated is for the stock kube-scheduler, which --replace-default leaves out")
+	}
 	options, err := binaries()
 	if err == nil && f.catalog != "" {
 		options.Catalog, err = offering.LoadCatalog(f.catalog)
 	}
-	options.Behaviour.BootTime = f.bootTime
+	options.Behaviour.BootTime, options.MostAllocated = f.bootTime, f.mostAllocated
 	options.Product = sandbox.ProductOptions{ReplaceDefault: f.replaceDefault, Flags: productFlags}
 	return options, err
 }

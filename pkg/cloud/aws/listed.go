@@ -15,6 +15,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
@@ -26,6 +27,7 @@ type Listed struct {
 
 	mu      sync.Mutex
 	catalog *offering.Catalog
+	scoring cluster.ResourceScoring
 	// wares are kept for as long as the cache has the same version of their class.
 	wares map[string]listedWares
 }

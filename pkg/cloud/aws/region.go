@@ -20,6 +20,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // priceWait is how long after a start launches wait for the first prices, before making do with
@@ -34,6 +35,8 @@ type region struct {
 	prices   prices
 	// shifted has the IDs of the zones that a zonal shift has moved the cluster away from.
 	shifted sets.Set[string]
+	// scoring is that of the cluster's own scheduler.
+	scoring cluster.ResourceScoring
 
 	started                  time.Time
 	triedOnDemand, triedSpot bool
@@ -149,6 +152,7 @@ func (p *Provider) refreshShifts(ctx context.Context, acct *account.Account) err
 
 func (p *Provider) refreshCluster(ctx context.Context, acct *account.Account) error {
 	cluster, err := acct.Cluster(ctx, p.options.ClusterName)
+	p.noteScoring(cluster, err)
 	if err != nil && p.mayLackEKS() {
 		cluster, err = p.askCluster(ctx)
 	}

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
@@ -36,7 +37,9 @@ type Input struct {
 	Pods    Pods
 	// SpotToSpot lets spot nodes be replaced by other spot nodes.
 	SpotToSpot bool
-	Now        time.Time
+	// DefaultSchedulerScoring is how default-scheduler ranks nodes by their resources. Moves of its pods are rehearsed with it.
+	DefaultSchedulerScoring cluster.ResourceScoring
+	Now                     time.Time
 }
 
 // Managed is a node that has a claim.

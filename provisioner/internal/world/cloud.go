@@ -14,6 +14,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
@@ -273,6 +274,9 @@ func (c *Cloud) RepairPolicies() []cloud.RepairPolicy {
 
 // Supports implements cloud.Provider.
 func (c *Cloud) Supports(ref karpv1.NodeClassReference) bool { return ref.IsEC2NodeClass() }
+
+// DefaultSchedulerScoring implements cloud.Classes.
+func (*Cloud) DefaultSchedulerScoring() cluster.ResourceScoring { return cluster.ResourceScoring{} }
 
 // ClassLabel implements cloud.Provider.
 func (c *Cloud) ClassLabel() string { return karpv1.NodeClassLabel(classRef) }

@@ -2,9 +2,13 @@ package awssim
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 func (s *Simulator) clusterARN() string { return s.arn("eks", "cluster/"+s.config.Cluster.Name) }
@@ -25,17 +29,54 @@ func (s *Simulator) describeCluster(c *call) (any, *apiError) {
 		} `json:"certificateAuthority"`
 		Network    map[string]string `json:"kubernetesNetworkConfig"`
 		ZonalShift map[string]bool   `json:"zonalShiftConfig"`
+		Scheduler  *schedulerJSON    `json:"kubeSchedulerConfig,omitempty"`
 	}
 	described := clusterJSON{
 		Name: cluster.Name, ARN: s.clusterARN(), Status: "ACTIVE", Version: cluster.Version, Endpoint: cluster.Endpoint,
 		Network:    map[string]string{"ipFamily": "ipv4", "serviceIpv4Cidr": cluster.ServiceCIDR},
 		ZonalShift: map[string]bool{"enabled": true},
+		Scheduler:  describeScheduler(cluster.Scoring),
 	}
 	described.CA.Data = cluster.CA
 	if strings.Contains(cluster.ServiceCIDR, ":") {
 		described.Network = map[string]string{"ipFamily": "ipv6", "serviceIpv6Cidr": cluster.ServiceCIDR}
 	}
 	return map[string]clusterJSON{"cluster": described}, nil
+}
+
+type schedulerJSON struct {
+	NodeResourcesFit struct {
+		ScoringStrategy struct {
+			Type      string       `json:"type"`
+			Resources []weightJSON `json:"resources,omitempty"`
+		} `json:"scoringStrategy"`
+	} `json:"nodeResourcesFit"`
+}
+
+type weightJSON struct {
+	Name   string `json:"name"`
+	Weight int64  `json:"weight"`
+}
+
+func describeScheduler(scoring cluster.ResourceScoring) *schedulerJSON {
+	if !scoring.MostAllocated && len(scoring.Weights) == 0 {
+		return nil
+	}
+	described := &schedulerJSON{}
+	strategy := &described.NodeResourcesFit.ScoringStrategy
+	if strategy.Type = "LeastAllocated"; scoring.MostAllocated {
+		strategy.Type = "MostAllocated"
+	}
+	for _, name := range slices.Sorted(maps.Keys(scoring.Weights)) {
+		strategy.Resources = append(strategy.Resources, weightJSON{string(name), scoring.Weights[name]})
+	}
+	return described
+}
+
+// SetScoring changes what DescribeCluster says of the scheduler, as UpdateClusterConfig would.
+func (s *Simulator) SetScoring(scoring cluster.ResourceScoring) {
+	defer s.lock()()
+	s.config.Cluster.Scoring = scoring
 }
 
 type zonalShift struct{ start, expiry time.Time }

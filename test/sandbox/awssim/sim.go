@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
@@ -55,6 +56,8 @@ type Cluster struct {
 	Version string
 	// ServiceCIDR makes the cluster IPv6 if it is.
 	ServiceCIDR string
+	// Scoring is what DescribeCluster says of the scheduler. It says nothing for the zero value.
+	Scoring cluster.ResourceScoring
 }
 
 // Simulator is one simulated account in one region.

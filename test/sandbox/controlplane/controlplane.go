@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -46,6 +47,8 @@ type Options struct {
 	Group            *process.Group
 	// OnFailure hears of a component that ended without being asked to.
 	OnFailure func(error)
+	// MostAllocated has the stock scheduler prefer full nodes.
+	MostAllocated bool
 }
 
 // ControlPlane is etcd and the API server, and the components started on them later.
@@ -163,6 +166,16 @@ func (c *ControlPlane) StartControllers(ctx context.Context) error {
 	})
 }
 
+const (
+	schedulerConfigFile = "kube-scheduler.yaml"
+	// schedulerConfig is the default but for the kubeconfig and the scoring strategy.
+	schedulerConfig = `apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection: {kubeconfig: %q}
+profiles: [{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: %s}}}]}]
+`
+)
+
 // StartScheduler runs a stock kube-scheduler, unless one runs, and waits until it holds its lease.
 func (c *ControlPlane) StartScheduler(ctx context.Context) error {
 	if c.SchedulerRuns() {
@@ -171,7 +184,14 @@ func (c *ControlPlane) StartScheduler(ctx context.Context) error {
 	if err := c.deleteSchedulerLease(ctx); err != nil {
 		return err
 	}
-	scheduler, err := c.start(Scheduler, "--kubeconfig="+c.path(adminKubeconfigFile), "--secure-port=0")
+	strategy := "LeastAllocated"
+	if c.options.MostAllocated {
+		strategy = "MostAllocated"
+	}
+	if err := os.WriteFile(c.path(schedulerConfigFile), fmt.Appendf(nil, schedulerConfig, c.path(adminKubeconfigFile), strategy), 0o600); err != nil {
+		return err
+	}
+	scheduler, err := c.start(Scheduler, "--config="+c.path(schedulerConfigFile), "--secure-port=0")
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,11 @@ import (
 	shifttypes "github.com/aws/aws-sdk-go-v2/service/arczonalshift/types"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/userdata"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // Cluster is an EKS cluster.
@@ -21,6 +23,8 @@ type Cluster struct {
 	ARN string
 	// Version is a minor version, such as 1.34.
 	Version string
+	// Scoring is that of the scheduler that EKS runs.
+	Scoring cluster.ResourceScoring
 }
 
 // Cluster describes the named EKS cluster.
@@ -34,7 +38,7 @@ func (a *Account) Cluster(ctx context.Context, name string) (Cluster, error) {
 		Cluster: userdata.Cluster{
 			Name: name, Endpoint: aws.ToString(described.Endpoint), CABundle: aws.ToString(orEmpty(described.CertificateAuthority).Data),
 		},
-		ARN: aws.ToString(described.Arn), Version: aws.ToString(described.Version),
+		ARN: aws.ToString(described.Arn), Version: aws.ToString(described.Version), Scoring: scoringOf(described.KubeSchedulerConfig),
 	}
 	network := orEmpty(described.KubernetesNetworkConfig)
 	cidr := network.ServiceIpv4Cidr
@@ -46,6 +50,20 @@ func (a *Account) Cluster(ctx context.Context, name string) (Cluster, error) {
 		cluster.ServiceCIDR = prefix
 	}
 	return cluster, nil
+}
+
+// scoringOf takes a strategy that this release does not know for the default.
+func scoringOf(config *ekstypes.KubeSchedulerConfigResponse) cluster.ResourceScoring {
+	strategy := orEmpty(orEmpty(orEmpty(config).NodeResourcesFit).ScoringStrategy)
+	scoring := cluster.ResourceScoring{MostAllocated: strategy.Type == ekstypes.ScoringStrategyTypeMostAllocated}
+	for _, resource := range strategy.Resources {
+		if scoring.Weights == nil {
+			scoring.Weights = map[corev1.ResourceName]int64{}
+		}
+		// kube-scheduler takes a missing weight for 1.
+		scoring.Weights[corev1.ResourceName(aws.ToString(resource.Name))] = int64(max(aws.ToInt32(resource.Weight), 1))
+	}
+	return scoring
 }
 
 // ShiftedZones returns the IDs of the zones that the cluster's traffic has been shifted away from.
