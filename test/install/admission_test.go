@@ -113,8 +113,8 @@ func TestPlainPolicyFindsThePlainYAMLsReplicas(t *testing.T) {
 	r.awaitScheduler(stock, "once the Deployment is deleted")
 }
 
-// The API server reads the replicas itself, but lets a binding name only parameters that its author may read.
-func TestPolicysInstallerMustBeAbleToListTheReplicas(t *testing.T) {
+// The API server reads the replicas itself, but lets a policy name only parameters that its author may read.
+func TestPolicysInstallerMustBeAbleToReadTheReplicas(t *testing.T) {
 	r := prepare(t)
 	r.ApplyYAML(`
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAME},
@@ -125,16 +125,23 @@ func TestPolicysInstallerMustBeAbleToListTheReplicas(t *testing.T) {
 	config.Impersonate.UserName = "installer"
 	installer := &sandbox.Sandbox{Kube: kubernetes.NewForConfigOrDie(config)}
 	policy := must(manifests.Config.ReadFile("config/admission-policy.yaml"))(t)
-	r.Await("the binding to be refused", func() bool {
-		_, err := installer.Apply(r.Ctx, "", policy)
-		return (apierrors.IsInvalid(err) || apierrors.IsForbidden(err)) && strings.Contains(err.Error(), "paramRef")
-	})
-
+	awaitRefusal := func(field string) {
+		r.Await("a refusal of "+field, func() bool {
+			_, err := installer.Apply(r.Ctx, "", policy)
+			return apierrors.IsInvalid(err) && strings.Contains(err.Error(), field)
+		})
+	}
+	awaitRefusal("spec.paramKind")
+	r.ApplyYAML(`
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NAME-get}, rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NAME-get}, subjects: [{kind: User, name: installer}], roleRef: {kind: ClusterRole, name: $NAME-get}}`)
+	awaitRefusal("spec.paramRef")
 	r.ApplyYAML(`
 {apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: $NAME, namespace: kube-system}, rules: [{apiGroups: [""], resources: [pods], verbs: [list]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: $NAME, namespace: kube-system}, subjects: [{kind: User, name: installer}], roleRef: {kind: Role, name: $NAME}}`)
-	r.Await("the binding to be accepted", func() bool {
+	r.Await("the policy and its binding to be accepted", func() bool {
 		_, err := installer.Apply(r.Ctx, "", policy)
 		return err == nil
 	})
