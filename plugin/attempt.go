@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
 // These end up in a pod's PodScheduled condition.
@@ -32,15 +34,27 @@ const (
 	reasonTainted     = "node(s) had untolerated taint(s)"
 	reasonSide        = "node(s) were on the wrong side of the pod's spot share"
 	reasonDenied      = "node(s) had a binding of such a pod denied by admission"
+	reasonAsPlanned   = "node(s) were bought along with the pod's own, which is on its way"
+	reasonNominated   = "node(s) held their room for a pod that another scheduler has nominated"
+	reasonGaveWay     = "node(s) had room that another scheduler is about to give to its pod"
+	reasonRoomInDoubt = "preemption: not while another scheduler may leave room unused"
 	reasonApart       = "node(s) awaited pods that must be kept apart from this one"
 )
 
 var errTakesNoArgs = errors.New("this plugin takes no args: it is configured by flags")
 
-// attempt is one search for a pod's node. It does not change while filters run.
+// attempt is one search for a pod's node. Only gaveWay changes while filters run.
 type attempt struct {
 	slot.Route
 	board *slot.Board
+	// nominated has, by node name, the pods that other schedulers have nominated.
+	nominated map[string][]*corev1.Pod
+	// contenders are the pods that other schedulers are placing just now. It is nil if there are none.
+	contenders *contention.View
+	// gaveWay is set once Filter has left a node's room to one of those.
+	gaveWay atomic.Bool
+	// preempting is set once Filter judges nodes as they would be without some of their pods.
+	preempting bool
 	// slotsOnly is set while only the route's nodes are tried.
 	slotsOnly bool
 	// side is the one that the pod's spot share lacks, and sideOnly is set while no other will do.
@@ -66,17 +80,18 @@ func attemptOf(state fwk.CycleState) *attempt {
 	return data.(*attempt)
 }
 
-// Attach puts the plugin to work. Three things lie beyond the extension points, so it wraps the
+// Attach puts the plugin to work. Four things lie beyond the extension points, so it wraps the
 // scheduler's own steps: trying the slots before all other nodes, overlooking our taints in every
-// filter, and hearing of pods on a cluster without nodes, where PostFilter is not called.
-func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger) {
+// filter, narrowing preemption, and hearing of pods on a cluster without nodes, where PostFilter is not called.
+func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger, others *contention.Tracker) {
 	registerMetrics()
-	p.ledger = ledger
+	p.ledger, p.contention = ledger, others
 	search, fail := sched.SchedulePod, sched.FailureHandler
 	judgesTaints := map[string]bool{}
 	for name, profile := range sched.Profiles {
 		filters := profile.ListPlugins().Filter.Enabled
 		judgesTaints[name] = lists(filters, names.TaintToleration) && lists(filters, Name)
+		p.attachPreemption(profile)
 	}
 
 	sched.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, info *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
@@ -86,51 +101,81 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger) {
 		if err := spotshare.Check(info.Pod); err != nil && info.Attempts == 1 {
 			profile.EventRecorder().WithLogger(klog.FromContext(ctx)).Eventf(info.Pod, nil, corev1.EventTypeWarning, "InvalidSpotPercent", "Scheduling", "The pod has no spot share: %v", err)
 		}
-		route, board := ledger.Route(info.Pod), ledger.Board()
 		tolerant := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: slot.Overlooking(info.Pod)}, PodSignature: info.PodSignature}
-		if len(route.Nodes) > 0 {
-			state.Write(attemptKey, &attempt{Route: route, board: board, slotsOnly: true})
-			result, err := search(ctx, profile, state, tolerant)
-			if err == nil {
-				// Before the cache shows the slot taken, lest the group seem to be a place short.
-				ledger.Assume(info.Pod, true)
-			}
-			p.reportRefusals(info.Pod, route.Nodes, err)
-			if _, noFit := errors.AsType[*framework.FitError](err); !noFit || route.Only {
-				return result, err
-			}
-		} else if route.Only {
-			return scheduler.ScheduleResult{}, refuse(state, info.Pod, reasonAwaitsNode)
-		}
-		side, sideOnly := ledger.Side(info.Pod, p.sideOf)
-		state.Write(attemptKey, &attempt{Route: route, board: board, side: side, sideOnly: sideOnly, judgesTaints: judgesTaints[profile.ProfileName()]})
-		result, err := search(ctx, profile, state, tolerant)
-		p.reportRefusals(info.Pod, nil, err)
-		return result, err
+		return p.findNode(state, info.Pod, func(a *attempt) (scheduler.ScheduleResult, error) {
+			a.judgesTaints = judgesTaints[profile.ProfileName()]
+			state.Write(attemptKey, a)
+			return search(ctx, profile, state, tolerant)
+		})
 	}
 
 	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *fwk.NominatingInfo, start time.Time) {
 		fit, noFit := errors.AsType[*framework.FitError](status.AsError())
 		served := ledger.Serves(info.Pod.Spec.SchedulerName)
+		quiet := noFit && !served
 		if served {
-			var denial string
-			if err := status.AsError(); !noFit && slot.IsDenial(err) {
-				denial = err.Error()
+			ledger.Rejected(info.Pod, rejectionOf(status, nominating))
+			route := ledger.Route(info.Pod)
+			quiet = noFit && (route.AwaitsNode || route.Parked)
+			if info.Pod.Status.NominatedNodeName != "" && !ledger.NominationStands(info.Pod) {
+				quiet, nominating = false, &fwk.NominatingInfo{NominatingMode: fwk.ModeOverride}
 			}
-			ledger.Rejected(info.Pod, slot.Rejection{
-				Denial:     denial,
-				NoRoom:     status.IsRejected(),
-				TurnedAway: noFit && fit.Diagnosis.UnschedulablePlugins.Has(Name),
-				Nominated:  nominating.Mode() == fwk.ModeOverride && nominating.NominatedNodeName != "",
-			})
 		}
-		if noFit && (!served || ledger.Route(info.Pod).Only) {
+		if quiet {
 			schedulermetrics.PodUnschedulable(profile.ProfileName(), schedulermetrics.SinceInSeconds(start))
 			requeueQuietly(ctx, sched, profile, info, fit.Diagnosis)
 			return
 		}
 		fail(ctx, profile, info, status, nominating, start)
 	}
+}
+
+// findNode searches the pod's ready slots, and then all nodes.
+func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, search func(*attempt) (scheduler.ScheduleResult, error)) (result scheduler.ScheduleResult, err error) {
+	route, board, nominated, contenders := p.ledger.Route(pod), p.ledger.Board(), p.nominatedByOthers(), p.contention.View(time.Now())
+	try := func(a *attempt, tried []string) {
+		a.Route, a.board, a.nominated, a.contenders = route, board, nominated, contenders
+		if result, err = search(a); err == nil {
+			p.ledger.Placed(pod, route, result.SuggestedHost)
+		} else if a.gaveWay.Load() {
+			p.ledger.GaveWay(pod)
+		}
+		p.reportRefusals(pod, tried, err)
+	}
+	if len(route.Nodes) > 0 {
+		try(&attempt{slotsOnly: true}, route.Nodes)
+		if _, noFit := errors.AsType[*framework.FitError](err); !noFit || route.Parked {
+			return result, err
+		}
+	} else if route.Parked {
+		return result, refuse(state, pod, reasonAwaitsNode)
+	}
+	side, sideOnly := p.ledger.Side(pod, p.sideOf)
+	try(&attempt{side: side, sideOnly: sideOnly}, nil)
+	return result, err
+}
+
+// nominatedByOthers leaves out our own nominations, which the scheduler's filters count already.
+func (p *Plugin) nominatedByOthers() map[string][]*corev1.Pod {
+	nominated := p.ledger.Nominated()
+	for node, pods := range nominated {
+		if nominated[node] = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return p.ledger.Serves(pod.Spec.SchedulerName) }); len(nominated[node]) == 0 {
+			delete(nominated, node)
+		}
+	}
+	return nominated
+}
+
+func rejectionOf(status *fwk.Status, nominating *fwk.NominatingInfo) slot.Rejection {
+	fit, noFit := errors.AsType[*framework.FitError](status.AsError())
+	rejection := slot.Rejection{NoRoom: status.IsRejected(), TurnedAway: noFit && fit.Diagnosis.UnschedulablePlugins.Has(Name)}
+	if err := status.AsError(); !noFit && slot.IsDenial(err) {
+		rejection.Denial = err.Error()
+	}
+	if nominating.Mode() == fwk.ModeOverride {
+		rejection.Nominated, rejection.LostNomination = nominating.NominatedNodeName, nominating.NominatedNodeName == ""
+	}
+	return rejection
 }
 
 func (p *Plugin) sideOf(nodeName string) spotshare.Side {
@@ -143,16 +188,6 @@ func (p *Plugin) sideOf(nodeName string) spotshare.Side {
 
 func lists(plugins []config.Plugin, name string) bool {
 	return slices.ContainsFunc(plugins, func(p config.Plugin) bool { return p.Name == name })
-}
-
-// overlookInPreemption has Filter judge taints in place of the stock filter. Preemption reads the
-// pod afresh, without the tolerations that we add, and would find no node with one of our taints.
-func (a *attempt) overlookInPreemption(state fwk.CycleState, pod *corev1.Pod) {
-	if a == nil || !a.judgesTaints {
-		return
-	}
-	a.tolerant = slot.Overlooking(pod)
-	state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Delete(Name).Insert(names.TaintToleration))
 }
 
 // refuse ends an attempt before any PreFilter has run, whose findings a PostFilter would look for.

@@ -3,17 +3,14 @@ package plugin
 import (
 	"context"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 	schedulerutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
@@ -21,6 +18,7 @@ import (
 // candidate is what Filter needs to know of the pod being placed.
 type candidate struct {
 	priority   int32
+	critical   bool
 	requests   cluster.Resources
 	ports      fwk.HostPortInfo
 	hasVolumes bool
@@ -40,11 +38,12 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 	}
 	// The stock filter keeps all other pods off the nodes that are marked for removal.
 	toleratesRemoval, denying := cluster.ToleratesRemoval(pod), p.ledger.Refusals.Denying(a.Key)
-	if len(a.board.Holds) == 0 && !a.slotsOnly && !a.sideOnly && !toleratesRemoval && len(denying) == 0 {
+	if len(a.board.Holds)+len(a.nominated) == 0 && a.contenders == nil && !a.slotsOnly && !a.sideOnly && !toleratesRemoval && len(denying) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	a.pod = &candidate{
 		priority:         corehelpers.PodPriority(pod),
+		critical:         slot.Critical(pod),
 		requests:         cluster.Requests(pod),
 		ports:            fwk.HostPortInfo{},
 		hasVolumes:       hasVolumes(pod),
@@ -54,18 +53,18 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 	for _, port := range schedulerutil.GetHostPorts(pod) {
 		a.pod.ports.Add(port.HostIP, string(port.Protocol), port.HostPort)
 	}
+	a.pod.shunned = p.shunned(a, pod)
 	if a.slotsOnly {
 		return &fwk.PreFilterResult{NodeNames: sets.New(a.Nodes...)}, nil
 	}
-	a.pod.shunned = p.shunned(a, pod)
 	return nil, nil
 }
 
 // PreFilterExtensions implements fwk.PreFilterPlugin. Filter reads the node's pods itself.
 func (*Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-// Filter holds a node's open slots against pods of the same or a lower priority, and room for its
-// DaemonSets against all. It errs towards holding: a pod that it turns away goes to the planner,
+// Filter holds a node's open slots and other schedulers' nominations against pods of the same or a
+// lower priority, and room for its DaemonSets against all. It errs towards holding: a pod that it turns away goes to the planner,
 // which knows better and gives the pod a slot of its own if there is room after all.
 func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
 	a := attemptOf(state)
@@ -90,36 +89,54 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonApart)
 		}
 	}
-	hold := a.board.HoldOn(node)
+	taken := cluster.Resources{}
+	if status := a.holdForNominated(info, taken); status != nil {
+		return status
+	}
+	if status := p.holdForPlans(a, info, taken); status != nil {
+		return status
+	}
+	return a.giveWay(pod, info)
+}
+
+// holdForPlans judges a node by what the provisioner holds on it, and adds that to the room that is taken.
+func (p *Plugin) holdForPlans(a *attempt, info fwk.NodeInfo, taken cluster.Resources) *fwk.Status {
+	hold := a.board.HoldOn(info.Node())
 	switch {
 	case hold == nil && a.slotsOnly:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
 	case hold == nil:
 		return nil
-	case hold.Starting:
+	case hold.Starting && !a.pod.critical:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonStarting)
 	}
 
 	present := p.tallies.of(a.board, info, p.ledger)
 	ownSlot := !a.Barred && slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return h.Group == a.Key && h.Count > present.Groups[h.Group] })
-	if a.slotsOnly && !ownSlot {
+	switch {
+	case ownSlot:
+	case a.slotsOnly:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
-	}
-	if !ownSlot && a.pod.hasVolumes && hold.AwaitsVolumeLimits {
+	case !a.PlannedAt.IsZero() && hold.AsPlannedSince.After(a.PlannedAt):
+		// Otherwise the first node of a purchase to start would take the pods that were spread over the others.
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAsPlanned)
+	case a.pod.hasVolumes && hold.AwaitsVolumeLimits:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonVolumes)
 	}
-	return a.judgeRoom(info, hold, present, ownSlot)
+	return a.judgeRoom(info, hold, present, ownSlot, taken)
 }
 
 // judgeRoom reports whether the pod leaves a node's open slots and missing DaemonSets their room.
-func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, ownSlot bool) *fwk.Status {
-	held := cluster.Resources{}
+func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, ownSlot bool, taken cluster.Resources) *fwk.Status {
 	for _, daemon := range hold.Daemons {
-		if !present.Daemons.Has(daemon.Owner) {
+		nominated := slices.ContainsFunc(a.nominated[info.Node().Name], func(pod *corev1.Pod) bool {
+			return cluster.OwnerOf(pod, "DaemonSet") == daemon.Owner && a.yieldsTo(pod)
+		})
+		if !present.Daemons.Has(daemon.Owner) && !nominated {
 			if a.pod.clashesOnPorts(daemon.Pod) {
 				return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonHeld)
 			}
-			held.Add(daemon.Requests, 1)
+			taken.Add(daemon.Requests, 1)
 		}
 	}
 	for i := range hold.Slots {
@@ -135,14 +152,22 @@ func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, 
 		if a.pod.clashesOnPorts(h.Pod) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonHeld)
 		}
-		held.Add(h.Requests, open)
+		taken.Add(h.Requests, open)
 	}
-	for name, amount := range a.pod.requests {
-		if held[name] > 0 && amount+held[name] > free(info, name) {
-			return fwk.NewStatus(fwk.Unschedulable, reasonHeld)
-		}
+	if !a.pod.fitsBeside(taken, info) {
+		return fwk.NewStatus(fwk.Unschedulable, reasonHeld)
 	}
 	return nil
+}
+
+// fitsBeside reports whether the pod leaves this much of the node's free room.
+func (c *candidate) fitsBeside(taken cluster.Resources, info fwk.NodeInfo) bool {
+	for name, amount := range c.requests {
+		if taken[name] > 0 && amount+taken[name] > free(info, name) {
+			return false
+		}
+	}
+	return true
 }
 
 // overrides reports whether the pod may take the room of another group's slot.
@@ -176,91 +201,4 @@ func free(info fwk.NodeInfo, name corev1.ResourceName) int64 {
 	default:
 		return all.GetScalarResources()[name] - used.GetScalarResources()[name]
 	}
-}
-
-// shunned finds the domains where the pod would break, or be broken by, the required anti-affinity
-// of a pod that a slot awaits. The stock filter sees only the pods that have come.
-func (p *Plugin) shunned(a *attempt, pod *corev1.Pod) map[string]sets.Set[string] {
-	var shunned map[string]sets.Set[string]
-	keysByGroup := map[nodeless.Key][]string{}
-	for _, hold := range a.board.Holds {
-		for i := range hold.Slots {
-			h := &hold.Slots[i]
-			if !hasAntiAffinity(pod) && !hasAntiAffinity(h.Pod) || h.Group == a.Key || a.overrides(h) {
-				continue
-			}
-			keys, known := keysByGroup[h.Group]
-			if !known {
-				keys = append(p.keysApart(pod, h.Pod), p.keysApart(h.Pod, pod)...)
-				keysByGroup[h.Group] = keys
-			}
-			for _, key := range keys {
-				if value, ok := hold.Node.Labels[key]; ok {
-					if shunned == nil {
-						shunned = map[string]sets.Set[string]{}
-					}
-					if shunned[key] == nil {
-						shunned[key] = sets.New[string]()
-					}
-					shunned[key].Insert(value)
-				}
-			}
-		}
-	}
-	return shunned
-}
-
-func hasAntiAffinity(pod *corev1.Pod) bool {
-	return len(fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) > 0
-}
-
-// keysApart returns the topology keys by which the pod refuses to be near the other.
-func (p *Plugin) keysApart(pod, other *corev1.Pod) []string {
-	// A term that does not parse keeps the pod off every node anyway.
-	terms, _ := fwk.GetAffinityTerms(pod, fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity))
-	var namespaceLabels labels.Set
-	if namespace, err := p.namespaces.Get(other.Namespace); err == nil {
-		namespaceLabels = namespace.Labels
-	}
-	var keys []string
-	for _, term := range terms {
-		if term.Matches(other, namespaceLabels) {
-			keys = append(keys, term.TopologyKey)
-		}
-	}
-	return keys
-}
-
-// tally is who is on a node, assumed pods included.
-type tally struct {
-	slot.Headcount
-	generation int64
-}
-
-// tallies saves counting a node's pods again until they change. It starts afresh with each board,
-// and so forgets the nodes that no longer hold anything.
-type tallies struct {
-	mu     sync.Mutex
-	board  *slot.Board
-	byNode map[string]*tally
-}
-
-func (t *tallies) of(board *slot.Board, info fwk.NodeInfo, ledger *slot.Ledger) *tally {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.board != board {
-		t.board, t.byNode = board, map[string]*tally{}
-	}
-	if known := t.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
-		return known
-	}
-	counted := &tally{generation: info.GetGeneration(), Headcount: ledger.CountHeads(func(yield func(*corev1.Pod) bool) {
-		for _, resident := range info.GetPods() {
-			if !yield(resident.GetPod()) {
-				return
-			}
-		}
-	})}
-	t.byNode[info.Node().Name] = counted
-	return counted
 }

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,7 +36,7 @@ var (
 // CountConflict notes if a pod that another scheduler has just bound overfills its node, which
 // then turns a pod away. The node may or may not list the pod already.
 func CountConflict(pod *corev1.Pod, node fwk.NodeInfo) {
-	listed := slices.ContainsFunc(node.GetPods(), func(resident fwk.PodInfo) bool { return resident.GetPod().UID == pod.UID })
+	listed := hasPod(node, pod.UID)
 	for name, amount := range cluster.Requests(pod) {
 		if listed {
 			amount = 0

@@ -4,15 +4,18 @@ package plugin
 
 import (
 	"context"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -27,6 +30,9 @@ type Plugin struct {
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
 	tallies    tallies
+	contention *contention.Tracker
+	// placeholdersOnly is the pod that is preempting just now, if it may preempt only placeholders.
+	placeholdersOnly atomic.Pointer[types.UID]
 }
 
 var (
@@ -53,12 +59,12 @@ func (p *Plugin) Factory(_ context.Context, args runtime.Object, handle fwk.Hand
 // Name implements fwk.Plugin.
 func (*Plugin) Name() string { return Name }
 
-// PreEnqueue parks a pod whose node is still on its way, so that it costs nothing meanwhile.
+// PreEnqueue parks a pod that awaits its node behind an older one, so that it costs nothing meanwhile.
 func (p *Plugin) PreEnqueue(_ context.Context, pod *corev1.Pod) *fwk.Status {
 	if !p.ledger.Serves(pod.Spec.SchedulerName) {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotServed)
 	}
-	if route := p.ledger.Route(pod); route.Only && len(route.Nodes) == 0 {
+	if route := p.ledger.Route(pod); route.Parked && len(route.Nodes) == 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
 	}
 	return nil
@@ -67,28 +73,17 @@ func (p *Plugin) PreEnqueue(_ context.Context, pod *corev1.Pod) *fwk.Status {
 // EventsToRegister lists what may make room beside the room that is held. The ledger wakes pods for
 // all that concerns the slots themselves.
 func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
-	unlessWaiting := func(_ klog.Logger, pod *corev1.Pod, _, _ any) (fwk.QueueingHint, error) {
-		if p.ledger.Route(pod).Only {
+	unlessParked := func(_ klog.Logger, pod *corev1.Pod, _, _ any) (fwk.QueueingHint, error) {
+		if p.ledger.Route(pod).Parked {
 			return fwk.QueueSkip, nil
 		}
 		return fwk.Queue, nil
 	}
 	return []fwk.ClusterEventWithHint{
-		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete | fwk.UpdatePodScaleDown}, QueueingHintFn: unlessWaiting},
-		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: unlessWaiting},
-		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add | fwk.UpdateNodeAllocatable | fwk.UpdateNodeTaint}, QueueingHintFn: unlessWaiting},
+		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete | fwk.UpdatePodScaleDown}, QueueingHintFn: unlessParked},
+		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: unlessParked},
+		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add | fwk.UpdateNodeAllocatable | fwk.UpdateNodeTaint}, QueueingHintFn: unlessParked},
 	}, nil
-}
-
-// PostFilter runs just before preemption, and stops it while a node can be bought instead.
-func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	// A pod that is kept to one side of its spot share may well fit on the other.
-	a := attemptOf(state)
-	if !p.ledger.Route(pod).Only && (a == nil || !a.sideOnly) && p.ledger.AskToPreempt(pod) {
-		a.overlookInPreemption(state, pod)
-		return nil, fwk.NewStatus(fwk.Unschedulable)
-	}
-	return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonBuysFirst)
 }
 
 // Reserve runs once the scheduler's cache shows the pod on its node. Whoever taints a node for

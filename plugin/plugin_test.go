@@ -26,8 +26,9 @@ import (
 
 type idleScheduler struct{}
 
-func (idleScheduler) Serves(name string) bool { return name != "not-served" }
-func (idleScheduler) Wake([]*corev1.Pod)      {}
+func (idleScheduler) Serves(name string) bool          { return name != "not-served" }
+func (idleScheduler) Node(string) (cluster.Node, bool) { return cluster.Node{}, false }
+func (idleScheduler) Wake([]*corev1.Pod)               {}
 
 func newPlugin(t *testing.T, board *slot.Board, nodes ...*corev1.Node) *Plugin {
 	t.Helper()
@@ -196,8 +197,9 @@ func TestFilterSeesEachNewPodOnANode(t *testing.T) {
 	}
 }
 
-func TestPreEnqueue(t *testing.T) {
+func TestPreEnqueueParksAPodBehindAnOlderOne(t *testing.T) {
 	p, pod := newPlugin(t, &slot.Board{}), newPod("web", "1")
+	p.ledger.Observe(newPod("web", "1"))
 	p.ledger.Observe(pod)
 	expect := func(prospect slot.Prospect, want string) {
 		t.Helper()
@@ -208,8 +210,8 @@ func TestPreEnqueue(t *testing.T) {
 		}
 	}
 	expect(slot.Prospect{}, "")
-	expect(slot.Prospect{Open: 1}, reasonAwaitsNode)
-	expect(slot.Prospect{Open: 1, Ready: 1, ReadyNodes: []string{"a"}}, "")
+	expect(slot.Prospect{Open: 2}, reasonAwaitsNode)
+	expect(slot.Prospect{Open: 2, Ready: 1, ReadyNodes: []string{"a"}}, "")
 	pod = newPod("web", "1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "not-served" })
 	expect(slot.Prospect{}, reasonNotServed)
 }
@@ -255,15 +257,6 @@ func TestScoreAmongSlotsPrefersTheNodeThatHasJustCome(t *testing.T) {
 	filling, _ := p.Score(t.Context(), state, newPod("web", "1"), infoOf(newNode("b"), newPod("web", "2")))
 	if fresh <= filling {
 		t.Errorf("the empty node scores %d, and the other %d", fresh, filling)
-	}
-}
-
-func TestAPodKeptToItsSideDoesNotPreempt(t *testing.T) {
-	p := newPlugin(t, &slot.Board{})
-	for sideOnly, want := range map[bool]fwk.Code{false: fwk.Unschedulable, true: fwk.UnschedulableAndUnresolvable} {
-		if _, status := p.PostFilter(t.Context(), stateOf(&attempt{sideOnly: sideOnly}), newPod("web", "1"), nil); status.Code() != want {
-			t.Errorf("kept to a side: %t, and the status is %v", sideOnly, status)
-		}
 	}
 }
 

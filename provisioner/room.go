@@ -11,8 +11,8 @@ import (
 
 // Room is what the loops that remove nodes ask of the one that plans for pods.
 type Room interface {
-	// Awaited reports whether pods are on their way to the claim's node: it has open slots, or
-	// the scheduler is binding a pod to it.
+	// Awaited reports whether pods are on their way to the claim's node: it has open slots, a
+	// scheduler has nominated a pod for it, or ours is binding one to it.
 	Awaited(claim *karpv1.NodeClaim) bool
 	// Buffered reports whether the claim's node holds spare room of a CapacityBuffer, or may do so
 	// for all that a new leader knows yet. Such a node is not empty.

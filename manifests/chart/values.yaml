@@ -30,7 +30,7 @@ settings:
   batchMaxDuration: 10s
   preferencePolicy: Respect
   minValuesPolicy: Strict
-  provisionForSchedulers: [default-scheduler]
+  provisionForSchedulers: ["*"]
   slotWait: 2m
   preemptionWait: 5m
   reservationTimeout: 15s

@@ -18,6 +18,8 @@ type Board struct {
 	Groups map[nodeless.Key]*Prospect
 	// Doomed names the nodes that have drifted or are about to expire.
 	Doomed map[string]bool
+	// Reserves is set if TaintReserved is in use, so that the provisioner lifts it from any node.
+	Reserves bool
 }
 
 // Hold is what is kept from pods on one node.
@@ -28,7 +30,10 @@ type Hold struct {
 	Starting bool
 	// AwaitsVolumeLimits is set while a storage driver has yet to say how many volumes fit.
 	AwaitsVolumeLimits bool
-	Slots              []Held
+	// AsPlannedSince is when a new node began to take pods. It is zero once room has been freed on it: until
+	// then, what room it has was left unused by the plans made before that time, as for a spread.
+	AsPlannedSince time.Time
+	Slots          []Held
 	// Daemons are the DaemonSets whose pod is yet to come.
 	Daemons []Daemon
 }
@@ -53,12 +58,11 @@ type Daemon struct {
 
 // Prospect is what a group's pending pods can expect.
 type Prospect struct {
-	// Open counts the places in the group's slots, and Ready those on nodes that take pods now.
+	// Open counts the places in the group's slots that are not for pods which still run elsewhere.
+	// Ready counts all places on nodes that take pods now.
 	Open, Ready int
 	// ReadyNodes names those nodes, in order.
 	ReadyNodes []string
-	// Earmarked is set while some places are for pods that still run elsewhere, and not for pending ones.
-	Earmarked bool
 	// Since is when the newest slot worth waiting for was planned. It is zero if there is none.
 	Since time.Time
 	// Hopeless, if set, is why nothing can be bought for the pods that have no slot.
@@ -88,7 +92,7 @@ func (b *Board) looserThan(earlier *Board) bool {
 	for id, was := range earlier.Holds {
 		is := b.Holds[id]
 		if is == nil || was.Starting && !is.Starting || was.AwaitsVolumeLimits && !is.AwaitsVolumeLimits ||
-			len(is.Daemons) < len(was.Daemons) || is.places() < was.places() {
+			!was.AsPlannedSince.IsZero() && is.AsPlannedSince.IsZero() || len(is.Daemons) < len(was.Daemons) || is.places() < was.places() {
 			return true
 		}
 	}

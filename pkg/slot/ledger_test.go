@@ -14,6 +14,7 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
@@ -28,6 +29,8 @@ type rig struct {
 	*testing.T
 	*Ledger
 	store cache.Indexer
+	// nodes has a cluster.Node for each name.
+	nodes sync.Map
 
 	wokenMu sync.Mutex
 	woken   []string
@@ -39,6 +42,7 @@ func story(t *testing.T, tell func(r *rig)) {
 		r := &rig{T: t, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
 		policy := Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: preemptionWait}
 		r.Ledger = NewLedger(policy, r, corelisters.NewPodLister(r.store))
+		r.setNode("a")
 		go r.Ledger.Run(t.Context())
 		r.Publish(&Board{})
 		tell(r)
@@ -46,6 +50,18 @@ func story(t *testing.T, tell func(r *rig)) {
 }
 
 func (r *rig) Serves(name string) bool { return name == ours }
+
+func (r *rig) Node(name string) (cluster.Node, bool) {
+	node, exists := r.nodes.Load(name)
+	if !exists {
+		return cluster.Node{}, false
+	}
+	return node.(cluster.Node), true
+}
+
+func (r *rig) setNode(name string, pods ...*corev1.Pod) {
+	r.nodes.Store(name, cluster.Node{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Pods: pods})
+}
 
 func (r *rig) Wake(pods []*corev1.Pod) {
 	r.wokenMu.Lock()
@@ -107,11 +123,11 @@ func (r *rig) pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) wantParked(pods []*corev1.Pod, want ...bool) {
+func (r *rig) wantAwaiting(pods []*corev1.Pod, want ...bool) {
 	r.Helper()
 	for i, pod := range pods {
-		if got := r.Route(pod).Only; got != want[i] {
-			r.Errorf("%s keeps to its slots: %t", pod.Name, got)
+		if got := r.Route(pod).AwaitsNode; got != want[i] {
+			r.Errorf("%s awaits its node: %t", pod.Name, got)
 		}
 	}
 }
@@ -211,32 +227,30 @@ func TestNoMorePodsWaitThanThereArePlaces(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 4)
 		r.offer(key, Prospect{Open: 3, Since: time.Now()})
-		r.wantParked(pods, true, true, true, false)
+		r.wantAwaiting(pods, true, true, true, false)
 		r.wantWoken()
 
 		r.offer(key, Prospect{Open: 1, Since: time.Now()})
-		r.wantWoken("web-1", "web-2")
-		r.wantParked(pods, true, false, false, false)
+		r.wantAwaiting(pods, true, false, false, false)
+
+		r.offer(key, Prospect{})
+		r.wantWoken("web-0", "web-1", "web-2", "web-3")
 	})
 }
 
-func TestReadyNodeWakesAsManyPodsAsItHolds(t *testing.T) {
+func TestReadyNodeWakesAsManyOfTheOldestPodsAsItHolds(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 6)
 		r.offer(key, Prospect{Open: 6, Since: time.Now()})
 		r.offer(key, Prospect{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
-		if woken := r.takeWoken(); len(woken) != 2 {
-			r.Errorf("woke %v", woken)
-		}
-		if route := r.Route(pods[0]); !route.Only || !slices.Equal(route.Nodes, []string{"a"}) {
+		r.wantWoken("web-0", "web-1")
+		if route := r.Route(pods[0]); !route.AwaitsNode || !slices.Equal(route.Nodes, []string{"a"}) {
 			r.Errorf("the route is %+v", route)
 		}
 		r.pass(nudgeEvery / 2)
 		r.wantWoken()
 		r.pass(nudgeEvery / 2)
-		if woken := r.takeWoken(); len(woken) != 2 {
-			r.Errorf("places that were not taken were offered to %v", woken)
-		}
+		r.wantWoken("web-0", "web-1")
 	})
 }
 
@@ -246,11 +260,11 @@ func TestWaitIsBoundedAcrossReplans(t *testing.T) {
 		r.offer(key, Prospect{Open: 1, Since: time.Now()})
 		r.pass(slotWait - time.Second)
 		r.offer(key, Prospect{Open: 1, Since: time.Now()})
-		r.wantParked(pods, true)
+		r.wantAwaiting(pods, true)
 		r.wantWoken()
 		r.pass(time.Second)
 		r.wantWoken("web-0")
-		r.wantParked(pods, false)
+		r.wantAwaiting(pods, false)
 	})
 }
 
@@ -258,7 +272,7 @@ func TestWaitIsBoundedAcrossRestarts(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
 		r.offer(key, Prospect{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
-		r.wantParked(pods, true)
+		r.wantAwaiting(pods, true)
 		r.pass(time.Second)
 		r.wantWoken("web-0")
 	})
@@ -268,11 +282,11 @@ func TestSilentProvisionerHoldsNobody(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
 		r.offer(key, Prospect{Open: 1, Since: time.Now()})
-		r.wantParked(pods, true)
+		r.wantAwaiting(pods, true)
 		time.Sleep(boardLifetime + time.Second)
 		r.wantWoken("web-0")
-		r.wantParked(pods, false)
-		if !r.AskToPreempt(pods[0]) {
+		r.wantAwaiting(pods, false)
+		if r.AskToPreempt(pods[0]) != AnyVictims {
 			r.Error("the pod may not preempt, though nothing will be bought")
 		}
 	})
@@ -282,7 +296,7 @@ func TestEditedPodIsNotLeftParked(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
 		r.offer(key, Prospect{Open: 1, Since: time.Now()})
-		r.wantParked(pods, true)
+		r.wantAwaiting(pods, true)
 		r.Observe(newPod("web", 0, func(pod *corev1.Pod) { pod.Labels["role"] = "leader" }))
 		r.pass(time.Second)
 		r.wantWoken("web-0")
@@ -293,10 +307,11 @@ func TestReleasedRoomWakesThoseTurnedAway(t *testing.T) {
 	held := Held{Slot: Slot{Group: "other", Count: 2}}
 	fewer, lapsed := held, held
 	fewer.Count, lapsed.Lapsed = 1, true
-	before := &Hold{Starting: true, AwaitsVolumeLimits: true, Slots: []Held{held}, Daemons: []Daemon{{}}}
+	before := &Hold{AsPlannedSince: time.Now(), Starting: true, AwaitsVolumeLimits: true, Slots: []Held{held}, Daemons: []Daemon{{}}}
 	for name, loosen := range map[string]func(*Hold){
 		"initialised":    func(h *Hold) { h.Starting = false },
 		"volume limits":  func(h *Hold) { h.AwaitsVolumeLimits = false },
+		"room freed":     func(h *Hold) { h.AsPlannedSince = time.Time{} },
 		"daemon came":    func(h *Hold) { h.Daemons = nil },
 		"place released": func(h *Hold) { h.Slots = []Held{fewer} },
 		"slot lapsed":    func(h *Hold) { h.Slots = []Held{lapsed} },
@@ -332,10 +347,16 @@ func TestHigherPriorityIsWokenWithTheNodesOwnPods(t *testing.T) {
 
 func TestPendingClassmatesLeaveAMovesPlaces(t *testing.T) {
 	story(t, func(r *rig) {
-		r.offer(nodeless.KeyOf(newPod("web", 0)), Prospect{Open: 1, Ready: 4, ReadyNodes: []string{"a"}, Earmarked: true})
+		r.offer(nodeless.KeyOf(newPod("web", 0)), Prospect{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
 		pods, _ := r.arrive("web", 2)
 		if first, second := r.Route(pods[0]), r.Route(pods[1]); first.Barred || len(first.Nodes) != 1 || !second.Barred || len(second.Nodes) != 0 {
 			r.Errorf("the routes are %+v and %+v", first, second)
 		}
 	})
+}
+
+func TestAnySchedulerIsBoughtFor(t *testing.T) {
+	if policy := (Policy{Others: []string{AnyScheduler}}); !policy.BuysFor("volcano") || (Policy{}).BuysFor("volcano") {
+		t.Error("the list is not obeyed")
+	}
 }

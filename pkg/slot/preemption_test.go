@@ -9,10 +9,13 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// fail plays an attempt that finds no node, and reports whether preemption was let run.
+// fail plays an attempt that finds no node, and reports whether the pod was let preempt any pod.
 func (r *rig) fail(pod *corev1.Pod, victims bool) bool {
-	may := !r.Route(pod).Only && r.AskToPreempt(pod)
-	r.Rejected(pod, Rejection{NoRoom: true, Nominated: may && victims})
+	may, rejection := r.AskToPreempt(pod) == AnyVictims, Rejection{NoRoom: true}
+	if may && victims {
+		rejection.Nominated = "a"
+	}
+	r.Rejected(pod, rejection)
 	return may
 }
 
@@ -108,5 +111,53 @@ func TestNoWaitPreemptsFirstAndBuysSecond(t *testing.T) {
 		if r.fail(pods[0], true) {
 			r.Error("the pod preempted although its node is on its way")
 		}
+	})
+}
+
+func withPriority(priority int32) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { pod.Spec.Priority = &priority }
+}
+
+func boundTo(node string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { pod.Spec.NodeName = node }
+}
+
+func (r *rig) wantVictims(pod *corev1.Pod, want Victims) {
+	r.Helper()
+	if got := r.AskToPreempt(pod); got != want {
+		r.Errorf("%s may preempt the victims %d, want %d", pod.Name, got, want)
+	}
+}
+
+func TestPlaceholdersArePreemptedAtOnceAndNobodyElse(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, key := r.arrive("web", 2)
+		r.wantVictims(pods[0], NoVictims)
+		placeholders, _ := r.arrive("spare", 1, withPriority(-1), boundTo("a"))
+		r.wantVictims(pods[0], Placeholders)
+		r.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
+		if d := r.Demand()[key]; d.Stuck || d.Count != 1 {
+			r.Errorf("a node is bought for a pod that has preempted, or on its word: %+v", d)
+		}
+		// Should the room be lost, the nomination gives no right to other victims.
+		r.Forget(placeholders[0])
+		r.wantVictims(pods[0], Placeholders)
+		r.wantVictims(pods[1], NoVictims)
+	})
+}
+
+func TestCriticalPodsNeverWait(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, key := r.arrive("dns", 2, withPriority(systemCritical))
+		r.offer(key, Prospect{Open: 2, Since: time.Now()})
+		r.BeginPlanning([]nodeless.Key{key})
+		for _, pod := range pods {
+			if route := r.Route(pod); route.AwaitsNode || route.Parked || !route.PlannedAt.IsZero() {
+				r.Errorf("the route is %+v", route)
+			}
+			r.wantVictims(pod, AnyVictims)
+		}
+		highest, _ := r.arrive("vip", 1, withPriority(1_000_000_000))
+		r.wantVictims(highest[0], NoVictims)
 	})
 }

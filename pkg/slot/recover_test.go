@@ -10,7 +10,10 @@ import (
 )
 
 // panickingScheduler panics the first time that it is to wake pods.
-type panickingScheduler struct{ wakes atomic.Int64 }
+type panickingScheduler struct {
+	Scheduler
+	wakes atomic.Int64
+}
 
 func (*panickingScheduler) Serves(string) bool { return true }
 

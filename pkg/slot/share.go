@@ -97,10 +97,15 @@ func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) 
 			tally.Add(side, pods)
 		}
 	}
+	// A pod that has a slot gives it up if it finds other room, so its group's slots decide nothing for it.
+	var own nodeless.Key
+	if p != nil && p.covered {
+		own = p.key
+	}
 	for _, hold := range l.Board().Holds {
 		for i := range hold.Slots {
 			// A move's pods are counted where they still run.
-			if h := &hold.Slots[i]; !h.Move && counts[berth{group: h.Group}] > 0 {
+			if h := &hold.Slots[i]; !h.Move && h.Group != own && counts[berth{group: h.Group}] > 0 {
 				open := min(max(h.Count-counts[berth{hold.Node.Name, h.Group}], 0), tally.Unplaced)
 				tally.Add("", -open)
 				tally.Add(spotshare.SideOf(hold.Node), open)
@@ -109,7 +114,6 @@ func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) 
 	}
 	switch spot, onDemand := workload.Lacks(spotshare.Spot, tally) > 0, workload.Lacks(spotshare.OnDemand, tally) > 0; {
 	case spot == onDemand:
-		return "", false
 	case spot:
 		side = spotshare.Spot
 	default:
@@ -118,12 +122,12 @@ func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) 
 	if p == nil {
 		return side, false
 	}
-	p.sided = l.keepsSide(p, time.Now())
-	return side, p.sided
+	p.told.sided = side != "" && l.keepsSide(p, time.Now())
+	return side, p.told.sided
 }
 
 // keepsSide reports whether the planner may yet find the pod room on its side.
 func (l *Ledger) keepsSide(p *pendingPod, now time.Time) bool {
 	board := l.board.Load()
-	return board != nil && now.Sub(p.arrived) < l.Wait && board.Prospect(p.key).Hopeless == ""
+	return board != nil && !Critical(p.pod) && now.Sub(p.arrived) < l.Wait && board.Prospect(p.key).Hopeless == ""
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 
@@ -77,4 +78,29 @@ func TestAPodWaitsForItsSideOnlyWhileThereIsHope(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPodKeptToItsSideDoesNotPreempt(t *testing.T) {
+	story(t, func(r *rig) {
+		r.mu.Lock()
+		r.PreemptionWait = 0
+		r.mu.Unlock()
+		pods, _ := r.arrive("web", 1, halfOnSpot)
+		r.wantSide(pods[0], spotshare.OnDemand, true)
+		r.wantVictims(pods[0], NoVictims)
+		r.pass(slotWait)
+		r.wantVictims(pods[0], AnyVictims)
+	})
+}
+
+func TestAPodWithASlotTakesOtherRoomOnlyOnASideThatLacksPods(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, key := r.arrive("web", 2, halfOnSpot)
+		r.Observe(newPod("web", 0, halfOnSpot, boundTo(string(spotshare.Spot))))
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "coming", Labels: map[string]string{karpv1.LabelCapacityType: karpv1.CapacityTypeOnDemand}}}
+		board := &Board{Holds: map[string]*Hold{node.Name: {Node: node, Slots: []Held{{Slot: Slot{Group: key, Count: 1}}}}}}
+		board.Groups = map[nodeless.Key]*Prospect{key: {Open: 1, Since: time.Now()}}
+		r.Publish(board)
+		r.wantSide(pods[1], spotshare.OnDemand, true)
+	})
 }

@@ -13,11 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/compatibility"
 	"k8s.io/component-base/featuregate"
+	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
@@ -27,11 +29,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
-
-	// As in the stock binary: JSON logs, and the metrics of client-go and the build.
-	_ "k8s.io/component-base/logs/json/register"
-	_ "k8s.io/component-base/metrics/prometheus/clientgo"
-	_ "k8s.io/component-base/metrics/prometheus/version"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
 // A new leader holds back pods until its predecessor's slots are loaded: for startWait if the
@@ -53,6 +51,7 @@ type Host struct {
 	scheduler *scheduler.Scheduler
 	podsFed   cache.ResourceEventHandlerRegistration
 	lobby     *lobby
+	others    *contention.Tracker
 	leading   atomic.Bool
 	// outOfTree names the plugins that a user has added. They are not simulated, because a second
 	// instance may have effects of its own, and the first may be called only in a scheduling cycle.
@@ -67,6 +66,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
 		return nil, err
 	}
 	h, karpenter := &Host{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
+	h.others = contention.New(h.Serves)
 	var err error
 	o.withDefaults(func() {
 		h.config, h.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, karpenter.Factory))...)
@@ -82,7 +82,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
 	for name, profile := range h.scheduler.Profiles {
 		h.scheduler.Profiles[name] = sureBinder{profile}
 	}
-	h.scheduler.Cache = namesakeCache{h.scheduler.Cache, func(pod *corev1.Pod) {
+	h.scheduler.Cache = namesakeCache{freedCache{h.scheduler.Cache, h.others, h.Serves}, func(pod *corev1.Pod) {
 		if h.HasProfile(pod.Spec.SchedulerName) {
 			h.scheduler.SchedulingQueue.Add(ctx, pod)
 		}
@@ -91,7 +91,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
 	h.Ledger = slot.NewLedger(policy, h, h.Informers.Core().V1().Pods().Lister())
 	h.lobby = &lobby{queue: h.scheduler.SchedulingQueue, pods: h.Informers.Core().V1().Pods().Lister(),
 		route: h.Ledger.Route, ours: h.HasProfile, waiting: sets.New[cache.ObjectName]()}
-	karpenter.Attach(h.scheduler, h.Ledger)
+	karpenter.Attach(h.scheduler, h.Ledger, h.others)
 	if h.podsFed, err = h.watchPods(); err != nil {
 		return nil, err
 	}
@@ -171,6 +171,8 @@ func (h *Host) Run(ctx context.Context, lead func(context.Context)) error {
 		<-ctx.Done()
 		stop()
 	}()
+
+	go wait.UntilWithContext(ctx, func(context.Context) { h.others.Expire(time.Now()) }, time.Minute)
 
 	// app.Run keeps the election's callbacks to itself, but only a leader asks for a pod.
 	takeOver := sync.OnceFunc(func() {

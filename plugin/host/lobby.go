@@ -52,7 +52,7 @@ func (l *lobby) sweep(ctx context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for name := range l.waiting {
-		if pod := l.pending(name); pod == nil || !l.route(pod).Only {
+		if pod := l.pending(name); pod == nil || !l.route(pod).Parked {
 			l.putBack(ctx, name)
 		}
 	}
@@ -61,7 +61,7 @@ func (l *lobby) sweep(ctx context.Context) {
 		return
 	}
 	for _, pod := range unschedulable {
-		if route := l.route(pod); route.Only && len(route.Nodes) == 0 {
+		if route := l.route(pod); route.Parked && len(route.Nodes) == 0 {
 			l.queue.Delete(klog.FromContext(ctx), pod)
 			l.waiting.Insert(cache.MetaObjectToName(pod))
 		}

@@ -56,15 +56,15 @@ func TestLobbyHoldsACrowdAndLosesNoPod(t *testing.T) {
 	}
 
 	reject("hopeless", slot.Route{})
-	reject("has-a-node", slot.Route{Only: true, Nodes: []string{"a"}})
+	reject("has-a-node", slot.Route{Parked: true, Nodes: []string{"a"}})
 	var pods []*corev1.Pod
 	for n := range crowd - 2 {
-		pods = append(pods, reject(fmt.Sprint("web-", n), slot.Route{Only: true}))
+		pods = append(pods, reject(fmt.Sprint("web-", n), slot.Route{Parked: true}))
 	}
 	if l.sweep(ctx); len(l.queue.UnschedulablePods()) != crowd {
 		t.Fatalf("%d pods have left the queue before there was a crowd", len(l.waiting))
 	}
-	reject("one-more", slot.Route{Only: true})
+	reject("one-more", slot.Route{Parked: true})
 	l.sweep(ctx)
 	want("in the queue", l.queue.UnschedulablePods(), "has-a-node", "hopeless")
 

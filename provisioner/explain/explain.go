@@ -63,7 +63,7 @@ func (onlyClasses) Run(context.Context) {}
 // New registers with the informers of an environment that has no cloud yet. It starts nothing.
 func New(env *provisioner.Env, classes cloud.Classes, filters planner.Filters, options Options) (e *Explainer, err error) {
 	env.Cloud = onlyClasses{Classes: classes}
-	e = &Explainer{env: env, features: options.Features, ledger: slot.NewLedger(slot.Policy{Others: options.Others}, bystander(options.Serves), env.Pods)}
+	e = &Explainer{env: env, features: options.Features, ledger: slot.NewLedger(slot.Policy{Others: options.Others}, bystander{boundPods{env}, options.Serves}, env.Pods)}
 	if options.NodeOverlay {
 		if err := env.UseOverlays(); err != nil {
 			return nil, err
@@ -117,9 +117,12 @@ func (e *Explainer) Zones() (zones []string) {
 }
 
 // bystander is a scheduler that binds nothing.
-type bystander func(schedulerName string) bool
+type bystander struct {
+	boundPods
+	serves func(schedulerName string) bool
+}
 
-func (b bystander) Serves(schedulerName string) bool { return b(schedulerName) }
+func (b bystander) Serves(schedulerName string) bool { return b.serves(schedulerName) }
 func (bystander) Wake([]*corev1.Pod)                 {}
 
 // boundPods stands in for the scheduler's cache.

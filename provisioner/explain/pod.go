@@ -72,12 +72,13 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*Pod, erro
 			answer.Scheduler = c.Message
 		}
 	}
+	e.ledger.ReviewNominations()
 	switch why := e.whyIgnored(pod); {
 	case pod.Spec.NodeName != "":
 		return answer.is(Bound, "is bound to node "+pod.Spec.NodeName, e.machine(e.find(pod.Spec.NodeName))), nil
 	case why != "":
 		return answer.is(Ignored, "gets no new node, because "+why), nil
-	case pod.Status.NominatedNodeName != "":
+	case e.ledger.NominationStands(pod):
 		return answer.is(Preempting, "is nominated for node "+pod.Status.NominatedNodeName+", and waits for room there", e.machine(e.find(pod.Status.NominatedNodeName))), nil
 	}
 
@@ -129,8 +130,10 @@ func (e *Explainer) whyIgnored(pod *corev1.Pod) string {
 		return "it belongs to a DaemonSet, and can run only on the node that it was made for"
 	case slot.TiedToNode(pod):
 		return "it belongs to a node"
-	case !e.ledger.Serves(scheduler) && !slices.Contains(e.ledger.Others, scheduler):
+	case !e.ledger.Serves(scheduler) && !e.ledger.BuysFor(scheduler):
 		return fmt.Sprintf("its scheduler, %s, is not in --provision-for-schedulers", scheduler)
+	case !e.ledger.Serves(scheduler) && scheduler != corev1.DefaultSchedulerName && !slot.MarkedUnschedulable(pod):
+		return fmt.Sprintf("its scheduler, %s, has not marked it unschedulable", scheduler)
 	}
 	return ""
 }

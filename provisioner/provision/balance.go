@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -199,50 +198,8 @@ func (b *balance) unserved() int {
 
 func (b *balance) wanted() int { return b.pending.Count + len(b.draining) + len(b.moving) + b.owed }
 
-// hasSurplus reports whether places are held that no pod needs.
-func (b *balance) hasSurplus() bool { return b.open > b.wanted() || b.stalled > 0 && b.wanted() == 0 }
-
-// releaseSurplus gives up the places that would be ready last.
-func (b *balance) releaseSurplus() {
-	surplus := b.open - b.wanted()
-	slices.SortFunc(b.seats, func(x, y seat) int {
-		return cmp.Or(compare.Bools(x.site.ready, y.site.ready), y.place.Since.Compare(x.place.Since), cmp.Compare(x.site.holder, y.site.holder))
-	})
-	for _, seat := range b.seats {
-		places := seat.site.open(seat.place)
-		if !seat.site.stalled {
-			places = min(places, surplus)
-			surplus -= places
-		} else if b.wanted() > 0 {
-			continue
-		}
-		seat.site.shrink(seat.place, places, released)
-	}
-	b.count()
-}
-
-// releaseSurpluses frees the places that no pod has needed for the given time.
-func (p *Provisioner) releaseSurpluses(all balances, after time.Duration, now time.Time) {
-	for key := range p.surplusSince {
-		if b := all[key]; b == nil || !b.hasSurplus() {
-			delete(p.surplusSince, key)
-		}
-	}
-	for key, b := range all {
-		if !b.hasSurplus() {
-			continue
-		}
-		if since, known := p.surplusSince[key]; !known {
-			p.surplusSince[key] = now
-		} else if now.Sub(since) >= after {
-			b.releaseSurplus()
-			delete(p.surplusSince, key)
-		}
-	}
-}
-
 func (b *balance) prospect() *slot.Prospect {
-	prospect := &slot.Prospect{Open: b.available(), Earmarked: b.available() < b.open}
+	prospect := &slot.Prospect{Open: b.available()}
 	for _, seat := range b.seats {
 		open := seat.site.open(seat.place)
 		if open == 0 || seat.site.stalled {

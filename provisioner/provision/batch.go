@@ -10,6 +10,7 @@ import (
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
 const (
@@ -86,7 +87,7 @@ func (p *Provisioner) gather(all balances, now time.Time) map[nodeless.Key]bool 
 		}
 		due[key], duePods = true, duePods+b.unserved()
 		priorities.Insert(corehelpers.PodPriority(b.example()))
-		urgent = urgent || len(b.draining) > 0
+		urgent = urgent || len(b.draining) > 0 || slot.Critical(b.example())
 		if b.pending.Latest.After(latest) {
 			latest = b.pending.Latest
 		}

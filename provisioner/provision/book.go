@@ -70,6 +70,12 @@ type entry struct {
 	idleSince time.Time
 	idleOpen  int
 
+	occupancy occupancy
+	// releasedAt is when a place was last given up because no pod needed it.
+	releasedAt time.Time
+	// cancelled is set from when the claim is found to be unneeded, so that no plan counts on it while it is deleted.
+	cancelled bool
+
 	expected expectation
 	counted  headcount
 }
@@ -149,6 +155,9 @@ func (e *entry) shrink(pl *place, places int, why outcome) {
 	}
 	pl.Count -= places
 	e.dirty = true
+	if why == released {
+		e.releasedAt = time.Now()
+	}
 	placesLost.WithLabelValues(string(why)).Add(float64(places))
 	if pl.Count <= 0 {
 		e.close(pl)

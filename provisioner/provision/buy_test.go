@@ -239,7 +239,7 @@ func TestStaleVerdictLetsNobodyPreempt(t *testing.T) {
 		r.editPool(limitCPU("4"))
 		second := r.pending("vip", 1)[0]
 		r.pass(keepEvery)
-		r.check(!r.ledger.AskToPreempt(second), "the pod may preempt although the limit was raised")
+		r.check(r.ledger.AskToPreempt(second) == slot.NoVictims, "the pod may preempt although the limit was raised")
 		r.pass(moment)
 		r.wantClaims(1)
 	})

@@ -3,6 +3,7 @@ package provision
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // expectation is a site's node as it will be once it takes pods. It is kept until its grounds change.
@@ -26,14 +28,14 @@ type expectation struct {
 }
 
 type grounds struct {
-	claim           *karpv1.NodeClaim
-	node            *corev1.Node
-	daemons         *daemons
-	ready, settling bool
+	claim                        *karpv1.NodeClaim
+	node                         *corev1.Node
+	daemons                      *daemons
+	ready, settling, awaitsAgent bool
 }
 
 func (p *Provisioner) expect(s *site) *expectation {
-	now := grounds{claim: s.claim, node: s.node, daemons: p.currentDaemons(), ready: s.ready, settling: s.settling}
+	now := grounds{claim: s.claim, node: s.node, daemons: p.currentDaemons(), ready: s.ready, settling: s.settling, awaitsAgent: p.awaitsAgent(s)}
 	if s.expected.grounds == now && !s.expected.guessed {
 		return &s.expected
 	}
@@ -47,9 +49,9 @@ func (p *Provisioner) expect(s *site) *expectation {
 	switch {
 	case s.ready || s.node != nil && !s.settling:
 		x.node = s.node
-		if s.reserved() {
+		if s.reserved() || now.awaitsAgent {
 			node := *s.node
-			node.Spec.Taints = lasting(node.Spec.Taints)
+			node.Spec.Taints = slices.DeleteFunc(lasting(node.Spec.Taints), func(t corev1.Taint) bool { return now.awaitsAgent && s.isUndeclared(t) })
 			x.node = &node
 		}
 	case s.node != nil:
@@ -67,6 +69,19 @@ func (p *Provisioner) expect(s *site) *expectation {
 	}
 	s.expected = x
 	return &s.expected
+}
+
+// awaitsAgent reports whether a new node, which has yet to take its first pod, has a taint that its pool
+// does not declare. Agents add such taints while they start, and the next node would get one too.
+func (p *Provisioner) awaitsAgent(s *site) bool {
+	return s.ready && s.settling && len(s.slots) > 0 && s.sinceReady < p.patience() &&
+		slices.ContainsFunc(s.node.Spec.Taints, s.isUndeclared) && !slices.ContainsFunc(s.pods, workload.Movable)
+}
+
+// isUndeclared leaves out our own taints, and those by which Kubernetes reports a cordon or a fault.
+func (s *site) isUndeclared(taint corev1.Taint) bool {
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slot.IsReserved(taint) && !cluster.IsRemovalTaint(taint) &&
+		!strings.HasPrefix(taint.Key, "node.kubernetes.io/") && !declares(s.claim.Spec.Taints, taint)
 }
 
 // instanceTypeOf returns the type that was launched or else planned, or nil if it is not on sale.

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// surplusGrace is how long a slot is kept for a pod whose controller is not known to owe one.
-	surplusGrace = 10 * time.Second
 	// idleTime is how long a ready node may await pending pods before its slots are judged again.
 	idleTime = 5 * time.Second
 	// storeLag lets a node's slots close in one write. A late one is harmless: a filled slot holds nothing.
@@ -29,20 +27,26 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
+	placedElsewhere := p.ledger.TakePlacedElsewhere()
 	// In this order, a pod that takes its slot in between counts as a surplus and not as a shortage.
 	sites := p.surveyBusy(now)
 	for _, s := range sites {
 		p.closeSlots(s)
 	}
 	all := p.weigh(sites, p.ledger.Demand())
-	p.releaseSurpluses(all, surplusGrace, now)
+	p.releasePlacedElsewhere(all, placedElsewhere)
+	p.releaseSurpluses(all, all.surplusGraceNow(), now)
+	nominated := p.ledger.Nominated()
 
-	board := &slot.Board{Holds: map[string]*slot.Hold{}, Groups: make(map[nodeless.Key]*slot.Prospect, len(all)), Doomed: map[string]bool{}}
+	board := &slot.Board{Holds: map[string]*slot.Hold{}, Groups: make(map[nodeless.Key]*slot.Prospect, len(all)), Doomed: map[string]bool{}, Reserves: p.Reservation > 0}
 	for _, s := range sites {
 		if len(s.slots) > 0 && !s.stalled {
 			p.watchOver(ctx, s, all, now)
 		}
-		if hold := p.holdOf(s, now); hold != nil && s.claim != nil {
+		if s.settling {
+			s.noteOccupancy()
+		}
+		if hold := p.holdOf(s, now, len(all) > 0); hold != nil && s.claim != nil {
 			board.Holds[s.claim.Status.ProviderID] = hold
 		} else if hold != nil {
 			board.Holds[s.node.Name] = hold
@@ -50,7 +54,7 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 		if s.node != nil && (s.doomed(now) || s.leaving) {
 			board.Doomed[s.node.Name] = true
 		}
-		if s.reserved() && p.reservationIsOver(s, now) {
+		if s.reserved() && p.reservationIsOver(s, now) && !p.hasOurs(nominated[s.node.Name]) {
 			p.lifting.AddAfter(s.node.Name, liftLag)
 		}
 		if p.spare.isUnwanted() {
@@ -58,6 +62,10 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 		}
 		if s.dirty {
 			p.storing.AddAfter(string(s.holder), storeLag)
+		}
+		if p.isUnneeded(s, now) {
+			p.someUnneeded.Store(true)
+			signal(p.wakeBuyer)
 		}
 		if s.suspect {
 			signal(p.wakeBuyer)
@@ -133,7 +141,7 @@ func (p *Provisioner) isBinding(s *site, key nodeless.Key) bool {
 }
 
 // holdOf returns what the scheduler is to keep from pods on a site, or nil.
-func (p *Provisioner) holdOf(s *site, now time.Time) *slot.Hold {
+func (p *Provisioner) holdOf(s *site, now time.Time, podsWait bool) *slot.Hold {
 	if !s.launched() || s.leaving || s.stalled || len(s.slots) == 0 && !s.settling {
 		return nil
 	}
@@ -145,6 +153,10 @@ func (p *Provisioner) holdOf(s *site, now time.Time) *slot.Hold {
 	}
 	if s.settling {
 		_, hold.AwaitsVolumeLimits = p.volumeLimits(s)
+		if podsWait && s.purchase != nil && s.ready && !s.occupancy.fell {
+			// The claim gives the time in whole seconds.
+			hold.AsPlannedSince = now.Add(time.Second - s.sinceReady)
+		}
 	}
 	for _, pl := range s.slots {
 		if pl.pod != nil {
@@ -152,7 +164,7 @@ func (p *Provisioner) holdOf(s *site, now time.Time) *slot.Hold {
 			hold.Slots = append(hold.Slots, slot.Held{Slot: pl.Slot, Pod: pl.pod, Requests: pl.requests, Lapsed: lapsed})
 		}
 	}
-	if !hold.Starting && !hold.AwaitsVolumeLimits && len(hold.Slots) == 0 && len(hold.Daemons) == 0 {
+	if !hold.Starting && !hold.AwaitsVolumeLimits && hold.AsPlannedSince.IsZero() && len(hold.Slots) == 0 && len(hold.Daemons) == 0 {
 		return nil
 	}
 	return hold

@@ -81,7 +81,7 @@ func TestMoveThatIsRolledBackUnannounced(t *testing.T) {
 	story(t, func(r *rig) {
 		source, pods := r.running("web", 4)
 		r.reserve(source)
-		r.check(r.prospect(pods[0]).Earmarked, "pending pods may take the move's places")
+		r.check(r.ledger.Board().Groups[r.Key(pods[0])] != nil && r.prospect(pods[0]).Open == 0, "pending pods may take the move's places")
 		r.editClaim(source.Name, func(claim *karpv1.NodeClaim) {
 			claim.Status.Conditions = slices.DeleteFunc(claim.Status.Conditions, func(c metav1.Condition) bool { return c.Type == karpv1.ConditionDisruptionReason })
 		})
@@ -165,11 +165,11 @@ func TestGoodNodeEndsARunOfMisfits(t *testing.T) {
 func TestMoveYetToReserveTakesNoOtherMovesSlots(t *testing.T) {
 	running := make([]*corev1.Pod, 3)
 	b := balance{open: 3, forMoves: 3, moving: running}
-	if got := b.prospect(); got.Open != 3 || got.Earmarked {
+	if got := b.prospect(); got.Open != 3 {
 		t.Errorf("the successors of a drain get %+v", got)
 	}
 	b.promised = len(running)
-	if got := b.prospect(); got.Open != 0 || !got.Earmarked {
+	if got := b.prospect(); got.Open != 0 {
 		t.Errorf("with the room promised, pending pods get %+v", got)
 	}
 }

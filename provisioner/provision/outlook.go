@@ -42,6 +42,7 @@ func (p *Provisioner) Look() Outlook {
 		close(p.loaded)
 	}
 	clear(p.book)
+	p.ledger.ReviewNominations()
 	now := time.Now()
 	sites := p.surveyAll(now)
 	for _, s := range sites {
@@ -49,12 +50,16 @@ func (p *Provisioner) Look() Outlook {
 	}
 	all := p.weigh(sites, p.ledger.Demand())
 	q, held := p.newQuestion(sites), map[nodeless.Key][]Held{}
+	q.countOnTerminated()
 	q.Pools = p.pools(sites, now)
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		// No scheduler need have tried the pods: the planner finds room for those that fit.
 		b, pending := all[key], p.ledger.Wanting(key)
 		b.pending.Count = min(b.pending.Count, len(pending))
-		b.pending.Stuck = true
+		// A third scheduler may not be running, or may hold its pods in a queue.
+		if pod := b.pending.Pod; pod != nil && (p.ledger.Serves(pod.Spec.SchedulerName) || pod.Spec.SchedulerName == corev1.DefaultSchedulerName) {
+			b.pending.Stuck = true
+		}
 		// The slots go to the oldest.
 		slices.SortFunc(pending, func(a, b *corev1.Pod) int {
 			return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))

@@ -81,6 +81,7 @@ type Provisioner struct {
 	loaded            chan struct{}
 	daemonsAreChanged atomic.Bool
 	inBurst           atomic.Bool
+	someUnneeded      atomic.Bool
 	// daemonSamples maps a cluster.Owner to one of its pods.
 	daemonSamples sync.Map
 	// changes counts the events that may give hope to a hopeless group.
@@ -285,12 +286,15 @@ func (p *Provisioner) runBuyer(ctx context.Context) {
 		err := reconcile.Safely(func() error {
 			recheckErr := p.recheck(ctx)
 			closes, open := p.batchCloses()
-			if remaining := time.Until(closes); open && remaining > 0 {
+			switch remaining := time.Until(closes); {
+			case !open:
+				return errors.Join(recheckErr, p.cancelUnneeded(ctx))
+			case remaining > 0:
 				next = time.After(remaining)
-			} else if open {
+				return recheckErr
+			default:
 				return errors.Join(recheckErr, p.round(ctx))
 			}
-			return recheckErr
 		})
 		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not provision; will retry")

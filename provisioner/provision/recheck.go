@@ -81,7 +81,7 @@ func (p *Provisioner) suspicions() (*question, []suspicion) {
 			// If the node is smaller than its type was thought to be, the next plan must know.
 			p.env.Cloud.Observe(s.claim, s.node)
 		}
-		suspect := suspicion{site: s, node: p.snapshotOf(s, nominated[s.name()])}
+		suspect := suspicion{site: s, node: s.onceTerminated(p.snapshotOf(s, nominated[s.name()]))}
 		for _, pl := range s.slots {
 			if open := s.open(pl); open > 0 && pl.pod != nil {
 				group := nodeless.Group{Key: pl.Group, Pod: p.AsJudged(pl.pod), Names: []string{pl.pod.Name}}

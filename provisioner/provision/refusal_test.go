@@ -247,7 +247,7 @@ func TestFruitlessTriesAtPreemptionDoNotRestartTheWaitForARefusal(t *testing.T) 
 		r.ledger.PreemptionWait = 0
 		r.mu.Unlock()
 		for began := time.Now(); time.Since(began) < slotWait+2*moment; {
-			r.check(r.ledger.AskToPreempt(pod), "the pod may not preempt")
+			r.check(r.ledger.AskToPreempt(pod) == slot.AnyVictims, "the pod may not preempt")
 			r.pass(keepEvery + leastRest)
 			r.ledger.Rejected(pod, slot.Rejection{NoRoom: true})
 			r.pass(moment)

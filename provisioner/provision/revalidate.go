@@ -16,7 +16,7 @@ import (
 func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now time.Time) {
 	p.closeRefusedSlots(ctx, s, all, now)
 	// Pods that are spread may have to wait for their classmates' nodes before they can come here.
-	idle := s.ready && slices.ContainsFunc(s.slots, func(pl *place) bool {
+	idle := s.ready && !p.awaitsRoom(s) && slices.ContainsFunc(s.slots, func(pl *place) bool {
 		b := all[pl.Group]
 		return s.open(pl) > 0 && b.inFlight == 0 && (b.pending.Count > 0 || p.ledger.Seeking(pl.Group))
 	})
@@ -34,8 +34,8 @@ func (p *Provisioner) watchOver(ctx context.Context, s *site, all balances, now 
 	switch {
 	case s.amended && s.launched():
 		s.amended, doubt = false, "amended"
-	case s.launched() && p.isOverfull(s):
-		doubt = fmt.Sprint(p.expect(s).node.Status.Allocatable.Memory(), s.requested, s.openPlaces())
+	case s.launched() && p.isOverfull(s, s.terminating):
+		doubt = fmt.Sprint(p.expect(s).node.Status.Allocatable.Memory(), s.requested, s.openPlaces(), len(s.terminating))
 	case s.ready && p.isShutToMoves(s):
 		doubt = fmt.Sprint(s.node.Spec.Unschedulable, s.node.Spec.Taints, s.openPlaces())
 	case idleFor >= idleTime && p.mayBeRefused(s, all):
@@ -92,15 +92,24 @@ func (p *Provisioner) isShutToMoves(s *site) bool {
 	})
 }
 
-// isOverfull reports whether the node is smaller or fuller than its slots allow for.
-func (p *Provisioner) isOverfull(s *site) bool {
-	held := cluster.Resources{}
+// awaitsRoom reports whether a ready node cannot take the pods of its slots just yet: pods are still
+// terminating in their room, or an agent has yet to lift its taint.
+func (p *Provisioner) awaitsRoom(s *site) bool {
+	return p.awaitsAgent(s) || len(s.terminating) > 0 && p.isOverfull(s, nil)
+}
+
+// isOverfull reports whether the node, without the given pods, is smaller or fuller than its slots allow for.
+func (p *Provisioner) isOverfull(s *site, without []*corev1.Pod) bool {
+	held, freed := cluster.Resources{}, cluster.Resources{}
+	for _, pod := range without {
+		freed.Add(cluster.Requests(pod), 1)
+	}
 	for _, pl := range s.slots {
 		held.Add(pl.requests, s.open(pl))
 	}
 	daemons, allocatable := p.missingDaemons(s), p.expect(s).node.Status.Allocatable
 	for name, amount := range held {
-		needed := amount + s.requested[name]
+		needed := amount + s.requested[name] - freed[name]
 		for _, daemon := range daemons {
 			needed += daemon.Requests[name]
 		}

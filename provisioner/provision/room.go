@@ -24,7 +24,7 @@ func (p *Provisioner) Awaited(claim *karpv1.NodeClaim) bool {
 	}
 	if node := p.env.NodeOf(claim); node != nil {
 		view, _ := p.cache.Node(node.Name)
-		if slices.ContainsFunc(view.Pods, p.ledger.Binding) {
+		if len(p.ledger.Nominated()[node.Name]) > 0 || slices.ContainsFunc(view.Pods, p.ledger.Binding) {
 			return true
 		}
 	}

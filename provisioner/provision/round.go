@@ -87,6 +87,7 @@ func (p *Provisioner) closeBatch(now time.Time) *question {
 	p.batch = batch{}
 
 	q := p.newQuestion(sites)
+	q.countOnTerminated()
 	q.Pools = p.pools(sites, now)
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		if b := all[key]; p.isDue(key, b, now) {

@@ -13,6 +13,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -51,6 +52,8 @@ type site struct {
 	// A leaving site's movable pods are leavers if they need room elsewhere, and else are staying for now.
 	leavers []leaver
 	staying []*corev1.Pod
+	// terminating are those of a staying site's pods that will be gone before a new node could start.
+	terminating []*corev1.Pod
 }
 
 func (s *site) open(pl *place) int { return max(pl.Count-s.present.Groups[pl.Group], 0) }
@@ -61,6 +64,23 @@ func (s *site) openPlaces() int {
 		open += s.open(pl)
 	}
 	return open
+}
+
+// occupancy follows the number of pods that a new node has or holds room for, without its DaemonSets'.
+type occupancy struct {
+	most int
+	// fell is set once a pod has left or a slot was given up, so that the node has room that no plan has seen.
+	fell bool
+}
+
+func (s *site) noteOccupancy() {
+	pods := s.openPlaces()
+	for _, pod := range s.pods {
+		if !workload.Daemon(pod) {
+			pods++
+		}
+	}
+	s.occupancy = occupancy{most: max(s.occupancy.most, pods), fell: s.occupancy.fell || pods < s.occupancy.most}
 }
 
 // name is what the planner knows the site by.
@@ -135,7 +155,7 @@ func (s *site) classify(now time.Time) {
 	s.wasChosen = s.moving && chosen
 	// A claim whose Node was there and is gone is about to be deleted.
 	lostNode := s.node == nil && provisioner.Initialized(s.claim)
-	s.leaving = s.leaving || s.moving || lostNode || provisioner.Leaving(s.claim)
+	s.leaving = s.leaving || s.moving || s.cancelled || lostNode || provisioner.Leaving(s.claim)
 
 	if provisioner.Initialized(s.claim) {
 		s.sinceReady = now.Sub(condition.Get(s.claim, karpv1.ConditionInitialized).LastTransitionTime.Time)
@@ -188,6 +208,7 @@ func (p *Provisioner) surveyBusy(now time.Time) []*site {
 		p.load(s, view)
 	}
 	p.sortOutLeavers(sites)
+	noteTerminating(sites, now)
 	return sites
 }
 
@@ -205,6 +226,7 @@ func (p *Provisioner) surveyAll(now time.Time) []*site {
 		}
 	}
 	p.sortOutLeavers(sites)
+	noteTerminating(sites, now)
 	slices.SortFunc(sites, func(a, b *site) int { return cmp.Compare(a.holder, b.holder) })
 	return sites
 }

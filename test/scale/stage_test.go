@@ -292,5 +292,6 @@ func (shop) InstanceTypes(string) ([]offering.InstanceType, error) {
 
 type idleScheduler struct{}
 
-func (idleScheduler) Serves(name string) bool { return name == host.SchedulerName }
-func (idleScheduler) Wake([]*corev1.Pod)      {}
+func (idleScheduler) Serves(name string) bool          { return name == host.SchedulerName }
+func (idleScheduler) Node(string) (cluster.Node, bool) { return cluster.Node{}, false }
+func (idleScheduler) Wake([]*corev1.Pod)               {}

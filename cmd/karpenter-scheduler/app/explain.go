@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 )
@@ -93,7 +93,7 @@ func (f *explainFlags) add(fs *pflag.FlagSet) {
 	fs.StringVar(&f.prices.file, "catalog", "", "A file of instance types and prices, as the catalog command prints it, in place of --prices.")
 	fs.StringSliceVar(&f.served, "scheduler-names", []string{host.SchedulerName},
 		"The schedulerNames of the pods that karpenter-scheduler binds. Add default-scheduler to see what it would do with all pods.")
-	fs.StringSliceVar(&f.options.Others, "provision-for-schedulers", []string{corev1.DefaultSchedulerName}, "Other schedulers whose pods get nodes too.")
+	fs.StringSliceVar(&f.options.Others, "provision-for-schedulers", []string{slot.AnyScheduler}, "Other schedulers whose pods get nodes too.")
 	addPolicyFlags(fs, &f.options.Planner)
 	fs.BoolVar(&f.options.SpotToSpot, "spot-to-spot", false, "Let spot nodes be replaced by others, as the gate SpotToSpotConsolidation does.")
 	addWithoutFlag(fs, &f.options.Features)

@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"k8s.io/klog/v2"
 
@@ -73,7 +72,7 @@ func (s *settings) setUpProvisioning(ctx context.Context, scheduler *host.Host) 
 
 func keepSpareRoom(ctx context.Context, scheduler *host.Host, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
 	buffers, err := buffer.New(env, func(name string) bool {
-		return scheduler.HasProfile(name) || slices.Contains(scheduler.Ledger.Others, name)
+		return scheduler.HasProfile(name) || scheduler.Ledger.BuysFor(name)
 	})
 	if err != nil {
 		return nil, err

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
@@ -64,13 +63,13 @@ func (s *settings) addFlags(fs *pflag.FlagSet) {
 	fs.DurationVar(&s.provision.BatchIdle, "batch-idle-duration", time.Second, "Plan for pending pods once no more have come for this long.")
 	fs.DurationVar(&s.provision.BatchMax, "batch-max-duration", 10*time.Second, "Plan for pending pods after this long, even if more keep coming. A batch of 500 pods, or of mixed priorities, waits half as long.")
 	addPolicyFlags(fs, &s.provision.Planner)
-	fs.StringSliceVar(&s.policy.Others, "provision-for-schedulers", []string{corev1.DefaultSchedulerName},
-		"Names of other schedulers whose unschedulable pods get nodes too. Empty for none.")
-	fs.DurationVar(&s.policy.Wait, "slot-wait", 2*time.Minute, "The longest that a pod waits for the node bought for it while another has room.")
+	fs.StringSliceVar(&s.policy.Others, "provision-for-schedulers", []string{slot.AnyScheduler},
+		"Names of other schedulers whose unschedulable pods get nodes too. * is all of them, and empty is none.")
+	fs.DurationVar(&s.policy.Wait, "slot-wait", 2*time.Minute, "The longest that a pod waits for the node bought for it while a node that was bought along with that one has room to spare.")
 	fs.DurationVar(&s.policy.PreemptionWait, "preemption-wait", 5*time.Minute,
-		"How long a pod that a node can be bought for refrains from preempting others. With 0, it preempts if it can and is bought for if not.")
+		"How long a pod that a node can be bought for refrains from preempting pods whose priority is not negative. With 0, it preempts if it can and is bought for if not.")
 	fs.DurationVar(&s.provision.Reservation, "reservation-timeout", 15*time.Second,
-		"The longest that a new node, once Ready, is kept from other schedulers while its pods bind. With 0, none is.")
+		"The longest that a new node, once Ready, is kept from other schedulers while its pods bind. With 0, no node is ever kept from them.")
 	fs.BoolVar(&s.surge, "surge", false,
 		"Have the successor of a Deployment's pod available before the pod is evicted, where the annotation karpenter-scheduler/surge asks for it.")
 	fs.IntVar(&s.clientQPS, "kube-client-qps", 200, "Requests a second that the provisioner may send to the API server, besides the scheduler's.")

@@ -1,0 +1,82 @@
+package slot
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func nominatedFor(node string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { pod.Status.NominatedNodeName = node }
+}
+
+func TestAnotherSchedulersDaemonHoldsRoomUntilItIsBound(t *testing.T) {
+	story(t, func(r *rig) {
+		daemon := func(pod *corev1.Pod) {
+			pod.Spec.SchedulerName = corev1.DefaultSchedulerName
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Controller: new(true)}}
+		}
+		r.arrive("agent", 1, daemon, nominatedFor("a"))
+		pods, _ := r.arrive("web", 1)
+		r.Rejected(pods[0], Rejection{NoRoom: true, TurnedAway: true})
+		if len(r.Nominated()["a"]) != 1 {
+			r.Fatal("the nomination holds no room")
+		}
+		r.Observe(newPod("agent", 0, daemon, boundTo("b")))
+		r.pass(time.Second)
+		r.wantWoken("web-0")
+		if len(r.Nominated()) > 0 {
+			r.Error("the room is still held")
+		}
+	})
+}
+
+func TestNominationStandsWhileVictimsEndAndForAWhileAfter(t *testing.T) {
+	story(t, func(r *rig) {
+		r.setNode("a", newPod("low", 0, withPriority(-1), func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(time.Hour))) }))
+		pods, key := r.arrive("vip", 1, nominatedFor("a"))
+		r.pass(2 * slotWait)
+		r.setNode("a")
+		r.pass(slotWait - time.Second)
+		if !r.NominationStands(pods[0]) || len(r.Demand()) > 0 {
+			r.Fatal("the nomination has ended early")
+		}
+		r.pass(2 * time.Second)
+		r.wantWoken("vip-0")
+		if len(r.Nominated()) > 0 || r.Demand()[key].Count != 1 {
+			r.Error("a nomination that nothing came of holds room, or keeps the pod from getting a node")
+		}
+	})
+}
+
+func TestNominationForANodeThatIsGoneCountsForNothing(t *testing.T) {
+	story(t, func(r *rig) {
+		_, never := r.arrive("never", 1, nominatedFor("gone"))
+		_, later := r.arrive("later", 1, nominatedFor("a"))
+		if demand := r.Demand(); demand[never].Count != 1 || demand[later].Count != 0 {
+			r.Errorf("demand is %+v", demand)
+		}
+		r.nodes.Delete("a")
+		r.pass(time.Second)
+		if r.Demand()[later].Count != 1 {
+			r.Error("the pod gets no node")
+		}
+	})
+}
+
+func TestOurNominationHoldsBeforeThePodShowsIt(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, _ := r.arrive("vip", 1)
+		r.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
+		r.Observe(pods[0])
+		if len(r.Nominated()["a"]) != 1 {
+			r.Error("an older version of the pod ended its nomination")
+		}
+		r.Rejected(pods[0], Rejection{NoRoom: true, LostNomination: true})
+		if len(r.Nominated()) > 0 {
+			r.Error("a lost nomination holds room")
+		}
+	})
+}

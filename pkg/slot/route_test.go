@@ -1,0 +1,109 @@
+package slot
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+)
+
+func (r *rig) wantParked(pods []*corev1.Pod, want ...bool) {
+	r.Helper()
+	for i, pod := range pods {
+		if got := r.Route(pod).Parked; got != want[i] {
+			r.Errorf("%s is parked: %t", pod.Name, got)
+		}
+	}
+}
+
+func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, key := r.arrive("web", 3)
+		r.offer(key, Prospect{Open: 3, Since: time.Now()})
+		r.wantParked(pods, false, true, true)
+
+		r.Placed(pods[0], r.Route(pods[0]), "freed")
+		r.wantWoken("web-1")
+		r.wantParked(pods[1:], false, true)
+		if placed := r.TakePlacedElsewhere(); !slices.Equal(placed[key], []string{"freed"}) || len(r.TakePlacedElsewhere()) > 0 {
+			r.Errorf("the provisioner is told of %v, or told twice", placed)
+		}
+
+		r.offer(key, Prospect{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.Placed(pods[1], r.Route(pods[1]), "a")
+		if placed := r.TakePlacedElsewhere(); len(placed) > 0 {
+			r.Errorf("a pod that took its slot counts as placed elsewhere: %v", placed)
+		}
+	})
+}
+
+func TestAgeGoesByCreationAndNotByWhenAPodIsSeen(t *testing.T) {
+	story(t, func(r *rig) {
+		createdAt := func(at time.Time) func(*corev1.Pod) {
+			return func(pod *corev1.Pod) { pod.CreationTimestamp = metav1.NewTime(at) }
+		}
+		young, old := newPod("web", 0, createdAt(time.Now())), newPod("web", 1, createdAt(time.Now().Add(-time.Minute)))
+		r.Observe(young)
+		r.Observe(old)
+		r.offer(nodeless.KeyOf(old), Prospect{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.wantWoken("web-1")
+		if route := r.Route(young); !route.Barred || len(route.Nodes) > 0 {
+			r.Errorf("the younger pod may take the older one's slot: %+v", route)
+		}
+	})
+}
+
+func TestNewPodDoesNotOvertakeThoseThatWait(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, key := r.arrive("web", 1)
+		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		if r.Route(pods[0]).PlannedAt.IsZero() {
+			r.Error("the pod may take the room that its plan left unused")
+		}
+		r.Rejected(pods[0], Rejection{NoRoom: true, TurnedAway: true})
+
+		late := newPod("web", 1)
+		r.Observe(late)
+		r.pass(time.Second)
+		r.wantWoken("web-0")
+		r.wantParked([]*corev1.Pod{pods[0], late}, false, true)
+		if !r.Route(pods[0]).PlannedAt.IsZero() || r.Demand()[key].Count != 2 {
+			r.Error("the older pod is kept from unused room, or nothing is bought for the new one")
+		}
+
+		r.offer(key, Prospect{Open: 1, Since: time.Now(), Hopeless: "limits"})
+		r.wantWoken("web-1")
+	})
+}
+
+func TestOnlyTheOldestGroupsOfACrowdLookForOtherRoom(t *testing.T) {
+	story(t, func(r *rig) {
+		board := &Board{Groups: map[nodeless.Key]*Prospect{}}
+		var pods []*corev1.Pod
+		for n := range maxSearching + 1 {
+			pod := newPod("job", n, func(pod *corev1.Pod) { pod.Labels["app"] = pod.Name })
+			r.Observe(pod)
+			pods, board.Groups[nodeless.KeyOf(pod)] = append(pods, pod), &Prospect{Open: 1, Since: time.Now()}
+		}
+		r.Publish(board)
+		r.wantParked(pods[maxSearching-1:], false, true)
+		r.Forget(pods[0])
+		r.pass(time.Second)
+		r.wantWoken(pods[maxSearching].Name)
+	})
+}
+
+func TestPodThatGaveWayIsTriedAgain(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, _ := r.arrive("web", 2)
+		r.GaveWay(pods[0])
+		r.pass(reviewEvery)
+		r.wantWoken("web-0")
+		r.pass(time.Minute)
+		r.wantWoken()
+	})
+}

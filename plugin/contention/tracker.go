@@ -1,0 +1,177 @@
+// Package contention knows which room other schedulers may be giving to their pods at this moment.
+//
+// Schedulers do not see each other's choices until those are bound. Another scheduler tries a pod when it
+// is created, and again when room is freed, so for a short time after either the pod contends for the room.
+// It says nothing when it has tried in vain, which is why that time is a fixed one.
+package contention
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+)
+
+// Window is how long another scheduler is given to try a pod and bind it.
+const Window = 3 * time.Second
+
+// Tracker follows other schedulers' pending pods, and the nodes on which room is freed.
+type Tracker struct {
+	// ours is asked again at each use, because the name default-scheduler goes with a lease.
+	ours func(schedulerName string) bool
+
+	mu      sync.Mutex
+	groups  map[nodeless.Key]*group
+	pending map[types.UID]*group
+	// freed has, by node name, when room was last freed.
+	freed map[string]time.Time
+	// arriving has the pods that are known to be on their way to a node, by the node's name.
+	arriving map[string][]arrival
+	// view is nil once it is outdated.
+	view *View
+}
+
+// group is the pending pods that the filters cannot tell apart.
+type group struct {
+	key nodeless.Key
+	shape
+	pods int
+	// untried has when each pod was seen, until its scheduler marks it unschedulable.
+	untried map[types.UID]time.Time
+}
+
+// shape is what decides whether a pod could go to a node.
+type shape struct {
+	pod      *corev1.Pod
+	requests cluster.Resources
+	affinity nodeaffinity.RequiredNodeAffinity
+}
+
+func shapeOf(pod *corev1.Pod) shape {
+	return shape{pod, cluster.Requests(pod), nodeaffinity.GetRequiredNodeAffinity(pod)}
+}
+
+// arrival is a pod that has just been bound, which the scheduler's snapshot may not show yet, or a
+// DaemonSet's pod that has just gone, whose successor is yet to be created.
+type arrival struct {
+	shape
+	bound bool
+	at    time.Time
+}
+
+// New returns an empty tracker. The function says which scheduler names are served by this process.
+func New(ours func(schedulerName string) bool) *Tracker {
+	return &Tracker{ours: ours, groups: map[nodeless.Key]*group{}, pending: map[types.UID]*group{}, freed: map[string]time.Time{}, arriving: map[string][]arrival{}}
+}
+
+// Observe takes note of another scheduler's new or changed pod, which is of the given group.
+func (t *Tracker) Observe(pod *corev1.Pod, key nodeless.Key, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	g := t.pending[pod.UID]
+	if node := pod.Spec.NodeName; node != "" && g != nil {
+		t.arriving[node] = append(t.arriving[node], arrival{shape{pod, g.requests, g.affinity}, true, now})
+	}
+	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 {
+		t.remove(pod.UID)
+		return
+	}
+	if g == nil || g.key != key {
+		t.remove(pod.UID)
+		if g = t.groups[key]; g == nil {
+			g = &group{key: key, shape: shapeOf(pod), untried: map[types.UID]time.Time{}}
+			t.groups[key] = g
+		}
+		g.pods++
+		t.pending[pod.UID], g.untried[pod.UID] = g, now
+	}
+	if slot.MarkedUnschedulable(pod) {
+		delete(g.untried, pod.UID)
+	}
+	t.view = nil
+}
+
+// Forget takes note of a pod that is gone or has finished.
+func (t *Tracker) Forget(pod *corev1.Pod) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.remove(pod.UID)
+	if arriving := t.arriving[pod.Spec.NodeName]; len(arriving) > 0 {
+		t.arriving[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(arriving), func(a arrival) bool { return a.bound && a.pod.UID == pod.UID })
+		t.view = nil
+	}
+}
+
+func (t *Tracker) remove(uid types.UID) {
+	g := t.pending[uid]
+	if g == nil {
+		return
+	}
+	delete(t.pending, uid)
+	delete(g.untried, uid)
+	if g.pods--; g.pods == 0 {
+		delete(t.groups, g.key)
+	}
+	t.view = nil
+}
+
+// Freed takes note that a node has more room, or takes more kinds of pods, than before. It must be
+// called before the scheduler's cache shows that.
+func (t *Tracker) Freed(node string, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.freed[node], t.view = now, nil
+}
+
+// DaemonGone takes note that another scheduler's pod of a DaemonSet has left its node. In a rollout the
+// successor is created only now, and has no other node to go to.
+func (t *Tracker) DaemonGone(pod *corev1.Pod, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.arriving[pod.Spec.NodeName] = append(t.arriving[pod.Spec.NodeName], arrival{shapeOf(pod), false, now})
+	t.view = nil
+}
+
+// HasPodFor reports whether another scheduler has a pending pod that could run on the node, given room.
+func (t *Tracker) HasPodFor(node *corev1.Node) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, g := range t.groups {
+		if !t.ours(g.pod.Spec.SchedulerName) && g.suits(node) {
+			return true
+		}
+	}
+	return false
+}
+
+// Expire forgets what is older than Window. View does that too, but only a leader with pods to place calls it.
+func (t *Tracker) Expire(now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.expire(now)
+}
+
+func (t *Tracker) expire(now time.Time) {
+	old := func(at time.Time) bool { return now.Sub(at) >= Window }
+	maps.DeleteFunc(t.freed, func(_ string, at time.Time) bool { return old(at) })
+	for node, arriving := range t.arriving {
+		// They are in the order of their times, and a view may share them.
+		if i := slices.IndexFunc(arriving, func(a arrival) bool { return !old(a.at) }); i >= 0 {
+			t.arriving[node] = arriving[i:]
+		} else {
+			delete(t.arriving, node)
+		}
+	}
+	for _, g := range t.groups {
+		maps.DeleteFunc(g.untried, func(_ types.UID, at time.Time) bool { return old(at) })
+	}
+	t.view = nil
+}

@@ -1,0 +1,114 @@
+package contention
+
+import (
+	"iter"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// viewLifetime is how late a view that nothing has outdated may be to show that a Window has ended.
+const viewLifetime = 100 * time.Millisecond
+
+// View is the contenders at one moment. It never changes.
+type View struct {
+	takenAt time.Time
+	// pending are all of them, and untried those that their scheduler is yet to try.
+	pending, untried []counted
+	freed            map[string]time.Time
+	arriving         map[string][]arrival
+}
+
+type counted struct {
+	shape
+	count int
+}
+
+// Contender is some pods of another scheduler that may be on their way to a node.
+type Contender struct {
+	// Pod stands for them, and Requests are those of one.
+	Pod      *corev1.Pod
+	Requests cluster.Resources
+	Count    int
+	// Bound is set for a pod that is certain to be there.
+	Bound bool
+}
+
+// Node is a node as the scheduler's snapshot has it.
+type Node interface {
+	Node() *corev1.Node
+	// Free is how much of a resource no pod requests.
+	Free(corev1.ResourceName) int64
+	// Has reports whether one of the node's pods matches.
+	Has(match func(*corev1.Pod) bool) bool
+}
+
+// View returns the contenders, or nil if no node has any.
+func (t *Tracker) View(now time.Time) *View {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.groups)+len(t.arriving) == 0 {
+		return nil
+	}
+	if t.view == nil || now.Sub(t.view.takenAt) >= viewLifetime {
+		t.expire(now)
+		t.view = &View{takenAt: now, freed: maps.Clone(t.freed), arriving: maps.Clone(t.arriving)}
+		for _, g := range t.groups {
+			if t.ours(g.pod.Spec.SchedulerName) {
+				continue
+			}
+			t.view.pending = append(t.view.pending, counted{g.shape, g.pods})
+			if len(g.untried) > 0 {
+				t.view.untried = append(t.view.untried, counted{g.shape, len(g.untried)})
+			}
+		}
+	}
+	if len(t.view.untried)+len(t.view.arriving) == 0 && len(t.view.freed) == 0 {
+		return nil
+	}
+	return t.view
+}
+
+// For yields the contenders for a node's free room. It goes by requests, node affinity and taints, and
+// so may yield pods that their scheduler will put elsewhere, or nowhere.
+func (v *View) For(node Node) iter.Seq[Contender] {
+	return func(yield func(Contender) bool) {
+		name := node.Node().Name
+		for _, a := range v.arriving[name] {
+			if !node.Has(a.is) && !yield(Contender{a.pod, a.requests, 1, a.bound}) {
+				return
+			}
+		}
+		groups := v.untried
+		if _, freed := v.freed[name]; freed {
+			groups = v.pending
+		}
+		for _, g := range groups {
+			if g.fits(node) && g.suits(node.Node()) && !yield(Contender{g.pod, g.requests, g.count, false}) {
+				return
+			}
+		}
+	}
+}
+
+// is reports whether a pod on the node is the one that was to arrive.
+func (a arrival) is(pod *corev1.Pod) bool {
+	return pod.UID == a.pod.UID || !a.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(a.pod, "DaemonSet")
+}
+
+func (s shape) fits(node Node) bool {
+	for name, amount := range s.requests {
+		if amount > node.Free(name) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s shape) suits(node *corev1.Node) bool {
+	matches, _ := s.affinity.Match(node) // A broken term matches nothing.
+	return matches && cluster.Tolerates(s.pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+}

@@ -1,0 +1,102 @@
+package plugin
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
+)
+
+func critical(pod *corev1.Pod) { pod.Spec.Priority = new(int32(2_000_000_000)) }
+
+// objection runs PreFilter and Filter, and returns the reason why the node is refused, or "".
+func objection(t *testing.T, p *Plugin, a *attempt, pod *corev1.Pod, info *framework.NodeInfo) string {
+	t.Helper()
+	a.Key, a.board = nodeless.KeyOf(pod), p.ledger.Board()
+	state := stateOf(a)
+	if _, status := p.PreFilter(t.Context(), state, pod, nil); status.IsSkip() {
+		return ""
+	}
+	return p.Filter(t.Context(), state, pod, info).Message()
+}
+
+func TestAnotherSchedulersNominationHoldsRoom(t *testing.T) {
+	urgent := newPod("urgent", "3", important)
+	for name, c := range map[string]struct {
+		nominated, pod *corev1.Pod
+		residents      []*corev1.Pod
+		want           string
+	}{
+		"its room":                    {nominated: urgent, pod: newPod("web", "1001m"), want: reasonNominated},
+		"against its own priority":    {nominated: urgent, pod: newPod("web", "2", important), want: reasonNominated},
+		"beside its victim":           {nominated: urgent, pod: newPod("web", "1"), residents: []*corev1.Pod{newPod("victim", "2")}, want: reasonNominated},
+		"not the rest of the node":    {nominated: urgent, pod: newPod("web", "1")},
+		"not against a higher one":    {nominated: urgent, pod: newPod("dns", "2", critical)},
+		"not twice, once it has come": {nominated: urgent, pod: newPod("web", "1"), residents: []*corev1.Pod{urgent}},
+		"its port":                    {nominated: newPod("proxy", "1", onPort80), pod: newPod("web", "1", onPort80), want: reasonNominated},
+		"its anti-affinity":           {nominated: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), pod: newPod("web", "1"), want: reasonApart},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := newNode("a")
+			a := &attempt{nominated: map[string][]*corev1.Pod{node.Name: {c.nominated}}}
+			if got := objection(t, newPlugin(t, &slot.Board{}, node), a, c.pod, infoOf(node, c.residents...)); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestWeGiveWayWhereBothCouldTakeTheRoom(t *testing.T) {
+	nominatedHere := func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "a" }
+	for name, c := range map[string]struct {
+		theirs, ours *corev1.Pod
+		want         string
+	}{
+		"room for one":             {newPod("theirs", "3"), newPod("ours", "3"), reasonGaveWay},
+		"room for both":            {newPod("theirs", "3"), newPod("ours", "1"), ""},
+		"one port":                 {newPod("theirs", "1", onPort80), newPod("ours", "1", onPort80), reasonGaveWay},
+		"whatever our priority":    {newPod("theirs", "3"), newPod("ours", "3", important), reasonGaveWay},
+		"unless we made the room":  {newPod("theirs", "3"), newPod("ours", "3", important, nominatedHere), ""},
+		"or our pod is critical":   {newPod("theirs", "3"), newPod("ours", "3", critical), ""},
+		"and theirs is not so too": {newPod("theirs", "3", critical), newPod("ours", "3", critical), reasonGaveWay},
+	} {
+		t.Run(name, func(t *testing.T) {
+			others, now := contention.New(func(string) bool { return false }), time.Now()
+			others.Observe(c.theirs, nodeless.KeyOf(c.theirs), now)
+			p, a := newPlugin(t, &slot.Board{}), &attempt{contenders: others.View(now)}
+			if got := objection(t, p, a, c.ours, infoOf(newNode("a"))); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+			if _, status := p.PostFilter(t.Context(), stateOf(a), c.ours, nil); (status.Code() == fwk.UnschedulableAndUnresolvable) != (c.want != "") {
+				t.Errorf("a pod must not preempt exactly if it gave way, and the status is %v", status)
+			}
+		})
+	}
+}
+
+func TestPodKeepsOffOnlyTheRoomThatItsPlanLeftUnused(t *testing.T) {
+	planned := time.Now()
+	for name, c := range map[string]struct {
+		plannedAt, asPlannedSince time.Time
+		want                      string
+	}{
+		"a node that came after the plan": {planned, planned.Add(time.Second), reasonAsPlanned},
+		"an older node":                   {planned, planned.Add(-time.Second), ""},
+		"a node on which room was freed":  {plannedAt: planned},
+		"a pod that awaits no node":       {asPlannedSince: planned},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := newNode("a")
+			p := newPlugin(t, &slot.Board{Holds: map[string]*slot.Hold{node.Spec.ProviderID: {Node: node, AsPlannedSince: c.asPlannedSince}}})
+			if got := objection(t, p, &attempt{Route: slot.Route{PlannedAt: c.plannedAt}}, newPod("web", "1"), infoOf(node)); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}

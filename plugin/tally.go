@@ -1,0 +1,44 @@
+package plugin
+
+import (
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+)
+
+// tally is who is on a node, assumed pods included.
+type tally struct {
+	slot.Headcount
+	generation int64
+}
+
+// tallies saves counting a node's pods again until they change. It starts afresh with each board,
+// and so forgets the nodes that no longer hold anything.
+type tallies struct {
+	mu     sync.Mutex
+	board  *slot.Board
+	byNode map[string]*tally
+}
+
+func (t *tallies) of(board *slot.Board, info fwk.NodeInfo, ledger *slot.Ledger) *tally {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.board != board {
+		t.board, t.byNode = board, map[string]*tally{}
+	}
+	if known := t.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
+		return known
+	}
+	counted := &tally{generation: info.GetGeneration(), Headcount: ledger.CountHeads(func(yield func(*corev1.Pod) bool) {
+		for _, resident := range info.GetPods() {
+			if !yield(resident.GetPod()) {
+				return
+			}
+		}
+	})}
+	t.byNode[info.Node().Name] = counted
+	return counted
+}
