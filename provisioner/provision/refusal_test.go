@@ -241,11 +241,9 @@ func TestPodThatToleratesEveryTaintIsNotPlannedOntoANodeThatIsToGo(t *testing.T)
 func TestFruitlessTriesAtPreemptionDoNotRestartTheWaitForARefusal(t *testing.T) {
 	story(t, func(r *rig) {
 		r.emptyNodes(1)
-		pod := r.pending("web", 1)[0]
+		// A critical pod tries to preempt at each attempt, whether or not it has a slot.
+		pod := r.pending("dns", 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(2_000_000_000)) })[0]
 		r.pass(moment)
-		r.mu.Lock()
-		r.ledger.PreemptionWait = 0
-		r.mu.Unlock()
 		for began := time.Now(); time.Since(began) < slotWait+2*moment; {
 			r.check(r.ledger.AskToPreempt(pod) == slot.AnyVictims, "the pod may not preempt")
 			r.pass(keepEvery + leastRest)
