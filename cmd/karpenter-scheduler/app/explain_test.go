@@ -124,7 +124,8 @@ func TestExplainPodStates(t *testing.T) {
 	s.pod("huge", "3")
 	s.pod("gated", "1").Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
 	s.pod("foreign", "1").Spec.SchedulerName = "volcano"
-	s.pod("nominated", "100m").Status.NominatedNodeName = "gone"
+	s.pod("nominated", "100m").Status.NominatedNodeName = "a"
+	s.pod("stale", "100m").Status.NominatedNodeName = "gone"
 	view := s.view(t)
 	for name, want := range map[string]struct {
 		state    explain.PodState
@@ -136,7 +137,8 @@ func TestExplainPodStates(t *testing.T) {
 		"huge":      {explain.Unplaceable, "NodePool general: the pod needs 3 cpu"},
 		"gated":     {explain.Ignored, "example.com/quota"},
 		"foreign":   {explain.Ignored, "volcano"},
-		"nominated": {explain.Preempting, "node gone"},
+		"nominated": {explain.Preempting, "node a"},
+		"stale":     {explain.Fits, "fits on a node"},
 	} {
 		if got := must(view.Pod(t.Context(), "shop", name)); got.State != want.state || !strings.Contains(got.Text(), want.fragment) {
 			t.Errorf("pod %s is %s, want %+v:\n%s", name, got.State, want, got.Text())

@@ -43,7 +43,7 @@ func TestFlagDefaults(t *testing.T) {
 	flags := NewCommand().Flags()
 	for name, want := range map[string]string{
 		"batch-idle-duration": "1s", "batch-max-duration": "10s", "preference-policy": "Respect", "min-values-policy": "Strict",
-		"provision-for-schedulers": "[default-scheduler]", "slot-wait": "2m0s", "preemption-wait": "5m0s", "reservation-timeout": "15s",
+		"provision-for-schedulers": "[*]", "slot-wait": "2m0s", "preemption-wait": "5m0s", "reservation-timeout": "15s",
 		"kube-client-qps": "200", "kube-client-burst": "300", "metrics-port": "8080", "health-probe-port": "8081",
 		"leader-elect": "true", "leader-elect-resource-name": "karpenter-scheduler", "secure-port": "10259", "config": "",
 	} {
