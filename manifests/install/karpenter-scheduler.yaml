@@ -533,7 +533,7 @@ spec:
             - name: PREFERENCE_POLICY
               value: "Respect"
             - name: PROVISION_FOR_SCHEDULERS
-              value: "default-scheduler"
+              value: "*"
             - name: RESERVATION_TIMEOUT
               value: "15s"
             - name: RESERVED_ENIS
