@@ -19,7 +19,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/compatibility"
 	"k8s.io/component-base/featuregate"
-	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
@@ -30,6 +29,11 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
+
+	// As in the stock binary: JSON logs, and the metrics of client-go and the build.
+	_ "k8s.io/component-base/logs/json/register"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	_ "k8s.io/component-base/metrics/prometheus/version"
 )
 
 // A new leader holds back pods until its predecessor's slots are loaded: for startWait if the
