@@ -91,9 +91,9 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) boo
 
 func maxUnavailable(replicas int) int { return max((replicas*maxUnavailablePercent+99)/100, 1) }
 
-// together is the workload's Record.AtOnce. No saving is worth that.
+// together is the workload's Record.AtOnce. Only a node that has to go is worth that.
 func (v *View) together(id ID, motive Motive) int {
-	if motive == Saving {
+	if motive.Optional() {
 		return 0
 	}
 	return v.Records[id].AtOnce

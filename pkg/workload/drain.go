@@ -21,14 +21,28 @@ const (
 	Renewal
 	// Saving is emptiness, consolidation and spot shares: the node need not go at all.
 	Saving
+	// MakingRoom is for a pod that does not fit. As with Saving, no pod has to go, so nothing that protects one
+	// gives way. As with Renewal, replicas that were already unavailable do not count: they may be the ones that wait.
+	MakingRoom
 )
+
+// ReasonUndersized is the reason for moving pods off a node, or replacing it, to make room for another pod.
+// No budget can name it. Those for Drifted apply, since that too is a node which no longer suits its purpose.
+const ReasonUndersized karpv1.DisruptionReason = "Undersized"
+
+// Optional reports whether the pods may as well stay where they are.
+func (m Motive) Optional() bool { return m == Saving || m == MakingRoom }
 
 // MotiveOf returns the motive of a disruption by choice.
 func MotiveOf(reason karpv1.DisruptionReason) Motive {
-	if reason == karpv1.DisruptionReasonEmpty || reason == karpv1.DisruptionReasonUnderutilized {
+	switch reason {
+	case karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized:
 		return Saving
+	case ReasonUndersized:
+		return MakingRoom
+	default:
+		return Renewal
 	}
-	return Renewal
 }
 
 const (

@@ -27,7 +27,7 @@ func (v *View) Limit(pod *corev1.Pod, motive Motive) Limit {
 	if id == "" {
 		return Limit{Scope: NewID(pod.Namespace, "Pod", pod.Name), AtOnce: 1}
 	}
-	limit := Limit{Scope: id, AtOnce: maxUnavailable(v.baseline(id, Drain{Motive: motive, Began: v.Now})), Yields: motive != Saving}
+	limit := Limit{Scope: id, AtOnce: maxUnavailable(v.baseline(id, Drain{Motive: motive, Began: v.Now})), Yields: !motive.Optional()}
 	if c := v.controller(id); c != nil && c.Ordered {
 		limit.AtOnce = 1
 	}

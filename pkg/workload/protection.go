@@ -39,7 +39,7 @@ func ProtectionOf(pod *corev1.Pod, now time.Time) Protection {
 }
 
 // AnnotationSafeToEvict is the Cluster Autoscaler's annotation. With "true" a pod may be moved although
-// its work is lost, and with "false" it is never moved to save money.
+// its work is lost, and with "false" it is never moved to save money or to make room.
 const AnnotationSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 // Protection returns a *BlockedError if the pod's annotations, or the work that its eviction would
@@ -61,7 +61,7 @@ func (v *View) Protection(pod *corev1.Pod, motive Motive) error {
 	switch {
 	case v.namesNode(pod):
 		return keptBy(CauseNodeName, fmt.Sprintf("cannot run elsewhere: the template of %s sets nodeName", id))
-	case safeToEvict == "false" && motive == Saving:
+	case safeToEvict == "false" && motive.Optional():
 		return keptBy(CauseNotSafeToEvict, fmt.Sprintf("has the annotation %s: \"false\"", AnnotationSafeToEvict))
 	case safeToEvict == "true" || controller != nil && controller.IgnoresDisruption:
 		return nil

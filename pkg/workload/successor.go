@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -36,6 +37,15 @@ func (v *View) AtSuccessorSize(pod *corev1.Pod) *corev1.Pod {
 // Owed is how many pods the pod's workload is still to create. A Job waits before it replaces a pod, and a
 // StatefulSet waits until the old pod is gone. Nothing is owed while the API server refuses new pods.
 func (v *View) Owed(pod *corev1.Pod) int { return v.owed(v.Of(pod)) }
+
+// AwaitsNode reports whether the successor of a pod that was evicted since the given time is yet to be created or bound.
+func (v *View) AwaitsNode(evicted *corev1.Pod, since time.Time) bool {
+	// Creation times are in whole seconds.
+	since = since.Truncate(time.Second)
+	return v.Owed(evicted) > 0 || slices.ContainsFunc(v.Source.Pods(ControllerID(evicted)), func(pod *corev1.Pod) bool {
+		return pod.Spec.NodeName == "" && !pod.CreationTimestamp.Time.Before(since)
+	})
+}
 
 // AnyOwed is Owed for all workloads that have a Record. It is for room whose pods are not known.
 func (v *View) AnyOwed() (pods int) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
@@ -33,6 +34,8 @@ func (e *BudgetError) Error() string {
 	switch {
 	case e.Invalid != nil:
 		return fmt.Sprintf("no node of NodePool %s is disrupted: %v", e.Pool, e.Invalid)
+	case e.Limit == 0 && e.Reason == workload.ReasonUndersized:
+		return fmt.Sprintf("the disruption budgets of NodePool %s, of which those for Drifted apply, allow no node to be disrupted just now", e.Pool)
 	case e.Limit == 0:
 		return fmt.Sprintf("the disruption budgets of NodePool %s allow no node to go for being %s just now", e.Pool, e.Reason)
 	default:
@@ -153,6 +156,9 @@ func (g *Gate) reportLimits(report meter.Report) {
 // Limit returns how many of a pool's nodes may be disrupted at once for a reason: the least that
 // any active budget allows. A budget that cannot be read is an error whatever reasons it names.
 func Limit(budgets []karpv1.Budget, reason karpv1.DisruptionReason, nodes int, now time.Time) (int, error) {
+	if reason == workload.ReasonUndersized {
+		reason = karpv1.DisruptionReasonDrifted
+	}
 	limit := unlimited
 	for i, budget := range budgets {
 		active, err := activeAt(budget, now)

@@ -37,7 +37,7 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 			continue
 		}
 		m.closed.Insert(claim.UID)
-		if err := m.inspect(view, claim, node, env.PodsOn(node.Name)); err != nil {
+		if err := m.inspect(view, claim, node, among(env.PodsOn(node.Name), m.Only)); err != nil {
 			return false, err
 		}
 	}
@@ -81,12 +81,12 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 // lastCheck repeats the gate's checks now that no more pods can come, first on the caches, which is
 // cheap to repeat, and then on what the API server says.
 func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error {
-	env, view := m.gate.env, m.gate.env.Workloads.View()
+	view := m.gate.env.Workloads.View()
 	for _, claim := range claims {
 		if m.gate.awaitsPods(m.Reason, claim) {
 			return fmt.Errorf("pods are on their way to node %s", claim.Status.NodeName)
 		}
-		if err := m.gate.checkAvailability(view, m.Reason, claim, env.PodsOn(claim.Status.NodeName)); err != nil {
+		if err := m.gate.checkAvailability(view, m.Reason, claim, m.podsOf(claim)); err != nil {
 			return err
 		}
 	}
@@ -122,6 +122,7 @@ func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		if err != nil {
 			return err
 		}
+		pods = among(pods, m.Only)
 		if err := m.inspect(view, claim, node, pods); err != nil {
 			return err
 		}
@@ -148,5 +149,5 @@ func (m *move) unplanned(pod *corev1.Pod) bool {
 		return false
 	}
 	// Pods that tolerate the taint can keep coming, and must not keep a drifted node for ever.
-	return toSaveMoney(m.Reason) || !cluster.ToleratesDisruption(pod)
+	return workload.MotiveOf(m.Reason).Optional() || !cluster.ToleratesDisruption(pod)
 }

@@ -163,7 +163,7 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 }
 
 func (c *Controller) start(ctx context.Context, view *workload.View, move Move, of candidate) error {
-	if err := c.gate.check(view, move.Reason, move.Claims); err != nil {
+	if err := c.gate.check(view, move); err != nil {
 		return err
 	}
 	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {

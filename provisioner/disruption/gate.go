@@ -38,12 +38,26 @@ type Move struct {
 	// Why completes the sentence "The node is being removed, because".
 	Why    string
 	Claims []*karpv1.NodeClaim
+	// Only, if set, has the pods to evict. There is then one claim, and its node stays.
+	Only []*corev1.Pod
 	// Replacement is nil if nothing takes the place of the nodes.
 	Replacement provisioner.Replacement
-	// Recheck, if set, says why a claim should stay after all. It is called until the first deletion.
+	// Recheck, if set, says why a claim should stay after all. It is called until the first deletion, or the last eviction of Only.
 	Recheck func(*karpv1.NodeClaim) error
-	// Done, if set, hears how a move that Start accepted has ended: nil means that its claims are being deleted.
+	// Done, if set, hears how a move that Start accepted has ended: nil means that its claims are being deleted, or that the pods of Only have gone.
 	Done func(error)
+}
+
+func (m Move) nodeStays() bool { return len(m.Only) > 0 }
+
+// among narrows a node's pods, in place, to those that are in only. If that is empty, it keeps them all.
+func among(pods, only []*corev1.Pod) []*corev1.Pod {
+	if len(only) == 0 {
+		return pods
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return !slices.ContainsFunc(only, func(other *corev1.Pod) bool { return other.UID == pod.UID })
+	})
 }
 
 // Awaiter knows of pods that are on their way to a node, and which pods this scheduler binds.
@@ -54,7 +68,7 @@ type Awaiter interface {
 
 // Gate is the one way by which nodes go by choice. It is safe for concurrent use.
 //
-//	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> record -> delete
+//	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> record -> delete, or evict
 //	              \______________________ any failure, or a restart: roll back _____________________/
 //
 // A move lives in memory only. The marks that it leaves in the cluster mean nothing without it, and
@@ -106,27 +120,32 @@ func (g *Gate) Run(ctx context.Context) {
 
 // Check says why the claims cannot go together just now, if they cannot. It changes nothing.
 func (g *Gate) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim) error {
-	return g.check(g.env.Workloads.View(), reason, claims)
+	return g.check(g.env.Workloads.View(), Move{Reason: reason, Claims: claims})
 }
 
-func (g *Gate) check(view *workload.View, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) error {
-	for _, claim := range claims {
-		if err := g.Obstacle(view, reason, claim); err != nil {
+func (g *Gate) check(view *workload.View, move Move) error {
+	for _, claim := range move.Claims {
+		if err := g.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
 			return err
 		}
-		if err := g.checkStatic(claim); err != nil {
+		if err := g.checkStatic(claim); err != nil && !move.nodeStays() {
 			return err
 		}
 	}
 	// The budgets come last, because they take a look at every node of the pool.
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.withinBudgets(reason, claims, g.leaving)
+	return g.withinBudgets(move.Reason, move.Claims, g.leaving)
 }
 
 // Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one
 // view to all the calls of a pass, so that each workload is counted once.
 func (g *Gate) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+	return g.ObstacleAmong(view, reason, claim, nil)
+}
+
+// ObstacleAmong is Obstacle for a move that evicts only these of the node's pods, or all of them if none is given.
+func (g *Gate) ObstacleAmong(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, only []*corev1.Pod) error {
 	g.mu.Lock()
 	busy := g.busy(reason, claim)
 	g.mu.Unlock()
@@ -134,7 +153,7 @@ func (g *Gate) Obstacle(view *workload.View, reason karpv1.DisruptionReason, cla
 	if busy || node == nil || node.DeletionTimestamp != nil || g.rests.IsInBackOffSinceUpdate(string(claim.UID), time.Now()) || g.awaitsPods(reason, claim) {
 		return ErrBusy
 	}
-	pods := g.env.PodsOn(node.Name)
+	pods := among(g.env.PodsOn(node.Name), only)
 	if err := g.checkProtection(view, reason, claim, node, pods); err != nil {
 		return err
 	}
@@ -176,13 +195,13 @@ func (g *Gate) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClai
 
 // mends reports whether the claim's node has to go anyway, and holds a successor that fails.
 func (g *Gate) mends(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	return !toSaveMoney(reason) && g.env.Workloads.View().Mends(g.env.PodsOn(claim.Status.NodeName))
+	return workload.MotiveOf(reason) == workload.Renewal && g.env.Workloads.View().Mends(g.env.PodsOn(claim.Status.NodeName))
 }
 
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,
 // so the next plan can be made; the rest goes on until it is done or the context ends.
 func (g *Gate) Start(ctx context.Context, proposed Move) error {
-	if err := g.Check(proposed.Reason, proposed.Claims...); err != nil {
+	if err := g.check(g.env.Workloads.View(), proposed); err != nil {
 		return err
 	}
 	m := &move{Move: proposed, id: reasonLabel(proposed.Reason) + "/" + string(uuid.NewUUID()), gate: g, expected: sets.New[types.UID]()}

@@ -65,7 +65,7 @@ type move struct {
 	destinations []string
 	// accepted is set once the destinations are known to take the pods.
 	accepted bool
-	// committed is set once a claim may have been deleted: from then on the replacements are needed.
+	// committed is set once a claim may have been deleted, or a pod evicted: from then on the replacements are needed.
 	committed bool
 }
 
@@ -93,7 +93,11 @@ func (m *move) begin(ctx context.Context) error {
 		return claim == nil || claim.Annotations[provisioner.AnnotationMove] == m.id
 	})
 	if len(destinations) > 0 {
-		m.tell("DisruptionLaunching", "The node is %s; its pods will move to %s", m.Reason, strings.Join(destinations[:min(len(destinations), 5)], ", "))
+		which := "its pods"
+		if m.nodeStays() {
+			which = fmt.Sprintf("%d of its pods", len(m.Only))
+		}
+		m.tell("DisruptionLaunching", "The node is %s; %s will move to %s", m.Reason, which, strings.Join(destinations[:min(len(destinations), 5)], ", "))
 	}
 	return nil
 }
@@ -115,7 +119,8 @@ func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
 		return fmt.Errorf("marking NodeClaim %s: %w", claim.Name, err)
 	}
 	taint := karpv1.TaintDisrupted
-	if slices.ContainsFunc(env.PodsOn(node.Name), m.gate.surge.AwaitsSuccessor) {
+	// A node that stays, or whose pods serve until their successors do, must stay in its load balancers.
+	if m.nodeStays() || slices.ContainsFunc(env.PodsOn(node.Name), m.gate.surge.AwaitsSuccessor) {
 		taint = cluster.TaintSurging
 	}
 	if _, err := env.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, taint) }); err != nil {
@@ -141,7 +146,9 @@ func (m *move) run(ctx context.Context) {
 // labels are the move's decision, reason and consolidation_type.
 func (m *move) labels() []string {
 	decision, kind := "delete", ""
-	if m.buys {
+	if m.nodeStays() {
+		decision = "evict"
+	} else if m.buys {
 		decision = "replace"
 	}
 	switch {
@@ -169,7 +176,15 @@ func (m *move) complete(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.commit(ctx)
+	if err := m.commit(ctx); err != nil || !m.nodeStays() {
+		return err
+	}
+	return m.evictPods(ctx)
+}
+
+// podsOf returns the pods of a claim's node that the move concerns.
+func (m *move) podsOf(claim *karpv1.NodeClaim) []*corev1.Pod {
+	return among(m.gate.env.PodsOn(claim.Status.NodeName), m.Only)
 }
 
 // ready reports whether the claims can be deleted. An error means that waiting is of no use.
@@ -241,7 +256,7 @@ func (m *move) commit(ctx context.Context) error {
 	if m.Replacement != nil {
 		together = m.Replacement.Together()
 	}
-	if err := recordWorkloads(ctx, env, m.remaining(), together); err != nil {
+	if err := recordWorkloads(ctx, env, m.remaining(), m.Only, together); err != nil {
 		return err
 	}
 	for _, name := range m.destinations {
@@ -252,6 +267,12 @@ func (m *move) commit(ctx context.Context) error {
 		}
 	}
 	m.committed = true
+	if m.nodeStays() {
+		if m.Replacement != nil {
+			m.Replacement.HandOver(ctx, m.Only)
+		}
+		return nil
+	}
 	for _, claim := range m.remaining() {
 		if err := env.DeleteClaim(ctx, claim, reasonLabel(m.Reason)); err != nil {
 			return err

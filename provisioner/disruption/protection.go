@@ -34,10 +34,11 @@ func (g *Gate) checkProtection(view *workload.View, reason karpv1.DisruptionReas
 			return err
 		}
 	}
-	if !toSaveMoney(reason) {
+	motive := workload.MotiveOf(reason)
+	if !motive.Optional() {
 		return nil
 	}
-	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), g.room.Steers), workload.Saving)
+	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), g.room.Steers), motive)
 }
 
 // checkAvailability returns a *workload.BlockedError if a PodDisruptionBudget or the brake keeps one of the pods just now.

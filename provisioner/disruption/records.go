@@ -16,10 +16,11 @@ import (
 )
 
 // recordWorkloads stores, on the claims' pools, how the workloads of their pods stand before the first eviction.
-func recordWorkloads(ctx context.Context, env *provisioner.Env, claims []*karpv1.NodeClaim, together map[workload.ID]int) error {
+// If only is set, it has the pods that are evicted.
+func recordWorkloads(ctx context.Context, env *provisioner.Env, claims []*karpv1.NodeClaim, only []*corev1.Pod, together map[workload.ID]int) error {
 	view := env.Workloads.View()
 	for _, claim := range claims {
-		added, pool := view.Record(env.PodsOn(claim.Status.NodeName), together), env.PoolOf(claim)
+		added, pool := view.Record(among(env.PodsOn(claim.Status.NodeName), only), together), env.PoolOf(claim)
 		if len(added) == 0 || pool == nil {
 			continue
 		}

@@ -30,7 +30,7 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	for _, claim := range claims {
 		// A node that has to go in the end leaves its surges to the drain, which its grace period bounds.
 		if !overrulesPods(m.Reason, claim) {
-			pods = append(pods, env.PodsOn(claim.Status.NodeName)...)
+			pods = append(pods, m.podsOf(claim)...)
 		}
 	}
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !surger.Surging(pod) && !surger.Surges(pod) })

@@ -3,11 +3,7 @@ package termination
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,10 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
 
 const (
@@ -27,8 +21,6 @@ const (
 	retryEviction = 10 * time.Second
 	// retryAllowed is that time while the cache shows that the budget which refused allows it.
 	retryAllowed = 100 * time.Millisecond
-	// evictionTimeout cuts short the client's own retries, which would hold up the node's other pods.
-	evictionTimeout = 15 * time.Second
 )
 
 // attempt is the latest request to remove a pod.
@@ -91,25 +83,15 @@ func (c *Controller) evict(ctx context.Context, m *machine, pod *corev1.Pod, now
 	if !c.mayAsk(m, pod, now) {
 		return m.attempts[pod.UID].refusal
 	}
-	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
-	defer cancel()
-	err := c.env.Kube.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID)),
-	})
-	meter.Evictions.WithLabelValues(statusCode(err)).Inc()
+	err := provisioner.Evict(ctx, c.env.Kube, pod, m.node.Labels[karpv1.LabelNodePool], c.cause(m))
 	result := attempt{at: now}
 	switch {
 	case err == nil:
-		meter.PodsEvicted.WithLabelValues(m.node.Labels[karpv1.LabelNodePool], c.cause(m)).Inc()
-		if surge.Released(pod) {
-			meter.Surges.WithLabelValues("completed").Inc()
-		}
 		c.env.Events.Normal(pod, "Evicted", "Evicted because node %s is being removed (%s)", m.node.Name, c.cause(m))
 	case apierrors.IsNotFound(err):
 	default:
 		result.refusal, result.byPDB = c.explain(pod, err)
-		result.inDoubt = !strings.HasPrefix(statusCode(err), "4")
+		result.inDoubt = !provisioner.HadNoEffect(err)
 	}
 	m.attempts[pod.UID] = result
 	return result.refusal
@@ -121,18 +103,6 @@ func (c *Controller) cause(m *machine) string {
 		return "deleted"
 	}
 	return c.env.WhyGoing(m.claim)
-}
-
-// statusCode is 0 for a request that got no answer.
-func statusCode(err error) string {
-	if err == nil {
-		return strconv.Itoa(http.StatusOK)
-	}
-	var answer apierrors.APIStatus
-	if errors.As(err, &answer) {
-		return strconv.Itoa(int(answer.Status().Code))
-	}
-	return "0"
 }
 
 func (c *Controller) explain(pod *corev1.Pod, refusal error) (why string, byPDB bool) {
