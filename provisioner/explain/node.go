@@ -12,8 +12,10 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
 )
 
 // Node is why a node stays, or how it would go.
@@ -39,6 +41,8 @@ type Node struct {
 	Static string `json:"static,omitempty"`
 	// Surges has a sentence for each of its pods that asks for a surge.
 	Surges []string `json:"surges,omitempty"`
+	// Room has the pods that wait for room on it.
+	Room []makeroom.Wait `json:"room,omitempty"`
 }
 
 // Node explains a node, given its name or its claim's. The whole cluster is searched, since nodes go together.
@@ -58,6 +62,11 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 		return answer, nil
 	case node != nil:
 		answer.Protections, answer.Surges = e.protections(claim, node), e.surges(node)
+		waits, err := e.waitsForRoom(ctx, func(need room.Need) bool { return need.Node == node.Name })
+		if err != nil {
+			return nil, err
+		}
+		answer.Room = waits
 	}
 	if tally, isStatic := e.tally(e.env.PoolOf(claim)); isStatic {
 		answer.Static = tally.String()
@@ -67,6 +76,10 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 		if deadline, bounded := provisioner.Deadline(claim); bounded {
 			answer.DrainEndsAt = new(deadline.UTC())
 		}
+		return answer, nil
+	}
+	if provisioner.ChosenFor(claim) == workload.ReasonUndersized {
+		answer.Cause, answer.Message = consolidate.Busy, "it is being cleared or replaced: "+condition.Get(claim, karpv1.ConditionDisruptionReason).Message
 		return answer, nil
 	}
 	if life, finite := claim.Spec.ExpireAfter.Get(); finite {

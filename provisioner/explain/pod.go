@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 )
 
@@ -45,6 +46,8 @@ type Pod struct {
 	SpotShare *SpotShare `json:"spotShare,omitempty"`
 	// Surge says whether its successor would come before its eviction, if it asks for that.
 	Surge string `json:"surge,omitempty"`
+	// Room has the nodes or pools in which room has to be made for it.
+	Room []makeroom.Wait `json:"room,omitempty"`
 }
 
 // Pending plans for all pods that have neither a node nor a slot, and for what static pools and buffers lack.
@@ -73,6 +76,9 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*Pod, erro
 		}
 	}
 	e.ledger.ReviewNominations()
+	if answer.Room, err = e.roomFor(ctx, pod); err != nil {
+		return nil, err
+	}
 	switch why := e.whyIgnored(pod); {
 	case pod.Spec.NodeName != "":
 		return answer.is(Bound, "is bound to node "+pod.Spec.NodeName, e.machine(e.find(pod.Spec.NodeName))), nil

@@ -76,6 +76,9 @@ func (p *Pod) Text() string {
 	for _, pool := range p.Pools {
 		out.line("  NodePool %s: %s", pool.NodePool, pool.Reason)
 	}
+	for _, wait := range p.Room {
+		out.wait("It waits", wait)
+	}
 	if p.SpotShare != nil {
 		out.line("Spot share: %s.", p.SpotShare.Text())
 	}
@@ -104,6 +107,9 @@ func (n *Node) Text() string {
 	if others := slices.DeleteFunc(slices.Clone(n.Protections), func(text string) bool { return strings.Contains(n.Message, text) }); len(others) > 0 {
 		out.line("It is also protected:")
 		out.list("  ", others)
+	}
+	for _, wait := range n.Room {
+		out.wait(podsWait(wait.Pods), wait)
 	}
 	if n.Static != "" {
 		out.line("Its %s.", n.Static)

@@ -15,6 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/interruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/lifecycle"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodeoverlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodepool"
@@ -43,6 +44,7 @@ func (s *settings) newLoops(env *provisioner.Env, room *provision.Provisioner, s
 		return nil, err
 	}
 	all := loops{reporter, pools, claims, terminator, disrupter, consolidator, lifecycle.NewCollector(env), interruption.New(env)}
+	all = append(all, makeroom.New(makeroom.Reader{Env: env, Provisioner: room, Gate: disrupter.Gate(), Filters: searchFilters}))
 	if static {
 		scaler, err := staticpool.New(env, room)
 		if err != nil {

@@ -1,0 +1,125 @@
+package makeroom
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+)
+
+// Reader puts the live cluster to package room. It changes nothing.
+type Reader struct {
+	Env         *provisioner.Env
+	Provisioner *provision.Provisioner
+	Gate        *disruption.Gate
+	// Filters are best not those that provisioning uses, so that it never waits for a search.
+	Filters planner.Filters
+}
+
+// search finds the needs among the waiting pods that pass the test. It takes no snapshot, and returns nil, if there are no such pods.
+func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitingSince time.Time) bool) (*room.Search, error) {
+	waiting := r.waiting(include)
+	if len(waiting) == 0 {
+		return nil, nil
+	}
+	snapshot, err := r.Provisioner.Snapshot(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster: %w", err)
+	}
+	snapshot.Filters = r.Filters
+	view := r.Env.Workloads.View()
+	in := room.Input{Input: snapshot, Waiting: waiting, Pending: r.Provisioner.Pending(), Claims: map[string]*karpv1.NodeClaim{},
+		Rules: rules{r.Provisioner.Successors(view), r.Provisioner, r.Gate, view}, Now: view.Now}
+	for _, claim := range r.Env.Claims() {
+		if node := r.Env.NodeOf(claim); node != nil && r.Env.PoolOf(claim) != nil {
+			in.Claims[node.Name] = claim
+		}
+	}
+	return room.Find(ctx, in)
+}
+
+func (r Reader) waiting(include func(*corev1.Pod, time.Time) bool) (waiting []*corev1.Pod) {
+	var pending sets.Set[types.UID]
+	pods, _ := r.Env.Pods.List(labels.Everything()) // Listers return no errors.
+	for _, pod := range pods {
+		if since, waits := room.WaitingSince(pod); !waits || !include(pod, since) {
+			continue
+		}
+		if node := room.OwnNode(pod); node != "" {
+			// Nodes that no pool owns may have such pods for good.
+			if r.claimOf(node) != nil {
+				waiting = append(waiting, pod)
+			}
+			continue
+		}
+		if pending == nil {
+			pending = uids(r.Provisioner.Pending())
+		}
+		if pending.Has(pod.UID) {
+			waiting = append(waiting, pod)
+		}
+	}
+	return waiting
+}
+
+func (r Reader) claimOf(nodeName string) *karpv1.NodeClaim {
+	node, err := r.Env.Nodes.Get(nodeName)
+	if err != nil {
+		return nil
+	}
+	return r.Env.ClaimOf(node)
+}
+
+// budgetLeft returns how many of the pool's nodes may start to be disrupted now. If that is none, the error says why.
+func budgetLeft(env *provisioner.Env, gate *disruption.Gate, poolName string) (int, error) {
+	pool, err := env.NodePools.Get(poolName)
+	if err != nil {
+		return 0, err
+	}
+	limit, left := gate.Budget(pool, reason)
+	if left == 0 {
+		return 0, &disruption.BudgetError{Pool: poolName, Reason: reason, Limit: limit}
+	}
+	return left, nil
+}
+
+func uids(pods []*corev1.Pod) sets.Set[types.UID] {
+	all := make(sets.Set[types.UID], len(pods))
+	for _, pod := range pods {
+		all.Insert(pod.UID)
+	}
+	return all
+}
+
+// rules implements room.Rules.
+type rules struct {
+	provision.Successors
+	room provisioner.Room
+	gate *disruption.Gate
+	view *workload.View
+}
+
+func (r rules) Steers(pod *corev1.Pod) bool { return r.room.Steers(pod) }
+
+func (r rules) Limit(pod *corev1.Pod) workload.Limit { return r.view.Limit(pod, workload.MakingRoom) }
+
+func (r rules) Obstacle(claim *karpv1.NodeClaim, only ...*corev1.Pod) error {
+	err := r.gate.ObstacleAmong(r.view, reason, claim, only)
+	if errors.Is(err, disruption.ErrBusy) {
+		return fmt.Errorf("%w: %s is starting, awaits other pods, or rests after a move", disruption.ErrBusy, claim.Status.NodeName)
+	}
+	return err
+}

@@ -1,0 +1,228 @@
+package makeroom
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+)
+
+// AnnotationOverLimit, with the value "true", marks a claim whose share of its pool's limits has passed to a replacement.
+// Its node goes as soon as it may, for as long as the pool is over its limits, whichever process marked it.
+const AnnotationOverLimit = provisioner.AnnotationPrefix + "over-limit.v1"
+
+const (
+	// turnTimeout is how long room is held for nodes of which none gets its turn.
+	turnTimeout = 15 * time.Minute
+	whyOver     = "its share of its NodePool's limits has passed to a larger node"
+)
+
+// repacks replaces several nodes of a pool that is at its limits. The new nodes are bought, and room is held for all
+// pods, at once. The old nodes then go in turns, as many at a time as the budgets allow. Only the loop calls it.
+type repacks struct {
+	env    *provisioner.Env
+	gate   *disruption.Gate
+	room   provisioner.Room
+	byPool map[string]*repack
+}
+
+func newRepacks(env *provisioner.Env, gate *disruption.Gate, buyer provisioner.Room) *repacks {
+	return &repacks{env: env, gate: gate, room: buyer, byPool: map[string]*repack{}}
+}
+
+// repack is the nodes that await their turn, and the room that is held for their pods.
+type repack struct {
+	held  *reservation
+	later []*karpv1.NodeClaim
+	// planned are the pods that room is held for.
+	planned sets.Set[types.UID]
+	// inTurn is set from the start of a turn's move until its nodes are deleted or it fails.
+	inTurn   atomic.Bool
+	lastTurn time.Time
+}
+
+func (r *repacks) underWay(pool string) bool { return r.byPool[pool] != nil }
+
+// start begins the first turn of a move that may have more nodes than the budgets allow.
+func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, held *reservation) error {
+	left, err := budgetLeft(r.env, r.gate, pool)
+	if err != nil {
+		return err
+	}
+	turns := &repack{held: held, planned: sets.New[types.UID]()}
+	for _, claim := range move.Claims {
+		if err := r.setOverLimit(ctx, claim, true); err != nil {
+			return err
+		}
+		turns.planned = turns.planned.Union(uids(r.env.PodsOn(claim.Status.NodeName)))
+	}
+	first := min(left, len(move.Claims))
+	move.Claims, turns.later = move.Claims[:first], slices.Clone(move.Claims[first:])
+	if err := r.startTurn(ctx, turns, move); err != nil {
+		return err
+	}
+	r.byPool[pool] = turns
+	return nil
+}
+
+func (r *repacks) startTurn(ctx context.Context, turns *repack, move disruption.Move) error {
+	done := move.Done
+	move.Done = func(failure error) {
+		defer turns.inTurn.Store(false)
+		if done != nil {
+			done(failure)
+		}
+	}
+	turns.inTurn.Store(true)
+	err := r.gate.Start(ctx, move)
+	if err != nil {
+		turns.inTurn.Store(false)
+		return err
+	}
+	turns.lastTurn = time.Now()
+	return nil
+}
+
+// advance starts the turns that are due, and looks after the marked nodes that no repack holds room for any more.
+func (r *repacks) advance(ctx context.Context) {
+	logger := klog.FromContext(ctx)
+	for pool, turns := range r.byPool {
+		over, err := r.nextTurn(ctx, pool, turns)
+		if err != nil {
+			logger.Info("Planning afresh for the nodes that keep a pool over its limits", "nodePool", pool, "cause", err)
+			if err := turns.held.Release(ctx); err != nil {
+				logger.Error(err, "Room held for them stays held until it expires")
+			}
+		}
+		if over || err != nil {
+			delete(r.byPool, pool)
+		}
+	}
+	for _, pool := range r.env.Pools() {
+		if r.underWay(pool.Name) {
+			continue
+		}
+		if err := r.restoreLimits(ctx, pool); err != nil && ctx.Err() == nil {
+			logger.Error(err, "Will retry")
+		}
+	}
+}
+
+// nextTurn reports whether the repack is over. An error means that the room which it holds is of no more use.
+func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (over bool, err error) {
+	turns.held.Renew()
+	if turns.inTurn.Load() {
+		turns.lastTurn = time.Now()
+		return false, nil
+	}
+	turns.later = slices.DeleteFunc(turns.later, func(was *karpv1.NodeClaim) bool {
+		claim := r.env.Claim(was.Name)
+		return claim == nil || claim.UID != was.UID || provisioner.Leaving(claim)
+	})
+	if len(turns.later) == 0 || turns.held.released.Load() {
+		return true, nil
+	}
+	if err := r.checkHeld(turns); err != nil {
+		return false, err
+	}
+	left, _ := budgetLeft(r.env, r.gate, pool) // With none left, the nodes wait.
+	view := r.env.Workloads.View()
+	due := slices.DeleteFunc(slices.Clone(turns.later), func(claim *karpv1.NodeClaim) bool { return r.gate.Obstacle(view, reason, claim) != nil })
+	if due = due[:min(left, len(due))]; len(due) > 0 {
+		if err := r.startTurn(ctx, turns, disruption.Move{Reason: reason, Why: whyOver, Claims: due, Replacement: turns.held}); err != nil {
+			klog.FromContext(ctx).V(2).Info("A turn did not start", "nodePool", pool, "cause", err)
+		}
+	}
+	return false, nil
+}
+
+// checkHeld fails unless room is still held for every pod of the nodes that wait.
+func (r *repacks) checkHeld(turns *repack) error {
+	if time.Since(turns.lastTurn) > turnTimeout {
+		return fmt.Errorf("none has had its turn for %s", turnTimeout)
+	}
+	for _, claim := range turns.later {
+		for _, pod := range r.env.PodsOn(claim.Status.NodeName) {
+			if workload.Movable(pod) && !turns.planned.Has(pod.UID) {
+				return fmt.Errorf("pod %s/%s has arrived on node %s", pod.Namespace, pod.Name, pod.Spec.NodeName)
+			}
+		}
+	}
+	return turns.held.Holds()
+}
+
+// restoreLimits removes one marked node of a pool that is over its limits, and unmarks those of a pool that is not.
+func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) error {
+	var marked []*karpv1.NodeClaim
+	used := []planner.Pool{{NodePool: pool}}
+	for _, claim := range r.env.ClaimsOf(pool.Name) {
+		if claim.DeletionTimestamp != nil {
+			continue
+		}
+		if provisioner.ChosenFor(claim) == reason || provisioner.WhyBought(claim) == reasonLabel {
+			// What the pool will have is not known until that move has been made or rolled back.
+			return nil
+		}
+		if claim.Annotations[AnnotationOverLimit] != "" {
+			marked = append(marked, claim)
+		}
+		planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
+	}
+	slices.SortFunc(marked, compare.Objects)
+	var errs []error
+	for _, claim := range marked {
+		if !room.Exceeds(used[0]) {
+			errs = append(errs, provisioner.IgnoreNotFound(r.setOverLimit(ctx, claim, false)))
+			continue
+		}
+		err := r.remove(ctx, claim)
+		if err == nil {
+			break
+		}
+		if !errors.Is(err, disruption.ErrBusy) {
+			r.env.Remind(claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node keeps its NodePool over its limits, but stays: %v", err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
+	if err := r.gate.Check(reason, claim); err != nil {
+		return err
+	}
+	claims := []*karpv1.NodeClaim{claim}
+	replacement, err := r.room.PlanWithout(ctx, reason, claims)
+	if err != nil {
+		r.gate.Rest(claim)
+		return err
+	}
+	return r.gate.Start(ctx, disruption.Move{Reason: reason, Why: whyOver, Claims: claims, Replacement: replacement})
+}
+
+func (r *repacks) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, over bool) error {
+	_, err := r.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
+		if delete(claim.Annotations, AnnotationOverLimit); over {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, AnnotationOverLimit, "true")
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("changing the annotation %s of NodeClaim %s: %w", AnnotationOverLimit, claim.Name, err)
+	}
+	return nil
+}
