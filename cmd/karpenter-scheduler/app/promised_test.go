@@ -31,6 +31,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/reference"
 )
@@ -154,7 +155,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 	for _, key := range []string{
 		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, aws.AnnotationLaunch, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, consolidate.AnnotationDeletionCost,
-		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck,
+		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, makeroom.AnnotationOverLimit,
 	} {
 		stored("annotation", key)
 	}
