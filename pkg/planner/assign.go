@@ -26,6 +26,11 @@ type assignment struct {
 	// zoneLoad breaks ties between zones: evenly, or with gather towards the busiest.
 	zoneLoad map[string]int
 	gather   bool
+	// methods has the default spread's method for each component, or is nil for none.
+	methods []method
+	// onHosts counts the replicas on hosts, running or assigned, and addedToHost the assigned.
+	onHosts     *replicaCounts
+	addedToHost map[setOnHost]int
 }
 
 // step sends some pods to a host, or into a parcel.
@@ -39,20 +44,24 @@ type step struct {
 // parcel is pods that need room on a new node. Each copy is one pod, or one bundle of pods that
 // must share a node.
 type parcel struct {
-	// lead is the demand of its first pod.
-	lead   *demand
-	size   pack.Vector
-	rules  pack.Tally
-	sites  bitset.Set
-	copies int
-	rank   int64
+	// lead is the demand of its first pod, and followers has those of a bundle's others.
+	lead      *demand
+	followers []*demand
+	size      pack.Vector
+	rules     pack.Tally
+	sites     bitset.Set
+	copies    int
+	rank      int64
 	// bundled is set if a copy may be several pods, and ordered if later steps may rely on it.
 	bundled, ordered bool
 }
 
-func (s *solver) assign(gather bool) *assignment {
-	a := &assignment{solver: s, ledger: newLedger(s.counters), gather: gather, zoneLoad: map[string]int{},
+func (s *solver) assign(gather bool, methods []method) *assignment {
+	a := &assignment{solver: s, ledger: newLedger(s.counters), gather: gather, methods: methods, zoneLoad: map[string]int{},
 		bundles: map[*counter]*bundleRing{}, placed: make([]int, len(s.demands)), stances: make([]*stance, len(s.demands))}
+	if s.replicas != nil {
+		a.onHosts, a.addedToHost = s.replicas.running.clone(), map[setOnHost]int{}
+	}
 	for _, h := range s.hosts {
 		a.rooms, a.tallies = append(a.rooms, slices.Clone(h.room)), append(a.tallies, slices.Clone(h.tally))
 	}
@@ -81,6 +90,9 @@ func (s *solver) assign(gather bool) *assignment {
 		if !relaxed {
 			break
 		}
+	}
+	if slices.ContainsFunc(methods, func(m method) bool { return m < hostsOnly }) {
+		a.splitByZone()
 	}
 	return a
 }
@@ -125,6 +137,8 @@ type choice struct {
 	cell   *cell
 	host   *host
 	bundle *parcel
+	// most, if set, is how many pods may go there before the next choice.
+	most int
 }
 
 func (a *assignment) choose(st *stance) (choice, bool) {
@@ -144,7 +158,7 @@ func (a *assignment) choose(st *stance) (choice, bool) {
 	})
 	for _, c := range open {
 		if h := a.hostIn(st, c); h != nil {
-			return choice{cell: c, host: h}, true
+			return a.spreadOverHosts(st, c, h), true
 		}
 	}
 	for _, c := range open {
@@ -184,6 +198,8 @@ func (a *assignment) commit(st *stance, to choice, most int) {
 	next := step{demand: st.demand, host: to.host, count: most}
 	if ordered {
 		next.count = 1
+	} else if to.most > 0 {
+		next.count = min(most, to.most)
 	}
 	switch {
 	case to.host != nil:
@@ -191,6 +207,7 @@ func (a *assignment) commit(st *stance, to choice, most int) {
 		next.count = min(next.count, a.rooms[i].Copies(st.size), a.tallies[i].Copies(st.rules))
 		a.rooms[i].Add(st.size, -next.count)
 		a.tallies[i] = a.tallies[i].Add(st.rules, next.count)
+		a.countOnHost(st.demand, to.host, next.count)
 	case to.bundle != nil:
 		next.parcel = to.bundle
 		a.join(to.bundle, st, to.cell)

@@ -18,6 +18,8 @@ type bin struct {
 	draws          []pack.Draw
 	lots           []lot
 	tally          pack.Tally
+	// menu has, once the bin is arranged, the launches that its pods may use.
+	menu []*launch
 }
 
 // lot is copies of a parcel.

@@ -51,6 +51,7 @@ func (a *assignment) bundleIn(st *stance, c *cell) *parcel {
 
 func (a *assignment) join(p *parcel, st *stance, c *cell) {
 	p.size.Add(st.size, 1)
+	p.followers = append(p.followers, st.demand)
 	p.rules = p.rules.Add(st.rules, 1)
 	p.sites = p.sites.And(c.sites)
 	p.rank = max(p.rank, st.rank())

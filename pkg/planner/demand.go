@@ -33,6 +33,10 @@ type demand struct {
 	// requiredDrivers are those of its volumes' drivers that must be on its node.
 	requiredDrivers []string
 	screening       *screening
+	// replica is set if it counts for the default spread, and set if that is to keep it apart from others.
+	replica   bool
+	set       *replicaSet
+	component int
 	// refusingPools has, by name, why a pool is not to be bought from.
 	refusingPools map[string]string
 
@@ -74,6 +78,7 @@ func (s *solver) readGroups() {
 	for i, part := range apportion(s.in) {
 		group := part.group
 		d := &demand{View: s.in.Filters.View(group.Pod), part: part, index: i, allowance: len(part.names), choosy: len(part.names)}
+		_, d.replica = ReplicaOf(group.Pod)
 		if priority := group.Pod.Spec.Priority; priority != nil {
 			d.priority = *priority
 		}

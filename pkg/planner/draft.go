@@ -23,9 +23,20 @@ type draft struct {
 	movers []*demand
 }
 
-func (p *purchase) draft() *draft {
+// arrange settles, at no cost, which pods share a bin and which zone each bin is in.
+func (p *purchase) arrange() *purchase {
 	p.grade()
 	p.scatter()
+	p.chooseZones()
+	if slices.Contains(p.methods, twoReplicas) && p.balanceZones() {
+		for _, b := range p.bins {
+			b.menu = p.menu(b)
+		}
+	}
+	return p
+}
+
+func (p *purchase) draft() *draft {
 	d := &draft{purchase: p, offers: p.offers()}
 	for _, h := range p.hosts {
 		d.nodes = append(d.nodes, h.Node)

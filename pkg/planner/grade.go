@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -24,7 +25,7 @@ const (
 // falls, consolidation can empty the sparse ones with fewer evictions.
 func (p *purchase) grade() {
 	bins := p.keepersFirst()
-	g := grading{purchase: p, random: rand.New(rand.NewPCG(1, 2)), lack: make(pack.Vector, len(p.dims)), room: make(pack.Vector, len(p.dims))}
+	g := p.newGrading()
 	sets := (len(bins) + gradedTogether - 1) / gradedTogether
 	for set, trades := 0, 0; set < sets && trades < mostTrades; set++ {
 		for range gradeRounds {
@@ -65,6 +66,14 @@ type grading struct {
 	// lack is what the sparse bin is short of for the large pod, and room what the crowded one has left.
 	lack, room pack.Vector
 	chosen     []int
+	// Trades end once the crowded bins have gained wanted pods, and never give them more than allowed.
+	wanted, allowed int
+	replicasOnly    bool
+}
+
+func (p *purchase) newGrading() *grading {
+	return &grading{purchase: p, random: rand.New(rand.NewPCG(1, 2)), lack: make(pack.Vector, len(p.dims)), room: make(pack.Vector, len(p.dims)),
+		wanted: math.MaxInt, allowed: math.MaxInt}
 }
 
 // ware is copies of a parcel that may go to another bin.
@@ -77,7 +86,7 @@ type ware struct {
 func (g *grading) wares(from, to, sparse *bin) (wares []ware) {
 	sites := to.sites()
 	for _, l := range from.lots {
-		if l.parcel.bundled || !l.parcel.sites.Covers(sites) {
+		if l.parcel.bundled || g.replicasOnly && !l.parcel.lead.replica || !l.parcel.sites.Covers(sites) {
 			continue
 		}
 		there := 0
@@ -103,9 +112,10 @@ func (g *grading) trade(crowded, sparse *bin) {
 	}
 	for _, large := range slices.Backward(g.wares(crowded, sparse, sparse)) {
 		smaller, _ := slices.BinarySearchFunc(small, large.bulk, func(w ware, bulk float64) int { return cmp.Compare(w.bulk, bulk) })
-		for tries := 0; large.count > 0 && smaller > 0 && tries < exchangeTries; tries++ {
-			if g.choose(large.parcel, small[:smaller], crowded, sparse) && g.exchange(large.parcel, small, crowded, sparse) {
+		for tries := 0; g.wanted > 0 && large.count > 0 && smaller > 0 && tries < exchangeTries; tries++ {
+			if g.choose(large.parcel, small[:smaller], crowded, sparse) && len(g.chosen)-1 <= g.allowed && g.exchange(large.parcel, small, crowded, sparse) {
 				large.count, tries = large.count-1, -1
+				g.wanted, g.allowed = g.wanted-len(g.chosen)+1, g.allowed-len(g.chosen)+1
 			}
 		}
 	}

@@ -17,6 +17,8 @@ type host struct {
 	// index is its place among the solver's hosts.
 	index int
 	site  *site
+	// pool is known only where replicas are spread by default, and nil for a node that has none.
+	pool  *pool
 	room  pack.Vector
 	tally pack.Tally
 }

@@ -21,6 +21,8 @@ const unbornName = "not-yet-launched"
 // Thousands of launches make a handful of sites, and the filters need judge only those.
 type site struct {
 	id int
+	// zone is an index into the zones of the default spread.
+	zone int
 	// node stands for all of them.
 	node *corev1.Node
 	// pool is nil for nodes of the snapshot.
@@ -115,8 +117,8 @@ func (s *solver) openMarket() {
 		s.pools = append(s.pools, newPool(in, catalogs[first]))
 	}
 	slices.SortFunc(s.pools, func(a, b *pool) int { return cmp.Or(b.weight-a.weight, cmp.Compare(b.name(), a.name())) })
-	for _, p := range s.pools {
-		if p.Unusable != "" {
+	for n, p := range s.pools {
+		if p.index = n; p.Unusable != "" {
 			continue
 		}
 		for _, resource := range slices.Sorted(maps.Keys(p.NodePool.Spec.Limits)) {

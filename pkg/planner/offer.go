@@ -28,35 +28,44 @@ type offer struct {
 	all []*launch
 }
 
-// offers picks each bin's zone and fallbacks. Among zones of equal price it takes the emptiest.
-func (p *purchase) offers() []offer {
+// chooseZones picks each bin's zone among those of equal price: the one that spreads its replicas
+// best, and then the one with the fewest new nodes. The bins that have no choice come first.
+func (p *purchase) chooseZones() {
 	nodesIn := map[string]int{}
 	equals := make([][]*launch, len(p.bins))
-	options := make([][]*launch, len(p.bins))
-	menus := map[string][]*launch{}
+	p.order = make([]int, len(p.bins))
 	for n, b := range p.bins {
-		options[n] = p.menu(b, menus)
-		equals[n] = p.equals(b, options[n])
+		b.menu = p.menu(b)
+		equals[n], p.order[n] = p.equals(b, b.menu), n
 	}
-	order := make([]int, len(p.bins))
-	for n := range order {
-		order[n] = n
+	slices.SortStableFunc(p.order, func(a, b int) int { return compare.Bools(len(equals[a]) > 1, len(equals[b]) > 1) })
+	var counts *replicaCounts
+	if p.replicas != nil {
+		counts = p.onHosts.clone()
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return compare.Bools(len(equals[a]) > 1, len(equals[b]) > 1) })
-	offers := make([]offer, len(p.bins))
-	for _, n := range order {
+	for _, n := range p.order {
 		b := p.bins[n]
 		b.launch = slices.MinFunc(equals[n], func(x, y *launch) int {
-			return cmp.Or(compare.Bools(x.site.sways, y.site.sways), nodesIn[x.Zone]-nodesIn[y.Zone])
+			fx, fy := p.fitOf(b, x.site.zone, counts), p.fitOf(b, y.site.zone, counts)
+			return cmp.Or(compare.Bools(x.site.sways, y.site.sways), fx.together-fy.together, fx.load-fy.load, nodesIn[x.Zone]-nodesIn[y.Zone])
 		})
-		nodesIn[b.launch.Zone]++
-		offers[n] = p.offerFor(b, options[n])
+		if nodesIn[b.launch.Zone]++; counts != nil {
+			p.countBin(counts, n, b.launch.site.zone)
+		}
+	}
+}
+
+// offers picks each bin's fallbacks.
+func (p *purchase) offers() []offer {
+	offers, guard := make([]offer, len(p.bins)), p.newZoneGuard()
+	for _, n := range p.order {
+		offers[n] = p.offerFor(p.bins[n], guard)
 	}
 	return offers
 }
 
 // menu returns, cheapest first, the launches of the bin's pool and capacity type that its pods may use.
-func (p *purchase) menu(b *bin, menus map[string][]*launch) []*launch {
+func (p *purchase) menu(b *bin) []*launch {
 	load, sites := b.load(), bitset.New(len(p.sites))
 	usable := b.sites()
 	for _, at := range b.launch.site.pool.sites {
@@ -75,7 +84,7 @@ func (p *purchase) menu(b *bin, menus map[string][]*launch) []*launch {
 		}
 		id = append(id, 0xff)
 	}
-	if menus[string(id)] == nil {
+	if p.menus[string(id)] == nil {
 		var launches []*launch
 		for _, sh := range shelves {
 			launches = append(launches, sh.sorted()...)
@@ -83,9 +92,9 @@ func (p *purchase) menu(b *bin, menus map[string][]*launch) []*launch {
 		if len(shelves) > 1 {
 			slices.SortFunc(launches, compareLaunches)
 		}
-		menus[string(id)] = launches
+		p.menus[string(id)] = launches
 	}
-	return menus[string(id)]
+	return p.menus[string(id)]
 }
 
 // equals returns the bin's launch and its twins in other zones.
@@ -106,11 +115,37 @@ func (p *purchase) equals(b *bin, menu []*launch) []*launch {
 // rationed launches draw on a stock, so Fleet gets one only if the plan has counted it.
 func (s *solver) rationed(l *launch) bool { return l.Stock != nil || s.scarce(l.Addresses) }
 
-func (p *purchase) offerFor(b *bin, menu []*launch) offer {
+// offerFor keeps to the zones that the guard allows, unless the variety cannot be had in those.
+func (p *purchase) offerFor(b *bin, guard *zoneGuard) offer {
+	verdicts := map[int]bool{b.launch.site.zone: true}
+	o, excess, varied := p.offerIn(b, func(zone int) bool {
+		if _, known := verdicts[zone]; !known {
+			verdicts[zone] = guard.allows(b, zone)
+		}
+		return verdicts[zone]
+	})
+	if !varied && guard != nil {
+		if wide, wideExcess, wideVaried := p.offerIn(b, func(int) bool { return true }); wideVaried || len(wide.launches) > len(o.launches) {
+			o, excess = wide, wideExcess
+		}
+	}
+	for n, limit := range b.launch.site.pool.limits {
+		p.left[limit.budget] -= excess[n]
+	}
+	for _, zone := range o.zones[1:] {
+		guard.add(b, o.all[slices.IndexFunc(o.all, func(l *launch) bool { return l.Zone == zone })].site.zone)
+	}
+	return o
+}
+
+// offerIn returns the bin's offer within some zones, by how much it may exceed the planned launch
+// under each of the pool's limits, and whether it has all the varieties.
+func (p *purchase) offerIn(b *bin, allowed func(zone int) bool) (o offer, excess []int64, varied bool) {
 	planned, load := b.launch, b.load()
-	o := offer{launches: []*launch{planned}, zones: []string{planned.Zone}, all: []*launch{planned}}
+	o = offer{launches: []*launch{planned}, zones: []string{planned.Zone}, all: []*launch{planned}}
+	excess = make([]int64, len(planned.site.pool.limits))
 	if planned.CapacityType == offering.Reserved {
-		return o
+		return o, excess, true
 	}
 	ceiling := planned.Price * onDemandFallbackFactor
 	if planned.CapacityType == offering.Spot {
@@ -119,13 +154,12 @@ func (p *purchase) offerFor(b *bin, menu []*launch) offer {
 	wanted := newWants(minValuesAndSpotTypes.varieties(planned.site.pool, planned.CapacityType))
 	wanted.note(planned)
 	check := p.newCrossCheck(b, load)
-	excess := make([]int64, len(planned.site.pool.limits))
-	for _, l := range menu {
+	for _, l := range b.menu {
 		if l.Price > ceiling && wanted.met() {
 			break
 		}
 		if l == planned || !l.room.Holds(load) || l.Stock != nil || l.Zone != planned.Zone && p.rationed(l) ||
-			l.site != planned.site && (l.site.sways || planned.site.sways) {
+			l.site != planned.site && (l.site.sways || planned.site.sways) || !allowed(l.site.zone) {
 			continue
 		}
 		newType := !slices.ContainsFunc(o.launches, func(x *launch) bool { return x.machine == l.machine })
@@ -143,10 +177,7 @@ func (p *purchase) offerFor(b *bin, menu []*launch) offer {
 		o.all = append(o.all, l)
 		wanted.note(l)
 	}
-	for n, limit := range planned.site.pool.limits {
-		p.left[limit.budget] -= excess[n]
-	}
-	return o
+	return o, excess, wanted.met()
 }
 
 // withinLimits reports whether the pool could afford Fleet picking l, and if so raises the excess to it.

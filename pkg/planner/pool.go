@@ -21,6 +21,10 @@ type pool struct {
 	cloud, custom []karpv1.Requirement
 	limits        []limit
 	sites         []*site
+	// index is its place among the solver's pools.
+	index, component int
+	// spreads is set unless it has turned the default spread off.
+	spreads bool
 }
 
 // limit is one of a pool's limits, and the budget that tracks it.
@@ -30,7 +34,7 @@ type limit struct {
 }
 
 func newPool(in Pool, c *catalog) *pool {
-	p := &pool{Pool: in, weight: int(ptr.Deref(in.NodePool.Spec.Weight, 0)), catalog: c}
+	p := &pool{Pool: in, weight: int(ptr.Deref(in.NodePool.Spec.Weight, 0)), catalog: c, spreads: in.NodePool.SpreadsByDefault()}
 	template := &in.NodePool.Spec.Template
 	for _, r := range template.Spec.Requirements {
 		if r.Key = karpv1.CanonicalLabel(r.Key); c.sets(r.Key) {
@@ -62,6 +66,17 @@ func (c *catalog) sets(key string) bool {
 }
 
 func (p *pool) name() string { return p.NodePool.Name }
+
+// balances reports whether no zone is to hold over half of the pool's replicas.
+func (p *pool) balances() bool {
+	zones := make([]int, 0, BalancedZones)
+	for _, at := range p.sites {
+		if len(zones) < BalancedZones && !slices.Contains(zones, at.zone) {
+			zones = append(zones, at.zone)
+		}
+	}
+	return p.spreads && len(zones) == BalancedZones
+}
 
 func (p *pool) remaining(resource corev1.ResourceName) int64 {
 	return max(0, cluster.Amount(resource, p.NodePool.Spec.Limits[resource])-cluster.Amount(resource, p.Used[resource]))

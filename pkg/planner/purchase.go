@@ -20,6 +20,10 @@ type purchase struct {
 	// unpacked is the copies of each parcel that are in no bin.
 	unpacked map[*parcel]int
 	hasty    bool
+	// overflow counts the pods that a limit or a stock has sent to a lesser tier than their best.
+	overflow map[*demand]int
+	// order lists the bins in the order in which their zones were chosen.
+	order []int
 }
 
 // item is parcels that the packer cannot tell apart.
@@ -65,7 +69,7 @@ func (a *assignment) purchaseByPriority(waves [][]*parcel, hasty bool) *purchase
 }
 
 func (a *assignment) purchaseInWaves(waves [][]*parcel, hasty bool) *purchase {
-	p := &purchase{assignment: a, left: slices.Clone(a.budgets), unpacked: map[*parcel]int{}, hasty: hasty}
+	p := &purchase{assignment: a, left: slices.Clone(a.budgets), unpacked: map[*parcel]int{}, overflow: map[*demand]int{}, hasty: hasty}
 	last := minValuesOnly
 	if a.in.RelaxMinValues {
 		last = noVariety
@@ -145,8 +149,13 @@ func (p *purchase) packShelves(parcels []*parcel, t tier, am ambition, include f
 	if p.topUp(parcels, p.bins) {
 		return p.packShelves(parcels, t, am, include)
 	}
-	for _, market := range separate(aisles, len(items)) {
-		p.packMarket(market, items, t, am)
+	markets, parts := separate(aisles, len(items)), 1
+	if p.methods != nil {
+		// Binding replicas to zones has cut one problem into several, which are to take no longer.
+		parts = min(len(markets), BalancedZones)
+	}
+	for _, market := range markets {
+		p.packMarket(market, items, t, am, parts)
 	}
 	return len(p.unpacked) > 0
 }
@@ -204,7 +213,7 @@ func separate(aisles []aisle, items int) [][]aisle {
 	return slices.DeleteFunc(markets, func(market []aisle) bool { return market == nil })
 }
 
-func (p *purchase) packMarket(aisles []aisle, all []*item, t tier, am ambition) {
+func (p *purchase) packMarket(aisles []aisle, all []*item, t tier, am ambition, parts int) {
 	var items []*item
 	var origins []int
 	for i, it := range all {
@@ -221,7 +230,7 @@ func (p *purchase) packMarket(aisles []aisle, all []*item, t tier, am ambition) 
 		}
 	}
 	kinds := p.kindsFor(aisles, items, am, p.left)
-	problem := pack.Problem{Budgets: p.left, Hasty: p.hasty, Stopped: p.stopped}
+	problem := pack.Problem{Budgets: p.left, Hasty: p.hasty, Parts: parts, Stopped: p.stopped}
 	for _, it := range items {
 		problem.Items = append(problem.Items, pack.Item{Size: it.size, Count: it.count, Rules: it.rules})
 	}
@@ -239,6 +248,11 @@ func (p *purchase) packMarket(aisles []aisle, all []*item, t tier, am ambition) 
 		p.bins = append(p.bins, b)
 	}
 	for i, it := range items {
+		if p.replicas != nil && len(p.budgets) > 0 && p.zonesOnSale(it.sites, it.size).tier != t {
+			for _, s := range seats[i] {
+				p.overflow[it.lead] += s.count
+			}
+		}
 		p.deal(it, seats[i])
 	}
 	for _, b := range p.bins[first:] {

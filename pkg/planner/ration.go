@@ -10,7 +10,7 @@ const rationingRounds = 6
 // the ordered demands can be had whole.
 func (s *solver) ration(p *purchase) *purchase {
 	for round := 0; p.lowerSights(round >= secondChances); round++ {
-		p = s.assign(false).purchase(false)
+		p = s.assign(false, nil).purchase(false)
 	}
 	sure := p.sureCounts(func(parcel *parcel) bool { return parcel.ordered })
 	if len(sure) == 0 {
@@ -25,17 +25,17 @@ func (s *solver) ration(p *purchase) *purchase {
 	low, high := 0.0, 1.0
 	for range rationingRounds {
 		middle := (low + high) / 2
-		if allow(middle); s.assign(false).purchase(true).sound() {
+		if allow(middle); s.assign(false, nil).purchase(true).sound() {
 			low = middle
 		} else {
 			high = middle
 		}
 	}
 	allow(low)
-	if p = s.assign(false).purchase(false); p.sound() {
+	if p = s.assign(false, nil).purchase(false); p.sound() {
 		return p
 	}
-	for p = s.assign(false).purchase(true); !p.sound(); p = s.assign(false).purchase(true) {
+	for p = s.assign(false, nil).purchase(true); !p.sound(); p = s.assign(false, nil).purchase(true) {
 		for d, count := range p.sureCounts(func(parcel *parcel) bool { return parcel.ordered }) {
 			d.allowance = count
 		}

@@ -8,12 +8,12 @@ func (p *purchase) scatter() {
 	if len(p.bins) < 2 {
 		return
 	}
-	sc := scattering{purchase: p, workloadOf: make([]*workload, len(p.demands))}
-	known := map[string]*workload{}
+	sc := scattering{purchase: p, workloadOf: make([]*workloadHomes, len(p.demands))}
+	known := map[string]*workloadHomes{}
 	for _, d := range p.demands {
 		name := d.group.Workload()
 		if known[name] == nil {
-			known[name] = &workload{homes: map[*bin]int{}}
+			known[name] = &workloadHomes{homes: map[*bin]int{}}
 		}
 		sc.workloadOf[d.index] = known[name]
 	}
@@ -35,14 +35,14 @@ func (p *purchase) scatter() {
 	}
 }
 
-type workload struct {
+type workloadHomes struct {
 	pods  int
 	homes map[*bin]int
 }
 
 type scattering struct {
 	*purchase
-	workloadOf []*workload
+	workloadOf []*workloadHomes
 }
 
 func (sc scattering) settle(parcel *parcel, b *bin, copies int) {

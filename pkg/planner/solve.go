@@ -34,6 +34,8 @@ type solver struct {
 	heard       map[string]bool
 	keys        []string
 	zonesMatter bool
+	// replicas is nil if nothing is spread by default.
+	replicas *replicas
 
 	pools      []*pool
 	hosts      []*host
@@ -44,6 +46,7 @@ type solver struct {
 	budgets     []int64
 	stocks      map[string]int
 	crossChecks map[string]crossCheck
+	menus       map[string][]*launch
 
 	counters     []*counter
 	counterByID  map[string]*counter
@@ -63,10 +66,14 @@ func Solve(ctx context.Context, in Input) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.spreadsByDefault() {
+		s.readReplicas()
+		s.findComponents()
+	}
 	planned := bitset.New(len(s.sites))
 	s.findDomains(planned)
 	for chances := secondChances; ; {
-		attempt := s.attempt()
+		attempt := s.arrangedAttempt()
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -96,13 +103,16 @@ func Solve(ctx context.Context, in Input) (*Plan, error) {
 func newSolver(ctx context.Context, in Input, ties int) (*solver, error) {
 	s := &solver{in: in, tiesLeft: ties, mentioned: map[string][]karpv1.Requirement{}, heard: map[string]bool{},
 		samples: map[string]siteSample{}, counterByID: map[string]*counter{}, sharedClaims: map[string]*counter{},
-		crossChecks: map[string]crossCheck{}, stopped: func() bool { return ctx.Err() != nil }}
+		crossChecks: map[string]crossCheck{}, menus: map[string][]*launch{}, stopped: func() bool { return ctx.Err() != nil }}
 	s.readGroups()
 	for _, d := range s.demands {
 		s.readTerms(d)
 	}
 	s.coupleSharers()
 	s.findGuards()
+	if s.spreadsByDefault() {
+		s.mention(anyValue(corev1.LabelTopologyZone))
+	}
 	s.keys = slices.Sorted(maps.Keys(s.mentioned))
 	s.zonesMatter = s.mentioned[corev1.LabelTopologyZone] != nil
 	s.openMarket()
@@ -133,14 +143,21 @@ func newSolver(ctx context.Context, in Input, ties int) (*solver, error) {
 	return s, nil
 }
 
-// attempt returns a purchase on which every step that it keeps can stand.
+func (s *solver) arrangedAttempt() *purchase {
+	if s.replicas != nil {
+		return s.spreadAttempt()
+	}
+	return s.attempt().arrange()
+}
+
+// attempt returns a purchase, without the default spread, on which every step that it keeps can stand.
 func (s *solver) attempt() *purchase {
-	p := s.assign(false).purchase(false)
+	p := s.assign(false, nil).purchase(false)
 	if len(p.unpacked) > 0 {
 		return s.ration(p)
 	}
 	if s.podCount <= smallBatch && len(p.zoneLoad) > 1 {
-		gathered := s.assign(true).purchase(false)
+		gathered := s.assign(true, nil).purchase(false)
 		if len(gathered.unpacked) == 0 && slices.Equal(gathered.placed, p.placed) && gathered.asChoosyAs(p.assignment) &&
 			gathered.cost() < p.cost()*(1-1e-9) {
 			return gathered

@@ -165,7 +165,7 @@ func (p *packer) search(all []Lot) packing {
 	for _, lot := range all {
 		allowed += stepsPerItem * lot.Count
 	}
-	allowed = min(allowed+stepsPerBin*bins, mostSteps)
+	allowed = min(allowed+stepsPerBin*bins, mostSteps/max(p.Parts, 1))
 
 	best = p.correct(all, best, goal, allowed*5/6)
 	copy(p.value, appraised)

@@ -16,6 +16,8 @@ type Problem struct {
 	Budgets []int64
 	// Hasty settles for the first answer.
 	Hasty bool
+	// Parts, if set, is how many problems like this one share the bound on the search's steps.
+	Parts int
 	// Stopped, if set, reports whether the answer is no longer wanted. Items are then left out.
 	Stopped func() bool
 }
