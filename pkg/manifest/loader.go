@@ -190,6 +190,9 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 		for _, err := range o.ValidateBudgets() {
 			l.report.notef(at, "%v; the pool would launch nodes but never disrupt them", err)
 		}
+		for _, err := range o.ValidateDefaultSpread() {
+			l.report.notef(at, "%v, so it is ignored", err)
+		}
 		return joined(o.Validate())
 	case *v1alpha1.NodeOverlay:
 		l.set.NodeOverlays = append(l.set.NodeOverlays, o)

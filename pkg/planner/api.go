@@ -19,7 +19,9 @@ type Input struct {
 	// Leaving are the nodes that some of the groups' pods are moving off, with those pods. They only show
 	// how widely a workload was spread, which the plan then keeps. They may be in Cluster too, emptied.
 	Leaving []cluster.Node
-	Filters Filters
+	// Cheapest spreads replicas by default only as far as that changes no price and no choice of an existing node.
+	Cheapest bool
+	Filters  Filters
 	Options
 }
 

@@ -28,6 +28,8 @@ type assignment struct {
 	gather   bool
 	// methods has the default spread's method for each component, or is nil for none.
 	methods []method
+	// extraSteps lengthens the packer's search.
+	extraSteps int
 	// onHosts counts the replicas on hosts, running or assigned, and addedToHost the assigned.
 	onHosts     *replicaCounts
 	addedToHost map[setOnHost]int

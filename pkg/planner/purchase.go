@@ -230,7 +230,7 @@ func (p *purchase) packMarket(aisles []aisle, all []*item, t tier, am ambition, 
 		}
 	}
 	kinds := p.kindsFor(aisles, items, am, p.left)
-	problem := pack.Problem{Budgets: p.left, Hasty: p.hasty, Parts: parts, Stopped: p.stopped}
+	problem := pack.Problem{Budgets: p.left, Hasty: p.hasty, Parts: parts, ExtraSteps: p.extraSteps, Stopped: p.stopped}
 	for _, it := range items {
 		problem.Items = append(problem.Items, pack.Item{Size: it.size, Count: it.count, Rules: it.rules})
 	}

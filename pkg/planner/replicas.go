@@ -126,16 +126,23 @@ func (s *solver) spreadsByDefault() bool {
 		slices.ContainsFunc(s.in.Pools, func(p Pool) bool { return p.NodePool.SpreadsByDefault() })
 }
 
-// readReplicas finds the sets to spread, and counts the replicas that run.
-func (s *solver) readReplicas() {
-	r := &replicas{onHost: map[setOnHost]int{}}
-	s.replicas = r
+// numberZones gives each site its zone, and returns the zones' names.
+func (s *solver) numberZones() (names []string) {
 	zones := numbering{}
 	for _, at := range s.sites {
-		if at.zone = zones.of(s.zoneOf(at)); at.zone == len(r.zones) {
-			r.zones, r.zoneSites = append(r.zones, s.zoneOf(at)), append(r.zoneSites, bitset.New(len(s.sites)))
+		if at.zone = zones.of(s.zoneOf(at)); at.zone == len(names) {
+			names = append(names, s.zoneOf(at))
 		}
-		r.zoneSites[at.zone].Add(at.id)
+	}
+	return names
+}
+
+// readReplicas finds the sets to spread, and counts the replicas that run.
+func (s *solver) readReplicas() {
+	r := &replicas{zones: s.numberZones(), onHost: map[setOnHost]int{}}
+	s.replicas = r
+	for zone := range r.zones {
+		r.zoneSites = append(r.zoneSites, s.everywhere.Where(func(at int) bool { return s.sites[at].zone == zone }))
 	}
 	sets := map[Owner]*replicaSet{}
 	for _, d := range s.demands {
@@ -166,7 +173,7 @@ func (s *solver) readReplicas() {
 			}
 		}
 	}
-	s.readFormerExtents(sets, pools, zones)
+	s.readFormerExtents(sets, pools)
 	for _, d := range s.demands {
 		if d.set != nil && d.set.pods < 2 {
 			d.set = nil
@@ -174,7 +181,11 @@ func (s *solver) readReplicas() {
 	}
 }
 
-func (s *solver) readFormerExtents(sets map[Owner]*replicaSet, pools map[string]*pool, zones numbering) {
+func (s *solver) readFormerExtents(sets map[Owner]*replicaSet, pools map[string]*pool) {
+	zones := numbering{}
+	for _, name := range s.replicas.zones {
+		zones.of(name)
+	}
 	counts := slices.Clone(s.replicas.running.sets)
 	for n := range s.in.Leaving {
 		leaving := &s.in.Leaving[n]

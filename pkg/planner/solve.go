@@ -144,7 +144,7 @@ func newSolver(ctx context.Context, in Input, ties int) (*solver, error) {
 }
 
 func (s *solver) arrangedAttempt() *purchase {
-	if s.replicas != nil {
+	if s.replicas != nil && !s.in.Cheapest {
 		return s.spreadAttempt()
 	}
 	return s.attempt().arrange()

@@ -14,6 +14,8 @@ const (
 	// Beyond hastyFrom pods, methods are compared by hasty packings, and only the best is packed thoroughly.
 	// The even spread is taken without a further look if it is within hastyPremium of the hasty packing without any.
 	hastyFrom, hastyPremium = 600, 0.01
+	// From retryFrom pods, a spread that costs over retryPremium is searched for again, with retrySteps more.
+	retryFrom, retryPremium, retrySteps = 50, 0.005, 1_500_000
 	// priceNoise is less than any difference in price, and more than a sum's rounding.
 	priceNoise = 1e-9
 )
@@ -87,10 +89,17 @@ func (s *solver) improveOn(plain candidate) *purchase {
 	}
 	candidates = append(slices.DeleteFunc(candidates, func(c candidate) bool { return !c.sound() }), plain)
 
-	methods, wanted := make([]method, len(plain.outcomes)), make([]outcome, len(plain.outcomes))
-	for n := range methods {
-		best := bestFor(n, candidates)
-		methods[n], wanted[n] = best.method, best.outcomes[n]
+	methods, wanted, cost := bestOf(candidates)
+	if !plain.hasty && s.podCount >= retryFrom && cost > plain.cost()*(1+retryPremium) {
+		// These methods leave the packer the most freedom, and it needs more steps to use that.
+		for _, m := range []method{quarters, twoReplicas} {
+			a := s.assign(false, s.everyComponent(m))
+			a.extraSteps = retrySteps
+			if c := judge(a.purchase(false).arrange(), m); c.sound() {
+				candidates = slices.Insert(candidates, len(candidates)-1, c)
+			}
+		}
+		methods, wanted, _ = bestOf(candidates)
 	}
 	for _, c := range candidates {
 		if !c.hasty && slices.Equal(c.outcomes, wanted) {
@@ -107,16 +116,17 @@ func (s *solver) improveOn(plain candidate) *purchase {
 	return nil
 }
 
+func (s *solver) everyComponent(m method) []method { return slices.Repeat([]method{m}, len(s.pools)+1) }
+
 func judge(p *purchase, m method) candidate { return candidate{p, m, p.outcomes()} }
 
 func (s *solver) candidateBy(m method, hasty bool) candidate {
-	p := s.assign(false, slices.Repeat([]method{m}, len(s.pools)+1)).purchase(hasty)
+	p := s.assign(false, s.everyComponent(m)).purchase(hasty)
 	if hasty {
 		p.chooseZones()
 	} else {
 		p.arrange()
 	}
-	dbg(m, p) //DBG
 	return judge(p, m)
 }
 
@@ -147,6 +157,15 @@ func (s *solver) furtherMethods(plain *purchase) []method {
 		methods = append(methods, hostsOnly)
 	}
 	return methods
+}
+
+// bestOf returns each component's best method and its outcome, and what those cost together.
+func bestOf(candidates []candidate) (methods []method, outcomes []outcome, cost float64) {
+	for n := range candidates[0].outcomes {
+		best := bestFor(n, candidates)
+		methods, outcomes, cost = append(methods, best.method), append(outcomes, best.outcomes[n]), cost+best.outcomes[n].cost
+	}
+	return methods, outcomes, cost
 }
 
 // bestFor picks a component's candidate. They are in order of evenness, and the last is not spread.

@@ -2,12 +2,15 @@ package planner
 
 import "slices"
 
+// balanceRounds is how often each pair of bins trades. One trade may make the room for another.
+const balanceRounds = 4
+
 // balanceZones takes replicas out of each pool's fullest zone until that is under its ceiling, by
 // trading several small ones for a large one of another zone. No price changes. It reports whether any moved.
 func (p *purchase) balanceZones() (moved bool) {
 	counts, g, trades := p.plannedCounts(), p.newGrading(), 0
 	g.replicasOnly = true
-	for _, full := range p.bins {
+	for _, full := range slices.Repeat(p.bins, balanceRounds) {
 		at := full.launch.site
 		if p.methods[at.pool.component] != twoReplicas || !at.pool.balances() {
 			continue

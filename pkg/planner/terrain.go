@@ -23,6 +23,11 @@ type Terrain struct {
 	Hosts    map[string]Host
 	Stalls   []Stall
 	Counters []Counter
+	// ZoneOf has each site's index into Zones, and Balanced the pools in which no zone is to hold over
+	// half of the replicas. All are nil if nothing is spread by default.
+	Zones    []string
+	ZoneOf   []int
+	Balanced map[string]bool
 }
 
 // Needs is what a group's pods ask of a node. Their preferences count as requirements.
@@ -97,6 +102,15 @@ func Survey(ctx context.Context, in Input) (*Terrain, error) {
 	for _, c := range s.counters {
 		if c.kind == spread && c.layout != nil {
 			t.Counters[c.id] = Counter{DomainOf: c.layout.domainOf, Residents: c.residents}
+		}
+	}
+	if s.spreadsByDefault() {
+		t.Zones, t.Balanced = s.numberZones(), map[string]bool{}
+		for _, at := range s.sites {
+			t.ZoneOf = append(t.ZoneOf, at.zone)
+		}
+		for _, p := range s.pools {
+			t.Balanced[p.name()] = p.balances()
 		}
 	}
 	var shelves []*shelf

@@ -68,6 +68,9 @@ func ignoredFields(pool *karpv1.NodePool, replicas bool) []string {
 	for _, err := range pool.ValidateBudgets() {
 		ignored = append(ignored, fmt.Sprintf("%v, so no node of this pool is disrupted by choice", err))
 	}
+	for _, err := range pool.ValidateDefaultSpread() {
+		ignored = append(ignored, fmt.Sprintf("%v, so it is ignored", err))
+	}
 	return ignored
 }
 

@@ -17,7 +17,7 @@ import (
 const Headroom Cause = "headroom"
 
 // fruitless are the causes that would not keep an empty node.
-var fruitless = []Cause{Policy, PoolBudget, NoRoom, NoCheaperReplacement, SavingTooSmall, SpotToSpotDisabled, TooFewTypes, NoMargin}
+var fruitless = []Cause{Policy, PoolBudget, NoRoom, NoCheaperReplacement, SavingTooSmall, SpotToSpotDisabled, TooFewTypes, NoMargin, Spread}
 
 // creditBuffers names the buffers as the cause of the nodes that stay for them alone.
 func (r *reading) creditBuffers(report *Report) {

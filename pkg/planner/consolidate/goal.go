@@ -11,6 +11,14 @@ import (
 type goal struct {
 	gone   sets.Set[string]
 	places map[podName]place
+	// waivers are by pool.
+	waivers map[string]grantedWaiver
+}
+
+// grantedWaiver lasts while its pool has steps to make, and no more replicas than it was granted for.
+type grantedWaiver struct {
+	waiver
+	replicas int
 }
 
 type podName struct{ namespace, name string }
@@ -141,7 +149,7 @@ func (l *layout) drop(s step) {
 
 // goal writes down the steps that have yet to start.
 func (l *layout) goal(steps []step) goal {
-	g := goal{gone: sets.New[string](), places: map[podName]place{}}
+	g := goal{gone: sets.New[string](), places: map[podName]place{}, waivers: map[string]grantedWaiver{}}
 	numbers := map[*host]int{}
 	for _, s := range steps {
 		for _, bin := range s.bins {
@@ -149,6 +157,7 @@ func (l *layout) goal(steps []step) goal {
 		}
 		for _, h := range s.sources {
 			g.gone.Insert(h.name)
+			g.waivers[h.pool.NodePool.Name] = grantedWaiver{h.pool.waiver, h.pool.replicas}
 		}
 		for _, r := range s.residents() {
 			if h := l.at[r.index]; h.isBin() {
@@ -163,6 +172,11 @@ func (l *layout) goal(steps []step) goal {
 
 // load lays out as much of an earlier goal as still holds, and returns the nodes for which it does not.
 func (l *layout) load(g goal) (upset []*host) {
+	for name, granted := range g.waivers {
+		if p := l.pools[name]; p != nil && p.replicas <= granted.replicas {
+			p.waiver = granted.waiver
+		}
+	}
 	var homeless []*resident
 	for _, n := range l.candidates {
 		if g.gone.Has(n.name) && !n.pinned {

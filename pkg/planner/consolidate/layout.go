@@ -26,6 +26,8 @@ type layout struct {
 	bins      []*host
 	// counts is by counter and domain. arrivals is the moved pods, by spread and domain.
 	counts, arrivals [][]int
+	// crossings is the replicas that come from another zone, by pool and zone.
+	crossings map[*pool][]int
 	// cost is what the layout adds to the present prices, tolls included.
 	cost    float64
 	journal []change
@@ -57,7 +59,12 @@ type change struct {
 }
 
 func newLayout(r *reading) *layout {
-	l := &layout{reading: r, at: make([]*host, len(r.residents)), arrivals: make([][]int, r.spreads)}
+	l := &layout{reading: r, at: make([]*host, len(r.residents)), arrivals: make([][]int, r.spreads), crossings: map[*pool][]int{}}
+	for _, p := range r.pools {
+		if p.zones != nil {
+			l.crossings[p] = make([]int, len(p.zones.loads))
+		}
+	}
 	for _, c := range r.terrain.Counters {
 		l.counts = append(l.counts, slices.Clone(c.Residents))
 	}
@@ -134,6 +141,7 @@ func (l *layout) account(r *resident, h *host, pods int) {
 		}
 	}
 	if h.node != r.home {
+		l.countCrossing(r, h, pods)
 		for i, s := range g.Spreads {
 			l.arrivals[g.firstSpread+i][l.terrain.Counters[s.Counter].DomainOf[h.site]] += pods
 		}
@@ -243,14 +251,14 @@ func (l *layout) fits(r *resident, h *host) bool {
 // welcomes is fits for the goal, which asks more.
 func (l *layout) welcomes(r *resident, h *host) bool {
 	return h.welcoming && l.fits(r, h) && (!r.group.unsteered || h.room[l.cpu]-r.group.Size[l.cpu] >= h.spare[l.cpu] &&
-		h.room[l.memory]-r.group.Size[l.memory] >= h.spare[l.memory])
+		h.room[l.memory]-r.group.Size[l.memory] >= h.spare[l.memory]) && l.keepsZones(r, h.site) && l.keepsNodes(r, h)
 }
 
 // grown returns what a bin would have to be to take a resident too, or nil if it cannot.
 func (l *layout) grown(r *resident, bin *host) *planner.Ware {
 	own := l.home(r).crew
 	if own != bin.crew && (own != nil || bin.crew.members >= mostTogether) || !slices.Contains(r.group.Stalls, bin.stall) ||
-		!l.sells(bin.stall, r) || bin.tally.Copies(r.group.Rules) == 0 {
+		!l.sells(bin.stall, r) || bin.tally.Copies(r.group.Rules) == 0 || !l.keepsNodes(r, bin) {
 		return nil
 	}
 	return l.wareFor(bin.stall, bin.load, r.group.Size)
@@ -258,7 +266,8 @@ func (l *layout) grown(r *resident, bin *host) *planner.Ware {
 
 // sells reports whether one of a resident's stalls is of use to it now.
 func (l *layout) sells(stall int, r *resident) bool {
-	return !r.home.unreplaceable && !l.spotToSpotBars(stall, r) && l.suits(r, l.terrain.Stalls[stall].Site)
+	site := l.terrain.Stalls[stall].Site
+	return !r.home.unreplaceable && !l.spotToSpotBars(stall, r) && l.suits(r, site) && l.keepsZones(r, site)
 }
 
 func (l *layout) spotToSpotBars(stall int, r *resident) bool {

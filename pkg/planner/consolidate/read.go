@@ -47,6 +47,12 @@ type pool struct {
 	// These are sums over its nodes.
 	price, burden float64
 	pods          int
+	// replicas counts those of the default spread, and zones is nil unless the pool balances them.
+	replicas int
+	zones    *poolZones
+	// hindered is set once the default spread has kept one of its pods from a place.
+	hindered bool
+	waiver   waiver
 }
 
 // node is a node of the snapshot.
@@ -86,6 +92,9 @@ type resident struct {
 	home   *node
 	group  *group
 	weight float64
+	// replica is set if it counts towards its pool's zones, and set if its moves could gather a workload.
+	replica bool
+	set     *replicaSet
 }
 
 func (r *resident) String() string {
@@ -301,6 +310,7 @@ func (r *reading) survey(ctx context.Context) (err error) {
 			n.spare[d] = int64(margin * float64(n.size[d]))
 		}
 	}
+	r.readSpread()
 	return nil
 }
 

@@ -183,6 +183,7 @@ func (p *pass) improve(ctx context.Context) error {
 			a.mergeNeighbours()
 		}
 		p.prune()
+		effort += p.tryWaivers(a.sources, a.targets)
 		for _, h := range a.sources {
 			p.tryAlone(a, h)
 		}
@@ -216,6 +217,9 @@ func (p *pass) tryAlone(a *annealer, h *host) {
 		return
 	}
 	a.undo(0)
+	if stay := p.staysForSpread(a, h); stay != nil {
+		found.Stay = stay
+	}
 	if earlier := p.findings[h.name]; earlier == nil {
 		p.findings[h.name] = found
 	} else if !earlier.verdict {

@@ -168,7 +168,7 @@ func (d *dispatcher) cross(ctx context.Context, n *node, crossers []*resident) (
 		crossed.group = opposite[r.group]
 		residents[slices.Index(n.residents, r)] = &crossed
 	}
-	move, err := d.world.plan(ctx, []*node{n}, 1, residents, d.staysOpen, func(*planner.Plan) *Stay { return nil })
+	move, err := d.world.plan(ctx, []*node{n}, 1, residents, d.staysOpen, nil)
 	if err != nil {
 		return nil, err
 	}

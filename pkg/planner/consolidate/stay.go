@@ -55,6 +55,7 @@ const (
 	SpotToSpotDisabled   Cause = "spot_to_spot_disabled"
 	TooFewTypes          Cause = "too_few_instance_types"
 	NoMargin             Cause = "no_margin"
+	Spread               Cause = "default_spread"
 	EvictionOrder        Cause = "eviction_order"
 )
 

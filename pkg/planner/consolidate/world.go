@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -24,10 +25,12 @@ type world struct {
 	// received are the nodes that the moves send pods to.
 	received sets.Set[string]
 	replicas map[workload.ID]int
+	// moved has, by the resident's index, where the moves send each pod.
+	moved map[int]location
 }
 
 func newWorld(r *reading) *world {
-	return &world{reading: r, nodes: slices.Clone(r.Cluster.Nodes), pools: slices.Clone(r.Pools), received: sets.New[string]()}
+	return &world{reading: r, nodes: slices.Clone(r.Cluster.Nodes), pools: slices.Clone(r.Pools), received: sets.New[string](), moved: map[int]location{}}
 }
 
 // without returns the world with some nodes emptied. The first few no longer count against their pools' limits.
@@ -125,7 +128,8 @@ func (w *world) lostPreference(at seat, move *Move) *Stay {
 	return because(NoRoom, "pod %s has room only on nodes that its preferred node affinity likes less", at.resident).about(at.resident)
 }
 
-// appraisal says why a plan's new nodes are not worth buying, and may narrow them so that they are.
+// appraisal says why a plan's new nodes are not worth buying, and may narrow them so that they are. It is nil
+// for a move that need not save.
 type appraisal func(*planner.Plan) *Stay
 
 // saves is the appraisal of a move that is to save money.
@@ -138,8 +142,43 @@ func (r *reading) saves(sources []*node) appraisal {
 	}
 }
 
-// complete has the planner place the rest of the pods, appraises that, and has the filters verify the whole.
+// complete has the planner place the rest of the pods: as cheaply as it can, or else so that they stay spread.
 func (w *world) complete(ctx context.Context, in planner.Input, sources []*node, now int, seats []seat, rest []*resident, worth appraisal) (*Move, error) {
+	in.Leaving, in.Cheapest = nil, true
+	if worth == nil {
+		return w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, func(*planner.Plan) *Stay { return nil })
+	}
+	move, err := w.moveFor(ctx, in, sources, now, seats, rest, worth)
+	// Where another scheduler will put a pod is not ours to choose. The goal has left it room to spread.
+	if err != nil || len(rest) == 0 && slices.ContainsFunc(seats, func(at seat) bool { return at.group.unsteered }) {
+		return move, err
+	}
+	loss := w.spreadLoss(move)
+	if loss == nil {
+		return move, nil
+	}
+	move, err = w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, worth)
+	if isStay(err) || err == nil && w.spreadLoss(move) != nil {
+		return nil, loss
+	}
+	return move, err
+}
+
+// keepingSpread tells the planner where the pods come from, and lets it pay to keep them spread.
+func (w *world) keepingSpread(in planner.Input, residents []*resident) planner.Input {
+	in.Cheapest = false
+	for i, r := range residents {
+		if i == 0 || r.home != residents[i-1].home {
+			in.Leaving = append(in.Leaving, cluster.Node{Node: w.view(r.home).Node})
+		}
+		last := &in.Leaving[len(in.Leaving)-1]
+		last.Pods = append(last.Pods, r.Pod)
+	}
+	return in
+}
+
+// moveFor plans for the rest of the pods, appraises that, and has the filters verify the whole.
+func (w *world) moveFor(ctx context.Context, in planner.Input, sources []*node, now int, seats []seat, rest []*resident, worth appraisal) (*Move, error) {
 	plan := &planner.Plan{}
 	if in.Groups = groupsOf(rest); len(rest) > 0 {
 		var err error
@@ -224,6 +263,7 @@ func (w *world) make(move *Move) {
 		w.replicas = w.reading.replicas(func(*node) bool { return true })
 	}
 	move.demand = w.demand()
+	maps.Copy(w.moved, w.destinations(move))
 	sources := make([]*node, len(move.Nodes))
 	for i, name := range move.Nodes {
 		sources[i] = w.byName[name]

@@ -158,7 +158,7 @@ func (p *packer) search(all []Lot) packing {
 	if p.Hasty {
 		return best
 	}
-	allowed, bins := baseSteps, 0
+	allowed, bins := baseSteps+p.ExtraSteps, 0
 	for _, b := range best.batches {
 		bins += b.times
 	}

@@ -18,6 +18,8 @@ type Problem struct {
 	Hasty bool
 	// Parts, if set, is how many problems like this one share the bound on the search's steps.
 	Parts int
+	// ExtraSteps lengthens the search.
+	ExtraSteps int
 	// Stopped, if set, reports whether the answer is no longer wanted. Items are then left out.
 	Stopped func() bool
 }
