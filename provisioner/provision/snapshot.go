@@ -58,6 +58,9 @@ func (p *Provisioner) newQuestionWithLeaving(sites []*site) *question {
 			continue
 		}
 		q.sites[s.name()] = s
+		if s.leaving {
+			q.Leaving = append(q.Leaving, cluster.Node{Node: s.node, Pods: s.pods})
+		}
 		q.Cluster.Nodes = append(q.Cluster.Nodes, withStandIns(p.snapshotOf(s, nominated[s.name()]), s))
 	}
 	return q
