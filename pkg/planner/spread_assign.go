@@ -189,6 +189,10 @@ func (a *assignment) splitByZone() {
 	parts := map[*parcel][]*parcel{}
 	var parcels []*parcel
 	for _, p := range a.parcels {
+		if pieces[p] == nil {
+			parcels = append(parcels, p)
+			continue
+		}
 		parts[p] = p.cut(pieces[p])
 		parcels = append(parcels, parts[p]...)
 	}
