@@ -206,6 +206,10 @@ func drawMemory(t *rapid.T) podOption {
 	return memory(oneOf(t, "memory", "128Mi", "1Gi", "3Gi", "10Gi"))
 }
 
+func drawOwner(t *rapid.T) podOption {
+	return oneOf(t, "owner", nothing, ownedBy("ReplicaSet"), ownedBy("ReplicaSet"), ownedBy("StatefulSet"))
+}
+
 func drawZone(t *rapid.T) string { return oneOf(t, "zone", zoneA, zoneB, zoneC) }
 
 func drawWorld(t *rapid.T) world {
@@ -227,7 +231,7 @@ func drawWorld(t *rapid.T) world {
 	for n := range rapid.IntRange(0, 3).Draw(t, "nodes") {
 		old := node(fmt.Sprint("old", n), oneOf(t, "type", typeNames...), drawZone(t))
 		for range rapid.IntRange(0, 2).Draw(t, "residents") {
-			old.Pods = append(old.Pods, boundTo(old.Node.Name, replicas(drawApp(t), 1, "100m", drawPodOption(t))[0]))
+			old.Pods = append(old.Pods, boundTo(old.Node.Name, replicas(drawApp(t), 1, "100m", drawPodOption(t), drawOwner(t))[0]))
 		}
 		oneOf(t, "node state", func() {}, func() { old.Closed = true }, func() { old.AwaitsDaemons = true }, func() { old.Node.Labels["rack"] = "1" },
 			func() {
@@ -236,7 +240,7 @@ func drawWorld(t *rapid.T) world {
 		w.nodes = append(w.nodes, old)
 	}
 	for n := range rapid.IntRange(1, 5).Draw(t, "apps") {
-		options := []podOption{drawMemory(t), labelled("half", fmt.Sprint(n%2))}
+		options := []podOption{drawMemory(t), labelled("half", fmt.Sprint(n%2)), drawOwner(t)}
 		for range rapid.IntRange(0, 3).Draw(t, "pod options") {
 			options = append(options, drawPodOption(t))
 		}
@@ -255,7 +259,7 @@ func drawPoolOption(t *rapid.T) poolOption {
 	return oneOf(t, "pool option",
 		weight(10), limits("cpu", "12"), limits("nodes", "3"), limits("memory", "64Gi"), used("cpu", "4"),
 		allowing(zone, zoneA, zoneB), allowing(zone, zoneC), allowing(arch, "amd64"), allowing("rack", "1", "2"),
-		allowing(capacityType, "spot", "on-demand"), atLeast(2, family, "c6i", "r6i", "m6g"), soldOutInC, attaching(2),
+		allowing(capacityType, "spot", "on-demand"), atLeast(2, family, "c6i", "r6i", "m6g"), soldOutInC, attaching(2), notSpreading,
 		tainted("dedicated", corev1.TaintEffectNoSchedule), tainted("shy", corev1.TaintEffectPreferNoSchedule))
 }
 

@@ -44,6 +44,8 @@ type world struct {
 	daemons []*appsv1.DaemonSet
 	objects fit.Objects
 	options planner.Options
+	// leaving are nodes that some of the pods are moving off.
+	leaving []cluster.Node
 }
 
 func pools(all ...planner.Pool) []planner.Pool             { return all }
@@ -128,7 +130,7 @@ func (w world) input(t tester) planner.Input {
 		nodes[i].Pods, nodes[i].Roster = cluster.NewRoster(records, cluster.Roster{})
 	}
 	return planner.Input{Groups: nodeless.Groups(slices.Values(slices.Concat(w.pods...))), Pools: w.pools, Filters: filters,
-		Cluster: cluster.Snapshot{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}, Options: w.options}
+		Cluster: cluster.Snapshot{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}, Options: w.options, Leaving: w.leaving}
 }
 
 func (w world) solve(t tester) result {

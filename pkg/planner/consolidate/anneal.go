@@ -239,6 +239,7 @@ func (a *annealer) recreate() bool {
 }
 
 // mend places again the pods that the changes since the mark have left in too full a domain.
+// It reports whether all spreads then hold.
 func (a *annealer) mend(mark int) bool {
 	mends := 0
 	for i := mark; i < len(a.journal); i++ {
@@ -251,7 +252,8 @@ func (a *annealer) mend(mark int) bool {
 			}
 		}
 	}
-	return true
+	overfull, _ := a.overfullZone()
+	return overfull == nil
 }
 
 // insert puts a pod where it takes the least of the room that others could use, or else buys room.

@@ -137,6 +137,10 @@ func (l *layout) prune() (restored []*host) {
 				l.restore(l.home(r))
 			}
 		}
+		for r := l.overfilling(); r != nil; r = l.overfilling() {
+			restored = append(restored, l.home(r))
+			l.restore(l.home(r))
+		}
 	}
 	return restored
 }

@@ -26,8 +26,8 @@ type layout struct {
 	bins      []*host
 	// counts is by counter and domain. arrivals is the moved pods, by spread and domain.
 	counts, arrivals [][]int
-	// crossings is the replicas that come from another zone, by pool and zone.
-	crossings map[*pool][]int
+	// zoneLoads is the replicas by balanced pool and zone. One that is nowhere counts where it comes from.
+	zoneLoads [][]int
 	// cost is what the layout adds to the present prices, tolls included.
 	cost    float64
 	journal []change
@@ -59,11 +59,9 @@ type change struct {
 }
 
 func newLayout(r *reading) *layout {
-	l := &layout{reading: r, at: make([]*host, len(r.residents)), arrivals: make([][]int, r.spreads), crossings: map[*pool][]int{}}
-	for _, p := range r.pools {
-		if p.zones != nil {
-			l.crossings[p] = make([]int, len(p.zones.loads))
-		}
+	l := &layout{reading: r, at: make([]*host, len(r.residents)), arrivals: make([][]int, r.spreads)}
+	for _, p := range r.balanced {
+		l.zoneLoads = append(l.zoneLoads, slices.Clone(p.zones.loads))
 	}
 	for _, c := range r.terrain.Counters {
 		l.counts = append(l.counts, slices.Clone(c.Residents))

@@ -30,6 +30,8 @@ type reading struct {
 	residents  []*resident
 	groups     []*group
 	terrain    *planner.Terrain
+	// balanced are the pools in which no zone is to hold over half of the replicas.
+	balanced []*pool
 	// spreads is how many spread constraints the groups have in all.
 	spreads int
 	// cpu and memory are dimensions of the terrain. One that no pod asks for is stood in for by the pod count.

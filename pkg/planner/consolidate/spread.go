@@ -41,9 +41,14 @@ type replicaSet struct {
 
 // poolZones is how the replicas of a pool that balances its zones lie.
 type poolZones struct {
+	// index is its place among the reading's balanced pools.
+	index   int
 	loads   []int
 	ceiling int
 }
+
+// limit is the most replicas that moves may leave in a zone. One that has too many need not shed any.
+func (z *poolZones) limit(zone int) int { return max(z.ceiling, z.loads[zone]) }
 
 func extentOf(places []location) (extent planner.Extent) {
 	for _, at := range places {
@@ -78,10 +83,8 @@ func (r *reading) readSpread() {
 	for _, n := range r.nodes {
 		r.countReplicas(n, sets)
 	}
-	for _, p := range r.pools {
-		if p.zones != nil {
-			p.zones.ceiling = planner.ZoneCeiling(p.replicas)
-		}
+	for _, p := range r.balanced {
+		p.zones.ceiling = planner.ZoneCeiling(p.replicas)
 	}
 	for _, one := range r.residents {
 		// This takes in the set's pods in pools that do not spread, which must not gather the others either.
@@ -105,7 +108,8 @@ func (r *reading) readSpread() {
 func (r *reading) countReplicas(n *node, sets map[planner.Owner]*replicaSet) {
 	at := r.locate(n)
 	if n.pool != nil && n.pool.zones == nil && r.terrain.Balanced[n.pool.NodePool.Name] {
-		n.pool.zones = &poolZones{loads: make([]int, len(r.terrain.Zones))}
+		n.pool.zones = &poolZones{index: len(r.balanced), loads: make([]int, len(r.terrain.Zones))}
+		r.balanced = append(r.balanced, n.pool)
 	}
 	for _, pod := range r.view(n).Pods {
 		owner, replica := planner.ReplicaOf(pod)
@@ -123,9 +127,6 @@ func (r *reading) countReplicas(n *node, sets map[planner.Owner]*replicaSet) {
 	}
 }
 
-// The goal's steps are made in any order, and some may never be. So the rules below count a pod both
-// where it is and where it is to go, and then hold after any of the steps.
-
 // keepsZones reports whether the default spread lets a resident go to a site.
 func (l *layout) keepsZones(r *resident, site int) bool {
 	p := r.home.pool
@@ -141,7 +142,7 @@ func (l *layout) keepsZones(r *resident, site int) bool {
 		p.hindered = true
 		return false
 	}
-	if r.replica && p.zones != nil && p.waiver == noWaiver && p.zones.loads[zone]+l.crossings[p][zone] >= p.zones.ceiling {
+	if r.replica && p.zones != nil && p.waiver == noWaiver && l.zoneLoads[p.zones.index][zone] >= p.zones.limit(zone) {
 		p.hindered = true
 		return false
 	}
@@ -158,7 +159,8 @@ func (l *layout) keepsNodes(r *resident, h *host) bool {
 	return false
 }
 
-// othersAll reports whether each other pod of the resident's set is, or is to be, in some place.
+// othersAll reports whether each other pod of the resident's set is, or is to be, in some place. The goal's
+// steps are made in any order, and some may never be, so a set has to stay spread whichever of its pods have moved.
 func (l *layout) othersAll(r *resident, fixedIn func(location) bool, in func(*host) bool) bool {
 	return !slices.ContainsFunc(r.set.fixed, func(at location) bool { return !fixedIn(at) }) &&
 		!slices.ContainsFunc(r.set.residents, func(other *resident) bool {
@@ -168,9 +170,36 @@ func (l *layout) othersAll(r *resident, fixedIn func(location) bool, in func(*ho
 
 // countCrossing keeps track of the replicas that the layout sends into another zone.
 func (l *layout) countCrossing(r *resident, h *host, pods int) {
-	if p := r.home.pool; r.replica && p.zones != nil && l.zoneOf(h.site) != l.zoneOf(r.home.ground.Site) {
-		l.crossings[p][l.zoneOf(h.site)] += pods
+	z := r.home.pool.zones
+	if !r.replica || z == nil {
+		return
 	}
+	loads := l.zoneLoads[z.index]
+	loads[l.zoneOf(h.site)] += pods
+	loads[l.zoneOf(r.home.ground.Site)] -= pods
+}
+
+// overfullZone returns a pool and a zone in which the layout puts too many of its replicas, or nil.
+func (l *layout) overfullZone() (*pool, int) {
+	for i, p := range l.balanced {
+		for zone, load := range l.zoneLoads[i] {
+			if load > p.zones.limit(zone) && p.waiver == noWaiver {
+				return p, zone
+			}
+		}
+	}
+	return nil, 0
+}
+
+// overfilling returns a replica that the layout sends into a zone that has too many, or nil.
+func (l *layout) overfilling() *resident {
+	p, zone := l.overfullZone()
+	if p == nil {
+		return nil
+	}
+	return l.residents[slices.IndexFunc(l.residents, func(r *resident) bool {
+		return r.replica && r.home.pool == p && l.zoneOf(l.at[r.index].site) == zone && l.zoneOf(r.home.ground.Site) != zone
+	})]
 }
 
 // tryWaivers searches each small pool of the window again with less of the default spread, and keeps
@@ -267,8 +296,9 @@ func (p *pass) staysForSpread(a *annealer, h *host) *Stay {
 }
 
 // spreadLoss returns a *Stay if the move gathers a workload, or puts over half of a pool's replicas
-// in a zone, and neither saves the premium itself nor belongs to a goal that does.
-func (w *world) spreadLoss(move *Move) *Stay {
+// in a zone, and neither saves the premium itself nor belongs to a goal that does. Only the pods that the
+// planner has placed are held to the zone's limit: the goal meets it as a whole, though not after each step.
+func (w *world) spreadLoss(move *Move, planned []*resident) *Stay {
 	affords := func(p *pool, needed waiver) bool {
 		return p.waiver >= needed || move.Saving() > needed.premium()*(p.price-move.Saving())
 	}
@@ -282,7 +312,7 @@ func (w *world) spreadLoss(move *Move) *Stay {
 	before, after := map[*pool][]int{}, map[*pool][]int{}
 	for _, at := range move.seats {
 		p := at.home.pool
-		if !at.replica || p.zones == nil || affords(p, balanceWaived) {
+		if !at.replica || p.zones == nil || affords(p, balanceWaived) || !slices.Contains(planned, at.resident) {
 			continue
 		}
 		if before[p] == nil {

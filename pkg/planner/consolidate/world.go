@@ -153,12 +153,12 @@ func (w *world) complete(ctx context.Context, in planner.Input, sources []*node,
 	if err != nil || len(rest) == 0 && slices.ContainsFunc(seats, func(at seat) bool { return at.group.unsteered }) {
 		return move, err
 	}
-	loss := w.spreadLoss(move)
+	loss := w.spreadLoss(move, rest)
 	if loss == nil {
 		return move, nil
 	}
 	move, err = w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, worth)
-	if isStay(err) || err == nil && w.spreadLoss(move) != nil {
+	if isStay(err) || err == nil && w.spreadLoss(move, rest) != nil {
 		return nil, loss
 	}
 	return move, err
