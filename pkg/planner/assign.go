@@ -54,6 +54,8 @@ type parcel struct {
 	sites     bitset.Set
 	copies    int
 	rank      int64
+	// unsplit, if set, is the sites that it had before the default spread bound it to a zone.
+	unsplit bitset.Set
 	// bundled is set if a copy may be several pods, and ordered if later steps may rely on it.
 	bundled, ordered bool
 }

@@ -18,8 +18,6 @@ type bin struct {
 	draws          []pack.Draw
 	lots           []lot
 	tally          pack.Tally
-	// menu has, once the bin is arranged, the launches that its pods may use.
-	menu []*launch
 }
 
 // lot is copies of a parcel.

@@ -28,10 +28,8 @@ func (p *purchase) arrange() *purchase {
 	p.grade()
 	p.scatter()
 	p.chooseZones()
-	if slices.Contains(p.methods, twoReplicas) && p.balanceZones() {
-		for _, b := range p.bins {
-			b.menu = p.menu(b)
-		}
+	if slices.Contains(p.methods, twoReplicas) {
+		p.balanceZones()
 	}
 	return p
 }

@@ -35,8 +35,7 @@ func (p *purchase) chooseZones() {
 	equals := make([][]*launch, len(p.bins))
 	p.order = make([]int, len(p.bins))
 	for n, b := range p.bins {
-		b.menu = p.menu(b)
-		equals[n], p.order[n] = p.equals(b, b.menu), n
+		equals[n], p.order[n] = p.equals(b, p.menu(b)), n
 	}
 	slices.SortStableFunc(p.order, func(a, b int) int { return compare.Bools(len(equals[a]) > 1, len(equals[b]) > 1) })
 	var counts *replicaCounts
@@ -57,6 +56,12 @@ func (p *purchase) chooseZones() {
 
 // offers picks each bin's fallbacks.
 func (p *purchase) offers() []offer {
+	// From here on the guard keeps the spread, and it leaves Fleet more zones than the split did.
+	for _, parcel := range p.parcels {
+		if parcel.unsplit != nil {
+			parcel.sites, parcel.unsplit = parcel.unsplit, nil
+		}
+	}
 	offers, guard := make([]offer, len(p.bins)), p.newZoneGuard()
 	for _, n := range p.order {
 		offers[n] = p.offerFor(p.bins[n], guard)
@@ -154,7 +159,7 @@ func (p *purchase) offerIn(b *bin, allowed func(zone int) bool) (o offer, excess
 	wanted := newWants(minValuesAndSpotTypes.varieties(planned.site.pool, planned.CapacityType))
 	wanted.note(planned)
 	check := p.newCrossCheck(b, load)
-	for _, l := range b.menu {
+	for _, l := range p.menu(b) {
 		if l.Price > ceiling && wanted.met() {
 			break
 		}

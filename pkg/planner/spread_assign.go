@@ -205,7 +205,7 @@ func (p *parcel) cut(pieces []piece) (parts []*parcel) {
 	for _, one := range pieces {
 		if one.copies > 0 {
 			part := *p
-			if part.sites, part.copies = one.sites, one.copies; one.rule != nil {
+			if part.sites, part.unsplit, part.copies = one.sites, p.sites, one.copies; one.rule != nil {
 				part.rules = slices.Clone(p.rules).Add(one.rule, 1)
 			}
 			parts, rest = append(parts, &part), rest-one.copies

@@ -6,8 +6,8 @@ import "slices"
 const balanceRounds = 4
 
 // balanceZones takes replicas out of each pool's fullest zone until that is under its ceiling, by
-// trading several small ones for a large one of another zone. No price changes. It reports whether any moved.
-func (p *purchase) balanceZones() (moved bool) {
+// trading several small ones for a large one of another zone. No price changes.
+func (p *purchase) balanceZones() {
 	counts, g, trades := p.plannedCounts(), p.newGrading(), 0
 	g.replicasOnly = true
 	for _, full := range slices.Repeat(p.bins, balanceRounds) {
@@ -30,8 +30,7 @@ func (p *purchase) balanceZones() (moved bool) {
 			g.trade(other, full)
 			gained := int(before - other.room[0])
 			loads[at.zone], loads[to.zone] = loads[at.zone]-gained, loads[to.zone]+gained
-			trades, moved = trades+1, moved || gained > 0
+			trades++
 		}
 	}
-	return moved
 }

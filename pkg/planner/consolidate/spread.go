@@ -295,32 +295,43 @@ func (p *pass) staysForSpread(a *annealer, h *host) *Stay {
 		comparing(h.price, max(a.cost-before+h.price-h.toll, 0)/newNodeFactor)
 }
 
-// spreadLoss returns a *Stay if the move gathers a workload, or puts over half of a pool's replicas
-// in a zone, and neither saves the premium itself nor belongs to a goal that does. Only the pods that the
-// planner has placed are held to the zone's limit: the goal meets it as a whole, though not after each step.
-func (w *world) spreadLoss(move *Move, planned []*resident) *Stay {
-	affords := func(p *pool, needed waiver) bool {
-		return p.waiver >= needed || move.Saving() > needed.premium()*(p.price-move.Saving())
-	}
+// spreadLoss is how a move undoes the default spread.
+type spreadLoss struct {
+	stay *Stay
+	// pool would have to grant the waiver.
+	pool   *pool
+	waiver waiver
+}
+
+// paidFor reports whether the move saves the premium, beyond what the best move that keeps the spread saves.
+func (l *spreadLoss) paidFor(move *Move, savingWithSpread float64) bool {
+	return move.Saving()-savingWithSpread > l.waiver.premium()*(l.pool.price-move.Saving())+priceNoise
+}
+
+// lossOf returns nil unless the move gathers a workload, or puts over half of a pool's replicas in a
+// zone, without a waiver of the goal's. Only the pods that the planner has placed are held to the zone's
+// limit: the goal meets it as a whole, though not after each step.
+func (w *world) lossOf(move *Move, planned []*resident) *spreadLoss {
 	to := w.destinations(move)
 	for _, at := range move.seats {
-		if at.set != nil && !affords(at.home.pool, spreadWaived) && w.extentAfter(at.set, to) < w.extentAfter(at.set, nil) {
-			return because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread",
-				at.set.owner).about(at.resident).comparing(move.Price, move.ReplacementPrice)
+		if p := at.home.pool; at.set != nil && p.waiver < spreadWaived && w.extentAfter(at.set, to) < w.extentAfter(at.set, nil) {
+			stay := because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread", at.set.owner)
+			return &spreadLoss{stay.about(at.resident).comparing(move.Price, move.ReplacementPrice), p, spreadWaived}
 		}
 	}
 	before, after := map[*pool][]int{}, map[*pool][]int{}
 	for _, at := range move.seats {
 		p := at.home.pool
-		if !at.replica || p.zones == nil || affords(p, balanceWaived) || !slices.Contains(planned, at.resident) {
+		if !at.replica || p.zones == nil || p.waiver >= balanceWaived || !slices.Contains(planned, at.resident) {
 			continue
 		}
 		if before[p] == nil {
 			before[p], after[p] = w.loadsAfter(p, nil), w.loadsAfter(p, to)
 		}
 		if zone := to[at.index].zone; after[p][zone] > max(before[p][zone], p.zones.ceiling) {
-			return because(Spread, "moving its pods would put over half of the replicas of NodePool %s in %s, and saves less than the premium of the default spread",
-				p.NodePool.Name, w.terrain.Zones[zone]).comparing(move.Price, move.ReplacementPrice)
+			stay := because(Spread, "moving its pods would put over half of the replicas of NodePool %s in %s, and saves less than the premium of the default spread",
+				p.NodePool.Name, w.terrain.Zones[zone])
+			return &spreadLoss{stay.comparing(move.Price, move.ReplacementPrice), p, balanceWaived}
 		}
 	}
 	return nil

@@ -153,15 +153,23 @@ func (w *world) complete(ctx context.Context, in planner.Input, sources []*node,
 	if err != nil || len(rest) == 0 && slices.ContainsFunc(seats, func(at seat) bool { return at.group.unsteered }) {
 		return move, err
 	}
-	loss := w.spreadLoss(move, rest)
+	loss := w.lossOf(move, rest)
 	if loss == nil {
 		return move, nil
 	}
-	move, err = w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, worth)
-	if isStay(err) || err == nil && w.spreadLoss(move, rest) != nil {
-		return nil, loss
+	kept, err := w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, worth)
+	if err != nil && !isStay(err) {
+		return nil, err
 	}
-	return move, err
+	if err == nil && !loss.paidFor(move, kept.Saving()) {
+		if lesser := w.lossOf(kept, rest); lesser == nil || lesser.waiver < loss.waiver && lesser.paidFor(kept, 0) {
+			return kept, nil
+		}
+	}
+	if loss.paidFor(move, 0) {
+		return move, nil
+	}
+	return nil, loss.stay
 }
 
 // keepingSpread tells the planner where the pods come from, and lets it pay to keep them spread.
