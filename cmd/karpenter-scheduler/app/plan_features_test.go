@@ -19,6 +19,11 @@ func poolYAML(name, spec, types, capacityTypes string) string {
 		name, types, capacityTypes, spec)
 }
 
+// packingPoolYAML is an on-demand pool that buys by price alone, without the default spread.
+func packingPoolYAML(name, types string) string {
+	return strings.Replace(poolYAML(name, "", types, "on-demand"), "metadata: {", `metadata: {annotations: {karpenter-scheduler/default-spread: "false"}, `, 1)
+}
+
 func deploymentYAML(name, spec, annotations, limits string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {%s, selector: {matchLabels: {app: %[1]s}}, template: {
   metadata: {labels: {app: %[1]s}, annotations: {%[3]s}}, spec: {containers: [{name: app, image: app, resources: {limits: {%[4]s}}}]}}}}`, name, spec, annotations, limits)
@@ -80,14 +85,27 @@ func TestPlanWithOverlays(t *testing.T) {
 
 func TestPlanWithAFeeForEachNode(t *testing.T) {
 	const types = "m6i.large, m6i.2xlarge"
-	documents := []string{poolYAML("general", "", types, "on-demand"), deploymentYAML("web", "replicas: 3", "", "cpu: 1500m"), overlayYAML("fee", types, `priceAdjustment: "+0.1"`)}
+	documents := []string{packingPoolYAML("general", types), deploymentYAML("web", "replicas: 3", "", "cpu: 1500m"), overlayYAML("fee", types, `priceAdjustment: "+0.1"`)}
 	wantEqual(t, []int{len(planned(t, documents, "NodeOverlay").Nodes), len(planned(t, documents, "").Nodes)}, []int{3, 1})
 }
 
 func TestPlanWithFreeNodesBuysNoMoreThanItNeeds(t *testing.T) {
 	const types = "m6i.large, m6i.2xlarge, m6i.8xlarge"
-	got := planned(t, []string{poolYAML("general", "", types+", c6i.large", "on-demand"), deploymentYAML("web", "replicas: 5", "", "cpu: 1500m"), overlayYAML("paid", types, `price: "0"`)}, "")
+	got := planned(t, []string{packingPoolYAML("general", types+", c6i.large"), deploymentYAML("web", "replicas: 5", "", "cpu: 1500m"), overlayYAML("paid", types, `price: "0"`)}, "")
 	wantEqual(t, []float64{got.HourlyCost, got.ListHourlyCost}, []float64{0, 0.384})
+}
+
+func TestPlanSpreadsByDefault(t *testing.T) {
+	const types = "c6i.large, c6i.xlarge"
+	web, off := deploymentYAML("web", "replicas: 2", "", "cpu: 1500m"), packingPoolYAML("general", types)
+	wantEqual(t, len(planned(t, []string{poolYAML("general", "", types, "on-demand"), web}, "").Nodes), 2)
+	wantEqual(t, len(planned(t, []string{off, web}, "").Nodes), 1)
+	table, notes, err := planFor(t, "---\n"+strings.Replace(off, `"false"`, `"off"`, 1)+"\n---\n"+web, "-f", "-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantIn(t, table, "2 nodes")
+	wantIn(t, notes, "general", `metadata.annotations[karpenter-scheduler/default-spread]: Unsupported value: "off": supported values: "true", "false"`)
 }
 
 func TestPlanWithExtraCapacity(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/yaml"
 
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
@@ -154,7 +155,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 	}
 	for _, key := range []string{
 		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, aws.AnnotationLaunch, cluster.AnnotationMove, provisioner.AnnotationLaunches,
-		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, consolidate.AnnotationDeletionCost,
+		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
 		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, makeroom.AnnotationOverLimit,
 	} {
 		stored("annotation", key)
