@@ -14,6 +14,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
@@ -25,6 +26,8 @@ const Name = "Karpenter"
 type Plugin struct {
 	// Unsimulated names the other plugins that plans leave out.
 	Unsimulated []string
+	// Pools tells which pools have turned the default spread off. While it is nil, none has.
+	Pools karplisters.NodePoolLister
 
 	ledger     *slot.Ledger
 	nodes      corelisters.NodeLister

@@ -76,7 +76,7 @@ func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1
 	var stock podtopologyspread.PodTopologySpread
 	s.spread, s.leastSpread = map[string]int64{}, math.MaxInt64
 	for _, info := range nodes {
-		if p.avoids(a, info.Node()) {
+		if p.avoids(a, info.Node()) || !p.spreadsByDefault(info.Node()) {
 			continue
 		}
 		score, status := stock.Score(ctx, state, pod, info)
@@ -93,6 +93,16 @@ func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1
 func mayBeSpreadByDefault(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return len(pod.Spec.TopologySpreadConstraints) == 0 && !hasPreferences(pod) && (owner == nil || owner.Kind != "Job")
+}
+
+// spreadsByDefault is false for a node whose pool has turned the default spread off.
+func (p *Plugin) spreadsByDefault(node *corev1.Node) bool {
+	name, pooled := node.Labels[karpv1.LabelNodePool]
+	if !pooled || p.Pools == nil {
+		return true
+	}
+	pool, err := p.Pools.Get(name)
+	return err != nil || pool.SpreadsByDefault()
 }
 
 // Score ranks the nodes that will stay by the pod's default spread, if it has one, and then by how well they pack.

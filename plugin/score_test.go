@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -24,6 +25,8 @@ import (
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 	schedulermetrics "k8s.io/kubernetes/pkg/scheduler/metrics"
 
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
@@ -32,7 +35,7 @@ type scored struct{ zone, cpu string }
 
 // placeByScore binds copies of a pod one by one to the node that scores highest under our score, the stock spread and
 // the stock balance, and returns how many each node got. The nodes are called node-0, node-1 and so on.
-func placeByScore(t *testing.T, board *slot.Board, layout []scored, count int, template *corev1.Pod) []int {
+func placeByScore(t *testing.T, board *slot.Board, pool *karpv1.NodePool, layout []scored, count int, template *corev1.Pod) []int {
 	t.Helper()
 	check := func(err error) {
 		t.Helper()
@@ -57,6 +60,9 @@ func placeByScore(t *testing.T, board *slot.Board, layout []scored, count int, t
 	defaults, err := latest.Default()
 	check(err)
 	profile, registry, ours := defaults.Profiles[0], plugins.NewInTreeRegistry(), newPlugin(t, board, nodes...)
+	pools := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+	check(pools.Add(pool))
+	ours.Pools = karplisters.NewNodePoolLister(pools)
 	registry[Name] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return ours, nil }
 	profile.Plugins.MultiPoint.Enabled = append(slices.DeleteFunc(profile.Plugins.MultiPoint.Enabled, func(p config.Plugin) bool {
 		return !slices.Contains([]string{names.PrioritySort, names.DefaultBinder, names.PodTopologySpread, names.NodeResourcesBalancedAllocation}, p.Name)
@@ -106,7 +112,9 @@ func TestScoreBesideTheStockScores(t *testing.T) {
 		busy        = []scored{{"a", "6500m"}, {"b", "3"}, {"c", "3"}}
 	)
 	for name, c := range map[string]struct {
-		board  slot.Board
+		board slot.Board
+		// spread is the pool's annotation for the default spread.
+		spread string
 		layout []scored
 		pod    *corev1.Pod
 		want   []int
@@ -116,13 +124,14 @@ func TestScoreBesideTheStockScores(t *testing.T) {
 		"however many they are":                         {layout: nearlyEmpty, pod: replica, want: []int{20, 20, 20}},
 		"over zones before nodes, to the fullest of each": {layout: []scored{{"a", "4"}, {"a", "6"}, {"b", "0"}, {"b", "3"}, {"c", "0"}},
 			pod: replica, want: []int{0, 1, 0, 1, 1}},
-		"over nodes, if there is one zone":  {layout: []scored{{"a", "6"}, {"a", "0"}}, pod: replica, want: []int{1, 1}},
-		"but not to a node that is to go":   {board: slot.Board{Doomed: map[string]bool{"node-0": true}}, layout: nearlyEmpty, pod: replica, want: []int{0, 3, 3}},
-		"unless all are":                    {board: slot.Board{Doomed: map[string]bool{"node-0": true, "node-1": true, "node-2": true}}, layout: busy, pod: replica, want: []int{1, 1, 1}},
-		"a Job is packed":                   {layout: nearlyEmpty, pod: job, want: []int{3, 0, 0}},
-		"even if a Service selects it":      {layout: nearlyEmpty, pod: newPod("served", "100m", controlledBy("batch/v1", "Job")), want: []int{2, 0, 0}},
-		"which spreads an operator's pods":  {layout: nearlyEmpty, pod: newPod("served", "100m", controlledBy("example.com/v1", "Database")), want: []int{1, 1, 1}},
-		"no requests: the emptiest node":    {layout: nearlyEmpty, pod: requestless, want: []int{0, 8, 8}},
+		"over nodes, if there is one zone": {layout: []scored{{"a", "6"}, {"a", "0"}}, pod: replica, want: []int{1, 1}},
+		"but not to a node that is to go":  {board: slot.Board{Doomed: map[string]bool{"node-0": true}}, layout: nearlyEmpty, pod: replica, want: []int{0, 3, 3}},
+		"unless all are":                   {board: slot.Board{Doomed: map[string]bool{"node-0": true, "node-1": true, "node-2": true}}, layout: busy, pod: replica, want: []int{1, 1, 1}},
+		"a pool can turn that off":         {spread: "false", layout: nearlyEmpty, pod: replica, want: []int{3, 0, 0}},
+		"a Job is packed":                  {layout: nearlyEmpty, pod: job, want: []int{3, 0, 0}},
+		"even if a Service selects it":     {layout: nearlyEmpty, pod: newPod("served", "100m", controlledBy("batch/v1", "Job")), want: []int{2, 0, 0}},
+		"which spreads an operator's pods": {layout: nearlyEmpty, pod: newPod("served", "100m", controlledBy("example.com/v1", "Database")), want: []int{1, 1, 1}},
+		"no requests: the emptiest node":   {layout: nearlyEmpty, pod: requestless, want: []int{0, 8, 8}},
 		// Ten pods even the nodes out, and the score has steps of 2% of a node.
 		"for as long as it is the emptiest": {layout: []scored{{"a", "1"}, {"a", "2"}}, pod: requestless, want: []int{16, 4}},
 	} {
@@ -131,7 +140,8 @@ func TestScoreBesideTheStockScores(t *testing.T) {
 			for _, n := range c.want {
 				count += n
 			}
-			if got := placeByScore(t, &c.board, c.layout, count, c.pod); !slices.Equal(got, c.want) {
+			pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "default", Annotations: map[string]string{karpv1.AnnotationDefaultSpread: c.spread}}}
+			if got := placeByScore(t, &c.board, pool, c.layout, count, c.pod); !slices.Equal(got, c.want) {
 				t.Errorf("the nodes got %v pods, want %v", got, c.want)
 			}
 		})

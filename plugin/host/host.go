@@ -53,6 +53,7 @@ type Host struct {
 
 	config    *appconfig.CompletedConfig
 	scheduler *scheduler.Scheduler
+	plugin    *plugin.Plugin
 	podsFed   cache.ResourceEventHandlerRegistration
 	lobby     *lobby
 	others    *contention.Tracker
@@ -70,7 +71,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
 		return nil, err
 	}
 	h, karpenter := &Host{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
-	h.others = contention.New(h.Serves)
+	h.others, h.plugin = contention.New(h.Serves), karpenter
 	var err error
 	o.withDefaults(func() {
 		h.config, h.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, karpenter.Factory))...)

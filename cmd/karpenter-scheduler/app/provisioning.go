@@ -25,6 +25,7 @@ func (s *settings) setUpProvisioning(ctx context.Context, scheduler *host.Host) 
 	if err != nil {
 		return nil, err
 	}
+	scheduler.UsePools(env.NodePools)
 	if env.Cloud, err = s.newProvider(env); err != nil {
 		return nil, fmt.Errorf("setting up the cloud provider: %w", err)
 	}
