@@ -51,7 +51,9 @@ type attempt struct {
 	nominated map[string][]*corev1.Pod
 	// contenders are the pods that other schedulers are placing just now. It is nil if there are none.
 	contenders *contention.View
-	// gaveWay is set once Filter has left a node's room to one of those.
+	// outwaited is set once the pod has given way for maxGivingWay.
+	outwaited bool
+	// gaveWay is set once Filter has left a node's room to a contender.
 	gaveWay atomic.Bool
 	// preempting is set once Filter judges nodes as they would be without some of their pods.
 	preempting bool
@@ -133,8 +135,9 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger, others 
 // findNode searches the pod's ready slots, and then all nodes.
 func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, search func(*attempt) (scheduler.ScheduleResult, error)) (result scheduler.ScheduleResult, err error) {
 	route, board, nominated, contenders := p.ledger.Route(pod), p.ledger.Board(), p.nominatedByOthers(), p.contention.View(time.Now())
+	outwaited := contenders != nil && p.ledger.GivingWayFor(pod) >= maxGivingWay
 	try := func(a *attempt, tried []string) {
-		a.Route, a.board, a.nominated, a.contenders = route, board, nominated, contenders
+		a.Route, a.board, a.nominated, a.contenders, a.outwaited = route, board, nominated, contenders, outwaited
 		if result, err = search(a); err == nil {
 			p.ledger.Placed(pod, route, result.SuggestedHost)
 		} else if a.gaveWay.Load() {

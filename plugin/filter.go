@@ -117,13 +117,19 @@ func (p *Plugin) holdForPlans(a *attempt, info fwk.NodeInfo, taken cluster.Resou
 	case ownSlot:
 	case a.slotsOnly:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
-	case !a.PlannedAt.IsZero() && hold.AsPlannedSince.After(a.PlannedAt):
+	case !a.PlannedAt.IsZero() && hold.AsPlannedSince.After(a.PlannedAt) && !a.outranksPlaceholders(hold, info):
 		// Otherwise the first node of a purchase to start would take the pods that were spread over the others.
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAsPlanned)
 	case a.pod.hasVolumes && hold.AwaitsVolumeLimits:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonVolumes)
 	}
 	return a.judgeRoom(info, hold, present, ownSlot, taken)
+}
+
+// outranksPlaceholders reports whether the node has, or holds room for, a placeholder that the pod may displace.
+func (a *attempt) outranksPlaceholders(hold *slot.Hold, info fwk.NodeInfo) bool {
+	yields := func(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) < min(a.pod.priority, 0) }
+	return slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return yields(h.Pod) }) || nodeRoom{info}.Has(yields)
 }
 
 // judgeRoom reports whether the pod leaves a node's open slots and missing DaemonSets their room.
@@ -142,8 +148,10 @@ func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, 
 	for i := range hold.Slots {
 		h := &hold.Slots[i]
 		open := h.Count - present.Groups[h.Group]
-		// Pods with a slot here were planned together, so only a higher priority comes first.
-		if open <= 0 || a.overrides(h) || ownSlot && corehelpers.PodPriority(h.Pod) == a.pod.priority {
+		// Pods with a slot here were planned together, so only a higher priority comes first. So does another
+		// group's move: its room must be free now, while this pod may have been planned onto room that is yet to be freed.
+		together := ownSlot && corehelpers.PodPriority(h.Pod) == a.pod.priority && (!h.Move || h.Group == a.Key)
+		if open <= 0 || a.overrides(h) || together {
 			continue
 		}
 		if !ownSlot && a.pod.hasVolumes && hasVolumes(h.Pod) {

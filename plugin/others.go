@@ -13,6 +13,10 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
+// maxGivingWay bounds how long a pod gives way, without a break, to pods that have been unschedulable before.
+// Where room is freed all the time, one that can never run would otherwise keep ours off for good.
+const maxGivingWay = 3 * contention.Window
+
 // yieldsTo reports whether a nominated pod's room is held against this one, as kube-scheduler holds it for its own.
 func (a *attempt) yieldsTo(nominated *corev1.Pod) bool {
 	return corehelpers.PodPriority(nominated) >= a.pod.priority
@@ -45,7 +49,7 @@ func (a *attempt) giveWay(pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
 	insists := a.pod.critical || pod.Status.NominatedNodeName == info.Node().Name
 	taken := cluster.Resources{}
 	for c := range a.contenders.For(nodeRoom{info}) {
-		if insists && !c.Bound && corehelpers.PodPriority(c.Pod) < a.pod.priority && !slot.Critical(c.Pod) {
+		if a.outwaited && c.Tried || insists && !c.Bound && corehelpers.PodPriority(c.Pod) < a.pod.priority && !slot.Critical(c.Pod) {
 			continue
 		}
 		if taken.Add(c.Requests, c.Count); !a.pod.fitsBeside(taken, info) || a.pod.clashesOnPorts(c.Pod) {

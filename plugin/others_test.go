@@ -5,8 +5,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -98,5 +100,44 @@ func TestPodKeepsOffOnlyTheRoomThatItsPlanLeftUnused(t *testing.T) {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+func TestGivingWayEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
+	for reason, want := range map[string]string{corev1.PodReasonUnschedulable: "", "": reasonGaveWay} {
+		others, now, theirs := contention.New(func(string) bool { return false }), time.Now(), newPod("theirs", "3")
+		theirs.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason}}
+		others.Observe(theirs, nodeless.KeyOf(theirs), now)
+		others.Freed("a", now)
+		a := &attempt{contenders: others.View(now), outwaited: true}
+		if got := objection(t, newPlugin(t, &slot.Board{}), a, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
+			t.Errorf("with the reason %q: got %q, want %q", reason, got, want)
+		}
+	}
+}
+
+func TestPlaceholdersRoomIsTakenOnAnyNode(t *testing.T) {
+	placeholder, node := newPod("placeholder", "1", func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(-1)) }), newNode("a")
+	for name, c := range map[string]struct {
+		slots     []slot.Held
+		residents []*corev1.Pod
+	}{"held": {slots: []slot.Held{held(4, placeholder)}}, "running": {residents: []*corev1.Pod{placeholder}}} {
+		p := newPlugin(t, &slot.Board{Holds: map[string]*slot.Hold{node.Spec.ProviderID: {Node: node, AsPlannedSince: time.Now(), Slots: c.slots}}})
+		a := &attempt{Route: slot.Route{PlannedAt: time.Now().Add(-time.Minute)}}
+		if got := objection(t, p, a, newPod("web", "1"), infoOf(node, c.residents...)); got != "" {
+			t.Errorf("%s: %s", name, got)
+		}
+	}
+}
+
+func TestPodThatIsStuckTerminatingIsNoVictim(t *testing.T) {
+	for overdue, want := range map[time.Duration]bool{0: true, time.Hour: false} {
+		info, err := framework.NewPodInfo(newPod("low", "1", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-overdue))) }))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := newPlugin(t, &slot.Board{}).mayPreempt(newPod("vip", "1", important), preemption.NewPodVictim(info, nil, nil)); got != want {
+			t.Errorf("%s past its grace period, it may be preempted: %t", overdue, got)
+		}
 	}
 }

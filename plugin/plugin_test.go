@@ -114,6 +114,8 @@ func TestFilter(t *testing.T) {
 	web := func() *corev1.Pod { return newPod("web", "1") }
 	lapsed := held(4, web())
 	lapsed.Lapsed = true
+	moved := held(4, newPod("api", "1"))
+	moved.Move = true
 	for name, c := range map[string]struct {
 		hold                        slot.Hold
 		residents                   []*corev1.Pod
@@ -135,6 +137,7 @@ func TestFilter(t *testing.T) {
 		"a higher priority takes the room":      {hold: slots(held(4, web())), pod: newPod("vip", "4", important)},
 		"a short node fills with its own":       {hold: slots(held(4, web()), held(1, newPod("api", "1"))), pod: web(), slotsOnly: true},
 		"but with the more important first":     {hold: slots(held(1, web()), held(1, newPod("vip", "4", important))), pod: web(), slotsOnly: true, want: reasonHeld},
+		"and never in the room of a move":       {hold: slots(held(1, web()), moved), pod: web(), slotsOnly: true, want: reasonHeld},
 		"a lapsed slot still holds":             {hold: slots(lapsed), pod: newPod("other", "1"), want: reasonHeld},
 		"but not against the hopeless":          {hold: slots(lapsed), pod: newPod("other", "1"), hopeless: true},
 		"as a fresh one does":                   {hold: slots(held(4, web())), pod: newPod("other", "1"), hopeless: true, want: reasonHeld},

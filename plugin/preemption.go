@@ -20,6 +20,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // taintLag lets other schedulers see a node's taint before they see its victims go.
@@ -69,7 +70,7 @@ func (p *Plugin) attachPreemption(profile framework.Framework) {
 			continue
 		}
 		stock.IsEligiblePod = func(_ fwk.NodeInfo, victim preemption.Victim, preemptor *corev1.Pod) bool {
-			return p.mayPreempt(preemptor, victim.Priority())
+			return p.mayPreempt(preemptor, victim)
 		}
 		preempt := stock.Executor.PreemptPod
 		stock.Executor.PreemptPod = func(ctx context.Context, c preemption.Candidate, preemptor preemption.ExecutorPreemptor, victim *corev1.Pod, plugin string) (bool, error) {
@@ -83,9 +84,15 @@ func (p *Plugin) attachPreemption(profile framework.Framework) {
 	}
 }
 
-func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victimPriority int32) bool {
+func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) bool {
+	// A pod that is stuck in its termination frees nothing, and a nomination would keep a node from being bought.
+	if slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool {
+		return info.GetPod().DeletionTimestamp != nil && !workload.Ending(info.GetPod(), time.Now())
+	}) {
+		return false
+	}
 	restricted := p.placeholdersOnly.Load()
-	return victimPriority < 0 || restricted == nil || *restricted != preemptor.UID
+	return victim.Priority() < 0 || restricted == nil || *restricted != preemptor.UID
 }
 
 // isContested reports whether another scheduler, which cannot see our nomination, has or will have a pod

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -16,14 +17,16 @@ import (
 // preemption have ended there. Any scheduler's counts, and a DaemonSet's pod's too.
 //
 // A nomination that stands holds room, and nothing is bought for its pod. It stands while the node
-// takes pods, and for Policy.Wait after it was made or its last victim has ended. Nothing need ever
+// exists and is not being removed, and for Policy.Wait after it was made or its last victim has ended. Nothing need ever
 // remove one that has been overtaken, such as that of a pod that may not preempt.
 type nomination struct {
 	pod  *corev1.Pod
 	node string
-	// activeAt is when it was made, or a victim was last seen terminating.
-	activeAt time.Time
-	stands   bool
+	// activeAt is when it was made, which is madeAt, or a victim was last seen terminating.
+	madeAt, activeAt time.Time
+	stands           bool
+	// ours is set if this process has preempted for it.
+	ours bool
 }
 
 // observeNomination is given a pod that has no node.
@@ -32,7 +35,7 @@ func (l *Ledger) observeNomination(pod *corev1.Pod) {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		l.endNomination(pod.UID)
-	case n != nil && n.pod.Status.NominatedNodeName == node:
+	case n != nil && (n.pod.Status.NominatedNodeName == node || n.node == node):
 		// Our own scheduler reports a nomination before the pod shows it.
 		n.pod = pod
 	case node == "":
@@ -42,11 +45,12 @@ func (l *Ledger) observeNomination(pod *corev1.Pod) {
 	}
 }
 
-func (l *Ledger) nominate(pod *corev1.Pod, node string) {
+func (l *Ledger) nominate(pod *corev1.Pod, node string) *nomination {
 	l.endNomination(pod.UID)
-	n := &nomination{pod: pod, node: node, activeAt: time.Now()}
+	n := &nomination{pod: pod, node: node, madeAt: time.Now(), activeAt: time.Now()}
 	l.nominations[pod.UID] = n
 	l.judgeNomination(n, n.activeAt)
+	return n
 }
 
 func (l *Ledger) endNomination(uid types.UID) {
@@ -58,12 +62,20 @@ func (l *Ledger) endNomination(uid types.UID) {
 
 func (l *Ledger) judgeNomination(n *nomination, now time.Time) {
 	node, exists := l.scheduler.Node(n.node)
-	if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool {
-		return workload.Ending(pod, now) && corehelpers.PodPriority(pod) < corehelpers.PodPriority(n.pod)
-	}) {
+	if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool { return workload.Ending(pod, now) && n.isVictim(pod) }) {
 		n.activeAt = now
 	}
 	l.setStands(n, exists && !cluster.KeptOffForRemoval(n.pod, node.Node) && now.Sub(n.activeAt) < max(l.Wait, minNominationTime))
+}
+
+// isVictim tells a terminating pod that makes room for the nominated one from a pod that merely ends on
+// the same node. Not every scheduler marks its victims, but each deletes them when it nominates.
+func (n *nomination) isVictim(pod *corev1.Pod) bool {
+	deletedAt := pod.DeletionTimestamp.Add(-time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second)
+	return corehelpers.PodPriority(pod) < corehelpers.PodPriority(n.pod) && (deletedAt.Sub(n.madeAt) < minNominationTime ||
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonPreemptionByScheduler
+		}))
 }
 
 // minNominationTime is what a scheduler may need to try a pod again, whatever Policy.Wait says.
@@ -120,4 +132,17 @@ func (l *Ledger) NominationStands(pod *corev1.Pod) bool {
 	defer l.mu.Unlock()
 	n := l.nominations[pod.UID]
 	return n != nil && n.stands
+}
+
+// Preempting reports whether one of our pods has made room on the node by preemption, and is not bound yet.
+func (l *Ledger) Preempting(node string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for uid, n := range l.nominations {
+		// The scheduler also nominates a pod whose binding takes time, without any preemption.
+		if p := l.pending[uid]; n.node == node && n.stands && p != nil && (n.ours || !p.assumed && l.Serves(n.pod.Spec.SchedulerName)) {
+			return true
+		}
+	}
+	return false
 }

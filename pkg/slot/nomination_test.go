@@ -35,7 +35,7 @@ func TestAnotherSchedulersDaemonHoldsRoomUntilItIsBound(t *testing.T) {
 
 func TestNominationStandsWhileVictimsEndAndForAWhileAfter(t *testing.T) {
 	story(t, func(r *rig) {
-		r.setNode("a", newPod("low", 0, withPriority(-1), func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(time.Hour))) }))
+		r.setNode("a", newPod("low", 0, withPriority(-1), func(pod *corev1.Pod) { terminate(pod, time.Hour) }))
 		pods, key := r.arrive("vip", 1, nominatedFor("a"))
 		r.pass(2 * slotWait)
 		r.setNode("a")
@@ -77,6 +77,43 @@ func TestOurNominationHoldsBeforeThePodShowsIt(t *testing.T) {
 		r.Rejected(pods[0], Rejection{NoRoom: true, LostNomination: true})
 		if len(r.Nominated()) > 0 {
 			r.Error("a lost nomination holds room")
+		}
+	})
+}
+
+func terminate(pod *corev1.Pod, grace time.Duration) {
+	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(time.Now().Add(grace))), new(int64(grace.Seconds()))
+}
+
+func TestPodsThatEndLaterKeepNoNominationAlive(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, _ := r.arrive("vip", 1, nominatedFor("a"))
+		for n := range 4 {
+			r.pass(slotWait / 2)
+			r.setNode("a", newPod("job", n, withPriority(-1), func(pod *corev1.Pod) { terminate(pod, time.Minute) }))
+		}
+		r.pass(time.Second)
+		if r.NominationStands(pods[0]) {
+			r.Error("the pod never gets a node")
+		}
+	})
+}
+
+func TestOnlyOurPreemptionLastsThroughTheBinding(t *testing.T) {
+	story(t, func(r *rig) {
+		r.setNode("b")
+		pods, _ := r.arrive("db", 2)
+		r.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
+		for i, node := range []string{"a", "b"} {
+			r.Assume(pods[i], true)
+			r.Observe(newPod("db", i, nominatedFor(node)))
+		}
+		if !r.Preempting("a") || r.Preempting("b") {
+			r.Errorf("preempting on a: %t, on b: %t", r.Preempting("a"), r.Preempting("b"))
+		}
+		r.Observe(newPod("db", 0, boundTo("a")))
+		if r.Preempting("a") {
+			r.Error("the preemption outlasts the binding")
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package slot
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -37,9 +38,12 @@ func (l *Ledger) Rejected(pod *corev1.Pod, rejection Rejection) {
 		l.groups[p.key].unfit = now
 	}
 	p.assumed, p.told.turnedAway = false, rejection.TurnedAway
+	if !p.told.gaveWay {
+		p.givingWaySince = time.Time{}
+	}
 	p.triedPreemption = p.triedPreemption || !p.told.deniedPreemption && now.Sub(p.arrived) >= l.PreemptionWait
 	if rejection.Nominated != "" {
-		l.nominate(p.pod, rejection.Nominated)
+		l.nominate(p.pod, rejection.Nominated).ours = true
 	} else if rejection.LostNomination {
 		l.endNomination(pod.UID)
 	}
@@ -63,8 +67,18 @@ func (l *Ledger) GaveWay(pod *corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.find(pod); p != nil {
-		p.told.gaveWay = true
+		p.told.gaveWay, p.givingWaySince = true, cmp.Or(p.givingWaySince, time.Now())
 	}
+}
+
+// GivingWayFor is for how long every attempt of the pod has given way.
+func (l *Ledger) GivingWayFor(pod *corev1.Pod) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p := l.pending[pod.UID]; p != nil && !p.givingWaySince.IsZero() {
+		return time.Since(p.givingWaySince)
+	}
+	return 0
 }
 
 // Placed records that the scheduler has chosen a node for a pod of this route. It is called before the

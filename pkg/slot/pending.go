@@ -19,6 +19,8 @@ type pendingGroup struct {
 	covered int
 	// short is set while some pod that wants a node has no place.
 	short bool
+	// awaiting is set if, at the last review, its oldest pod awaited a node.
+	awaiting bool
 	// queued is set while maxSearching older groups look for other room, so that all pods of this one are parked.
 	queued bool
 	// planning is set while the planner has the group's pods.
@@ -48,7 +50,9 @@ type pendingPod struct {
 	victims         Victims
 	preempting      bool
 	triedPreemption bool
-	told            told
+	// givingWaySince is set while each attempt leaves room to another scheduler.
+	givingWaySince time.Time
+	told           told
 }
 
 // told records what a pod was last told, so that it is woken when that changes.
@@ -79,6 +83,18 @@ func (g *pendingGroup) oldest() *pendingPod {
 		return g.pods[i]
 	}
 	return nil
+}
+
+// isOldest is p == g.oldest() for a pod that wants a node. It looks back from the pod, since in a burst
+// the list begins with thousands of pods that are being bound.
+func (g *pendingGroup) isOldest(p *pendingPod) bool {
+	at, _ := slices.BinarySearchFunc(g.pods, p, byAge)
+	for _, older := range slices.Backward(g.pods[:at]) {
+		if older.wantsNode() {
+			return false
+		}
+	}
+	return true
 }
 
 // cover gives the open places to the oldest pods, and reports whether a pod that had none got one.

@@ -48,7 +48,7 @@ func (l *Ledger) Route(pod *corev1.Pod) Route {
 		// An evicted pod's successor comes before the next review, and must not be barred meanwhile.
 		group.givePlace(p, now)
 	}
-	route := Route{Key: key, AwaitsNode: l.awaitsNode(p, now), Parked: l.isParked(p, group.oldest(), now),
+	route := Route{Key: key, AwaitsNode: l.awaitsNode(p, now), Parked: l.isParked(p, group.isOldest(p), now),
 		Hopeless: prospect.Hopeless != "" && !p.covered, Barred: !p.covered}
 	if p.covered {
 		route.Nodes = prospect.ReadyNodes
@@ -72,17 +72,17 @@ func (l *Ledger) awaitsNode(p *pendingPod, now time.Time) bool {
 	return now.Sub(l.Board().Prospect(p.key).Since) < l.Wait && now.Sub(p.firstCovered) < l.Wait
 }
 
-// isParked is given the oldest pod of the same group that wants a node.
-func (l *Ledger) isParked(p, oldest *pendingPod, now time.Time) bool {
+// isParked is told whether the pod is the oldest of its group that wants a node.
+func (l *Ledger) isParked(p *pendingPod, oldest bool, now time.Time) bool {
 	switch {
 	case !p.wantsNode():
 		return false
-	case p == oldest:
+	case oldest:
 		return l.groups[p.key].queued && l.awaitsNode(p, now)
 	case p.covered:
 		return l.awaitsNode(p, now)
 	default:
 		// The pod is about to be planned for, and must not overtake the older ones meanwhile.
-		return l.awaitsNode(oldest, now) && !l.mayPreemptAny(p, now)
+		return l.groups[p.key].awaiting && !l.mayPreemptAny(p, now)
 	}
 }

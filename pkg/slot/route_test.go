@@ -107,3 +107,21 @@ func TestPodThatGaveWayIsTriedAgain(t *testing.T) {
 		r.wantWoken()
 	})
 }
+
+func TestGivingWayIsTimedOnlyWhileItLasts(t *testing.T) {
+	story(t, func(r *rig) {
+		pods, _ := r.arrive("web", 1)
+		for range 3 {
+			r.GaveWay(pods[0])
+			r.Rejected(pods[0], Rejection{NoRoom: true})
+			r.pass(time.Second)
+		}
+		if got := r.GivingWayFor(pods[0]); got != 3*time.Second {
+			r.Errorf("the pod has given way for %s", got)
+		}
+		r.Rejected(pods[0], Rejection{NoRoom: true})
+		if got := r.GivingWayFor(pods[0]); got != 0 {
+			r.Errorf("after an attempt that did not, it has given way for %s", got)
+		}
+	})
+}

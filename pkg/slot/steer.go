@@ -151,11 +151,12 @@ func (l *Ledger) reviewGroup(group *pendingGroup, prospect, earlier *Prospect, n
 		places, group.nudged = prospect.Ready, now
 	}
 	oldest := group.oldest()
+	group.awaiting = oldest != nil && l.awaitsNode(oldest, now)
 	for _, p := range group.pods {
 		if !p.wantsNode() {
 			continue
 		}
-		wake := l.retell(p, oldest, now)
+		wake := l.retell(p, p == oldest, now)
 		if p == oldest && p.told.awaitsNode && p.told.turnedAway && group.short && !wasShort {
 			// It may now take the room that its plan left unused.
 			wake = true
@@ -171,7 +172,7 @@ func (l *Ledger) reviewGroup(group *pendingGroup, prospect, earlier *Prospect, n
 }
 
 // retell brings what a pod was told up to date, and reports whether it may now do more.
-func (l *Ledger) retell(p, oldest *pendingPod, now time.Time) (wake bool) {
+func (l *Ledger) retell(p *pendingPod, oldest bool, now time.Time) (wake bool) {
 	was, is := p.told, &p.told
 	is.parked, is.awaitsNode = l.isParked(p, oldest, now), l.awaitsNode(p, now)
 	is.sided = was.sided && l.keepsSide(p, now)

@@ -16,10 +16,10 @@ const viewLifetime = 100 * time.Millisecond
 // View is the contenders at one moment. It never changes.
 type View struct {
 	takenAt time.Time
-	// pending are all of them, and untried those that their scheduler is yet to try.
-	pending, untried []counted
-	freed            map[string]time.Time
-	arriving         map[string][]arrival
+	// untried are those that their scheduler is yet to try, and tried the others.
+	tried, untried []counted
+	freed          map[string]time.Time
+	arriving       map[string][]arrival
 }
 
 type counted struct {
@@ -35,6 +35,8 @@ type Contender struct {
 	Count    int
 	// Bound is set for a pod that is certain to be there.
 	Bound bool
+	// Tried is set if their scheduler has found no node for them before. It may never find one.
+	Tried bool
 }
 
 // Node is a node as the scheduler's snapshot has it.
@@ -60,7 +62,9 @@ func (t *Tracker) View(now time.Time) *View {
 			if t.ours(g.pod.Spec.SchedulerName) {
 				continue
 			}
-			t.view.pending = append(t.view.pending, counted{g.shape, g.pods})
+			if tried := g.pods - len(g.untried); tried > 0 {
+				t.view.tried = append(t.view.tried, counted{g.shape, tried})
+			}
 			if len(g.untried) > 0 {
 				t.view.untried = append(t.view.untried, counted{g.shape, len(g.untried)})
 			}
@@ -78,18 +82,20 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 	return func(yield func(Contender) bool) {
 		name := node.Node().Name
 		for _, a := range v.arriving[name] {
-			if !node.Has(a.is) && !yield(Contender{a.pod, a.requests, 1, a.bound}) {
+			if !node.Has(a.is) && !yield(Contender{Pod: a.pod, Requests: a.requests, Count: 1, Bound: a.bound}) {
 				return
 			}
 		}
-		groups := v.untried
-		if _, freed := v.freed[name]; freed {
-			groups = v.pending
-		}
-		for _, g := range groups {
-			if g.fits(node) && g.suits(node.Node()) && !yield(Contender{g.pod, g.requests, g.count, false}) {
-				return
+		yieldAll := func(groups []counted, tried bool) bool {
+			for _, g := range groups {
+				if g.fits(node) && g.suits(node.Node()) && !yield(Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried}) {
+					return false
+				}
 			}
+			return true
+		}
+		if _, freed := v.freed[name]; yieldAll(v.untried, false) && freed {
+			yieldAll(v.tried, true)
 		}
 	}
 }

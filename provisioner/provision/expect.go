@@ -28,14 +28,15 @@ type expectation struct {
 }
 
 type grounds struct {
-	claim                        *karpv1.NodeClaim
-	node                         *corev1.Node
-	daemons                      *daemons
-	ready, settling, awaitsAgent bool
+	claim                                    *karpv1.NodeClaim
+	node                                     *corev1.Node
+	daemons                                  *daemons
+	ready, settling, awaitsAgent, preempting bool
 }
 
 func (p *Provisioner) expect(s *site) *expectation {
-	now := grounds{claim: s.claim, node: s.node, daemons: p.currentDaemons(), ready: s.ready, settling: s.settling, awaitsAgent: p.awaitsAgent(s)}
+	now := grounds{claim: s.claim, node: s.node, daemons: p.currentDaemons(), ready: s.ready, settling: s.settling, awaitsAgent: p.awaitsAgent(s),
+		preempting: s.reserved() && p.ledger.Preempting(s.node.Name)}
 	if s.expected.grounds == now && !s.expected.guessed {
 		return &s.expected
 	}
@@ -49,7 +50,8 @@ func (p *Provisioner) expect(s *site) *expectation {
 	switch {
 	case s.ready || s.node != nil && !s.settling:
 		x.node = s.node
-		if s.reserved() || now.awaitsAgent {
+		// The taint of a preemption lasts as long as its victims do, so other schedulers' pods are planned elsewhere.
+		if s.reserved() && !now.preempting || now.awaitsAgent {
 			node := *s.node
 			node.Spec.Taints = slices.DeleteFunc(lasting(node.Spec.Taints), func(t corev1.Taint) bool { return now.awaitsAgent && s.isUndeclared(t) })
 			x.node = &node

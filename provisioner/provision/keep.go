@@ -36,7 +36,6 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 	all := p.weigh(sites, p.ledger.Demand())
 	p.releasePlacedElsewhere(all, placedElsewhere)
 	p.releaseSurpluses(all, all.surplusGraceNow(), now)
-	nominated := p.ledger.Nominated()
 
 	board := &slot.Board{Holds: map[string]*slot.Hold{}, Groups: make(map[nodeless.Key]*slot.Prospect, len(all)), Doomed: map[string]bool{}, Reserves: p.Reservation > 0}
 	for _, s := range sites {
@@ -54,7 +53,7 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 		if s.node != nil && (s.doomed(now) || s.leaving) {
 			board.Doomed[s.node.Name] = true
 		}
-		if s.reserved() && p.reservationIsOver(s, now) && !p.hasOurs(nominated[s.node.Name]) {
+		if s.reserved() && p.reservationIsOver(s, now) && !p.ledger.Preempting(s.node.Name) {
 			p.lifting.AddAfter(s.node.Name, liftLag)
 		}
 		if p.spare.isUnwanted() {

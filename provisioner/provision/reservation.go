@@ -32,11 +32,6 @@ func (p *Provisioner) awaitsOurPods(e *entry) bool {
 	return slices.ContainsFunc(e.slots, func(pl *place) bool { return pl.pod != nil && p.ledger.Serves(pl.pod.Spec.SchedulerName) })
 }
 
-// hasOurs reports whether one of the pods is bound by this scheduler.
-func (p *Provisioner) hasOurs(pods []*corev1.Pod) bool {
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return p.ledger.Serves(pod.Spec.SchedulerName) })
-}
-
 // reservationIsOver goes by what the API server holds, so that a successor judges alike.
 func (p *Provisioner) reservationIsOver(s *site, now time.Time) bool {
 	if s.claim != nil && !p.awaitsOurPods(s.entry) {
@@ -62,7 +57,7 @@ func (p *Provisioner) liftReservation(ctx context.Context, name string) (time.Du
 	} else if err != nil {
 		return 0, err
 	}
-	if p.hasOurs(p.ledger.Nominated()[name]) {
+	if p.ledger.Preempting(name) {
 		// The taint keeps the room that the pod has made by preemption.
 		return 0, nil
 	}
