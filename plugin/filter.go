@@ -129,7 +129,8 @@ func (p *Plugin) holdForPlans(a *attempt, info fwk.NodeInfo, taken cluster.Resou
 // outranksPlaceholders reports whether the node has, or holds room for, a placeholder that the pod may displace.
 func (a *attempt) outranksPlaceholders(hold *slot.Hold, info fwk.NodeInfo) bool {
 	yields := func(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) < min(a.pod.priority, 0) }
-	return slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return yields(h.Pod) }) || nodeRoom{info}.Has(yields)
+	return slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return yields(h.Pod) }) ||
+		slices.ContainsFunc(info.GetPods(), func(resident fwk.PodInfo) bool { return yields(resident.GetPod()) })
 }
 
 // judgeRoom reports whether the pod leaves a node's open slots and missing DaemonSets their room.

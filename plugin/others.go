@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"iter"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,7 +62,7 @@ func (a *attempt) giveWay(pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
 }
 
 func hasPod(info fwk.NodeInfo, uid types.UID) bool {
-	return nodeRoom{info}.Has(func(pod *corev1.Pod) bool { return pod.UID == uid })
+	return slices.ContainsFunc(info.GetPods(), func(resident fwk.PodInfo) bool { return resident.GetPod().UID == uid })
 }
 
 // nodeRoom implements contention.Node.
@@ -71,6 +72,4 @@ var _ contention.Node = nodeRoom{}
 
 func (n nodeRoom) Free(name corev1.ResourceName) int64 { return free(n.NodeInfo, name) }
 
-func (n nodeRoom) Has(match func(*corev1.Pod) bool) bool {
-	return slices.ContainsFunc(n.GetPods(), func(resident fwk.PodInfo) bool { return match(resident.GetPod()) })
-}
+func (n nodeRoom) Pods() iter.Seq[*corev1.Pod] { return podsOf(n.NodeInfo) }

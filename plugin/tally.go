@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"iter"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,13 +33,17 @@ func (t *tallies) of(board *slot.Board, info fwk.NodeInfo, ledger *slot.Ledger) 
 	if known := t.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
 		return known
 	}
-	counted := &tally{generation: info.GetGeneration(), Headcount: ledger.CountHeads(func(yield func(*corev1.Pod) bool) {
+	counted := &tally{generation: info.GetGeneration(), Headcount: ledger.CountHeads(podsOf(info))}
+	t.byNode[info.Node().Name] = counted
+	return counted
+}
+
+func podsOf(info fwk.NodeInfo) iter.Seq[*corev1.Pod] {
+	return func(yield func(*corev1.Pod) bool) {
 		for _, resident := range info.GetPods() {
 			if !yield(resident.GetPod()) {
 				return
 			}
 		}
-	})}
-	t.byNode[info.Node().Name] = counted
-	return counted
+	}
 }

@@ -72,10 +72,7 @@ func (l *Ledger) judgeNomination(n *nomination, now time.Time) {
 // the same node. Not every scheduler marks its victims, but each deletes them when it nominates.
 func (n *nomination) isVictim(pod *corev1.Pod) bool {
 	deletedAt := pod.DeletionTimestamp.Add(-time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second)
-	return corehelpers.PodPriority(pod) < corehelpers.PodPriority(n.pod) && (deletedAt.Sub(n.madeAt) < minNominationTime ||
-		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonPreemptionByScheduler
-		}))
+	return corehelpers.PodPriority(pod) < corehelpers.PodPriority(n.pod) && (deletedAt.Sub(n.madeAt) < minNominationTime || workload.Preempted(pod))
 }
 
 // minNominationTime is what a scheduler may need to try a pod again, whatever Policy.Wait says.

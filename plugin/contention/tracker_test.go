@@ -1,6 +1,8 @@
 package contention
 
 import (
+	"iter"
+	"slices"
 	"testing"
 	"time"
 
@@ -22,9 +24,7 @@ func (n *fakeNode) Node() *corev1.Node { return &n.node }
 
 func (*fakeNode) Free(corev1.ResourceName) int64 { return 2000 }
 
-func (n *fakeNode) Has(match func(*corev1.Pod) bool) bool {
-	return len(n.pods) > 0 && match(n.pods[0])
-}
+func (n *fakeNode) Pods() iter.Seq[*corev1.Pod] { return slices.Values(n.pods) }
 
 type rig struct {
 	*testing.T
@@ -140,4 +140,14 @@ func TestDaemonsRoomIsLeftToItsSuccessor(t *testing.T) {
 	if len(r.arriving) > 0 {
 		t.Error("the pod is remembered")
 	}
+}
+
+func TestPreemptorContendsBeforeItsNominationShows(t *testing.T) {
+	r := newRig(t)
+	victim := newPod("1", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) })
+	r.node.pods = []*corev1.Pod{victim}
+	r.observe(newPod("3"))
+	r.want("beside a pod that merely ends", 0)
+	victim.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: corev1.PodReasonPreemptionByScheduler}}
+	r.want("beside its victim", 1)
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // viewLifetime is how late a view that nothing has outdated may be to show that a Window has ended.
@@ -44,8 +45,8 @@ type Node interface {
 	Node() *corev1.Node
 	// Free is how much of a resource no pod requests.
 	Free(corev1.ResourceName) int64
-	// Has reports whether one of the node's pods matches.
-	Has(match func(*corev1.Pod) bool) bool
+	// Pods yields the node's pods.
+	Pods() iter.Seq[*corev1.Pod]
 }
 
 // View returns the contenders, or nil if no node has any.
@@ -82,32 +83,54 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 	return func(yield func(Contender) bool) {
 		name := node.Node().Name
 		for _, a := range v.arriving[name] {
-			if !node.Has(a.is) && !yield(Contender{Pod: a.pod, Requests: a.requests, Count: 1, Bound: a.bound}) {
+			if !a.isOn(node) && !yield(Contender{Pod: a.pod, Requests: a.requests, Count: 1, Bound: a.bound}) {
 				return
 			}
 		}
+		_, freed := v.freed[name]
+		if !freed && len(v.untried) == 0 {
+			return
+		}
+		preempted := preemptedOn(node)
 		yieldAll := func(groups []counted, tried bool) bool {
 			for _, g := range groups {
-				if g.fits(node) && g.suits(node.Node()) && !yield(Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried}) {
+				if g.fits(node, preempted) && g.suits(node.Node()) && !yield(Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried}) {
 					return false
 				}
 			}
 			return true
 		}
-		if _, freed := v.freed[name]; yieldAll(v.untried, false) && freed {
+		if yieldAll(v.untried, false) && freed {
 			yieldAll(v.tried, true)
 		}
 	}
 }
 
-// is reports whether a pod on the node is the one that was to arrive.
-func (a arrival) is(pod *corev1.Pod) bool {
-	return pod.UID == a.pod.UID || !a.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(a.pod, "DaemonSet")
+// isOn reports whether the node shows the pod that was to arrive.
+func (a arrival) isOn(node Node) bool {
+	for pod := range node.Pods() {
+		if pod.UID == a.pod.UID || !a.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(a.pod, "DaemonSet") {
+			return true
+		}
+	}
+	return false
 }
 
-func (s shape) fits(node Node) bool {
+// preemptedOn sums the requests of the node's victims. A scheduler deletes those before it writes its
+// nomination, so their successors may be here first, and their room has to count as the preemptor's until then.
+func preemptedOn(node Node) cluster.Resources {
+	requests := cluster.Resources{}
+	for pod := range node.Pods() {
+		if workload.Preempted(pod) {
+			requests.Add(cluster.Requests(pod), 1)
+		}
+	}
+	return requests
+}
+
+func (s shape) fits(node Node, preempted cluster.Resources) bool {
 	for name, amount := range s.requests {
-		if amount > node.Free(name) {
+		if amount > node.Free(name)+preempted[name] {
 			return false
 		}
 	}

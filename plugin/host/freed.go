@@ -32,7 +32,7 @@ func (c freedCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
 
 func (c freedCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
 	// Only a pod whose spec has been edited can have been resized.
-	if pod.Generation > 1 && !maps.Equal(cluster.Requests(old), cluster.Requests(pod)) {
+	if workload.Preempted(pod) && !workload.Preempted(old) || pod.Generation > 1 && !maps.Equal(cluster.Requests(old), cluster.Requests(pod)) {
 		c.others.Freed(pod.Spec.NodeName, time.Now())
 	}
 	return c.Cache.UpdatePod(logger, old, pod)

@@ -15,16 +15,25 @@ import (
 // assumedBootTime is how long a node is taken to need while no claim shows it.
 const assumedBootTime = time.Minute
 
-// bootTime is the median of the times that the claims took from their creation until they were initialised.
+// bootTime is the median time from creation to initialisation of the claims that were initialised last.
 func bootTime(sites []*site) time.Duration {
-	var times []time.Duration
+	const sample = 5
+	initializedAt := func(claim *karpv1.NodeClaim) time.Time {
+		return condition.Get(claim, karpv1.ConditionInitialized).LastTransitionTime.Time
+	}
+	var claims []*karpv1.NodeClaim
 	for _, s := range sites {
 		if s.claim != nil && condition.IsTrue(s.claim, karpv1.ConditionInitialized) {
-			times = append(times, condition.Get(s.claim, karpv1.ConditionInitialized).LastTransitionTime.Sub(s.claim.CreationTimestamp.Time))
+			claims = append(claims, s.claim)
 		}
 	}
-	if len(times) == 0 {
+	if len(claims) == 0 {
 		return assumedBootTime
+	}
+	slices.SortFunc(claims, func(a, b *karpv1.NodeClaim) int { return initializedAt(b).Compare(initializedAt(a)) })
+	var times []time.Duration
+	for _, claim := range claims[:min(len(claims), sample)] {
+		times = append(times, initializedAt(claim).Sub(claim.CreationTimestamp.Time))
 	}
 	slices.Sort(times)
 	return times[len(times)/2]
