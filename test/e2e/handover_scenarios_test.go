@@ -100,7 +100,9 @@ func daemonSetScenario() handOverScenario {
 			c.Scale("spacer", 0)
 			time.Sleep(nodeAge)
 		},
-		play: func(c *contender) { c.DaemonSet("agent", harness.CPU("1500m"), withPriorityClass("system-node-critical")) },
+		play: func(c *contender) {
+			c.DaemonSet("agent", harness.CPU("1500m"), withPriorityClass("system-node-critical"))
+		},
 		done: func(c *contender) bool {
 			return len(c.Running("web")) == replicas && len(c.Running("agent")) == len(c.Nodes())
 		},
