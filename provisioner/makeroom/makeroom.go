@@ -68,6 +68,10 @@ func New(reader Reader) *Controller {
 
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
+	if err := c.repacks.resume(ctx, func(claims []*karpv1.NodeClaim) (renewable, error) { return c.Provisioner.Inherit(ctx, reason, claims) }); err != nil {
+		// It fails only once the context has ended.
+		return
+	}
 	c.loop.Add(passKey)
 	c.loop.Run(ctx, 1)
 }

@@ -21,11 +21,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 )
-
-// AnnotationOverLimit, with the value "true", marks a claim whose share of its pool's limits has passed to a replacement.
-// Its node goes as soon as it may, for as long as the pool is over its limits, whichever process marked it.
-const AnnotationOverLimit = provisioner.AnnotationPrefix + "over-limit.v1"
 
 const (
 	// turnTimeout is how long room is held for nodes of which none gets its turn.
@@ -46,10 +43,10 @@ func newRepacks(env *provisioner.Env, gate *disruption.Gate, buyer provisioner.R
 	return &repacks{env: env, gate: gate, room: buyer, byPool: map[string]*repack{}}
 }
 
-// repack is the nodes that await their turn, and the room that is held for their pods.
+// repack is the nodes that are yet to be deleted, and the room that is held for their pods.
 type repack struct {
-	held  *reservation
-	later []*karpv1.NodeClaim
+	held   *reservation
+	claims []*karpv1.NodeClaim
 	// planned are the pods that room is held for.
 	planned sets.Set[types.UID]
 	// inTurn is set from the start of a turn's move until its nodes are deleted or it fails.
@@ -65,20 +62,62 @@ func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, 
 	if err != nil {
 		return err
 	}
-	turns := &repack{held: held, planned: sets.New[types.UID]()}
 	for _, claim := range move.Claims {
 		if err := r.setOverLimit(ctx, claim, true); err != nil {
 			return err
 		}
-		turns.planned = turns.planned.Union(uids(r.env.PodsOn(claim.Status.NodeName)))
 	}
-	first := min(left, len(move.Claims))
-	move.Claims, turns.later = move.Claims[:first], slices.Clone(move.Claims[first:])
+	turns := r.newRepack(held, move.Claims)
+	move.Claims = move.Claims[:min(left, len(move.Claims))]
 	if err := r.startTurn(ctx, turns, move); err != nil {
 		return err
 	}
 	r.byPool[pool] = turns
 	return nil
+}
+
+// resume goes on with the repacks of an earlier leader, on the room that it has reserved.
+func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) (renewable, error)) error {
+	for _, pool := range r.env.Pools() {
+		marked, over := r.marked(pool)
+		if len(marked) == 0 {
+			continue
+		}
+		inherited, err := inherit(marked)
+		if err != nil {
+			return err
+		}
+		if over {
+			r.byPool[pool.Name] = r.newRepack(&reservation{renewable: inherited, env: r.env}, marked)
+		} else if err := inherited.Release(ctx); err != nil {
+			klog.FromContext(ctx).Error(err, "Room held for an abandoned disruption stays held until it expires")
+		}
+	}
+	return nil
+}
+
+func (r *repacks) newRepack(held *reservation, claims []*karpv1.NodeClaim) *repack {
+	turns := &repack{held: held, claims: slices.Clone(claims), planned: sets.New[types.UID](), lastTurn: time.Now()}
+	for _, claim := range claims {
+		turns.planned = turns.planned.Union(uids(r.env.PodsOn(claim.Status.NodeName)))
+	}
+	return turns
+}
+
+// marked returns the pool's claims that have the annotation, and whether the pool is over its limits. Deleted claims count for neither.
+func (r *repacks) marked(pool *karpv1.NodePool) (marked []*karpv1.NodeClaim, over bool) {
+	used := []planner.Pool{{NodePool: pool}}
+	for _, claim := range r.env.ClaimsOf(pool.Name) {
+		if claim.DeletionTimestamp != nil {
+			continue
+		}
+		if claim.Annotations[provision.AnnotationOverLimit] != "" {
+			marked = append(marked, claim)
+		}
+		planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
+	}
+	slices.SortFunc(marked, compare.Objects)
+	return marked, room.Exceeds(used[0])
 }
 
 func (r *repacks) startTurn(ctx context.Context, turns *repack, move disruption.Move) error {
@@ -131,11 +170,11 @@ func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (ove
 		turns.lastTurn = time.Now()
 		return false, nil
 	}
-	turns.later = slices.DeleteFunc(turns.later, func(was *karpv1.NodeClaim) bool {
+	turns.claims = slices.DeleteFunc(turns.claims, func(was *karpv1.NodeClaim) bool {
 		claim := r.env.Claim(was.Name)
-		return claim == nil || claim.UID != was.UID || provisioner.Leaving(claim)
+		return claim == nil || claim.UID != was.UID || claim.DeletionTimestamp != nil
 	})
-	if len(turns.later) == 0 || turns.held.released.Load() {
+	if len(turns.claims) == 0 || turns.held.released.Load() {
 		return true, nil
 	}
 	if err := r.checkHeld(turns); err != nil {
@@ -143,7 +182,7 @@ func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (ove
 	}
 	left, _ := budgetLeft(r.env, r.gate, pool) // With none left, the nodes wait.
 	view := r.env.Workloads.View()
-	due := slices.DeleteFunc(slices.Clone(turns.later), func(claim *karpv1.NodeClaim) bool { return r.gate.Obstacle(view, reason, claim) != nil })
+	due := slices.DeleteFunc(slices.Clone(turns.claims), func(claim *karpv1.NodeClaim) bool { return r.gate.Obstacle(view, reason, claim) != nil })
 	if due = due[:min(left, len(due))]; len(due) > 0 {
 		if err := r.startTurn(ctx, turns, disruption.Move{Reason: reason, Why: whyOver, Claims: due, Replacement: turns.held}); err != nil {
 			klog.FromContext(ctx).V(2).Info("A turn did not start", "nodePool", pool, "cause", err)
@@ -157,7 +196,7 @@ func (r *repacks) checkHeld(turns *repack) error {
 	if time.Since(turns.lastTurn) > turnTimeout {
 		return fmt.Errorf("none has had its turn for %s", turnTimeout)
 	}
-	for _, claim := range turns.later {
+	for _, claim := range turns.claims {
 		for _, pod := range r.env.PodsOn(claim.Status.NodeName) {
 			if workload.Movable(pod) && !turns.planned.Has(pod.UID) {
 				return fmt.Errorf("pod %s/%s has arrived on node %s", pod.Namespace, pod.Name, pod.Spec.NodeName)
@@ -169,25 +208,16 @@ func (r *repacks) checkHeld(turns *repack) error {
 
 // restoreLimits removes one marked node of a pool that is over its limits, and unmarks those of a pool that is not.
 func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) error {
-	var marked []*karpv1.NodeClaim
-	used := []planner.Pool{{NodePool: pool}}
-	for _, claim := range r.env.ClaimsOf(pool.Name) {
-		if claim.DeletionTimestamp != nil {
-			continue
-		}
-		if provisioner.ChosenFor(claim) == reason || provisioner.WhyBought(claim) == reasonLabel {
-			// What the pool will have is not known until that move has been made or rolled back.
-			return nil
-		}
-		if claim.Annotations[AnnotationOverLimit] != "" {
-			marked = append(marked, claim)
-		}
-		planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
+	marked, over := r.marked(pool)
+	if len(marked) == 0 || slices.ContainsFunc(r.env.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
+		return claim.DeletionTimestamp == nil && (provisioner.ChosenFor(claim) == reason || provisioner.WhyBought(claim) == reasonLabel)
+	}) {
+		// What the pool will have is not known until such a move has been made or rolled back.
+		return nil
 	}
-	slices.SortFunc(marked, compare.Objects)
 	var errs []error
 	for _, claim := range marked {
-		if !room.Exceeds(used[0]) {
+		if !over {
 			errs = append(errs, provisioner.IgnoreNotFound(r.setOverLimit(ctx, claim, false)))
 			continue
 		}
@@ -217,12 +247,12 @@ func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
 
 func (r *repacks) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, over bool) error {
 	_, err := r.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
-		if delete(claim.Annotations, AnnotationOverLimit); over {
-			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, AnnotationOverLimit, "true")
+		if delete(claim.Annotations, provision.AnnotationOverLimit); over {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provision.AnnotationOverLimit, "true")
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("changing the annotation %s of NodeClaim %s: %w", AnnotationOverLimit, claim.Name, err)
+		return fmt.Errorf("changing the annotation %s of NodeClaim %s: %w", provision.AnnotationOverLimit, claim.Name, err)
 	}
 	return nil
 }

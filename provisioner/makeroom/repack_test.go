@@ -90,7 +90,23 @@ func TestNodesGoInTurnsOntoOneReplacement(t *testing.T) {
 	})
 }
 
-func TestNewLeaderBringsThePoolBackWithinItsLimitsAndNoFurther(t *testing.T) {
+func TestNewLeaderGoesOnWithTheRoomThatIsHeld(t *testing.T) {
+	world.Run(t, func(w *world.World) {
+		s := startRepack(w, "1")
+		s.run("the first is deleted", s.old[0].Deleted)
+		s.restart()
+		// Were the pods planned afresh, nodes would be bought for them.
+		s.repacks.room = w.Room
+		w.Must(s.repacks.resume(w.Process, func(claims []*karpv1.NodeClaim) (renewable, error) {
+			w.Check(len(claims) == 3, "room is inherited for %d claims", len(claims))
+			return neverLapses{w.Room.Replacement(claims[0], 0)}, nil
+		}))
+		s.run("all have gone", func() bool { return s.gone() == 4 })
+		w.WantInstances(5, 1)
+	})
+}
+
+func TestWithoutHeldRoomThePoolIsBroughtWithinItsLimitsAndNoFurther(t *testing.T) {
 	world.Run(t, func(w *world.World) {
 		s := startRepack(w, "2")
 		s.run("the first is deleted", s.old[0].Deleted)

@@ -51,6 +51,8 @@ type entry struct {
 
 	// moving is set from when a replacement is reserved for the node's pods.
 	moving bool
+	// inherited is set for a claim that had AnnotationOverLimit when it was first seen, until its room is released.
+	inherited bool
 	// wasChosen is set once the claim of a moving node has shown that it is to be disrupted.
 	wasChosen bool
 	// ceded is the part of a moving node's charge against its pool's limits that its replacements take.
@@ -104,7 +106,7 @@ func (p *Provisioner) entryFor(h holder, object provisioner.Object) *entry {
 		e.uid = object.GetUID()
 		return e
 	}
-	e = &entry{holder: h, uid: object.GetUID(), purchase: purchaseOf(object)}
+	e = &entry{holder: h, uid: object.GetUID(), purchase: purchaseOf(object), inherited: object.GetAnnotations()[AnnotationOverLimit] != ""}
 	slots, err := slot.Decode(object.GetAnnotations()[slot.Annotation])
 	if err != nil {
 		p.env.Events.Warning(object, "InvalidSlots", "Planning the node's pods afresh: %v", err)

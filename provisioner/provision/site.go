@@ -155,7 +155,8 @@ func (s *site) classify(now time.Time) {
 	s.wasChosen = s.moving && chosen
 	// A claim whose Node was there and is gone is about to be deleted.
 	lostNode := s.node == nil && provisioner.Initialized(s.claim)
-	s.leaving = s.leaving || s.moving || s.cancelled || lostNode || provisioner.Leaving(s.claim)
+	overLimit := s.inherited && s.claim.Annotations[AnnotationOverLimit] != ""
+	s.leaving = s.leaving || s.moving || overLimit || s.cancelled || lostNode || provisioner.Leaving(s.claim)
 
 	if provisioner.Initialized(s.claim) {
 		s.sinceReady = now.Sub(condition.Get(s.claim, karpv1.ConditionInitialized).LastTransitionTime.Time)

@@ -32,7 +32,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/reference"
 )
@@ -156,7 +155,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 	for _, key := range []string{
 		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, aws.AnnotationLaunch, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
-		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, makeroom.AnnotationOverLimit,
+		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, provision.AnnotationOverLimit,
 	} {
 		stored("annotation", key)
 	}
