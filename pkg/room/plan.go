@@ -99,6 +99,10 @@ func nearestMiss(unplaced planner.Unplaced) string {
 func (s *Search) without(m *Move) (in planner.Input, sources []drain.Node, evicted []*corev1.Pod) {
 	in = s.in.Input
 	in.Cluster.Nodes, in.Pools = slices.Clone(in.Cluster.Nodes), slices.Clone(in.Pools)
+	in.Leaving = slices.Clone(in.Leaving)
+	for _, name := range m.Nodes {
+		in.Leaving = append(in.Leaving, *s.node(name))
+	}
 	if len(m.Evict) > 0 {
 		view := &in.Cluster.Nodes[s.index[m.Nodes[0]]]
 		view.Pods = where(view.Pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && !has(m.Evict, pod) })
