@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/golden"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/replay"
 )
 
@@ -203,6 +205,8 @@ func TestRiseAndFall(t *testing.T) {
 		t.Run(mode.name, func(t *testing.T) {
 			s := madeUp(t, uint64(i+1))
 			mode.set(s.Cluster)
+			var moves strings.Builder
+			s.Trace = &moves
 			s.play()
 			excess, moved := 1.06, 0.4
 			if s.Unsteered {
@@ -214,6 +218,7 @@ func TestRiseAndFall(t *testing.T) {
 				t.Errorf("$%.2f an hour against $%.2f afresh; %d evictions among %d pods, the last at %s; %d pending",
 					s.Cost(), s.afresh(), s.Evictions, s.replicas(), s.LastEviction.Sub(Epoch), s.Pending())
 			}
+			golden.Check(t, "rise-and-fall-"+mode.name, fmt.Sprintf("%s$%.4f spent; the nodes are %s\n", &moves, s.Spent, s.types()))
 		})
 	}
 }
