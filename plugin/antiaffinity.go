@@ -42,7 +42,7 @@ func (p *Plugin) shunned(a *attempt, pod *corev1.Pod) map[string]sets.Set[string
 		// The plan has kept the slots apart from each other.
 		return shunned
 	}
-	for _, hold := range a.board.Holds {
+	for _, hold := range a.board.Nodes {
 		for i := range hold.Slots {
 			if h := &hold.Slots[i]; h.Group != a.Key && !a.overrides(h) {
 				keepApart(h.Pod, h.Group, hold.Node)

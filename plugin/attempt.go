@@ -46,7 +46,7 @@ var errTakesNoArgs = errors.New("this plugin takes no args: it is configured by 
 // attempt is one search for a pod's node. Only gaveWay changes while filters run.
 type attempt struct {
 	slot.Route
-	board *slot.Board
+	board *slot.Slots
 	// nominated has, by node name, the pods that other schedulers have nominated.
 	nominated map[string][]*corev1.Pod
 	// contenders are the pods that other schedulers are placing just now. It is nil if there are none.
@@ -60,7 +60,7 @@ type attempt struct {
 	// slotsOnly is set while only the route's nodes are tried.
 	slotsOnly bool
 	// side is the one that the pod's spot share lacks, and sideOnly is set while no other will do.
-	side     spotshare.Side
+	side     spotshare.CapacityType
 	sideOnly bool
 	// judgesTaints is set if the profile runs both our filter and the stock one for taints.
 	judgesTaints bool
@@ -85,7 +85,7 @@ func attemptOf(state fwk.CycleState) *attempt {
 // Attach puts the plugin to work. Four things lie beyond the extension points, so it wraps the
 // scheduler's own steps: trying the slots before all other nodes, overlooking our taints in every
 // filter, narrowing preemption, and hearing of pods on a cluster without nodes, where PostFilter is not called.
-func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger, others *contention.Tracker) {
+func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.PendingPods, others *contention.Tracker) {
 	registerMetrics()
 	p.ledger, p.contention = ledger, others
 	search, fail := sched.SchedulePod, sched.FailureHandler
@@ -134,7 +134,7 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.Ledger, others 
 
 // findNode searches the pod's ready slots, and then all nodes.
 func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, search func(*attempt) (scheduler.ScheduleResult, error)) (result scheduler.ScheduleResult, err error) {
-	route, board, nominated, contenders := p.ledger.Route(pod), p.ledger.Board(), p.nominatedByOthers(), p.contention.View(time.Now())
+	route, board, nominated, contenders := p.ledger.Route(pod), p.ledger.Slots(), p.nominatedByOthers(), p.contention.View(time.Now())
 	outwaited := contenders != nil && p.ledger.GivingWayFor(pod) >= maxGivingWay
 	try := func(a *attempt, tried []string) {
 		a.Route, a.board, a.nominated, a.contenders, a.outwaited = route, board, nominated, contenders, outwaited
@@ -153,7 +153,7 @@ func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, search func(*at
 	} else if route.Parked {
 		return result, refuse(state, pod, reasonAwaitsNode)
 	}
-	side, sideOnly := p.ledger.Side(pod, p.sideOf)
+	side, sideOnly := p.ledger.CapacityTypeFor(pod, p.sideOf)
 	try(&attempt{side: side, sideOnly: sideOnly}, nil)
 	return result, err
 }
@@ -181,12 +181,12 @@ func rejectionOf(status *fwk.Status, nominating *fwk.NominatingInfo) slot.Reject
 	return rejection
 }
 
-func (p *Plugin) sideOf(nodeName string) spotshare.Side {
+func (p *Plugin) sideOf(nodeName string) spotshare.CapacityType {
 	node, err := p.nodes.Get(nodeName)
 	if err != nil {
 		return ""
 	}
-	return spotshare.SideOf(node)
+	return spotshare.CapacityTypeOf(node)
 }
 
 func lists(plugins []config.Plugin, name string) bool {

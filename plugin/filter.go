@@ -38,7 +38,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 	}
 	// The stock filter keeps all other pods off the nodes that are marked for removal.
 	toleratesRemoval, denying := cluster.ToleratesRemoval(pod), p.ledger.Refusals.Denying(a.Key)
-	if len(a.board.Holds)+len(a.nominated) == 0 && a.contenders == nil && !a.slotsOnly && !a.sideOnly && !toleratesRemoval && len(denying) == 0 {
+	if len(a.board.Nodes)+len(a.nominated) == 0 && a.contenders == nil && !a.slotsOnly && !a.sideOnly && !toleratesRemoval && len(denying) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	a.pod = &candidate{
@@ -81,7 +81,7 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	if a.pod.denying.Has(node.Name) {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonDenied)
 	}
-	if a.sideOnly && spotshare.SideOf(node) != a.side {
+	if a.sideOnly && spotshare.CapacityTypeOf(node) != a.side {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonSide)
 	}
 	for key, domains := range a.pod.shunned {
@@ -101,7 +101,7 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 
 // holdForPlans judges a node by what the provisioner holds on it, and adds that to the room that is taken.
 func (p *Plugin) holdForPlans(a *attempt, info fwk.NodeInfo, taken cluster.Resources) *fwk.Status {
-	hold := a.board.HoldOn(info.Node())
+	hold := a.board.OnNode(info.Node())
 	switch {
 	case hold == nil && a.slotsOnly:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
@@ -112,7 +112,7 @@ func (p *Plugin) holdForPlans(a *attempt, info fwk.NodeInfo, taken cluster.Resou
 	}
 
 	present := p.tallies.of(a.board, info, p.ledger)
-	ownSlot := !a.Barred && slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return h.Group == a.Key && h.Count > present.Groups[h.Group] })
+	ownSlot := !a.Barred && slices.ContainsFunc(hold.Slots, func(h slot.OpenSlot) bool { return h.Group == a.Key && h.Count > present.Groups[h.Group] })
 	switch {
 	case ownSlot:
 	case a.slotsOnly:
@@ -127,14 +127,14 @@ func (p *Plugin) holdForPlans(a *attempt, info fwk.NodeInfo, taken cluster.Resou
 }
 
 // outranksPlaceholders reports whether the node has, or holds room for, a placeholder that the pod may displace.
-func (a *attempt) outranksPlaceholders(hold *slot.Hold, info fwk.NodeInfo) bool {
+func (a *attempt) outranksPlaceholders(hold *slot.NodeSlots, info fwk.NodeInfo) bool {
 	yields := func(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) < min(a.pod.priority, 0) }
-	return slices.ContainsFunc(hold.Slots, func(h slot.Held) bool { return yields(h.Pod) }) ||
+	return slices.ContainsFunc(hold.Slots, func(h slot.OpenSlot) bool { return yields(h.Pod) }) ||
 		slices.ContainsFunc(info.GetPods(), func(resident fwk.PodInfo) bool { return yields(resident.GetPod()) })
 }
 
 // judgeRoom reports whether the pod leaves a node's open slots and missing DaemonSets their room.
-func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.Hold, present *tally, ownSlot bool, taken cluster.Resources) *fwk.Status {
+func (a *attempt) judgeRoom(info fwk.NodeInfo, hold *slot.NodeSlots, present *tally, ownSlot bool, taken cluster.Resources) *fwk.Status {
 	for _, daemon := range hold.Daemons {
 		nominated := slices.ContainsFunc(a.nominated[info.Node().Name], func(pod *corev1.Pod) bool {
 			return cluster.OwnerOf(pod, "DaemonSet") == daemon.Owner && a.yieldsTo(pod)
@@ -180,8 +180,8 @@ func (c *candidate) fitsBeside(taken cluster.Resources, info fwk.NodeInfo) bool 
 }
 
 // overrides reports whether the pod may take the room of another group's slot.
-func (a *attempt) overrides(h *slot.Held) bool {
-	return corehelpers.PodPriority(h.Pod) < a.pod.priority || h.Lapsed && a.Hopeless
+func (a *attempt) overrides(h *slot.OpenSlot) bool {
+	return corehelpers.PodPriority(h.Pod) < a.pod.priority || h.Lapsed && a.Unschedulable
 }
 
 func (c *candidate) clashesOnPorts(other *corev1.Pod) bool {

@@ -20,7 +20,7 @@ func critical(pod *corev1.Pod) { pod.Spec.Priority = new(int32(2_000_000_000)) }
 // objection runs PreFilter and Filter, and returns the reason why the node is refused, or "".
 func objection(t *testing.T, p *Plugin, a *attempt, pod *corev1.Pod, info *framework.NodeInfo) string {
 	t.Helper()
-	a.Key, a.board = nodeless.KeyOf(pod), p.ledger.Board()
+	a.Key, a.board = nodeless.KeyOf(pod), p.ledger.Slots()
 	state := stateOf(a)
 	if _, status := p.PreFilter(t.Context(), state, pod, nil); status.IsSkip() {
 		return ""
@@ -47,7 +47,7 @@ func TestAnotherSchedulersNominationHoldsRoom(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
 			a := &attempt{nominated: map[string][]*corev1.Pod{node.Name: {c.nominated}}}
-			if got := objection(t, newPlugin(t, &slot.Board{}, node), a, c.pod, infoOf(node, c.residents...)); got != c.want {
+			if got := objection(t, newPlugin(t, &slot.Slots{}, node), a, c.pod, infoOf(node, c.residents...)); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
@@ -71,7 +71,7 @@ func TestWeGiveWayWhereBothCouldTakeTheRoom(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			others, now := contention.New(func(string) bool { return false }), time.Now()
 			others.Observe(c.theirs, nodeless.KeyOf(c.theirs), now)
-			p, a := newPlugin(t, &slot.Board{}), &attempt{contenders: others.View(now)}
+			p, a := newPlugin(t, &slot.Slots{}), &attempt{contenders: others.View(now)}
 			if got := objection(t, p, a, c.ours, infoOf(newNode("a"))); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
@@ -95,7 +95,7 @@ func TestPodKeepsOffOnlyTheRoomThatItsPlanLeftUnused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
-			p := newPlugin(t, &slot.Board{Holds: map[string]*slot.Hold{node.Spec.ProviderID: {Node: node, AsPlannedSince: c.asPlannedSince}}})
+			p := newPlugin(t, &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, AsPlannedSince: c.asPlannedSince}}})
 			if got := objection(t, p, &attempt{Route: slot.Route{PlannedAt: c.plannedAt}}, newPod("web", "1"), infoOf(node)); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
@@ -110,7 +110,7 @@ func TestGivingWayEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
 		others.Observe(theirs, nodeless.KeyOf(theirs), now)
 		others.Freed("a", now)
 		a := &attempt{contenders: others.View(now), outwaited: true}
-		if got := objection(t, newPlugin(t, &slot.Board{}), a, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
+		if got := objection(t, newPlugin(t, &slot.Slots{}), a, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
 			t.Errorf("with the reason %q: got %q, want %q", reason, got, want)
 		}
 	}
@@ -119,10 +119,10 @@ func TestGivingWayEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
 func TestPlaceholdersRoomIsTakenOnAnyNode(t *testing.T) {
 	placeholder, node := newPod("placeholder", "1", func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(-1)) }), newNode("a")
 	for name, c := range map[string]struct {
-		slots     []slot.Held
+		slots     []slot.OpenSlot
 		residents []*corev1.Pod
-	}{"held": {slots: []slot.Held{held(4, placeholder)}}, "running": {residents: []*corev1.Pod{placeholder}}} {
-		p := newPlugin(t, &slot.Board{Holds: map[string]*slot.Hold{node.Spec.ProviderID: {Node: node, AsPlannedSince: time.Now(), Slots: c.slots}}})
+	}{"held": {slots: []slot.OpenSlot{held(4, placeholder)}}, "running": {residents: []*corev1.Pod{placeholder}}} {
+		p := newPlugin(t, &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, AsPlannedSince: time.Now(), Slots: c.slots}}})
 		a := &attempt{Route: slot.Route{PlannedAt: time.Now().Add(-time.Minute)}}
 		if got := objection(t, p, a, newPod("web", "1"), infoOf(node, c.residents...)); got != "" {
 			t.Errorf("%s: %s", name, got)
@@ -136,7 +136,7 @@ func TestPodThatIsStuckTerminatingIsNoVictim(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := newPlugin(t, &slot.Board{}).mayPreempt(newPod("vip", "1", important), preemption.NewPodVictim(info, nil, nil)); got != want {
+		if got := newPlugin(t, &slot.Slots{}).mayPreempt(newPod("vip", "1", important), preemption.NewPodVictim(info, nil, nil)); got != want {
 			t.Errorf("%s past its grace period, it may be preempted: %t", overdue, got)
 		}
 	}

@@ -29,7 +29,7 @@ type Plugin struct {
 	// Pools tells which pools have turned the default spread off. While it is nil, none has.
 	Pools karplisters.NodePoolLister
 
-	ledger     *slot.Ledger
+	ledger     *slot.PendingPods
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
 	tallies    tallies
@@ -97,14 +97,14 @@ func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, n
 		return fwk.NewStatus(fwk.Unschedulable, reasonNodeLeaving)
 	}
 	p.ledger.Assume(pod, true)
-	p.ledger.Seat(pod, nodeName)
+	p.ledger.CountOnNode(pod, nodeName)
 	return nil
 }
 
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
 	p.ledger.Unassume(pod, nodeName)
-	p.ledger.Seat(pod, "")
+	p.ledger.CountOnNode(pod, "")
 }
 
 // PostBind counts whether the plan was kept.

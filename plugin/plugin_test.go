@@ -30,7 +30,7 @@ func (idleScheduler) Serves(name string) bool          { return name != "not-ser
 func (idleScheduler) Node(string) (cluster.Node, bool) { return cluster.Node{}, false }
 func (idleScheduler) Wake([]*corev1.Pod)               {}
 
-func newPlugin(t *testing.T, board *slot.Board, nodes ...*corev1.Node) *Plugin {
+func newPlugin(t *testing.T, board *slot.Slots, nodes ...*corev1.Node) *Plugin {
 	t.Helper()
 	newStore := func() cache.Indexer { return cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil) }
 	nodeStore := newStore()
@@ -39,7 +39,7 @@ func newPlugin(t *testing.T, board *slot.Board, nodes ...*corev1.Node) *Plugin {
 			t.Fatal(err)
 		}
 	}
-	ledger := slot.NewLedger(slot.Policy{Wait: 1 << 50, PreemptionWait: 1 << 50}, idleScheduler{}, corelisters.NewPodLister(newStore()))
+	ledger := slot.NewPendingPods(slot.Policy{Wait: 1 << 50, PreemptionWait: 1 << 50}, idleScheduler{}, corelisters.NewPodLister(newStore()))
 	ledger.Publish(board)
 	return &Plugin{ledger: ledger, nodes: corelisters.NewNodeLister(nodeStore), namespaces: corelisters.NewNamespaceLister(newStore())}
 }
@@ -94,14 +94,14 @@ func apartFrom(app, key string) func(*corev1.Pod) {
 	}
 }
 
-func held(count int, pod *corev1.Pod) slot.Held {
-	return slot.Held{Slot: slot.Slot{Group: nodeless.KeyOf(pod), Count: count}, Pod: pod, Requests: cluster.Requests(pod)}
+func held(count int, pod *corev1.Pod) slot.OpenSlot {
+	return slot.OpenSlot{Slot: slot.Slot{Group: nodeless.KeyOf(pod), Count: count}, Pod: pod, Requests: cluster.Requests(pod)}
 }
 
-func slots(all ...slot.Held) slot.Hold { return slot.Hold{Slots: all} }
+func slots(all ...slot.OpenSlot) slot.NodeSlots { return slot.NodeSlots{Slots: all} }
 
-func awaiting(daemon *corev1.Pod, all ...slot.Held) slot.Hold {
-	return slot.Hold{Slots: all, Daemons: []slot.Daemon{{Owner: cluster.Owner{Namespace: daemon.Namespace, UID: "agent"}, Pod: daemon, Requests: cluster.Requests(daemon)}}}
+func awaiting(daemon *corev1.Pod, all ...slot.OpenSlot) slot.NodeSlots {
+	return slot.NodeSlots{Slots: all, Daemons: []slot.Daemon{{Owner: cluster.Owner{Namespace: daemon.Namespace, UID: "agent"}, Pod: daemon, Requests: cluster.Requests(daemon)}}}
 }
 
 func stateOf(a *attempt) fwk.CycleState {
@@ -117,7 +117,7 @@ func TestFilter(t *testing.T) {
 	moved := held(4, newPod("api", "1"))
 	moved.Move = true
 	for name, c := range map[string]struct {
-		hold                        slot.Hold
+		hold                        slot.NodeSlots
 		residents                   []*corev1.Pod
 		pod                         *corev1.Pod
 		slotsOnly, hopeless, barred bool
@@ -128,8 +128,8 @@ func TestFilter(t *testing.T) {
 		"a pod takes its slot":                  {hold: slots(held(4, web())), pod: web(), slotsOnly: true},
 		"a filled slot takes no more":           {hold: slots(held(1, web())), residents: []*corev1.Pod{web()}, pod: web(), slotsOnly: true, want: reasonAwaitsNode},
 		"a node without slots is no slot":       {hold: slots(held(1, web())), pod: web(), slotsOnly: true, neighbour: true, want: reasonAwaitsNode},
-		"not before initialisation":             {hold: slot.Hold{Starting: true, Slots: []slot.Held{held(1, web())}}, pod: web(), slotsOnly: true, want: reasonStarting},
-		"a daemon is never held back":           {hold: slot.Hold{Starting: true, Slots: []slot.Held{held(4, web())}}, pod: newPod("agent", "1", ofDaemonSet)},
+		"not before initialisation":             {hold: slot.NodeSlots{Starting: true, Slots: []slot.OpenSlot{held(1, web())}}, pod: web(), slotsOnly: true, want: reasonStarting},
+		"a daemon is never held back":           {hold: slot.NodeSlots{Starting: true, Slots: []slot.OpenSlot{held(4, web())}}, pod: newPod("agent", "1", ofDaemonSet)},
 		"room beside the slots is free":         {hold: slots(held(3, web())), pod: newPod("other", "1")},
 		"room in the slots is held":             {hold: slots(held(3, web())), pod: newPod("other", "1001m"), want: reasonHeld},
 		"a pod that came is not held twice":     {hold: slots(held(3, web())), residents: []*corev1.Pod{web(), web()}, pod: newPod("other", "1")},
@@ -144,8 +144,8 @@ func TestFilter(t *testing.T) {
 		"a move's slot is held from classmates": {hold: slots(held(4, web())), pod: web(), barred: true, want: reasonHeld},
 		"a port is held":                        {hold: slots(held(1, newPod("proxy", "1", onPort80))), pod: newPod("other", "1", onPort80), want: reasonHeld},
 		"attachments are held":                  {hold: slots(held(1, newPod("db", "1", withVolume))), pod: newPod("other", "1", withVolume), want: reasonVolumes},
-		"no unplanned volume before limits":     {hold: slot.Hold{AwaitsVolumeLimits: true}, pod: newPod("db", "1", withVolume), want: reasonVolumes},
-		"a planned volume before limits":        {hold: slot.Hold{AwaitsVolumeLimits: true, Slots: []slot.Held{held(1, newPod("db", "1", withVolume))}}, pod: newPod("db", "1", withVolume), slotsOnly: true},
+		"no unplanned volume before limits":     {hold: slot.NodeSlots{AwaitsVolumeLimits: true}, pod: newPod("db", "1", withVolume), want: reasonVolumes},
+		"a planned volume before limits":        {hold: slot.NodeSlots{AwaitsVolumeLimits: true, Slots: []slot.OpenSlot{held(1, newPod("db", "1", withVolume))}}, pod: newPod("db", "1", withVolume), slotsOnly: true},
 		"a daemon's room is held from slots":    {hold: awaiting(newPod("agent", "3500m"), held(1, web())), pod: web(), slotsOnly: true, want: reasonHeld},
 		"and from a higher priority":            {hold: awaiting(newPod("agent", "500m")), pod: newPod("vip", "4", important), want: reasonHeld},
 		"as is its port":                        {hold: awaiting(newPod("agent", "1", onPort80)), pod: newPod("other", "1", onPort80), want: reasonHeld},
@@ -162,12 +162,12 @@ func TestFilter(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
 			c.hold.Node = node
-			board := &slot.Board{Holds: map[string]*slot.Hold{node.Spec.ProviderID: &c.hold}}
+			board := &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: &c.hold}}
 			if c.neighbour {
 				node = newNode("b")
 			}
 			p := newPlugin(t, board)
-			state := stateOf(&attempt{Route: slot.Route{Key: nodeless.KeyOf(c.pod), Nodes: []string{"a"}, Hopeless: c.hopeless, Barred: c.barred}, board: board, slotsOnly: c.slotsOnly})
+			state := stateOf(&attempt{Route: slot.Route{Key: nodeless.KeyOf(c.pod), Nodes: []string{"a"}, Unschedulable: c.hopeless, Barred: c.barred}, board: board, slotsOnly: c.slotsOnly})
 			narrowed, status := p.PreFilter(t.Context(), state, c.pod, nil)
 			if narrowed.AllNodes() == c.slotsOnly {
 				t.Errorf("PreFilter narrowed the search to %v", narrowed)
@@ -185,7 +185,7 @@ func TestFilter(t *testing.T) {
 
 func TestFilterSeesEachNewPodOnANode(t *testing.T) {
 	node := newNode("a")
-	board := &slot.Board{Holds: map[string]*slot.Hold{node.Spec.ProviderID: {Node: node, Slots: []slot.Held{held(2, newPod("web", "1"))}}}}
+	board := &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, Slots: []slot.OpenSlot{held(2, newPod("web", "1"))}}}}
 	p, info := newPlugin(t, board), infoOf(node)
 	for range 4 {
 		pod := newPod("web", "1")
@@ -201,33 +201,33 @@ func TestFilterSeesEachNewPodOnANode(t *testing.T) {
 }
 
 func TestPreEnqueueParksAPodBehindAnOlderOne(t *testing.T) {
-	p, pod := newPlugin(t, &slot.Board{}), newPod("web", "1")
+	p, pod := newPlugin(t, &slot.Slots{}), newPod("web", "1")
 	p.ledger.Observe(newPod("web", "1"))
 	p.ledger.Observe(pod)
-	expect := func(prospect slot.Prospect, want string) {
+	expect := func(prospect slot.GroupSlots, want string) {
 		t.Helper()
 		prospect.Since = metav1.Now().Time
-		p.ledger.Publish(&slot.Board{Groups: map[nodeless.Key]*slot.Prospect{nodeless.KeyOf(pod): &prospect}})
+		p.ledger.Publish(&slot.Slots{Groups: map[nodeless.Key]*slot.GroupSlots{nodeless.KeyOf(pod): &prospect}})
 		if got := p.PreEnqueue(t.Context(), pod).Message(); got != want {
 			t.Errorf("with %+v: got %q, want %q", prospect, got, want)
 		}
 	}
-	expect(slot.Prospect{}, "")
-	expect(slot.Prospect{Open: 2}, reasonAwaitsNode)
-	expect(slot.Prospect{Open: 2, Ready: 1, ReadyNodes: []string{"a"}}, "")
+	expect(slot.GroupSlots{}, "")
+	expect(slot.GroupSlots{Open: 2}, reasonAwaitsNode)
+	expect(slot.GroupSlots{Open: 2, Ready: 1, ReadyNodes: []string{"a"}}, "")
 	pod = newPod("web", "1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "not-served" })
-	expect(slot.Prospect{}, reasonNotServed)
+	expect(slot.GroupSlots{}, reasonNotServed)
 }
 
 func TestPreemptionWaitsForTheVerdictAndOverlooksOurTaints(t *testing.T) {
-	p, pod := newPlugin(t, &slot.Board{}), newPod("vip", "1", important)
+	p, pod := newPlugin(t, &slot.Slots{}), newPod("vip", "1", important)
 	p.ledger.Observe(pod)
-	state := stateOf(&attempt{board: p.ledger.Board(), judgesTaints: true})
+	state := stateOf(&attempt{board: p.ledger.Slots(), judgesTaints: true})
 	state.SetSkipFilterPlugins(sets.New(Name, names.NodePorts))
 	if _, status := p.PostFilter(t.Context(), state, pod, nil); status.Code() != fwk.UnschedulableAndUnresolvable {
 		t.Fatalf("preemption is let run before the planner has spoken: %v", status)
 	}
-	p.ledger.Publish(&slot.Board{Groups: map[nodeless.Key]*slot.Prospect{nodeless.KeyOf(pod): {Hopeless: "limits"}}})
+	p.ledger.Publish(&slot.Slots{Groups: map[nodeless.Key]*slot.GroupSlots{nodeless.KeyOf(pod): {Unschedulable: "limits"}}})
 	if _, status := p.PostFilter(t.Context(), state, pod, nil); status.Code() != fwk.Unschedulable {
 		t.Fatalf("preemption is stopped although no pool can help: %v", status)
 	}
@@ -242,7 +242,7 @@ func TestPreemptionWaitsForTheVerdictAndOverlooksOurTaints(t *testing.T) {
 }
 
 func TestReserveNoticesALateTaint(t *testing.T) {
-	p := newPlugin(t, &slot.Board{}, newNode("staying"), newNode("leaving", karpv1.TaintDisrupted))
+	p := newPlugin(t, &slot.Slots{}, newNode("staying"), newNode("leaving", karpv1.TaintDisrupted))
 	tolerant := newPod("agent", "1", ofDaemonSet, func(pod *corev1.Pod) {
 		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	})
@@ -255,7 +255,7 @@ func TestReserveNoticesALateTaint(t *testing.T) {
 }
 
 func TestScoreAmongSlotsPrefersTheNodeThatHasJustCome(t *testing.T) {
-	p, state := newPlugin(t, &slot.Board{}), stateOf(&attempt{slotsOnly: true})
+	p, state := newPlugin(t, &slot.Slots{}), stateOf(&attempt{slotsOnly: true})
 	fresh, _ := p.Score(t.Context(), state, newPod("web", "1"), infoOf(newNode("a")))
 	filling, _ := p.Score(t.Context(), state, newPod("web", "1"), infoOf(newNode("b"), newPod("web", "2")))
 	if fresh <= filling {
@@ -274,7 +274,7 @@ func TestScore(t *testing.T) {
 		infoOf(newNode("empty")),
 		infoOf(newNode("doomed"), newPod("a", "3")),
 	}
-	p := newPlugin(t, &slot.Board{Doomed: map[string]bool{"doomed": true}})
+	p := newPlugin(t, &slot.Slots{DueForReplacement: map[string]bool{"doomed": true}})
 	scores := func(pod *corev1.Pod) (all []int64) {
 		for _, info := range bestFirst {
 			score, _ := p.Score(t.Context(), framework.NewCycleState(), pod, info)

@@ -100,7 +100,7 @@ func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) boo
 func (p *Plugin) isContested(c preemption.Candidate) bool {
 	node, err := p.nodes.Get(c.Name())
 	// Only a provisioner that is at work lifts the taint again.
-	if err != nil || !p.ledger.Board().Reserves {
+	if err != nil || !p.ledger.Slots().Reserves {
 		return false
 	}
 	return p.contention.HasPodFor(node) ||

@@ -12,20 +12,20 @@ import (
 )
 
 func TestGroupIsKeptOffTheNodeThatWasDeniedToIt(t *testing.T) {
-	p, pod := newPlugin(t, &slot.Board{}), newPod("web", "1")
+	p, pod := newPlugin(t, &slot.Slots{}), newPod("web", "1")
 	p.ledger.Observe(pod)
 	p.Unreserve(t.Context(), nil, pod, "denying")
 	p.ledger.Rejected(pod, slot.Rejection{Denial: "no"})
 	for _, c := range []struct{ app, node, want string }{{"web", "denying", reasonDenied}, {"web", "other", ""}, {"api", "denying", ""}} {
 		pod := newPod(c.app, "1")
-		if got := filter(t, p, &attempt{Route: p.ledger.Route(pod), board: p.ledger.Board()}, pod, newNode(c.node)); got != c.want {
+		if got := filter(t, p, &attempt{Route: p.ledger.Route(pod), board: p.ledger.Slots()}, pod, newNode(c.node)); got != c.want {
 			t.Errorf("%s on %s: got %q, want %q", c.app, c.node, got, c.want)
 		}
 	}
 }
 
 func TestOnlyWhatPlansCannotSeeIsReportedAsARefusal(t *testing.T) {
-	p, pod := newPlugin(t, &slot.Board{}), newPod("web", "1")
+	p, pod := newPlugin(t, &slot.Slots{}), newPod("web", "1")
 	p.Unsimulated = []string{"Licence"}
 	statuses := framework.NewDefaultNodeToStatus()
 	statuses.Set("full", fwk.NewStatus(fwk.Unschedulable, "Insufficient cpu").WithPlugin(names.NodeResourcesFit))

@@ -47,18 +47,18 @@ func TestOnlyAPodWithNoOtherNodeIsBoundToOneThatIsMarkedForRemoval(t *testing.T)
 	} {
 		for _, taint := range []corev1.Taint{karpv1.TaintDisrupted, cluster.TaintSurging} {
 			node := newNode("leaving", taint)
-			p, pod := newPlugin(t, &slot.Board{}, node), newPod("web", "1", c.edit)
+			p, pod := newPlugin(t, &slot.Slots{}, node), newPod("web", "1", c.edit)
 			if got := p.Reserve(t.Context(), nil, pod, node.Name).Message(); got != reasonNodeLeaving {
 				t.Errorf("%s that does not tolerate %s: Reserve says %q", name, taint.Key, got)
 			}
 			pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-			if got := filter(t, p, &attempt{board: p.ledger.Board()}, pod, node); got != c.want {
+			if got := filter(t, p, &attempt{board: p.ledger.Slots()}, pod, node); got != c.want {
 				t.Errorf("%s, %s: Filter says %q, want %q", name, taint.Key, got, c.want)
 			}
 			if got := p.Reserve(t.Context(), nil, pod, node.Name).Message(); got != c.want {
 				t.Errorf("%s, %s: Reserve says %q, want %q", name, taint.Key, got, c.want)
 			}
-			if got := filter(t, p, &attempt{board: p.ledger.Board()}, pod, newNode("staying")); got != "" {
+			if got := filter(t, p, &attempt{board: p.ledger.Slots()}, pod, newNode("staying")); got != "" {
 				t.Errorf("%s is kept off a node that stays: %s", name, got)
 			}
 		}

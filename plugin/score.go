@@ -132,7 +132,7 @@ func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod,
 
 // avoids reports whether the node has drifted, is about to expire, or is on the wrong side of the pod's spot share.
 func (p *Plugin) avoids(a *attempt, node *corev1.Node) bool {
-	return p.ledger.Board().Doomed[node.Name] || a != nil && a.side != "" && a.side != spotshare.SideOf(node)
+	return p.ledger.Slots().DueForReplacement[node.Name] || a != nil && a.side != "" && a.side != spotshare.CapacityTypeOf(node)
 }
 
 // packing prefers the fullest node, then the nearly empty, then the overfull.

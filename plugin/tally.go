@@ -12,7 +12,7 @@ import (
 
 // tally is who is on a node, assumed pods included.
 type tally struct {
-	slot.Headcount
+	slot.PodCounts
 	generation int64
 }
 
@@ -20,11 +20,11 @@ type tally struct {
 // and so forgets the nodes that no longer hold anything.
 type tallies struct {
 	mu     sync.Mutex
-	board  *slot.Board
+	board  *slot.Slots
 	byNode map[string]*tally
 }
 
-func (t *tallies) of(board *slot.Board, info fwk.NodeInfo, ledger *slot.Ledger) *tally {
+func (t *tallies) of(board *slot.Slots, info fwk.NodeInfo, ledger *slot.PendingPods) *tally {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.board != board {
@@ -33,7 +33,7 @@ func (t *tallies) of(board *slot.Board, info fwk.NodeInfo, ledger *slot.Ledger) 
 	if known := t.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
 		return known
 	}
-	counted := &tally{generation: info.GetGeneration(), Headcount: ledger.CountHeads(podsOf(info))}
+	counted := &tally{generation: info.GetGeneration(), PodCounts: ledger.CountPods(podsOf(info))}
 	t.byNode[info.Node().Name] = counted
 	return counted
 }

@@ -26,9 +26,9 @@ func (p places) take(ctx context.Context) error {
 
 func (p places) leave() { <-p }
 
-// InLane returns a context whose requests to the API server go so many at a time. A loop with a
+// WithConcurrencyLimit returns a context whose requests to the API server go so many at a time. A loop with a
 // worker for each node would otherwise crowd out the purchase of their replacements.
-func InLane(ctx context.Context, width int) context.Context {
+func WithConcurrencyLimit(ctx context.Context, width int) context.Context {
 	return context.WithValue(ctx, laneKey{}, requestLane{make(places, width), make(places, width)})
 }
 

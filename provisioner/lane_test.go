@@ -46,7 +46,7 @@ func TestLaneHoldsBackOnlyItsOwnRequests(t *testing.T) {
 				t.Errorf("the server has had %d requests, want %d", server.received.Load(), received)
 			}
 		}
-		lane := provisioner.InLane(t.Context(), 2)
+		lane := provisioner.WithConcurrencyLimit(t.Context(), 2)
 		for range 5 {
 			go send(lane)
 		}
@@ -67,7 +67,7 @@ func TestLaneKeepsItsBacklogOutOfTheRateLimit(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		claims, lane := clients.Karpenter.KarpenterV1().NodeClaims(), provisioner.InLane(t.Context(), width)
+		claims, lane := clients.Karpenter.KarpenterV1().NodeClaims(), provisioner.WithConcurrencyLimit(t.Context(), width)
 		for range 100 {
 			go func() { _ = claims.Delete(lane, "a", metav1.DeleteOptions{}) }()
 		}

@@ -101,8 +101,8 @@ func (e *Env) LayerOf(claim *karpv1.NodeClaim) *overlay.Layer {
 	return e.resolved().Layer(labels.Merge(claim.Labels, labels.Set{karpv1.NodeClassLabel(ref): ref.Name}))
 }
 
-// OverlayVerdicts says what has become of each overlay. The result is shared.
-func (e *Env) OverlayVerdicts() []overlay.Verdict {
+// OverlayStatuses says what has become of each overlay. The result is shared.
+func (e *Env) OverlayStatuses() []overlay.Status {
 	o := &e.overlays
 	if o.lister == nil {
 		return nil
@@ -150,7 +150,7 @@ func (e *Env) resolved() *overlay.Set {
 	if !o.stale.Swap(false) {
 		return o.set
 	}
-	var markets []overlay.Market
+	var markets []overlay.PoolTypes
 	sold := map[string][]offering.InstanceType{}
 	for _, pool := range e.Pools() {
 		class := pool.Spec.Template.Spec.NodeClassRef.Name
@@ -159,7 +159,7 @@ func (e *Env) resolved() *overlay.Set {
 				sold[class] = o.sold[class]
 			}
 		}
-		markets = append(markets, overlay.Market{Pool: pool, Types: sold[class]})
+		markets = append(markets, overlay.PoolTypes{Pool: pool, Types: sold[class]})
 	}
 	all, _ := o.lister.List(labels.Everything()) // Listers return no errors.
 	o.set, o.sold, o.layers = overlay.Resolve(all, markets), sold, map[string]poolLayer{}

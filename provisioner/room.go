@@ -17,8 +17,8 @@ type Room interface {
 	// Buffered reports whether the claim's node holds spare room of a CapacityBuffer, or may do so
 	// for all that a new leader knows yet. Such a node is not empty.
 	Buffered(claim *karpv1.NodeClaim) bool
-	// Steers reports whether this scheduler binds the pod's successors.
-	Steers(pod *corev1.Pod) bool
+	// Schedules reports whether this scheduler binds the pod's successors.
+	Schedules(pod *corev1.Pod) bool
 	// Planned reports whether a round has covered the pods of a claim that is being deleted,
 	// whether or not it found room for them.
 	Planned(claim *karpv1.NodeClaim) bool

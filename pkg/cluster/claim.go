@@ -11,11 +11,11 @@ import (
 // value is the reason for the move in lower case, a slash, and an ID.
 const AnnotationMove = "karpenter-scheduler/move.v1"
 
-const longestDoom = time.Hour
+const maxDueBeforeExpiry = time.Hour
 
-// Doomed reports whether pods that came to the claim's node would soon have to move again: it has
+// DueForReplacement reports whether pods that came to the claim's node would soon have to move again: it has
 // drifted, or is in the last tenth of its life and in its last hour.
-func Doomed(claim *karpv1.NodeClaim, now time.Time) bool {
+func DueForReplacement(claim *karpv1.NodeClaim, now time.Time) bool {
 	life, finite := claim.Spec.ExpireAfter.Get()
-	return finite && now.Sub(claim.CreationTimestamp.Time) > life-min(life/10, longestDoom) || condition.IsTrue(claim, karpv1.ConditionDrifted)
+	return finite && now.Sub(claim.CreationTimestamp.Time) > life-min(life/10, maxDueBeforeExpiry) || condition.IsTrue(claim, karpv1.ConditionDrifted)
 }

@@ -23,7 +23,7 @@ func replica(name string) *corev1.Pod {
 
 // spokesmen returns, for each of the node's pods, the name of the pod that answers for it.
 func spokesmen(node *Node) (names []string) {
-	for _, name := range NewByKin(func(pod *corev1.Pod) string { return pod.Name }).On(node) {
+	for _, name := range NewBySignature(func(pod *corev1.Pod) string { return pod.Name }).On(node) {
 		names = append(names, name)
 	}
 	return names
@@ -49,7 +49,7 @@ func TestOnlyKinShareAnAnswer(t *testing.T) {
 		c.edit(records[1].pod)
 		c.edit(records[2].pod)
 		var node Node
-		node.Pods, node.Roster = NewRoster(records, Roster{})
+		node.Pods, node.PodIndex = NewPodIndex(records, PodIndex{})
 		if got := spokesmen(&node); !slices.Equal(got, c.want) {
 			t.Errorf("%s: %v answer, want %v", name, got, c.want)
 		}
@@ -58,15 +58,15 @@ func TestOnlyKinShareAnAnswer(t *testing.T) {
 
 func TestRosterDoesNotSpeakForPodsThatItHasNotSeen(t *testing.T) {
 	var node Node
-	node.Pods, node.Roster = NewRoster([]record{{replica("a")}, {replica("b")}}, Roster{})
+	node.Pods, node.PodIndex = NewPodIndex([]record{{replica("a")}, {replica("b")}}, PodIndex{})
 	node.Pods = []*corev1.Pod{node.Pods[0], replica("c"), replica("d")}
-	if got := spokesmen(&node); !slices.Equal(got, []string{"a", "c", "d"}) || node.Record(0) == nil || node.Record(1) != nil {
-		t.Errorf("%v answer, and the records are %v and %v", got, node.Record(0), node.Record(1))
+	if got := spokesmen(&node); !slices.Equal(got, []string{"a", "c", "d"}) || node.PodInfo(0) == nil || node.PodInfo(1) != nil {
+		t.Errorf("%v answer, and the records are %v and %v", got, node.PodInfo(0), node.PodInfo(1))
 	}
 
 	relabelled := replica("b")
 	relabelled.Labels["app"] = "db"
-	node.Pods, node.Roster = NewRoster([]record{{node.Pods[0]}, {relabelled}}, node.Roster)
+	node.Pods, node.PodIndex = NewPodIndex([]record{{node.Pods[0]}, {relabelled}}, node.PodIndex)
 	if got := spokesmen(&node); !slices.Equal(got, []string{"a", "b"}) {
 		t.Errorf("after an edit, %v answer", got)
 	}

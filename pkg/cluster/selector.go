@@ -160,8 +160,8 @@ func RequiredAffinity(pod *corev1.Pod) (near, apart []corev1.PodAffinityTerm) {
 	return near, apart
 }
 
-// Likeness is equal for nodes that agree on these labels and on their taints.
-func Likeness(node *corev1.Node, keys []string) string {
+// NodeSignature is equal for nodes that agree on these labels and on their taints.
+func NodeSignature(node *corev1.Node, keys []string) string {
 	var text strings.Builder
 	for _, key := range keys {
 		if value, ok := node.Labels[key]; ok {

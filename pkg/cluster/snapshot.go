@@ -43,8 +43,8 @@ type Node struct {
 	// Pods are those bound or assumed, and a stand-in for each pod that room is held for.
 	// One stand-in may be listed many times.
 	Pods []*corev1.Pod
-	// Roster, if set, saves reading the pods again.
-	Roster Roster
+	// PodIndex, if set, saves reading the pods again.
+	PodIndex PodIndex
 	// Requested is the sum of the pods' requests. If nil, it is worked out from Pods.
 	Requested Resources
 	// VolumeLimits is how many volumes of each CSI driver the node can attach; others are unbounded.

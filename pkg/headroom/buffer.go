@@ -23,8 +23,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// MostReplicas bounds a buffer's size, whatever its spec comes to.
-const MostReplicas = 10_000
+// MaxReplicas bounds a buffer's size, whatever its spec comes to.
+const MaxReplicas = 10_000
 
 // The kinds that a buffer may refer to.
 const (
@@ -191,10 +191,10 @@ func (b *Buffer) size(spec *autoscalingv1beta1.CapacityBufferSpec, from source) 
 	if !sized {
 		return errors.New("spec: set replicas, a percentage of a scalableRef, or limits on a resource that the pods request")
 	}
-	if size > MostReplicas {
-		b.Notes = append(b.Notes, fmt.Sprintf("the spec comes to %d pods, and a buffer has at most %d", size, MostReplicas))
+	if size > MaxReplicas {
+		b.Notes = append(b.Notes, fmt.Sprintf("the spec comes to %d pods, and a buffer has at most %d", size, MaxReplicas))
 	}
-	b.Replicas = int(min(max(size, 0), MostReplicas))
+	b.Replicas = int(min(max(size, 0), MaxReplicas))
 	return nil
 }
 

@@ -69,8 +69,8 @@ func TestResolve(t *testing.T) {
 		{spec: template + "limits: {cpu: 6}", pod: "resources: {limits: {cpu: 2}}, containers: [{}]", replicas: 3},
 		{spec: template + "replicas: 2, limits: {nvidia.com/gpu: 1}", replicas: 2, note: "nvidia.com/gpu] has no effect"},
 		{spec: template + "replicas: 2, percentage: 500", replicas: 2, note: "percentage has no effect"},
-		{spec: template + "replicas: 2147483647", replicas: MostReplicas, note: "at most 10000"},
-		{spec: template + "limits: {cpu: 1E}", replicas: MostReplicas, note: "at most 10000"},
+		{spec: template + "replicas: 2147483647", replicas: MaxReplicas, note: "at most 10000"},
+		{spec: template + "limits: {cpu: 1E}", replicas: MaxReplicas, note: "at most 10000"},
 		{spec: template + "replicas: 1", pod: "volumes: [{persistentVolumeClaim: {claimName: data}}]", replicas: 1, note: "volumes are left out"},
 		{spec: deployment + "percentage: 20", replicas: 2},
 		{spec: deployment + "percentage: 20, replicas: 3", replicas: 3},
@@ -156,7 +156,7 @@ func TestAdmittedPlacementCountsOnlyFromACurrentPod(t *testing.T) {
 
 func TestStoredSeats(t *testing.T) {
 	const released = `{"version":1,"buffers":{"shop/api":1,"shop/web":3}}`
-	seats := Seats{"shop/web": 3, "shop/api": 1}
+	seats := Slots{"shop/web": 3, "shop/api": 1}
 	if got, err := Decode(released); err != nil || !maps.Equal(got, seats) || seats.Encode() != released {
 		t.Errorf("decoded %v, %v; encoded %s", got, err, seats.Encode())
 	}

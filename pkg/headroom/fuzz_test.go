@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzAnnotation(f *testing.F) {
-	f.Add(Seats{"default/web": 3, "shop/api": MostReplicas}.Encode())
+	f.Add(Slots{"default/web": 3, "shop/api": MaxReplicas}.Encode())
 	f.Fuzz(func(t *testing.T, text string) {
 		seats, err := Decode(text)
 		if err != nil {
@@ -16,7 +16,7 @@ func FuzzAnnotation(f *testing.F) {
 			}
 			return
 		}
-		if total := seats.Total(); total < len(seats) || total > len(seats)*MostReplicas {
+		if total := seats.Total(); total < len(seats) || total > len(seats)*MaxReplicas {
 			t.Fatalf("%d buffers have %d seats", len(seats), total)
 		}
 		again, err := Decode(seats.Encode())

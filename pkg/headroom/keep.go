@@ -17,10 +17,10 @@ import (
 const mostHearings = 4
 
 // keep returns the held seats that are still wanted and that the filters still accept. It packs nothing.
-func (q *Question) keep(ctx context.Context, s *stage) (Layout, error) {
+func (q *Request) keep(ctx context.Context, s *stage) (Layout, error) {
 	waiting := q.heldMoves(s)
 	nodes := withDaemons(s.Cluster, waiting)
-	var accepted []planner.Move
+	var accepted []planner.Assignment
 	for hearing := 0; hearing < mostHearings && len(waiting) > 0; hearing++ {
 		moves := slices.Concat(accepted, waiting)
 		refusals, err := s.Filters.Verify(ctx, nodes, moves)
@@ -29,12 +29,12 @@ func (q *Question) keep(ctx context.Context, s *stage) (Layout, error) {
 		}
 		waiting = nil
 		for _, refusal := range refusals {
-			move := &moves[refusal.Move]
+			move := &moves[refusal.Assignment]
 			if move.Count -= refusal.Count; dependsOnOthers(move.Pod) {
-				waiting = append(waiting, planner.Move{Pod: move.Pod, Node: move.Node, Count: refusal.Count})
+				waiting = append(waiting, planner.Assignment{Pod: move.Pod, Node: move.Node, Count: refusal.Count})
 			}
 		}
-		accepted = slices.DeleteFunc(moves, func(move planner.Move) bool { return move.Count == 0 })
+		accepted = slices.DeleteFunc(moves, func(move planner.Assignment) bool { return move.Count == 0 })
 	}
 	kept := Layout{}
 	for _, move := range accepted {
@@ -45,7 +45,7 @@ func (q *Question) keep(ctx context.Context, s *stage) (Layout, error) {
 }
 
 // heldMoves lists the held seats on open nodes. A buffer that has shrunk leaves first the nodes that it can free.
-func (q *Question) heldMoves(s *stage) []planner.Move {
+func (q *Request) heldMoves(s *stage) []planner.Assignment {
 	homes, rank := map[string][]string{}, map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(q.Held)) {
 		if _, exists := s.index[name]; !exists || s.node(name).Closed {
@@ -55,17 +55,17 @@ func (q *Question) heldMoves(s *stage) []planner.Move {
 			homes[buffer] = append(homes[buffer], name)
 		}
 		if rank[name] = q.Held[name].Total(); !q.Idle.Has(name) {
-			rank[name] += MostReplicas
+			rank[name] += MaxReplicas
 		}
 	}
-	var moves []planner.Move
+	var moves []planner.Assignment
 	for _, b := range q.Buffers {
 		slices.SortStableFunc(homes[b.Name], func(x, y string) int { return cmp.Compare(rank[y], rank[x]) })
-		var own []planner.Move
+		var own []planner.Assignment
 		left := b.Replicas
 		for _, name := range homes[b.Name] {
 			if count := min(q.Held[name][b.Name], left); count > 0 {
-				own, left = append(own, planner.Move{Pod: b.Pod, Node: s.index[name], Count: count}), left-count
+				own, left = append(own, planner.Assignment{Pod: b.Pod, Node: s.index[name], Count: count}), left-count
 			}
 		}
 		moves = append(moves, inTurns(own, b.Pod, s.Cluster.Nodes)...)
@@ -74,7 +74,7 @@ func (q *Question) heldMoves(s *stage) []planner.Move {
 }
 
 // inTurns orders a spread pod's moves as they could be bound: one to each domain, and then the next.
-func inTurns(moves []planner.Move, pod *corev1.Pod, nodes []cluster.Node) []planner.Move {
+func inTurns(moves []planner.Assignment, pod *corev1.Pod, nodes []cluster.Node) []planner.Assignment {
 	var key string
 	for _, c := range pod.Spec.TopologySpreadConstraints {
 		if c.WhenUnsatisfiable == corev1.DoNotSchedule && (key == "" || key == corev1.LabelHostname) {
@@ -84,15 +84,15 @@ func inTurns(moves []planner.Move, pod *corev1.Pod, nodes []cluster.Node) []plan
 	if key == "" {
 		return moves
 	}
-	var turns [][]planner.Move
+	var turns [][]planner.Assignment
 	taken := map[string]int{}
-	for ; len(moves) > 0; moves = slices.DeleteFunc(moves, func(move planner.Move) bool { return move.Count == 0 }) {
+	for ; len(moves) > 0; moves = slices.DeleteFunc(moves, func(move planner.Assignment) bool { return move.Count == 0 }) {
 		for i := range moves {
 			domain := nodes[moves[i].Node].Node.Labels[key]
 			if taken[domain] == len(turns) {
 				turns = append(turns, nil)
 			}
-			turns[taken[domain]] = append(turns[taken[domain]], planner.Move{Pod: pod, Node: moves[i].Node, Count: 1})
+			turns[taken[domain]] = append(turns[taken[domain]], planner.Assignment{Pod: pod, Node: moves[i].Node, Count: 1})
 			taken[domain]++
 			moves[i].Count--
 		}
@@ -106,7 +106,7 @@ func dependsOnOthers(pod *corev1.Pod) bool {
 }
 
 // withDaemons returns the nodes, with the DaemonSet pods that are yet to come on those that the moves go to.
-func withDaemons(snapshot cluster.Snapshot, moves []planner.Move) []cluster.Node {
+func withDaemons(snapshot cluster.Snapshot, moves []planner.Assignment) []cluster.Node {
 	daemons := snapshot.DaemonPods()
 	nodes := slices.Clone(snapshot.Nodes)
 	for _, move := range moves {

@@ -11,8 +11,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// Question asks where the buffers' pods sit.
-type Question struct {
+// Request asks where the buffers' pods sit.
+type Request struct {
 	// Input has no spare pods. Its groups are the real pods that wait for a node, and come first.
 	planner.Input
 	Buffers []Buffer
@@ -26,14 +26,14 @@ type Question struct {
 	Hosts  sets.Set[string]
 	// Paused says, by buffer, why it is to get no new seats just now.
 	Paused map[string]string
-	// Most bounds the pods that are seated anew, and with them the planner's time.
-	Most int
+	// MaxPods bounds the pods that are seated anew, and with them the planner's time.
+	MaxPods int
 	// Solve is planner.Solve, or a guard around it.
 	Solve func(context.Context, planner.Input) (*planner.Plan, error)
 }
 
-// Answer is where the buffers' pods sit.
-type Answer struct {
+// Result is where the buffers' pods sit.
+type Result struct {
 	// Layout has the seats on the question's nodes, and Purchases the nodes to buy for the rest.
 	// Pods that fit on the nodes that waiting pods will get are in neither.
 	Layout    Layout
@@ -47,13 +47,13 @@ type Answer struct {
 }
 
 // Place seats the buffers' pods. While all keep their seats and no node is to be vacated, it costs one verification and no solve.
-func Place(ctx context.Context, q Question) (*Answer, error) {
+func Place(ctx context.Context, q Request) (*Result, error) {
 	s := newStage(q.Input)
 	kept, err := q.keep(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	answer := &Answer{Layout: kept, Obstacles: map[string]string{}}
+	answer := &Result{Layout: kept, Obstacles: map[string]string{}}
 	if len(q.Groups) > 0 && len(q.Spendable)+len(q.Vacate)+len(q.missing(kept)) > 0 {
 		if answer.Yielded, err = q.serveWaiting(ctx, s); err != nil {
 			return nil, err
@@ -70,7 +70,7 @@ func Place(ctx context.Context, q Question) (*Answer, error) {
 		case q.Paused[b.Name] != "":
 			answer.Obstacles[b.Name] = q.Paused[b.Name]
 		default:
-			s.Groups = append(s.Groups, b.group(min(missing[b.Name], max(q.Most/len(missing), 1))))
+			s.Groups = append(s.Groups, b.group(min(missing[b.Name], max(q.MaxPods/len(missing), 1))))
 		}
 	}
 	bare := newStage(s.Input)
@@ -90,7 +90,7 @@ func Place(ctx context.Context, q Question) (*Answer, error) {
 	return answer, nil
 }
 
-func (a *Answer) enter(plan *planner.Plan, s *stage, missing map[string]int) {
+func (a *Result) enter(plan *planner.Plan, s *stage, missing map[string]int) {
 	a.Purchases = plan.Nodes
 	awaited := false
 	for _, placement := range plan.Existing {
@@ -115,7 +115,7 @@ func (a *Answer) enter(plan *planner.Plan, s *stage, missing map[string]int) {
 }
 
 // missing counts the pods without a seat, for each buffer that has some.
-func (q *Question) missing(layout Layout) map[string]int {
+func (q *Request) missing(layout Layout) map[string]int {
 	missing := make(map[string]int, len(q.Buffers))
 	for _, b := range q.Buffers {
 		missing[b.Name] = b.Replicas
@@ -129,7 +129,7 @@ func (q *Question) missing(layout Layout) map[string]int {
 	return missing
 }
 
-func (q *Question) furnish(s *stage, layout Layout) {
+func (q *Request) furnish(s *stage, layout Layout) {
 	byName := ByName(q.Buffers)
 	for node, seats := range layout {
 		for _, buffer := range slices.Sorted(maps.Keys(seats)) {

@@ -17,14 +17,14 @@ const (
 	mostBuffersPerNode = 250
 )
 
-// Seats counts the spare pods on one node, by buffer.
-type Seats map[string]int
+// Slots counts the spare pods on one node, by buffer.
+type Slots map[string]int
 
 // Layout has each node's seats, by the node's name.
-type Layout map[string]Seats
+type Layout map[string]Slots
 
 // Total is the number of spare pods.
-func (s Seats) Total() (total int) {
+func (s Slots) Total() (total int) {
 	for _, count := range s {
 		total += count
 	}
@@ -32,8 +32,8 @@ func (s Seats) Total() (total int) {
 }
 
 // With returns a copy that has more of a buffer's pods, or fewer.
-func (s Seats) With(buffer string, more int) Seats {
-	changed := overlaid(s, Seats{buffer: s[buffer] + more})
+func (s Slots) With(buffer string, more int) Slots {
+	changed := overlaid(s, Slots{buffer: s[buffer] + more})
 	if changed[buffer] <= 0 {
 		delete(changed, buffer)
 	}
@@ -42,22 +42,22 @@ func (s Seats) With(buffer string, more int) Seats {
 
 func (l Layout) add(node, buffer string, count int) {
 	if l[node] == nil {
-		l[node] = Seats{}
+		l[node] = Slots{}
 	}
 	l[node][buffer] += count
 }
 
 type stored struct {
 	Version int   `json:"version"`
-	Buffers Seats `json:"buffers"`
+	Buffers Slots `json:"buffers"`
 }
 
 // Encode returns the annotation's value, which is empty if there are no seats.
-func (s Seats) Encode() string {
+func (s Slots) Encode() string {
 	if len(s) == 0 {
 		return ""
 	}
-	kept := Seats{}
+	kept := Slots{}
 	for _, buffer := range slices.Sorted(maps.Keys(s))[:min(len(s), mostBuffersPerNode)] {
 		kept[buffer] = s[buffer]
 	}
@@ -66,7 +66,7 @@ func (s Seats) Encode() string {
 }
 
 // Decode is the reverse of Encode.
-func Decode(text string) (Seats, error) {
+func Decode(text string) (Slots, error) {
 	if text == "" {
 		return nil, nil
 	}
@@ -78,15 +78,15 @@ func Decode(text string) (Seats, error) {
 		return nil, fmt.Errorf("annotation %s: version %d is not %d", Annotation, s.Version, version)
 	}
 	for buffer, count := range s.Buffers {
-		if count < 1 || count > MostReplicas {
-			return nil, fmt.Errorf("annotation %s: buffers[%.64s]: must be from 1 to %d", Annotation, buffer, MostReplicas)
+		if count < 1 || count > MaxReplicas {
+			return nil, fmt.Errorf("annotation %s: buffers[%.64s]: must be from 1 to %d", Annotation, buffer, MaxReplicas)
 		}
 	}
 	return s.Buffers, nil
 }
 
-// Standing is how much of a buffer's room is there.
-type Standing struct {
+// Status is how much of a buffer's room is there.
+type Status struct {
 	// Ready counts the seats on nodes that take pods now, and Starting those on nodes on their way.
 	Ready, Starting int
 	// Obstacle, if set, is why the other pods have no seat.

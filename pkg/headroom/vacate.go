@@ -8,7 +8,7 @@ import (
 
 // vacate moves the seats of the nodes in Vacate to the Hosts, each node's all or none. Seats only
 // ever go from idle nodes to busy ones, so no later pass has a reason to undo it.
-func (q *Question) vacate(ctx context.Context, bare *stage, layout Layout) (Layout, error) {
+func (q *Request) vacate(ctx context.Context, bare *stage, layout Layout) (Layout, error) {
 	for _, name := range q.Vacate {
 		if len(layout[name]) == 0 {
 			continue
@@ -25,7 +25,7 @@ func (q *Question) vacate(ctx context.Context, bare *stage, layout Layout) (Layo
 }
 
 // without returns the layout with a node's seats on the hosts, or nil if they do not all fit there.
-func (q *Question) without(ctx context.Context, bare *stage, layout Layout, name string) (Layout, error) {
+func (q *Request) without(ctx context.Context, bare *stage, layout Layout, name string) (Layout, error) {
 	moved, s := maps.Clone(layout), newStage(bare.Input)
 	delete(moved, name)
 	q.furnish(s, moved)

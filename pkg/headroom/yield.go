@@ -18,7 +18,7 @@ type Spendable struct {
 
 // serveWaiting sets aside on the stage what the waiting pods need. If they lack a share of a pool's
 // limits that buffers hold, it closes and returns enough nodes to free it.
-func (q *Question) serveWaiting(ctx context.Context, s *stage) (yielded []string, err error) {
+func (q *Request) serveWaiting(ctx context.Context, s *stage) (yielded []string, err error) {
 	plan, err := q.Solve(ctx, q.Input)
 	if err != nil {
 		return nil, err

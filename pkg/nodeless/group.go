@@ -19,8 +19,8 @@ type Group struct {
 	Pod *corev1.Pod
 	// Names are all of their names, the lowest ordinal first.
 	Names []string
-	// Side, if set, is the side of their spot share that they must be on. Otherwise a planner chooses.
-	Side spotshare.Side
+	// CapacityType, if set, is the side of their spot share that they must be on. Otherwise a planner chooses.
+	CapacityType spotshare.CapacityType
 }
 
 // Groups sorts pods into groups. The order of the pods makes no difference to the result.

@@ -31,8 +31,8 @@ const (
 	Invalid  State = "invalid"
 )
 
-// Verdict is the state of one overlay.
-type Verdict struct {
+// Status is the state of one overlay.
+type Status struct {
 	Name  string `json:"name"`
 	State State  `json:"state"`
 	// Message says why it is not applied.
@@ -41,8 +41,8 @@ type Verdict struct {
 	Generation int64 `json:"-"`
 }
 
-// Market is a pool and the instance types of its node class.
-type Market struct {
+// PoolTypes is a pool and the instance types of its node class.
+type PoolTypes struct {
 	Pool  *karpv1.NodePool
 	Types []offering.InstanceType
 }
@@ -50,7 +50,7 @@ type Market struct {
 // Set is the overlays that are in force. It is safe for concurrent use.
 type Set struct {
 	// Verdicts has one for each overlay, sorted by name.
-	Verdicts []Verdict
+	Verdicts []Status
 	// rules are in order of precedence.
 	rules []*rule
 
@@ -61,13 +61,13 @@ type Set struct {
 
 // Resolve orders overlays by weight and then by descending name. It drops, whole, each that is
 // invalid or that in any market sets what an earlier one of the same weight does.
-func Resolve(overlays []*v1alpha1.NodeOverlay, markets []Market) *Set {
+func Resolve(overlays []*v1alpha1.NodeOverlay, markets []PoolTypes) *Set {
 	s := &Set{layers: map[string]*Layer{}}
 	var rules []*rule
 	generations := map[string]int64{}
 	for _, o := range overlays {
 		if errs := o.Validate(); len(errs) > 0 {
-			s.Verdicts = append(s.Verdicts, Verdict{o.Name, Invalid, errs.ToAggregate().Error(), o.Generation})
+			s.Verdicts = append(s.Verdicts, Status{o.Name, Invalid, errs.ToAggregate().Error(), o.Generation})
 		} else {
 			rules, generations[o.Name] = append(rules, newRule(o)), o.Generation
 		}
@@ -84,24 +84,24 @@ func Resolve(overlays []*v1alpha1.NodeOverlay, markets []Market) *Set {
 			s.rules = append(s.rules, r)
 		}
 	}
-	slices.SortFunc(s.Verdicts, func(a, b Verdict) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Verdicts, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }
 
 // stall stands for the markets that have the same types and that the same rules bear on.
 type stall struct {
-	Market
+	PoolTypes
 	labels map[string]string
 }
 
-func stallsOf(markets []Market, rules []*rule) []stall {
+func stallsOf(markets []PoolTypes, rules []*rule) []stall {
 	type likeness struct {
 		types *offering.InstanceType
 		rules string
 	}
 	var stalls []stall
 	seen := map[likeness]bool{}
-	for _, m := range slices.SortedFunc(slices.Values(markets), func(a, b Market) int { return cmp.Compare(a.Pool.Name, b.Pool.Name) }) {
+	for _, m := range slices.SortedFunc(slices.Values(markets), func(a, b PoolTypes) int { return cmp.Compare(a.Pool.Name, b.Pool.Name) }) {
 		if len(m.Types) == 0 {
 			continue
 		}
@@ -120,10 +120,10 @@ type setting struct {
 }
 
 // judge enters the rule's settings in taken, unless one of them is there already.
-func (r *rule) judge(stalls []stall, taken map[setting]string) Verdict {
+func (r *rule) judge(stalls []stall, taken map[setting]string) Status {
 	var wanted []setting
 	var selected []int
-	verdict := Verdict{State: Unused, Message: "it selects no instance type of any NodePool"}
+	verdict := Status{State: Unused, Message: "it selects no instance type of any NodePool"}
 	resources := slices.Sorted(maps.Keys(r.capacity))
 	for n, at := range stalls {
 		if !requirement.Matches(r.ofPool, at.labels) {
@@ -133,7 +133,7 @@ func (r *rule) judge(stalls []stall, taken map[setting]string) Verdict {
 			if selected = r.selects(&at.Types[i], selected[:0]); len(selected) == 0 {
 				continue
 			}
-			verdict = Verdict{State: Applied}
+			verdict = Status{State: Applied}
 			for _, name := range resources {
 				wanted = append(wanted, setting{stall: n, instanceType: i, resource: name})
 			}
@@ -145,12 +145,12 @@ func (r *rule) judge(stalls []stall, taken map[setting]string) Verdict {
 		}
 	}
 	if verdict.State == Applied && r.setsPrice && len(wanted) == 0 {
-		return Verdict{State: Unused, Message: "it selects only reserved offerings, whose price it sets only if it requires " + karpv1.LabelCapacityType + " In reserved"}
+		return Status{State: Unused, Message: "it selects only reserved offerings, whose price it sets only if it requires " + karpv1.LabelCapacityType + " In reserved"}
 	}
 	for _, each := range wanted {
 		if other, clash := taken[each]; clash {
 			at := stalls[each.stall]
-			return Verdict{State: Conflict, Message: fmt.Sprintf("NodeOverlay %s has the same weight, and also sets the %s of %s in NodePool %s",
+			return Status{State: Conflict, Message: fmt.Sprintf("NodeOverlay %s has the same weight, and also sets the %s of %s in NodePool %s",
 				other, cmp.Or(each.resource, "price"), at.Types[each.instanceType].Name, at.Pool.Name)}
 		}
 	}

@@ -54,7 +54,7 @@ func resolve(t testing.TB, sold []offering.InstanceType, specs ...string) *overl
 		}
 		overlays = append(overlays, o)
 	}
-	return overlay.Resolve(overlays, []overlay.Market{{Pool: pool("web"), Types: sold}, {Pool: pool("batch"), Types: sold}})
+	return overlay.Resolve(overlays, []overlay.PoolTypes{{Pool: pool("web"), Types: sold}, {Pool: pool("batch"), Types: sold}})
 }
 
 func forWeb(s *overlay.Set, sold []offering.InstanceType) []offering.InstanceType {
@@ -198,6 +198,6 @@ func BenchmarkAnOverlayForEachType(b *testing.B) {
 			Requirements: []v1alpha1.Requirement{{Key: corev1.LabelInstanceTypeStable, Operator: corev1.NodeSelectorOpIn, Values: []string{each.Name}}}}})
 	}
 	for b.Loop() {
-		forWeb(overlay.Resolve(overlays, []overlay.Market{{Pool: pool("web"), Types: sold}}), sold)
+		forWeb(overlay.Resolve(overlays, []overlay.PoolTypes{{Pool: pool("web"), Types: sold}}), sold)
 	}
 }

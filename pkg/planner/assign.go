@@ -16,7 +16,7 @@ type assignment struct {
 	*solver
 	ledger
 	rooms   []pack.Vector
-	tallies []pack.Tally
+	tallies []pack.Counts
 	steps   []step
 	parcels []*parcel
 	bundles map[*counter]*bundleRing
@@ -50,7 +50,7 @@ type parcel struct {
 	lead      *demand
 	followers []*demand
 	size      pack.Vector
-	rules     pack.Tally
+	rules     pack.Counts
 	sites     bitset.Set
 	copies    int
 	rank      int64
@@ -193,7 +193,7 @@ func (a *assignment) hostIn(st *stance, c *cell) *host {
 }
 
 // accompanied reports whether a node with this tally meets the pod's affinities on a host.
-func (a *assignment) accompanied(st *stance, tally pack.Tally) bool {
+func (a *assignment) accompanied(st *stance, tally pack.Counts) bool {
 	return !slices.ContainsFunc(st.near, func(t *term) bool { return tally.Count(t.counter.id) == 0 && !a.founds(st, t) })
 }
 

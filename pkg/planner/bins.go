@@ -17,7 +17,7 @@ type bin struct {
 	capacity, room pack.Vector
 	draws          []pack.Draw
 	lots           []lot
-	tally          pack.Tally
+	tally          pack.Counts
 }
 
 // lot is copies of a parcel.

@@ -20,7 +20,7 @@ func (s *solver) findGuards() {
 	for _, d := range s.daemons {
 		s.guardsOf(d.pod)
 	}
-	read := cluster.NewByKin(s.guardsOf)
+	read := cluster.NewBySignature(s.guardsOf)
 	for i := range s.in.Cluster.Nodes {
 		for range read.On(&s.in.Cluster.Nodes[i]) {
 			// Asking makes the counters.
@@ -112,7 +112,7 @@ func (s *solver) takeCensus() {
 	bearingOf := func(pod *corev1.Pod) bearing {
 		return bearing{slices.DeleteFunc(s.countersOf(pod, &owned), irrelevant), slices.DeleteFunc(slices.Clone(s.guardsOf(pod)), irrelevant)}
 	}
-	bearings := cluster.NewByKin(bearingOf)
+	bearings := cluster.NewBySignature(bearingOf)
 	for _, h := range s.hosts {
 		if s.stopped() {
 			return
@@ -154,7 +154,7 @@ func (s *solver) layOut(relevant []bool) {
 type bearing struct{ selected, guards []*counter }
 
 // count adds a pod to its host's tally and, if the host exists, to the domains of its site.
-func (b bearing) count(pod *corev1.Pod, at *site, tally pack.Tally) pack.Tally {
+func (b bearing) count(pod *corev1.Pod, at *site, tally pack.Counts) pack.Counts {
 	for _, c := range b.selected {
 		switch {
 		case c.kind == spread && pod.DeletionTimestamp != nil:

@@ -192,7 +192,7 @@ func (s *solver) distinctSites(keys []string) ([]*corev1.Node, []int) {
 	if !known {
 		seen := numbering{}
 		for _, at := range s.sites {
-			n := seen.of(cluster.Likeness(at.node, keys))
+			n := seen.of(cluster.NodeSignature(at.node, keys))
 			if n == len(sample.nodes) {
 				sample.nodes = append(sample.nodes, at.node)
 			}

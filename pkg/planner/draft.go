@@ -18,7 +18,7 @@ type draft struct {
 	// nodes has the hosts, then the bins; planned has the bins alone.
 	nodes   []cluster.Node
 	planned []Node
-	moves   []Move
+	moves   []Assignment
 	// movers has the demand of each move.
 	movers []*demand
 }
@@ -68,7 +68,7 @@ func (p *purchase) draft() *draft {
 }
 
 func (d *draft) add(mover *demand, node, count int) {
-	d.moves, d.movers = append(d.moves, Move{Pod: mover.group.Pod, Node: node, Count: count}), append(d.movers, mover)
+	d.moves, d.movers = append(d.moves, Assignment{Pod: mover.group.Pod, Node: node, Count: count}), append(d.movers, mover)
 }
 
 // expected returns the node that a bin will be if Fleet makes the tightest choice in every resource.
@@ -101,7 +101,7 @@ func (d *draft) verify(ctx context.Context) ([]Refusal, error) {
 	var refusals []Refusal
 	for n, move := range d.moves {
 		if bin := move.Node - len(d.hosts); bin >= 0 && d.planned[bin].MinValuesRelaxed && !d.in.RelaxMinValues {
-			refusals = append(refusals, Refusal{Move: n, Count: move.Count,
+			refusals = append(refusals, Refusal{Assignment: n, Count: move.Count,
 				Reason: "too few instance types are left within the limits to meet minValues"})
 		}
 	}

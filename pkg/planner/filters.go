@@ -17,7 +17,7 @@ type Filters interface {
 	// the objection or "".
 	Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) ([]string, error)
 	// Verify makes the moves in order on a copy of the nodes, and returns those that a filter refused.
-	Verify(ctx context.Context, nodes []cluster.Node, moves []Move) ([]Refusal, error)
+	Verify(ctx context.Context, nodes []cluster.Node, moves []Assignment) ([]Refusal, error)
 }
 
 // Extenders is what Filters also implement if they belong to a running scheduler. The planner does
@@ -42,8 +42,8 @@ type View struct {
 	Unasked string
 }
 
-// Move puts copies of a pod on a node.
-type Move struct {
+// Assignment puts copies of a pod on a node.
+type Assignment struct {
 	Pod *corev1.Pod
 	// Node is an index into the nodes.
 	Node  int
@@ -52,8 +52,8 @@ type Move struct {
 
 // Refusal is a move that could be made only in part, or not at all.
 type Refusal struct {
-	// Move is an index into the moves.
-	Move int
+	// Assignment is an index into the moves.
+	Assignment int
 	// Count is how many of its pods were refused.
 	Count  int
 	Reason string

@@ -20,7 +20,7 @@ type host struct {
 	// pool is known only where replicas are spread by default, and nil for a node that has none.
 	pool  *pool
 	room  pack.Vector
-	tally pack.Tally
+	tally pack.Counts
 }
 
 // surveyHosts works out the room on the snapshot's nodes. The fullest come first, so that pods
@@ -68,7 +68,7 @@ func (s *solver) surveyHosts() {
 		if s.stopped() {
 			return
 		}
-		likeness, refused := cluster.Likeness(h.Node.Node, s.keys), refusals.refusedBy(&h.Node)
+		likeness, refused := cluster.NodeSignature(h.Node.Node, s.keys), refusals.refusedBy(&h.Node)
 		if len(refused) > 0 {
 			likeness += fmt.Sprint(refused)
 		}

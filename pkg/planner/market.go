@@ -33,7 +33,7 @@ type site struct {
 	daemons  []*daemon
 	overhead pack.Vector
 	// tally is the daemons' part in the rules of a host.
-	tally    pack.Tally
+	tally    pack.Counts
 	launches []launch
 	shelves  []shelf
 	hosts    []*host

@@ -15,14 +15,14 @@ import (
 type part struct {
 	group *nodeless.Group
 	names []string
-	side  spotshare.Side
+	side  spotshare.CapacityType
 }
 
 // apportion cuts the groups so that each workload, with the pods that it has already, gets its spot share.
 func apportion(in Input) []part {
-	tallies := spotshare.Tallies{}
+	tallies := spotshare.WorkloadCounts{}
 	for _, group := range in.Groups {
-		if group.Side == "" {
+		if group.CapacityType == "" {
 			tallies.Add(group.Pod, "", len(group.Names))
 		}
 	}
@@ -35,8 +35,8 @@ func apportion(in Input) []part {
 	for i := range in.Groups {
 		group := &in.Groups[i]
 		w, asks := spotshare.Of(group.Pod)
-		if !asks || group.Side != "" || len(group.Names) == 0 {
-			parts = append(parts, part{group, group.Names, group.Side})
+		if !asks || group.CapacityType != "" || len(group.Names) == 0 {
+			parts = append(parts, part{group, group.Names, group.CapacityType})
 			continue
 		}
 		tally := tallies[w]
@@ -57,12 +57,12 @@ func apportion(in Input) []part {
 // on the wrong side is better than one that waits. Being on demand is what the share is there to
 // ensure, so it is the last preference to go. Being on spot only saves money, and is the first.
 func (s *solver) takeSide(d *demand) {
-	on := func(side spotshare.Side) bitset.Set {
-		return s.sitesWhere(spotshare.Labels, func(node *corev1.Node) bool { return spotshare.SideOf(node) == side })
+	on := func(side spotshare.CapacityType) bitset.Set {
+		return s.sitesWhere(spotshare.Labels, func(node *corev1.Node) bool { return spotshare.CapacityTypeOf(node) == side })
 	}
 	switch {
 	case d.side == "":
-	case d.group.Side != "":
+	case d.group.CapacityType != "":
 		d.barred = on(d.side.Other())
 		if d.refusal == "" {
 			d.refusal = fmt.Sprintf("its spot share needs it on %s capacity", d.side)

@@ -193,10 +193,10 @@ func (d *draft) learn(refusals []Refusal, again bool) {
 		count(n, move.Count)
 	}
 	for _, r := range refusals {
-		count(r.Move, -r.Count)
+		count(r.Assignment, -r.Count)
 	}
 	for _, r := range refusals {
-		v := visitOf(r.Move)
+		v := visitOf(r.Assignment)
 		mover, sites := v.mover, []*site{v.at}
 		mover.refusal = r.Reason
 		if !again || acceptedAt[v] > 0 {

@@ -63,7 +63,7 @@ func (s *solver) takeStance(d *demand, held []preference, considerate bool) (*st
 			sites = sites.And(p.sites)
 		}
 	}
-	var rules pack.Tally
+	var rules pack.Counts
 	for _, t := range d.terms {
 		c := t.counter
 		switch {

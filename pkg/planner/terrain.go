@@ -11,18 +11,18 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
-// Terrain is an input as the planner reads it, for a search that tries more layouts than Solve has
+// Model is an input as the planner reads it, for a search that tries more layouts than Solve has
 // time for. It is an estimate: what is found on it has yet to be planned and verified.
 //
 // A site is a number for the nodes, real or on sale, that no pod of the input can tell apart.
-type Terrain struct {
+type Model struct {
 	// Resources names the dimensions of every vector.
 	Resources []corev1.ResourceName
-	// Needs has an entry for each of the input's groups.
-	Needs    []Needs
-	Hosts    map[string]Host
-	Stalls   []Stall
-	Counters []Counter
+	// Groups has an entry for each of the input's groups.
+	Groups       []GroupConstraints
+	Nodes        map[string]ExistingNode
+	OfferingSets []OfferingSet
+	Counters     []Counter
 	// ZoneOf has each site's index into Zones, and Balanced the pools in which no zone is to hold over
 	// half of the replicas. All are nil if nothing is spread by default.
 	Zones    []string
@@ -30,20 +30,20 @@ type Terrain struct {
 	Balanced map[string]bool
 }
 
-// Needs is what a group's pods ask of a node. Their preferences count as requirements.
-type Needs struct {
-	Size  pack.Vector
-	Rules []pack.Rule
-	Sites bitset.Set
-	// Stalls are those at which Solve would buy for the pods.
-	Stalls  []int
-	Spreads []Spread
+// GroupConstraints is what a group's pods ask of a node. Their preferences count as requirements.
+type GroupConstraints struct {
+	Size      pack.Vector
+	Rules     []pack.Rule
+	Templates bitset.Set
+	// OfferingSets are those at which Solve would buy for the pods.
+	OfferingSets []int
+	Spreads      []Spread
 	// Counted are the counters that count the pods.
 	Counted []int
-	// Ties each give every site's domain under an affinity or anti-affinity that concerns the pods.
-	Ties [][]int
-	// Clings is set if the pods need others on their node, which the terrain does not describe.
-	Clings bool
+	// AffinityDomains each give every site's domain under an affinity or anti-affinity that concerns the pods.
+	AffinityDomains [][]int
+	// HasHostAffinity is set if the pods need others on their node, which the terrain does not describe.
+	HasHostAffinity bool
 }
 
 // Spread is a topology spread constraint over domains larger than a node.
@@ -60,48 +60,48 @@ type Spread struct {
 type Counter struct {
 	// DomainOf has each site's domain, or -1.
 	DomainOf []int
-	// Residents is the snapshot's pods in each domain.
-	Residents []int
+	// Existing is the snapshot's pods in each domain.
+	Existing []int
 }
 
-// Host is a node of the snapshot.
-type Host struct {
-	Site  int
-	Room  pack.Vector
-	Tally pack.Tally
+// ExistingNode is a node of the snapshot.
+type ExistingNode struct {
+	Template int
+	Room     pack.Vector
+	Counts   pack.Counts
 }
 
-// Stall is what one pool sells on one site under one capacity type.
-type Stall struct {
-	Site         int
+// OfferingSet is what one pool sells on one site under one capacity type.
+type OfferingSet struct {
+	Template     int
 	CapacityType offering.CapacityType
-	// Tally is the DaemonSets' part in the rules of a node.
-	Tally pack.Tally
-	// Wares are in order of price, and each has more of something than any before it.
-	Wares []Ware
+	// Counts is the DaemonSets' part in the rules of a node.
+	Counts pack.Counts
+	// Offerings are in order of price, and each has more of something than any before it.
+	Offerings []PricedRoom
 }
 
-// Ware is an instance type at a stall.
-type Ware struct {
+// PricedRoom is an instance type at a stall.
+type PricedRoom struct {
 	Price float64
 	// Room is what the DaemonSets leave.
 	Room pack.Vector
 }
 
-// Survey reads an input without planning for it.
-func Survey(ctx context.Context, in Input) (*Terrain, error) {
+// BuildModel reads an input without planning for it.
+func BuildModel(ctx context.Context, in Input) (*Model, error) {
 	s, err := newSolver(ctx, in, mostSurveyedTies)
 	if err != nil {
 		return nil, err
 	}
 	s.findDomains(bitset.New(len(s.sites)))
-	t := &Terrain{Resources: s.dims, Hosts: make(map[string]Host, len(s.hosts)), Counters: make([]Counter, len(s.counters))}
+	t := &Model{Resources: s.dims, Nodes: make(map[string]ExistingNode, len(s.hosts)), Counters: make([]Counter, len(s.counters))}
 	for _, h := range s.hosts {
-		t.Hosts[h.Node.Node.Name] = Host{Site: h.site.id, Room: h.room, Tally: h.tally}
+		t.Nodes[h.Node.Node.Name] = ExistingNode{Template: h.site.id, Room: h.room, Counts: h.tally}
 	}
 	for _, c := range s.counters {
 		if c.kind == spread && c.layout != nil {
-			t.Counters[c.id] = Counter{DomainOf: c.layout.domainOf, Residents: c.residents}
+			t.Counters[c.id] = Counter{DomainOf: c.layout.domainOf, Existing: c.residents}
 		}
 	}
 	if s.spreadsByDefault() {
@@ -117,43 +117,43 @@ func Survey(ctx context.Context, in Input) (*Terrain, error) {
 	for _, at := range s.sites {
 		for i := range at.shelves {
 			shelves = append(shelves, &at.shelves[i])
-			t.Stalls = append(t.Stalls, at.shelves[i].stall())
+			t.OfferingSets = append(t.OfferingSets, at.shelves[i].stall())
 		}
 	}
 	for _, d := range s.demands {
-		t.Needs = append(t.Needs, s.needsOf(d, shelves))
+		t.Groups = append(t.Groups, s.needsOf(d, shelves))
 	}
 	return t, nil
 }
 
-func (s *shelf) stall() Stall {
-	stall := Stall{Site: s.site.id, CapacityType: s.capacityType, Tally: s.site.tally}
+func (s *shelf) stall() OfferingSet {
+	stall := OfferingSet{Template: s.site.id, CapacityType: s.capacityType, Counts: s.site.tally}
 	for _, l := range s.sorted() {
-		if !slices.ContainsFunc(stall.Wares, func(w Ware) bool { return w.Room.Holds(l.room) }) {
-			stall.Wares = append(stall.Wares, Ware{Price: l.Price, Room: l.room})
+		if !slices.ContainsFunc(stall.Offerings, func(w PricedRoom) bool { return w.Room.Holds(l.room) }) {
+			stall.Offerings = append(stall.Offerings, PricedRoom{Price: l.Price, Room: l.room})
 		}
 	}
 	return stall
 }
 
-func (s *solver) needsOf(d *demand, shelves []*shelf) Needs {
+func (s *solver) needsOf(d *demand, shelves []*shelf) GroupConstraints {
 	st, sites := s.takeStance(d, s.attainable(d), true)
 	if d.allowance == 0 {
 		sites = bitset.New(len(s.sites))
 	}
-	needs := Needs{Size: d.size, Rules: st.rules, Sites: sites, Clings: len(st.near) > 0}
+	needs := GroupConstraints{Size: d.size, Rules: st.rules, Templates: sites, HasHostAffinity: len(st.near) > 0}
 	for _, t := range st.wide {
 		if t.counter.kind == spread {
 			needs.Spreads = append(needs.Spreads, Spread{Counter: t.counter.id, Self: t.self, MaxSkew: t.maxSkew, MinDomains: t.minDomains, Domains: t.domains})
 		} else {
-			needs.Ties = append(needs.Ties, t.counter.layout.domainOf)
+			needs.AffinityDomains = append(needs.AffinityDomains, t.counter.layout.domainOf)
 		}
 	}
 	for _, c := range st.watched {
 		if c.kind == spread {
 			needs.Counted = append(needs.Counted, c.id)
 		} else {
-			needs.Ties = append(needs.Ties, c.layout.domainOf)
+			needs.AffinityDomains = append(needs.AffinityDomains, c.layout.domainOf)
 		}
 	}
 	var best tier
@@ -162,10 +162,10 @@ func (s *solver) needsOf(d *demand, shelves []*shelf) Needs {
 			continue
 		}
 		switch t := sh.tierFor(d.size, s.dims); {
-		case len(needs.Stalls) == 0 || t.compare(best) < 0:
-			best, needs.Stalls = t, []int{n}
+		case len(needs.OfferingSets) == 0 || t.compare(best) < 0:
+			best, needs.OfferingSets = t, []int{n}
 		case t == best:
-			needs.Stalls = append(needs.Stalls, n)
+			needs.OfferingSets = append(needs.OfferingSets, n)
 		}
 	}
 	return needs

@@ -148,15 +148,15 @@ func (s *Search) planClearing(ctx context.Context, m *Move) error {
 		return err
 	}
 	in, _, _ := s.without(m)
-	var moves []planner.Move
+	var moves []planner.Assignment
 	for _, group := range s.groups(where(m.For, func(pod *corev1.Pod) bool { return !resizing(pod) })) {
-		moves = append(moves, planner.Move{Pod: group.Pod, Node: s.index[m.Nodes[0]], Count: len(group.Names)})
+		moves = append(moves, planner.Assignment{Pod: group.Pod, Node: s.index[m.Nodes[0]], Count: len(group.Names)})
 	}
 	refusals, err := in.Filters.Verify(ctx, in.Cluster.Nodes, moves)
 	if err != nil {
 		return err
 	} else if len(refusals) > 0 {
-		return fmt.Errorf("the node would still refuse pod %s: %s", nameOf(moves[refusals[0].Move].Pod), refusals[0].Reason)
+		return fmt.Errorf("the node would still refuse pod %s: %s", nameOf(moves[refusals[0].Assignment].Pod), refusals[0].Reason)
 	}
 	return s.plan(ctx, m)
 }

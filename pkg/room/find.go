@@ -90,7 +90,7 @@ func (s *Search) waitingOnOwnNodes(ctx context.Context, waiting []*corev1.Pod) (
 	byNode := map[string][]*corev1.Pod{}
 	nodes := slices.Clone(s.in.Cluster.Nodes)
 	var daemons []*corev1.Pod
-	var moves []planner.Move
+	var moves []planner.Assignment
 	for _, pod := range waiting {
 		switch name := OwnNode(pod); {
 		case !s.open(name):
@@ -98,7 +98,7 @@ func (s *Search) waitingOnOwnNodes(ctx context.Context, waiting []*corev1.Pod) (
 			byNode[name] = append(byNode[name], pod)
 		default:
 			enlarge(&nodes[s.index[name]], pod)
-			daemons, moves = append(daemons, pod), append(moves, planner.Move{Pod: s.in.Rules.AsJudged(pod), Node: s.index[name], Count: 1})
+			daemons, moves = append(daemons, pod), append(moves, planner.Assignment{Pod: s.in.Rules.AsJudged(pod), Node: s.index[name], Count: 1})
 		}
 	}
 	if len(moves) == 0 {
@@ -106,7 +106,7 @@ func (s *Search) waitingOnOwnNodes(ctx context.Context, waiting []*corev1.Pod) (
 	}
 	refusals, err := s.in.Filters.Verify(ctx, nodes, moves)
 	for _, refusal := range refusals {
-		daemons[refusal.Move] = nil
+		daemons[refusal.Assignment] = nil
 	}
 	for _, pod := range daemons {
 		if pod != nil {
@@ -179,7 +179,7 @@ func (s *Search) hostsFor(ctx context.Context, pods []*corev1.Pod) (map[string][
 	for _, name := range tied[:min(len(tied), maxHosts)] {
 		nodes := slices.Clone(s.in.Cluster.Nodes)
 		enlarge(&nodes[s.index[name]], judged)
-		refusals, err := s.in.Filters.Verify(ctx, nodes, []planner.Move{{Pod: judged, Node: s.index[name], Count: len(pods)}})
+		refusals, err := s.in.Filters.Verify(ctx, nodes, []planner.Assignment{{Pod: judged, Node: s.index[name], Count: len(pods)}})
 		if err != nil {
 			return nil, err
 		}

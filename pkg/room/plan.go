@@ -35,7 +35,7 @@ func (m *Move) Solve(ctx context.Context, in planner.Input) (*planner.Plan, erro
 func (s *Search) unsuitable() closedNodes {
 	names := sets.New[string]()
 	for name, claim := range s.in.Claims {
-		if cluster.Doomed(claim, s.in.Now) {
+		if cluster.DueForReplacement(claim, s.in.Now) {
 			names.Insert(name)
 		}
 	}

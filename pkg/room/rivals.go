@@ -44,7 +44,7 @@ func (s *Search) roomOn(bought *planner.Node, m *Move, rival *corev1.Pod) (free,
 	}
 	for _, share := range bought.Pods {
 		waits := slices.ContainsFunc(m.Placed, func(pod *corev1.Pod) bool { return s.in.Rules.Key(pod) == share.Group.Key })
-		if !waits && (!s.in.Rules.Steers(rival) || priority(rival) > priority(share.Group.Pod)) {
+		if !waits && (!s.in.Rules.Schedules(rival) || priority(rival) > priority(share.Group.Pod)) {
 			exposed.Add(cluster.Requests(share.Group.Pod), len(share.Names))
 		}
 	}

@@ -43,8 +43,8 @@ type Rules interface {
 	Key(pod *corev1.Pod) nodeless.Key
 	// AsJudged returns a pending pod, or a bound pod's successor, as its scheduler's filters will see it.
 	AsJudged(pod *corev1.Pod) *corev1.Pod
-	// Steers reports whether the pod's scheduler keeps it off the room that is held for others.
-	Steers(pod *corev1.Pod) bool
+	// Schedules reports whether the pod's scheduler keeps it off the room that is held for others.
+	Schedules(pod *corev1.Pod) bool
 	// Limit is how many of the pod's kind are evicted before their successors are waited for.
 	Limit(pod *corev1.Pod) workload.Limit
 	// Obstacle says what keeps the claim's node from going, budgets aside. If pods are given, it says

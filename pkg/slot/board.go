@@ -10,20 +10,20 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// Board is all that the provisioner tells the scheduler, at one moment. It never changes once published.
-type Board struct {
-	// Holds are keyed by the node's provider ID, which is known before the node registers, or by
+// Slots is all that the provisioner tells the scheduler, at one moment. It never changes once published.
+type Slots struct {
+	// Nodes are keyed by the node's provider ID, which is known before the node registers, or by
 	// its name if it has no claim.
-	Holds  map[string]*Hold
-	Groups map[nodeless.Key]*Prospect
-	// Doomed names the nodes that have drifted or are about to expire.
-	Doomed map[string]bool
+	Nodes  map[string]*NodeSlots
+	Groups map[nodeless.Key]*GroupSlots
+	// DueForReplacement names the nodes that have drifted or are about to expire.
+	DueForReplacement map[string]bool
 	// Reserves is set if TaintReserved is in use, so that the provisioner lifts it from any node.
 	Reserves bool
 }
 
-// Hold is what is kept from pods on one node.
-type Hold struct {
+// NodeSlots is what is kept from pods on one node.
+type NodeSlots struct {
 	// Node is the node as it will be once it takes pods.
 	Node *corev1.Node
 	// Starting is set until the node is initialised.
@@ -33,13 +33,13 @@ type Hold struct {
 	// AsPlannedSince is when a new node began to take pods. It is zero once room has been freed on it: until
 	// then, what room it has was left unused by the plans made before that time, as for a spread.
 	AsPlannedSince time.Time
-	Slots          []Held
+	Slots          []OpenSlot
 	// Daemons are the DaemonSets whose pod is yet to come.
 	Daemons []Daemon
 }
 
-// Held is an open slot.
-type Held struct {
+// OpenSlot is an open slot.
+type OpenSlot struct {
 	Slot
 	// Pod stands for the group's pods.
 	Pod      *corev1.Pod
@@ -56,8 +56,8 @@ type Daemon struct {
 	Requests cluster.Resources
 }
 
-// Prospect is what a group's pending pods can expect.
-type Prospect struct {
+// GroupSlots is what a group's pending pods can expect.
+type GroupSlots struct {
 	// Open counts the places in the group's slots that are not for pods which still run elsewhere.
 	// Ready counts all places on nodes that take pods now.
 	Open, Ready int
@@ -65,22 +65,22 @@ type Prospect struct {
 	ReadyNodes []string
 	// Since is when the newest slot worth waiting for was planned. It is zero if there is none.
 	Since time.Time
-	// Hopeless, if set, is why nothing can be bought for the pods that have no slot.
-	Hopeless string
+	// Unschedulable, if set, is why nothing can be bought for the pods that have no slot.
+	Unschedulable string
 }
 
-// HoldOn returns what is held on a node, or nil.
-func (b *Board) HoldOn(node *corev1.Node) *Hold {
-	if hold := b.Holds[node.Spec.ProviderID]; hold != nil {
+// OnNode returns what is held on a node, or nil.
+func (b *Slots) OnNode(node *corev1.Node) *NodeSlots {
+	if hold := b.Nodes[node.Spec.ProviderID]; hold != nil {
 		return hold
 	}
-	return b.Holds[node.Name]
+	return b.Nodes[node.Name]
 }
 
-var noProspect = &Prospect{}
+var noProspect = &GroupSlots{}
 
-// Prospect returns what the group can expect, which may be nothing but is never nil.
-func (b *Board) Prospect(key nodeless.Key) *Prospect {
+// OfGroup returns what the group can expect, which may be nothing but is never nil.
+func (b *Slots) OfGroup(key nodeless.Key) *GroupSlots {
 	if prospect := b.Groups[key]; prospect != nil {
 		return prospect
 	}
@@ -88,9 +88,9 @@ func (b *Board) Prospect(key nodeless.Key) *Prospect {
 }
 
 // looserThan reports whether a pod that the earlier board kept off a node might be let on now.
-func (b *Board) looserThan(earlier *Board) bool {
-	for id, was := range earlier.Holds {
-		is := b.Holds[id]
+func (b *Slots) looserThan(earlier *Slots) bool {
+	for id, was := range earlier.Nodes {
+		is := b.Nodes[id]
 		if is == nil || was.Starting && !is.Starting || was.AwaitsVolumeLimits && !is.AwaitsVolumeLimits ||
 			!was.AsPlannedSince.IsZero() && is.AsPlannedSince.IsZero() || len(is.Daemons) < len(was.Daemons) || is.places() < was.places() {
 			return true
@@ -100,7 +100,7 @@ func (b *Board) looserThan(earlier *Board) bool {
 }
 
 // places counts those that are held against all pods of their priority.
-func (h *Hold) places() int {
+func (h *NodeSlots) places() int {
 	var places int
 	for i := range h.Slots {
 		if !h.Slots[i].Lapsed {
@@ -110,7 +110,7 @@ func (h *Hold) places() int {
 	return places
 }
 
-func (p *Prospect) betterThan(earlier *Prospect) bool {
+func (p *GroupSlots) betterThan(earlier *GroupSlots) bool {
 	return p.Ready > earlier.Ready || slices.ContainsFunc(p.ReadyNodes, func(name string) bool {
 		_, known := slices.BinarySearch(earlier.ReadyNodes, name)
 		return !known

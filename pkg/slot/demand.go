@@ -24,7 +24,7 @@ type Demand struct {
 }
 
 // Demand returns the groups that nodes may be bought for.
-func (l *Ledger) Demand() map[nodeless.Key]Demand {
+func (l *PendingPods) Demand() map[nodeless.Key]Demand {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	demand := make(map[nodeless.Key]Demand, len(l.groups))
@@ -57,7 +57,7 @@ func (l *Ledger) Demand() map[nodeless.Key]Demand {
 
 // BeginPlanning returns the pods of the groups that have no room yet, those without a slot first.
 // Until EndPlanning they do not preempt for want of a node, so that no pod both does that and is bought for.
-func (l *Ledger) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*corev1.Pod {
+func (l *PendingPods) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	pods := make(map[nodeless.Key][]*corev1.Pod, len(keys))
@@ -71,7 +71,7 @@ func (l *Ledger) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*corev1.P
 }
 
 // EndPlanning follows BeginPlanning, once the outcome is published.
-func (l *Ledger) EndPlanning() {
+func (l *PendingPods) EndPlanning() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, group := range l.groups {
@@ -81,7 +81,7 @@ func (l *Ledger) EndPlanning() {
 
 // Seeking reports whether one of the group's pods has neither a node nor a nomination. Unlike Demand,
 // it counts a pod during each of its tries at preemption.
-func (l *Ledger) Seeking(key nodeless.Key) bool {
+func (l *PendingPods) Seeking(key nodeless.Key) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if group := l.groups[key]; group != nil {
@@ -95,7 +95,7 @@ func (l *Ledger) Seeking(key nodeless.Key) bool {
 }
 
 // Wanting returns a group's pods that have no room yet, those without a slot first.
-func (l *Ledger) Wanting(key nodeless.Key) []*corev1.Pod {
+func (l *PendingPods) Wanting(key nodeless.Key) []*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if group := l.groups[key]; group != nil {
@@ -120,7 +120,7 @@ func (g *pendingGroup) wanting() []*corev1.Pod {
 
 // TakePlacedElsewhere returns, by group, the node of each pod that had a slot and has taken other room
 // since the last call. As many of the group's places may no longer be needed.
-func (l *Ledger) TakePlacedElsewhere() map[nodeless.Key][]string {
+func (l *PendingPods) TakePlacedElsewhere() map[nodeless.Key][]string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	placed := l.placedElsewhere

@@ -49,11 +49,11 @@ type Scheduler interface {
 	Node(name string) (cluster.Node, bool)
 }
 
-// Ledger matches pending pods with slots. The scheduler reports to it and asks it what each pod
+// PendingPods matches pending pods with slots. The scheduler reports to it and asks it what each pod
 // should do; the provisioner reads the demand from it and publishes the supply.
 //
 // The scheduler's queue calls in while holding its own lock, so nothing is woken under ours.
-type Ledger struct {
+type PendingPods struct {
 	Policy
 	// Refusals has a lock of its own, which is taken after mu.
 	Refusals Refusals
@@ -64,7 +64,7 @@ type Ledger struct {
 	published chan struct{}
 	expected  atomic.Bool
 	// board is nil while no provisioner is at work. It is replaced under mu.
-	board atomic.Pointer[Board]
+	board atomic.Pointer[Slots]
 	// keys maps every pod's UID to its group. A bound pod stays in the group that it was bound in.
 	keys sync.Map
 
@@ -85,9 +85,9 @@ type Ledger struct {
 	readmittedAt time.Time
 }
 
-// NewLedger returns an empty ledger. Feed it with Observe and Forget from the lister's informer.
-func NewLedger(policy Policy, scheduler Scheduler, pods corelisters.PodLister) *Ledger {
-	return &Ledger{
+// NewPendingPods returns an empty ledger. Feed it with Observe and Forget from the lister's informer.
+func NewPendingPods(policy Policy, scheduler Scheduler, pods corelisters.PodLister) *PendingPods {
+	return &PendingPods{
 		Policy:       policy,
 		scheduler:    scheduler,
 		pods:         pods,
@@ -102,10 +102,10 @@ func NewLedger(policy Policy, scheduler Scheduler, pods corelisters.PodLister) *
 }
 
 // Serves reports whether pods of this scheduler name are bound by this scheduler just now.
-func (l *Ledger) Serves(schedulerName string) bool { return l.scheduler.Serves(schedulerName) }
+func (l *PendingPods) Serves(schedulerName string) bool { return l.scheduler.Serves(schedulerName) }
 
 // Key returns the pod's group, without working it out again.
-func (l *Ledger) Key(pod *corev1.Pod) nodeless.Key {
+func (l *PendingPods) Key(pod *corev1.Pod) nodeless.Key {
 	if key, known := l.keys.Load(pod.UID); known {
 		return key.(nodeless.Key)
 	}
@@ -113,9 +113,9 @@ func (l *Ledger) Key(pod *corev1.Pod) nodeless.Key {
 }
 
 // Changed receives after the demand may have changed. It is for one reader.
-func (l *Ledger) Changed() <-chan struct{} { return l.changed }
+func (l *PendingPods) Changed() <-chan struct{} { return l.changed }
 
-func (l *Ledger) signal() {
+func (l *PendingPods) signal() {
 	select {
 	case l.changed <- struct{}{}:
 	default:
@@ -123,13 +123,13 @@ func (l *Ledger) signal() {
 }
 
 // Observe takes note of a new or changed pod.
-func (l *Ledger) Observe(pod *corev1.Pod) {
+func (l *PendingPods) Observe(pod *corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.observe(pod)
 }
 
-func (l *Ledger) observe(pod *corev1.Pod) {
+func (l *PendingPods) observe(pod *corev1.Pod) {
 	defer l.enrol(pod)
 	if pod.Spec.NodeName != "" {
 		l.observeBound(pod)
@@ -153,7 +153,7 @@ func (l *Ledger) observe(pod *corev1.Pod) {
 	}
 }
 
-func (l *Ledger) observeBound(pod *corev1.Pod) {
+func (l *PendingPods) observeBound(pod *corev1.Pod) {
 	if _, known := l.keys.Load(pod.UID); !known {
 		l.keys.Store(pod.UID, nodeless.KeyOf(surge.Restored(pod)))
 	}
@@ -167,7 +167,7 @@ func (l *Ledger) observeBound(pod *corev1.Pod) {
 	l.remove(pod.UID)
 }
 
-func (l *Ledger) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
+func (l *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
 	l.arrivals++
 	p := &pendingPod{pod: pod, key: key, arrived: time.Now(), arrival: l.arrivals}
 	if old := l.pending[pod.UID]; old != nil {
@@ -190,7 +190,7 @@ func (l *Ledger) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
 }
 
 // find returns the pod's entry even if the scheduler has seen the pod before the ledger has.
-func (l *Ledger) find(pod *corev1.Pod) *pendingPod {
+func (l *PendingPods) find(pod *corev1.Pod) *pendingPod {
 	if l.pending[pod.UID] == nil {
 		// What the lister still has, the informer has yet to report as gone, so nothing leaks.
 		if current, err := l.pods.Pods(pod.Namespace).Get(pod.Name); err == nil && current.UID == pod.UID {
@@ -201,7 +201,7 @@ func (l *Ledger) find(pod *corev1.Pod) *pendingPod {
 }
 
 // Forget takes note of a pod that is gone or has finished.
-func (l *Ledger) Forget(pod *corev1.Pod) {
+func (l *PendingPods) Forget(pod *corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.endNomination(pod.UID)
@@ -209,13 +209,13 @@ func (l *Ledger) Forget(pod *corev1.Pod) {
 	l.roll.strike(pod.UID)
 	l.placeholders.Delete(pod.UID)
 	l.keys.Delete(pod.UID)
-	if pod.Spec.NodeName != "" && len(l.Board().Groups) > 0 {
+	if pod.Spec.NodeName != "" && len(l.Slots().Groups) > 0 {
 		// Pods that wait for a node may have the room that this one leaves.
 		l.signal()
 	}
 }
 
-func (l *Ledger) remove(uid types.UID) {
+func (l *PendingPods) remove(uid types.UID) {
 	p := l.pending[uid]
 	if p == nil {
 		return
@@ -229,8 +229,8 @@ func (l *Ledger) remove(uid types.UID) {
 }
 
 // signalIfPlanned spares the provisioner the news of pods that simply fit.
-func (l *Ledger) signalIfPlanned(key nodeless.Key) {
-	if l.Board().Groups[key] != nil {
+func (l *PendingPods) signalIfPlanned(key nodeless.Key) {
+	if l.Slots().Groups[key] != nil {
 		l.signal()
 	}
 }
@@ -251,7 +251,7 @@ func MarkedUnschedulable(pod *corev1.Pod) bool {
 }
 
 // Binding reports whether the scheduler has chosen a node for the pod, and the pod does not show it yet.
-func (l *Ledger) Binding(pod *corev1.Pod) bool {
+func (l *PendingPods) Binding(pod *corev1.Pod) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.pending[pod.UID] != nil

@@ -27,7 +27,7 @@ const (
 // rig is a running ledger in virtual time. It plays the scheduler.
 type rig struct {
 	*testing.T
-	*Ledger
+	*PendingPods
 	store cache.Indexer
 	// nodes has a cluster.Node for each name.
 	nodes sync.Map
@@ -41,10 +41,10 @@ func story(t *testing.T, tell func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
 		policy := Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: preemptionWait}
-		r.Ledger = NewLedger(policy, r, corelisters.NewPodLister(r.store))
+		r.PendingPods = NewPendingPods(policy, r, corelisters.NewPodLister(r.store))
 		r.setNode("a")
-		go r.Ledger.Run(t.Context())
-		r.Publish(&Board{})
+		go r.PendingPods.Run(t.Context())
+		r.Publish(&Slots{})
 		tell(r)
 	})
 }
@@ -110,15 +110,15 @@ func (r *rig) arrive(app string, count int, edits ...func(*corev1.Pod)) ([]*core
 	return pods, nodeless.KeyOf(pods[0])
 }
 
-func (r *rig) offer(key nodeless.Key, prospect Prospect) {
-	r.Publish(&Board{Groups: map[nodeless.Key]*Prospect{key: &prospect}})
+func (r *rig) offer(key nodeless.Key, prospect GroupSlots) {
+	r.Publish(&Slots{Groups: map[nodeless.Key]*GroupSlots{key: &prospect}})
 }
 
 // pass lets time pass while the provisioner stays alive and has no news.
 func (r *rig) pass(d time.Duration) {
 	for ; d > 0; d -= time.Second {
 		time.Sleep(min(d, time.Second))
-		r.Publish(r.Board())
+		r.Publish(r.Slots())
 	}
 	synctest.Wait()
 }
@@ -226,14 +226,14 @@ func TestBoundPodKeepsItsGroup(t *testing.T) {
 func TestNoMorePodsWaitThanThereArePlaces(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 4)
-		r.offer(key, Prospect{Open: 3, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 3, Since: time.Now()})
 		r.wantAwaiting(pods, true, true, true, false)
 		r.wantWoken()
 
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true, false, false, false)
 
-		r.offer(key, Prospect{})
+		r.offer(key, GroupSlots{})
 		r.wantWoken("web-0", "web-1", "web-2", "web-3")
 	})
 }
@@ -241,8 +241,8 @@ func TestNoMorePodsWaitThanThereArePlaces(t *testing.T) {
 func TestReadyNodeWakesAsManyOfTheOldestPodsAsItHolds(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 6)
-		r.offer(key, Prospect{Open: 6, Since: time.Now()})
-		r.offer(key, Prospect{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
+		r.offer(key, GroupSlots{Open: 6, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
 		r.wantWoken("web-0", "web-1")
 		if route := r.Route(pods[0]); !route.AwaitsNode || !slices.Equal(route.Nodes, []string{"a"}) {
 			r.Errorf("the route is %+v", route)
@@ -257,9 +257,9 @@ func TestReadyNodeWakesAsManyOfTheOldestPodsAsItHolds(t *testing.T) {
 func TestWaitIsBoundedAcrossReplans(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.pass(slotWait - time.Second)
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true)
 		r.wantWoken()
 		r.pass(time.Second)
@@ -271,7 +271,7 @@ func TestWaitIsBoundedAcrossReplans(t *testing.T) {
 func TestWaitIsBoundedAcrossRestarts(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
-		r.offer(key, Prospect{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
 		r.wantAwaiting(pods, true)
 		r.pass(time.Second)
 		r.wantWoken("web-0")
@@ -281,7 +281,7 @@ func TestWaitIsBoundedAcrossRestarts(t *testing.T) {
 func TestSilentProvisionerHoldsNobody(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true)
 		time.Sleep(boardLifetime + time.Second)
 		r.wantWoken("web-0")
@@ -295,7 +295,7 @@ func TestSilentProvisionerHoldsNobody(t *testing.T) {
 func TestEditedPodIsNotLeftParked(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true)
 		r.Observe(newPod("web", 0, func(pod *corev1.Pod) { pod.Labels["role"] = "leader" }))
 		r.pass(time.Second)
@@ -304,29 +304,29 @@ func TestEditedPodIsNotLeftParked(t *testing.T) {
 }
 
 func TestReleasedRoomWakesThoseTurnedAway(t *testing.T) {
-	held := Held{Slot: Slot{Group: "other", Count: 2}}
+	held := OpenSlot{Slot: Slot{Group: "other", Count: 2}}
 	fewer, lapsed := held, held
 	fewer.Count, lapsed.Lapsed = 1, true
-	before := &Hold{AsPlannedSince: time.Now(), Starting: true, AwaitsVolumeLimits: true, Slots: []Held{held}, Daemons: []Daemon{{}}}
-	for name, loosen := range map[string]func(*Hold){
-		"initialised":    func(h *Hold) { h.Starting = false },
-		"volume limits":  func(h *Hold) { h.AwaitsVolumeLimits = false },
-		"room freed":     func(h *Hold) { h.AsPlannedSince = time.Time{} },
-		"daemon came":    func(h *Hold) { h.Daemons = nil },
-		"place released": func(h *Hold) { h.Slots = []Held{fewer} },
-		"slot lapsed":    func(h *Hold) { h.Slots = []Held{lapsed} },
+	before := &NodeSlots{AsPlannedSince: time.Now(), Starting: true, AwaitsVolumeLimits: true, Slots: []OpenSlot{held}, Daemons: []Daemon{{}}}
+	for name, loosen := range map[string]func(*NodeSlots){
+		"initialised":    func(h *NodeSlots) { h.Starting = false },
+		"volume limits":  func(h *NodeSlots) { h.AwaitsVolumeLimits = false },
+		"room freed":     func(h *NodeSlots) { h.AsPlannedSince = time.Time{} },
+		"daemon came":    func(h *NodeSlots) { h.Daemons = nil },
+		"place released": func(h *NodeSlots) { h.Slots = []OpenSlot{fewer} },
+		"slot lapsed":    func(h *NodeSlots) { h.Slots = []OpenSlot{lapsed} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			story(t, func(r *rig) {
 				pods, _ := r.arrive("web", 2)
-				r.Publish(&Board{Holds: map[string]*Hold{"a": before}})
+				r.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": before}})
 				r.Rejected(pods[0], Rejection{NoRoom: true, TurnedAway: true})
 				r.Rejected(pods[1], Rejection{NoRoom: true})
 				r.pass(time.Second)
 				r.wantWoken()
 				after := *before
 				loosen(&after)
-				r.Publish(&Board{Holds: map[string]*Hold{"a": &after}})
+				r.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": &after}})
 				r.wantWoken("web-0")
 			})
 		})
@@ -338,16 +338,16 @@ func TestHigherPriorityIsWokenWithTheNodesOwnPods(t *testing.T) {
 		_, key := r.arrive("web", 1)
 		r.arrive("peer", 1)
 		r.arrive("vip", 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1000)) })
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantWoken()
-		r.offer(key, Prospect{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
 		r.wantWoken("vip-0", "web-0")
 	})
 }
 
 func TestPendingClassmatesLeaveAMovesPlaces(t *testing.T) {
 	story(t, func(r *rig) {
-		r.offer(nodeless.KeyOf(newPod("web", 0)), Prospect{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
+		r.offer(nodeless.KeyOf(newPod("web", 0)), GroupSlots{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
 		pods, _ := r.arrive("web", 2)
 		if first, second := r.Route(pods[0]), r.Route(pods[1]); first.Barred || len(first.Nodes) != 1 || !second.Barred || len(second.Nodes) != 0 {
 			r.Errorf("the routes are %+v and %+v", first, second)

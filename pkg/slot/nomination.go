@@ -30,7 +30,7 @@ type nomination struct {
 }
 
 // observeNomination is given a pod that has no node.
-func (l *Ledger) observeNomination(pod *corev1.Pod) {
+func (l *PendingPods) observeNomination(pod *corev1.Pod) {
 	n, node := l.nominations[pod.UID], pod.Status.NominatedNodeName
 	switch {
 	case pod.DeletionTimestamp != nil:
@@ -45,7 +45,7 @@ func (l *Ledger) observeNomination(pod *corev1.Pod) {
 	}
 }
 
-func (l *Ledger) nominate(pod *corev1.Pod, node string) *nomination {
+func (l *PendingPods) nominate(pod *corev1.Pod, node string) *nomination {
 	l.endNomination(pod.UID)
 	n := &nomination{pod: pod, node: node, madeAt: time.Now(), activeAt: time.Now()}
 	l.nominations[pod.UID] = n
@@ -53,14 +53,14 @@ func (l *Ledger) nominate(pod *corev1.Pod, node string) *nomination {
 	return n
 }
 
-func (l *Ledger) endNomination(uid types.UID) {
+func (l *PendingPods) endNomination(uid types.UID) {
 	if n := l.nominations[uid]; n != nil {
 		l.setStands(n, false)
 		delete(l.nominations, uid)
 	}
 }
 
-func (l *Ledger) judgeNomination(n *nomination, now time.Time) {
+func (l *PendingPods) judgeNomination(n *nomination, now time.Time) {
 	node, exists := l.scheduler.Node(n.node)
 	if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool { return workload.Ending(pod, now) && n.isVictim(pod) }) {
 		n.activeAt = now
@@ -78,7 +78,7 @@ func (n *nomination) isVictim(pod *corev1.Pod) bool {
 // minNominationTime is what a scheduler may need to try a pod again, whatever Policy.Wait says.
 const minNominationTime = 15 * time.Second
 
-func (l *Ledger) setStands(n *nomination, stands bool) {
+func (l *PendingPods) setStands(n *nomination, stands bool) {
 	if n.stands == stands {
 		return
 	}
@@ -90,7 +90,7 @@ func (l *Ledger) setStands(n *nomination, stands bool) {
 }
 
 // reviewNominations returns the pods whose nomination has just ceased to stand.
-func (l *Ledger) reviewNominations(now time.Time) (woken []*corev1.Pod) {
+func (l *PendingPods) reviewNominations(now time.Time) (woken []*corev1.Pod) {
 	for _, n := range l.nominations {
 		stood := n.stands
 		if l.judgeNomination(n, now); stood && !n.stands {
@@ -101,14 +101,14 @@ func (l *Ledger) reviewNominations(now time.Time) (woken []*corev1.Pod) {
 }
 
 // ReviewNominations is for a ledger that does not run, and may have been told of pods before their nodes.
-func (l *Ledger) ReviewNominations() {
+func (l *PendingPods) ReviewNominations() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reviewNominations(time.Now())
 }
 
 // Nominated returns, by node name, the pods whose nomination stands and that are not being bound yet.
-func (l *Ledger) Nominated() map[string][]*corev1.Pod {
+func (l *PendingPods) Nominated() map[string][]*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var nominated map[string][]*corev1.Pod
@@ -124,7 +124,7 @@ func (l *Ledger) Nominated() map[string][]*corev1.Pod {
 }
 
 // NominationStands reports whether the pod has a nomination that holds room.
-func (l *Ledger) NominationStands(pod *corev1.Pod) bool {
+func (l *PendingPods) NominationStands(pod *corev1.Pod) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := l.nominations[pod.UID]
@@ -132,7 +132,7 @@ func (l *Ledger) NominationStands(pod *corev1.Pod) bool {
 }
 
 // Preempting reports whether one of our pods has made room on the node by preemption, and is not bound yet.
-func (l *Ledger) Preempting(node string) bool {
+func (l *PendingPods) Preempting(node string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for uid, n := range l.nominations {

@@ -25,7 +25,7 @@ type Rejection struct {
 }
 
 // Rejected records a failed attempt.
-func (l *Ledger) Rejected(pod *corev1.Pod, rejection Rejection) {
+func (l *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.find(pod)
@@ -63,7 +63,7 @@ func (l *Ledger) Rejected(pod *corev1.Pod, rejection Rejection) {
 }
 
 // GaveWay records that the pod left room to another scheduler's. It is woken shortly, to see what became of that.
-func (l *Ledger) GaveWay(pod *corev1.Pod) {
+func (l *PendingPods) GaveWay(pod *corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.find(pod); p != nil {
@@ -72,7 +72,7 @@ func (l *Ledger) GaveWay(pod *corev1.Pod) {
 }
 
 // GivingWayFor is for how long every attempt of the pod has given way.
-func (l *Ledger) GivingWayFor(pod *corev1.Pod) time.Duration {
+func (l *PendingPods) GivingWayFor(pod *corev1.Pod) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.pending[pod.UID]; p != nil && !p.givingWaySince.IsZero() {
@@ -83,12 +83,12 @@ func (l *Ledger) GivingWayFor(pod *corev1.Pod) time.Duration {
 
 // Placed records that the scheduler has chosen a node for a pod of this route. It is called before the
 // scheduler's cache shows the pod there, lest its group seem to be a place short.
-func (l *Ledger) Placed(pod *corev1.Pod, route Route, node string) {
+func (l *PendingPods) Placed(pod *corev1.Pod, route Route, node string) {
 	l.scheduler.Wake(l.placed(pod, route, node))
 }
 
 // placed returns the pod whose turn it is to look for room beyond the slots, if this one found some.
-func (l *Ledger) placed(pod *corev1.Pod, route Route, node string) (next []*corev1.Pod) {
+func (l *PendingPods) placed(pod *corev1.Pod, route Route, node string) (next []*corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.find(pod)
@@ -112,7 +112,7 @@ func (l *Ledger) placed(pod *corev1.Pod, route Route, node string) (next []*core
 }
 
 // Assume records that the scheduler has chosen a node for the pod, or has taken that back.
-func (l *Ledger) Assume(pod *corev1.Pod, assumed bool) {
+func (l *PendingPods) Assume(pod *corev1.Pod, assumed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.find(pod); p != nil {
@@ -122,7 +122,7 @@ func (l *Ledger) Assume(pod *corev1.Pod, assumed bool) {
 }
 
 // Unassume records that the pod will not be bound to the node that was chosen for it.
-func (l *Ledger) Unassume(pod *corev1.Pod, node string) {
+func (l *PendingPods) Unassume(pod *corev1.Pod, node string) {
 	l.Assume(pod, false)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -133,7 +133,7 @@ func (l *Ledger) Unassume(pod *corev1.Pod, node string) {
 
 // ForgetRefusalsBy drops the refusals of a node that is gone, or has changed so that it may answer
 // otherwise. The pods that were kept off it are woken.
-func (l *Ledger) ForgetRefusalsBy(node string) {
+func (l *PendingPods) ForgetRefusalsBy(node string) {
 	if l.Refusals.forgetNode(node) {
 		l.mu.Lock()
 		defer l.mu.Unlock()

@@ -27,7 +27,7 @@ func Critical(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) >= sys
 func isPlaceholder(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) < 0 }
 
 // AskToPreempt says whom a pod that fits no node may preempt. If that is not any pod, it is woken when it may.
-func (l *Ledger) AskToPreempt(pod *corev1.Pod) Victims {
+func (l *PendingPods) AskToPreempt(pod *corev1.Pod) Victims {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.find(pod)
@@ -49,7 +49,7 @@ func (l *Ledger) AskToPreempt(pod *corev1.Pod) Victims {
 }
 
 // mayPreemptAny reports whether the pod is done waiting for a node to be bought.
-func (l *Ledger) mayPreemptAny(p *pendingPod, now time.Time) bool {
+func (l *PendingPods) mayPreemptAny(p *pendingPod, now time.Time) bool {
 	board := l.board.Load()
 	switch {
 	case board == nil || Critical(p.pod):
@@ -58,6 +58,6 @@ func (l *Ledger) mayPreemptAny(p *pendingPod, now time.Time) bool {
 	case l.groups[p.key].planning || l.awaitsNode(p, now) || p.told.sided:
 		return false
 	default:
-		return now.Sub(p.arrived) >= l.PreemptionWait || !p.covered && board.Prospect(p.key).Hopeless != ""
+		return now.Sub(p.arrived) >= l.PreemptionWait || !p.covered && board.OfGroup(p.key).Unschedulable != ""
 	}
 }

@@ -25,12 +25,12 @@ func TestOnlyPodsThatNoPoolHelpsPreempt(t *testing.T) {
 		if r.fail(pods[0], true) || r.fail(pods[1], true) {
 			r.Fatal("a pod preempted before the planner had spoken")
 		}
-		r.offer(key, Prospect{Open: 1, Since: time.Now(), Hopeless: "limits"})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
 		r.wantWoken("vip-1")
-		if r.Route(pods[0]).Hopeless || r.fail(pods[0], true) {
+		if r.Route(pods[0]).Unschedulable || r.fail(pods[0], true) {
 			r.Error("the pod that a node was bought for preempted too")
 		}
-		if !r.Route(pods[1]).Hopeless || !r.fail(pods[1], true) {
+		if !r.Route(pods[1]).Unschedulable || !r.fail(pods[1], true) {
 			r.Error("the pod beyond the limits did not preempt")
 		}
 		// The nomination has yet to reach the informer.
@@ -43,7 +43,7 @@ func TestOnlyPodsThatNoPoolHelpsPreempt(t *testing.T) {
 func TestNobodyPreemptsWhileBeingPlannedFor(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("vip", 1)
-		r.offer(key, Prospect{Hopeless: "limits"})
+		r.offer(key, GroupSlots{Unschedulable: "limits"})
 		r.BeginPlanning([]nodeless.Key{key})
 		if r.fail(pods[0], true) {
 			r.Error("the pod preempted while a node might be bought for it")
@@ -57,7 +57,7 @@ func TestNobodyPreemptsWhileBeingPlannedFor(t *testing.T) {
 func TestPodWithoutVictimsStillWantsANode(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
-		r.offer(key, Prospect{Hopeless: "limits"})
+		r.offer(key, GroupSlots{Unschedulable: "limits"})
 		if !r.fail(pods[0], false) || r.Demand()[key].Count != 1 {
 			r.Errorf("demand is %+v", r.Demand())
 		}
@@ -68,7 +68,7 @@ func TestPreemptionAfterTheWaitGivesUpTheSlot(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("vip", 1)
 		r.fail(pods[0], true)
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.pass(preemptionWait - time.Second)
 		if r.fail(pods[0], true) {
 			r.Fatal("the pod preempted early")
@@ -85,7 +85,7 @@ func TestPreemptionAfterTheWaitGivesUpTheSlot(t *testing.T) {
 func TestLostNominationBringsBackTheDemand(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("vip", 1)
-		r.offer(key, Prospect{Hopeless: "limits"})
+		r.offer(key, GroupSlots{Unschedulable: "limits"})
 		r.fail(pods[0], true)
 		r.Observe(newPod("vip", 0, func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "a" }))
 		if len(r.Nominated()["a"]) != 1 {
@@ -107,7 +107,7 @@ func TestNoWaitPreemptsFirstAndBuysSecond(t *testing.T) {
 		if !r.fail(pods[0], false) {
 			r.Fatal("the pod did not try to preempt")
 		}
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		if r.fail(pods[0], true) {
 			r.Error("the pod preempted although its node is on its way")
 		}
@@ -149,7 +149,7 @@ func TestPlaceholdersArePreemptedAtOnceAndNobodyElse(t *testing.T) {
 func TestCriticalPodsNeverWait(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("dns", 2, withPriority(systemCritical))
-		r.offer(key, Prospect{Open: 2, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 2, Since: time.Now()})
 		r.BeginPlanning([]nodeless.Key{key})
 		for _, pod := range pods {
 			if route := r.Route(pod); route.AwaitsNode || route.Parked || !route.PlannedAt.IsZero() {

@@ -26,7 +26,7 @@ func (s *panickingScheduler) Wake([]*corev1.Pod) {
 func TestRunOutlivesAPanic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		scheduler := &panickingScheduler{}
-		go NewLedger(Policy{}, scheduler, nil).Run(t.Context())
+		go NewPendingPods(Policy{}, scheduler, nil).Run(t.Context())
 		time.Sleep(3 * reviewEvery)
 		synctest.Wait()
 		if wakes := scheduler.wakes.Load(); wakes != 3 {

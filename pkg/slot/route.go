@@ -25,21 +25,21 @@ type Route struct {
 	// PlannedAt is when the pod's slots were planned. It is zero if the pod may take even the room that
 	// this plan left unused on other new nodes.
 	PlannedAt time.Time
-	// Hopeless is set if the pod has no slot, and nothing can be bought for it.
-	Hopeless bool
+	// Unschedulable is set if the pod has no slot, and nothing can be bought for it.
+	Unschedulable bool
 	// Barred is set if the group's slots are all for other pods of the group.
 	Barred bool
 }
 
 // Route returns the pod's route. If it says to wait, the pod is woken when the wait is over.
-func (l *Ledger) Route(pod *corev1.Pod) Route {
+func (l *PendingPods) Route(pod *corev1.Pod) Route {
 	key := l.Key(pod)
-	if l.Board().Groups[key] == nil {
+	if l.Slots().Groups[key] == nil {
 		return Route{Key: key}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	prospect, p, now := l.Board().Prospect(key), l.find(pod), time.Now()
+	prospect, p, now := l.Slots().OfGroup(key), l.find(pod), time.Now()
 	if p == nil {
 		return Route{Key: key, Barred: true}
 	}
@@ -49,7 +49,7 @@ func (l *Ledger) Route(pod *corev1.Pod) Route {
 		group.givePlace(p, now)
 	}
 	route := Route{Key: key, AwaitsNode: l.awaitsNode(p, now), Parked: l.isParked(p, group.isOldest(p), now),
-		Hopeless: prospect.Hopeless != "" && !p.covered, Barred: !p.covered}
+		Unschedulable: prospect.Unschedulable != "" && !p.covered, Barred: !p.covered}
 	if p.covered {
 		route.Nodes = prospect.ReadyNodes
 	}
@@ -64,16 +64,16 @@ func (l *Ledger) Route(pod *corev1.Pod) Route {
 // mayWait is false for the members of a gang, which are scheduled together, and for critical pods.
 func mayWait(pod *corev1.Pod) bool { return pod.Spec.SchedulingGroup == nil && !Critical(pod) }
 
-func (l *Ledger) awaitsNode(p *pendingPod, now time.Time) bool {
+func (l *PendingPods) awaitsNode(p *pendingPod, now time.Time) bool {
 	if !p.covered || !p.wantsNode() || !mayWait(p.pod) || !p.triedPreemption && now.Sub(p.arrived) >= l.PreemptionWait {
 		return false
 	}
 	// The slot's age outlives a restart, and the pod's own wait outlives a replan.
-	return now.Sub(l.Board().Prospect(p.key).Since) < l.Wait && now.Sub(p.firstCovered) < l.Wait
+	return now.Sub(l.Slots().OfGroup(p.key).Since) < l.Wait && now.Sub(p.firstCovered) < l.Wait
 }
 
 // isParked is told whether the pod is the oldest of its group that wants a node.
-func (l *Ledger) isParked(p *pendingPod, oldest bool, now time.Time) bool {
+func (l *PendingPods) isParked(p *pendingPod, oldest bool, now time.Time) bool {
 	switch {
 	case !p.wantsNode():
 		return false

@@ -23,7 +23,7 @@ func (r *rig) wantParked(pods []*corev1.Pod, want ...bool) {
 func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 3)
-		r.offer(key, Prospect{Open: 3, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 3, Since: time.Now()})
 		r.wantParked(pods, false, true, true)
 
 		r.Placed(pods[0], r.Route(pods[0]), "freed")
@@ -33,7 +33,7 @@ func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
 			r.Errorf("the provisioner is told of %v, or told twice", placed)
 		}
 
-		r.offer(key, Prospect{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.offer(key, GroupSlots{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
 		r.Placed(pods[1], r.Route(pods[1]), "a")
 		if placed := r.TakePlacedElsewhere(); len(placed) > 0 {
 			r.Errorf("a pod that took its slot counts as placed elsewhere: %v", placed)
@@ -49,7 +49,7 @@ func TestAgeGoesByCreationAndNotByWhenAPodIsSeen(t *testing.T) {
 		young, old := newPod("web", 0, createdAt(time.Now())), newPod("web", 1, createdAt(time.Now().Add(-time.Minute)))
 		r.Observe(young)
 		r.Observe(old)
-		r.offer(nodeless.KeyOf(old), Prospect{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.offer(nodeless.KeyOf(old), GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
 		r.wantWoken("web-1")
 		if route := r.Route(young); !route.Barred || len(route.Nodes) > 0 {
 			r.Errorf("the younger pod may take the older one's slot: %+v", route)
@@ -60,7 +60,7 @@ func TestAgeGoesByCreationAndNotByWhenAPodIsSeen(t *testing.T) {
 func TestNewPodDoesNotOvertakeThoseThatWait(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 1)
-		r.offer(key, Prospect{Open: 1, Since: time.Now()})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
 		if r.Route(pods[0]).PlannedAt.IsZero() {
 			r.Error("the pod may take the room that its plan left unused")
 		}
@@ -75,19 +75,19 @@ func TestNewPodDoesNotOvertakeThoseThatWait(t *testing.T) {
 			r.Error("the older pod is kept from unused room, or nothing is bought for the new one")
 		}
 
-		r.offer(key, Prospect{Open: 1, Since: time.Now(), Hopeless: "limits"})
+		r.offer(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
 		r.wantWoken("web-1")
 	})
 }
 
 func TestOnlyTheOldestGroupsOfACrowdLookForOtherRoom(t *testing.T) {
 	story(t, func(r *rig) {
-		board := &Board{Groups: map[nodeless.Key]*Prospect{}}
+		board := &Slots{Groups: map[nodeless.Key]*GroupSlots{}}
 		var pods []*corev1.Pod
 		for n := range maxSearching + 1 {
 			pod := newPod("job", n, func(pod *corev1.Pod) { pod.Labels["app"] = pod.Name })
 			r.Observe(pod)
-			pods, board.Groups[nodeless.KeyOf(pod)] = append(pods, pod), &Prospect{Open: 1, Since: time.Now()}
+			pods, board.Groups[nodeless.KeyOf(pod)] = append(pods, pod), &GroupSlots{Open: 1, Since: time.Now()}
 		}
 		r.Publish(board)
 		r.wantParked(pods[maxSearching-1:], false, true)

@@ -51,7 +51,7 @@ func (r *roll) strike(uid types.UID) {
 	}
 }
 
-func (l *Ledger) enrol(pod *corev1.Pod) {
+func (l *PendingPods) enrol(pod *corev1.Pod) {
 	workload, asks := spotshare.Of(pod)
 	if !asks || pod.DeletionTimestamp != nil {
 		l.roll.strike(pod.UID)
@@ -64,8 +64,8 @@ func (l *Ledger) enrol(pod *corev1.Pod) {
 	l.roll.enter(pod.UID, member{workload, berth{node, l.Key(pod)}})
 }
 
-// Seat records the node that the scheduler has chosen for the pod, or with "" that it has taken that back.
-func (l *Ledger) Seat(pod *corev1.Pod, node string) {
+// CountOnNode records the node that the scheduler has chosen for the pod, or with "" that it has taken that back.
+func (l *PendingPods) CountOnNode(pod *corev1.Pod, node string) {
 	if _, asks := spotshare.Of(pod); !asks {
 		return
 	}
@@ -78,10 +78,10 @@ func (l *Ledger) Seat(pod *corev1.Pod, node string) {
 	}
 }
 
-// Side returns the side that the pod's spot share lacks, if only one does, and whether the pod should
+// CapacityTypeFor returns the side that the pod's spot share lacks, if only one does, and whether the pod should
 // rather wait than go to the other. If so, it is woken when the wait is over. sideOf returns "" for
 // a node that is gone.
-func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) (side spotshare.Side, only bool) {
+func (l *PendingPods) CapacityTypeFor(pod *corev1.Pod, sideOf func(node string) spotshare.CapacityType) (side spotshare.CapacityType, only bool) {
 	workload, asks := spotshare.Of(pod)
 	if !asks {
 		return "", false
@@ -89,7 +89,7 @@ func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p, counts := l.find(pod), l.roll.counts[workload]
-	var tally spotshare.Tally
+	var tally spotshare.Counts
 	for at, pods := range counts {
 		if at.node == "" {
 			tally.Add("", pods)
@@ -102,13 +102,13 @@ func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) 
 	if p != nil && p.covered {
 		own = p.key
 	}
-	for _, hold := range l.Board().Holds {
+	for _, hold := range l.Slots().Nodes {
 		for i := range hold.Slots {
 			// A move's pods are counted where they still run.
 			if h := &hold.Slots[i]; !h.Move && h.Group != own && counts[berth{group: h.Group}] > 0 {
 				open := min(max(h.Count-counts[berth{hold.Node.Name, h.Group}], 0), tally.Unplaced)
 				tally.Add("", -open)
-				tally.Add(spotshare.SideOf(hold.Node), open)
+				tally.Add(spotshare.CapacityTypeOf(hold.Node), open)
 			}
 		}
 	}
@@ -127,7 +127,7 @@ func (l *Ledger) Side(pod *corev1.Pod, sideOf func(node string) spotshare.Side) 
 }
 
 // keepsSide reports whether the planner may yet find the pod room on its side.
-func (l *Ledger) keepsSide(p *pendingPod, now time.Time) bool {
+func (l *PendingPods) keepsSide(p *pendingPod, now time.Time) bool {
 	board := l.board.Load()
-	return board != nil && !Critical(p.pod) && now.Sub(p.arrived) < l.Wait && board.Prospect(p.key).Hopeless == ""
+	return board != nil && !Critical(p.pod) && now.Sub(p.arrived) < l.Wait && board.OfGroup(p.key).Unschedulable == ""
 }

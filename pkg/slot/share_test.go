@@ -15,9 +15,9 @@ import (
 func halfOnSpot(pod *corev1.Pod) { pod.Annotations = map[string]string{spotshare.Annotation: "50"} }
 
 // wantSide names each node after its side.
-func (r *rig) wantSide(pod *corev1.Pod, want spotshare.Side, wantOnly bool) {
+func (r *rig) wantSide(pod *corev1.Pod, want spotshare.CapacityType, wantOnly bool) {
 	r.Helper()
-	if side, only := r.Side(pod, func(node string) spotshare.Side { return spotshare.Side(node) }); side != want || only != wantOnly {
+	if side, only := r.CapacityTypeFor(pod, func(node string) spotshare.CapacityType { return spotshare.CapacityType(node) }); side != want || only != wantOnly {
 		r.Errorf("%s is sent to %q (only there: %t), want %q (%t)", pod.Name, side, only, want, wantOnly)
 	}
 }
@@ -25,17 +25,17 @@ func (r *rig) wantSide(pod *corev1.Pod, want spotshare.Side, wantOnly bool) {
 func TestASideIsClosedOnceItHasItsPart(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, _ := r.arrive("web", 4, halfOnSpot)
-		r.Seat(pods[0], string(spotshare.Spot))
+		r.CountOnNode(pods[0], string(spotshare.Spot))
 		r.wantSide(pods[1], "", false)
-		r.Seat(pods[1], string(spotshare.Spot))
+		r.CountOnNode(pods[1], string(spotshare.Spot))
 		r.Observe(pods[1])
 		r.wantSide(pods[2], spotshare.OnDemand, true)
-		r.Seat(pods[1], "")
+		r.CountOnNode(pods[1], "")
 		r.wantSide(pods[2], "", false)
 
 		pods[1].Spec.NodeName = string(spotshare.Spot)
 		r.Observe(pods[1])
-		r.Seat(pods[1], "")
+		r.CountOnNode(pods[1], "")
 		r.wantSide(pods[2], spotshare.OnDemand, true)
 		pods[1].DeletionTimestamp = &metav1.Time{}
 		r.Observe(pods[1])
@@ -55,7 +55,7 @@ func TestOpenSlotsCountTowardsTheirSide(t *testing.T) {
 	story(t, func(r *rig) {
 		pods, key := r.arrive("web", 2, halfOnSpot)
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "coming", Labels: map[string]string{karpv1.LabelCapacityType: karpv1.CapacityTypeOnDemand}}}
-		r.Publish(&Board{Holds: map[string]*Hold{node.Name: {Node: node, Slots: []Held{{Slot: Slot{Group: key, Count: 1}}}}}})
+		r.Publish(&Slots{Nodes: map[string]*NodeSlots{node.Name: {Node: node, Slots: []OpenSlot{{Slot: Slot{Group: key, Count: 1}}}}}})
 		r.wantSide(pods[1], spotshare.Spot, true)
 	})
 }
@@ -63,7 +63,7 @@ func TestOpenSlotsCountTowardsTheirSide(t *testing.T) {
 func TestAPodWaitsForItsSideOnlyWhileThereIsHope(t *testing.T) {
 	for name, loseHope := range map[string]func(*rig, *corev1.Pod){
 		"the wait is over":         func(r *rig, _ *corev1.Pod) { r.pass(slotWait) },
-		"nothing can be bought":    func(r *rig, pod *corev1.Pod) { r.offer(r.Key(pod), Prospect{Hopeless: "no pool"}) },
+		"nothing can be bought":    func(r *rig, pod *corev1.Pod) { r.offer(r.Key(pod), GroupSlots{Unschedulable: "no pool"}) },
 		"the provisioner is quiet": func(*rig, *corev1.Pod) { time.Sleep(boardLifetime + time.Second) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -98,8 +98,8 @@ func TestAPodWithASlotTakesOtherRoomOnlyOnASideThatLacksPods(t *testing.T) {
 		pods, key := r.arrive("web", 2, halfOnSpot)
 		r.Observe(newPod("web", 0, halfOnSpot, boundTo(string(spotshare.Spot))))
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "coming", Labels: map[string]string{karpv1.LabelCapacityType: karpv1.CapacityTypeOnDemand}}}
-		board := &Board{Holds: map[string]*Hold{node.Name: {Node: node, Slots: []Held{{Slot: Slot{Group: key, Count: 1}}}}}}
-		board.Groups = map[nodeless.Key]*Prospect{key: {Open: 1, Since: time.Now()}}
+		board := &Slots{Nodes: map[string]*NodeSlots{node.Name: {Node: node, Slots: []OpenSlot{{Slot: Slot{Group: key, Count: 1}}}}}}
+		board.Groups = map[nodeless.Key]*GroupSlots{key: {Open: 1, Since: time.Now()}}
 		r.Publish(board)
 		r.wantSide(pods[1], spotshare.OnDemand, true)
 	})

@@ -24,10 +24,10 @@ const (
 	maxSearching = 500
 )
 
-var emptyBoard = &Board{}
+var emptyBoard = &Slots{}
 
-// Board returns the current board, which is empty while no provisioner is at work.
-func (l *Ledger) Board() *Board {
+// Slots returns the current board, which is empty while no provisioner is at work.
+func (l *PendingPods) Slots() *Slots {
 	if board := l.board.Load(); board != nil {
 		return board
 	}
@@ -35,18 +35,18 @@ func (l *Ledger) Board() *Board {
 }
 
 // Published is closed by the first Publish.
-func (l *Ledger) Published() <-chan struct{} { return l.published }
+func (l *PendingPods) Published() <-chan struct{} { return l.published }
 
 // Expect says that a provisioner has started, and is about to publish.
-func (l *Ledger) Expect() { l.expected.Store(true) }
+func (l *PendingPods) Expect() { l.expected.Store(true) }
 
 // Expected reports whether Expect has been called.
-func (l *Ledger) Expected() bool { return l.expected.Load() }
+func (l *PendingPods) Expected() bool { return l.expected.Load() }
 
 // Publish replaces the board, and wakes the pods that stand to gain.
-func (l *Ledger) Publish(board *Board) { l.scheduler.Wake(l.publish(board)) }
+func (l *PendingPods) Publish(board *Slots) { l.scheduler.Wake(l.publish(board)) }
 
-func (l *Ledger) publish(board *Board) []*corev1.Pod {
+func (l *PendingPods) publish(board *Slots) []*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -59,15 +59,15 @@ func (l *Ledger) publish(board *Board) []*corev1.Pod {
 	return append(woken, l.readmit(now)...)
 }
 
-func (l *Ledger) replace(board *Board) (earlier *Board) {
-	earlier = l.Board()
+func (l *PendingPods) replace(board *Slots) (earlier *Slots) {
+	earlier = l.Slots()
 	l.board.Store(board)
-	l.loosened = l.loosened || l.Board().looserThan(earlier)
+	l.loosened = l.loosened || l.Slots().looserThan(earlier)
 	return earlier
 }
 
 // Run ends waits on time, whatever becomes of the provisioner, until the context ends.
-func (l *Ledger) Run(ctx context.Context) {
+func (l *PendingPods) Run(ctx context.Context) {
 	ticker := time.NewTicker(reviewEvery)
 	defer ticker.Stop()
 	for {
@@ -82,19 +82,19 @@ func (l *Ledger) Run(ctx context.Context) {
 	}
 }
 
-func (l *Ledger) tick(now time.Time) []*corev1.Pod {
+func (l *PendingPods) tick(now time.Time) []*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if now.Sub(l.publishedAt) > boardLifetime {
 		l.replace(nil)
 	}
 	l.loosened = l.Refusals.expire(now) || l.loosened
-	return slices.Concat(l.review(l.Board(), now), l.readmit(now), l.retryAfterGivingWay())
+	return slices.Concat(l.review(l.Slots(), now), l.readmit(now), l.retryAfterGivingWay())
 }
 
 // readmit returns the pods that held room turned away, if some has been released. A burst releases
 // some all the time, so it does that only every so often.
-func (l *Ledger) readmit(now time.Time) []*corev1.Pod {
+func (l *PendingPods) readmit(now time.Time) []*corev1.Pod {
 	if !l.loosened || now.Sub(l.readmittedAt) < reviewEvery {
 		return nil
 	}
@@ -111,10 +111,10 @@ func (l *Ledger) readmit(now time.Time) []*corev1.Pod {
 
 // outranking returns the pods without a slot that are more important than those whose node has just
 // come. Woken with them, they bind first, and need not preempt them a moment later.
-func (l *Ledger) outranking(earlier *Board) []*corev1.Pod {
+func (l *PendingPods) outranking(earlier *Slots) []*corev1.Pod {
 	lowest := int32(math.MaxInt32)
 	for key, group := range l.groups {
-		if l.Board().Prospect(key).betterThan(earlier.Prospect(key)) {
+		if l.Slots().OfGroup(key).betterThan(earlier.OfGroup(key)) {
 			lowest = min(lowest, group.priority)
 		}
 	}
@@ -133,16 +133,16 @@ func (l *Ledger) outranking(earlier *Board) []*corev1.Pod {
 }
 
 // review hands out the slots, and returns the pods for which something has changed.
-func (l *Ledger) review(earlier *Board, now time.Time) []*corev1.Pod {
+func (l *PendingPods) review(earlier *Slots, now time.Time) []*corev1.Pod {
 	woken := l.reviewNominations(now)
 	l.queueGroups()
 	for key, group := range l.groups {
-		woken = append(woken, l.reviewGroup(group, l.Board().Prospect(key), earlier.Prospect(key), now)...)
+		woken = append(woken, l.reviewGroup(group, l.Slots().OfGroup(key), earlier.OfGroup(key), now)...)
 	}
 	return woken
 }
 
-func (l *Ledger) reviewGroup(group *pendingGroup, prospect, earlier *Prospect, now time.Time) (woken []*corev1.Pod) {
+func (l *PendingPods) reviewGroup(group *pendingGroup, prospect, earlier *GroupSlots, now time.Time) (woken []*corev1.Pod) {
 	wasShort := group.short
 	gained := group.cover(prospect.Open, now)
 	// Waking no more pods than there are places keeps a large group from trampling the queue.
@@ -172,7 +172,7 @@ func (l *Ledger) reviewGroup(group *pendingGroup, prospect, earlier *Prospect, n
 }
 
 // retell brings what a pod was told up to date, and reports whether it may now do more.
-func (l *Ledger) retell(p *pendingPod, oldest bool, now time.Time) (wake bool) {
+func (l *PendingPods) retell(p *pendingPod, oldest bool, now time.Time) (wake bool) {
 	was, is := p.told, &p.told
 	is.parked, is.awaitsNode = l.isParked(p, oldest, now), l.awaitsNode(p, now)
 	is.sided = was.sided && l.keepsSide(p, now)
@@ -181,10 +181,10 @@ func (l *Ledger) retell(p *pendingPod, oldest bool, now time.Time) (wake bool) {
 }
 
 // queueGroups lets only the oldest of the groups that have slots look for other room.
-func (l *Ledger) queueGroups() {
+func (l *PendingPods) queueGroups() {
 	var planned []*pendingGroup
 	for key, group := range l.groups {
-		if group.queued = false; l.Board().Prospect(key).Open > 0 {
+		if group.queued = false; l.Slots().OfGroup(key).Open > 0 {
 			planned = append(planned, group)
 		}
 	}
@@ -200,7 +200,7 @@ func (l *Ledger) queueGroups() {
 }
 
 // retryAfterGivingWay returns the pods that left room to another scheduler, which may not have taken it.
-func (l *Ledger) retryAfterGivingWay() (woken []*corev1.Pod) {
+func (l *PendingPods) retryAfterGivingWay() (woken []*corev1.Pod) {
 	for _, p := range l.pending {
 		if p.told.gaveWay && !p.told.parked {
 			p.told.gaveWay = false

@@ -15,17 +15,17 @@ import (
 // Annotation is, on a pod template, the percentage of the pods that are to run on spot nodes.
 const Annotation = "karpenter-scheduler/spot-percent"
 
-// Side is one of the two parts of a share. The zero value is either.
-type Side string
+// CapacityType is one of the two parts of a share. The zero value is either.
+type CapacityType string
 
 // OnDemand is every node that is not Spot, reserved ones included.
 const (
-	Spot     Side = karpv1.CapacityTypeSpot
-	OnDemand Side = karpv1.CapacityTypeOnDemand
+	Spot     CapacityType = karpv1.CapacityTypeSpot
+	OnDemand CapacityType = karpv1.CapacityTypeOnDemand
 )
 
 // Other returns the opposite side.
-func (s Side) Other() Side {
+func (s CapacityType) Other() CapacityType {
 	if s == Spot {
 		return OnDemand
 	}
@@ -38,8 +38,8 @@ const labelManagedGroup = "eks.amazonaws.com/capacityType"
 // Labels are the node labels that SideOf reads.
 var Labels = []string{labelManagedGroup, karpv1.LabelCapacityType}
 
-// SideOf returns the side that a node is on.
-func SideOf(node *corev1.Node) Side {
+// CapacityTypeOf returns the side that a node is on.
+func CapacityTypeOf(node *corev1.Node) CapacityType {
 	if node.Labels[karpv1.LabelCapacityType] == karpv1.CapacityTypeSpot || node.Labels[labelManagedGroup] == "SPOT" {
 		return Spot
 	}
@@ -92,15 +92,15 @@ func parse(text string) (percent int, valid bool) {
 	return int(n), err == nil && n <= 100
 }
 
-// Tally is where a workload's pods are.
-type Tally struct {
+// Counts is where a workload's pods are.
+type Counts struct {
 	Spot, OnDemand int
 	// Unplaced have no node yet.
 	Unplaced int
 }
 
 // Add counts pods on a side, or without one as unplaced.
-func (t *Tally) Add(side Side, pods int) {
+func (t *Counts) Add(side CapacityType, pods int) {
 	switch side {
 	case Spot:
 		t.Spot += pods
@@ -112,12 +112,12 @@ func (t *Tally) Add(side Side, pods int) {
 }
 
 // Pods is how many there are in all.
-func (t Tally) Pods() int { return t.Spot + t.OnDemand + t.Unplaced }
+func (t Counts) Pods() int { return t.Spot + t.OnDemand + t.Unplaced }
 
 // Lacks is how many more pods a side is to have, and negative if it has too many. Spot's part is
 // rounded down, and neither side's part falls as the workload grows, so that pods placed one at a
 // time end up as they would all at once.
-func (w Workload) Lacks(side Side, t Tally) int {
+func (w Workload) Lacks(side CapacityType, t Counts) int {
 	spot := t.Pods() * w.Percent / 100
 	if side == Spot {
 		return spot - t.Spot
@@ -125,11 +125,11 @@ func (w Workload) Lacks(side Side, t Tally) int {
 	return t.Pods() - spot - t.OnDemand
 }
 
-// Tallies are by workload.
-type Tallies map[Workload]Tally
+// WorkloadCounts are by workload.
+type WorkloadCounts map[Workload]Counts
 
 // Add counts a pod so many times, if it asks for a share and is not ending.
-func (all Tallies) Add(pod *corev1.Pod, side Side, times int) {
+func (all WorkloadCounts) Add(pod *corev1.Pod, side CapacityType, times int) {
 	if w, asks := Of(pod); asks && pod.DeletionTimestamp == nil {
 		t := all[w]
 		t.Add(side, times)
@@ -138,8 +138,8 @@ func (all Tallies) Add(pod *corev1.Pod, side Side, times int) {
 }
 
 // AddNode counts the pods of a node.
-func (all Tallies) AddNode(node *corev1.Node, pods []*corev1.Pod) {
-	side := SideOf(node)
+func (all WorkloadCounts) AddNode(node *corev1.Node, pods []*corev1.Pod) {
+	side := CapacityTypeOf(node)
 	for _, pod := range pods {
 		all.Add(pod, side, 1)
 	}

@@ -31,7 +31,7 @@ func TestValues(t *testing.T) {
 
 func TestPodsPlacedOneAtATimeKeepTheShare(t *testing.T) {
 	for percent := range 101 {
-		w, tally := Workload{Percent: percent}, Tally{}
+		w, tally := Workload{Percent: percent}, Counts{}
 		for pods := 1; pods <= 200; pods++ {
 			tally.Unplaced = 1
 			side := Spot

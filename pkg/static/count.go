@@ -12,11 +12,11 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// Tally weighs a static pool's claims against its replicas and its limit.
+// Counts weighs a static pool's claims against its replicas and its limit.
 //
 // A replacement marks the old claim, creates the new one, makes that ordinary and deletes the old.
 // The pool is neither short nor over at any of these steps.
-type Tally struct {
+type Counts struct {
 	pool            string
 	replicas, limit int
 	// all includes the claims that are being deleted, and live does not.
@@ -28,8 +28,8 @@ type Tally struct {
 }
 
 // Count tallies all the claims of a pool that has spec.replicas.
-func Count(pool *karpv1.NodePool, claims []*karpv1.NodeClaim) Tally {
-	t := Tally{pool: pool.Name, replicas: bounded(ptr.Deref(pool.Spec.Replicas, 0)), limit: math.MaxInt32, all: len(claims)}
+func Count(pool *karpv1.NodePool, claims []*karpv1.NodeClaim) Counts {
+	t := Counts{pool: pool.Name, replicas: bounded(ptr.Deref(pool.Spec.Replicas, 0)), limit: math.MaxInt32, all: len(claims)}
 	if limit, limited := pool.Spec.Limits[karpv1.ResourceNodes]; limited {
 		t.limit = bounded(int64(min(limit.AsApproximateFloat64(), math.MaxInt32)))
 	}
@@ -61,21 +61,21 @@ func provisional(claim *karpv1.NodeClaim) bool {
 }
 
 // held counts a node and its replacement as one.
-func (t Tally) held() int { return t.live - min(t.marked, t.provisional) }
+func (t Counts) held() int { return t.live - min(t.marked, t.provisional) }
 
-func (t Tally) room() int { return max(t.limit-t.all, 0) }
+func (t Counts) room() int { return max(t.limit-t.all, 0) }
 
 // Short is how many nodes the pool lacks.
-func (t Tally) Short() int { return max(t.replicas-t.held(), 0) }
+func (t Counts) Short() int { return max(t.replicas-t.held(), 0) }
 
 // Missing is how many of those limits.nodes allows it to launch now.
-func (t Tally) Missing() int { return min(t.Short(), t.room()) }
+func (t Counts) Missing() int { return min(t.Short(), t.room()) }
 
 // Surplus is how many nodes the pool is to remove.
-func (t Tally) Surplus() int { return max(t.live-t.marked-t.replicas, 0) }
+func (t Counts) Surplus() int { return max(t.live-t.marked-t.replicas, 0) }
 
 // CheckReplacement says why the pool cannot launch a node ahead of removing one, if it cannot.
-func (t Tally) CheckReplacement() error {
+func (t Counts) CheckReplacement() error {
 	if t.room() == 0 {
 		return fmt.Errorf("its replacement comes first, and static NodePool %s is at its limits.nodes of %d", t.pool, t.limit)
 	}
@@ -83,7 +83,7 @@ func (t Tally) CheckReplacement() error {
 }
 
 // String describes the pool to its owner.
-func (t Tally) String() string {
+func (t Counts) String() string {
 	text := fmt.Sprintf("static NodePool %s has %d of its %d replicas", t.pool, t.held(), t.replicas)
 	if t.Missing() < t.Short() {
 		text += fmt.Sprintf("; limits.nodes allows %d, those being removed included", t.limit)

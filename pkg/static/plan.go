@@ -17,8 +17,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// MostAtOnce bounds the nodes of one plan, whatever a pool's replicas say.
-const MostAtOnce = 10000
+// MaxAtOnce bounds the nodes of one plan, whatever a pool's replicas say.
+const MaxAtOnce = 10000
 
 // Plan returns up to count nodes for a static pool, each the cheapest that holds its DaemonSets and
 // one pod more. If they are fewer, the error says why. The input's groups, pools and nodes are not read.
@@ -26,7 +26,7 @@ func Plan(ctx context.Context, in planner.Input, pool planner.Pool, count int) (
 	if count <= 0 {
 		return nil, nil
 	}
-	in.Groups, in.Cluster.Nodes = []nodeless.Group{loners(min(count, MostAtOnce))}, nil
+	in.Groups, in.Cluster.Nodes = []nodeless.Group{loners(min(count, MaxAtOnce))}, nil
 	plan, err := solveWithin(ctx, in, pool, nil)
 	if err != nil {
 		return nil, err
@@ -41,8 +41,8 @@ func Plan(ctx context.Context, in planner.Input, pool planner.Pool, count int) (
 		err = errors.New(plan.Unplaced[0].Pools[0].Reason)
 	case len(plan.Unplaced) > 0:
 		err = errors.New(plan.Unplaced[0].Reason)
-	case count > MostAtOnce:
-		err = fmt.Errorf("no more than %d nodes are planned at once", MostAtOnce)
+	case count > MaxAtOnce:
+		err = fmt.Errorf("no more than %d nodes are planned at once", MaxAtOnce)
 	}
 	return plan.Nodes, err
 }

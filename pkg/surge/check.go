@@ -38,8 +38,8 @@ func Asked(pod *corev1.Pod, deployment *appsv1.Deployment) (bool, error) {
 	return value == "true", nil
 }
 
-// Patience is how long a successor has to become available: as long as the Deployment gives a step of a rollout.
-func Patience(deployment *appsv1.Deployment) time.Duration {
+// Timeout is how long a successor has to become available: as long as the Deployment gives a step of a rollout.
+func Timeout(deployment *appsv1.Deployment) time.Duration {
 	patience := usualPatience
 	if seconds := deployment.Spec.ProgressDeadlineSeconds; seconds != nil {
 		patience = time.Duration(*seconds) * time.Second

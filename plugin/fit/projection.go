@@ -16,7 +16,7 @@ import (
 
 // project returns a cluster that gives the pod the same PreFilter as the whole one would, and the
 // nodes in it that stand for the domains of its spreads.
-func (v *verification) project(pod *corev1.Pod, moves []planner.Move) (nodes, probes []fwk.NodeInfo) {
+func (v *verification) project(pod *corev1.Pod, moves []planner.Assignment) (nodes, probes []fwk.NodeInfo) {
 	targets := make([]int, len(moves))
 	for n, move := range moves {
 		targets[n] = move.Node
@@ -86,7 +86,7 @@ func (v *verification) domains(keys []string) []int {
 	if v.relations.domains[id] == nil {
 		seen := map[string]bool{}
 		for n, node := range v.nodes {
-			if likeness := cluster.Likeness(node.Node, keys); !seen[likeness] {
+			if likeness := cluster.NodeSignature(node.Node, keys); !seen[likeness] {
 				seen[likeness] = true
 				v.relations.domains[id] = append(v.relations.domains[id], n)
 			}

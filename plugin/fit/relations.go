@@ -50,7 +50,7 @@ type entry struct {
 	pod *corev1.Pod
 }
 
-func newRelations(nodes []cluster.Node, moves []planner.Move, constrained func(*corev1.Pod) *corev1.Pod) *relations {
+func newRelations(nodes []cluster.Node, moves []planner.Assignment, constrained func(*corev1.Pod) *corev1.Pod) *relations {
 	r := &relations{movers: map[*corev1.Pod]*mover{}, circles: map[circleID]*circle{},
 		memberships: map[*corev1.Pod][]*circle{}, domains: map[string][]int{}}
 	for _, move := range moves {
@@ -58,7 +58,7 @@ func newRelations(nodes []cluster.Node, moves []planner.Move, constrained func(*
 			r.movers[move.Pod] = r.newMover(constrained(move.Pod))
 		}
 	}
-	memberships := cluster.NewByKin(r.circlesOf)
+	memberships := cluster.NewBySignature(r.circlesOf)
 	for n := range nodes {
 		for pod, circles := range memberships.On(&nodes[n]) {
 			r.enter(pod, circles, n)

@@ -28,7 +28,7 @@ type verification struct {
 }
 
 // Verify makes the moves in order on a copy of the nodes, and returns those that a filter refused.
-func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []planner.Move) ([]planner.Refusal, error) {
+func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.world.reset()
@@ -50,7 +50,7 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []plan
 			end++
 		}
 		for _, r := range v.run(ctx, moves[start:end]) {
-			r.Move += start
+			r.Assignment += start
 			refusals = append(refusals, r)
 		}
 	}
@@ -58,7 +58,7 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []plan
 }
 
 // run makes moves of one pod.
-func (v *verification) run(ctx context.Context, moves []planner.Move) []planner.Refusal {
+func (v *verification) run(ctx context.Context, moves []planner.Assignment) []planner.Refusal {
 	pod := moves[0].Pod
 	info := v.podInfo(pod)
 	var refusals []planner.Refusal
@@ -84,7 +84,7 @@ func (v *verification) run(ctx context.Context, moves []planner.Move) []planner.
 				objection = c.objection(ctx, node)
 			}
 			if objection != "" {
-				refusals = append(refusals, planner.Refusal{Move: n, Count: left, Reason: objection})
+				refusals = append(refusals, planner.Refusal{Assignment: n, Count: left, Reason: objection})
 				break
 			}
 			v.place(info, move.Node)
@@ -130,7 +130,7 @@ func (v *verification) nodeInfo(n int) *framework.NodeInfo {
 		v.full[n].SetNode(v.nodes[n].Node)
 		for i, pod := range v.nodes[n].Pods {
 			// The scheduler's own record has the pod's requests summed already.
-			info, recorded := v.nodes[n].Record(i).(fwk.PodInfo)
+			info, recorded := v.nodes[n].PodInfo(i).(fwk.PodInfo)
 			if !recorded {
 				info = v.podInfo(pod)
 				v.world.addFreshClaims(pod)

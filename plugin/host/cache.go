@@ -71,7 +71,7 @@ func (c *Cache) convert(name string, info *framework.NodeInfo) cluster.Node {
 		corev1.ResourcePods:             int64(len(info.Pods)),
 	}}
 	node.Requested.Add(info.Requested.ScalarResources, 1)
-	node.Pods, node.Roster = cluster.NewRoster(info.Pods, last.Roster)
+	node.Pods, node.PodIndex = cluster.NewPodIndex(info.Pods, last.PodIndex)
 	c.views[name] = view{node, info.Generation}
 	return node
 }

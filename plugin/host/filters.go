@@ -12,7 +12,7 @@ import (
 )
 
 // Filters builds a second instance of each profile's filters, for the planner. Call it before Run.
-func (h *Host) Filters(ctx context.Context) (*fit.Filters, error) {
+func (h *Scheduler) Filters(ctx context.Context) (*fit.Filters, error) {
 	only := func(name string) config.PluginSet {
 		return config.PluginSet{Enabled: []config.Plugin{{Name: name}}, Disabled: []config.Plugin{{Name: "*"}}}
 	}

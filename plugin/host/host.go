@@ -43,10 +43,10 @@ const (
 	loadWait  = 30 * time.Second
 )
 
-// Host is a scheduler that is set up and not yet running.
-type Host struct {
+// Scheduler is a scheduler that is set up and not yet running.
+type Scheduler struct {
 	*Cache
-	Ledger *slot.Ledger
+	Ledger *slot.PendingPods
 	// Informers are started by Run, so register with them before that.
 	Informers  informers.SharedInformerFactory
 	RESTConfig *rest.Config
@@ -66,11 +66,11 @@ type Host struct {
 }
 
 // New sets up the scheduler from parsed flags. It waits for the API server, to learn its version.
-func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
+func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error) {
 	if err := o.apply(ctx); err != nil {
 		return nil, err
 	}
-	h, karpenter := &Host{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
+	h, karpenter := &Scheduler{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
 	h.others, h.plugin = contention.New(h.Serves), karpenter
 	var err error
 	o.withDefaults(func() {
@@ -93,7 +93,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Host, error) {
 		}
 	}}
 	h.Cache, h.Informers, h.RESTConfig = CacheOf(h.scheduler.Cache), h.config.InformerFactory, h.config.KubeConfig
-	h.Ledger = slot.NewLedger(policy, h, h.Informers.Core().V1().Pods().Lister())
+	h.Ledger = slot.NewPendingPods(policy, h, h.Informers.Core().V1().Pods().Lister())
 	h.lobby = &lobby{queue: h.scheduler.SchedulingQueue, pods: h.Informers.Core().V1().Pods().Lister(),
 		route: h.Ledger.Route, ours: h.HasProfile, waiting: sets.New[cache.ObjectName]()}
 	karpenter.Attach(h.scheduler, h.Ledger, h.others)
@@ -140,7 +140,7 @@ func (o *Options) apply(ctx context.Context) error {
 }
 
 // Serves implements slot.Scheduler.
-func (h *Host) Serves(schedulerName string) bool {
+func (h *Scheduler) Serves(schedulerName string) bool {
 	if schedulerName == corev1.DefaultSchedulerName && h.seat != nil {
 		return h.seat.held.Load()
 	}
@@ -148,24 +148,24 @@ func (h *Host) Serves(schedulerName string) bool {
 }
 
 // HasProfile reports whether pods of this scheduler name are ours to bind, given the leases for it.
-func (h *Host) HasProfile(schedulerName string) bool {
+func (h *Scheduler) HasProfile(schedulerName string) bool {
 	return h.scheduler.Profiles.HandlesSchedulerName(schedulerName)
 }
 
 // Lease names the lease by which the replicas choose their leader.
-func (h *Host) Lease() cache.ObjectName {
+func (h *Scheduler) Lease() cache.ObjectName {
 	election := h.config.ComponentConfig.LeaderElection
 	return cache.NewObjectName(election.ResourceNamespace, election.ResourceName)
 }
 
 // Ready reports whether this replica leads or could take over.
-func (h *Host) Ready() bool {
+func (h *Scheduler) Ready() bool {
 	return h.podsFed.HasSynced() || h.config.ComponentConfig.DelayCacheUntilActive && !h.leading.Load()
 }
 
 // Run schedules until the context ends, and calls lead in a goroutine if this replica becomes the
 // leader. With leader election it does not return: losing or giving up the lease ends the process.
-func (h *Host) Run(ctx context.Context, lead func(context.Context)) error {
+func (h *Scheduler) Run(ctx context.Context, lead func(context.Context)) error {
 	// The process ends with the scheduler, which therefore outlasts the release of the seat.
 	schedulerCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
@@ -202,7 +202,7 @@ func (h *Host) Run(ctx context.Context, lead func(context.Context)) error {
 }
 
 // awaitSlots keeps a new leader from giving away planned room. It reports false if the slots are not to be waited for any longer.
-func awaitSlots(ctx context.Context, ledger *slot.Ledger) bool {
+func awaitSlots(ctx context.Context, ledger *slot.PendingPods) bool {
 	loaded := func(within time.Duration) bool {
 		select {
 		case <-ledger.Published():

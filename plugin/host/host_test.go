@@ -193,11 +193,11 @@ func TestANewLeaderAwaitsTheSlotsForABoundedTime(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				ledger, began := slot.NewLedger(slot.Policy{}, &Host{}, nil), time.Now()
+				ledger, began := slot.NewPendingPods(slot.Policy{}, &Scheduler{}, nil), time.Now()
 				if c.starts {
 					ledger.Expect()
 				}
-				defer time.AfterFunc(c.loadTime, func() { ledger.Publish(&slot.Board{}) }).Stop()
+				defer time.AfterFunc(c.loadTime, func() { ledger.Publish(&slot.Slots{}) }).Stop()
 				if loaded := awaitSlots(t.Context(), ledger); loaded != (c.waits == c.loadTime) || time.Since(began) != c.waits {
 					t.Errorf("after %s the slots are loaded: %t", time.Since(began), loaded)
 				}

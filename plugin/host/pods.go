@@ -12,7 +12,7 @@ import (
 )
 
 // Wake implements slot.Scheduler.
-func (h *Host) Wake(pods []*corev1.Pod) {
+func (h *Scheduler) Wake(pods []*corev1.Pod) {
 	ours := make(map[string]*corev1.Pod, len(pods))
 	for _, pod := range pods {
 		if h.Serves(pod.Spec.SchedulerName) {
@@ -25,7 +25,7 @@ func (h *Host) Wake(pods []*corev1.Pod) {
 }
 
 // watchPods feeds the ledger, and the tracker of other schedulers' pods.
-func (h *Host) watchPods() (cache.ResourceEventHandlerRegistration, error) {
+func (h *Scheduler) watchPods() (cache.ResourceEventHandlerRegistration, error) {
 	return h.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
 		if old != nil && (pod == nil || old.UID != pod.UID) {
 			h.Ledger.Forget(old)

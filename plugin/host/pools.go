@@ -3,4 +3,4 @@ package host
 import karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 
 // UsePools lets scoring read the NodePools. Call it before Run. Scheduling does not wait for the lister's cache to fill.
-func (h *Host) UsePools(pools karplisters.NodePoolLister) { h.plugin.Pools = pools }
+func (h *Scheduler) UsePools(pools karplisters.NodePoolLister) { h.plugin.Pools = pools }

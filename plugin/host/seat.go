@@ -47,7 +47,7 @@ func (l leaderOnly) Update(ctx context.Context, record resourcelock.LeaderElecti
 }
 
 // contendForSeat keeps default-scheduler's pods back until this replica holds the stock lease.
-func (h *Host) contendForSeat(election baseconfig.LeaderElectionConfiguration) error {
+func (h *Scheduler) contendForSeat(election baseconfig.LeaderElectionConfiguration) error {
 	identity := SchedulerName + "_" + string(uuid.NewUUID())
 	if h.config.LeaderElection != nil {
 		identity = h.config.LeaderElection.Lock.Identity()

@@ -44,7 +44,7 @@ type Controller struct {
 // outcome is what has become of one generation of a buffer.
 type outcome struct {
 	headroom.Buffer
-	headroom.Standing
+	headroom.Status
 	uid        types.UID
 	generation int64
 	// fault, if set, is why the buffer keeps no room.
@@ -132,7 +132,7 @@ func (c *Controller) find(kind, namespace, name string) (runtime.Object, error) 
 }
 
 // Report implements provision.Buffers.
-func (c *Controller) Report(standings map[string]headroom.Standing) {
+func (c *Controller) Report(standings map[string]headroom.Status) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name := range c.reported {
@@ -142,7 +142,7 @@ func (c *Controller) Report(standings map[string]headroom.Standing) {
 	}
 	c.reported = c.read
 	for name, o := range c.reported {
-		o.Standing = standings[name]
+		o.Status = standings[name]
 		c.reported[name] = o
 		measure(name, o)
 		if object := c.get(name); object != nil && len(o.Launched) > 0 {

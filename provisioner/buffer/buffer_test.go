@@ -57,7 +57,7 @@ func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 			Spec: autoscalingv1beta1.CapacityBufferSpec{ScalableRef: &autoscalingv1beta1.ScalableRef{Kind: "Deployment", Name: "web"}, Percentage: new(int32(50))}})
 		c, changes := start(t, kube, karpenter)
 		buffers := karpenter.AutoscalingV1beta1().CapacityBuffers("shop")
-		want := func(standing headroom.Standing, wanted int, fragment string) {
+		want := func(standing headroom.Status, wanted int, fragment string) {
 			t.Helper()
 			synctest.Wait()
 			read, err := Read(t.Context(), c.env)
@@ -65,7 +65,7 @@ func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 			if got := c.Wanted(); len(got) != wanted || len(read) < wanted {
 				t.Fatalf("%d buffers are wanted and %d read, want %d", len(got), len(read), wanted)
 			}
-			c.Report(map[string]headroom.Standing{"shop/web": standing})
+			c.Report(map[string]headroom.Status{"shop/web": standing})
 			synctest.Wait()
 			object, err := buffers.Get(t.Context(), "web", metav1.GetOptions{})
 			must(t, err)
@@ -91,21 +91,21 @@ func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 			}
 		}
 
-		want(headroom.Standing{}, 0, "Deployment web does not exist in namespace shop | False NotReadyForProvisioning")
+		want(headroom.Status{}, 0, "Deployment web does not exist in namespace shop | False NotReadyForProvisioning")
 		deploy(0, "")
-		want(headroom.Standing{}, 0, "True  | False BufferEmpty")
+		want(headroom.Status{}, 0, "True  | False BufferEmpty")
 		deploy(9, "volcano")
-		want(headroom.Standing{}, 0, "False its pods have the schedulerName volcano")
+		want(headroom.Status{}, 0, "False its pods have the schedulerName volcano")
 		deploy(9, "")
-		want(headroom.Standing{Ready: 1, Starting: 1, Obstacle: "limits"}, 1, "RequiresNewCapacity there is room for 1 of 5 pods, and for 1 more on nodes that are starting; no node can be bought for the rest: limits")
+		want(headroom.Status{Ready: 1, Starting: 1, Obstacle: "limits"}, 1, "RequiresNewCapacity there is room for 1 of 5 pods, and for 1 more on nodes that are starting; no node can be bought for the rest: limits")
 		if missing := testutil.ToFloat64(sparePods.WithLabelValues("shop", "web", "missing")); missing != 3 {
 			t.Errorf("the metric counts %v missing pods", missing)
 		}
-		want(headroom.Standing{Ready: 5}, 1, "True FitsExistingCapacity")
+		want(headroom.Status{Ready: 5}, 1, "True FitsExistingCapacity")
 
 		karpenter.ClearActions()
 		c.Wanted()
-		c.Report(map[string]headroom.Standing{"shop/web": {Ready: 5}})
+		c.Report(map[string]headroom.Status{"shop/web": {Ready: 5}})
 		if synctest.Wait(); len(karpenter.Actions()) > 0 {
 			t.Errorf("an unchanged status led to %v", karpenter.Actions())
 		}

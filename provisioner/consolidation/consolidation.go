@@ -164,7 +164,7 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	meter.Evaluation.WithLabelValues("underutilized", "multi").Observe(took.Seconds())
 
 	// The taints come first, so that they are in place before the first pod of a move is evicted.
-	shunning := c.shun(ctx, report.Shunned)
+	shunning := c.shun(ctx, report.ToTaint)
 	for _, move := range report.Moves {
 		c.start(ctx, in, move)
 	}
@@ -211,7 +211,7 @@ func (c *Controller) pause(report *consolidate.Report, pods int, took time.Durat
 // untilFirstLapse is how long all nodes keep their causes for staying, and longestPause at most.
 func untilFirstLapse(report *consolidate.Report, now time.Time) time.Duration {
 	pause := longestPause
-	for _, stay := range report.Stays {
+	for _, stay := range report.Blocked {
 		if !stay.Until.IsZero() {
 			pause = min(pause, stay.Until.Sub(now))
 		}
@@ -221,7 +221,7 @@ func untilFirstLapse(report *consolidate.Report, now time.Time) time.Duration {
 
 // drains reports whether nodes are leaving. The minute after that shows whether their moves have backfired.
 func drains(report *consolidate.Report) bool {
-	for _, stay := range report.Stays {
+	for _, stay := range report.Blocked {
 		if stay.Cause == consolidate.Leaving {
 			return true
 		}

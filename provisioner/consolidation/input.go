@@ -26,9 +26,9 @@ func (c *Controller) Input(ctx context.Context) (consolidate.Input, error) {
 	in := consolidate.Input{Input: snapshot, Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
 		Pods: pods{c.room.Successors(view), c, view, buffers}, SpotToSpot: c.options.SpotToSpot,
 		DefaultSchedulerScoring: c.env.Cloud.DefaultSchedulerScoring(), Now: time.Now()}
-	gate := c.disrupter.Gate()
+	executor := c.disrupter.Executor()
 	for _, pool := range snapshot.Pools {
-		limit, left := gate.Budget(pool.NodePool, reason)
+		limit, left := executor.Budget(pool.NodePool, reason)
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
 	for _, claim := range c.env.Claims() {
@@ -38,23 +38,23 @@ func (c *Controller) Input(ctx context.Context) (consolidate.Input, error) {
 			name = node.Name
 		}
 		quietAt, _ := c.disrupter.ConsolidatableAt(claim)
-		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Obstacle: stayFor(gate.Obstacle(view, reason, claim))}
+		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Obstacle: stayFor(executor.Obstacle(view, reason, claim))}
 	}
 	return in, nil
 }
 
 // stayFor puts the gate's objection in the search's terms.
-func stayFor(obstacle error) *consolidate.Stay {
+func stayFor(obstacle error) *consolidate.Blocked {
 	var blocked *workload.BlockedError
 	switch {
 	case obstacle == nil:
 		return nil
 	case errors.Is(obstacle, disruption.ErrBusy):
-		return &consolidate.Stay{Cause: consolidate.Busy, Message: "pods are on their way to it, or it rests after a move that failed"}
+		return &consolidate.Blocked{Cause: consolidate.Busy, Message: "pods are on their way to it, or it rests after a move that failed"}
 	case errors.As(obstacle, &blocked):
-		return consolidate.StayFor(blocked)
+		return consolidate.BlockedBy(blocked)
 	default:
-		return &consolidate.Stay{Cause: consolidate.DoNotDisrupt, Message: obstacle.Error()}
+		return &consolidate.Blocked{Cause: consolidate.DoNotDisrupt, Message: obstacle.Error()}
 	}
 }
 
@@ -71,7 +71,7 @@ func (p pods) AsJudged(pod *corev1.Pod) *corev1.Pod {
 }
 
 func (pods) Movable(pod *corev1.Pod) bool           { return workload.Movable(pod) }
-func (p pods) Steers(pod *corev1.Pod) bool          { return p.controller.room.Steers(pod) }
+func (p pods) Schedules(pod *corev1.Pod) bool       { return p.controller.room.Schedules(pod) }
 func (p pods) Workload(pod *corev1.Pod) workload.ID { return p.view.Of(pod) }
 func (p pods) Limit(pod *corev1.Pod) workload.Limit { return p.view.Limit(pod, workload.Saving) }
 

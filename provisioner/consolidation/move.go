@@ -42,7 +42,7 @@ func (c *Controller) start(ctx context.Context, in consolidate.Input, move *cons
 	logger := klog.FromContext(ctx).WithValues("decision", decision, "nodes", move.Nodes, "saving", fmt.Sprintf("%.4f", move.Saving()), "evictions", move.Evictions())
 	replacement, started, pool := &noting{Replacement: c.room.PlanWith(reason, claims, move.Confirm).WithSpareRoom()}, time.Now(), claims[0].Labels[karpv1.LabelNodePool]
 	why := describe(move)
-	err := c.disrupter.Gate().Start(ctx, disruption.Move{Reason: reason, Why: why, Claims: claims, Replacement: replacement, Recheck: c.stillAllowed,
+	err := c.disrupter.Executor().Start(ctx, disruption.Move{Reason: reason, Why: why, Claims: claims, Replacement: replacement, Recheck: c.stillAllowed,
 		Done: func(failure error) {
 			if failure != nil {
 				moves.WithLabelValues(pool, decision, "dropped").Inc()

@@ -10,7 +10,7 @@ import (
 
 func TestOnlyALargeIdleClusterIsSearchedLessOften(t *testing.T) {
 	idle, busy := &consolidate.Report{}, &consolidate.Report{Unfinished: true}
-	draining := &consolidate.Report{Stays: map[string]consolidate.Stay{"a": {Cause: consolidate.Leaving}}}
+	draining := &consolidate.Report{Blocked: map[string]consolidate.Blocked{"a": {Cause: consolidate.Leaving}}}
 	reports := []*consolidate.Report{idle, idle, idle, idle, idle, idle, idle, draining, idle, idle, busy, idle}
 	for pods, want := range map[int][]float64{
 		1000:    {10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 1, 10},
@@ -34,7 +34,7 @@ func TestAnIdleClusterIsSearchedWhenANodesWaitIsOver(t *testing.T) {
 	now := time.Now()
 	for wait, want := range map[time.Duration]time.Duration{time.Second: idlePause, time.Minute: time.Minute, time.Hour: longestPause} {
 		c := Controller{idleSince: now.Add(-time.Hour)}
-		report := &consolidate.Report{Stays: map[string]consolidate.Stay{
+		report := &consolidate.Report{Blocked: map[string]consolidate.Blocked{
 			"full":     {Cause: consolidate.NoRoom},
 			"restless": {Cause: consolidate.ConsolidateAfter, Until: now.Add(wait)},
 		}}

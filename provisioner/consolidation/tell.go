@@ -34,7 +34,7 @@ var worthTelling = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.Dis
 func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *consolidate.Report) {
 	counts := map[[2]string]int{}
 	eligible := 0
-	for name, stay := range report.Stays {
+	for name, stay := range report.Blocked {
 		claim := in.Managed[name].Claim
 		if claim == nil {
 			continue
@@ -53,7 +53,7 @@ func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *con
 			c.env.Remind(claim, corev1.EventTypeNormal, "Unconsolidatable", "The node stays, because %s", stay.Message)
 		}
 	}
-	maps.DeleteFunc(c.causes, func(name string, _ *cause) bool { return report.Stays[name].Cause == "" })
+	maps.DeleteFunc(c.causes, func(name string, _ *cause) bool { return report.Blocked[name].Cause == "" })
 	staying.Reset()
 	for key, count := range counts {
 		staying.WithLabelValues(key[0], key[1]).Set(float64(count))

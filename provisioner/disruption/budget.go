@@ -44,7 +44,7 @@ func (e *BudgetError) Error() string {
 }
 
 // Budget returns how many of a pool's nodes may be disrupted at once for a reason, and how many more may start now.
-func (g *Gate) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int) {
+func (g *Executor) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	nodes, disrupted := g.count(pool, reason, nil, spending(reason, g.leaving))
@@ -53,7 +53,7 @@ func (g *Gate) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (li
 }
 
 // withinBudgets checks that each pool can spare its share of the claims beside the others that are leaving.
-func (g *Gate) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) error {
+func (g *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) error {
 	moving, checked := sets.New[types.UID](), sets.New[string]()
 	for _, claim := range claims {
 		moving.Insert(claim.UID)
@@ -93,7 +93,7 @@ func spending(reason karpv1.DisruptionReason, leaving func(*karpv1.NodeClaim) bo
 }
 
 // awaitingSuccessors counts the pool's drains that the brake holds because successors fail.
-func (g *Gate) awaitingSuccessors(pool *karpv1.NodePool) (drains int) {
+func (g *Executor) awaitingSuccessors(pool *karpv1.NodePool) (drains int) {
 	for _, claim := range g.env.ClaimsOf(pool.Name) {
 		if drainReason(claim) == provisioner.ReasonAwaitingSuccessors && !condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
 			drains++
@@ -120,7 +120,7 @@ func drainReason(claim *karpv1.NodeClaim) string {
 }
 
 // count returns the nodes that a pool's percentages are of, and those that spend its budgets.
-func (g *Gate) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, moving sets.Set[types.UID], leaving func(*karpv1.NodeClaim) bool) (nodes, disrupted int) {
+func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, moving sets.Set[types.UID], leaving func(*karpv1.NodeClaim) bool) (nodes, disrupted int) {
 	for _, claim := range g.env.ClaimsOf(pool.Name) {
 		if condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
 			continue
@@ -141,7 +141,7 @@ func (g *Gate) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, movi
 	return nodes, disrupted
 }
 
-func (g *Gate) reportLimits(report meter.Report) {
+func (g *Executor) reportLimits(report meter.Report) {
 	for _, pool := range g.env.Pools() {
 		nodes, _ := g.count(pool, karpv1.DisruptionReasonUnhealthy, nil, provisioner.Leaving)
 		for _, reason := range []karpv1.DisruptionReason{

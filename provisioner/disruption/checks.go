@@ -19,7 +19,7 @@ import (
 // sourcesClosed reports whether no more pods can come to the nodes. It also finds, without waiting
 // for the replacements, whatever makes the move pointless.
 func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
-	env := m.gate.env
+	env := m.executor.env
 	closed, view := time.Since(m.tainted) >= taintSettle, env.Workloads.View()
 	for _, claim := range claims {
 		if m.Recheck != nil {
@@ -46,7 +46,7 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 
 // destinationsOpen reports whether all the nodes that the pods move to can take them now.
 func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
-	env := m.gate.env
+	env := m.executor.env
 	open := true
 	for _, name := range m.destinations {
 		claim := env.Claim(name)
@@ -55,7 +55,7 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 			if _, err := env.Karpenter.KarpenterV1().NodeClaims().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 				return false, fmt.Errorf("the replacement %s failed", name)
 			}
-		} else if provisioner.Leaving(claim) || m.gate.holds(claim) {
+		} else if provisioner.Leaving(claim) || m.executor.holds(claim) {
 			return false, fmt.Errorf("the replacement %s failed", name)
 		}
 		if claim == nil || !provisioner.Initialized(claim) || !provisioner.NodeReady(env.NodeOf(claim)) {
@@ -81,12 +81,12 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 // lastCheck repeats the gate's checks now that no more pods can come, first on the caches, which is
 // cheap to repeat, and then on what the API server says.
 func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error {
-	view := m.gate.env.Workloads.View()
+	view := m.executor.env.Workloads.View()
 	for _, claim := range claims {
-		if m.gate.awaitsPods(m.Reason, claim) {
+		if m.executor.awaitsPods(m.Reason, claim) {
 			return fmt.Errorf("pods are on their way to node %s", claim.Status.NodeName)
 		}
-		if err := m.gate.checkAvailability(view, m.Reason, claim, m.podsOf(claim)); err != nil {
+		if err := m.executor.checkAvailability(view, m.Reason, claim, m.podsOf(claim)); err != nil {
 			return err
 		}
 	}
@@ -100,19 +100,19 @@ func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		m.nextCheck = time.Now().Add(surgePoll)
 		return err
 	}
-	if err := m.gate.condemn(m.Reason, claims); err != nil {
+	if err := m.executor.condemn(m.Reason, claims); err != nil {
 		m.nextCheck = time.Now().Add(budgetPoll)
 		return err
 	}
 	err := m.checkLive(ctx, claims)
 	if err != nil {
-		m.gate.reprieve(claims)
+		m.executor.reprieve(claims)
 	}
 	return err
 }
 
 func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error {
-	env, view := m.gate.env, m.gate.env.Workloads.View()
+	env, view := m.executor.env, m.executor.env.Workloads.View()
 	for _, claim := range claims {
 		node, err := env.Kube.CoreV1().Nodes().Get(ctx, claim.Status.NodeName, metav1.GetOptions{})
 		if err != nil {
@@ -126,7 +126,7 @@ func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		if err := m.inspect(view, claim, node, pods); err != nil {
 			return err
 		}
-		if err := m.gate.checkAvailability(view, m.Reason, claim, pods); err != nil {
+		if err := m.executor.checkAvailability(view, m.Reason, claim, pods); err != nil {
 			return err
 		}
 	}
@@ -140,7 +140,7 @@ func (m *move) inspect(view *workload.View, claim *karpv1.NodeClaim, node *corev
 	if i := slices.IndexFunc(pods, m.unplanned); i >= 0 {
 		return fmt.Errorf("pod %s/%s has arrived on node %s", pods[i].Namespace, pods[i].Name, node.Name)
 	}
-	return m.gate.checkProtection(view, m.Reason, claim, node, pods)
+	return m.executor.checkProtection(view, m.Reason, claim, node, pods)
 }
 
 // unplanned reports whether a pod came too late to be planned for, and so ends the move.

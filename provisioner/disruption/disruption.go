@@ -45,21 +45,21 @@ type Options struct {
 
 // Controller looks for nodes that should go, and brings them to the gate.
 type Controller struct {
-	env     *provisioner.Env
-	room    provisioner.Room
-	options Options
-	gate    *Gate
-	marks   *marker
-	loop    *reconcile.Loop
-	started time.Time
+	env      *provisioner.Env
+	room     provisioner.Room
+	options  Options
+	executor *Executor
+	marks    *marker
+	loop     *reconcile.Loop
+	started  time.Time
 }
 
 // New registers the handlers of the package's loops.
 func New(env *provisioner.Env, room provisioner.Room, options Options) (*Controller, error) {
 	surger, surgeErr := surge.New(env, options.Surge)
-	gate, gateErr := NewGate(env, room, surger)
+	executor, gateErr := NewExecutor(env, room, surger)
 	marks, marksErr := newMarker(env)
-	c := &Controller{env: env, room: room, options: options, gate: gate, marks: marks}
+	c := &Controller{env: env, room: room, options: options, executor: executor, marks: marks}
 	c.loop = reconcile.NewLoop("disruption", c.search)
 	searchSoon := func() { c.loop.AddAfter(searchKey, env.Pace(changesSettle, settlePerClaim)) }
 	return c, errors.Join(surgeErr, gateErr, marksErr,
@@ -68,11 +68,11 @@ func New(env *provisioner.Env, room provisioner.Room, options Options) (*Control
 	)
 }
 
-// Gate returns the gate that all disruption shares.
-func (c *Controller) Gate() *Gate { return c.gate }
+// Executor returns the gate that all disruption shares.
+func (c *Controller) Executor() *Executor { return c.executor }
 
 // Surge returns what the gate and the drains surge pods with.
-func (c *Controller) Surge() *surge.Controller { return c.gate.surge }
+func (c *Controller) Surge() *surge.Controller { return c.executor.surge }
 
 // ConsolidatableAt is when a node's consolidateAfter has run, if it ever does. It is ahead of the
 // claim's Consolidatable condition.
@@ -85,8 +85,8 @@ func (c *Controller) Run(ctx context.Context) {
 	c.started = time.Now()
 	c.loop.Add(searchKey)
 	var running sync.WaitGroup
-	running.Go(func() { c.gate.Run(ctx) })
-	running.Go(func() { c.gate.surge.Run(ctx) })
+	running.Go(func() { c.executor.Run(ctx) })
+	running.Go(func() { c.executor.surge.Run(ctx) })
 	running.Go(func() { c.marks.run(ctx) })
 	running.Go(func() {
 		provisioner.Every(ctx, "brake", searchEvery, func(ctx context.Context) error { return reviewRecords(ctx, c.env) })
@@ -163,7 +163,7 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 }
 
 func (c *Controller) start(ctx context.Context, view *workload.View, move Move, of candidate) error {
-	if err := c.gate.check(view, move); err != nil {
+	if err := c.executor.check(view, move); err != nil {
 		return err
 	}
 	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
@@ -174,12 +174,12 @@ func (c *Controller) start(ctx context.Context, view *workload.View, move Move, 
 			}
 		}
 		if err != nil {
-			c.gate.Rest(move.Claims...)
+			c.executor.BackOff(move.Claims...)
 			return err
 		}
 		move.Replacement = replacement
 	}
-	return c.gate.Start(ctx, move)
+	return c.executor.Start(ctx, move)
 }
 
 // empty returns the nodes that have been empty for long enough, and how long until the next one has.
@@ -206,7 +206,7 @@ func (c *Controller) empty(candidates []candidate) (proposals []proposal, next t
 
 // quietSince is when a node may be removed for being empty, if it ever may.
 func (c *Controller) quietSince(claim *karpv1.NodeClaim) (since time.Time, allowed bool) {
-	if c.gate.abandoned(claim) && provisioner.Initialized(claim) {
+	if c.executor.abandoned(claim) && provisioner.Initialized(claim) {
 		// It was bought for a move that failed, so consolidateAfter has no pods to keep it for.
 		return claim.CreationTimestamp.Time, true
 	}

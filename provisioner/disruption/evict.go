@@ -54,7 +54,7 @@ func (e *eviction) step(ctx context.Context) (done bool, err error) {
 		// Something else is removing the node, and its drain takes over.
 		return true, m.disown(ctx)
 	}
-	view := m.gate.env.Workloads.View()
+	view := m.executor.env.Workloads.View()
 	pods := m.podsOf(e.claim)
 	running := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || e.evicted.Has(pod.UID) })
 	if len(running) > 0 && m.Recheck != nil {
@@ -85,7 +85,7 @@ func (e *eviction) step(ctx context.Context) (done bool, err error) {
 
 // evict evicts the pod if it is its turn. An error means that waiting for that is of no use.
 func (e *eviction) evict(ctx context.Context, view *workload.View, pod *corev1.Pod) error {
-	env := e.move.gate.env
+	env := e.move.executor.env
 	if err := view.Protection(pod, e.drain.Motive); err != nil {
 		return err
 	}

@@ -63,17 +63,17 @@ func among(pods, only []*corev1.Pod) []*corev1.Pod {
 // Awaiter knows of pods that are on their way to a node, and which pods this scheduler binds.
 type Awaiter interface {
 	Awaited(claim *karpv1.NodeClaim) bool
-	Steers(pod *corev1.Pod) bool
+	Schedules(pod *corev1.Pod) bool
 }
 
-// Gate is the one way by which nodes go by choice. It is safe for concurrent use.
+// Executor is the one way by which nodes go by choice. It is safe for concurrent use.
 //
 //	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> record -> delete, or evict
 //	              \______________________ any failure, or a restart: roll back _____________________/
 //
 // A move lives in memory only. The marks that it leaves in the cluster mean nothing without it, and
 // are removed by the same loop whether the move failed or its process died.
-type Gate struct {
+type Executor struct {
 	env      *provisioner.Env
 	room     Awaiter
 	surge    *surge.Controller
@@ -92,9 +92,9 @@ type Gate struct {
 	unsettled map[string]types.UID
 }
 
-// NewGate registers the gate's handlers.
-func NewGate(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Gate, error) {
-	g := &Gate{
+// NewExecutor registers the gate's handlers.
+func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Executor, error) {
+	g := &Executor{
 		env:       env,
 		room:      room,
 		surge:     surger,
@@ -109,7 +109,7 @@ func NewGate(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Gat
 }
 
 // Run rolls back failed moves, and those of earlier processes, until the context ends.
-func (g *Gate) Run(ctx context.Context) {
+func (g *Executor) Run(ctx context.Context) {
 	defer meter.Expose(meter.PoolAllowedDisruptions, g.reportLimits)()
 	g.running.Go(func() {
 		provisioner.Every(ctx, "rests", longestRest, func(context.Context) error { g.rests.GC(); return nil })
@@ -119,11 +119,11 @@ func (g *Gate) Run(ctx context.Context) {
 }
 
 // Check says why the claims cannot go together just now, if they cannot. It changes nothing.
-func (g *Gate) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim) error {
+func (g *Executor) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim) error {
 	return g.check(g.env.Workloads.View(), Move{Reason: reason, Claims: claims})
 }
 
-func (g *Gate) check(view *workload.View, move Move) error {
+func (g *Executor) check(view *workload.View, move Move) error {
 	for _, claim := range move.Claims {
 		if err := g.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
 			return err
@@ -140,12 +140,12 @@ func (g *Gate) check(view *workload.View, move Move) error {
 
 // Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one
 // view to all the calls of a pass, so that each workload is counted once.
-func (g *Gate) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+func (g *Executor) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
 	return g.ObstacleAmong(view, reason, claim, nil)
 }
 
 // ObstacleAmong is Obstacle for a move that evicts only these of the node's pods, or all of them if none is given.
-func (g *Gate) ObstacleAmong(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, only []*corev1.Pod) error {
+func (g *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, only []*corev1.Pod) error {
 	g.mu.Lock()
 	busy := g.busy(reason, claim)
 	g.mu.Unlock()
@@ -165,10 +165,10 @@ func (g *Gate) ObstacleAmong(view *workload.View, reason karpv1.DisruptionReason
 }
 
 // CheckPDBs says what, other than an annotation, keeps a pod on its node, given that it may surge.
-func (g *Gate) CheckPDBs(pod *corev1.Pod) error { return g.surge.CheckPDBs(pod) }
+func (g *Executor) CheckPDBs(pod *corev1.Pod) error { return g.surge.CheckPDBs(pod) }
 
 // checkStatic says why a static pool cannot launch a node's replacement, if it cannot.
-func (g *Gate) checkStatic(claim *karpv1.NodeClaim) error {
+func (g *Executor) checkStatic(claim *karpv1.NodeClaim) error {
 	pool := g.env.PoolOf(claim)
 	if !isStatic(pool) {
 		return nil
@@ -182,29 +182,29 @@ func (g *Gate) checkStatic(claim *karpv1.NodeClaim) error {
 }
 
 // Moving counts the moves that have yet to delete their claims.
-func (g *Gate) Moving() int {
+func (g *Executor) Moving() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return len(g.moves)
 }
 
-func (g *Gate) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+func (g *Executor) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	// Pods that wait for a broken node are better off without it.
 	return reason != karpv1.DisruptionReasonUnhealthy && g.room.Awaited(claim) && !g.mends(reason, claim)
 }
 
 // mends reports whether the claim's node has to go anyway, and holds a successor that fails.
-func (g *Gate) mends(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+func (g *Executor) mends(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	return workload.MotiveOf(reason) == workload.Renewal && g.env.Workloads.View().Mends(g.env.PodsOn(claim.Status.NodeName))
 }
 
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,
 // so the next plan can be made; the rest goes on until it is done or the context ends.
-func (g *Gate) Start(ctx context.Context, proposed Move) error {
+func (g *Executor) Start(ctx context.Context, proposed Move) error {
 	if err := g.check(g.env.Workloads.View(), proposed); err != nil {
 		return err
 	}
-	m := &move{Move: proposed, id: reasonLabel(proposed.Reason) + "/" + string(uuid.NewUUID()), gate: g, expected: sets.New[types.UID]()}
+	m := &move{Move: proposed, id: reasonLabel(proposed.Reason) + "/" + string(uuid.NewUUID()), executor: g, expected: sets.New[types.UID]()}
 	if err := g.hold(m); err != nil {
 		return err
 	}
@@ -217,15 +217,15 @@ func (g *Gate) Start(ctx context.Context, proposed Move) error {
 	return nil
 }
 
-// Rest keeps claims out of moves for a while, and for longer each time.
-func (g *Gate) Rest(claims ...*karpv1.NodeClaim) {
+// BackOff keeps claims out of moves for a while, and for longer each time.
+func (g *Executor) BackOff(claims ...*karpv1.NodeClaim) {
 	for _, claim := range claims {
 		g.rests.Next(string(claim.UID), time.Now())
 	}
 }
 
 // hold spends the budget under the same lock that checks it.
-func (g *Gate) hold(m *move) error {
+func (g *Executor) hold(m *move) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if slices.ContainsFunc(m.Claims, func(claim *karpv1.NodeClaim) bool { return g.busy(m.Reason, claim) }) {
@@ -243,7 +243,7 @@ func (g *Gate) hold(m *move) error {
 
 // condemn checks the budgets for the last time, and spends them under the same lock. Moves that
 // have not come this far are left out, or a budget that shrank by one would end them all.
-func (g *Gate) condemn(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) error {
+func (g *Executor) condemn(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if err := g.withinBudgets(reason, claims, func(other *karpv1.NodeClaim) bool {
@@ -257,7 +257,7 @@ func (g *Gate) condemn(reason karpv1.DisruptionReason, claims []*karpv1.NodeClai
 	return nil
 }
 
-func (g *Gate) reprieve(claims []*karpv1.NodeClaim) {
+func (g *Executor) reprieve(claims []*karpv1.NodeClaim) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, claim := range claims {
@@ -265,7 +265,7 @@ func (g *Gate) reprieve(claims []*karpv1.NodeClaim) {
 	}
 }
 
-func (g *Gate) letGo(m *move, failed bool) {
+func (g *Executor) letGo(m *move, failed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.moves, m.id)
@@ -279,14 +279,14 @@ func (g *Gate) letGo(m *move, failed bool) {
 	}
 }
 
-func (g *Gate) holds(claim *karpv1.NodeClaim) bool {
+func (g *Executor) holds(claim *karpv1.NodeClaim) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.held.Has(claim.UID)
 }
 
 // busy needs the lock.
-func (g *Gate) busy(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+func (g *Executor) busy(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	now := g.env.Claim(claim.Name)
 	if now == nil || now.UID != claim.UID || g.leaving(now) || !provisioner.Initialized(now) && reason != karpv1.DisruptionReasonUnhealthy {
 		return true
@@ -295,12 +295,12 @@ func (g *Gate) busy(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) boo
 }
 
 // leaving needs the lock.
-func (g *Gate) leaving(claim *karpv1.NodeClaim) bool {
+func (g *Executor) leaving(claim *karpv1.NodeClaim) bool {
 	return provisioner.Leaving(claim) || g.held.Has(claim.UID) || g.unsettled[claim.Name] == claim.UID
 }
 
 // isDestination needs the lock.
-func (g *Gate) isDestination(claim *karpv1.NodeClaim) bool {
+func (g *Executor) isDestination(claim *karpv1.NodeClaim) bool {
 	for _, m := range g.moves {
 		if slices.Contains(m.destinations, claim.Name) {
 			return true

@@ -43,8 +43,8 @@ const (
 // move is a Move under way.
 type move struct {
 	Move
-	id   string
-	gate *Gate
+	id       string
+	executor *Executor
 	// expected are the movable pods that the replacement has room for.
 	expected sets.Set[types.UID]
 	tainted  time.Time
@@ -82,14 +82,14 @@ func (m *move) begin(ctx context.Context) error {
 		return nil
 	}
 	destinations, err := m.Replacement.Reserve(ctx, map[string]string{provisioner.AnnotationMove: m.id})
-	m.gate.mu.Lock()
+	m.executor.mu.Lock()
 	m.destinations = destinations
-	m.gate.mu.Unlock()
+	m.executor.mu.Unlock()
 	if err != nil {
 		return fmt.Errorf("reserving room for the pods: %w", err)
 	}
 	m.buys = slices.ContainsFunc(destinations, func(name string) bool {
-		claim := m.gate.env.Claim(name)
+		claim := m.executor.env.Claim(name)
 		return claim == nil || claim.Annotations[provisioner.AnnotationMove] == m.id
 	})
 	if len(destinations) > 0 {
@@ -103,7 +103,7 @@ func (m *move) begin(ctx context.Context) error {
 }
 
 func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
-	env := m.gate.env
+	env := m.executor.env
 	node := env.NodeOf(claim)
 	if node == nil {
 		return fmt.Errorf("the node of NodeClaim %s is gone", claim.Name)
@@ -120,7 +120,7 @@ func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	}
 	taint := karpv1.TaintDisrupted
 	// A node that stays, or whose pods serve until their successors do, must stay in its load balancers.
-	if m.nodeStays() || slices.ContainsFunc(env.PodsOn(node.Name), m.gate.surge.AwaitsSuccessor) {
+	if m.nodeStays() || slices.ContainsFunc(env.PodsOn(node.Name), m.executor.surge.AwaitsSuccessor) {
 		taint = cluster.TaintSurging
 	}
 	if _, err := env.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, taint) }); err != nil {
@@ -184,7 +184,7 @@ func (m *move) complete(ctx context.Context) error {
 
 // podsOf returns the pods of a claim's node that the move concerns.
 func (m *move) podsOf(claim *karpv1.NodeClaim) []*corev1.Pod {
-	return among(m.gate.env.PodsOn(claim.Status.NodeName), m.Only)
+	return among(m.executor.env.PodsOn(claim.Status.NodeName), m.Only)
 }
 
 // ready reports whether the claims can be deleted. An error means that waiting is of no use.
@@ -228,8 +228,8 @@ func passes(obstacle error) bool {
 // disown takes the move's reason off the claims that someone else has deleted, so that they are not drained as though by choice.
 func (m *move) disown(ctx context.Context) error {
 	for _, was := range m.Claims {
-		if claim := m.gate.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
-			if _, err := m.gate.env.Unchoose(ctx, claim); provisioner.IgnoreNotFound(err) != nil {
+		if claim := m.executor.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
+			if _, err := m.executor.env.Unchoose(ctx, claim); provisioner.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("unmarking NodeClaim %s: %w", claim.Name, err)
 			}
 		}
@@ -241,7 +241,7 @@ func (m *move) disown(ctx context.Context) error {
 func (m *move) remaining() []*karpv1.NodeClaim {
 	var claims []*karpv1.NodeClaim
 	for _, was := range m.Claims {
-		if claim := m.gate.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp == nil {
+		if claim := m.executor.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp == nil {
 			claims = append(claims, claim)
 		}
 	}
@@ -251,7 +251,7 @@ func (m *move) remaining() []*karpv1.NodeClaim {
 func (m *move) commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	env := m.gate.env
+	env := m.executor.env
 	var together map[workload.ID]int
 	if m.Replacement != nil {
 		together = m.Replacement.Together()
@@ -261,7 +261,7 @@ func (m *move) commit(ctx context.Context) error {
 	}
 	for _, name := range m.destinations {
 		if claim := env.Claim(name); claim != nil {
-			if err := m.gate.keep(ctx, claim); err != nil {
+			if err := m.executor.keep(ctx, claim); err != nil {
 				return fmt.Errorf("keeping the replacement %s: %w", name, err)
 			}
 		}
@@ -277,7 +277,7 @@ func (m *move) commit(ctx context.Context) error {
 		if err := env.DeleteClaim(ctx, claim, reasonLabel(m.Reason)); err != nil {
 			return err
 		}
-		m.gate.env.Tell(claim, corev1.EventTypeNormal, "DisruptionTerminating", "The node is being removed as %s, because %s", m.Reason, m.Why)
+		m.executor.env.Tell(claim, corev1.EventTypeNormal, "DisruptionTerminating", "The node is being removed as %s, because %s", m.Reason, m.Why)
 		if m.Reason == provisioner.ReasonExpired {
 			env.Events.Normal(claim, "Expired", "The node is replaced ahead of its expireAfter of %s", claim.Spec.ExpireAfter)
 		}
@@ -289,7 +289,7 @@ func (m *move) commit(ctx context.Context) error {
 // end hands whatever the move leaves behind to the rollback loop.
 func (m *move) end(ctx context.Context, failure error) {
 	if failure != nil && ctx.Err() == nil {
-		m.gate.Rest(m.Claims...)
+		m.executor.BackOff(m.Claims...)
 		klog.FromContext(ctx).Info("Abandoned a disruption", "reason", m.Reason, "nodeClaims", klog.KObjSlice(m.Claims), "cause", failure)
 		m.tell("DisruptionBlocked", "The node is %s but stays: %v", m.Reason, failure)
 		if m.Replacement != nil && !m.committed {
@@ -300,15 +300,15 @@ func (m *move) end(ctx context.Context, failure error) {
 			}
 		}
 	}
-	m.gate.letGo(m, failure != nil)
+	m.executor.letGo(m, failure != nil)
 	for _, claim := range m.Claims {
-		m.gate.rollback.Add(claim.Name)
+		m.executor.rollback.Add(claim.Name)
 	}
 	if failure != nil && m.Replacement != nil {
 		// Not by the destinations, because a Reserve that failed midway may have named none.
-		for _, claim := range m.gate.env.Claims() {
+		for _, claim := range m.executor.env.Claims() {
 			if claim.Annotations[provisioner.AnnotationMove] == m.id {
-				m.gate.rollback.Add(claim.Name)
+				m.executor.rollback.Add(claim.Name)
 			}
 		}
 	}
@@ -316,6 +316,6 @@ func (m *move) end(ctx context.Context, failure error) {
 
 func (m *move) tell(reason, format string, args ...any) {
 	for _, claim := range m.Claims {
-		m.gate.env.Tell(claim, corev1.EventTypeNormal, reason, format, args...)
+		m.executor.env.Tell(claim, corev1.EventTypeNormal, reason, format, args...)
 	}
 }

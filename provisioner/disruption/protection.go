@@ -16,7 +16,7 @@ import (
 )
 
 // checkProtection names the annotation of the node or of a pod, or the pod's work, that keeps the node, if one does.
-func (g *Gate) checkProtection(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
+func (g *Executor) checkProtection(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
 	veto := karpv1.AnnotationDoNotDisrupt
 	if reason == karpv1.DisruptionReasonUnhealthy {
 		veto = karpv1.AnnotationDoNotRepair
@@ -38,11 +38,11 @@ func (g *Gate) checkProtection(view *workload.View, reason karpv1.DisruptionReas
 	if !motive.Optional() {
 		return nil
 	}
-	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), g.room.Steers), motive)
+	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), g.room.Schedules), motive)
 }
 
 // checkAvailability returns a *workload.BlockedError if a PodDisruptionBudget or the brake keeps one of the pods just now.
-func (g *Gate) checkAvailability(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
+func (g *Executor) checkAvailability(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
 	slices.SortFunc(pods, compare.Objects)
 	var evicted []*corev1.Pod
 	var pdbErr error

@@ -58,7 +58,7 @@ func TestNodeThatNeverCameUpIsRepaired(t *testing.T) {
 		w.Start()
 		// A node that nothing waits for would be given up before its repair is due.
 		claim := w.Claim(w.Pool(world.Budgets(only("10%"))), func(claim *karpv1.NodeClaim) {
-			claim.Annotations[headroom.Annotation] = headroom.Seats{"shop/spare": 1}.Encode()
+			claim.Annotations[headroom.Annotation] = headroom.Slots{"shop/spare": 1}.Encode()
 		})
 		w.Pass(toleration)
 		w.Check(w.Has(claim, karpv1.ConditionRegistered), "the node has not registered, or is gone early")

@@ -19,7 +19,7 @@ import (
 
 const rollbackWorkers = 10
 
-func (g *Gate) watchLeftovers() error {
+func (g *Executor) watchLeftovers() error {
 	return errors.Join(
 		g.env.WatchClaims(func(_, claim *karpv1.NodeClaim) {
 			if claim != nil {
@@ -31,7 +31,7 @@ func (g *Gate) watchLeftovers() error {
 }
 
 // rollBack removes what a move that no longer exists has left on a claim.
-func (g *Gate) rollBack(ctx context.Context, name string) (time.Duration, error) {
+func (g *Executor) rollBack(ctx context.Context, name string) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if going, err := g.settle(ctx, name); going || err != nil {
@@ -54,7 +54,7 @@ func (g *Gate) rollBack(ctx context.Context, name string) (time.Duration, error)
 
 // settle gives back the budget of a failed move's claim, once it is unmarked or the cache shows it going.
 // It reports whether the claim is going unbeknown to the cache, whose next change brings another call.
-func (g *Gate) settle(ctx context.Context, name string) (going bool, err error) {
+func (g *Executor) settle(ctx context.Context, name string) (going bool, err error) {
 	g.mu.Lock()
 	uid, unsettled := g.unsettled[name]
 	g.mu.Unlock()
@@ -78,7 +78,7 @@ func (g *Gate) settle(ctx context.Context, name string) (going bool, err error) 
 }
 
 // unmark removes the condition last, because no new move takes a claim that has it.
-func (g *Gate) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
+func (g *Executor) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if node := g.env.NodeOf(claim); node != nil && cluster.MarkedForRemoval(node) {
 		if _, err := g.env.EditNode(ctx, node, func(node *corev1.Node) {
 			if node.DeletionTimestamp == nil && !g.holds(claim) {
@@ -100,7 +100,7 @@ func (g *Gate) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
 }
 
 // abandoned reports whether a claim was bought for a move that has failed, and serves no other.
-func (g *Gate) abandoned(claim *karpv1.NodeClaim) bool {
+func (g *Executor) abandoned(claim *karpv1.NodeClaim) bool {
 	id, provisional := claim.Annotations[provisioner.AnnotationMove]
 	if !provisional {
 		return false
@@ -113,7 +113,7 @@ func (g *Gate) abandoned(claim *karpv1.NodeClaim) bool {
 // disposeOf deletes an abandoned replacement that is still on its way, and keeps one that pods have
 // found. One that is up and empty is left to go through the gate like any empty node, or in a
 // static pool as one too many.
-func (g *Gate) disposeOf(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
+func (g *Executor) disposeOf(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	var pods []*corev1.Pod
 	if node := g.env.NodeOf(claim); node != nil {
 		pods = g.env.PodsOn(node.Name)
@@ -137,7 +137,7 @@ func (g *Gate) disposeOf(ctx context.Context, claim *karpv1.NodeClaim) (time.Dur
 }
 
 // keep makes a replacement an ordinary claim.
-func (g *Gate) keep(ctx context.Context, claim *karpv1.NodeClaim) error {
+func (g *Executor) keep(ctx context.Context, claim *karpv1.NodeClaim) error {
 	_, err := g.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMove) })
 	return provisioner.IgnoreNotFound(err)
 }

@@ -25,7 +25,7 @@ var errSurging = errors.New("pods are surging")
 // surge returns nil once every pod that surges could be evicted. It comes before the claims are
 // deleted, so that a successor which never serves leaves the nodes as they were.
 func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
-	env, surger := m.gate.env, m.gate.surge
+	env, surger := m.executor.env, m.executor.surge
 	var pods []*corev1.Pod
 	for _, claim := range claims {
 		// A node that has to go in the end leaves its surges to the drain, which its grace period bounds.
@@ -69,7 +69,7 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 // failedSurge says why one of the move's surges was given up, if one was.
 func (m *move) failedSurge() error {
 	for _, pod := range m.surged {
-		if err := m.gate.surge.Resting(pod); err != nil {
+		if err := m.executor.surge.Resting(pod); err != nil {
 			return err
 		}
 	}

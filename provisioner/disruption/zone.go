@@ -45,12 +45,12 @@ func (c *Controller) startWithZone(ctx context.Context, move Move, of candidate,
 		return alone
 	}
 	// The checks come first, since they cost far less than a plan for a whole zone.
-	err := c.gate.Check(move.Reason, move.Claims...)
+	err := c.executor.Check(move.Reason, move.Claims...)
 	if err == nil {
 		if move.Replacement, err = c.room.PlanWithout(ctx, move.Reason, move.Claims); err != nil {
 			return alone
 		}
-		err = c.gate.Start(ctx, move)
+		err = c.executor.Start(ctx, move)
 	}
 	if err != nil {
 		// The second is not wrapped, because the pool's other nodes may well fit into its budgets.

@@ -38,7 +38,7 @@ type Options struct {
 // Explainer answers from the caches, one question at a time.
 type Explainer struct {
 	env          *provisioner.Env
-	ledger       *slot.Ledger
+	ledger       *slot.PendingPods
 	room         *provision.Provisioner
 	disrupter    *disruption.Controller
 	consolidator *consolidation.Controller
@@ -63,7 +63,7 @@ func (onlyClasses) Run(context.Context) {}
 // New registers with the informers of an environment that has no cloud yet. It starts nothing.
 func New(env *provisioner.Env, classes cloud.Classes, filters planner.Filters, options Options) (e *Explainer, err error) {
 	env.Cloud = onlyClasses{Classes: classes}
-	e = &Explainer{env: env, features: options.Features, ledger: slot.NewLedger(slot.Policy{Others: options.Others}, bystander{boundPods{env}, options.Serves}, env.Pods)}
+	e = &Explainer{env: env, features: options.Features, ledger: slot.NewPendingPods(slot.Policy{Others: options.Others}, bystander{boundPods{env}, options.Serves}, env.Pods)}
 	if options.NodeOverlay {
 		if err := env.UseOverlays(); err != nil {
 			return nil, err

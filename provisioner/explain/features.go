@@ -39,7 +39,7 @@ func (e *Explainer) Notes() (notes []string) {
 	if e.buffersUnread != nil {
 		notes = append(notes, fmt.Sprintf("CapacityBuffers are left out: %v", e.buffersUnread))
 	}
-	for _, verdict := range e.env.OverlayVerdicts() {
+	for _, verdict := range e.env.OverlayStatuses() {
 		if verdict.State != overlay.Applied {
 			notes = append(notes, fmt.Sprintf("NodeOverlay %s is not applied: %s", verdict.Name, verdict.Message))
 		}
@@ -106,9 +106,9 @@ func spareAmong(pods []*corev1.Pod) (spare map[string]int) {
 }
 
 // tally reports false for a pool that is not kept at a number of replicas.
-func (e *Explainer) tally(pool *karpv1.NodePool) (static.Tally, bool) {
+func (e *Explainer) tally(pool *karpv1.NodePool) (static.Counts, bool) {
 	if !e.features.StaticCapacity || pool == nil || pool.Spec.Replicas == nil || pool.DeletionTimestamp != nil {
-		return static.Tally{}, false
+		return static.Counts{}, false
 	}
 	claims := slices.DeleteFunc(e.env.Claims(), func(claim *karpv1.NodeClaim) bool { return claim.Labels[karpv1.LabelNodePool] != pool.Name })
 	return static.Count(pool, claims), true

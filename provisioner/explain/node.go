@@ -117,7 +117,7 @@ func (e *Explainer) driftBlocker(ctx context.Context, claim *karpv1.NodeClaim) e
 	if provisioner.Leaving(claim) {
 		return nil
 	}
-	if err := e.disrupter.Gate().Check(karpv1.DisruptionReasonDrifted, claim); err != nil {
+	if err := e.disrupter.Executor().Check(karpv1.DisruptionReasonDrifted, claim); err != nil {
 		return err
 	}
 	_, err := e.room.PlanWithout(ctx, karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})

@@ -14,7 +14,7 @@ import (
 // waitsForRoom returns the pods that room has to be made for, of the needs that pass the test.
 func (e *Explainer) waitsForRoom(ctx context.Context, concerns func(room.Need) bool) ([]makeroom.Wait, error) {
 	// Look reads the slots, without which there is no snapshot.
-	reader := makeroom.Reader{Env: e.env, Provisioner: e.room, Gate: e.disrupter.Gate(), Filters: e.room.Look().Filters}
+	reader := makeroom.Reader{Env: e.env, Provisioner: e.room, Executor: e.disrupter.Executor(), Filters: e.room.Look().Filters}
 	return reader.Explain(ctx, concerns)
 }
 

@@ -29,8 +29,8 @@ type Savings struct {
 	// Unfinished is set if the search was cut short, so that there may be more to save.
 	Unfinished bool `json:"unfinished,omitempty"`
 	// ListHourlyCost is HourlyCost without NodeOverlays, if they change a price. Overlays has the state of each.
-	ListHourlyCost float64           `json:"listHourlyCost,omitempty"`
-	Overlays       []overlay.Verdict `json:"overlays,omitempty"`
+	ListHourlyCost float64          `json:"listHourlyCost,omitempty"`
+	Overlays       []overlay.Status `json:"overlays,omitempty"`
 	// SpotShares are those of all workloads that ask for one. Moves keep each pod on its side.
 	SpotShares []SpotShare `json:"spotShares,omitempty"`
 	// Gates are the feature gates that the cluster's objects call for, as the answer takes them to be.
@@ -85,7 +85,7 @@ func (e *Explainer) Savings(ctx context.Context) (*Savings, error) {
 		return nil, fmt.Errorf("searching for savings: %w", err)
 	}
 	savings := &Savings{LaterHourlySaving: last.Later, Unfinished: last.Unfinished, Moves: []Move{}, Stays: []Stay{},
-		Overlays: e.env.OverlayVerdicts(), SpotShares: e.shares(), Gates: e.gates, spare: map[string]map[string]int{}}
+		Overlays: e.env.OverlayStatuses(), SpotShares: e.shares(), Gates: e.gates, spare: map[string]map[string]int{}}
 	for _, view := range in.Cluster.Nodes {
 		savings.spare[view.Node.Name] = spareAmong(view.Pods)
 	}
@@ -98,7 +98,7 @@ func (e *Explainer) Savings(ctx context.Context) (*Savings, error) {
 		claim := in.Managed[name].Claim
 		m := e.machine(claim, e.env.NodeOf(claim))
 		savings.HourlyCost, listed = savings.HourlyCost+m.Price, listed+cmp.Or(m.ListPrice, m.Price)
-		found, stays := last.Stays[name]
+		found, stays := last.Blocked[name]
 		if !stays {
 			continue
 		}
@@ -127,7 +127,7 @@ func (e *Explainer) goesAsEmpty(pool *karpv1.NodePool, stay *Stay, spent map[str
 	if pool == nil {
 		return false
 	}
-	switch limit, left := e.disrupter.Gate().Budget(pool, karpv1.DisruptionReasonEmpty); {
+	switch limit, left := e.disrupter.Executor().Budget(pool, karpv1.DisruptionReasonEmpty); {
 	case spent[pool.Name] < left:
 		spent[pool.Name]++
 		savings.Moves = append(savings.Moves, Move{Remove: []Machine{stay.Machine}, HourlySaving: stay.Price})

@@ -32,12 +32,12 @@ func search(ctx context.Context, in consolidate.Input) ([]*consolidate.Move, *co
 			receiving.Insert(placement.NodeName)
 		}
 	}
-	for name, stay := range last.Stays {
+	for name, stay := range last.Blocked {
 		switch {
 		case going.Has(name):
-			delete(last.Stays, name)
+			delete(last.Blocked, name)
 		case stay.Cause == consolidate.Destination || stay.Cause == consolidate.Busy && receiving.Has(name):
-			last.Stays[name] = consolidate.Stay{Cause: consolidate.Destination, Message: "it is to take the pods of nodes that go"}
+			last.Blocked[name] = consolidate.Blocked{Cause: consolidate.Destination, Message: "it is to take the pods of nodes that go"}
 		}
 	}
 	return moves, last, lookBehindDestinations(ctx, in, last, going)
@@ -66,14 +66,14 @@ func lookBehindDestinations(ctx context.Context, in consolidate.Input, report *c
 	in.Managed, in.Cluster.Nodes = maps.Clone(in.Managed), slices.Clone(in.Cluster.Nodes)
 	for i := range in.Cluster.Nodes {
 		name := in.Cluster.Nodes[i].Node.Name
-		cause := report.Stays[name].Cause
+		cause := report.Blocked[name].Cause
 		if going.Has(name) || cause == consolidate.AwaitsTurn {
 			vacate(&in.Cluster.Nodes[i])
 		}
 		if managed, has := in.Managed[name]; has && cause == consolidate.Destination {
 			destinations = append(destinations, name)
 		} else if has {
-			managed.Obstacle = &consolidate.Stay{Cause: consolidate.Busy}
+			managed.Obstacle = &consolidate.Blocked{Cause: consolidate.Busy}
 			in.Managed[name] = managed
 		}
 	}
@@ -86,8 +86,8 @@ func lookBehindDestinations(ctx context.Context, in consolidate.Input, report *c
 	}
 	passing := []consolidate.Cause{consolidate.Destination, consolidate.AwaitsTurn, consolidate.Empty, consolidate.NotSearched, consolidate.Busy}
 	for _, name := range destinations {
-		if stay, stays := alone.Stays[name]; stays && !slices.Contains(passing, stay.Cause) {
-			report.Stays[name] = stay
+		if stay, stays := alone.Blocked[name]; stays && !slices.Contains(passing, stay.Cause) {
+			report.Blocked[name] = stay
 		}
 	}
 	return nil

@@ -25,7 +25,7 @@ type SpotShare struct {
 }
 
 // NewSpotShare describes a tally under the name that the user knows the workload by.
-func NewSpotShare(name string, w spotshare.Workload, t spotshare.Tally) SpotShare {
+func NewSpotShare(name string, w spotshare.Workload, t spotshare.Counts) SpotShare {
 	return SpotShare{Workload: name, Percent: w.Percent, WantedSpot: t.Spot + w.Lacks(spotshare.Spot, t), Spot: t.Spot, OnDemand: t.OnDemand, Unplaced: t.Unplaced}
 }
 
@@ -43,13 +43,13 @@ func (s SpotShare) Text() string {
 }
 
 // tallies counts the pods of a namespace, or of all.
-func (e *Explainer) tallies(namespace string) spotshare.Tallies {
-	tallies := spotshare.Tallies{}
+func (e *Explainer) tallies(namespace string) spotshare.WorkloadCounts {
+	tallies := spotshare.WorkloadCounts{}
 	pods, _ := e.env.Pods.Pods(namespace).List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
-		var side spotshare.Side
+		var side spotshare.CapacityType
 		if node, err := e.env.Nodes.Get(pod.Spec.NodeName); err == nil {
-			side = spotshare.SideOf(node)
+			side = spotshare.CapacityTypeOf(node)
 		}
 		tallies.Add(pod, side, 1)
 	}

@@ -60,7 +60,7 @@ func New(env *provisioner.Env, history History) (*Controller, error) {
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
 	c.started.Store(new(time.Now().Truncate(time.Second)))
-	c.loop.Run(provisioner.InLane(ctx, requestsAtOnce), workers)
+	c.loop.Run(provisioner.WithConcurrencyLimit(ctx, requestsAtOnce), workers)
 }
 
 func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {

@@ -49,7 +49,7 @@ func TestNodeThatNeverInitializesGoes(t *testing.T) {
 		"no slot is left":  {key: slot.Annotation, value: `{"version":1,"slots":[]}`, after: 15 * time.Minute},
 		"a pod waits":      {key: slot.Annotation, value: oneSlot, after: time.Hour},
 		"unreadable slots": {key: slot.Annotation, value: `{"version":2}`, after: time.Hour},
-		"a buffer waits":   {key: headroom.Annotation, value: headroom.Seats{"shop/spare": 1}.Encode(), after: time.Hour},
+		"a buffer waits":   {key: headroom.Annotation, value: headroom.Slots{"shop/spare": 1}.Encode(), after: time.Hour},
 		"its pool waits":   {static: true, after: time.Hour},
 		"its author waits": {noPool: true, after: time.Hour},
 	} {

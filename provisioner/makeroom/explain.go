@@ -58,7 +58,7 @@ func (r Reader) Explain(ctx context.Context, concerns func(room.Need) bool) ([]W
 		move, err := search.Decide(ctx, need)
 		if err == nil {
 			wait.Move = move.String()
-			_, err = budgetLeft(r.Env, r.Gate, need.Pool)
+			_, err = budgetLeft(r.Env, r.Executor, need.Pool)
 		}
 		if err != nil {
 			wait.Blocker = err.Error()

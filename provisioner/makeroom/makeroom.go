@@ -60,7 +60,7 @@ type Controller struct {
 
 // New starts nothing.
 func New(reader Reader) *Controller {
-	c := &Controller{Reader: reader, repacks: newRepacks(reader.Env, reader.Gate, reader.Provisioner), helped: sets.New[types.UID](),
+	c := &Controller{Reader: reader, repacks: newRepacks(reader.Env, reader.Executor, reader.Provisioner), helped: sets.New[types.UID](),
 		blocked: flowcontrol.NewBackOff(firstRetry, maxRetry), rolledBack: flowcontrol.NewBackOff(maxRetry, maxRetryAfterRollback)}
 	c.loop = reconcile.NewLoop("room", c.pass)
 	return c
@@ -166,7 +166,7 @@ func (c *Controller) check(need *room.Need) error {
 	if need.Pods = pods; need.Node == "" && c.repacks.underWay(need.Pool) {
 		return errors.New("some of its nodes are being replaced for other pods")
 	}
-	_, err := budgetLeft(c.Env, c.Gate, need.Pool)
+	_, err := budgetLeft(c.Env, c.Executor, need.Pool)
 	return err
 }
 
@@ -189,7 +189,7 @@ func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move)
 	if need.Node == "" {
 		err = c.repacks.start(ctx, need.Pool, proposed, held)
 	} else {
-		err = c.Gate.Start(ctx, proposed)
+		err = c.Executor.Start(ctx, proposed)
 	}
 	if err != nil {
 		c.setHelped(move.For, false)
@@ -243,7 +243,7 @@ func (c *Controller) ended(need room.Need, move *room.Move, sources []*karpv1.No
 	roomy := held.bought
 	if len(move.Evict) > 0 {
 		// The node looks underused until the waiting pods have taken the room.
-		c.Gate.Rest(sources...)
+		c.Executor.BackOff(sources...)
 		roomy = append(roomy, sources[0].Name)
 	}
 	c.mu.Lock()

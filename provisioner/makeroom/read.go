@@ -24,7 +24,7 @@ import (
 type Reader struct {
 	Env         *provisioner.Env
 	Provisioner *provision.Provisioner
-	Gate        *disruption.Gate
+	Executor    *disruption.Executor
 	// Filters are best not those that provisioning uses, so that it never waits for a search.
 	Filters planner.Filters
 }
@@ -42,7 +42,7 @@ func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitin
 	snapshot.Filters = r.Filters
 	view := r.Env.Workloads.View()
 	in := room.Input{Input: snapshot, Waiting: waiting, Pending: r.Provisioner.Pending(), Claims: map[string]*karpv1.NodeClaim{},
-		Rules: rules{r.Provisioner.Successors(view), r.Provisioner, r.Gate, view}, Now: view.Now}
+		Rules: rules{r.Provisioner.Successors(view), r.Provisioner, r.Executor, view}, Now: view.Now}
 	for _, claim := range r.Env.Claims() {
 		if node := r.Env.NodeOf(claim); node != nil && r.Env.PoolOf(claim) != nil {
 			in.Claims[node.Name] = claim
@@ -84,12 +84,12 @@ func (r Reader) claimOf(nodeName string) *karpv1.NodeClaim {
 }
 
 // budgetLeft returns how many of the pool's nodes may start to be disrupted now. If that is none, the error says why.
-func budgetLeft(env *provisioner.Env, gate *disruption.Gate, poolName string) (int, error) {
+func budgetLeft(env *provisioner.Env, executor *disruption.Executor, poolName string) (int, error) {
 	pool, err := env.NodePools.Get(poolName)
 	if err != nil {
 		return 0, err
 	}
-	limit, left := gate.Budget(pool, reason)
+	limit, left := executor.Budget(pool, reason)
 	if left == 0 {
 		return 0, &disruption.BudgetError{Pool: poolName, Reason: reason, Limit: limit}
 	}
@@ -107,17 +107,17 @@ func uids(pods []*corev1.Pod) sets.Set[types.UID] {
 // rules implements room.Rules.
 type rules struct {
 	provision.Successors
-	room provisioner.Room
-	gate *disruption.Gate
-	view *workload.View
+	room     provisioner.Room
+	executor *disruption.Executor
+	view     *workload.View
 }
 
-func (r rules) Steers(pod *corev1.Pod) bool { return r.room.Steers(pod) }
+func (r rules) Schedules(pod *corev1.Pod) bool { return r.room.Schedules(pod) }
 
 func (r rules) Limit(pod *corev1.Pod) workload.Limit { return r.view.Limit(pod, workload.MakingRoom) }
 
 func (r rules) Obstacle(claim *karpv1.NodeClaim, only ...*corev1.Pod) error {
-	err := r.gate.ObstacleAmong(r.view, reason, claim, only)
+	err := r.executor.ObstacleAmong(r.view, reason, claim, only)
 	if errors.Is(err, disruption.ErrBusy) {
 		return fmt.Errorf("%w: %s is starting, awaits other pods, or rests after a move", disruption.ErrBusy, claim.Status.NodeName)
 	}

@@ -33,14 +33,14 @@ const (
 // repacks replaces several nodes of a pool that is at its limits. The new nodes are bought, and room is held for all
 // pods, at once. The old nodes then go in turns, as many at a time as the budgets allow. Only the loop calls it.
 type repacks struct {
-	env    *provisioner.Env
-	gate   *disruption.Gate
-	room   provisioner.Room
-	byPool map[string]*repack
+	env      *provisioner.Env
+	executor *disruption.Executor
+	room     provisioner.Room
+	byPool   map[string]*repack
 }
 
-func newRepacks(env *provisioner.Env, gate *disruption.Gate, buyer provisioner.Room) *repacks {
-	return &repacks{env: env, gate: gate, room: buyer, byPool: map[string]*repack{}}
+func newRepacks(env *provisioner.Env, executor *disruption.Executor, buyer provisioner.Room) *repacks {
+	return &repacks{env: env, executor: executor, room: buyer, byPool: map[string]*repack{}}
 }
 
 // repack is the nodes that are yet to be deleted, and the room that is held for their pods.
@@ -58,7 +58,7 @@ func (r *repacks) underWay(pool string) bool { return r.byPool[pool] != nil }
 
 // start begins the first turn of a move that may have more nodes than the budgets allow.
 func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, held *reservation) error {
-	left, err := budgetLeft(r.env, r.gate, pool)
+	left, err := budgetLeft(r.env, r.executor, pool)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (r *repacks) startTurn(ctx context.Context, turns *repack, move disruption.
 		}
 	}
 	turns.inTurn.Store(true)
-	err := r.gate.Start(ctx, move)
+	err := r.executor.Start(ctx, move)
 	if err != nil {
 		turns.inTurn.Store(false)
 		return err
@@ -180,9 +180,9 @@ func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (ove
 	if err := r.checkHeld(turns); err != nil {
 		return false, err
 	}
-	left, _ := budgetLeft(r.env, r.gate, pool) // With none left, the nodes wait.
+	left, _ := budgetLeft(r.env, r.executor, pool) // With none left, the nodes wait.
 	view := r.env.Workloads.View()
-	due := slices.DeleteFunc(slices.Clone(turns.claims), func(claim *karpv1.NodeClaim) bool { return r.gate.Obstacle(view, reason, claim) != nil })
+	due := slices.DeleteFunc(slices.Clone(turns.claims), func(claim *karpv1.NodeClaim) bool { return r.executor.Obstacle(view, reason, claim) != nil })
 	if due = due[:min(left, len(due))]; len(due) > 0 {
 		if err := r.startTurn(ctx, turns, disruption.Move{Reason: reason, Why: whyOver, Claims: due, Replacement: turns.held}); err != nil {
 			klog.FromContext(ctx).V(2).Info("A turn did not start", "nodePool", pool, "cause", err)
@@ -233,16 +233,16 @@ func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) erro
 }
 
 func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if err := r.gate.Check(reason, claim); err != nil {
+	if err := r.executor.Check(reason, claim); err != nil {
 		return err
 	}
 	claims := []*karpv1.NodeClaim{claim}
 	replacement, err := r.room.PlanWithout(ctx, reason, claims)
 	if err != nil {
-		r.gate.Rest(claim)
+		r.executor.BackOff(claim)
 		return err
 	}
-	return r.gate.Start(ctx, disruption.Move{Reason: reason, Why: whyOver, Claims: claims, Replacement: replacement})
+	return r.executor.Start(ctx, disruption.Move{Reason: reason, Why: whyOver, Claims: claims, Replacement: replacement})
 }
 
 func (r *repacks) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, over bool) error {

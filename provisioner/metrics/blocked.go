@@ -29,8 +29,8 @@ const (
 var blockedNodes = gauge("karpenter_scheduler_blocked_nodes",
 	"Nodes that a pdb, a do_not_disrupt annotation, a pod's work, the brake or the pool's budget keeps, by whether they are drifted, empty or draining.", labelPool, labelReason, "cause")
 
-// Gate says what keeps a node from going.
-type Gate interface {
+// Executor says what keeps a node from going.
+type Executor interface {
 	Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error
 	CheckPDBs(pod *corev1.Pod) error
 	Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int)
@@ -47,7 +47,7 @@ func (r *Reporter) countBlocked(context.Context) error {
 		}
 		spent := map[karpv1.DisruptionReason]bool{}
 		for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonEmpty} {
-			_, left := r.gate.Budget(pool, reason)
+			_, left := r.executor.Budget(pool, reason)
 			spent[reason] = left == 0
 		}
 		for _, claim := range r.env.ClaimsOf(pool.Name) {
@@ -78,7 +78,7 @@ func (r *Reporter) whatKeeps(view *workload.View, claim *karpv1.NodeClaim, spent
 	default:
 		return "", ""
 	}
-	switch obstacle := r.gate.Obstacle(view, reason, claim); {
+	switch obstacle := r.executor.Obstacle(view, reason, claim); {
 	case errors.Is(obstacle, disruption.ErrBusy):
 	case obstacle != nil:
 		cause = causeOf(obstacle)
@@ -109,7 +109,7 @@ func (r *Reporter) whatStopsDrain(view *workload.View, drain workload.Drain, pod
 		if err := view.Protection(pod, drain.Motive); err != nil {
 			return causeOf(err)
 		}
-		if r.gate.CheckPDBs(pod) != nil {
+		if r.executor.CheckPDBs(pod) != nil {
 			cause = causePDB
 		} else if cause == "" && view.Brake(pod, drain) != nil {
 			cause = causeBrake

@@ -47,9 +47,9 @@ type Options struct {
 
 // Reporter is the source of this package's series.
 type Reporter struct {
-	env     *provisioner.Env
-	gate    Gate
-	options Options
+	env      *provisioner.Env
+	executor Executor
+	options  Options
 
 	// reporting is set while Run runs. The handlers keep their books on a standby too.
 	reporting atomic.Bool
@@ -60,9 +60,9 @@ type Reporter struct {
 }
 
 // New registers the handlers. It starts nothing.
-func New(env *provisioner.Env, gate Gate, options Options) (*Reporter, error) {
+func New(env *provisioner.Env, executor Executor, options Options) (*Reporter, error) {
 	registerReplica()
-	r := &Reporter{env: env, gate: gate, options: options}
+	r := &Reporter{env: env, executor: executor, options: options}
 	if err := errors.Join(r.watchWaits(), r.watchCosts(), r.watchKinds(), r.watchTerminations()); err != nil {
 		return nil, fmt.Errorf("setting up the metrics: %w", err)
 	}

@@ -126,7 +126,7 @@ func TestBlockedNodesAreCountedByCause(t *testing.T) {
 		for name, obstacle := range map[string]error{
 			"pdb": &workload.BlockedError{Cause: workload.CausePDB}, "annotated": errors.New("an annotation"), "busy": disruption.ErrBusy, "free": nil,
 		} {
-			s.gate.Store(name, obstacle)
+			s.executor.Store(name, obstacle)
 			s.launch(s.claim(name), karpv1.ConditionDrifted)
 		}
 		s.launch(s.claim("wanted"))

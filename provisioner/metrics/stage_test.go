@@ -72,10 +72,10 @@ func (g *gate) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, claim *karp
 type stage struct {
 	*testing.T
 	provisioner.Clients
-	shop shop
-	gate gate
-	pool string
-	lead func()
+	shop     shop
+	executor gate
+	pool     string
+	lead     func()
 }
 
 func play(t *testing.T, options metrics.Options, story func(*stage)) {
@@ -86,8 +86,8 @@ func play(t *testing.T, options metrics.Options, story func(*stage)) {
 		env, err := provisioner.NewEnv(s.Clients, shared)
 		s.done(nil, err)
 		env.Cloud = &s.shop
-		s.gate.env = env
-		reporter, err := metrics.New(env, &s.gate, options)
+		s.executor.env = env
+		reporter, err := metrics.New(env, &s.executor, options)
 		s.done(nil, err)
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup

@@ -77,7 +77,7 @@ func (c *Controller) sync(ctx context.Context, _ string) (time.Duration, error) 
 	}
 	var errs []error
 	counts := map[overlay.State]float64{overlay.Applied: 0, overlay.Unused: 0, overlay.Conflict: 0, overlay.Invalid: 0}
-	for _, verdict := range c.env.OverlayVerdicts() {
+	for _, verdict := range c.env.OverlayStatuses() {
 		counts[verdict.State]++
 		// An overlay that has changed since has woken the loop again.
 		if current, err := c.overlays.Get(verdict.Name); err == nil && current.Generation == verdict.Generation {
@@ -90,7 +90,7 @@ func (c *Controller) sync(ctx context.Context, _ string) (time.Duration, error) 
 	return 0, errors.Join(errs...)
 }
 
-func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, verdict overlay.Verdict) error {
+func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, verdict overlay.Status) error {
 	status, reason := metav1.ConditionTrue, ""
 	switch verdict.State {
 	case overlay.Conflict:

@@ -75,7 +75,7 @@ func (r *Replacement) arrivals(held []heldPlaces) []arrival {
 		node := *s.node
 		node.Spec.Taints = lasting(node.Spec.Taints)
 		h.places = min(h.places, s.open(pl))
-		a := arrival{heldPlaces: h, pod: running[h.group], node: cluster.Node{Node: &node, Pods: s.pods, Roster: s.roster, CSINode: p.csiNodeOf(s)}}
+		a := arrival{heldPlaces: h, pod: running[h.group], node: cluster.Node{Node: &node, Pods: s.pods, PodIndex: s.roster, CSINode: p.csiNodeOf(s)}}
 		if s.boughtFor(pl, now) {
 			a.bought, a.isNew = s.claim, s.sinceReady < p.patience()
 		}
@@ -87,7 +87,7 @@ func (r *Replacement) arrivals(held []heldPlaces) []arrival {
 // askNode asks what plans leave out or assume, in the order in which a scheduler would.
 func (p *Provisioner) askNode(ctx context.Context, a arrival) (*slot.Refusal, error) {
 	successor := p.AsJudged(a.pod)
-	refusals, err := p.filters.Verify(ctx, []cluster.Node{a.node}, []planner.Move{{Pod: withoutPeers(successor), Count: a.places}})
+	refusals, err := p.filters.Verify(ctx, []cluster.Node{a.node}, []planner.Assignment{{Pod: withoutPeers(successor), Count: a.places}})
 	if err != nil {
 		return nil, err
 	} else if len(refusals) > 0 {

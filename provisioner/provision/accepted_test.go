@@ -33,10 +33,10 @@ type strictFilters struct {
 	failure   error
 }
 
-func (f strictFilters) Verify(_ context.Context, nodes []cluster.Node, moves []planner.Move) (refusals []planner.Refusal, _ error) {
+func (f strictFilters) Verify(_ context.Context, nodes []cluster.Node, moves []planner.Assignment) (refusals []planner.Refusal, _ error) {
 	for i, move := range moves {
 		if f.driver != "" && nodes[move.Node].LacksDriver(f.driver) {
-			refusals = append(refusals, planner.Refusal{Move: i, Count: move.Count, Reason: "no driver"})
+			refusals = append(refusals, planner.Refusal{Assignment: i, Count: move.Count, Reason: "no driver"})
 		}
 	}
 	return refusals, nil

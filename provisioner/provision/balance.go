@@ -46,9 +46,9 @@ func (all balances) of(key nodeless.Key) *balance {
 }
 
 // hopefuls counts the pending pods that have a slot, or may yet find or be bought a node.
-func (all balances) hopefuls(board *slot.Board) (pods int) {
+func (all balances) hopefuls(board *slot.Slots) (pods int) {
 	for key, b := range all {
-		if board.Prospect(key).Hopeless == "" {
+		if board.OfGroup(key).Unschedulable == "" {
 			pods += b.pending.Count
 		} else {
 			pods += min(b.pending.Count, b.available())
@@ -198,8 +198,8 @@ func (b *balance) unserved() int {
 
 func (b *balance) wanted() int { return b.pending.Count + len(b.draining) + len(b.moving) + b.owed }
 
-func (b *balance) prospect() *slot.Prospect {
-	prospect := &slot.Prospect{Open: b.available()}
+func (b *balance) prospect() *slot.GroupSlots {
+	prospect := &slot.GroupSlots{Open: b.available()}
 	for _, seat := range b.seats {
 		open := seat.site.open(seat.place)
 		if open == 0 || seat.site.stalled {

@@ -35,7 +35,7 @@ type entry struct {
 	uid    types.UID
 	slots  []*place
 	// spare is the buffers' seats. It is replaced, never changed.
-	spare headroom.Seats
+	spare headroom.Slots
 	// vacateTried is when other room was last sought for all of them.
 	vacateTried time.Time
 	// dirty is set while the annotation lags behind.

@@ -200,12 +200,12 @@ func TestRoomIsHeldForDaemonSets(t *testing.T) {
 		r.must(r.kube.Tracker().Add(set))
 		claim, _ := r.running("web", 3)
 		node := r.node(claim.Name)
-		r.check(len(r.ledger.Board().HoldOn(node).Daemons) == 1, "no room is held for the DaemonSet")
+		r.check(len(r.ledger.Slots().OnNode(node).Daemons) == 1, "no room is held for the DaemonSet")
 		r.pending("web", 1)
 		r.pass(moment)
 		r.wantClaims(2)
 		r.pass(settleTime)
-		r.check(r.ledger.Board().HoldOn(node) == nil, "room is held for ever for a pod that does not come")
+		r.check(r.ledger.Slots().OnNode(node) == nil, "room is held for ever for a pod that does not come")
 	})
 }
 
@@ -234,7 +234,7 @@ func TestStaleVerdictLetsNobodyPreempt(t *testing.T) {
 		r.editPool(limitCPU("0"))
 		first := r.pending("vip", 1)[0]
 		r.pass(moment)
-		r.check(r.prospect(first).Hopeless != "", "there is hope beyond the limit")
+		r.check(r.prospect(first).Unschedulable != "", "there is hope beyond the limit")
 		r.remove(first)
 		r.editPool(limitCPU("4"))
 		second := r.pending("vip", 1)[0]
@@ -333,9 +333,9 @@ func TestNewClassIsAwaitedButNotForEver(t *testing.T) {
 		r.classIsPending.Store(true)
 		pod := r.pending("web", 1)[0]
 		r.pass(classWait - time.Second)
-		r.check(r.prospect(pod).Hopeless == "", "the pod was given up before its class was looked up")
+		r.check(r.prospect(pod).Unschedulable == "", "the pod was given up before its class was looked up")
 		r.pass(moment)
-		r.check(strings.Contains(r.prospect(pod).Hopeless, "EC2 does not answer"), "the prospect is %+v", r.prospect(pod))
+		r.check(strings.Contains(r.prospect(pod).Unschedulable, "EC2 does not answer"), "the prospect is %+v", r.prospect(pod))
 	})
 }
 

@@ -120,7 +120,7 @@ func TestNewNodeIsAsPlannedUntilRoomIsFreedOnIt(t *testing.T) {
 		r.bind(claim.Name, pods[:slots[0].Count]...)
 		r.pass(moment)
 		asPlanned := func() bool {
-			hold := r.ledger.Board().HoldOn(r.node(claim.Name))
+			hold := r.ledger.Slots().OnNode(r.node(claim.Name))
 			return hold != nil && hold.AsPlannedSince.After(r.ledger.Route(pods[6]).PlannedAt)
 		}
 		r.check(asPlanned(), "the other node's pods may take what room this one has left")

@@ -37,7 +37,7 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 	p.releasePlacedElsewhere(all, placedElsewhere)
 	p.releaseSurpluses(all, all.surplusGraceNow(), now)
 
-	board := &slot.Board{Holds: map[string]*slot.Hold{}, Groups: make(map[nodeless.Key]*slot.Prospect, len(all)), Doomed: map[string]bool{}, Reserves: p.Reservation > 0}
+	board := &slot.Slots{Nodes: map[string]*slot.NodeSlots{}, Groups: make(map[nodeless.Key]*slot.GroupSlots, len(all)), DueForReplacement: map[string]bool{}, Reserves: p.Reservation > 0}
 	for _, s := range sites {
 		if len(s.slots) > 0 && !s.stalled {
 			p.watchOver(ctx, s, all, now)
@@ -46,12 +46,12 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 			s.noteOccupancy()
 		}
 		if hold := p.holdOf(s, now, len(all) > 0); hold != nil && s.claim != nil {
-			board.Holds[s.claim.Status.ProviderID] = hold
+			board.Nodes[s.claim.Status.ProviderID] = hold
 		} else if hold != nil {
-			board.Holds[s.node.Name] = hold
+			board.Nodes[s.node.Name] = hold
 		}
 		if s.node != nil && (s.doomed(now) || s.leaving) {
-			board.Doomed[s.node.Name] = true
+			board.DueForReplacement[s.node.Name] = true
 		}
 		if s.reserved() && p.reservationIsOver(s, now) && !p.ledger.Preempting(s.node.Name) {
 			p.lifting.AddAfter(s.node.Name, liftLag)
@@ -82,13 +82,13 @@ func (p *Provisioner) keep(ctx context.Context) (idle bool) {
 		}
 	}
 	p.ledger.Publish(board)
-	return len(all)+len(board.Holds) == 0 && !slices.ContainsFunc(sites, func(s *site) bool { return !s.ready || s.leaving || s.dirty || s.reserved() })
+	return len(all)+len(board.Nodes) == 0 && !slices.ContainsFunc(sites, func(s *site) bool { return !s.ready || s.leaving || s.dirty || s.reserved() })
 }
 
 // InBurst reports whether so many pods are on their way to nodes that other work had better wait.
 func (p *Provisioner) InBurst() bool { return p.inBurst.Load() }
 
-func (p *Provisioner) postProspects(board *slot.Board, all balances, now time.Time) {
+func (p *Provisioner) postProspects(board *slot.Slots, all balances, now time.Time) {
 	for key, b := range all {
 		if b.stalledTwice > 0 && b.pending.Pod != nil && b.available() == 0 && b.unserved() == 0 {
 			p.tellOfStall(key)
@@ -98,7 +98,7 @@ func (p *Provisioner) postProspects(board *slot.Board, all balances, now time.Ti
 		}
 		board.Groups[key] = b.prospect()
 		if v := p.verdicts[key]; v != nil && p.stands(v, now) && !v.isDeferral() {
-			board.Groups[key].Hopeless = v.reason
+			board.Groups[key].Unschedulable = v.reason
 		}
 	}
 }
@@ -140,12 +140,12 @@ func (p *Provisioner) isBinding(s *site, key nodeless.Key) bool {
 }
 
 // holdOf returns what the scheduler is to keep from pods on a site, or nil.
-func (p *Provisioner) holdOf(s *site, now time.Time, podsWait bool) *slot.Hold {
+func (p *Provisioner) holdOf(s *site, now time.Time, podsWait bool) *slot.NodeSlots {
 	if !s.launched() || s.leaving || s.stalled || len(s.slots) == 0 && !s.settling {
 		return nil
 	}
 	// The bound lets a pod onto a node that cannot initialise without it, such as a network's operator.
-	hold := &slot.Hold{
+	hold := &slot.NodeSlots{
 		Node:     p.expect(s).node,
 		Starting: !s.ready && (s.node == nil || now.Sub(s.node.CreationTimestamp.Time) < p.ledger.Wait),
 		Daemons:  p.missingDaemons(s),
@@ -160,7 +160,7 @@ func (p *Provisioner) holdOf(s *site, now time.Time, podsWait bool) *slot.Hold {
 	for _, pl := range s.slots {
 		if pl.pod != nil {
 			lapsed := pl.Move && s.ready && min(now.Sub(pl.Since), s.sinceReady) >= p.ledger.Wait
-			hold.Slots = append(hold.Slots, slot.Held{Slot: pl.Slot, Pod: pl.pod, Requests: pl.requests, Lapsed: lapsed})
+			hold.Slots = append(hold.Slots, slot.OpenSlot{Slot: pl.Slot, Pod: pl.pod, Requests: pl.requests, Lapsed: lapsed})
 		}
 	}
 	if !hold.Starting && !hold.AwaitsVolumeLimits && hold.AsPlannedSince.IsZero() && len(hold.Slots) == 0 && len(hold.Daemons) == 0 {

@@ -41,7 +41,7 @@ func TestLifeOfASlot(t *testing.T) {
 		claim := r.wantClaims(1)[0]
 		r.register(claim.Name, "4")
 		r.pass(moment)
-		r.check(r.ledger.Board().HoldOn(r.node(claim.Name)).Starting && r.prospect(pods[0]).Ready == 0, "the node takes pods before it is initialised")
+		r.check(r.ledger.Slots().OnNode(r.node(claim.Name)).Starting && r.prospect(pods[0]).Ready == 0, "the node takes pods before it is initialised")
 
 		r.initialize(claim.Name)
 		r.pass(5 * leastRest)
@@ -223,12 +223,12 @@ func TestDoomedNodes(t *testing.T) {
 		r.editPool(func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.ExpireAfter = "100s" })
 		expiring, _ := r.running("web", 4)
 		drifted, _ := r.running("api", 4)
-		r.check(len(r.ledger.Board().Doomed) == 0, "new nodes are doomed")
+		r.check(len(r.ledger.Slots().DueForReplacement) == 0, "new nodes are doomed")
 		r.editClaim(drifted.Name, func(claim *karpv1.NodeClaim) { condition.SetTrue(claim, karpv1.ConditionDrifted, time.Now()) })
 		r.pass(time.Second)
-		r.check(r.ledger.Board().Doomed[drifted.Name] && !r.ledger.Board().Doomed[expiring.Name], "doomed: %v", r.ledger.Board().Doomed)
+		r.check(r.ledger.Slots().DueForReplacement[drifted.Name] && !r.ledger.Slots().DueForReplacement[expiring.Name], "doomed: %v", r.ledger.Slots().DueForReplacement)
 		r.pass(80 * time.Second)
-		r.check(r.ledger.Board().Doomed[expiring.Name], "a node in the last tenth of its life is not doomed")
+		r.check(r.ledger.Slots().DueForReplacement[expiring.Name], "a node in the last tenth of its life is not doomed")
 	})
 }
 
@@ -263,7 +263,7 @@ func TestReplacement(t *testing.T) {
 		bought := r.wantClaims(2)[1]
 		r.check(slices.Equal(names, []string{bought.Name}) && bought.Annotations["move"] == "1", "reserved %v", names)
 		r.boot(bought.Name)
-		lapsed := func() bool { return r.ledger.Board().HoldOn(r.node(bought.Name)).Slots[0].Lapsed }
+		lapsed := func() bool { return r.ledger.Slots().OnNode(r.node(bought.Name)).Slots[0].Lapsed }
 		r.pass(slotWait - moment)
 		r.check(!lapsed(), "the slot lapsed early")
 		r.pass(2 * moment)

@@ -81,12 +81,12 @@ func TestMoveThatIsRolledBackUnannounced(t *testing.T) {
 	story(t, func(r *rig) {
 		source, pods := r.running("web", 4)
 		r.reserve(source)
-		r.check(r.ledger.Board().Groups[r.Key(pods[0])] != nil && r.prospect(pods[0]).Open == 0, "pending pods may take the move's places")
+		r.check(r.ledger.Slots().Groups[r.Key(pods[0])] != nil && r.prospect(pods[0]).Open == 0, "pending pods may take the move's places")
 		r.editClaim(source.Name, func(claim *karpv1.NodeClaim) {
 			claim.Status.Conditions = slices.DeleteFunc(claim.Status.Conditions, func(c metav1.Condition) bool { return c.Type == karpv1.ConditionDisruptionReason })
 		})
 		r.pass(surplusGrace + moment)
-		r.check(!r.ledger.Board().Doomed[source.Name] && !r.Awaited(r.wantClaims(2)[1]), "the move is still under way")
+		r.check(!r.ledger.Slots().DueForReplacement[source.Name] && !r.Awaited(r.wantClaims(2)[1]), "the move is still under way")
 	})
 }
 

@@ -64,7 +64,7 @@ type Cache interface {
 type Provisioner struct {
 	Options
 	env     *provisioner.Env
-	ledger  *slot.Ledger
+	ledger  *slot.PendingPods
 	cache   Cache
 	filters planner.Filters
 
@@ -111,7 +111,7 @@ type Provisioner struct {
 var _ provisioner.Room = (*Provisioner)(nil)
 
 // New registers with the informers, and starts nothing.
-func New(env *provisioner.Env, ledger *slot.Ledger, cache Cache, filters planner.Filters, options Options) (*Provisioner, error) {
+func New(env *provisioner.Env, ledger *slot.PendingPods, cache Cache, filters planner.Filters, options Options) (*Provisioner, error) {
 	registerMetrics()
 	core, storage := env.Informers.Core().V1(), env.Informers.Storage().V1()
 	p := &Provisioner{

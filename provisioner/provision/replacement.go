@@ -139,7 +139,7 @@ func (r *Replacement) needsRoom(view *workload.View, source *site) func(*corev1.
 // replaced ahead of its expiry gives that expiry, since the nodes that expire at about the same time follow it.
 func goesNext(claim *karpv1.NodeClaim, sourceExpiry, now time.Time) bool {
 	expiry, finite := provisioner.Expiry(claim)
-	return cluster.Doomed(claim, now) || finite && !sourceExpiry.IsZero() && expiry.Sub(sourceExpiry) <= sourceExpiry.Sub(now)/2
+	return cluster.DueForReplacement(claim, now) || finite && !sourceExpiry.IsZero() && expiry.Sub(sourceExpiry) <= sourceExpiry.Sub(now)/2
 }
 
 // Together implements provisioner.Replacement.

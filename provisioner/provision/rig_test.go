@@ -154,7 +154,7 @@ func (r *rig) start() {
 	r.must(err)
 	env.Cloud = r
 	host := &host{env: env, replacement: r.replacement}
-	ledger := slot.NewLedger(slot.Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: time.Hour}, host, env.Pods)
+	ledger := slot.NewPendingPods(slot.Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: time.Hour}, host, env.Pods)
 	r.must(env.WatchPods(func(old, pod *corev1.Pod) {
 		if pod == nil {
 			ledger.Forget(old)
@@ -250,7 +250,7 @@ func (lenientFilters) Screen(_ context.Context, pod *corev1.Pod, nodes []*corev1
 	return objections, nil
 }
 
-func (lenientFilters) Verify(context.Context, []cluster.Node, []planner.Move) ([]planner.Refusal, error) {
+func (lenientFilters) Verify(context.Context, []cluster.Node, []planner.Assignment) ([]planner.Refusal, error) {
 	return nil, nil
 }
 
@@ -406,7 +406,7 @@ func (r *rig) wantStored(object metav1.Object, want int) {
 	r.check(want == 0, "%s has the slots %+v", object.GetName(), slots)
 }
 
-func (r *rig) prospect(pod *corev1.Pod) *slot.Prospect { return r.ledger.Board().Prospect(r.Key(pod)) }
+func (r *rig) prospect(pod *corev1.Pod) *slot.GroupSlots { return r.ledger.Slots().OfGroup(r.Key(pod)) }
 
 func (r *rig) node(name string) *corev1.Node {
 	r.Helper()

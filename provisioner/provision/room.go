@@ -98,8 +98,8 @@ func (p *Provisioner) Key(pod *corev1.Pod) nodeless.Key {
 	return p.ledger.Key(pod)
 }
 
-// Steers reports whether this scheduler binds the pod's successors, so that they keep to their slots.
-func (p *Provisioner) Steers(pod *corev1.Pod) bool {
+// Schedules reports whether this scheduler binds the pod's successors, so that they keep to their slots.
+func (p *Provisioner) Schedules(pod *corev1.Pod) bool {
 	return headroom.IsSpare(pod) || p.ledger.Serves(pod.Spec.SchedulerName)
 }
 

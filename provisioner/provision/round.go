@@ -135,7 +135,7 @@ func (p *Provisioner) commit(q *question, plan *planner.Plan, annotations map[st
 	}
 	for _, placement := range plan.Existing {
 		s := q.sites[placement.NodeName]
-		present := p.ledger.CountHeads(slices.Values(s.pods)).Groups
+		present := p.ledger.CountPods(slices.Values(s.pods)).Groups
 		for _, share := range placement.Pods {
 			q.hold(s.entry, share, present[share.Group.Key], now)
 		}

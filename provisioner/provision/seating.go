@@ -29,7 +29,7 @@ const (
 // seating is one pass over the buffers.
 type seating struct {
 	*question
-	ask headroom.Question
+	ask headroom.Request
 	// moves is the spare room's count at the time of the snapshot.
 	moves int
 	// fixed are the sites whose seats the pass leaves as they are.
@@ -49,7 +49,7 @@ func (p *Provisioner) seatBuffers(ctx context.Context, _ string) (time.Duration,
 	if pass == nil {
 		return seatingLag, nil
 	}
-	answer := &headroom.Answer{}
+	answer := &headroom.Result{}
 	if len(buffers) > 0 {
 		solving, cancel := context.WithTimeout(ctx, solveTimeout)
 		defer cancel()
@@ -94,8 +94,8 @@ func (p *Provisioner) beginSeating(buffers []headroom.Buffer, now time.Time) *se
 	if !p.askForWaiting(pass.question, sites, now) {
 		return nil
 	}
-	pass.ask = headroom.Question{Input: pass.Input, Buffers: slices.Clone(buffers), Held: headroom.Layout{}, Idle: sets.New[string](),
-		Paused: p.pausedBuffers(sites, now), Most: mostSeated,
+	pass.ask = headroom.Request{Input: pass.Input, Buffers: slices.Clone(buffers), Held: headroom.Layout{}, Idle: sets.New[string](),
+		Paused: p.pausedBuffers(sites, now), MaxPods: mostSeated,
 		Solve: func(ctx context.Context, in planner.Input) (*planner.Plan, error) {
 			return p.triage.solveWhatCanBe(ctx, in), ctx.Err()
 		}}
@@ -197,7 +197,7 @@ func (p *Provisioner) pausedBuffers(sites []*site, now time.Time) map[string]str
 }
 
 // commitSeating enters an answer in the book, unless a move has outdated it. It returns the claims to create.
-func (p *Provisioner) commitSeating(pass *seating, answer *headroom.Answer) (orders []*order, current bool, err error) {
+func (p *Provisioner) commitSeating(pass *seating, answer *headroom.Result) (orders []*order, current bool, err error) {
 	p.planning.Lock()
 	defer p.planning.Unlock()
 	purchases, current := p.enterSeats(pass, answer)
@@ -210,7 +210,7 @@ func (p *Provisioner) commitSeating(pass *seating, answer *headroom.Answer) (ord
 }
 
 // enterSeats returns the purchases that may be made now.
-func (p *Provisioner) enterSeats(pass *seating, answer *headroom.Answer) (purchases []planner.Node, current bool) {
+func (p *Provisioner) enterSeats(pass *seating, answer *headroom.Result) (purchases []planner.Node, current bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if pass.moves != p.spare.moves {
@@ -259,7 +259,7 @@ func (p *Provisioner) enterSeats(pass *seating, answer *headroom.Answer) (purcha
 
 // noteGoodNodes ends a buffer's run of misfits at a node that was bought since the last, and whose
 // seats have either outlasted its settling or been put to use.
-func (p *Provisioner) noteGoodNodes(pass *seating, answer *headroom.Answer) {
+func (p *Provisioner) noteGoodNodes(pass *seating, answer *headroom.Result) {
 	for name, s := range pass.sites {
 		if s.claim == nil || s.purchase == nil || !s.ready || s.leaving {
 			continue
@@ -291,12 +291,12 @@ func (p *Provisioner) noteUselessNode(s *site, buysFor sets.Set[string], now tim
 	}
 }
 
-func (p *Provisioner) standings(pass *seating, answer *headroom.Answer, orders []*order) map[string]headroom.Standing {
+func (p *Provisioner) standings(pass *seating, answer *headroom.Result, orders []*order) map[string]headroom.Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all := map[string]headroom.Standing{}
+	all := map[string]headroom.Status{}
 	for buffer, obstacle := range answer.Obstacles {
-		all[buffer] = headroom.Standing{Obstacle: obstacle}
+		all[buffer] = headroom.Status{Obstacle: obstacle}
 	}
 	created, failed := sets.New[*entry](), sets.New[*entry]()
 	for _, o := range orders {

@@ -44,10 +44,10 @@ type site struct {
 
 	// The rest is set by load.
 	pods      []*corev1.Pod
-	roster    cluster.Roster
+	roster    cluster.PodIndex
 	requested cluster.Resources
 	// present is empty unless the site has slots or is settling.
-	present slot.Headcount
+	present slot.PodCounts
 
 	// A leaving site's movable pods are leavers if they need room elsewhere, and else are staying for now.
 	leavers []leaver
@@ -168,24 +168,26 @@ func (s *site) classify(now time.Time) {
 	s.settling = !s.leaving && !s.stalled && s.sinceReady < settleTime
 }
 
-func (s *site) doomed(now time.Time) bool { return s.claim != nil && cluster.Doomed(s.claim, now) }
+func (s *site) doomed(now time.Time) bool {
+	return s.claim != nil && cluster.DueForReplacement(s.claim, now)
+}
 
 // load fills in a site from the scheduler's view of its node.
 func (p *Provisioner) load(s *site, view cluster.Node) {
-	s.pods, s.roster, s.requested = view.Pods, view.Roster, view.Requested
+	s.pods, s.roster, s.requested = view.Pods, view.PodIndex, view.Requested
 	if len(s.slots) == 0 && !s.settling {
 		s.counted = headcount{}
 		return
 	}
 	if !slices.Equal(s.counted.pods, view.Pods) {
-		s.counted = headcount{p.ledger.CountHeads(slices.Values(view.Pods)), view.Pods}
+		s.counted = headcount{p.ledger.CountPods(slices.Values(view.Pods)), view.Pods}
 	}
-	s.present = s.counted.Headcount
+	s.present = s.counted.PodCounts
 }
 
 // headcount saves counting a node's pods again until they change.
 type headcount struct {
-	slot.Headcount
+	slot.PodCounts
 	pods []*corev1.Pod
 }
 

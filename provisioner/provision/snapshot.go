@@ -69,7 +69,7 @@ func (p *Provisioner) newQuestionWithLeaving(sites []*site) *question {
 // snapshotOf returns a site as the planner is to see it, but for its slots.
 func (p *Provisioner) snapshotOf(s *site, nominated []*corev1.Pod) cluster.Node {
 	expected := p.expect(s)
-	node := cluster.Node{Node: expected.node, Pods: s.pods, Roster: s.roster, Requested: s.requested,
+	node := cluster.Node{Node: expected.node, Pods: s.pods, PodIndex: s.roster, Requested: s.requested,
 		AwaitsDaemons: s.settling, Closed: s.leaving || s.stalled || expected.guessed}
 	p.addStorage(&node, s)
 	if s.leaving {

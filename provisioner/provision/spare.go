@@ -28,7 +28,7 @@ type Buffers interface {
 	// Wanted returns those that are usable, in order of name.
 	Wanted() []headroom.Buffer
 	// Report says, by name, what has become of those last returned.
-	Report(standings map[string]headroom.Standing)
+	Report(standings map[string]headroom.Status)
 	// OnChange asks for a call whenever Wanted may answer differently.
 	OnChange(changed func())
 }
@@ -165,7 +165,7 @@ func (s *site) sparePods(buffers map[string]*headroom.Buffer) (pods []*corev1.Po
 	return pods
 }
 
-func (e *entry) setSeats(seats headroom.Seats) {
+func (e *entry) setSeats(seats headroom.Slots) {
 	if !maps.Equal(e.spare, seats) {
 		e.spare, e.dirty = seats, true
 	}

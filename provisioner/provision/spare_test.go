@@ -29,7 +29,7 @@ import (
 type wishes struct {
 	mu        sync.Mutex
 	buffers   []headroom.Buffer
-	standings map[string]headroom.Standing
+	standings map[string]headroom.Status
 	changed   func()
 	// screened counts the questions that only a solve asks the filters, and gate, if set, holds them up.
 	screened atomic.Int32
@@ -44,7 +44,7 @@ func (w *wishes) Wanted() []headroom.Buffer {
 	return w.buffers
 }
 
-func (w *wishes) Report(standings map[string]headroom.Standing) {
+func (w *wishes) Report(standings map[string]headroom.Status) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.standings = standings
@@ -64,7 +64,7 @@ func (f cpuFilters) Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1
 	return f.lenientFilters.Screen(ctx, pod, nodes)
 }
 
-func (cpuFilters) Verify(_ context.Context, nodes []cluster.Node, moves []planner.Move) (refusals []planner.Refusal, _ error) {
+func (cpuFilters) Verify(_ context.Context, nodes []cluster.Node, moves []planner.Assignment) (refusals []planner.Refusal, _ error) {
 	cpu := func(pod *corev1.Pod) int64 { return cluster.Requests(pod)[corev1.ResourceCPU] }
 	taken := map[int]int64{}
 	for i, move := range moves {
@@ -74,7 +74,7 @@ func (cpuFilters) Verify(_ context.Context, nodes []cluster.Node, moves []planne
 		}
 		fit := min(max(free, 0)/cpu(move.Pod), int64(move.Count))
 		if taken[move.Node] += fit * cpu(move.Pod); int(fit) < move.Count {
-			refusals = append(refusals, planner.Refusal{Move: i, Count: move.Count - int(fit), Reason: "too little CPU"})
+			refusals = append(refusals, planner.Refusal{Assignment: i, Count: move.Count - int(fit), Reason: "too little CPU"})
 		}
 	}
 	return refusals, nil
@@ -140,7 +140,7 @@ func (r *rig) buffered() (names []string) {
 	return names
 }
 
-func (r *rig) seats(claim *karpv1.NodeClaim) headroom.Seats {
+func (r *rig) seats(claim *karpv1.NodeClaim) headroom.Slots {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.entryFor(claimHolder(claim.Name), claim).spare
@@ -159,7 +159,7 @@ func TestSpareRoomIsBoughtTakenAndRestored(t *testing.T) {
 		claims := r.bootAll(2)
 		r.wantStanding("web", 8, 0, "")
 		for _, claim := range claims {
-			r.check(!r.Awaited(claim) && !r.isReserved(claim.Name) && r.ledger.Board().HoldOn(r.node(claim.Name)) == nil, "room on %s is held against pods", claim.Name)
+			r.check(!r.Awaited(claim) && !r.isReserved(claim.Name) && r.ledger.Slots().OnNode(r.node(claim.Name)) == nil, "room on %s is held against pods", claim.Name)
 		}
 
 		solves := r.wishes.screened.Load()

@@ -45,7 +45,7 @@ func (p *Provisioner) decideGrowth(ctx context.Context, pool *karpv1.NodePool, m
 }
 
 // staticQuestion returns a question without groups, what a static pool can buy, and what it has.
-func (p *Provisioner) staticQuestion(pool *karpv1.NodePool) (*question, planner.Pool, static.Tally) {
+func (p *Provisioner) staticQuestion(pool *karpv1.NodePool) (*question, planner.Pool, static.Counts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()

@@ -73,7 +73,7 @@ func (b *balance) releaseFor(node *corev1.Node, expected func(*site) *corev1.Nod
 		return
 	}
 	otherSide := func(s seat) bool {
-		return s.place.pod != nil && asksForShare(s.place.pod) && spotshare.SideOf(expected(s.site)) != spotshare.SideOf(node)
+		return s.place.pod != nil && asksForShare(s.place.pod) && spotshare.CapacityTypeOf(expected(s.site)) != spotshare.CapacityTypeOf(node)
 	}
 	otherZone := func(s seat) bool {
 		return expected(s.site).Labels[corev1.LabelTopologyZone] != node.Labels[corev1.LabelTopologyZone]

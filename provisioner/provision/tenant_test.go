@@ -22,8 +22,8 @@ func ofTenant(pod *corev1.Pod) { pod.Namespace = "tenant" }
 // stallingFilters never finish with a pod of the app "slow".
 type stallingFilters struct{ lenientFilters }
 
-func (stallingFilters) Verify(ctx context.Context, _ []cluster.Node, moves []planner.Move) ([]planner.Refusal, error) {
-	if slices.ContainsFunc(moves, func(move planner.Move) bool { return move.Pod.Labels["app"] == "slow" }) {
+func (stallingFilters) Verify(ctx context.Context, _ []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
+	if slices.ContainsFunc(moves, func(move planner.Assignment) bool { return move.Pod.Labels["app"] == "slow" }) {
 		<-ctx.Done()
 	}
 	return nil, ctx.Err()
@@ -63,8 +63,8 @@ type dawdlingFilters struct {
 	each time.Duration
 }
 
-func (f dawdlingFilters) Verify(ctx context.Context, _ []cluster.Node, moves []planner.Move) ([]planner.Refusal, error) {
-	slow := slices.DeleteFunc(slices.Clone(moves), func(move planner.Move) bool { return move.Pod.Labels["app"] != "slow" })
+func (f dawdlingFilters) Verify(ctx context.Context, _ []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
+	slow := slices.DeleteFunc(slices.Clone(moves), func(move planner.Assignment) bool { return move.Pod.Labels["app"] != "slow" })
 	select {
 	case <-ctx.Done():
 	case <-time.After(time.Duration(len(slow)) * f.each):
@@ -90,7 +90,7 @@ func TestGroupThatOutlastsATrialIsPlannedInTheEnd(t *testing.T) {
 // clashingFilters never finish with the pods of two namespaces that both have the app "clash".
 type clashingFilters struct{ lenientFilters }
 
-func (clashingFilters) Verify(ctx context.Context, _ []cluster.Node, moves []planner.Move) ([]planner.Refusal, error) {
+func (clashingFilters) Verify(ctx context.Context, _ []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
 	namespaces := map[string]bool{}
 	for _, move := range moves {
 		if move.Pod.Labels["app"] == "clash" {
@@ -127,7 +127,7 @@ func TestBatchThatStaysSlowLetsNobodyPreempt(t *testing.T) {
 		}
 		for range 240 {
 			r.pass(time.Second)
-			r.check(r.prospect(bystander).Hopeless == "", "the bystander may preempt: %s", r.prospect(bystander).Hopeless)
+			r.check(r.prospect(bystander).Unschedulable == "", "the bystander may preempt: %s", r.prospect(bystander).Unschedulable)
 		}
 	})
 }
@@ -145,7 +145,7 @@ func TestRationGrowsAndEnds(t *testing.T) {
 		r.pass(r.BatchIdle + leastRetry/2)
 		r.check(waiting() == 6, "%d of 7 groups wait after a round with a ration of one", waiting())
 		for _, pod := range pods {
-			r.check(r.prospect(pod).Hopeless == "", "pod %s may preempt while it only awaits its turn", pod.Name)
+			r.check(r.prospect(pod).Unschedulable == "", "pod %s may preempt while it only awaits its turn", pod.Name)
 		}
 		r.pass(2*longestRetry + 2*moment)
 		r.check(waiting() == 0, "%d groups wait after rations of one, two and four", waiting())
@@ -178,7 +178,7 @@ func TestPodCannotWriteASlot(t *testing.T) {
 		r.must(err)
 		twin := r.pending("web", 1, ofTenant, func(pod *corev1.Pod) {
 			pod.Name = victim.Name
-			pod.Annotations = map[string]string{slot.Annotation: forged, headroom.Annotation: headroom.Seats{"default/spare": 2}.Encode()}
+			pod.Annotations = map[string]string{slot.Annotation: forged, headroom.Annotation: headroom.Slots{"default/spare": 2}.Encode()}
 		})[0]
 		r.pass(moment)
 		claim := r.wantClaims(1)[0]

@@ -159,7 +159,7 @@ func (c *Controller) readLive(ctx context.Context, name string) (*karpv1.NodePoo
 }
 
 // grow returns when to look again.
-func (c *Controller) grow(ctx context.Context, pool *karpv1.NodePool, tally static.Tally) time.Duration {
+func (c *Controller) grow(ctx context.Context, pool *karpv1.NodePool, tally static.Counts) time.Duration {
 	now := time.Now()
 	if _, failed := c.failed.LoadAndDelete(pool.Name); failed && !c.pauses.IsInBackOffSinceUpdate(pool.Name, now) {
 		c.pauses.GC()

@@ -124,7 +124,7 @@ func (c *Controller) release(ctx context.Context, s surge.Subject) error {
 	if family.Shrinking() {
 		return nil
 	}
-	deadline := now.Add(surge.Patience(s.Deployment))
+	deadline := now.Add(surge.Timeout(s.Deployment))
 	released, err := surge.Release(pod, family.Serving(), now, deadline)
 	if err == nil {
 		_, err = patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, released, patch.Locked)

@@ -110,7 +110,7 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
-	c.loop.Run(provisioner.InLane(ctx, requestsAtOnce), workers)
+	c.loop.Run(provisioner.WithConcurrencyLimit(ctx, requestsAtOnce), workers)
 }
 
 func (c *Controller) claimChanged(claim *karpv1.NodeClaim) {

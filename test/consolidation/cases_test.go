@@ -18,13 +18,13 @@ import (
 func (s scene) wantTypes(want ...string) {
 	s.t.Helper()
 	if got := s.types(); !slices.Equal(got, want) || s.Pending() > 0 {
-		s.t.Fatalf("the nodes are %.200s with %d pods pending, want %.200s; the last report has %.900s", fmt.Sprint(got), s.Pending(), fmt.Sprint(want), fmt.Sprint(s.Report.Stays))
+		s.t.Fatalf("the nodes are %.200s with %d pods pending, want %.200s; the last report has %.900s", fmt.Sprint(got), s.Pending(), fmt.Sprint(want), fmt.Sprint(s.Report.Blocked))
 	}
 }
 
 func (s scene) wantStay(report *consolidate.Report, n *Node, cause consolidate.Cause, fragments ...string) {
 	s.t.Helper()
-	stay := report.Stays[n.Name]
+	stay := report.Blocked[n.Name]
 	if stay.Cause != cause || slices.ContainsFunc(fragments, func(f string) bool { return !strings.Contains(stay.Message, f) }) {
 		s.t.Fatalf("the node of %v stays for %+v, want %s with %q", n.Pods(), stay, cause, fragments)
 	}
@@ -135,7 +135,7 @@ func TestSayWhy(t *testing.T) {
 	s.wantStay(report, pinned, consolidate.NoRoom, "shop/pinned-", "disk")
 	s.wantStay(report, full, consolidate.NoCheaperReplacement, "$0.1920")
 	if len(report.Moves) != 1 || !slices.Equal(report.Moves[0].Nodes, []string{spare.Name}) || !equal(report.Moves[0].Saving(), 0.192) ||
-		report.Moves[0].Plan.Existing[0].NodeName != budgeted.Name || len(report.Stays) != 3 {
+		report.Moves[0].Plan.Existing[0].NodeName != budgeted.Name || len(report.Blocked) != 3 {
 		t.Errorf("the report is %+v", report)
 	}
 }

@@ -50,12 +50,12 @@ func (c *Cluster) quietAt(n *Node) (at time.Time, ever bool) {
 	return n.lastEvent.Add(after), true
 }
 
-func (c *Cluster) obstacle(view *workload.View, n *Node) *consolidate.Stay {
+func (c *Cluster) obstacle(view *workload.View, n *Node) *consolidate.Blocked {
 	if n.Protected {
-		return &consolidate.Stay{Cause: consolidate.DoNotDisrupt, Message: "it is protected"}
+		return &consolidate.Blocked{Cause: consolidate.DoNotDisrupt, Message: "it is protected"}
 	}
 	if len(n.slots) > 0 {
-		return &consolidate.Stay{Cause: consolidate.Busy, Message: "pods are on their way to it"}
+		return &consolidate.Blocked{Cause: consolidate.Busy, Message: "pods are on their way to it"}
 	}
 	for _, pod := range n.pods {
 		if stay := keeps(view, pod); stay != nil {
@@ -65,11 +65,11 @@ func (c *Cluster) obstacle(view *workload.View, n *Node) *consolidate.Stay {
 	return nil
 }
 
-func keeps(view *workload.View, pod *Pod) *consolidate.Stay {
+func keeps(view *workload.View, pod *Pod) *consolidate.Blocked {
 	err := cmp.Or(view.Protection(pod.Pod, workload.Saving), workload.CheckPDBs(pod.Pod, view.Source.PDBs(pod.Pod), view.Now),
 		view.Brake(pod.Pod, workload.Drain{Motive: workload.Saving}))
 	if blocked, is := errors.AsType[*workload.BlockedError](err); is {
-		return consolidate.StayFor(blocked)
+		return consolidate.BlockedBy(blocked)
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func (c *Cluster) consolidate(ctx context.Context) (err error) {
 		c.costs = consolidate.DeletionCosts(in, c.Report)
 	}
 	for _, n := range c.Nodes {
-		n.shunned = slices.Contains(c.Report.Shunned, n.Name)
+		n.shunned = slices.Contains(c.Report.ToTaint, n.Name)
 	}
 	for _, proposed := range c.Report.Moves {
 		m := &move{destinations: c.reserve(proposed.Plan, true), started: c.Now}

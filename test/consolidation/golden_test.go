@@ -23,7 +23,7 @@ func TestGoldenMovesOfSmallClusters(t *testing.T) {
 			s := shrunken(t)
 			s.Trace = &moves
 			s.run(20 * time.Minute)
-			stays := s.dryRun().Stays
+			stays := s.dryRun().Blocked
 			for _, node := range slices.Sorted(maps.Keys(stays)) {
 				fmt.Fprintf(&moves, "%s stays: %s: %s\n", node, stays[node].Cause, stays[node].Message)
 			}

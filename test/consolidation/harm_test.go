@@ -53,8 +53,8 @@ func TestNoMorePodsAreMovedWhileASuccessorFailsToStart(t *testing.T) {
 	if s.run(3 * time.Hour); early == 0 || s.Evictions > early {
 		t.Fatalf("%d evictions have followed the first %d, although no moved pod got Ready", s.Evictions-early, early)
 	}
-	if !slices.ContainsFunc(s.Nodes, func(n *Node) bool { return s.Report.Stays[n.Name].Cause == consolidate.Recovering }) {
-		t.Errorf("no node stays for the successors: %v", s.Report.Stays)
+	if !slices.ContainsFunc(s.Nodes, func(n *Node) bool { return s.Report.Blocked[n.Name].Cause == consolidate.Recovering }) {
+		t.Errorf("no node stays for the successors: %v", s.Report.Blocked)
 	}
 	w.NeverReady = false
 	s.run(30 * time.Minute)
@@ -117,7 +117,7 @@ func TestEmptyNodeGoesAndNotItsTwin(t *testing.T) {
 			in := s.Input()
 			empty := s.Nodes[1-emptyFirst]
 			in.Now = in.Now.Add(time.Minute)
-			in.Managed[empty.Name] = consolidate.Managed{Claim: empty.Claim, Obstacle: &consolidate.Stay{Cause: consolidate.Busy}}
+			in.Managed[empty.Name] = consolidate.Managed{Claim: empty.Claim, Obstacle: &consolidate.Blocked{Cause: consolidate.Busy}}
 			if report, err := consolidate.NewSearch().Pass(t.Context(), in); err != nil || len(report.Moves) > 0 {
 				t.Fatalf("the pod is moved to the empty node: %v", err)
 			}

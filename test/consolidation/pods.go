@@ -226,7 +226,7 @@ func (c *Cluster) choose(ctx context.Context, pod *Pod) (*Node, error) {
 	})
 	slices.SortStableFunc(order, func(a, b *Node) int { return cmp.Compare(scores[b], scores[a]) })
 	for _, n := range order {
-		refusals, err := c.filters.Verify(ctx, views, []planner.Move{{Pod: w.Template, Node: slices.Index(nodes, n), Count: 1}})
+		refusals, err := c.filters.Verify(ctx, views, []planner.Assignment{{Pod: w.Template, Node: slices.Index(nodes, n), Count: 1}})
 		if err != nil || len(refusals) == 0 {
 			return n, err
 		}

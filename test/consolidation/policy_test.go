@@ -161,7 +161,7 @@ func TestPodJustMovedIsLeftAlone(t *testing.T) {
 	w.Replicas = 1
 	s.run(2 * time.Minute)
 	s.wantStay(s.Report, s.Nodes[0], consolidate.JustMoved)
-	if got, want := s.Report.Stays[s.Nodes[0].Name].Until, w.pods[0].CreationTimestamp.Add(3*time.Minute); !got.Equal(want) {
+	if got, want := s.Report.Blocked[s.Nodes[0].Name].Until, w.pods[0].CreationTimestamp.Add(3*time.Minute); !got.Equal(want) {
 		t.Errorf("the node is to stay until %s, want %s", got, want)
 	}
 	s.run(2 * time.Minute)

@@ -81,8 +81,8 @@ func TestConsolidationEndsCheaperWithEveryPodRunning(t *testing.T) {
 		if s.Pending() > 0 {
 			t.Fatalf("%d pods are pending before consolidation begins", s.Pending())
 		}
-		if first, again := s.dryRun(), s.dryRun(); !reflect.DeepEqual(first.Stays, again.Stays) {
-			t.Fatalf("equal inputs give %v and %v", first.Stays, again.Stays)
+		if first, again := s.dryRun(), s.dryRun(); !reflect.DeepEqual(first.Blocked, again.Blocked) {
+			t.Fatalf("equal inputs give %v and %v", first.Blocked, again.Blocked)
 		}
 		protected := slices.DeleteFunc(slices.Clone(s.Nodes), func(n *Node) bool { return !n.Protected })
 		cost, bought, calm := s.Cost(), s.Bought, time.Duration(0)

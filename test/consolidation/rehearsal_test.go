@@ -49,7 +49,7 @@ func TestMovesAreRehearsedWithTheClustersScoring(t *testing.T) {
 			if !c.moves {
 				s.wantStay(report, source, consolidate.NoMargin, "shop/large-")
 			} else if len(report.Moves) != 1 {
-				t.Errorf("the node stays: %+v", report.Stays[source.Name])
+				t.Errorf("the node stays: %+v", report.Blocked[source.Name])
 			}
 		})
 	}

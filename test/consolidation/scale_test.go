@@ -65,7 +65,7 @@ func TestSearchIsFairAndResumes(t *testing.T) {
 			t.Fatal(err)
 		}
 		left := map[string]int{}
-		for name, stay := range report.Stays {
+		for name, stay := range report.Blocked {
 			if stay.Cause == consolidate.NotSearched {
 				left[input.Managed[name].Claim.Labels[karpv1.LabelNodePool]]++
 			}

@@ -23,13 +23,13 @@ func mixedScene(t *testing.T) (scene, *Workload) {
 
 func (s scene) wantSides(w *Workload, spot, onDemand int) {
 	s.t.Helper()
-	var got spotshare.Tally
+	var got spotshare.Counts
 	for _, pod := range w.pods {
 		if pod.node != nil {
-			got.Add(spotshare.SideOf(pod.node.Node), 1)
+			got.Add(spotshare.CapacityTypeOf(pod.node.Node), 1)
 		}
 	}
-	if got != (spotshare.Tally{Spot: spot, OnDemand: onDemand}) {
+	if got != (spotshare.Counts{Spot: spot, OnDemand: onDemand}) {
 		s.t.Fatalf("the pods are %+v on %v, want %d on spot and %d on demand", got, s.types(), spot, onDemand)
 	}
 }

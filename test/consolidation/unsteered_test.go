@@ -28,8 +28,8 @@ func TestUnsteeredPodsAreKeptOffTheNodesThatGoNext(t *testing.T) {
 		s.launch("m6i.xlarge", w)
 	}
 	s.run(10 * time.Minute)
-	if s.wantTypes("m6i.xlarge", "m6i.xlarge", "m6i.xlarge"); s.Evictions != 9 || len(s.Report.Shunned) > 0 {
-		t.Errorf("%d evictions removed 9 nodes of one pod each, and %v are still shunned", s.Evictions, s.Report.Shunned)
+	if s.wantTypes("m6i.xlarge", "m6i.xlarge", "m6i.xlarge"); s.Evictions != 9 || len(s.Report.ToTaint) > 0 {
+		t.Errorf("%d evictions removed 9 nodes of one pod each, and %v are still shunned", s.Evictions, s.Report.ToTaint)
 	}
 }
 

@@ -20,8 +20,8 @@ func (c *Cluster) Key(pod *corev1.Pod) nodeless.Key { return c.byUID[pod.UID].wo
 // AsJudged implements consolidate.Pods.
 func (c *Cluster) AsJudged(pod *corev1.Pod) *corev1.Pod { return c.byUID[pod.UID].workload.Template }
 
-// Steers implements consolidate.Pods.
-func (c *Cluster) Steers(*corev1.Pod) bool { return !c.Unsteered }
+// Schedules implements consolidate.Pods.
+func (c *Cluster) Schedules(*corev1.Pod) bool { return !c.Unsteered }
 
 // Workload implements consolidate.Pods.
 func (*Cluster) Workload(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }

@@ -16,10 +16,10 @@ var (
 	sixtyPercentSpot = harness.Annotate(spotshare.Annotation, "60")
 )
 
-func sidesOf(env *harness.Env, pods []*corev1.Pod) (tally spotshare.Tally) {
+func sidesOf(env *harness.Env, pods []*corev1.Pod) (tally spotshare.Counts) {
 	for _, pod := range pods {
 		if node := env.GetNode(pod.Spec.NodeName); node != nil {
-			tally.Add(spotshare.SideOf(node), 1)
+			tally.Add(spotshare.CapacityTypeOf(node), 1)
 		}
 	}
 	return tally
@@ -27,7 +27,7 @@ func sidesOf(env *harness.Env, pods []*corev1.Pod) (tally spotshare.Tally) {
 
 func expectSides(env *harness.Env, spot, onDemand int) {
 	env.T.Helper()
-	if got := sidesOf(env, env.AwaitRunning("web", spot+onDemand)); got != (spotshare.Tally{Spot: spot, OnDemand: onDemand}) {
+	if got := sidesOf(env, env.AwaitRunning("web", spot+onDemand)); got != (spotshare.Counts{Spot: spot, OnDemand: onDemand}) {
 		env.T.Fatalf("the pods are %+v, want %d on spot and %d on demand", got, spot, onDemand)
 	}
 }
@@ -75,7 +75,7 @@ func TestPodsReturnToSpotOnceThereIsSome(t *testing.T) {
 	env.EditPool(env.Name, spotAndOnDemand)
 	env.AwaitEvent("", "ConsolidationApproved", "spot share of 60%")
 	env.Await("a pod on each side", func() bool {
-		return len(env.Nodes()) == 2 && sidesOf(env, env.Running("web")) == spotshare.Tally{Spot: 1, OnDemand: 1}
+		return len(env.Nodes()) == 2 && sidesOf(env, env.Running("web")) == spotshare.Counts{Spot: 1, OnDemand: 1}
 	})
 	env.ExpectLaunches(3)
 }

@@ -66,7 +66,7 @@ func TestFiltersCountTheFreshVolumesThatRoomIsHeldFor(t *testing.T) {
 	for limit, want := range map[int32]int{1: 1, 2: 0} {
 		target := node("target", "m6i.xlarge", zoneB)
 		target.Pods, target.VolumeLimits = successors[:1], map[string]int32{sizing.EBSDriver: limit}
-		refusals, err := filters.Verify(t.Context(), nodes(target), []planner.Move{{Pod: successors[1], Count: 1}})
+		refusals, err := filters.Verify(t.Context(), nodes(target), []planner.Assignment{{Pod: successors[1], Count: 1}})
 		if must(t, err); len(refusals) != want {
 			t.Errorf("with a limit of %d, the filters say %v", limit, refusals)
 		}

@@ -100,18 +100,18 @@ func TestFiltersAgreeWithTheScheduler(t *testing.T) {
 		w := drawWorld(t)
 		w.nodes = append(w.nodes, node("spare", "m6i.2xlarge", zoneA), node("extra", "m6i.2xlarge", zoneB))
 		in := w.input(t)
-		var moves []planner.Move
+		var moves []planner.Assignment
 		for range rapid.IntRange(1, 6).Draw(t, "runs") {
 			pod := oneOf(t, "group", in.Groups...).Pod
 			for range rapid.IntRange(1, 5).Draw(t, "moves") {
-				moves = append(moves, planner.Move{Pod: pod, Node: rapid.IntRange(0, len(w.nodes)-1).Draw(t, "node"), Count: rapid.IntRange(1, 3).Draw(t, "count")})
+				moves = append(moves, planner.Assignment{Pod: pod, Node: rapid.IntRange(0, len(w.nodes)-1).Draw(t, "node"), Count: rapid.IntRange(1, 3).Draw(t, "count")})
 			}
 		}
 		refusals, err := in.Filters.Verify(t.Context(), w.nodes, moves)
 		must(t, err)
 		refused := map[int]planner.Refusal{}
 		for _, r := range refusals {
-			refused[r.Move] = r
+			refused[r.Assignment] = r
 		}
 		o := newOracle(t, w, w.nodes)
 		for n, move := range moves {

@@ -31,10 +31,10 @@ func settled(n cluster.Node, drivers ...string) cluster.Node {
 
 // surveyed names the nodes that a search would try for the world's first group.
 func (w world) surveyed(t *testing.T) (names []string) {
-	terrain, err := planner.Survey(t.Context(), w.input(t))
+	terrain, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	for name, host := range terrain.Hosts {
-		if terrain.Needs[0].Sites.Has(host.Site) {
+	for name, host := range terrain.Nodes {
+		if terrain.Groups[0].Templates.Has(host.Template) {
 			names = append(names, name)
 		}
 	}
@@ -68,7 +68,7 @@ func TestSettledNodeHasOnlyItsRealDrivers(t *testing.T) {
 			t.Errorf("the driver insists: %t, and a search would try %v", insists, got)
 		}
 		for i, n := range w.nodes {
-			refusals, err := w.input(t).Filters.Verify(t.Context(), w.nodes, []planner.Move{{Pod: db[0], Node: i, Count: 1}})
+			refusals, err := w.input(t).Filters.Verify(t.Context(), w.nodes, []planner.Assignment{{Pod: db[0], Node: i, Count: 1}})
 			if must(t, err); (len(refusals) == 0) != slices.Contains(want, n.Node.Name) {
 				t.Errorf("the driver insists: %t, and of %s the filters say %v", insists, n.Node.Name, refusals)
 			}

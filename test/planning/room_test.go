@@ -26,7 +26,7 @@ type roomRules struct{ nodes []cluster.Node }
 func (roomRules) Key(pod *corev1.Pod) nodeless.Key     { return nodeless.KeyOf(pod) }
 func (roomRules) AsJudged(pod *corev1.Pod) *corev1.Pod { return cluster.Recreated(pod) }
 
-func (roomRules) Steers(pod *corev1.Pod) bool { return pod.Labels["scheduler"] == "" }
+func (roomRules) Schedules(pod *corev1.Pod) bool { return pod.Labels["scheduler"] == "" }
 
 func (roomRules) Limit(pod *corev1.Pod) workload.Limit {
 	return workload.Limit{Scope: workload.ID(pod.Labels["app"]), AtOnce: 1}

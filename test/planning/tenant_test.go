@@ -83,7 +83,7 @@ func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
 func TestMadeUpResourcesAreNoDimensions(t *testing.T) {
 	w := world{pools: pools(pool("p")), pods: pods(replicas("train", 1, "1", requesting(gpu, "1")),
 		distinct(1000, func(i int) podOption { return requesting(madeUp(i), "1") }))}
-	terrain, err := planner.Survey(t.Context(), w.input(t))
+	terrain, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
 	if want := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, gpu}; !slices.Equal(terrain.Resources, want) {
 		t.Errorf("sizes have %d amounts, want those of %s", len(terrain.Resources), want)
@@ -95,7 +95,7 @@ func TestPodsThatAllSelectEachOtherAreRefused(t *testing.T) {
 	if _, err := planner.Solve(t.Context(), w.input(t)); !errors.Is(err, planner.ErrEntangled) {
 		t.Errorf("got %v", err)
 	}
-	if _, err := planner.Survey(t.Context(), w.input(t)); err != nil {
+	if _, err := planner.BuildModel(t.Context(), w.input(t)); err != nil {
 		t.Errorf("once they run, they stop consolidation: %v", err)
 	}
 }
@@ -114,9 +114,9 @@ func TestLabelValuesDoNotMultiplySitesWithoutBound(t *testing.T) {
 	everyType := onAnyOf(nodeTerm(instanceType, corev1.NodeSelectorOpExists))
 	w := world{pools: pools(pool("p", anyOf("team"))), pods: pods(replicas("web", 1, "1", everyType, spreading(zone)),
 		replicas("odd", 1, "1", onAnyOf(nodeTerm("team", corev1.NodeSelectorOpIn, numbered("t", 250)...))))}
-	terrain, err := planner.Survey(t.Context(), w.input(t))
+	terrain, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	if stalls := len(terrain.Stalls); stalls > 50_000 {
+	if stalls := len(terrain.OfferingSets); stalls > 50_000 {
 		t.Errorf("%d types in 3 zones make %d stalls", len(catalogue().InstanceTypes), stalls)
 	}
 }

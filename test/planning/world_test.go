@@ -97,11 +97,11 @@ func offerings(edit func(typeName string, o *offering.Offering)) poolOption {
 type witness struct {
 	planner.Filters
 	nodes    []cluster.Node
-	moves    []planner.Move
+	moves    []planner.Assignment
 	refusals []planner.Refusal
 }
 
-func (w *witness) Verify(ctx context.Context, nodes []cluster.Node, moves []planner.Move) ([]planner.Refusal, error) {
+func (w *witness) Verify(ctx context.Context, nodes []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
 	refusals, err := w.Filters.Verify(ctx, nodes, moves)
 	w.nodes, w.moves, w.refusals = nodes, moves, append(w.refusals, refusals...)
 	return refusals, err
@@ -127,7 +127,7 @@ func (w world) input(t tester) planner.Input {
 		for n, pod := range nodes[i].Pods {
 			records[n].pod = pod
 		}
-		nodes[i].Pods, nodes[i].Roster = cluster.NewRoster(records, cluster.Roster{})
+		nodes[i].Pods, nodes[i].PodIndex = cluster.NewPodIndex(records, cluster.PodIndex{})
 	}
 	return planner.Input{Groups: nodeless.Groups(slices.Values(slices.Concat(w.pods...))), Pools: w.pools, Filters: filters,
 		Cluster: cluster.Snapshot{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}, Options: w.options, Leaving: w.leaving}

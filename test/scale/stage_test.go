@@ -50,8 +50,8 @@ var catalogue = sync.OnceValue(builtin.Catalog)
 type stage struct {
 	*testing.B
 	env          *provisioner.Env
-	ledger       *slot.Ledger
-	gate         *disruption.Gate
+	ledger       *slot.PendingPods
+	gate         *disruption.Executor
 	consolidator *consolidation.Controller
 
 	kube      *kubefake.Clientset
@@ -179,7 +179,7 @@ func (s *stage) start() {
 	env, err := provisioner.NewEnv(provisioner.Clients{Kube: s.kube, Karpenter: s.karpenter, EventSink: s.kube}, shared)
 	must(s.B, err)
 	env.Cloud = shop{}
-	s.env, s.ledger = env, slot.NewLedger(slot.Policy{Wait: 2 * time.Minute, PreemptionWait: 5 * time.Minute}, idleScheduler{}, env.Pods)
+	s.env, s.ledger = env, slot.NewPendingPods(slot.Policy{Wait: 2 * time.Minute, PreemptionWait: 5 * time.Minute}, idleScheduler{}, env.Pods)
 	schedulermetrics.Register()
 	cache := schedulercache.New(ctx, nil, false, false)
 	must(s.B, errors.Join(
@@ -209,7 +209,7 @@ func (s *stage) start() {
 	must(s.B, err)
 	disrupter, err := disruption.New(env, buyer, disruption.Options{})
 	must(s.B, err)
-	s.gate = disrupter.Gate()
+	s.gate = disrupter.Executor()
 	s.consolidator, err = consolidation.New(env, buyer, disrupter, filters(), consolidation.Options{})
 	must(s.B, err)
 
@@ -256,7 +256,7 @@ func placesOn(claim *karpv1.NodeClaim) (places int64) {
 }
 
 func (s *stage) placesOpen() (places int) {
-	for _, prospect := range s.ledger.Board().Groups {
+	for _, prospect := range s.ledger.Slots().Groups {
 		places += prospect.Open
 	}
 	return places
@@ -267,7 +267,7 @@ func (s *stage) withdraw(pods []*corev1.Pod) {
 	for _, pod := range pods {
 		s.podEvents.Delete(pod)
 	}
-	s.await("the slots to be released", func() bool { return len(s.ledger.Board().Groups) == 0 && s.stored.Load() == 0 })
+	s.await("the slots to be released", func() bool { return len(s.ledger.Slots().Groups) == 0 && s.stored.Load() == 0 })
 	for _, claim := range s.env.Claims() {
 		if claim.Status.ProviderID == "" {
 			must(s.B, s.karpenter.Tracker().Delete(karpv1.SchemeGroupVersion.WithResource("nodeclaims"), "", claim.Name))

@@ -17,20 +17,20 @@ const repriceEvery = time.Hour
 
 // runDry reports what the provisioner would do, until the context ends. The scheduler lends its
 // informers and its profiles and is never run, so no lease is taken and no pod is bound.
-func (s *settings) runDry(ctx context.Context, scheduler *host.Host) error {
+func (s *settings) runDry(ctx context.Context, sched *host.Scheduler) error {
 	logger := klog.FromContext(ctx)
 	logger.Info("This is a dry run: no pod is bound, and nothing is changed in the cluster or in AWS")
 	takeover.Report(takeover.DryRun)
-	clients, err := provisioner.Connect(scheduler.RESTConfig, float32(s.clientQPS), s.clientBurst)
+	clients, err := provisioner.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
 	if err != nil {
 		return err
 	}
-	filters, err := scheduler.Filters(ctx)
+	filters, err := sched.Filters(ctx)
 	if err != nil {
 		return err
 	}
-	view, err := newClusterView(clients, scheduler.Informers, filters, explain.Options{
-		Serves: scheduler.HasProfile, Others: s.policy.Others, Planner: s.provision.Planner, SpotToSpot: s.gates.enabled[gateSpotToSpot], Features: s.features()})
+	view, err := newClusterView(clients, sched.Informers, filters, explain.Options{
+		Serves: sched.HasProfile, Others: s.policy.Others, Planner: s.provision.Planner, SpotToSpot: s.gates.enabled[gateSpotToSpot], Features: s.features()})
 	if err != nil {
 		return err
 	}

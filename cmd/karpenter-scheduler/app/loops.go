@@ -39,12 +39,12 @@ func (s *settings) newLoops(env *provisioner.Env, room *provision.Provisioner, s
 	if err := errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr, consolidatorErr); err != nil {
 		return nil, fmt.Errorf("setting up the node loops: %w", err)
 	}
-	reporter, err := metrics.New(env, disrupter.Gate(), s.process.metrics)
+	reporter, err := metrics.New(env, disrupter.Executor(), s.process.metrics)
 	if err != nil {
 		return nil, err
 	}
 	all := loops{reporter, pools, claims, terminator, disrupter, consolidator, lifecycle.NewCollector(env), interruption.New(env)}
-	all = append(all, makeroom.New(makeroom.Reader{Env: env, Provisioner: room, Gate: disrupter.Gate(), Filters: searchFilters}))
+	all = append(all, makeroom.New(makeroom.Reader{Env: env, Provisioner: room, Executor: disrupter.Executor(), Filters: searchFilters}))
 	if static {
 		scaler, err := staticpool.New(env, room)
 		if err != nil {

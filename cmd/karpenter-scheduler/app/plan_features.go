@@ -21,7 +21,7 @@ import (
 
 // featureReport is the part of plan's output that is there only if the manifests ask for a feature.
 type featureReport struct {
-	Overlays    []overlay.Verdict   `json:"overlays,omitempty"`
+	Overlays    []overlay.Status    `json:"overlays,omitempty"`
 	StaticPools []staticPool        `json:"staticPools,omitempty"`
 	Buffers     []plannedBuffer     `json:"buffers,omitempty"`
 	SpotShares  []explain.SpotShare `json:"spotShares,omitempty"`
@@ -79,9 +79,9 @@ func newPlanQuestion(in planner.Input, manifests *manifest.Set, on explain.Featu
 }
 
 func (q *planQuestion) applyOverlays(manifests *manifest.Set) {
-	var markets []overlay.Market
+	var markets []overlay.PoolTypes
 	for _, pool := range q.Pools {
-		markets = append(markets, overlay.Market{Pool: pool.NodePool, Types: pool.InstanceTypes})
+		markets = append(markets, overlay.PoolTypes{Pool: pool.NodePool, Types: pool.InstanceTypes})
 	}
 	set := overlay.Resolve(manifests.NodeOverlays, markets)
 	for i := range q.Pools {
@@ -166,7 +166,7 @@ func (r *featureReport) complete(f *forecast.Forecast, manifests *manifest.Set) 
 }
 
 func spotShares(plan *planner.Plan, manifests *manifest.Set) (shares []explain.SpotShare) {
-	tallies := spotshare.Tallies{}
+	tallies := spotshare.WorkloadCounts{}
 	for _, node := range plan.Nodes {
 		side := spotshare.OnDemand
 		if node.Offering.CapacityType == offering.Spot {

@@ -16,29 +16,29 @@ import (
 
 // setUpProvisioning joins the provisioner to a scheduler that is not running yet, and returns what
 // the leader is to run. It waits for neither the CRDs nor the cloud, so that scheduling never does.
-func (s *settings) setUpProvisioning(ctx context.Context, scheduler *host.Host) (lead func(context.Context) error, err error) {
-	clients, err := provisioner.Connect(scheduler.RESTConfig, float32(s.clientQPS), s.clientBurst)
+func (s *settings) setUpProvisioning(ctx context.Context, sched *host.Scheduler) (lead func(context.Context) error, err error) {
+	clients, err := provisioner.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
 	if err != nil {
 		return nil, err
 	}
-	env, err := provisioner.NewEnv(clients, scheduler.Informers)
+	env, err := provisioner.NewEnv(clients, sched.Informers)
 	if err != nil {
 		return nil, err
 	}
-	scheduler.UsePools(env.NodePools)
+	sched.UsePools(env.NodePools)
 	if env.Cloud, err = s.newProvider(env); err != nil {
 		return nil, fmt.Errorf("setting up the cloud provider: %w", err)
 	}
 	env.Cloud = metrics.Cloud(env.Cloud, env)
-	filters, err := scheduler.Filters(ctx)
+	filters, err := sched.Filters(ctx)
 	if err != nil {
 		return nil, err
 	}
-	buyer, err := provision.New(env, scheduler.Ledger, scheduler, filters, s.provision)
+	buyer, err := provision.New(env, sched.Ledger, sched, filters, s.provision)
 	if err != nil {
 		return nil, err
 	}
-	searchFilters, err := scheduler.Filters(ctx)
+	searchFilters, err := sched.Filters(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,13 +48,13 @@ func (s *settings) setUpProvisioning(ctx context.Context, scheduler *host.Host) 
 	}
 	all = append(all, env.Cloud, buyer)
 	if s.gates.enabled[gateCapacityBuffer] {
-		buffers, err := keepSpareRoom(ctx, scheduler, env, buyer)
+		buffers, err := keepSpareRoom(ctx, sched, env, buyer)
 		if err != nil {
 			return nil, fmt.Errorf("setting up CapacityBuffers: %w", err)
 		}
 		all = append(all, buffers)
 	}
-	guard, err := s.newGuard(scheduler, env)
+	guard, err := s.newGuard(sched, env)
 	if err != nil {
 		return nil, err
 	}
@@ -71,14 +71,14 @@ func (s *settings) setUpProvisioning(ctx context.Context, scheduler *host.Host) 
 	}, nil
 }
 
-func keepSpareRoom(ctx context.Context, scheduler *host.Host, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
+func keepSpareRoom(ctx context.Context, sched *host.Scheduler, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
 	buffers, err := buffer.New(env, func(name string) bool {
-		return scheduler.HasProfile(name) || scheduler.Ledger.BuysFor(name)
+		return sched.HasProfile(name) || sched.Ledger.BuysFor(name)
 	})
 	if err != nil {
 		return nil, err
 	}
-	filters, err := scheduler.Filters(ctx)
+	filters, err := sched.Filters(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -19,11 +19,11 @@ func run(ctx context.Context, s *settings) error {
 	}
 	s.scheduler.LogTo(log, s.process.logs.level == "error")
 	// The probes answer from the start, so that a wait for the API server is no reason for a restart.
-	var running atomic.Pointer[host.Host]
+	var running atomic.Pointer[host.Scheduler]
 	if err := s.serveProbes(ctx, func() bool { h := running.Load(); return h != nil && h.Ready() }); err != nil {
 		return err
 	}
-	scheduler, err := host.New(ctx, s.scheduler, s.policy)
+	sched, err := host.New(ctx, s.scheduler, s.policy)
 	if err != nil {
 		return unlessEnded(ctx, err)
 	}
@@ -32,22 +32,22 @@ func run(ctx context.Context, s *settings) error {
 		klog.FromContext(ctx).Info("These settings of Karpenter's have no effect here", "flags", names)
 	}
 	if s.dryRun {
-		running.Store(scheduler)
-		return unlessEnded(ctx, s.runDry(ctx, scheduler))
+		running.Store(sched)
+		return unlessEnded(ctx, s.runDry(ctx, sched))
 	}
-	lead, err := s.setUpProvisioning(ctx, scheduler)
+	lead, err := s.setUpProvisioning(ctx, sched)
 	if err != nil {
 		return unlessEnded(ctx, err)
 	}
-	running.Store(scheduler)
-	return schedule(ctx, scheduler, lead)
+	running.Store(sched)
+	return schedule(ctx, sched, lead)
 }
 
 // schedule ends the process if the provisioner has to stop, since its loops cannot be started twice.
-func schedule(ctx context.Context, scheduler *host.Host, lead func(context.Context) error) error {
+func schedule(ctx context.Context, sched *host.Scheduler, lead func(context.Context) error) error {
 	scheduling, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	err := scheduler.Run(scheduling, func(ctx context.Context) {
+	err := sched.Run(scheduling, func(ctx context.Context) {
 		if err := lead(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "Exiting, because the provisioner may no longer act")
 			stop(err)

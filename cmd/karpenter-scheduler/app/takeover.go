@@ -42,13 +42,13 @@ func (s *settings) completeTakeoverFlags() error {
 	return errors.Join(errs...)
 }
 
-func (s *settings) newGuard(scheduler *host.Host, env *provisioner.Env) (*takeover.Guard, error) {
-	own := scheduler.Lease()
+func (s *settings) newGuard(sched *host.Scheduler, env *provisioner.Env) (*takeover.Guard, error) {
+	own := sched.Lease()
 	if own.Name == s.takeover.LeaseName {
 		return nil, fmt.Errorf("--leader-election-name=%s: must differ from the name of the scheduler's own lease", own.Name)
 	}
 	// A client of its own has a rate limit of its own, so that no burst of launches delays a renewal.
-	leases, err := coordinationclient.NewForConfig(scheduler.RESTConfig)
+	leases, err := coordinationclient.NewForConfig(sched.RESTConfig)
 	if err != nil {
 		return nil, fmt.Errorf("making the client for Karpenter's lease: %w", err)
 	}
@@ -58,7 +58,7 @@ func (s *settings) newGuard(scheduler *host.Host, env *provisioner.Env) (*takeov
 			return takeover.GatesOff(ctx, env, s.gates.enabled)
 		},
 		// There are no plans for the scheduler to wait for.
-		Waiting: func() { scheduler.Ledger.Publish(nil) },
+		Waiting: func() { sched.Ledger.Publish(nil) },
 	}, nil
 }
 

@@ -223,7 +223,7 @@ func (a *annealer) recreate() bool {
 	a.queue = a.queue[:0]
 	for _, r := range a.homeless {
 		rank := a.heft(r.group.Size[a.cpu], r.group.Size[a.memory]) * (0.7 + 0.6*a.random.Float64())
-		if len(r.group.Spreads)+len(r.group.Ties) > 0 {
+		if len(r.group.Spreads)+len(r.group.AffinityDomains) > 0 {
 			// It has only some of the hosts to choose from.
 			rank *= 2
 		}
@@ -296,16 +296,16 @@ func (a *annealer) binFor(r *resident) *host {
 			best, least = bin, ware.Price-bin.ware.Price
 		}
 	}
-	if least <= 0 || len(r.group.Stalls) == 0 {
+	if least <= 0 || len(r.group.OfferingSets) == 0 {
 		return best
 	}
 	// A larger node often costs less than the two that it stands for, but only once it is full.
 	if best != nil && a.random.IntN(2) == 0 {
 		least /= 1 + 3*a.random.Float64()
 	}
-	stall, first := -1, a.random.IntN(len(r.group.Stalls))
-	for i := range r.group.Stalls {
-		if at := r.group.Stalls[(first+i)%len(r.group.Stalls)]; a.sells(at, r) {
+	stall, first := -1, a.random.IntN(len(r.group.OfferingSets))
+	for i := range r.group.OfferingSets {
+		if at := r.group.OfferingSets[(first+i)%len(r.group.OfferingSets)]; a.sells(at, r) {
 			if price := a.wareFor(at, r.group.Size, nil).Price; price < least-priceNoise {
 				stall, least = at, price
 			}

@@ -48,7 +48,7 @@ type Managed struct {
 	// QuietAt is when its consolidateAfter has run.
 	QuietAt time.Time
 	// Obstacle, if set, is why the disruption gate would not let it go.
-	Obstacle *Stay
+	Obstacle *Blocked
 }
 
 // Budget is how many of a pool's nodes may be disrupted at once, and how many more may start now.
@@ -63,8 +63,8 @@ type Pods interface {
 	Key(pod *corev1.Pod) nodeless.Key
 	// AsJudged returns the pod's successor, as its scheduler's filters will see it.
 	AsJudged(pod *corev1.Pod) *corev1.Pod
-	// Steers reports whether the successor will be bound to the node that is planned for it.
-	Steers(pod *corev1.Pod) bool
+	// Schedules reports whether the successor will be bound to the node that is planned for it.
+	Schedules(pod *corev1.Pod) bool
 	// Workload returns "" for a pod that has no controller.
 	Workload(pod *corev1.Pod) workload.ID
 	// Limit is how many of the pod's kind a drain evicts before it waits for their successors.
@@ -79,26 +79,26 @@ type Pods interface {
 type Report struct {
 	// Moves can start now, side by side and in this order. The filters have accepted each.
 	Moves []*Move
-	// Stays has every other node of the snapshot, by name.
-	Stays map[string]Stay
+	// Blocked has every other node of the snapshot, by name.
+	Blocked map[string]Blocked
 	// Later is what the steps that wait their turn are expected to save, in dollars an hour.
 	Later float64
-	// Shunned are the nodes that should have TaintConsolidating.
-	Shunned []string
+	// ToTaint are the nodes that should have TaintConsolidating.
+	ToTaint []string
 	// Backfires are those that this pass has noticed.
 	Backfires []Backfire
 	// Misplaced counts, by the side that they are on, the pods that spot shares want on the other.
-	Misplaced map[spotshare.Side]int
-	// Uncrossed are the nodes that this pass has tried in vain to take such pods off.
-	Uncrossed []Uncrossed
+	Misplaced map[spotshare.CapacityType]int
+	// BlockedRebalances are the nodes that this pass has tried in vain to take such pods off.
+	BlockedRebalances []BlockedRebalance
 	// Unfinished is set if the pass ran out of effort, and the next has more to search.
 	Unfinished bool
 }
 
-// Uncrossed is a node, and why its pods cannot change sides.
-type Uncrossed struct {
-	Node string
-	Stay Stay
+// BlockedRebalance is a node, and why its pods cannot change sides.
+type BlockedRebalance struct {
+	Node    string
+	Blocked Blocked
 }
 
 // Busy reports whether the next pass should come soon.

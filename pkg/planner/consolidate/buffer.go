@@ -22,7 +22,7 @@ var fruitless = []Cause{Policy, PoolBudget, NoRoom, NoCheaperReplacement, Saving
 // creditBuffers names the buffers as the cause of the nodes that stay for them alone.
 func (r *reading) creditBuffers(report *Report) {
 	for _, n := range r.nodes {
-		stay := report.Stays[n.name]
+		stay := report.Blocked[n.name]
 		pods := r.view(n).Pods
 		if !slices.Contains(fruitless, stay.Cause) || slices.ContainsFunc(pods, r.isRealMover) {
 			continue
@@ -34,7 +34,7 @@ func (r *reading) creditBuffers(report *Report) {
 			}
 		}
 		if len(buffers) > 0 {
-			report.Stays[n.name] = *because(Headroom, "it holds the spare room of CapacityBuffer %s", strings.Join(sets.List(buffers), ", ")).comparing(stay.Price, stay.ReplacementPrice)
+			report.Blocked[n.name] = *because(Headroom, "it holds the spare room of CapacityBuffer %s", strings.Join(sets.List(buffers), ", ")).comparing(stay.Price, stay.ReplacementPrice)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (m *Move) Confirm(ctx context.Context, in planner.Input) (*planner.Plan, er
 }
 
 // affordable checks that each new node is still on sale, at its price and within its pool's limits.
-func (m *Move) affordable(pools []planner.Pool) *Stay {
+func (m *Move) affordable(pools []planner.Pool) *Blocked {
 	for _, purchase := range m.purchases {
 		name := purchase.Pool.Name
 		i := slices.IndexFunc(pools, func(p planner.Pool) bool { return p.NodePool.Name == name })
@@ -110,9 +110,9 @@ func (m *Move) verify(ctx context.Context, in planner.Input, groups map[nodeless
 		nodes = append(nodes, expected(&m.purchases[i], fmt.Sprintf("replacement-%d", i), in.Cluster))
 	}
 	for refused := len(m.seats) + 1; ; {
-		moves := make([]planner.Move, len(m.seats))
+		moves := make([]planner.Assignment, len(m.seats))
 		for i, at := range m.seats {
-			moves[i] = planner.Move{Pod: groups[at.group.key].Pod, Node: len(in.Cluster.Nodes) + at.purchase, Count: 1}
+			moves[i] = planner.Assignment{Pod: groups[at.group.key].Pod, Node: len(in.Cluster.Nodes) + at.purchase, Count: 1}
 			if at.node != "" {
 				moves[i].Node = index[at.node]
 			}
@@ -121,14 +121,14 @@ func (m *Move) verify(ctx context.Context, in planner.Input, groups map[nodeless
 		if err != nil || len(refusals) == 0 {
 			return err
 		}
-		if first := m.seats[refusals[0].Move]; len(refusals) >= refused {
+		if first := m.seats[refusals[0].Assignment]; len(refusals) >= refused {
 			return because(NoRoom, "pod %s is refused by the node planned for it: %s", first.resident, refusals[0].Reason).about(first.resident)
 		}
 		refused = len(refusals)
 		var again []seat
 		for _, refusal := range slices.Backward(refusals) {
-			again = append(again, m.seats[refusal.Move])
-			m.seats = slices.Delete(m.seats, refusal.Move, refusal.Move+1)
+			again = append(again, m.seats[refusal.Assignment])
+			m.seats = slices.Delete(m.seats, refusal.Assignment, refusal.Assignment+1)
 		}
 		slices.Reverse(again)
 		m.seats = append(m.seats, again...)

@@ -37,7 +37,7 @@ func DeletionCosts(in Input, report *Report) map[string]int32 {
 	for _, view := range in.Cluster.Nodes {
 		name := view.Node.Name
 		claim := in.Managed[name].Claim
-		stay, stays := report.Stays[name]
+		stay, stays := report.Blocked[name]
 		var band int32
 		switch {
 		case claim == nil || stay.Cause == Unmanaged || stay.Cause == Disabled || stay.Cause == DoNotDisrupt:

@@ -18,7 +18,7 @@ func costAt(now, born time.Time, goes bool) int32 {
 	in.Cluster = cluster.Snapshot{Nodes: []cluster.Node{{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}}}}
 	report := &Report{}
 	if !goes {
-		report.Stays = map[string]Stay{"a": {Cause: NoRoom}}
+		report.Blocked = map[string]Blocked{"a": {Cause: NoRoom}}
 	}
 	return DeletionCosts(in, report)["a"]
 }

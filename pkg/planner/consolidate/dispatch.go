@@ -57,7 +57,7 @@ func (p *pass) dispatch(ctx context.Context) (waiting []step, err error) {
 			waiting = append(waiting, s)
 			continue
 		}
-		var stay *Stay
+		var stay *Blocked
 		if err := d.take(ctx, s, now); errors.As(err, &stay) {
 			p.refuse(s.nodes(), stay, len(s.bins) > 0)
 			p.drop(s)
@@ -130,7 +130,7 @@ func (d *dispatcher) take(ctx context.Context, s step, now int) error {
 }
 
 func isStay(err error) bool {
-	var stay *Stay
+	var stay *Blocked
 	return errors.As(err, &stay)
 }
 
@@ -195,8 +195,8 @@ func (d *dispatcher) swap(r *resident) bool {
 // standIn returns a nameless node of the size that a bin of the goal has.
 func (l *layout) standIn(bin *host) *host {
 	n := &node{size: bin.ware.Room}
-	n.ground.Room, n.ground.Tally = bin.ware.Room, l.terrain.Stalls[bin.stall].Tally
-	return &host{node: n, site: bin.site, room: slices.Clone(bin.ware.Room), tally: slices.Clone(n.ground.Tally)}
+	n.ground.Room, n.ground.Counts = bin.ware.Room, l.terrain.OfferingSets[bin.stall].Counts
+	return &host{node: n, site: bin.site, room: slices.Clone(bin.ware.Room), tally: slices.Clone(n.ground.Counts)}
 }
 
 // plan leaves it to the planner where the pods of some nodes go.
@@ -236,14 +236,14 @@ func (d *dispatcher) settleDoubts(ctx context.Context) error {
 			break
 		}
 		move, err := d.plan(ctx, []*node{n}, 1)
-		var stay *Stay
+		var stay *Blocked
 		switch {
 		case errors.As(err, &stay):
 			d.refuse([]*node{n}, stay, true)
 		case err != nil:
 			return err
 		case !allowed:
-			d.findings[n.name] = &finding{Stay: awaitsTurn(move.Price, move.ReplacementPrice), doubtful: true, at: d.Now}
+			d.findings[n.name] = &finding{Blocked: awaitsTurn(move.Price, move.ReplacementPrice), doubtful: true, at: d.Now}
 		default:
 			d.start(move)
 		}

@@ -14,12 +14,12 @@ import (
 // only the cheapest so many, so whichever Fleet launches has too few below it to be replaced in turn.
 const spotTypes = 15
 
-func spotToSpotDisabled() *Stay {
+func spotToSpotDisabled() *Blocked {
 	return because(SpotToSpotDisabled, "its pods would need another spot node, and the feature gate SpotToSpotConsolidation is off")
 }
 
 // narrow takes from the new nodes every choice with which Fleet could undo the saving.
-func (r *reading) narrow(sources []*node, purchases []planner.Node) *Stay {
+func (r *reading) narrow(sources []*node, purchases []planner.Node) *Blocked {
 	price, toll := sums(sources)
 	planned := (&planner.Plan{Nodes: purchases}).HourlyCost()
 	fromSpot := !slices.ContainsFunc(sources, func(n *node) bool { return !n.spot })

@@ -218,7 +218,7 @@ func (l *layout) resume(r *resident, at place, bins map[int]*host) bool {
 		l.put(r, l.hosts[n.index])
 		return true
 	}
-	if !slices.Contains(r.group.Stalls, at.stall) {
+	if !slices.Contains(r.group.OfferingSets, at.stall) {
 		return false
 	}
 	bin := bins[at.bin]

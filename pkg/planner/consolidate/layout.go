@@ -39,12 +39,12 @@ type host struct {
 	site int
 	// room is for a node, and load for a bin.
 	room, load pack.Vector
-	tally      pack.Tally
+	tally      pack.Counts
 	pods       []*resident
 	gone       bool
 
 	stall int
-	ware  *planner.Ware
+	ware  *planner.PricedRoom
 	// crew is the nodes that go in one move with a bin. A node is in one while it has pods in bins.
 	crew   *crew
 	binned int
@@ -64,7 +64,7 @@ func newLayout(r *reading) *layout {
 		l.zoneLoads = append(l.zoneLoads, slices.Clone(p.zones.loads))
 	}
 	for _, c := range r.terrain.Counters {
-		l.counts = append(l.counts, slices.Clone(c.Residents))
+		l.counts = append(l.counts, slices.Clone(c.Existing))
 	}
 	for _, g := range r.groups {
 		for i, s := range g.Spreads {
@@ -72,7 +72,7 @@ func newLayout(r *reading) *layout {
 		}
 	}
 	for _, n := range r.nodes {
-		l.hosts = append(l.hosts, &host{node: n, site: n.ground.Site, room: slices.Clone(n.ground.Room), tally: slices.Clone(n.ground.Tally)})
+		l.hosts = append(l.hosts, &host{node: n, site: n.ground.Template, room: slices.Clone(n.ground.Room), tally: slices.Clone(n.ground.Counts)})
 	}
 	for _, one := range r.residents {
 		l.enter(one, l.home(one))
@@ -89,8 +89,8 @@ func (l *layout) newBin(stall int, c *crew) *host {
 	if c == nil {
 		c = &crew{}
 	}
-	at := &l.terrain.Stalls[stall]
-	return &host{site: at.Site, stall: stall, crew: c, load: make(pack.Vector, len(l.terrain.Resources)), tally: slices.Clone(at.Tally)}
+	at := &l.terrain.OfferingSets[stall]
+	return &host{site: at.Template, stall: stall, crew: c, load: make(pack.Vector, len(l.terrain.Resources)), tally: slices.Clone(at.Counts)}
 }
 
 // put moves a resident to a host, or with nil to nowhere. It checks nothing.
@@ -120,9 +120,9 @@ func (l *layout) leave(r *resident, h *host) {
 	l.at[r.index], h.pods = nil, h.pods[:last]
 	if len(r.group.Rules) > 0 {
 		if h.isBin() {
-			h.tally = append(h.tally[:0], l.terrain.Stalls[h.stall].Tally...)
+			h.tally = append(h.tally[:0], l.terrain.OfferingSets[h.stall].Counts...)
 		} else {
-			h.tally = append(h.tally[:0], h.ground.Tally...)
+			h.tally = append(h.tally[:0], h.ground.Counts...)
 		}
 		for _, other := range h.pods {
 			h.tally = h.tally.Add(other.group.Rules, 1)
@@ -178,8 +178,8 @@ func (l *layout) reprice(bin *host) {
 }
 
 // wareFor returns the stall's cheapest ware that holds the load and the extra, or nil.
-func (l *layout) wareFor(stall int, load, extra pack.Vector) *planner.Ware {
-	wares := l.terrain.Stalls[stall].Wares
+func (l *layout) wareFor(stall int, load, extra pack.Vector) *planner.PricedRoom {
+	wares := l.terrain.OfferingSets[stall].Offerings
 	for i := range wares {
 		if holdsBoth(wares[i].Room, load, extra) {
 			return &wares[i]
@@ -253,9 +253,9 @@ func (l *layout) welcomes(r *resident, h *host) bool {
 }
 
 // grown returns what a bin would have to be to take a resident too, or nil if it cannot.
-func (l *layout) grown(r *resident, bin *host) *planner.Ware {
+func (l *layout) grown(r *resident, bin *host) *planner.PricedRoom {
 	own := l.home(r).crew
-	if own != bin.crew && (own != nil || bin.crew.members >= mostTogether) || !slices.Contains(r.group.Stalls, bin.stall) ||
+	if own != bin.crew && (own != nil || bin.crew.members >= mostTogether) || !slices.Contains(r.group.OfferingSets, bin.stall) ||
 		!l.sells(bin.stall, r) || bin.tally.Copies(r.group.Rules) == 0 || !l.keepsNodes(r, bin) {
 		return nil
 	}
@@ -264,22 +264,22 @@ func (l *layout) grown(r *resident, bin *host) *planner.Ware {
 
 // sells reports whether one of a resident's stalls is of use to it now.
 func (l *layout) sells(stall int, r *resident) bool {
-	site := l.terrain.Stalls[stall].Site
+	site := l.terrain.OfferingSets[stall].Template
 	return !r.home.unreplaceable && !l.spotToSpotBars(stall, r) && l.suits(r, site) && l.keepsZones(r, site)
 }
 
 func (l *layout) spotToSpotBars(stall int, r *resident) bool {
-	return r.home.spot && !l.SpotToSpot && l.terrain.Stalls[stall].CapacityType == offering.Spot
+	return r.home.spot && !l.SpotToSpot && l.terrain.OfferingSets[stall].CapacityType == offering.Spot
 }
 
 // suits judges a site by all but its room. Under an affinity of any kind, a pod keeps to its domain.
 func (l *layout) suits(r *resident, site int) bool {
 	g := r.group
-	if !g.Sites.Has(site) || g.Clings {
+	if !g.Templates.Has(site) || g.HasHostAffinity {
 		return false
 	}
-	for _, domainOf := range g.Ties {
-		if domainOf[site] != domainOf[r.home.ground.Site] {
+	for _, domainOf := range g.AffinityDomains {
+		if domainOf[site] != domainOf[r.home.ground.Template] {
 			return false
 		}
 	}

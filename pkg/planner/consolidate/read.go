@@ -29,7 +29,7 @@ type reading struct {
 	candidates []*node
 	residents  []*resident
 	groups     []*group
-	terrain    *planner.Terrain
+	terrain    *planner.Model
 	// balanced are the pools in which no zone is to hold over half of the replicas.
 	balanced []*pool
 	// spreads is how many spread constraints the groups have in all.
@@ -64,12 +64,12 @@ type node struct {
 	name  string
 	pool  *pool
 	// ground is the node on the terrain, without its residents.
-	ground planner.Host
+	ground planner.ExistingNode
 	// size has its allocatable processors and memory, and spare the part that an unsteered pod must leave.
 	size, spare pack.Vector
 
 	// stay is why it cannot go now. A candidate that has one is expected to be free soon.
-	stay      *Stay
+	stay      *Blocked
 	candidate bool
 	// A verdict has taken a pinned candidate out of the search, and lets an unreplaceable one only be deleted.
 	pinned, unreplaceable bool
@@ -107,10 +107,10 @@ func (r *resident) String() string {
 }
 
 type group struct {
-	planner.Needs
+	planner.GroupConstraints
 	key nodeless.Key
 	// side is set for pods with a spot share, which keep to the side that they are on.
-	side spotshare.Side
+	side spotshare.CapacityType
 	// judged stands for the successors of its pods.
 	judged    *corev1.Pod
 	residents []*resident
@@ -158,7 +158,7 @@ func (r *reading) view(n *node) *cluster.Node { return &r.Cluster.Nodes[n.index]
 func (r *reading) sortOut(s *Search) {
 	type groupID struct {
 		key  nodeless.Key
-		side spotshare.Side
+		side spotshare.CapacityType
 	}
 	groups := map[groupID]*group{}
 	for _, n := range r.nodes {
@@ -174,10 +174,10 @@ func (r *reading) sortOut(s *Search) {
 		for _, pod := range pods {
 			id := groupID{key: r.Pods.Key(pod)}
 			if _, asks := spotshare.Of(pod); asks {
-				id.side = spotshare.SideOf(r.view(n).Node)
+				id.side = spotshare.CapacityTypeOf(r.view(n).Node)
 			}
 			if groups[id] == nil {
-				groups[id] = &group{key: id.key, side: id.side, judged: r.Pods.AsJudged(pod), unsteered: !r.Pods.Steers(pod)}
+				groups[id] = &group{key: id.key, side: id.side, judged: r.Pods.AsJudged(pod), unsteered: !r.Pods.Schedules(pod)}
 				r.groups = append(r.groups, groups[id])
 			}
 			one := &resident{Pod: pod, index: len(r.residents), home: n, group: groups[id]}
@@ -208,7 +208,7 @@ func (r *reading) assess(n *node, pods []*corev1.Pod, s *Search) {
 	moved := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !s.history.movedWithin(pod, leftAlone, r.Now) })
 	quiet, soon := !n.QuietAt.After(r.Now), s.expectsQuiet(n, r.Now)
 	n.goesAsEmpty = !view.Closed && goesAsEmpty(n, pods)
-	if !view.Closed && !cluster.Doomed(n.Claim, r.Now) && !n.goesAsEmpty {
+	if !view.Closed && !cluster.DueForReplacement(n.Claim, r.Now) && !n.goesAsEmpty {
 		// The pods that consolidation itself brings do not close a node to more of them.
 		ours, initialized := len(moved) > 0 || s.history.receives(n.Claim.Name), condition.IsTrue(n.Claim, karpv1.ConditionInitialized)
 		n.open, n.welcoming = initialized && (quiet || ours), ours || initialized && (quiet || soon)
@@ -241,7 +241,7 @@ func goesAsEmpty(n *node, pods []*corev1.Pod) bool {
 }
 
 // bar returns what keeps a managed node from going, for more than a moment.
-func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Stay {
+func (r *reading) bar(n *node, pods []*corev1.Pod, s *Search) *Blocked {
 	nodePool := n.pool.NodePool
 	budget, limited := r.Budgets[nodePool.Name]
 	switch {
@@ -295,16 +295,16 @@ func (r *reading) survey(ctx context.Context) (err error) {
 	for _, n := range r.candidates {
 		r.vacate(&in.Cluster.Nodes[n.index])
 	}
-	if r.terrain, err = planner.Survey(ctx, in); err != nil {
+	if r.terrain, err = planner.BuildModel(ctx, in); err != nil {
 		return err
 	}
 	for i, g := range r.groups {
-		g.Needs, g.firstSpread = r.terrain.Needs[i], r.spreads
+		g.GroupConstraints, g.firstSpread = r.terrain.Groups[i], r.spreads
 		r.spreads += len(g.Spreads)
 	}
 	r.cpu, r.memory = max(slices.Index(r.terrain.Resources, corev1.ResourceCPU), 0), max(slices.Index(r.terrain.Resources, corev1.ResourceMemory), 0)
 	for _, n := range r.nodes {
-		n.ground = r.terrain.Hosts[n.name]
+		n.ground = r.terrain.Nodes[n.name]
 		n.size, n.spare = make(pack.Vector, len(n.ground.Room)), make(pack.Vector, len(n.ground.Room))
 		for _, d := range []int{r.cpu, r.memory} {
 			name := r.terrain.Resources[d]
@@ -327,7 +327,7 @@ func groupsOf(residents []*resident) []nodeless.Group {
 	for _, r := range residents {
 		i, known := index[r.group]
 		if !known {
-			i, groups = len(groups), append(groups, nodeless.Group{Key: r.group.key, Pod: r.group.judged, Side: r.group.side})
+			i, groups = len(groups), append(groups, nodeless.Group{Key: r.group.key, Pod: r.group.judged, CapacityType: r.group.side})
 			index[r.group] = i
 		}
 		groups[i].Names = append(groups[i].Names, r.Name)

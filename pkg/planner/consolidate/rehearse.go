@@ -42,6 +42,6 @@ func (d *dispatcher) rehearse(s step) ([]seat, error) {
 	return seats, nil
 }
 
-func noMargin(r *resident) *Stay {
+func noMargin(r *resident) *Blocked {
 	return because(NoMargin, "another scheduler places its pods, and in some orders would leave no room for pod %s", r).about(r)
 }

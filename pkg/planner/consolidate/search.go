@@ -41,7 +41,7 @@ type Search struct {
 
 // finding is why a candidate stays.
 type finding struct {
-	*Stay
+	*Blocked
 	// doubtful is set if the terrain may have missed a move that the planner would find.
 	doubtful bool
 	// A verdict comes from the planner or the filters. It keeps the node out of the goal, or with
@@ -73,15 +73,15 @@ func (s *Search) Pass(ctx context.Context, in Input) (*Report, error) {
 	r := newReading(in)
 	s.history.workloadOf = in.Pods.Workload
 	s.history.review(r)
-	report := &Report{Stays: make(map[string]Stay, len(r.nodes)), Backfires: s.history.backfires(r), Misplaced: s.shares.review(r)}
+	report := &Report{Blocked: make(map[string]Blocked, len(r.nodes)), Backfires: s.history.backfires(r), Misplaced: s.shares.review(r)}
 	defer r.creditBuffers(report)
 	s.watch(r)
 	r.sortOut(s)
 	for _, n := range r.nodes {
 		if n.stay != nil {
-			report.Stays[n.name] = *n.stay
+			report.Blocked[n.name] = *n.stay
 		} else if len(n.residents) == 0 {
-			report.Stays[n.name] = *because(Empty, "it runs no pod that needs it, and is left to go as empty")
+			report.Blocked[n.name] = *because(Empty, "it runs no pod that needs it, and is left to go as empty")
 		}
 	}
 	maps.DeleteFunc(s.findings, func(name string, _ *finding) bool { return r.byName[name] == nil })
@@ -209,16 +209,16 @@ func (p *pass) tryAlone(a *annealer, h *host) {
 	a.journal = a.journal[:0]
 	before := a.cost
 	a.homeless = a.remove(h, a.homeless[:0])
-	found := &finding{doubtful: slices.ContainsFunc(h.residents, func(r *resident) bool { return len(r.group.Ties) > 0 })}
+	found := &finding{doubtful: slices.ContainsFunc(h.residents, func(r *resident) bool { return len(r.group.AffinityDomains) > 0 })}
 	if !a.recreate() || !a.mend(0) {
 		found = p.noPlace(a)
-	} else if found.Stay = shortfall([]*node{h.node}, (a.cost-before+h.price-h.toll)/newNodeFactor); found.Stay == nil {
+	} else if found.Blocked = shortfall([]*node{h.node}, (a.cost-before+h.price-h.toll)/newNodeFactor); found.Blocked == nil {
 		delete(p.findings, h.name)
 		return
 	}
 	a.undo(0)
 	if stay := p.staysForSpread(a, h); stay != nil {
-		found.Stay = stay
+		found.Blocked = stay
 	}
 	if earlier := p.findings[h.name]; earlier == nil {
 		p.findings[h.name] = found
@@ -231,16 +231,16 @@ func (p *pass) tryAlone(a *annealer, h *host) {
 // noPlace explains a failed recreate.
 func (p *pass) noPlace(a *annealer) *finding {
 	stuck := a.queue[max(slices.IndexFunc(a.queue, func(q queued) bool { return a.at[q.index] == nil }), 0)].resident
-	if !stuck.group.Clings && slices.ContainsFunc(stuck.group.Stalls, func(stall int) bool { return a.spotToSpotBars(stall, stuck) }) {
-		return &finding{Stay: spotToSpotDisabled().about(stuck)}
+	if !stuck.group.HasHostAffinity && slices.ContainsFunc(stuck.group.OfferingSets, func(stall int) bool { return a.spotToSpotBars(stall, stuck) }) {
+		return &finding{Blocked: spotToSpotDisabled().about(stuck)}
 	}
-	return &finding{Stay: because(NoRoom, "no room was found for pod %s", stuck).about(stuck), doubtful: true}
+	return &finding{Blocked: because(NoRoom, "no room was found for pod %s", stuck).about(stuck), doubtful: true}
 }
 
 // refuse records a verdict on some nodes, and has them searched again.
-func (p *pass) refuse(nodes []*node, stay *Stay, deletable bool) {
+func (p *pass) refuse(nodes []*node, stay *Blocked, deletable bool) {
 	for _, n := range nodes {
-		p.findings[n.name] = &finding{Stay: stay, verdict: true, deletable: deletable, at: p.Now, pods: n.podsHash(), grounds: p.grounds}
+		p.findings[n.name] = &finding{Blocked: stay, verdict: true, deletable: deletable, at: p.Now, pods: n.podsHash(), grounds: p.grounds}
 	}
 }
 
@@ -253,43 +253,43 @@ func (p *pass) explain(waiting []step) {
 		for _, h := range s.sources {
 			if h.stay == nil {
 				price, _ := sums(s.nodes())
-				p.report.Stays[h.name] = *awaitsTurn(price, s.replacementPrice())
+				p.report.Blocked[h.name] = *awaitsTurn(price, s.replacementPrice())
 			}
 		}
 	}
 	for _, s := range waiting {
 		// Until a step may start, the pods that come and go are best left to choose freely.
-		if unsteered && len(p.report.Shunned) < mostShunned && (len(p.report.Moves) > 0 || p.hasBegun() || !p.settled()) {
+		if unsteered && len(p.report.ToTaint) < mostShunned && (len(p.report.Moves) > 0 || p.hasBegun() || !p.settled()) {
 			for _, h := range s.sources {
-				p.report.Shunned = append(p.report.Shunned, h.name)
+				p.report.ToTaint = append(p.report.ToTaint, h.name)
 			}
 		}
 	}
 	if !p.settled() || slices.ContainsFunc(p.report.Moves, func(m *Move) bool { return m.unsteered }) {
 		// Another scheduler likes an empty node best, and would keep it in place of the one that goes.
 		for _, n := range p.nodes {
-			if n.goesAsEmpty && len(p.report.Shunned) < mostShunned {
-				p.report.Shunned = append(p.report.Shunned, n.name)
+			if n.goesAsEmpty && len(p.report.ToTaint) < mostShunned {
+				p.report.ToTaint = append(p.report.ToTaint, n.name)
 			}
 		}
 	}
 	for _, n := range p.candidates {
-		if _, explained := p.report.Stays[n.name]; explained {
+		if _, explained := p.report.Blocked[n.name]; explained {
 			continue
 		}
 		switch h, f := p.hosts[n.index], p.findings[n.name]; {
 		case len(h.pods) > len(h.residents):
-			p.report.Stays[n.name] = *because(Destination, "it is to take the pods of nodes that go")
+			p.report.Blocked[n.name] = *because(Destination, "it is to take the pods of nodes that go")
 		case f != nil:
-			p.report.Stays[n.name] = *f.Stay
+			p.report.Blocked[n.name] = *f.Blocked
 		default:
-			p.report.Stays[n.name] = *because(NotSearched, "the search has not come to it yet")
+			p.report.Blocked[n.name] = *because(NotSearched, "the search has not come to it yet")
 			p.sweep.searched.Delete(n.name)
 		}
 	}
 	for _, move := range p.report.Moves {
 		for _, name := range move.Nodes {
-			delete(p.report.Stays, name)
+			delete(p.report.Blocked, name)
 		}
 	}
 }

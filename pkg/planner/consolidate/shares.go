@@ -42,19 +42,19 @@ type refusal struct {
 
 // skew is a share that has too many pods on one side.
 type skew struct {
-	side         spotshare.Side
+	side         spotshare.CapacityType
 	excess, pods int
 	// since is when it tipped to that side, or the workload last shrank.
 	since time.Time
 }
 
 // review weighs every share, and returns the pods that each side has too many.
-func (s *shares) review(r *reading) map[spotshare.Side]int {
-	tallies := spotshare.Tallies{}
+func (s *shares) review(r *reading) map[spotshare.CapacityType]int {
+	tallies := spotshare.WorkloadCounts{}
 	for _, view := range r.Cluster.Nodes {
 		tallies.AddNode(view.Node, view.Pods)
 	}
-	skews, misplaced := map[spotshare.Workload]*skew{}, map[spotshare.Side]int{}
+	skews, misplaced := map[spotshare.Workload]*skew{}, map[spotshare.CapacityType]int{}
 	for w, tally := range tallies {
 		now := &skew{side: spotshare.OnDemand, excess: w.Lacks(spotshare.Spot, tally), pods: tally.Pods(), since: r.Now}
 		if now.excess == 0 {
@@ -103,7 +103,7 @@ func mayCross(r *resident, w spotshare.Workload) bool {
 	return (w.Kind == "ReplicaSet" || w.Kind == "StatefulSet") && !r.group.unsteered
 }
 
-func (s *shares) refuse(n *node, crossers []*resident, stay *Stay, now time.Time) {
+func (s *shares) refuse(n *node, crossers []*resident, stay *Blocked, now time.Time) {
 	last := s.refused[n.name]
 	if i := slices.IndexFunc(crossers, func(r *resident) bool { return r.String() == stay.Pod }); i >= 0 {
 		w, _ := spotshare.Of(crossers[i].Pod)
@@ -139,9 +139,9 @@ func (d *dispatcher) restoreShares(ctx context.Context) error {
 		}
 		d.questions--
 		move, err := d.cross(ctx, n, crossers)
-		if stay, refused := errors.AsType[*Stay](err); refused {
+		if stay, refused := errors.AsType[*Blocked](err); refused {
 			d.shares.refuse(n, crossers, stay, d.Now)
-			d.report.Uncrossed = append(d.report.Uncrossed, Uncrossed{Node: n.name, Stay: *stay})
+			d.report.BlockedRebalances = append(d.report.BlockedRebalances, BlockedRebalance{Node: n.name, Blocked: *stay})
 			refusals++
 			continue
 		} else if err != nil {

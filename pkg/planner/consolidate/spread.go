@@ -63,7 +63,7 @@ func extentOf(places []location) (extent planner.Extent) {
 
 func (r *reading) zoneOf(site int) int { return r.terrain.ZoneOf[site] }
 
-func (r *reading) locate(n *node) location { return location{n.index, r.zoneOf(n.ground.Site)} }
+func (r *reading) locate(n *node) location { return location{n.index, r.zoneOf(n.ground.Template)} }
 
 // readSpread finds the residents that the default spread concerns.
 func (r *reading) readSpread() {
@@ -134,7 +134,7 @@ func (l *layout) keepsZones(r *resident, site int) bool {
 		return true
 	}
 	zone := l.zoneOf(site)
-	if zone == l.zoneOf(r.home.ground.Site) {
+	if zone == l.zoneOf(r.home.ground.Template) {
 		return true
 	}
 	if r.set != nil && r.set.extent == planner.SeveralZones && l.othersAll(r, func(at location) bool { return at.zone == zone },
@@ -176,7 +176,7 @@ func (l *layout) countCrossing(r *resident, h *host, pods int) {
 	}
 	loads := l.zoneLoads[z.index]
 	loads[l.zoneOf(h.site)] += pods
-	loads[l.zoneOf(r.home.ground.Site)] -= pods
+	loads[l.zoneOf(r.home.ground.Template)] -= pods
 }
 
 // overfullZone returns a pool and a zone in which the layout puts too many of its replicas, or nil.
@@ -198,7 +198,7 @@ func (l *layout) overfilling() *resident {
 		return nil
 	}
 	return l.residents[slices.IndexFunc(l.residents, func(r *resident) bool {
-		return r.replica && r.home.pool == p && l.zoneOf(l.at[r.index].site) == zone && l.zoneOf(r.home.ground.Site) != zone
+		return r.replica && r.home.pool == p && l.zoneOf(l.at[r.index].site) == zone && l.zoneOf(r.home.ground.Template) != zone
 	})]
 }
 
@@ -280,7 +280,7 @@ func (l *layout) revert(saved savedLayout) {
 }
 
 // staysForSpread returns why a node stays, if it would go but for the default spread.
-func (p *pass) staysForSpread(a *annealer, h *host) *Stay {
+func (p *pass) staysForSpread(a *annealer, h *host) *Blocked {
 	if !h.pool.hindered || h.pool.waiver == spreadWaived {
 		return nil
 	}
@@ -297,7 +297,7 @@ func (p *pass) staysForSpread(a *annealer, h *host) *Stay {
 
 // spreadLoss is how a move undoes the default spread.
 type spreadLoss struct {
-	stay *Stay
+	stay *Blocked
 	// pool would have to grant the waiver.
 	pool   *pool
 	waiver waiver

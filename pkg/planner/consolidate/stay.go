@@ -59,8 +59,8 @@ const (
 	EvictionOrder        Cause = "eviction_order"
 )
 
-// Stay is why a node stays.
-type Stay struct { //nolint:errname // It is an answer first, and only sometimes an error.
+// Blocked is why a node stays.
+type Blocked struct { //nolint:errname // It is an answer first, and only sometimes an error.
 	Cause Cause
 	// Message completes the sentence "The node stays, because".
 	Message string
@@ -73,32 +73,32 @@ type Stay struct { //nolint:errname // It is an answer first, and only sometimes
 }
 
 // Error lets a Stay be returned as the reason why a move cannot be made.
-func (s *Stay) Error() string { return s.Message }
+func (s *Blocked) Error() string { return s.Message }
 
-// StayFor returns the reason why a node stays, given why one of its pods does.
-func StayFor(blocked *workload.BlockedError) *Stay {
-	return &Stay{Cause: Cause(blocked.Cause), Message: blocked.Message, Pod: blocked.Pod, Until: blocked.Until}
+// BlockedBy returns the reason why a node stays, given why one of its pods does.
+func BlockedBy(blocked *workload.BlockedError) *Blocked {
+	return &Blocked{Cause: Cause(blocked.Cause), Message: blocked.Message, Pod: blocked.Pod, Until: blocked.Until}
 }
 
-func because(cause Cause, format string, args ...any) *Stay {
-	return &Stay{Cause: cause, Message: fmt.Sprintf(format, args...)}
+func because(cause Cause, format string, args ...any) *Blocked {
+	return &Blocked{Cause: cause, Message: fmt.Sprintf(format, args...)}
 }
 
-func awaitsTurn(price, replacement float64) *Stay {
+func awaitsTurn(price, replacement float64) *Blocked {
 	return because(AwaitsTurn, "it is to go, and waits for its NodePool's disruption budget or for other nodes").comparing(price, replacement)
 }
 
-func (s *Stay) about(r *resident) *Stay {
+func (s *Blocked) about(r *resident) *Blocked {
 	s.Pod = r.String()
 	return s
 }
 
-func (s *Stay) until(lapse time.Time) *Stay {
+func (s *Blocked) until(lapse time.Time) *Blocked {
 	s.Until = lapse
 	return s
 }
 
-func (s *Stay) comparing(price, replacement float64) *Stay {
+func (s *Blocked) comparing(price, replacement float64) *Blocked {
 	s.Price, s.ReplacementPrice = price, replacement
 	return s
 }

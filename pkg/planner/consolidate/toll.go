@@ -121,7 +121,7 @@ func sums(sources []*node) (price, toll float64) {
 }
 
 // shortfall says why replacing the sources at this price is not worth it, or returns nil.
-func shortfall(sources []*node, replacement float64) *Stay {
+func shortfall(sources []*node, replacement float64) *Blocked {
 	price, toll := sums(sources)
 	saving := price - replacement
 	if saving <= priceNoise && replacement > 0 {

@@ -40,7 +40,7 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 		"a small cluster's nodes grow steady": {20, quiet, 2 * time.Hour, 20, 20},
 		"a small cluster's moves are past":    {20, moved, 2 * time.Hour, 20, 20},
 	} {
-		l, past := &layout{reading: &reading{terrain: &planner.Terrain{}}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
+		l, past := &layout{reading: &reading{terrain: &planner.Model{}}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
 		only := &pool{Pool: planner.Pool{NodePool: &karpv1.NodePool{}}, price: float64(tt.nodes), pods: 30 * tt.nodes}
 		for i := range tt.nodes {
 			n := &node{Managed: Managed{Claim: &karpv1.NodeClaim{}}, name: strconv.Itoa(i), pool: only, candidate: true, price: 1}

@@ -42,8 +42,8 @@ func (l *layout) grounds() grounds {
 	for _, p := range l.Pools {
 		bytes = binary.AppendVarint(append(bytes, p.NodePool.Name...), p.NodePool.Generation)
 	}
-	for _, stall := range l.terrain.Stalls {
-		for _, ware := range stall.Wares {
+	for _, stall := range l.terrain.OfferingSets {
+		for _, ware := range stall.Offerings {
 			bytes = binary.AppendUvarint(bytes, math.Float64bits(ware.Price))
 		}
 	}
@@ -141,9 +141,9 @@ func (l *layout) targetsFor(window []*host) []*host {
 		}
 		for _, r := range h.residents {
 			if sites == nil {
-				sites = make(bitset.Set, len(r.group.Sites))
+				sites = make(bitset.Set, len(r.group.Templates))
 			}
-			for i, word := range r.group.Sites {
+			for i, word := range r.group.Templates {
 				sites[i] |= word
 			}
 			leastCPU, leastMemory = min(leastCPU, r.group.Size[l.cpu]), min(leastMemory, r.group.Size[l.memory])

@@ -116,7 +116,7 @@ func (w *world) viewOf(at seat, move *Move) cluster.Node {
 
 // lostPreference refuses a saving that comes from a node that the pod likes less. The planner gives
 // up a preference that it cannot buy, which is right only for a pod that has no node.
-func (w *world) lostPreference(at seat, move *Move) *Stay {
+func (w *world) lostPreference(at seat, move *Move) *Blocked {
 	affinity := at.Spec.Affinity
 	if affinity == nil || affinity.NodeAffinity == nil || w.IgnorePreferences {
 		return nil
@@ -130,11 +130,11 @@ func (w *world) lostPreference(at seat, move *Move) *Stay {
 
 // appraisal says why a plan's new nodes are not worth buying, and may narrow them so that they are. It is nil
 // for a move that need not save.
-type appraisal func(*planner.Plan) *Stay
+type appraisal func(*planner.Plan) *Blocked
 
 // saves is the appraisal of a move that is to save money.
 func (r *reading) saves(sources []*node) appraisal {
-	return func(plan *planner.Plan) *Stay {
+	return func(plan *planner.Plan) *Blocked {
 		if stay := shortfall(sources, plan.HourlyCost()); stay != nil {
 			return stay
 		}
@@ -146,7 +146,7 @@ func (r *reading) saves(sources []*node) appraisal {
 func (w *world) complete(ctx context.Context, in planner.Input, sources []*node, now int, seats []seat, rest []*resident, worth appraisal) (*Move, error) {
 	in.Leaving, in.Cheapest = nil, true
 	if worth == nil {
-		return w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, func(*planner.Plan) *Stay { return nil })
+		return w.moveFor(ctx, w.keepingSpread(in, rest), sources, now, seats, rest, func(*planner.Plan) *Blocked { return nil })
 	}
 	move, err := w.moveFor(ctx, in, sources, now, seats, rest, worth)
 	// Where another scheduler will put a pod is not ours to choose. The goal has left it room to spread.
@@ -260,7 +260,7 @@ func (w *world) verifyOrder(ctx context.Context, question planner.Input, plan *p
 	}
 	_, err := drain.Verify(ctx, move)
 	if stuck, is := errors.AsType[*drain.StuckError](err); is {
-		return &Stay{Cause: EvictionOrder, Message: stuck.Error(), Pod: stuck.Pod}
+		return &Blocked{Cause: EvictionOrder, Message: stuck.Error(), Pod: stuck.Pod}
 	}
 	return err
 }

@@ -86,12 +86,12 @@ func (s *simulation) evict() {
 func (s *simulation) bind(ctx context.Context) error {
 	tried := map[*corev1.Pod][]int{}
 	for {
-		var moves []planner.Move
+		var moves []planner.Assignment
 		var moving []mover
 		for _, m := range s.pending {
 			open := s.slots[m.group]
 			if i := slices.IndexFunc(open, func(node int) bool { return !slices.Contains(tried[m.pod], node) }); i >= 0 {
-				moves, moving = append(moves, planner.Move{Pod: m.successor, Node: open[i], Count: 1}), append(moving, m)
+				moves, moving = append(moves, planner.Assignment{Pod: m.successor, Node: open[i], Count: 1}), append(moving, m)
 				tried[m.pod] = append(tried[m.pod], open[i])
 				s.slots[m.group] = slices.Delete(open, i, i+1)
 			}
@@ -104,7 +104,7 @@ func (s *simulation) bind(ctx context.Context) error {
 			return err
 		}
 		for i, m := range moving {
-			if r := slices.IndexFunc(refusals, func(r planner.Refusal) bool { return r.Move == i }); r >= 0 {
+			if r := slices.IndexFunc(refusals, func(r planner.Refusal) bool { return r.Assignment == i }); r >= 0 {
 				s.refusals[m.pod], s.slots[m.group] = refusals[r].Reason, append(s.slots[m.group], moves[i].Node)
 				continue
 			}

@@ -17,7 +17,7 @@ type filler struct {
 	left, taken []int
 	lots        []Lot
 	room        Vector
-	tally       Tally
+	tally       Counts
 	candidates  []int
 	rates, free []float64
 }

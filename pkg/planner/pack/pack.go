@@ -107,7 +107,7 @@ func (p *packer) packable() []Lot {
 	var lots []Lot
 	for i, item := range p.Items {
 		one := []Lot{{i, 1}}
-		if item.Count > 0 && Tally(nil).Copies(item.Rules) > 0 && p.cheapest(one, item.Size, p.Budgets, math.Inf(1)) >= 0 {
+		if item.Count > 0 && Counts(nil).Copies(item.Rules) > 0 && p.cheapest(one, item.Size, p.Budgets, math.Inf(1)) >= 0 {
 			lots = append(lots, Lot{i, item.Count})
 		}
 	}

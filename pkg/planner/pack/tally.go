@@ -18,10 +18,10 @@ type Rule struct {
 	Limit int
 }
 
-// Tally is the rules of a bin's contents, summed, in order of ID.
-type Tally []Rule
+// Counts is the rules of a bin's contents, summed, in order of ID.
+type Counts []Rule
 
-func (t Tally) find(id int) (int, bool) {
+func (t Counts) find(id int) (int, bool) {
 	low, high := 0, len(t)
 	for low < high {
 		if middle := (low + high) / 2; t[middle].ID < id {
@@ -34,7 +34,7 @@ func (t Tally) find(id int) (int, bool) {
 }
 
 // Count is the weight in the bin under one rule.
-func (t Tally) Count(id int) int {
+func (t Counts) Count(id int) int {
 	if i, ok := t.find(id); ok {
 		return t[i].Weight
 	}
@@ -42,7 +42,7 @@ func (t Tally) Count(id int) int {
 }
 
 // Copies is how many copies of an item with these rules may join the bin.
-func (t Tally) Copies(rules []Rule) int {
+func (t Counts) Copies(rules []Rule) int {
 	copies := NoLimit
 	for _, rule := range rules {
 		count, limit := 0, rule.Limit
@@ -63,7 +63,7 @@ func (t Tally) Copies(rules []Rule) int {
 }
 
 // Add returns the tally after copies of an item have joined. It may reuse t's memory.
-func (t Tally) Add(rules []Rule, copies int) Tally {
+func (t Counts) Add(rules []Rule, copies int) Counts {
 	for _, rule := range rules {
 		i, ok := t.find(rule.ID)
 		if !ok {
@@ -76,6 +76,6 @@ func (t Tally) Add(rules []Rule, copies int) Tally {
 }
 
 // Kept reports whether every count is within its limit.
-func (t Tally) Kept() bool {
+func (t Counts) Kept() bool {
 	return !slices.ContainsFunc(t, func(rule Rule) bool { return rule.Weight > rule.Limit })
 }

@@ -35,8 +35,8 @@ func (r *Room) Awaited(*karpv1.NodeClaim) bool { return r.Busy.Load() }
 // Buffered implements provisioner.Room.
 func (r *Room) Buffered(*karpv1.NodeClaim) bool { return r.Spare.Load() }
 
-// Steers implements provisioner.Room. The pods that name a scheduler are ours.
-func (*Room) Steers(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != "" }
+// Schedules implements provisioner.Room. The pods that name a scheduler are ours.
+func (*Room) Schedules(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != "" }
 
 // Planned implements provisioner.Room.
 func (r *Room) Planned(*karpv1.NodeClaim) bool { return !r.Slow.Load() }

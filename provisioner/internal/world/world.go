@@ -50,7 +50,7 @@ type World struct {
 	Options disruption.Options
 	// Env and Gate are those of the running process, and Process ends with that process.
 	Env     *provisioner.Env
-	Gate    *disruption.Gate
+	Gate    *disruption.Executor
 	Process context.Context
 
 	api  *api
@@ -94,7 +94,7 @@ func (w *World) Start() {
 	disrupter, disrupterErr := disruption.New(env, w.Room, w.Options)
 	terminator, terminatorErr := termination.New(env, w.Room, disrupter.Surge())
 	w.Must(errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr))
-	w.Env, w.Gate, w.Process = env, disrupter.Gate(), ctx
+	w.Env, w.Gate, w.Process = env, disrupter.Executor(), ctx
 	loops := []func(context.Context){pools.Run, claims.Run, terminator.Run, disrupter.Run}
 	if w.Options.StaticCapacity {
 		scaler, err := staticpool.New(env, w.Room)
