@@ -13,7 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
 	overlaylisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
 
 // overlays keeps the NodeOverlays resolved. That is done when they are asked for, so no plan

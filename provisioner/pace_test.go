@@ -6,16 +6,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestThePaceFollowsTheNumberOfClaims(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
-		machines := []world.Machine{w.Machine(pool), w.Machine(pool), w.Machine(pool)}
+		machines := []fake.Machine{w.Machine(pool), w.Machine(pool), w.Machine(pool)}
 		want := func(least, perClaim, want time.Duration) {
-			w.Pass(world.Moment)
+			w.Pass(fake.Moment)
 			got := w.Env.Pace(least, perClaim)
 			w.Check(got == want, "at least %s and %s for each claim come to %s, want %s", least, perClaim, got, want)
 		}
@@ -30,22 +30,22 @@ func TestThePaceFollowsTheNumberOfClaims(t *testing.T) {
 }
 
 func TestAPodVouchesOnlyForTheNodeThatItStillNeeds(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		first, second := w.Machine(pool), w.Machine(pool)
 		want := func(movable bool, when string) {
-			w.Pass(world.Moment)
+			w.Pass(fake.Moment)
 			w.Check(w.Env.HasMovablePods(first.Node.Name) == movable, "%s, the node has movable pods: %t", when, !movable)
 		}
-		first.Pod("logs", world.OwnedBy("DaemonSet"))
+		first.Pod("logs", fake.OwnedBy("DaemonSet"))
 		want(false, "with only a DaemonSet's pod")
 		web := first.Pod("web")
 		want(true, "with a pod")
 		job := first.Pod("job")
 		w.Delete(web)
 		want(true, "with another pod in its place")
-		world.Edit(w, job, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
+		fake.Edit(w, job, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
 		want(false, "once that has finished")
 
 		db := first.Pod("db")

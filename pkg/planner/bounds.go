@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
 // The API server bounds a pod only by its size in bytes. These keep one pod from making a whole batch slow.

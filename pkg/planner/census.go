@@ -7,9 +7,9 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
 )
 
 // findGuards makes counters for the anti-affinity and host ports of pods that are in place

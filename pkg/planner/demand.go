@@ -10,9 +10,9 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 

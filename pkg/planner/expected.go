@@ -8,7 +8,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
 // ExpectedNode returns the Node that a launch will have become once it is initialised.

@@ -9,7 +9,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
 // pool is a NodePool, read for planning.

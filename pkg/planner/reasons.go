@@ -14,8 +14,8 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
 )
 
 // Lists in a reason are cut to these lengths, so that it fits in an event.

@@ -9,15 +9,15 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestFailedPassIsThrottledAndLeavesNoTaint(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
-		world.Edit(w, m.Node, func(node *corev1.Node) { provisioner.AddTaint(node, consolidate.TaintConsolidating) })
-		w.Pass(world.Moment)
+		fake.Edit(w, m.Node, func(node *corev1.Node) { provisioner.AddTaint(node, consolidate.TaintConsolidating) })
+		w.Pass(fake.Moment)
 		// Without a provisioner to give it a snapshot, the pass panics.
 		c, err := New(w.Env, nil, nil, nil, Options{})
 		w.Must(err)
@@ -26,6 +26,6 @@ func TestFailedPassIsThrottledAndLeavesNoTaint(t *testing.T) {
 		defer c.Run(ended)
 		_, err = c.Pass(w.Process)
 		w.Check(err != nil && c.wait(time.Now()) >= busyPause, "the pass ended with %v, and the next follows after %s", err, c.wait(time.Now()))
-		w.Check(!provisioner.HasTaint(world.Now(w, m.Node), consolidate.TaintConsolidating), "the taint stays")
+		w.Check(!provisioner.HasTaint(fake.Now(w, m.Node), consolidate.TaintConsolidating), "the taint stays")
 	})
 }

@@ -12,8 +12,8 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
 )
 
 func everywhere(*corev1.Node) bool { return true }
@@ -21,36 +21,36 @@ func everywhere(*corev1.Node) bool { return true }
 func onRelease2(node *corev1.Node) bool { return node.Labels["release"] == "2" }
 
 func TestDriftGoesInTurnsWithoutAPDB(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		machines := w.Machines(pool, 2)
 		web := w.ReplicaSet("web", slices.Repeat(machines, 4))
 		w.EditPool(pool, relabel)
-		w.Within(3*time.Minute, "the nodes are gone", func() bool { return world.Count(machines, world.Machine.Gone) == 2 })
+		w.Within(3*time.Minute, "the nodes are gone", func() bool { return fake.Count(machines, fake.Machine.Gone) == 2 })
 		w.Pass(4 * time.Minute)
 		w.Check(web.FewestReady() == 6 && web.Ready() == 8, "%d of 8 replicas were Ready at the worst, and %d are now", web.FewestReady(), web.Ready())
-		w.Check(world.Now(w, pool).Annotations[workload.Annotation] == "", "the record outlasts the recovery")
+		w.Check(fake.Now(w, pool).Annotations[workload.Annotation] == "", "the record outlasts the recovery")
 	})
 }
 
 func TestBrakeHoldsWhileSuccessorsFailAndAcrossRestarts(t *testing.T) {
 	for name, c := range map[string]struct {
-		behaviour world.ReplicaBehaviour
+		behaviour fake.ReplicaBehaviour
 		grace     karpv1.Duration
 		budget    string
 		left      int
 		says      string
 	}{
-		"never created":               {world.ReplicaBehaviour{Refused: true}, "", "100%", 7, "cannot be created: exceeded quota"},
-		"never bound":                 {world.ReplicaBehaviour{Unschedulable: true}, "", "100%", 6, "only 6 of the 8"},
-		"never Ready":                 {world.ReplicaBehaviour{FailsOn: everywhere}, "", "100%", 6, "only 6 of the 8"},
-		"never Ready, a grace period": {world.ReplicaBehaviour{FailsOn: everywhere}, "2m", "1", 6, "only 6 of the 8"},
+		"never created":               {fake.ReplicaBehaviour{Refused: true}, "", "100%", 7, "cannot be created: exceeded quota"},
+		"never bound":                 {fake.ReplicaBehaviour{Unschedulable: true}, "", "100%", 6, "only 6 of the 8"},
+		"never Ready":                 {fake.ReplicaBehaviour{FailsOn: everywhere}, "", "100%", 6, "only 6 of the 8"},
+		"never Ready, a grace period": {fake.ReplicaBehaviour{FailsOn: everywhere}, "2m", "1", 6, "only 6 of the 8"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
-				pool := w.Pool(world.GracePeriod(c.grace), world.Budgets(only(c.budget)))
+				pool := w.Pool(fake.GracePeriod(c.grace), fake.Budgets(only(c.budget)))
 				machines := w.Machines(pool, 8)
 				web := w.ReplicaSet("web", machines)
 				web.Set(c.behaviour)
@@ -64,20 +64,20 @@ func TestBrakeHoldsWhileSuccessorsFailAndAcrossRestarts(t *testing.T) {
 				err := w.Env.Workloads.View().Brake(kept, workload.Drain{Motive: workload.Renewal})
 				w.Check(err != nil && strings.Contains(err.Error(), c.says), "the brake says %v, want %q", err, c.says)
 
-				web.Set(world.ReplicaBehaviour{})
-				w.Within(20*time.Minute, "the drift ends", func() bool { return world.Count(machines, world.Machine.Gone) == 8 })
+				web.Set(fake.ReplicaBehaviour{})
+				w.Within(20*time.Minute, "the drift ends", func() bool { return fake.Count(machines, fake.Machine.Gone) == 8 })
 			})
 		})
 	}
 }
 
 func TestUndoingABadChangeMendsTheWorkloadWithinABudgetOfOne(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("1")))
+		pool := w.Pool(fake.Budgets(only("1")))
 		old := w.Machine(pool)
-		web := w.ReplicaSet("web", slices.Repeat([]world.Machine{old}, 4))
-		web.Set(world.ReplicaBehaviour{FailsOn: onRelease2})
+		web := w.ReplicaSet("web", slices.Repeat([]fake.Machine{old}, 4))
+		web.Set(fake.ReplicaBehaviour{FailsOn: onRelease2})
 		w.EditPool(pool, relabel)
 		w.Pass(5 * time.Minute)
 		w.Check(old.Deleted() && web.Ready() == 3, "%d replicas are Ready", web.Ready())
@@ -90,34 +90,34 @@ func TestUndoingABadChangeMendsTheWorkloadWithinABudgetOfOne(t *testing.T) {
 }
 
 func TestWorkloadThatWasBrokenHoldsUpNoDrift(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("1")))
+		pool := w.Pool(fake.Budgets(only("1")))
 		machines := w.Machines(pool, 2)
 		web := w.ReplicaSet("web", slices.Repeat(machines, 2))
-		web.Set(world.ReplicaBehaviour{FailsOn: func(node *corev1.Node) bool { return !onRelease2(node) }})
+		web.Set(fake.ReplicaBehaviour{FailsOn: func(node *corev1.Node) bool { return !onRelease2(node) }})
 		// Each node has one replica that is Ready and one that is not.
 		for _, pod := range web.Pods()[:2] {
-			world.Edit(w, pod, func(pod *corev1.Pod) { pod.Status.Conditions = nil })
+			fake.Edit(w, pod, func(pod *corev1.Pod) { pod.Status.Conditions = nil })
 		}
 		w.Pass(2 * time.Minute)
 		err := w.Gate.Check(underutilized, machines[0].Claim)
 		w.Check(err != nil && strings.Contains(err.Error(), "2 of 4 replicas unavailable"), "consolidation is told %v", err)
 		w.EditPool(pool, relabel)
-		w.Within(5*time.Minute, "the drift has mended it", func() bool { return world.Count(machines, world.Machine.Gone) == 2 && web.Ready() == 4 })
+		w.Within(5*time.Minute, "the drift has mended it", func() bool { return fake.Count(machines, fake.Machine.Gone) == 2 && web.Ready() == 4 })
 		w.Check(web.FewestReady() > 0, "%d replicas were Ready at the worst", web.FewestReady())
 	})
 }
 
 func TestEverythingStopsWhileManyWorkloadsFail(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool, other := w.Pool(), w.Pool(world.ConsolidateAfter("0s"))
+		pool, other := w.Pool(), w.Pool(fake.ConsolidateAfter("0s"))
 		first := w.Machine(pool)
-		var failing []*world.ReplicaSet
+		var failing []*fake.ReplicaSet
 		for i := range 5 {
-			failing = append(failing, w.ReplicaSet(fmt.Sprint("app-", i), []world.Machine{first}))
-			failing[i].Set(world.ReplicaBehaviour{Unschedulable: true})
+			failing = append(failing, w.ReplicaSet(fmt.Sprint("app-", i), []fake.Machine{first}))
+			failing[i].Set(fake.ReplicaBehaviour{Unschedulable: true})
 		}
 		w.EditPool(pool, relabel)
 		w.Pass(3 * time.Minute)
@@ -131,7 +131,7 @@ func TestEverythingStopsWhileManyWorkloadsFail(t *testing.T) {
 		w.Check(testutil.ToFloat64(meter.DisruptionStopped) == 1 && testutil.ToFloat64(meter.FailingWorkloads) == 5, "the metrics do not show the stop")
 
 		for _, set := range failing {
-			set.Set(world.ReplicaBehaviour{})
+			set.Set(fake.ReplicaBehaviour{})
 		}
 		w.Within(5*time.Minute, "the drift goes on", machines[0].Gone)
 		w.Check(testutil.ToFloat64(meter.DisruptionStopped) == 0, "the metric still shows the stop")
@@ -139,43 +139,43 @@ func TestEverythingStopsWhileManyWorkloadsFail(t *testing.T) {
 }
 
 func TestDamagedRecordsAreReportedAndRemoved(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool(func(pool *karpv1.NodePool) { pool.Annotations = map[string]string{workload.Annotation: "{"} })
 		w.Pass(15 * time.Second)
 		w.WantEvent(pool.Name, "InvalidEvictionRecords", workload.Annotation)
-		w.Check(world.Now(w, pool).Annotations[workload.Annotation] == "", "the annotation stays")
+		w.Check(fake.Now(w, pool).Annotations[workload.Annotation] == "", "the annotation stays")
 	})
 }
 
 func TestSuccessorsThatCrashAfterTheyWereReadyStopTheDrift(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("1")))
+		pool := w.Pool(fake.Budgets(only("1")))
 		machines := w.Machines(pool, 4)
 		web := w.ReplicaSet("web", machines)
 		w.EditPool(pool, relabel)
-		w.Within(2*time.Minute, "the first eviction", machines[slices.IndexFunc(machines, func(m world.Machine) bool {
-			return !slices.ContainsFunc(machines, func(other world.Machine) bool { return other.Claim.Name < m.Claim.Name })
+		w.Within(2*time.Minute, "the first eviction", machines[slices.IndexFunc(machines, func(m fake.Machine) bool {
+			return !slices.ContainsFunc(machines, func(other fake.Machine) bool { return other.Claim.Name < m.Claim.Name })
 		})].Deleted)
 		// No other node is chosen while the successor is Ready.
-		w.EditPool(pool, world.Budgets(only("0")))
+		w.EditPool(pool, fake.Budgets(only("0")))
 		w.Pass(time.Minute)
-		web.Set(world.ReplicaBehaviour{FailsOn: everywhere})
-		world.Edit(w, web.Pods()[3], func(pod *corev1.Pod) { pod.Status.Conditions[0].Status = corev1.ConditionFalse })
+		web.Set(fake.ReplicaBehaviour{FailsOn: everywhere})
+		fake.Edit(w, web.Pods()[3], func(pod *corev1.Pod) { pod.Status.Conditions[0].Status = corev1.ConditionFalse })
 		w.Pass(2 * time.Minute)
-		w.EditPool(pool, world.Budgets(only("1")))
+		w.EditPool(pool, fake.Budgets(only("1")))
 		w.Pass(15 * time.Minute)
 		w.Check(web.FewestReady() == 3, "%d of 4 replicas were left", web.FewestReady())
 	})
 }
 
 func TestDeletingThePoolForcesADrainThatTheBrakeHolds(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		m := w.Machine(pool)
-		w.ReplicaSet("web", slices.Repeat([]world.Machine{m}, 4)).Set(world.ReplicaBehaviour{Unschedulable: true})
+		w.ReplicaSet("web", slices.Repeat([]fake.Machine{m}, 4)).Set(fake.ReplicaBehaviour{Unschedulable: true})
 		w.EditPool(pool, relabel)
 		w.Pass(10 * time.Minute)
 		w.Check(m.Deleted() && m.Running(), "the brake does not hold the drain")

@@ -10,7 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 const (
@@ -73,17 +73,17 @@ func TestLimit(t *testing.T) {
 }
 
 func TestRollingDriftFillsTheBudgetAndNeverExceedsIt(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("3")))
+		pool := w.Pool(fake.Budgets(only("3")))
 		machines := busyMachines(w, pool, 8)
 		// The budget has to hold although the cache shows a move's marks late.
 		w.Lag("nodeclaims", 2*time.Second)
 		w.EditPool(pool, relabel)
 		most := 0
 		w.Within(10*time.Minute, "all nodes are replaced", func() bool {
-			most = max(most, world.Count(machines, func(m world.Machine) bool { return m.Running() && !m.Untouched() }))
-			return world.Count(machines, world.Machine.Gone) == len(machines)
+			most = max(most, fake.Count(machines, func(m fake.Machine) bool { return m.Running() && !m.Untouched() }))
+			return fake.Count(machines, fake.Machine.Gone) == len(machines)
 		})
 		w.Check(most == 3, "%d nodes were disrupted at once", most)
 		w.WantInstances(16, 8)
@@ -92,22 +92,22 @@ func TestRollingDriftFillsTheBudgetAndNeverExceedsIt(t *testing.T) {
 }
 
 func TestNodesThatAreDownOrLeavingSpendTheBudget(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("30%")))
+		pool := w.Pool(fake.Budgets(only("30%")))
 		machines := w.Machines(pool, 10)
 		want := func(reason karpv1.DisruptionReason, limit, left int) {
 			w.Helper()
-			w.Pass(world.Moment)
-			gotLimit, gotLeft := w.Gate.Budget(world.Now(w, pool), reason)
+			w.Pass(fake.Moment)
+			gotLimit, gotLeft := w.Gate.Budget(fake.Now(w, pool), reason)
 			w.Check(gotLimit == limit && gotLeft == left, "%s: %d of %d left, want %d of %d", reason, gotLeft, gotLimit, left, limit)
 		}
 		w.Claim(pool) // It is not initialised, or 30% would be four.
 		want(drifted, 3, 3)
-		world.Edit(w, machines[0].Node, world.Ready(corev1.ConditionFalse))
+		fake.Edit(w, machines[0].Node, fake.Ready(corev1.ConditionFalse))
 		want(drifted, 3, 2)
 		want(karpv1.DisruptionReasonUnhealthy, 3, 3)
-		machines[1].Pod("job", world.DoNotDisrupt("true"))
+		machines[1].Pod("job", fake.DoNotDisrupt("true"))
 		w.Delete(machines[1].Claim)
 		want(drifted, 3, 1)
 		err := w.Gate.Check(underutilized, machines[2].Claim, machines[3].Claim)
@@ -117,44 +117,44 @@ func TestNodesThatAreDownOrLeavingSpendTheBudget(t *testing.T) {
 }
 
 func TestMovesThatEndTogetherHeedABudgetThatHasShrunk(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("3")))
+		pool := w.Pool(fake.Budgets(only("3")))
 		machines := busyMachines(w, pool, 3)
 		for _, m := range machines {
 			merge(w, m)
 		}
-		w.EditPool(pool, world.Budgets(only("1")))
+		w.EditPool(pool, fake.Budgets(only("1")))
 		most := 0
 		w.Within(5*time.Minute, "all nodes are replaced", func() bool {
-			most = max(most, world.Count(machines, func(m world.Machine) bool { return m.Running() && m.Deleted() }))
-			return world.Count(machines, world.Machine.Gone) == len(machines)
+			most = max(most, fake.Count(machines, func(m fake.Machine) bool { return m.Running() && m.Deleted() }))
+			return fake.Count(machines, fake.Machine.Gone) == len(machines)
 		})
 		w.Check(most == 1, "%d nodes were drained at once", most)
 	})
 }
 
 func TestBudgetHoldsBackOnlyItsReasons(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(only("0", drifted)))
+		pool := w.Pool(fake.Budgets(only("0", drifted)))
 		busy, idle := busyMachines(w, pool, 1)[0], w.Machine(pool)
-		w.EditPool(pool, relabel, world.ConsolidateAfter("0s"))
+		w.EditPool(pool, relabel, fake.ConsolidateAfter("0s"))
 		w.Pass(10 * time.Minute)
 		w.Check(idle.Gone() && busy.Untouched(), "empty node gone: %t; drifted node untouched: %t", idle.Gone(), busy.Untouched())
 	})
 }
 
 func TestScheduleKeepsOfficeHoursCalm(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		monday := time.Date(2000, time.January, 3, 0, 0, 0, 0, time.UTC)
 		w.Pass(time.Until(monday.Add(9*time.Hour - time.Minute)))
 		w.Start()
-		pool := w.Pool(world.Budgets(officeHours, only("100%")))
+		pool := w.Pool(fake.Budgets(officeHours, only("100%")))
 		m := busyMachines(w, pool, 1)[0]
 		w.Pass(time.Until(monday.Add(9*time.Hour - 10*time.Second)))
 		w.EditPool(pool, relabel)
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Check(m.Tainted(), "the move did not begin before nine")
 
 		// Its replacement is ready only after nine.

@@ -5,14 +5,14 @@ import (
 	"time"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestNodeWithSpareRoomIsNotEmpty(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Room.Spare.Store(true)
 		w.Start()
-		m := w.Machine(w.Pool(world.ConsolidateAfter("0s")))
+		m := w.Machine(w.Pool(fake.ConsolidateAfter("0s")))
 		w.Pass(10 * time.Minute)
 		w.Check(m.Untouched(), "a node with spare room was taken")
 
@@ -28,12 +28,12 @@ func TestNodeWithSpareRoomIsNotEmpty(t *testing.T) {
 }
 
 func TestDriftedNodeWithOnlySpareRoomIsReplaced(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Room.Spare.Store(true)
 		w.Start()
 		pool := w.Pool()
 		m := w.Machine(pool)
-		world.Edit(w, pool, func(pool *karpv1.NodePool) {
+		fake.Edit(w, pool, func(pool *karpv1.NodePool) {
 			pool.Spec.Template.Labels = map[string]string{"generation": "next"}
 			pool.Generation++
 		})

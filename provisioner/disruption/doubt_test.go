@@ -10,7 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestAWriteInDoubtSpendsTheBudget(t *testing.T) {
@@ -27,19 +27,19 @@ func TestAWriteInDoubtSpendsTheBudget(t *testing.T) {
 		"deletion": {lost: func(action clienttesting.Action) bool { return action.Matches("delete", "nodeclaims") }, spent: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
-				machines := w.Machines(w.Pool(world.Budgets(only("1"))), 2)
-				w.Pass(world.Moment)
+				machines := w.Machines(w.Pool(fake.Budgets(only("1"))), 2)
+				w.Pass(fake.Moment)
 				w.Lag("nodeclaims", time.Minute)
 				var lost atomic.Bool
 				w.Intercept(func(action clienttesting.Action) error {
 					if c.lost(action) && lost.CompareAndSwap(false, true) {
-						return world.ErrReplyLost
+						return fake.ErrReplyLost
 					}
 					return nil
 				})
-				start := func(m world.Machine) error {
+				start := func(m fake.Machine) error {
 					return w.Gate.Start(w.Process, disruption.Move{Reason: underutilized, Claims: []*karpv1.NodeClaim{m.Claim}})
 				}
 				_ = start(machines[0]) // It fails now or later.

@@ -13,16 +13,16 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
-var frozen = world.Budgets(only("0"))
+var frozen = fake.Budgets(only("0"))
 
-func wantDrift(w *world.World, m world.Machine, want string) {
+func wantDrift(w *fake.World, m fake.Machine, want string) {
 	w.Helper()
-	w.Pass(world.Moment)
+	w.Pass(fake.Moment)
 	got := ""
-	if drift := condition.Get(world.Now(w, m.Claim), karpv1.ConditionDrifted); drift != nil {
+	if drift := condition.Get(fake.Now(w, m.Claim), karpv1.ConditionDrifted); drift != nil {
 		got = drift.Reason
 	}
 	w.Check(got == want, "the drift is %q, want %q", got, want)
@@ -40,17 +40,17 @@ func TestEditsOfAPool(t *testing.T) {
 		want string
 	}{
 		"label":        {relabel, "NodePoolDrifted"},
-		"grace period": {world.GracePeriod("1h"), "NodePoolDrifted"},
+		"grace period": {fake.GracePeriod("1h"), "NodePoolDrifted"},
 		"weight, limits and disruption": {func(pool *karpv1.NodePool) {
 			pool.Spec.Weight, pool.Spec.Limits, pool.Spec.Disruption.ConsolidateAfter = new(int32(5)), corev1.ResourceList{corev1.ResourceCPU: {}}, "1h"
 		}, ""},
-		"requirement that is met":     {require(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, world.Zone, "us-east-1b"), ""},
-		"the same by an alias":        {require(corev1.LabelFailureDomainBetaZone, corev1.NodeSelectorOpIn, world.Zone), ""},
-		"requirement that is not met": {require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpNotIn, world.InstanceType), "RequirementsDrifted"},
+		"requirement that is met":     {require(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, fake.Zone, "us-east-1b"), ""},
+		"the same by an alias":        {require(corev1.LabelFailureDomainBetaZone, corev1.NodeSelectorOpIn, fake.Zone), ""},
+		"requirement that is not met": {require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpNotIn, fake.InstanceType), "RequirementsDrifted"},
 		"label that the node lacks":   {require("team", corev1.NodeSelectorOpExists), "RequirementsDrifted"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				pool := w.Pool(frozen)
 				m := w.Machine(pool)
@@ -64,7 +64,7 @@ func TestEditsOfAPool(t *testing.T) {
 }
 
 func TestFailedLookupNeitherDriftsNorClears(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool(frozen))
 		for _, step := range []struct {
@@ -76,7 +76,7 @@ func TestFailedLookupNeitherDriftsNorClears(t *testing.T) {
 			{cloud.Drift{}, "AMIDrift"},
 			{cloud.Drift{Known: true}, ""},
 		} {
-			w.Cloud.Set(func(b *world.Behaviour) { b.Drift = step.verdict })
+			w.Cloud.Set(func(b *fake.Behaviour) { b.Drift = step.verdict })
 			wantDrift(w, m, step.want)
 		}
 		w.WantEvent(m.Claim.Name, karpv1.ConditionDrifted, "there is a newer image")
@@ -84,12 +84,12 @@ func TestFailedLookupNeitherDriftsNorClears(t *testing.T) {
 }
 
 func TestTypeThatIsNoLongerOfferedDriftsAfterAnHour(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool(frozen))
 		offer := func(zone string, err error) {
-			w.Cloud.Set(func(b *world.Behaviour) {
-				b.Types, b.TypesErr = []offering.InstanceType{{Name: world.InstanceType, Offerings: []offering.Offering{{Zone: zone}}}}, err
+			w.Cloud.Set(func(b *fake.Behaviour) {
+				b.Types, b.TypesErr = []offering.InstanceType{{Name: fake.InstanceType, Offerings: []offering.Offering{{Zone: zone}}}}, err
 			})
 		}
 		offer("us-east-1b", nil)
@@ -97,7 +97,7 @@ func TestTypeThatIsNoLongerOfferedDriftsAfterAnHour(t *testing.T) {
 		wantDrift(w, m, "")
 		w.Pass(7 * time.Minute)
 		wantDrift(w, m, "InstanceTypeNotFound")
-		offer(world.Zone, nil)
+		offer(fake.Zone, nil)
 		wantDrift(w, m, "")
 		offer("us-east-1b", errors.New("throttled"))
 		wantDrift(w, m, "")
@@ -105,40 +105,40 @@ func TestTypeThatIsNoLongerOfferedDriftsAfterAnHour(t *testing.T) {
 }
 
 func TestTakingOverDriftsNoNodeAndForgetsNoDrift(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool(frozen)
 		machines := w.Machines(pool, 3)
 		w.Stop()
 		for _, m := range machines[:2] {
-			world.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) {
+			fake.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) {
 				claim.Annotations[karpv1.AnnotationNodePoolHash], claim.Annotations[karpv1.AnnotationNodePoolHashVersion] = "6821555240594823858", "v3"
 			})
 		}
-		world.Edit(w, machines[1].Claim, func(claim *karpv1.NodeClaim) {
+		fake.Edit(w, machines[1].Claim, func(claim *karpv1.NodeClaim) {
 			condition.Set(claim, karpv1.ConditionDrifted, metav1.ConditionTrue, "NodePoolDrifted", "", time.Now())
 		})
-		world.Edit(w, machines[2].Claim, func(claim *karpv1.NodeClaim) { claim.Annotations = nil })
+		fake.Edit(w, machines[2].Claim, func(claim *karpv1.NodeClaim) { claim.Annotations = nil })
 		w.Start()
 		for i, want := range []string{"", "NodePoolDrifted", ""} {
 			wantDrift(w, machines[i], want)
 		}
-		w.Check(world.Now(w, machines[0].Claim).Annotations[karpv1.AnnotationNodePoolHash] == provisioner.PoolHash(pool), "the claim was not restamped")
+		w.Check(fake.Now(w, machines[0].Claim).Annotations[karpv1.AnnotationNodePoolHash] == provisioner.PoolHash(pool), "the claim was not restamped")
 		w.EditPool(pool, relabel)
 		wantDrift(w, machines[0], "NodePoolDrifted")
 	})
 }
 
 func TestEmptyNodesGoFirstAndThenTheLongestDrifted(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool(frozen)
 		early := busyMachines(w, pool, 1)[0]
 		w.EditPool(pool, relabel)
 		late, idle := busyMachines(w, pool, 1)[0], w.Machine(pool)
-		w.EditPool(pool, world.GracePeriod("1h"))
-		w.Pass(world.Moment)
-		w.EditPool(pool, world.Budgets(only("1")))
+		w.EditPool(pool, fake.GracePeriod("1h"))
+		w.Pass(fake.Moment)
+		w.EditPool(pool, fake.Budgets(only("1")))
 		w.Pass(10 * time.Minute)
 		w.Check(late.Gone() && idle.TerminatedAt().Before(early.TerminatedAt()) && early.TerminatedAt().Before(late.TerminatedAt()),
 			"empty at %s, early at %s, late at %s", idle.TerminatedAt(), early.TerminatedAt(), late.TerminatedAt())

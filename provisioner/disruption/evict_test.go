@@ -14,24 +14,24 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 // clearing is a move of some of a machine's pods to a new node.
-func clearing(w *world.World, m world.Machine, pods ...*corev1.Pod) disruption.Move {
+func clearing(w *fake.World, m fake.Machine, pods ...*corev1.Pod) disruption.Move {
 	return disruption.Move{Reason: workload.ReasonUndersized, Why: "room is needed", Claims: []*karpv1.NodeClaim{m.Claim}, Only: pods, Replacement: w.Room.Replacement(m.Claim, 1)}
 }
 
 func TestOnlySomePodsGoInTurnAndTheirNodeStays(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
-		web := w.ReplicaSet("web", slices.Repeat([]world.Machine{m}, 4))
-		kept := m.Pod("kept", world.DoNotDisrupt("true"))
+		web := w.ReplicaSet("web", slices.Repeat([]fake.Machine{m}, 4))
+		kept := m.Pod("kept", fake.DoNotDisrupt("true"))
 		w.Pass(2 * time.Minute)
 		moved := web.Pods()[:3]
 		w.Must(w.Gate.Start(w.Process, clearing(w, m, moved...)))
-		node := world.Now(w, m.Node)
+		node := fake.Now(w, m.Node)
 		w.Check(provisioner.HasTaint(node, cluster.TaintSurging) && !provisioner.HasTaint(node, karpv1.TaintDisrupted), "the node must stay in its load balancers: %v", node.Spec.Taints)
 
 		w.Within(5*time.Minute, "the node is unmarked", m.Untouched)
@@ -45,23 +45,23 @@ func TestOnlySomePodsGoInTurnAndTheirNodeStays(t *testing.T) {
 }
 
 func TestClearingStops(t *testing.T) {
-	for name, interfere := range map[string]func(w *world.World, web *world.ReplicaSet, enough *atomic.Bool){
-		"when successors fail": func(_ *world.World, web *world.ReplicaSet, _ *atomic.Bool) {
-			web.Set(world.ReplicaBehaviour{FailsOn: everywhere})
+	for name, interfere := range map[string]func(w *fake.World, web *fake.ReplicaSet, enough *atomic.Bool){
+		"when successors fail": func(_ *fake.World, web *fake.ReplicaSet, _ *atomic.Bool) {
+			web.Set(fake.ReplicaBehaviour{FailsOn: everywhere})
 		},
-		"when there is room enough": func(_ *world.World, _ *world.ReplicaSet, enough *atomic.Bool) { enough.Store(true) },
-		"when the process dies":     func(w *world.World, _ *world.ReplicaSet, _ *atomic.Bool) { w.Start() },
-		"when the pods become protected": func(w *world.World, web *world.ReplicaSet, _ *atomic.Bool) {
+		"when there is room enough": func(_ *fake.World, _ *fake.ReplicaSet, enough *atomic.Bool) { enough.Store(true) },
+		"when the process dies":     func(w *fake.World, _ *fake.ReplicaSet, _ *atomic.Bool) { w.Start() },
+		"when the pods become protected": func(w *fake.World, web *fake.ReplicaSet, _ *atomic.Bool) {
 			for _, pod := range web.Pods() {
-				world.Edit(w, pod, world.DoNotDisrupt("true"))
+				fake.Edit(w, pod, fake.DoNotDisrupt("true"))
 			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				m := w.Machine(w.Pool())
-				web := w.ReplicaSet("web", slices.Repeat([]world.Machine{m}, 4))
+				web := w.ReplicaSet("web", slices.Repeat([]fake.Machine{m}, 4))
 				w.Pass(2 * time.Minute)
 				var enough atomic.Bool
 				move := clearing(w, m, web.Pods()[:3]...)
@@ -90,20 +90,20 @@ func TestNothingGivesWayToMakeRoom(t *testing.T) {
 		pdb     bool
 		allowed bool
 	}{
-		"do-not-disrupt":                     {pod: world.DoNotDisrupt("true"), budget: only("1")},
+		"do-not-disrupt":                     {pod: fake.DoNotDisrupt("true"), budget: only("1")},
 		"not safe to evict":                  {pod: notSafe, budget: only("1")},
-		"a Job":                              {pod: world.OfJob, budget: only("1")},
-		"no controller":                      {pod: world.Bare, budget: only("1")},
+		"a Job":                              {pod: fake.OfJob, budget: only("1")},
+		"no controller":                      {pod: fake.Bare, budget: only("1")},
 		"a PodDisruptionBudget":              {pdb: true, budget: only("1")},
 		"a budget of zero":                   {budget: zero()},
 		"a budget of zero for Drifted":       {budget: zero(drifted)},
 		"a budget of zero for Underutilized": {budget: zero(underutilized), allowed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				// A grace period would let drift overrule a pod's protection.
-				m := w.Machine(w.Pool(world.GracePeriod("1m"), world.Budgets(c.budget)))
+				m := w.Machine(w.Pool(fake.GracePeriod("1m"), fake.Budgets(c.budget)))
 				if c.pdb {
 					w.PDB(0)
 				}
@@ -112,7 +112,7 @@ func TestNothingGivesWayToMakeRoom(t *testing.T) {
 						c.pod(pod)
 					}
 				})
-				w.Pass(world.Moment)
+				w.Pass(fake.Moment)
 				whole := w.Gate.Check(workload.ReasonUndersized, m.Claim)
 				part := w.Gate.Start(w.Process, clearing(w, m, pod))
 				w.Check((whole == nil) == c.allowed && (part == nil) == c.allowed, "replacing the node: %v; evicting the pod: %v", whole, part)

@@ -18,27 +18,27 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 // relabel drifts a pool's nodes.
 func relabel(pool *karpv1.NodePool) { pool.Spec.Template.Labels = map[string]string{"release": "2"} }
 
 // busyMachines adds machines that each run one pod, named after their node.
-func busyMachines(w *world.World, pool *karpv1.NodePool, count int) []world.Machine {
+func busyMachines(w *fake.World, pool *karpv1.NodePool, count int) []fake.Machine {
 	w.Helper()
 	machines := w.Machines(pool, count)
 	for _, m := range machines {
 		m.Pod(m.Node.Name)
 	}
-	w.Pass(world.Moment)
+	w.Pass(fake.Moment)
 	return machines
 }
 
-func podOf(w *world.World, m world.Machine) *corev1.Pod {
+func podOf(w *fake.World, m fake.Machine) *corev1.Pod {
 	pod := &corev1.Pod{}
-	pod.Namespace, pod.Name = world.Namespace, m.Node.Name
-	return world.Now(w, pod)
+	pod.Namespace, pod.Name = fake.Namespace, m.Node.Name
+	return fake.Now(w, pod)
 }
 
 func isBudgetError(err error) bool {
@@ -46,9 +46,9 @@ func isBudgetError(err error) bool {
 	return errors.As(err, &budget)
 }
 
-func replacementOf(w *world.World, m world.Machine) *karpv1.NodeClaim {
+func replacementOf(w *fake.World, m fake.Machine) *karpv1.NodeClaim {
 	w.Helper()
-	claims := world.List[*karpv1.NodeClaim](w)
+	claims := fake.List[*karpv1.NodeClaim](w)
 	w.Check(len(claims) == 2, "%d claims, want the node's and its replacement's", len(claims))
 	if claims[0].Name == m.Claim.Name {
 		return claims[1]
@@ -57,7 +57,7 @@ func replacementOf(w *world.World, m world.Machine) *karpv1.NodeClaim {
 }
 
 // merge starts a move of the machines onto one new node, and returns a channel that gets its outcome.
-func merge(w *world.World, machines ...world.Machine) <-chan error {
+func merge(w *fake.World, machines ...world.Machine) <-chan error {
 	w.Helper()
 	outcome := make(chan error, 1)
 	move := disruption.Move{Reason: underutilized, Why: "one node will do", Replacement: w.Room.Replacement(machines[0].Claim, 1), Done: func(err error) { outcome <- err }}
@@ -69,7 +69,7 @@ func merge(w *world.World, machines ...world.Machine) <-chan error {
 }
 
 func TestReplacementIsInitialisedBeforeTheFirstEviction(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		m := busyMachines(w, pool, 1)[0]
@@ -81,10 +81,10 @@ func TestReplacementIsInitialisedBeforeTheFirstEviction(t *testing.T) {
 		w.Check(m.Tainted() && !m.Deleted() && w.Removal(pod).At.IsZero(), "the node is not closed, or did not wait")
 		w.Check(strings.HasPrefix(replacement.Annotations["karpenter-scheduler/move.v1"], "drifted/"), "annotations: %v", replacement.Annotations)
 
-		world.Edit(w, w.NodeOf(replacement), func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) })
+		fake.Edit(w, w.NodeOf(replacement), func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) })
 		w.Within(time.Second, "the eviction", func() bool { return w.Removal(pod).Evicted })
 		w.Pass(time.Hour)
-		w.Check(m.Gone() && world.Now(w, replacement).Annotations[provisioner.AnnotationMove] == "", "the node stays, or its replacement is still provisional")
+		w.Check(m.Gone() && fake.Now(w, replacement).Annotations[provisioner.AnnotationMove] == "", "the node stays, or its replacement is still provisional")
 		w.WantInstances(2, 1)
 		for _, reason := range []string{"DisruptionLaunching", "DisruptionWaitingReadiness", "DisruptionTerminating"} {
 			w.WantEvent(m.Node.Name, reason, "")
@@ -96,15 +96,15 @@ func TestReplacementIsInitialisedBeforeTheFirstEviction(t *testing.T) {
 func TestWhatKeepsANode(t *testing.T) {
 	const unhealthy = karpv1.DisruptionReasonUnhealthy
 	all := []karpv1.DisruptionReason{empty, underutilized, drifted, unhealthy}
-	type stage = func(*world.World, world.Machine)
+	type stage = func(*fake.World, fake.Machine)
 	pod := func(changes ...func(*corev1.Pod)) stage {
-		return func(_ *world.World, m world.Machine) { m.Pod("web", changes...) }
+		return func(_ *fake.World, m fake.Machine) { m.Pod("web", changes...) }
 	}
 	node := func(key string) stage {
-		return func(w *world.World, m world.Machine) { world.Edit(w, m.Node, world.Annotate(key)) }
+		return func(w *fake.World, m fake.Machine) { fake.Edit(w, m.Node, fake.Annotate(key)) }
 	}
 	pdb := func(allowed int32, changes ...func(*corev1.Pod)) stage {
-		return func(w *world.World, m world.Machine) { w.PDB(allowed); m.Pod("web", changes...) }
+		return func(w *fake.World, m fake.Machine) { w.PDB(allowed); m.Pod("web", changes...) }
 	}
 	for name, c := range map[string]struct {
 		grace karpv1.Duration
@@ -115,24 +115,24 @@ func TestWhatKeepsANode(t *testing.T) {
 		"plain pod":                     {"", pdb(1), nil, ""},
 		"annotated node":                {"1h", node(karpv1.AnnotationDoNotDisrupt), all[:3], "do-not-disrupt"},
 		"do-not-repair":                 {"1h", node(karpv1.AnnotationDoNotRepair), all[3:], "do-not-repair"},
-		"annotated pod":                 {"", pod(world.DoNotDisrupt("true")), all, "pod shop/web has the annotation"},
-		"annotated DaemonSet pod":       {"", pod(world.DoNotDisrupt("true"), world.OwnedBy("DaemonSet")), all, "pod shop/web has the annotation"},
-		"annotated pod, grace period":   {"1h", pod(world.DoNotDisrupt("true")), all[:2], "pod shop/web has the annotation"},
-		"duration running":              {"", pod(world.DoNotDisrupt("1m")), all, "pod shop/web has the annotation"},
-		"duration over":                 {"", pod(world.DoNotDisrupt("1s")), nil, ""},
-		"invalid annotation":            {"", pod(world.DoNotDisrupt("always")), nil, ""},
+		"annotated pod":                 {"", pod(fake.DoNotDisrupt("true")), all, "pod shop/web has the annotation"},
+		"annotated DaemonSet pod":       {"", pod(fake.DoNotDisrupt("true"), fake.OwnedBy("DaemonSet")), all, "pod shop/web has the annotation"},
+		"annotated pod, grace period":   {"1h", pod(fake.DoNotDisrupt("true")), all[:2], "pod shop/web has the annotation"},
+		"duration running":              {"", pod(fake.DoNotDisrupt("1m")), all, "pod shop/web has the annotation"},
+		"duration over":                 {"", pod(fake.DoNotDisrupt("1s")), nil, ""},
+		"invalid annotation":            {"", pod(fake.DoNotDisrupt("always")), nil, ""},
 		"spent PDB":                     {"", pdb(0), all, "PodDisruptionBudget shop/web"},
 		"spent PDB, grace period":       {"1h", pdb(0), all[:2], "PodDisruptionBudget shop/web"},
-		"spent PDB, tolerant pod":       {"", pdb(0, world.TolerateAll), all, "PodDisruptionBudget shop/web"},
-		"spent PDB, tolerant DaemonSet": {"", pdb(0, world.TolerateAll, world.OwnedBy("DaemonSet")), nil, ""},
-		"pods on their way":             {"", func(w *world.World, _ world.Machine) { w.Room.Busy.Store(true) }, all[:3], "busy"},
+		"spent PDB, tolerant pod":       {"", pdb(0, fake.TolerateAll), all, "PodDisruptionBudget shop/web"},
+		"spent PDB, tolerant DaemonSet": {"", pdb(0, fake.TolerateAll, fake.OwnedBy("DaemonSet")), nil, ""},
+		"pods on their way":             {"", func(w *fake.World, _ fake.Machine) { w.Room.Busy.Store(true) }, all[:3], "busy"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
-				m := w.Machine(w.Pool(world.GracePeriod(c.grace)))
+				m := w.Machine(w.Pool(fake.GracePeriod(c.grace)))
 				c.stage(w, m)
-				w.Pass(world.Moment)
+				w.Pass(fake.Moment)
 				var keeps []karpv1.DisruptionReason
 				for _, reason := range all {
 					if err := w.Gate.Check(reason, m.Claim); err != nil {
@@ -147,11 +147,11 @@ func TestWhatKeepsANode(t *testing.T) {
 }
 
 func TestDriftWaitsOutAPodsProtectionAndSaysSo(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		m := w.Machine(pool)
-		m.Pod("job", world.DoNotDisrupt("30m"))
+		m.Pod("job", fake.DoNotDisrupt("30m"))
 		w.EditPool(pool, relabel)
 		w.Pass(30*time.Minute - time.Second)
 		w.Check(m.Untouched(), "the node did not wait")
@@ -162,53 +162,53 @@ func TestDriftWaitsOutAPodsProtectionAndSaysSo(t *testing.T) {
 }
 
 func TestMoveIsRolledBackWhole(t *testing.T) {
-	behave := func(change func(*world.Behaviour)) func(*world.World, world.Machine) {
-		return func(w *world.World, _ world.Machine) { w.Cloud.Set(change) }
+	behave := func(change func(*fake.Behaviour)) func(*fake.World, fake.Machine) {
+		return func(w *fake.World, _ fake.Machine) { w.Cloud.Set(change) }
 	}
 	for name, c := range map[string]struct {
 		// before happens before the move, and during while its replacement boots.
-		before, during func(*world.World, world.Machine)
+		before, during func(*fake.World, fake.Machine)
 		within         time.Duration
 		says           string
 	}{
-		"replacement sold out": {before: behave(func(b *world.Behaviour) {
+		"replacement sold out": {before: behave(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { return &cloud.CapacityError{} }
 		}), within: time.Second, says: "failed"},
-		"replacement never joins": {before: behave(func(b *world.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } }),
+		"replacement never joins": {before: behave(func(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } }),
 			within: 15 * time.Minute, says: "failed"},
-		"node annotated": {during: func(w *world.World, m world.Machine) {
-			world.Edit(w, m.Node, world.Annotate(karpv1.AnnotationDoNotDisrupt))
+		"node annotated": {during: func(w *fake.World, m fake.Machine) {
+			fake.Edit(w, m.Node, fake.Annotate(karpv1.AnnotationDoNotDisrupt))
 		}, within: time.Second, says: "do-not-disrupt"},
-		"pod annotated": {during: func(w *world.World, m world.Machine) { world.Edit(w, podOf(w, m), world.DoNotDisrupt("true")) },
+		"pod annotated": {during: func(w *fake.World, m fake.Machine) { fake.Edit(w, podOf(w, m), fake.DoNotDisrupt("true")) },
 			within: time.Second, says: "do-not-disrupt"},
-		"pod annotated, unknown to the cache": {during: func(w *world.World, m world.Machine) {
+		"pod annotated, unknown to the cache": {during: func(w *fake.World, m fake.Machine) {
 			w.Lag("pods", time.Hour)
-			world.Edit(w, podOf(w, m), world.DoNotDisrupt("true"))
-		}, within: world.BootTime, says: "do-not-disrupt"},
-		"pod arrives": {during: func(_ *world.World, m world.Machine) { m.Pod("late") }, within: time.Second, says: "shop/late has arrived"},
-		"room lost": {during: func(w *world.World, _ world.Machine) { w.Room.Refusal.Store(new(errors.New("the room is gone"))) },
+			fake.Edit(w, podOf(w, m), fake.DoNotDisrupt("true"))
+		}, within: fake.BootTime, says: "do-not-disrupt"},
+		"pod arrives": {during: func(_ *fake.World, m fake.Machine) { m.Pod("late") }, within: time.Second, says: "shop/late has arrived"},
+		"room lost": {during: func(w *fake.World, _ fake.Machine) { w.Room.Refusal.Store(new(errors.New("the room is gone"))) },
 			within: time.Second, says: "the room is gone"},
-		"taint lifted": {during: func(w *world.World, m world.Machine) {
-			world.Edit(w, m.Node, func(node *corev1.Node) { provisioner.RemoveTaint(node, karpv1.TaintDisrupted) })
+		"taint lifted": {during: func(w *fake.World, m fake.Machine) {
+			fake.Edit(w, m.Node, func(node *corev1.Node) { provisioner.RemoveTaint(node, karpv1.TaintDisrupted) })
 		}, within: time.Second, says: "lost its taint"},
-		"PDB spent for good": {during: func(w *world.World, _ world.Machine) { w.PDB(0) }, within: world.BootTime + 2*time.Minute, says: "PodDisruptionBudget shop/web"},
+		"PDB spent for good": {during: func(w *fake.World, _ fake.Machine) { w.PDB(0) }, within: fake.BootTime + 2*time.Minute, says: "PodDisruptionBudget shop/web"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				machines := busyMachines(w, w.Pool(), 2)
 				if c.before != nil {
 					c.before(w, machines[1])
 				}
 				outcome := merge(w, machines...)
-				if w.Pass(world.Moment); c.during != nil {
+				if w.Pass(fake.Moment); c.during != nil {
 					c.during(w, machines[1])
 				}
 				w.Within(c.within, "the move ends", func() bool { return len(outcome) > 0 })
 				err := <-outcome
 				w.Check(err != nil && strings.Contains(err.Error(), c.says), "the move ended with %v, want %q", err, c.says)
-				w.Within(time.Second, "the marks are gone", func() bool { return world.Count(machines, world.Machine.Untouched) == 2 })
-				w.Within(time.Minute, "the replacement is gone", func() bool { return len(world.List[*karpv1.NodeClaim](w)) == 2 })
+				w.Within(time.Second, "the marks are gone", func() bool { return fake.Count(machines, fake.Machine.Untouched) == 2 })
+				w.Within(time.Minute, "the replacement is gone", func() bool { return len(fake.List[*karpv1.NodeClaim](w)) == 2 })
 				_, running := w.Cloud.Counts()
 				w.Check(running == 2 && w.Room.Held.Load() == 0, "%d instances run, and %d reservations are held", running, w.Room.Held.Load())
 				w.WantEvent(machines[0].Node.Name, "DisruptionBlocked", c.says)
@@ -218,26 +218,26 @@ func TestMoveIsRolledBackWhole(t *testing.T) {
 }
 
 func TestPaidReplacementWaitsForABudgetThatOthersHold(t *testing.T) {
-	for name, spend := range map[string]func(*world.World, world.Machine) (giveBack func()){
-		"PDB": func(w *world.World, _ world.Machine) func() {
+	for name, spend := range map[string]func(*fake.World, fake.Machine) (giveBack func()){
+		"PDB": func(w *fake.World, _ fake.Machine) func() {
 			pdb := w.PDB(0)
-			return func() { world.Edit(w, pdb, world.Allow(1)) }
+			return func() { fake.Edit(w, pdb, fake.Allow(1)) }
 		},
-		"pool's budget": func(w *world.World, other world.Machine) func() {
-			world.Edit(w, other.Node, world.Ready(corev1.ConditionFalse))
-			return func() { world.Edit(w, other.Node, world.Ready(corev1.ConditionTrue)) }
+		"pool's budget": func(w *fake.World, other fake.Machine) func() {
+			fake.Edit(w, other.Node, fake.Ready(corev1.ConditionFalse))
+			return func() { fake.Edit(w, other.Node, fake.Ready(corev1.ConditionTrue)) }
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
-				machines := busyMachines(w, w.Pool(world.Budgets(only("1"))), 2)
+				machines := busyMachines(w, w.Pool(fake.Budgets(only("1"))), 2)
 				outcome := merge(w, machines[0])
 				giveBack := spend(w, machines[1])
-				w.Pass(world.BootTime + time.Minute)
+				w.Pass(fake.BootTime + time.Minute)
 				w.Check(!machines[0].Deleted() && len(outcome) == 0, "the move did not wait")
 				giveBack()
-				w.Within(world.Moment, "the move ends", func() bool { return len(outcome) > 0 })
+				w.Within(fake.Moment, "the move ends", func() bool { return len(outcome) > 0 })
 				w.Must(<-outcome)
 				w.Check(machines[0].Deleted(), "the node stays")
 			})
@@ -246,16 +246,16 @@ func TestPaidReplacementWaitsForABudgetThatOthersHold(t *testing.T) {
 }
 
 func TestFailingMovesSlowDown(t *testing.T) {
-	for name, fail := range map[string]func(*world.World){
-		"sold out": func(w *world.World) {
-			w.Cloud.Set(func(b *world.Behaviour) {
+	for name, fail := range map[string]func(*fake.World){
+		"sold out": func(w *fake.World) {
+			w.Cloud.Set(func(b *fake.Behaviour) {
 				b.Launch = func(context.Context, *karpv1.NodeClaim) error { return &cloud.CapacityError{} }
 			})
 		},
-		"no room": func(w *world.World) { w.Room.Refusal.Store(new(errors.New("pod shop/web has nowhere to go"))) },
+		"no room": func(w *fake.World) { w.Room.Refusal.Store(new(errors.New("pod shop/web has nowhere to go"))) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				pool := w.Pool()
 				m := busyMachines(w, pool, 1)[0]
@@ -266,7 +266,7 @@ func TestFailingMovesSlowDown(t *testing.T) {
 				w.Check(m.Untouched() && plans >= 6 && plans <= 12, "untouched: %t, after %d attempts in an hour", m.Untouched(), plans)
 				w.WantEvent(m.Node.Name, "DisruptionBlocked", "stays")
 				w.Room.Refusal.Store(nil)
-				w.Cloud.Set(func(b *world.Behaviour) { b.Launch = nil })
+				w.Cloud.Set(func(b *fake.Behaviour) { b.Launch = nil })
 				w.Within(12*time.Minute, "the node is gone", m.Gone)
 			})
 		})
@@ -274,9 +274,9 @@ func TestFailingMovesSlowDown(t *testing.T) {
 }
 
 func TestMovesThatRaceShareOneBudget(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		machines := busyMachines(w, w.Pool(world.Budgets(only("2"))), 6)
+		machines := busyMachines(w, w.Pool(fake.Budgets(only("2"))), 6)
 		var started atomic.Int32
 		var racing sync.WaitGroup
 		for _, m := range append(machines, machines...) {
@@ -288,13 +288,13 @@ func TestMovesThatRaceShareOneBudget(t *testing.T) {
 			})
 		}
 		racing.Wait()
-		tainted := world.Count(machines, world.Machine.Tainted)
+		tainted := fake.Count(machines, fake.Machine.Tainted)
 		w.Check(started.Load() == 2 && tainted == 2 && w.Gate.Moving() == 2, "%d moves started on %d nodes", started.Load(), tainted)
 	})
 }
 
 func TestReplacementStaysForANodeThatIsInterruptedMeanwhile(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := busyMachines(w, w.Pool(), 1)[0]
 		merge(w, m)
@@ -308,7 +308,7 @@ func TestReplacementStaysForANodeThatIsInterruptedMeanwhile(t *testing.T) {
 func TestRestartAtEachWriteOfAMove(t *testing.T) {
 	for _, stillDrifted := range []bool{true, false} {
 		for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				pool := w.Pool()
 				m := busyMachines(w, pool, 1)[0]
@@ -326,7 +326,7 @@ func TestRestartAtEachWriteOfAMove(t *testing.T) {
 				}
 				w.Start()
 				w.Pass(10 * time.Minute)
-				claims := world.List[*karpv1.NodeClaim](w)
+				claims := fake.List[*karpv1.NodeClaim](w)
 				w.Check(m.Gone() == stillDrifted && m.Untouched() != stillDrifted && w.Removal(pod).Evicted == stillDrifted, "crash %d: gone: %t", n, m.Gone())
 				for _, claim := range claims {
 					w.Check(claim.Annotations[provisioner.AnnotationMove] == "", "crash %d: %s is left provisional", n, claim.Name)
@@ -345,16 +345,16 @@ func TestLateArrivalKeepsItsInstance(t *testing.T) {
 	for _, lag := range []time.Duration{0, time.Hour} {
 		var abandoned, drained int
 		for n, arrived := int32(1), true; arrived && !t.Failed(); n++ {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
-				m := w.Machine(w.Pool(world.ConsolidateAfter("0s")))
+				m := w.Machine(w.Pool(fake.ConsolidateAfter("0s")))
 				w.Lag("pods", lag)
 				var requests atomic.Int32
 				var late atomic.Pointer[corev1.Pod]
 				w.Intercept(func(action clienttesting.Action) error {
 					resource := action.GetResource().Resource
 					if resource != "events" && resource != "nodepools" && m.Running() && requests.Add(1) == n {
-						late.Store(m.Pod("late-"+strconv.Itoa(int(n)), world.DoNotDisrupt("true")))
+						late.Store(m.Pod("late-"+strconv.Itoa(int(n)), fake.DoNotDisrupt("true")))
 					}
 					return nil
 				})
@@ -377,12 +377,12 @@ func TestLateArrivalKeepsItsInstance(t *testing.T) {
 }
 
 func TestMarksOfAnotherControllerAreCleared(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		w.Stop()
-		world.Edit(w, m.Node, func(node *corev1.Node) { provisioner.AddTaint(node, karpv1.TaintDisrupted) })
+		fake.Edit(w, m.Node, func(node *corev1.Node) { provisioner.AddTaint(node, karpv1.TaintDisrupted) })
 		w.Start()
-		w.Within(world.Moment, "the taint is lifted", m.Untouched)
+		w.Within(fake.Moment, "the taint is lifted", m.Untouched)
 	})
 }

@@ -9,7 +9,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func succeed(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded }
@@ -20,18 +20,18 @@ func TestDriftWaitsForWork(t *testing.T) {
 		// ends is how long after the node's creation the work is ended, or zero if it never is.
 		ends time.Duration
 	}{
-		"until it is done":       {world.GracePeriod(""), 0},
-		"up to the grace period": {world.GracePeriod("30m"), 30*time.Minute + world.BootTime},
-		"up to expiry":           {world.ExpireAfter("1h"), time.Hour},
+		"until it is done":       {fake.GracePeriod(""), 0},
+		"up to the grace period": {fake.GracePeriod("30m"), 30*time.Minute + fake.BootTime},
+		"up to expiry":           {fake.ExpireAfter("1h"), time.Hour},
 	} {
-		for kind, change := range map[string]func(*corev1.Pod){"Job": world.OfJob, "bare pod": world.Bare} {
+		for kind, change := range map[string]func(*corev1.Pod){"Job": fake.OfJob, "bare pod": fake.Bare} {
 			t.Run(kind+" "+name, func(t *testing.T) {
-				world.Run(t, func(w *world.World) {
+				fake.Run(t, func(w *fake.World) {
 					w.Start()
 					pool := w.Pool(c.pool)
 					m := w.Machine(pool)
 					pod := m.Pod("work", change)
-					w.Pass(world.Moment)
+					w.Pass(fake.Moment)
 					w.EditPool(pool, relabel)
 					w.Pass(80 * time.Minute)
 					if c.ends > 0 {
@@ -42,7 +42,7 @@ func TestDriftWaitsForWork(t *testing.T) {
 					w.Check(m.Untouched() && w.Removal(pod).At.IsZero(), "the node did not wait")
 					w.WantInstances(1, 1)
 					w.WantEvent(m.Node.Name, "DisruptionBlocked", "pod shop/work")
-					world.Edit(w, pod, succeed)
+					fake.Edit(w, pod, succeed)
 					w.Within(time.Minute, "the node is gone", m.Gone)
 				})
 			})
@@ -51,24 +51,24 @@ func TestDriftWaitsForWork(t *testing.T) {
 }
 
 func TestWorkThatArrivesDuringADrainByChoiceIsWaitedFor(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		m := w.Machine(w.Pool(world.GracePeriod("20s"), world.ConsolidateAfter("0s")))
+		m := w.Machine(w.Pool(fake.GracePeriod("20s"), fake.ConsolidateAfter("0s")))
 		w.Within(time.Minute, "the empty node is deleted", m.Deleted)
-		pod := m.Pod("work", world.OfJob, world.TolerateAll)
+		pod := m.Pod("work", fake.OfJob, fake.TolerateAll)
 		w.Pass(time.Hour)
 		w.Check(m.Running() && w.Removal(pod).At.IsZero(), "the work was lost to save money")
-		world.Edit(w, pod, succeed)
+		fake.Edit(w, pod, succeed)
 		w.Within(time.Minute, "the node is gone", m.Gone)
 	})
 }
 
 func TestUsersDeletionDuringAMoveIsNotByChoice(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		m := w.Machine(w.Pool(world.GracePeriod("10m")))
+		m := w.Machine(w.Pool(fake.GracePeriod("10m")))
 		m.Pod("web")
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		merge(w, m)
 		w.PDB(0)
 		w.Delete(m.Claim)
@@ -77,11 +77,11 @@ func TestUsersDeletionDuringAMoveIsNotByChoice(t *testing.T) {
 }
 
 func TestTerminatingWorkerGetsItsTime(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		m := w.Machine(w.Pool(world.GracePeriod("20s"), world.ConsolidateAfter("5s")))
-		worker := m.Pod("worker", world.DoNotDisrupt("true"), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
-		w.Pass(world.Moment)
+		m := w.Machine(w.Pool(fake.GracePeriod("20s"), fake.ConsolidateAfter("5s")))
+		worker := m.Pod("worker", fake.DoNotDisrupt("true"), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
+		w.Pass(fake.Moment)
 		w.Delete(worker)
 		w.Pass(599 * time.Second)
 		w.Check(m.Untouched(), "the node went as empty")
@@ -91,44 +91,44 @@ func TestTerminatingWorkerGetsItsTime(t *testing.T) {
 
 func TestBlockedAndNotReadyNodesKeepNoEmptyNode(t *testing.T) {
 	for budget, goes := range map[string]bool{"10%": true, "0": false} {
-		world.Run(t, func(w *world.World) {
+		fake.Run(t, func(w *fake.World) {
 			w.Start()
-			pool := w.Pool(world.Budgets(only(budget)))
+			pool := w.Pool(fake.Budgets(only(budget)))
 			machines := w.Machines(pool, 5)
-			machines[0].Pod("train", world.DoNotDisrupt("true"))
-			w.Pass(world.Moment)
+			machines[0].Pod("train", fake.DoNotDisrupt("true"))
+			w.Pass(fake.Moment)
 			w.Delete(machines[0].Claim)
 			for _, m := range machines[1:3] {
-				world.Edit(w, m.Node, world.Ready(corev1.ConditionFalse))
+				fake.Edit(w, m.Node, fake.Ready(corev1.ConditionFalse))
 			}
-			w.EditPool(pool, world.ConsolidateAfter("0s"))
+			w.EditPool(pool, fake.ConsolidateAfter("0s"))
 			w.Pass(2 * time.Minute)
-			gone := world.Count(machines, world.Machine.Gone)
+			gone := fake.Count(machines, fake.Machine.Gone)
 			w.Check(machines[0].Running() && (gone == 4) == goes && (gone == 0) != goes, "with a budget of %s, %d of the 4 empty nodes are gone", budget, gone)
 		})
 	}
 }
 
 func TestSlowPoolFinishesItsDriftWithOneReplacement(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		m := busyMachines(w, pool, 1)[0]
 		starting := corev1.Taint{Key: "starting", Effect: corev1.TaintEffectNoSchedule}
 		w.EditPool(pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{starting} })
 		w.Pass(40 * time.Minute)
-		world.Edit(w, w.NodeOf(replacementOf(w, m)), func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) })
+		fake.Edit(w, w.NodeOf(replacementOf(w, m)), func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) })
 		w.Within(time.Minute, "the node is gone", m.Gone)
 		w.WantInstances(2, 1)
 	})
 }
 
 func TestOtherSchedulersTolerantPodsAreNotConsolidatedBeyondTheirLimit(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		machines := w.Machines(w.Pool(), 3)
-		w.ReplicaSet("theirs", []world.Machine{machines[0], machines[0], machines[1]}, world.TolerateAll)
-		w.ReplicaSet("ours", []world.Machine{machines[2], machines[2]}, world.TolerateAll, func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" })
+		w.ReplicaSet("theirs", []fake.Machine{machines[0], machines[0], machines[1]}, fake.TolerateAll)
+		w.ReplicaSet("ours", []fake.Machine{machines[2], machines[2]}, fake.TolerateAll, func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" })
 		err := w.Gate.Check(underutilized, machines[0].Claim)
 		w.Check(err != nil && strings.Contains(err.Error(), "its successor could come back"), "two pods of three may go at once: %v", err)
 		w.Must(w.Gate.Check(underutilized, machines[1].Claim))
@@ -138,16 +138,16 @@ func TestOtherSchedulersTolerantPodsAreNotConsolidatedBeyondTheirLimit(t *testin
 
 func TestZoneIsLeftByAllOfItsNodesTogether(t *testing.T) {
 	for budget, goes := range map[string]bool{"2": true, "1": false} {
-		world.Run(t, func(w *world.World) {
+		fake.Run(t, func(w *fake.World) {
 			w.Start()
-			pool := w.Pool(world.Budgets(only(budget)))
+			pool := w.Pool(fake.Budgets(only(budget)))
 			machines := busyMachines(w, pool, 2)
 			w.Room.FewestNodes.Store(2)
 			w.EditPool(pool, func(pool *karpv1.NodePool) {
-				pool.Spec.Template.Spec.Requirements = []karpv1.Requirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpNotIn, Values: []string{world.Zone}}}
+				pool.Spec.Template.Spec.Requirements = []karpv1.Requirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpNotIn, Values: []string{fake.Zone}}}
 			})
 			if goes {
-				w.Within(2*time.Minute, "both nodes go", func() bool { return world.Count(machines, world.Machine.Deleted) == 2 })
+				w.Within(2*time.Minute, "both nodes go", func() bool { return fake.Count(machines, fake.Machine.Deleted) == 2 })
 				return
 			}
 			w.Pass(2 * time.Minute)

@@ -12,7 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/forecast"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"

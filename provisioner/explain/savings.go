@@ -10,7 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"

@@ -12,7 +12,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestNoticesEndTheNodeWhateverItsBudget(t *testing.T) {
@@ -24,9 +24,9 @@ func TestNoticesEndTheNodeWhateverItsBudget(t *testing.T) {
 		cloud.ReservationInterrupted: "CapacityReservationInstanceInterrupted",
 	} {
 		t.Run(string(kind), func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
-				m := w.Machine(w.Pool(world.Budgets(karpv1.Budget{Nodes: "0"})))
+				m := w.Machine(w.Pool(fake.Budgets(karpv1.Budget{Nodes: "0"})))
 				w.PDB(1)
 				pods := []*corev1.Pod{m.Pod("a"), m.Pod("b")}
 				w.Intercept(func(action clienttesting.Action) error {
@@ -47,23 +47,23 @@ func TestNoticesEndTheNodeWhateverItsBudget(t *testing.T) {
 }
 
 func TestReplicasThatDieWithTheirInstanceAreReplacedAtOnce(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		w.PDB(0)
-		web, job := m.Pod("web", world.OwnedBy("ReplicaSet")), m.Pod("job", world.OwnedBy("Job"))
+		web, job := m.Pod("web", fake.OwnedBy("ReplicaSet")), m.Pod("job", fake.OwnedBy("Job"))
 		w.Cloud.Queue.Notify(cloud.SpotInterrupted, m.Claim.Status.ProviderID)
 		w.Pass(2 * time.Minute)
 		w.Check(m.Running() && w.Removal(web).At.IsZero(), "the drain broke the PodDisruptionBudget")
 		w.Must(w.Cloud.Terminate(w.Context(), m.Claim.Status.ProviderID))
 		w.Within(15*time.Second, "the machine is gone, although its Node is Ready", m.Gone)
-		w.Check(world.Now(w, web) == nil && w.Removal(web).At.Sub(m.TerminatedAt()) >= world.ShutdownTime, "the replica stays, or went before its instance")
+		w.Check(fake.Now(w, web) == nil && w.Removal(web).At.Sub(m.TerminatedAt()) >= fake.ShutdownTime, "the replica stays, or went before its instance")
 		w.Check(w.Removal(job).At.IsZero(), "the Job's pod was not left to Kubernetes")
 	})
 }
 
 func TestOtherMessagesDoNoHarm(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		machines := w.Machines(w.Pool(), 2)
 		stays, goes, queue := machines[0], machines[1], w.Cloud.Queue
@@ -84,7 +84,7 @@ func TestOtherMessagesDoNoHarm(t *testing.T) {
 }
 
 func TestMessageStaysUntilItIsActedOn(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		w.Intercept(func(clienttesting.Action) error { return errors.New("the API server is down") })
@@ -92,26 +92,26 @@ func TestMessageStaysUntilItIsActedOn(t *testing.T) {
 		w.Pass(time.Minute)
 		w.Check(w.Cloud.Queue.Len() == 1, "the message was deleted without effect")
 		w.Intercept(nil)
-		w.Within(world.Visibility+world.Moment, "the message is acted on", func() bool { return m.Deleted() && w.Cloud.Queue.Len() == 0 })
+		w.Within(fake.Visibility+fake.Moment, "the message is acted on", func() bool { return m.Deleted() && w.Cloud.Queue.Len() == 0 })
 	})
 }
 
 func TestWarningThatOvertakesItsLaunchIsNotLost(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) {
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { time.Sleep(5 * time.Second); return nil }
 		})
 		w.Start()
 		claim := w.Claim(w.Pool())
 		w.Pass(time.Second)
 		w.Cloud.Queue.Notify(cloud.SpotInterrupted, "i-0")
-		w.Within(time.Minute, "the claim is gone", func() bool { return world.Now(w, claim) == nil })
+		w.Within(time.Minute, "the claim is gone", func() bool { return fake.Now(w, claim) == nil })
 	})
 }
 
 // In virtual time this shows that the queue's latency is overlapped, not how fast the code is.
 func TestStormOfWarningsIsNotTakenOneByOne(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		for i := range 500 {
 			w.Cloud.Queue.Notify(cloud.SpotInterrupted, "i-"+strconv.Itoa(i))

@@ -13,7 +13,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 const (
@@ -22,14 +22,14 @@ const (
 )
 
 // blockedMachine returns a machine whose drain never ends.
-func blockedMachine(w *world.World) world.Machine {
+func blockedMachine(w *fake.World) fake.Machine {
 	m := w.Machine(w.Pool())
-	m.Pod("web", world.OwnedBy("ReplicaSet"), world.DoNotDisrupt("true"))
+	m.Pod("web", fake.OwnedBy("ReplicaSet"), fake.DoNotDisrupt("true"))
 	return m
 }
 
 func TestNoticeIsStoredInTheOneWriteBeforeTheDeletion(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := blockedMachine(w)
 		var mu sync.Mutex
@@ -48,13 +48,13 @@ func TestNoticeIsStoredInTheOneWriteBeforeTheDeletion(t *testing.T) {
 		requests := slices.Clone(verbs)
 		mu.Unlock()
 		w.Check(slices.Equal(requests, []string{"patch", "delete"}), "the requests were %v", requests)
-		stored := world.Now(w, m.Claim).Annotations[noticeKey]
+		stored := fake.Now(w, m.Claim).Annotations[noticeKey]
 		w.Check(stored == storedWarning, "stored as %s, want %s", stored, storedWarning)
 	})
 }
 
 func TestOnlyAMoreUrgentNoticeReplacesTheStoredOne(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := blockedMachine(w)
 		w.Delete(m.Claim)
@@ -77,7 +77,7 @@ func TestOnlyAMoreUrgentNoticeReplacesTheStoredOne(t *testing.T) {
 			}
 			w.Cloud.Queue.Notify(step.kind, m.Claim.Status.ProviderID)
 			w.Pass(10 * time.Second)
-			got, _ := provisioner.InterruptionOf(world.Now(w, m.Claim))
+			got, _ := provisioner.InterruptionOf(fake.Now(w, m.Claim))
 			w.Check(got.Kind == want.Kind && got.At.Equal(want.At), "after %s the notice is %+v, want %+v", step.kind, got, want)
 		}
 		w.WantEvent(m.Node.Name, "SpotInterrupted", "interrupted")
@@ -86,11 +86,11 @@ func TestOnlyAMoreUrgentNoticeReplacesTheStoredOne(t *testing.T) {
 
 func TestNewProcessActsOnAStoredNotice(t *testing.T) {
 	for text, goes := range map[string]bool{storedWarning: true, "{": false, "{}": false, `{"kind":"rebalance_recommendation"}`: false} {
-		world.Run(t, func(w *world.World) {
+		fake.Run(t, func(w *fake.World) {
 			w.Start()
 			m := blockedMachine(w)
 			w.Stop()
-			world.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) { claim.Annotations[noticeKey] = text })
+			fake.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) { claim.Annotations[noticeKey] = text })
 			w.Start()
 			w.Pass(time.Second)
 			w.Check(m.Deleted() == goes && w.Cloud.Avoided(m.Claim.Name) == goes,
@@ -100,7 +100,7 @@ func TestNewProcessActsOnAStoredNotice(t *testing.T) {
 }
 
 func TestNoticeThatCannotBeStoredYetDoesNotDelayTheDeletion(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := blockedMachine(w)
 		w.Intercept(func(action clienttesting.Action) error {
@@ -112,20 +112,20 @@ func TestNoticeThatCannotBeStoredYetDoesNotDelayTheDeletion(t *testing.T) {
 		w.Cloud.Queue.Notify(cloud.SpotInterrupted, m.Claim.Status.ProviderID)
 		w.Within(200*time.Millisecond, "the claim is deleted", m.Deleted)
 		w.Intercept(nil)
-		w.Pass(world.Visibility + world.Moment)
-		stored := world.Now(w, m.Claim).Annotations[noticeKey]
+		w.Pass(fake.Visibility + fake.Moment)
+		stored := fake.Now(w, m.Claim).Annotations[noticeKey]
 		w.Check(stored == storedWarning, "the second delivery stored %q, want the time of the warning itself", stored)
 	})
 }
 
 func TestNoticeOfOurOwnTerminationCostsNoWrite(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		w.Delete(m.Claim)
 		w.Within(time.Minute, "the instance shuts down", func() bool { return w.Has(m.Claim, karpv1.ConditionInstanceTerminating) })
 		w.Cloud.Queue.Notify(cloud.Terminated, m.Claim.Status.ProviderID)
 		w.Pass(time.Second)
-		w.Check(w.Cloud.Queue.Len() == 0 && world.Now(w, m.Claim).Annotations[noticeKey] == "", "the notice is still queued, or was stored")
+		w.Check(w.Cloud.Queue.Len() == 0 && fake.Now(w, m.Claim).Annotations[noticeKey] == "", "the notice is still queued, or was stored")
 	})
 }

@@ -9,11 +9,11 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestInstanceWithoutAClaimIsTerminated(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		owned := w.Machine(w.Pool())
 		w.Pass(70 * time.Second)
@@ -27,7 +27,7 @@ func TestInstanceWithoutAClaimIsTerminated(t *testing.T) {
 }
 
 func TestInstanceOfAClaimThatTheCacheLacksIsKept(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		w.Lag("nodeclaims", time.Hour)
 		providerID := w.Cloud.Stray(false)
@@ -38,43 +38,43 @@ func TestInstanceOfAClaimThatTheCacheLacksIsKept(t *testing.T) {
 }
 
 func TestNodeWhoseClaimWasForcedAwayIsDrainedBeforeItGoes(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		pdb := w.PDB(0)
 		m.Pod("web")
 		w.Stop()
-		world.Edit(w, m.Claim, provisioner.RemoveFinalizer)
+		fake.Edit(w, m.Claim, provisioner.RemoveFinalizer)
 		w.Delete(m.Claim)
 		w.Start()
 		w.Pass(10 * time.Minute)
 		w.Check(m.Tainted() && m.Running(), "the node is not waiting for its PodDisruptionBudget")
-		world.Edit(w, pdb, world.Allow(1))
+		fake.Edit(w, pdb, fake.Allow(1))
 		w.Within(time.Minute, "the node is gone", m.Gone)
 	})
 }
 
 func TestClaimWithoutAnInstanceIsDeleted(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
-		m.Pod("job", world.DoNotDisrupt("true"))
+		m.Pod("job", fake.DoNotDisrupt("true"))
 		w.Must(w.Cloud.Terminate(w.Context(), m.Claim.Status.ProviderID))
 		w.Pass(5 * time.Minute)
 		w.Check(!m.Deleted(), "the claim of a Ready node was collected")
-		world.Edit(w, m.Node, world.Ready(corev1.ConditionUnknown))
-		w.Within(2*time.Minute+world.Moment, "the claim and the node are gone", m.Gone)
+		fake.Edit(w, m.Node, fake.Ready(corev1.ConditionUnknown))
+		w.Within(2*time.Minute+fake.Moment, "the claim and the node are gone", m.Gone)
 	})
 }
 
 func TestFailedOrLaggingListCollectsNoClaim(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
-		world.Edit(w, m.Node, world.Ready(corev1.ConditionUnknown))
-		w.Cloud.Set(func(b *world.Behaviour) { b.ListErr = errors.New("unavailable") })
+		fake.Edit(w, m.Node, fake.Ready(corev1.ConditionUnknown))
+		w.Cloud.Set(func(b *fake.Behaviour) { b.ListErr = errors.New("unavailable") })
 		w.Pass(5 * time.Minute)
-		w.Cloud.Set(func(b *world.Behaviour) { b.ListErr, b.Unlisted = nil, true })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.ListErr, b.Unlisted = nil, true })
 		w.Pass(5 * time.Minute)
 		w.Check(m.Untouched(), "a claim whose instance runs was collected")
 	})
@@ -82,18 +82,18 @@ func TestFailedOrLaggingListCollectsNoClaim(t *testing.T) {
 
 // The field case no-leaks: a dead instance's successor gets its address, and so its node name.
 func TestNamesakeOfADeadNodeIsMatchedByProviderID(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		dead := w.Machine(pool)
-		w.Cloud.Set(func(b *world.Behaviour) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Boot = func(node *corev1.Node) bool { node.Name = dead.Node.Name; return true }
 		})
 		successor := w.Claim(pool)
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Stop()
 		w.Must(w.Cloud.Terminate(w.Context(), dead.Claim.Status.ProviderID))
-		world.Edit(w, dead.Node, provisioner.RemoveFinalizer)
+		fake.Edit(w, dead.Node, provisioner.RemoveFinalizer)
 		w.Delete(dead.Node)
 		w.Pass(time.Minute)
 

@@ -17,7 +17,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 var (
@@ -25,18 +25,18 @@ var (
 	starting  = corev1.Taint{Key: "cni.example.com/starting", Effect: corev1.TaintEffectNoExecute}
 )
 
-func neverJoin(b *world.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } }
+func neverJoin(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } }
 
-func failLaunches(err error) func(*world.Behaviour) {
-	return func(b *world.Behaviour) { b.Launch = func(context.Context, *karpv1.NodeClaim) error { return err } }
+func failLaunches(err error) func(*fake.Behaviour) {
+	return func(b *fake.Behaviour) { b.Launch = func(context.Context, *karpv1.NodeClaim) error { return err } }
 }
 
-func gone(w *world.World, claim *karpv1.NodeClaim) func() bool {
-	return func() bool { return world.Now(w, claim) == nil }
+func gone(w *fake.World, claim *karpv1.NodeClaim) func() bool {
+	return func() bool { return fake.Now(w, claim) == nil }
 }
 
 func TestNodeGetsWhatItsClaimPromised(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool(func(pool *karpv1.NodePool) {
 			pool.Spec.Template.Labels = map[string]string{"team": "ml"}
@@ -46,7 +46,7 @@ func TestNodeGetsWhatItsClaimPromised(t *testing.T) {
 		m := w.Machine(pool)
 
 		for key, want := range map[string]string{
-			"team": "ml", karpv1.LabelNodePool: pool.Name, corev1.LabelInstanceTypeStable: world.InstanceType,
+			"team": "ml", karpv1.LabelNodePool: pool.Name, corev1.LabelInstanceTypeStable: fake.InstanceType,
 			karpv1.LabelRegistered: "true", karpv1.LabelInitialized: "true", "karpenter.k8s.aws/ec2nodeclass": "default",
 		} {
 			w.Check(m.Node.Labels[key] == want, "label %s is %q, want %q", key, m.Node.Labels[key], want)
@@ -67,7 +67,7 @@ func TestNodeGetsWhatItsClaimPromised(t *testing.T) {
 }
 
 func TestLaggingCacheCausesNoConflict(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		w.Lag("nodeclaims", 3*time.Second)
 		w.Intercept(func(action clienttesting.Action) error {
@@ -76,18 +76,18 @@ func TestLaggingCacheCausesNoConflict(t *testing.T) {
 			}
 			return nil
 		})
-		claim := w.Claim(w.Pool(world.ConsolidateAfter("0s"), world.Budgets(karpv1.Budget{Nodes: "0"})))
+		claim := w.Claim(w.Pool(fake.ConsolidateAfter("0s"), fake.Budgets(karpv1.Budget{Nodes: "0"})))
 		w.Pass(time.Minute)
 		w.Check(w.Has(claim, karpv1.ConditionConsolidatable), "the claim has not come all the way")
 	})
 }
 
 func TestInitializationAwaitsReadinessTaintsAndDevices(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		readiness := corev1.Taint{Key: "readiness.k8s.io/network", Effect: corev1.TaintEffectNoSchedule}
-		w.Cloud.Set(func(b *world.Behaviour) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Boot = func(node *corev1.Node) bool {
-				world.Ready(corev1.ConditionFalse)(node)
+				fake.Ready(corev1.ConditionFalse)(node)
 				provisioner.AddTaint(node, readiness)
 				return true
 			}
@@ -103,23 +103,23 @@ func TestInitializationAwaitsReadinessTaintsAndDevices(t *testing.T) {
 			reason string
 			cure   func(*corev1.Node)
 		}{
-			{"NodeNotReady", world.Ready(corev1.ConditionTrue)},
+			{"NodeNotReady", fake.Ready(corev1.ConditionTrue)},
 			{"StartupTaintsExist", func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) }},
 			{"KnownEphemeralTaintsExist", func(node *corev1.Node) { provisioner.RemoveTaint(node, readiness) }},
 			{"ResourceNotRegistered", func(node *corev1.Node) { node.Status.Allocatable["nvidia.com/gpu"] = resource.MustParse("1") }},
 		} {
 			w.Pass(time.Hour)
-			got := condition.Get(world.Now(w, claim), karpv1.ConditionInitialized)
+			got := condition.Get(fake.Now(w, claim), karpv1.ConditionInitialized)
 			w.Check(got.Status == metav1.ConditionUnknown && got.Reason == step.reason, "Initialized is %+v, want to wait with %s", got, step.reason)
-			world.Edit(w, w.NodeOf(claim), step.cure)
+			fake.Edit(w, w.NodeOf(claim), step.cure)
 		}
 		w.Within(100*time.Millisecond, "the claim is Ready", func() bool { return w.Has(claim, karpv1.ConditionReady) })
 	})
 }
 
 func TestNodeThatJoinsOddly(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) {
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Boot = func(node *corev1.Node) bool {
 				node.Spec.Taints, node.Labels = nil, map[string]string{karpv1.LabelDoNotSyncTaints: "true"}
 				node.Status.Capacity[corev1.ResourceMemory] = resource.MustParse("4Gi")
@@ -139,7 +139,7 @@ func TestNodeThatJoinsOddly(t *testing.T) {
 }
 
 func TestClaimsWrittenByHandAndByOthers(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		byHand := w.Claim(nil, func(claim *karpv1.NodeClaim) {
 			claim.Spec.Requirements = []karpv1.Requirement{{Key: "team", Operator: corev1.NodeSelectorOpIn, Values: []string{"ml"}}}
@@ -149,7 +149,7 @@ func TestClaimsWrittenByHandAndByOthers(t *testing.T) {
 		})
 		w.Pass(time.Hour)
 		w.Check(w.Has(byHand, karpv1.ConditionReady) && w.NodeOf(byHand).Labels["team"] == "ml", "the claim written by hand has no node of its team")
-		w.Check(world.Now(w, foreign).ResourceVersion == foreign.ResourceVersion, "another provider's claim was written to")
+		w.Check(fake.Now(w, foreign).ResourceVersion == foreign.ResourceVersion, "another provider's claim was written to")
 		w.WantInstances(1, 1)
 	})
 }
@@ -160,7 +160,7 @@ func TestFinalLaunchErrorsDeleteTheClaimAtOnce(t *testing.T) {
 		"NodeClassNotReady":         &cloud.ClassNotReadyError{Class: "default", Message: "the cause"},
 	} {
 		t.Run(reason, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Cloud.Set(failLaunches(err))
 				w.Start()
 				claim := w.Claim(w.Pool())
@@ -172,9 +172,9 @@ func TestFinalLaunchErrorsDeleteTheClaimAtOnce(t *testing.T) {
 }
 
 func TestOtherLaunchErrorsAreRetriedCalmlyForFiveMinutes(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		var calls atomic.Int32
-		w.Cloud.Set(func(b *world.Behaviour) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error {
 				return errors.New("throttled" + strings.Repeat("!", int(calls.Add(1))))
 			}
@@ -182,16 +182,16 @@ func TestOtherLaunchErrorsAreRetriedCalmlyForFiveMinutes(t *testing.T) {
 		w.Start()
 		claim := w.Claim(w.Pool())
 		w.Pass(5*time.Minute - time.Second)
-		launched := condition.Get(world.Now(w, claim), karpv1.ConditionLaunched)
+		launched := condition.Get(fake.Now(w, claim), karpv1.ConditionLaunched)
 		w.Check(launched.Status == metav1.ConditionUnknown && strings.Contains(launched.Message, "throttled"), "Launched is %+v", launched)
 		w.Check(calls.Load() > 5 && calls.Load() < 25, "%d launches in five minutes", calls.Load())
-		w.Within(world.Moment, "the claim is gone", gone(w, claim))
+		w.Within(fake.Moment, "the claim is gone", gone(w, claim))
 	})
 }
 
 func TestStuckClaimHoldsUpNoOther(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) {
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(ctx context.Context, claim *karpv1.NodeClaim) error {
 				switch claim.Name {
 				case "hangs":
@@ -212,43 +212,43 @@ func TestStuckClaimHoldsUpNoOther(t *testing.T) {
 }
 
 func TestLaunchWaitsForAClassThatIsBeingResolved(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) { b.Class.Pending = true })
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = true })
 		w.Start()
 		claim := w.Claim(w.Pool())
 		w.Pass(time.Minute)
 		w.WantInstances(0, 0)
-		w.Cloud.Set(func(b *world.Behaviour) { b.Class.Pending = false })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = false })
 		w.Within(time.Second, "the launch", func() bool { return w.Has(claim, karpv1.ConditionLaunched) })
 	})
 }
 
 func TestClassThatIsNeverResolvedEndsTheLaunch(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) { b.Class.Pending = true })
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = true })
 		w.Cloud.Set(failLaunches(errors.New("the class is being looked up")))
 		w.Start()
-		w.Within(5*time.Minute+world.Moment, "the claim is gone", gone(w, w.Claim(w.Pool())))
+		w.Within(5*time.Minute+fake.Moment, "the claim is gone", gone(w, w.Claim(w.Pool())))
 	})
 }
 
 func TestFailuresOfEarlierSettingsDoNotPauseAPool(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Cloud.Set(neverJoin)
 		w.Start()
 		pool := w.Pool()
 		w.Claim(pool)
 		last := w.Claim(pool)
 		w.Pass(10 * time.Minute)
-		w.EditPool(pool, world.GracePeriod("1h"))
+		w.EditPool(pool, fake.GracePeriod("1h"))
 		w.Pass(6 * time.Minute)
-		pause := provisioner.LaunchBackoff(world.Now(w, pool), time.Now())
+		pause := provisioner.LaunchBackoff(fake.Now(w, pool), time.Now())
 		w.Check(gone(w, last)() && pause == "", "the claim stays, or the pool is paused: %s", pause)
 	})
 }
 
 func TestNodeThatNeverJoinsIsGivenUpAfterFifteenMinutes(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Cloud.Set(neverJoin)
 		w.Start()
 		claim := w.Claim(w.Pool())
@@ -263,16 +263,16 @@ func TestNodeThatNeverJoinsIsGivenUpAfterFifteenMinutes(t *testing.T) {
 }
 
 func TestExpirationHeedsNoBudgetButItsDrainHeedsProtection(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		expiring := func(after karpv1.Duration) *karpv1.NodePool {
-			return w.Pool(world.Budgets(karpv1.Budget{Nodes: "0"}), func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.ExpireAfter = after })
+			return w.Pool(fake.Budgets(karpv1.Budget{Nodes: "0"}), func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.ExpireAfter = after })
 		}
 		immortal, mortal := w.Machine(expiring(karpv1.Never)), w.Machine(expiring("12h"))
-		pod := mortal.Pod("job", world.DoNotDisrupt("true"))
+		pod := mortal.Pod("job", fake.DoNotDisrupt("true"))
 		w.Pass(time.Until(mortal.Claim.CreationTimestamp.Add(12*time.Hour - time.Second)))
 		w.Check(mortal.Untouched(), "the node expired early")
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Check(mortal.Deleted() && mortal.Tainted(), "the node has not expired")
 		w.Pass(10 * time.Minute)
 		w.Check(mortal.Running() && w.Removal(pod).At.IsZero(), "the protected pod was removed")
@@ -283,10 +283,10 @@ func TestExpirationHeedsNoBudgetButItsDrainHeedsProtection(t *testing.T) {
 func TestCrashAtEachWriteOfALaunchLeavesOneInstance(t *testing.T) {
 	for _, deleted := range []bool{false, true} {
 		for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				pool := w.Pool()
 				w.Start()
-				w.Pass(world.Moment)
+				w.Pass(fake.Moment)
 				hasCrashed := w.CrashBefore(n)
 				claim := w.Claim(pool)
 				// Longer than a launch may take, which must not cost the instance that it started.
@@ -313,8 +313,8 @@ func TestCrashAtEachWriteOfALaunchLeavesOneInstance(t *testing.T) {
 }
 
 func TestClaimDeletedDuringItsLaunchLeaksNothing(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) {
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { time.Sleep(5 * time.Second); return nil }
 		})
 		w.Start()

@@ -12,7 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 const oneSlot = `{"version":1,"slots":[{"group":"web","count":1,"since":"2000-01-01T00:00:00Z"}]}`
@@ -28,15 +28,15 @@ func annotated(key, value string) func(*karpv1.NodeClaim) {
 }
 
 // registered adds a claim whose node keeps its startup taint, and returns once that node has registered.
-func registered(w *world.World, pool *karpv1.NodePool, changes ...func(*karpv1.NodeClaim)) world.Machine {
+func registered(w *fake.World, pool *karpv1.NodePool, changes ...func(*karpv1.NodeClaim)) fake.Machine {
 	w.Helper()
 	claim := w.Claim(pool, append(changes, func(claim *karpv1.NodeClaim) { claim.Spec.StartupTaints = []corev1.Taint{starting} })...)
 	w.Within(time.Minute, "the node registers", func() bool { return w.Has(claim, karpv1.ConditionRegistered) })
-	return w.MachineOf(world.Now(w, claim))
+	return w.MachineOf(fake.Now(w, claim))
 }
 
-func timeouts(w *world.World, pool *karpv1.NodePool) int {
-	return provisioner.LaunchHistoryOf(world.Now(w, pool)).Timeouts()
+func timeouts(w *fake.World, pool *karpv1.NodePool) int {
+	return provisioner.LaunchHistoryOf(fake.Now(w, pool)).Timeouts()
 }
 
 func TestNodeThatNeverInitializesGoes(t *testing.T) {
@@ -54,11 +54,11 @@ func TestNodeThatNeverInitializesGoes(t *testing.T) {
 		"its author waits": {noPool: true, after: time.Hour},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				var pool *karpv1.NodePool
 				if !c.noPool {
-					pool = w.Pool(world.Budgets(karpv1.Budget{Nodes: "0"}), func(pool *karpv1.NodePool) {
+					pool = w.Pool(fake.Budgets(karpv1.Budget{Nodes: "0"}), func(pool *karpv1.NodePool) {
 						if c.static {
 							pool.Spec.Replicas = new(int64(1))
 						}
@@ -66,14 +66,14 @@ func TestNodeThatNeverInitializesGoes(t *testing.T) {
 				}
 				m := registered(w, pool)
 				if c.key != "" {
-					world.Edit(w, m.Claim, annotated(c.key, c.value))
+					fake.Edit(w, m.Claim, annotated(c.key, c.value))
 				}
-				m.Pod("agent", world.OwnedBy("DaemonSet"))
+				m.Pod("agent", fake.OwnedBy("DaemonSet"))
 				w.Pass(10 * time.Minute)
 				w.Start()
-				w.Pass(c.after - 10*time.Minute - world.Moment)
+				w.Pass(c.after - 10*time.Minute - fake.Moment)
 				w.Check(m.Untouched(), "the node was not given %s", c.after)
-				w.Within(2*world.Moment, "the claim is deleted", m.Deleted)
+				w.Within(2*fake.Moment, "the claim is deleted", m.Deleted)
 				w.Within(time.Minute, "the machine is gone", m.Gone)
 				w.WantEvent(m.Claim.Name, karpv1.ConditionInitialized, "the Node still has the startup taint "+starting.ToString())
 				w.Check(c.noPool || timeouts(w, pool) == 1, "the pool does not have one timeout in its history")
@@ -83,54 +83,54 @@ func TestNodeThatNeverInitializesGoes(t *testing.T) {
 }
 
 func TestStartingNodeGoesOnceItsPodsNoLongerWait(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := registered(w, w.Pool(), annotated(slot.Annotation, oneSlot))
 		w.Pass(20 * time.Minute)
 		w.Check(m.Untouched(), "the node went while a pod waited for it")
-		world.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, slot.Annotation) })
-		w.Within(world.Moment, "the claim is deleted", m.Deleted)
+		fake.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, slot.Annotation) })
+		w.Within(fake.Moment, "the claim is deleted", m.Deleted)
 	})
 }
 
 func TestSlowNodeThatIsAwaitedComesUp(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool(withStartupTaint)
 		m := registered(w, pool, annotated(slot.Annotation, oneSlot))
 		w.Pass(25 * time.Minute)
-		world.Edit(w, m.Node, liftStartupTaint)
+		fake.Edit(w, m.Node, liftStartupTaint)
 		w.Pass(2 * time.Hour)
 		w.Check(m.Untouched() && w.Has(m.Claim, karpv1.ConditionReady), "the slow node is not Ready")
-		w.Check(condition.IsTrue(world.Now(w, pool), karpv1.ConditionNodeRegistrationHealthy), "the slow pool is not healthy")
+		w.Check(condition.IsTrue(fake.Now(w, pool), karpv1.ConditionNodeRegistrationHealthy), "the slow pool is not healthy")
 	})
 }
 
 func TestStartingNodeStaysWhileItIsInUse(t *testing.T) {
-	for name, use := range map[string]func(*world.World, world.Machine) (end func()){
-		"a pod runs": func(w *world.World, m world.Machine) func() {
-			pod := m.Pod("operator", world.OwnedBy("ReplicaSet"), world.TolerateAll)
+	for name, use := range map[string]func(*fake.World, fake.Machine) (end func()){
+		"a pod runs": func(w *fake.World, m fake.Machine) func() {
+			pod := m.Pod("operator", fake.OwnedBy("ReplicaSet"), fake.TolerateAll)
 			return func() { w.Delete(pod) }
 		},
-		"a pod that the cache lacks runs": func(w *world.World, m world.Machine) func() {
+		"a pod that the cache lacks runs": func(w *fake.World, m fake.Machine) func() {
 			w.Lag("pods", 5*time.Minute)
-			pod := m.Pod("operator", world.OwnedBy("ReplicaSet"), world.TolerateAll)
+			pod := m.Pod("operator", fake.OwnedBy("ReplicaSet"), fake.TolerateAll)
 			return func() { w.Lag("pods", 0); w.Delete(pod) }
 		},
-		"a DaemonSet's pod is protected": func(w *world.World, m world.Machine) func() {
-			pod := m.Pod("agent", world.OwnedBy("DaemonSet"), world.DoNotDisrupt("true"))
+		"a DaemonSet's pod is protected": func(w *fake.World, m fake.Machine) func() {
+			pod := m.Pod("agent", fake.OwnedBy("DaemonSet"), fake.DoNotDisrupt("true"))
 			return func() { w.Delete(pod) }
 		},
-		"the node is protected": func(w *world.World, m world.Machine) func() {
+		"the node is protected": func(w *fake.World, m fake.Machine) func() {
 			w.Lag("nodes", 5*time.Minute)
-			world.Edit(w, m.Node, world.Annotate(karpv1.AnnotationDoNotDisrupt))
-			w.Pass(world.Moment)
+			fake.Edit(w, m.Node, fake.Annotate(karpv1.AnnotationDoNotDisrupt))
+			w.Pass(fake.Moment)
 			w.Lag("nodes", 0)
-			return func() { world.Edit(w, m.Node, func(node *corev1.Node) { clear(node.Annotations) }) }
+			return func() { fake.Edit(w, m.Node, func(node *corev1.Node) { clear(node.Annotations) }) }
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				pool := w.Pool()
 				m := registered(w, pool)
@@ -146,24 +146,24 @@ func TestStartingNodeStaysWhileItIsInUse(t *testing.T) {
 }
 
 func TestNodeThatWasOnceInitializedIsNeverGivenUp(t *testing.T) {
-	for name, forget := range map[string]func(*world.World, world.Machine){
-		"both say so": func(*world.World, world.Machine) {},
-		"only the claim says so": func(w *world.World, m world.Machine) {
-			world.Edit(w, m.Node, func(node *corev1.Node) { delete(node.Labels, karpv1.LabelInitialized) })
+	for name, forget := range map[string]func(*fake.World, fake.Machine){
+		"both say so": func(*fake.World, fake.Machine) {},
+		"only the claim says so": func(w *fake.World, m fake.Machine) {
+			fake.Edit(w, m.Node, func(node *corev1.Node) { delete(node.Labels, karpv1.LabelInitialized) })
 		},
-		"only the Node says so": func(w *world.World, m world.Machine) {
-			world.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) {
+		"only the Node says so": func(w *fake.World, m fake.Machine) {
+			fake.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) {
 				condition.SetUnknown(claim, karpv1.ConditionInitialized, "NodeNotReady", "", time.Now())
 			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				m := w.Machine(w.Pool())
 				w.Stop()
 				forget(w, m)
-				world.Edit(w, m.Node, world.Ready(corev1.ConditionUnknown))
+				fake.Edit(w, m.Node, fake.Ready(corev1.ConditionUnknown))
 				w.Pass(2 * time.Hour)
 				w.Start()
 				w.Pass(2 * time.Hour)
@@ -175,7 +175,7 @@ func TestNodeThatWasOnceInitializedIsNeverGivenUp(t *testing.T) {
 
 func TestCrashAtEachWriteOfGivingUpCountsItOnceAtMost(t *testing.T) {
 	for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-		world.Run(t, func(w *world.World) {
+		fake.Run(t, func(w *fake.World) {
 			w.Start()
 			pool := w.Pool()
 			m := registered(w, pool)

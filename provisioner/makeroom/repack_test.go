@@ -12,7 +12,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 type neverLapses struct{ provisioner.Replacement }
@@ -20,7 +20,7 @@ type neverLapses struct{ provisioner.Replacement }
 func (neverLapses) Renew() {}
 
 // onExistingNodes finds room for a node's pods without buying any.
-type onExistingNodes struct{ *world.Room }
+type onExistingNodes struct{ *fake.Room }
 
 func (r onExistingNodes) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
 	return r.Replacement(claims[0], 0), nil
@@ -28,16 +28,16 @@ func (r onExistingNodes) PlanWithout(_ context.Context, _ karpv1.DisruptionReaso
 
 // stage is a pool with a budget of one node, whose four nodes are being replaced by one so that it keeps within its limit.
 type stage struct {
-	*world.World
+	*fake.World
 	repacks *repacks
-	old     []world.Machine
+	old     []fake.Machine
 	pods    []*corev1.Pod
 }
 
-func startRepack(w *world.World, limit string) *stage {
+func startRepack(w *fake.World, limit string) *stage {
 	s := &stage{World: w}
 	s.restart()
-	pool := w.Pool(world.Budgets(karpv1.Budget{Nodes: "1"}), func(pool *karpv1.NodePool) {
+	pool := w.Pool(fake.Budgets(karpv1.Budget{Nodes: "1"}), func(pool *karpv1.NodePool) {
 		pool.Spec.Limits = corev1.ResourceList{karpv1.ResourceNodes: resource.MustParse(limit)}
 	})
 	s.old = w.Machines(pool, 4)
@@ -46,7 +46,7 @@ func startRepack(w *world.World, limit string) *stage {
 	for _, m := range s.old {
 		move.Claims, s.pods = append(move.Claims, m.Claim), append(s.pods, m.Pod(m.Node.Name))
 	}
-	w.Pass(world.Moment)
+	w.Pass(fake.Moment)
 	w.Must(s.repacks.start(w.Process, pool.Name, move, held))
 	return s
 }
@@ -62,7 +62,7 @@ func (s *stage) run(what string, holds func() bool) {
 	for began := time.Now(); !holds(); s.Pass(minPause) {
 		s.Check(time.Since(began) < time.Hour, "after an hour, not yet: %s", what)
 		s.repacks.advance(s.Process)
-		draining := world.Count(s.old, func(m world.Machine) bool { return !m.Gone() && m.Running() && m.Tainted() })
+		draining := fake.Count(s.old, func(m fake.Machine) bool { return !m.Gone() && m.Running() && m.Tainted() })
 		s.Check(draining <= 1, "%d nodes are disrupted at once", draining)
 	}
 }
@@ -72,16 +72,16 @@ func (s *stage) runFor(length time.Duration) {
 	s.run("the time has passed", func() bool { return time.Now().After(end) })
 }
 
-func (s *stage) gone() int { return world.Count(s.old, world.Machine.Gone) }
+func (s *stage) gone() int { return fake.Count(s.old, fake.Machine.Gone) }
 
 func (s *stage) marked() int {
-	return world.Count(s.old, func(m world.Machine) bool {
-		return !m.Gone() && world.Now(s.World, m.Claim).Annotations["karpenter-scheduler/over-limit.v1"] == "true"
+	return fake.Count(s.old, func(m fake.Machine) bool {
+		return !m.Gone() && fake.Now(s.World, m.Claim).Annotations["karpenter-scheduler/over-limit.v1"] == "true"
 	})
 }
 
 func TestNodesGoInTurnsOntoOneReplacement(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := startRepack(w, "1")
 		w.Check(s.marked() == 4, "%d claims are marked, want all", s.marked())
 		s.run("all have gone", func() bool { return s.gone() == 4 })
@@ -91,7 +91,7 @@ func TestNodesGoInTurnsOntoOneReplacement(t *testing.T) {
 }
 
 func TestNewLeaderGoesOnWithTheRoomThatIsHeld(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := startRepack(w, "1")
 		s.run("the first is deleted", s.old[0].Deleted)
 		s.restart()
@@ -107,7 +107,7 @@ func TestNewLeaderGoesOnWithTheRoomThatIsHeld(t *testing.T) {
 }
 
 func TestWithoutHeldRoomThePoolIsBroughtWithinItsLimitsAndNoFurther(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := startRepack(w, "2")
 		s.run("the first is deleted", s.old[0].Deleted)
 		s.restart()
@@ -118,23 +118,23 @@ func TestWithoutHeldRoomThePoolIsBroughtWithinItsLimitsAndNoFurther(t *testing.T
 }
 
 func TestFailedFirstTurnLeavesThePoolAsItWas(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := startRepack(w, "4")
 		w.Room.Refusal.Store(new(errors.New("the room is gone")))
 		s.runFor(20 * time.Minute)
-		w.Check(world.Count(s.old, world.Machine.Untouched) == 4 && s.marked() == 0, "%d nodes went, and %d are marked", s.gone(), s.marked())
-		w.Check(w.Room.Held.Load() == 0 && len(world.List[*karpv1.NodeClaim](w)) == 4, "the replacement or its room is left")
+		w.Check(fake.Count(s.old, fake.Machine.Untouched) == 4 && s.marked() == 0, "%d nodes went, and %d are marked", s.gone(), s.marked())
+		w.Check(w.Room.Held.Load() == 0 && len(fake.List[*karpv1.NodeClaim](w)) == 4, "the replacement or its room is left")
 	})
 }
 
 func TestNodeThatBecomesProtectedWaitsAndThenGoes(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := startRepack(w, "1")
-		world.Edit(w, s.pods[1], world.DoNotDisrupt("true"))
+		fake.Edit(w, s.pods[1], fake.DoNotDisrupt("true"))
 		s.runFor(2 * turnTimeout)
 		w.Check(s.gone() == 3 && s.old[1].Untouched() && s.marked() == 1, "%d nodes went, and %d are marked", s.gone(), s.marked())
 		w.WantEvent(s.old[1].Claim.Name, "DisruptionBlocked", "keeps its NodePool over its limits")
-		world.Edit(w, s.pods[1], world.DoNotDisrupt("false"))
+		fake.Edit(w, s.pods[1], fake.DoNotDisrupt("false"))
 		s.run("it has gone", s.old[1].Gone)
 	})
 }

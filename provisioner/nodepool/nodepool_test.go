@@ -12,37 +12,37 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodepool"
 )
 
 // wantCondition compares with "status reason message", of which want is the start.
-func wantCondition(w *world.World, pool *karpv1.NodePool, conditionType, want string) {
+func wantCondition(w *fake.World, pool *karpv1.NodePool, conditionType, want string) {
 	w.Helper()
-	c := condition.Get(world.Now(w, pool), conditionType)
+	c := condition.Get(fake.Now(w, pool), conditionType)
 	w.Check(c != nil && strings.HasPrefix(string(c.Status)+" "+c.Reason+" "+c.Message, want), "%s is %+v, want %s", conditionType, c, want)
 }
 
 func TestStatusFollowsTheNodes(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		want := func(nodes int64, name corev1.ResourceName, amount int64) {
 			w.Helper()
-			w.Pass(world.Moment)
-			status := world.Now(w, pool).Status
+			w.Pass(fake.Moment)
+			status := fake.Now(w, pool).Status
 			w.Check(status.Nodes == nodes && status.Resources.Name(name, "").Value() == amount, "status is %+v, want %d nodes and %d %s", status, nodes, amount, name)
 		}
 		machines := w.Machines(pool, 3)
 		want(3, corev1.ResourceCPU, 6)
-		world.Edit(w, machines[0].Node, func(node *corev1.Node) { node.Status.Capacity["nvidia.com/gpu"] = resource.MustParse("4") })
+		fake.Edit(w, machines[0].Node, func(node *corev1.Node) { node.Status.Capacity["nvidia.com/gpu"] = resource.MustParse("4") })
 		want(3, "nvidia.com/gpu", 4)
 		w.Delete(machines[0].Claim)
 		want(2, "nvidia.com/gpu", 0)
 		want(2, karpv1.ResourceNodes, 2)
 		wantCondition(w, pool, karpv1.ConditionReady, "True")
 		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "True")
-		w.Check(world.Now(w, pool).Annotations[karpv1.AnnotationNodePoolHash] == provisioner.PoolHash(pool), "the pool lacks its hash")
+		w.Check(fake.Now(w, pool).Annotations[karpv1.AnnotationNodePoolHash] == provisioner.PoolHash(pool), "the pool lacks its hash")
 	})
 }
 
@@ -64,15 +64,15 @@ func TestConditionsSayWhatIsWrongOrIgnored(t *testing.T) {
 			"False", nodepool.ConditionFieldsHonored, "False FieldsIgnored spec.replicas",
 		},
 		"bad schedule": {
-			world.Budgets(karpv1.Budget{Nodes: "1", Schedule: "0 25 * * *", Duration: "1h"}),
+			fake.Budgets(karpv1.Budget{Nodes: "1", Schedule: "0 25 * * *", Duration: "1h"}),
 			"True", nodepool.ConditionFieldsHonored, "False FieldsIgnored spec.disruption.budgets[0].schedule",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				pool := w.Pool(c.change)
-				w.Pass(world.Moment)
+				w.Pass(fake.Moment)
 				wantCondition(w, pool, karpv1.ConditionReady, c.ready)
 				wantCondition(w, pool, c.condition, c.want)
 			})
@@ -81,7 +81,7 @@ func TestConditionsSayWhatIsWrongOrIgnored(t *testing.T) {
 }
 
 func TestReadinessFollowsTheClass(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool()
 		for _, step := range []struct {
@@ -93,8 +93,8 @@ func TestReadinessFollowsTheClass(t *testing.T) {
 			{cloud.ClassStatus{Exists: true, Ready: true}, "True"},
 			{cloud.ClassStatus{Exists: true, Pending: true}, "True"},
 		} {
-			w.Cloud.Set(func(b *world.Behaviour) { b.Class = step.class })
-			w.Pass(world.Moment)
+			w.Cloud.Set(func(b *fake.Behaviour) { b.Class = step.class })
+			w.Pass(fake.Moment)
 			wantCondition(w, pool, karpv1.ConditionNodeClassReady, step.want)
 		}
 		w.WantEvent(pool.Name, karpv1.ConditionNodeClassReady, "no subnets")
@@ -102,28 +102,28 @@ func TestReadinessFollowsTheClass(t *testing.T) {
 }
 
 func TestAutoModePoolIsToldWhyItIsIgnored(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		pool := w.Pool(func(pool *karpv1.NodePool) {
 			pool.Spec.Template.Spec.NodeClassRef = karpv1.NodeClassReference{Group: "eks.amazonaws.com", Kind: "NodeClass", Name: "default"}
 		})
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.WantEvent(pool.Name, "UnsupportedNodeClass", "EKS Auto Mode")
 		w.Check(w.Writes() == 0, "the pool was written to")
 	})
 }
 
 func TestPoolWhoseNodesNeverJoinBacksOff(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		w.Cloud.Set(func(b *world.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
+	fake.Run(t, func(w *fake.World) {
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
 		w.Start()
 		pool := w.Pool()
-		paused := func() bool { return provisioner.LaunchBackoff(world.Now(w, pool), time.Now()) != "" }
+		paused := func() bool { return provisioner.LaunchBackoff(fake.Now(w, pool), time.Now()) != "" }
 		fail := func(claims int) {
 			for range claims {
 				w.Claim(pool)
 			}
-			w.Pass(15*time.Minute + world.Moment)
+			w.Pass(15*time.Minute + fake.Moment)
 		}
 
 		fail(1)
@@ -133,17 +133,17 @@ func TestPoolWhoseNodesNeverJoinBacksOff(t *testing.T) {
 			wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "False RegistrationFailed 4 of its last 4 launches timed out")
 			wantCondition(w, pool, karpv1.ConditionReady, "True")
 			w.Start()
-			w.Pass(pause - 2*world.Moment)
+			w.Pass(pause - 2*fake.Moment)
 			w.Check(paused(), "the pause of %s ended early", pause)
-			version := world.Now(w, pool).ResourceVersion
-			w.Pass(2 * world.Moment)
-			w.Check(!paused() && world.Now(w, pool).ResourceVersion != version, "the pause of %s did not end with an update", pause)
+			version := fake.Now(w, pool).ResourceVersion
+			w.Pass(2 * fake.Moment)
+			w.Check(!paused() && fake.Now(w, pool).ResourceVersion != version, "the pause of %s did not end with an update", pause)
 		}
 		w.WantEvent(pool.Name, karpv1.ConditionNodeRegistrationHealthy, "launches nothing until")
 
 		fail(1)
-		w.Cloud.Set(func(b *world.Behaviour) { b.Boot, b.Class.Generation = nil, 2 })
-		w.Pass(world.Moment)
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Boot, b.Class.Generation = nil, 2 })
+		w.Pass(fake.Moment)
 		w.Check(!paused(), "editing the class did not end the pause")
 		wantCondition(w, pool, karpv1.ConditionNodeRegistrationHealthy, "Unknown")
 		w.Machine(pool)
@@ -152,14 +152,14 @@ func TestPoolWhoseNodesNeverJoinBacksOff(t *testing.T) {
 }
 
 func TestPoolWhoseNodesNeverInitializeBacksOff(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		agent := corev1.Taint{Key: "example.com/agent-not-ready", Effect: corev1.TaintEffectNoSchedule}
 		w.Start()
 		pool := w.Pool(func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{agent} })
-		pause := func() time.Duration { return time.Until(provisioner.LaunchHistoryOf(world.Now(w, pool)).PausedUntil) }
+		pause := func() time.Duration { return time.Until(provisioner.LaunchHistoryOf(fake.Now(w, pool)).PausedUntil) }
 		register := func() *karpv1.NodeClaim {
 			claim := w.Claim(pool)
-			w.Pass(world.BootTime + world.Moment)
+			w.Pass(fake.BootTime + fake.Moment)
 			return claim
 		}
 
@@ -177,8 +177,8 @@ func TestPoolWhoseNodesNeverInitializeBacksOff(t *testing.T) {
 		claim := register()
 		w.WantInstances(5, 1)
 		w.Check(pause() > 0, "a node that only registered ended the pause")
-		world.Edit(w, w.NodeOf(claim), func(node *corev1.Node) { provisioner.RemoveTaint(node, agent) })
-		w.Pass(world.Moment)
+		fake.Edit(w, w.NodeOf(claim), func(node *corev1.Node) { provisioner.RemoveTaint(node, agent) })
+		w.Pass(fake.Moment)
 		w.Check(pause() < 0, "a node that initialised did not end the pause")
 	})
 }

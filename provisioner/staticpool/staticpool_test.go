@@ -19,7 +19,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 const settle = 2 * time.Minute
@@ -36,24 +36,24 @@ func limit(nodes string) func(*karpv1.NodePool) {
 
 func relabel(pool *karpv1.NodePool) { pool.Spec.Template.Labels = map[string]string{"release": "2"} }
 
-func story(t *testing.T, tell func(w *world.World)) {
+func story(t *testing.T, tell func(w *fake.World)) {
 	t.Helper()
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Options.StaticCapacity, w.Options.NodeRepair = true, true
 		w.Start()
 		tell(w)
 	})
 }
 
-func claims(w *world.World) []*karpv1.NodeClaim { return world.List[*karpv1.NodeClaim](w) }
+func claims(w *fake.World) []*karpv1.NodeClaim { return fake.List[*karpv1.NodeClaim](w) }
 
 // filled returns a static pool and its machines.
-func filled(w *world.World, count int, changes ...func(*karpv1.NodePool)) (*karpv1.NodePool, []world.Machine) {
+func filled(w *fake.World, count int, changes ...func(*karpv1.NodePool)) (*karpv1.NodePool, []fake.Machine) {
 	w.Helper()
 	pool := w.Pool(append(changes, replicas(int64(count)))...)
-	w.Pass(world.BootTime + world.Moment)
+	w.Pass(fake.BootTime + fake.Moment)
 	w.WantInstances(count, count)
-	var machines []world.Machine
+	var machines []fake.Machine
 	for _, claim := range claims(w) {
 		machines = append(machines, w.MachineOf(claim))
 	}
@@ -61,14 +61,14 @@ func filled(w *world.World, count int, changes ...func(*karpv1.NodePool)) (*karp
 }
 
 func TestCountIsHeldThroughScalingLagAndRestarts(t *testing.T) {
-	story(t, func(w *world.World) {
+	story(t, func(w *fake.World) {
 		w.Lag("nodeclaims", 5*time.Second)
-		pool := w.Pool(replicas(3), world.ConsolidateAfter("0s"))
+		pool := w.Pool(replicas(3), fake.ConsolidateAfter("0s"))
 		w.Pass(time.Second)
 		w.Start()
 		w.Pass(settle)
 		w.WantInstances(3, 3)
-		pool = world.Now(w, pool)
+		pool = fake.Now(w, pool)
 		w.Check(condition.IsTrue(pool, karpv1.ConditionReady) && pool.Status.Nodes == 3, "the status is %+v", pool.Status)
 		for _, step := range []struct{ replicas, launched int }{{5, 5}, {2, 5}, {0, 5}, {1, 6}} {
 			w.EditPool(pool, replicas(int64(step.replicas)))
@@ -79,18 +79,18 @@ func TestCountIsHeldThroughScalingLagAndRestarts(t *testing.T) {
 }
 
 func TestShrinkingTakesTheLeastMissedAndHeedsNoBudget(t *testing.T) {
-	story(t, func(w *world.World) {
-		pool, m := filled(w, 5, world.Budgets(karpv1.Budget{Nodes: "0"}))
+	story(t, func(w *fake.World) {
+		pool, m := filled(w, 5, fake.Budgets(karpv1.Budget{Nodes: "0"}))
 		m[1].Pod("one")
 		m[2].Pod("two-a")
 		m[2].Pod("two-b")
 		m[3].Pod("dear", func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1e9)) })
-		m[4].Pod("protected", world.DoNotDisrupt("true"))
-		w.Cloud.Set(func(b *world.Behaviour) {
+		m[4].Pod("protected", fake.DoNotDisrupt("true"))
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { return errors.New("throttled") }
 		})
 		w.EditPool(pool, replicas(6))
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Check(len(claims(w)) == 6, "there are %d claims", len(claims(w)))
 		for gone := range 6 {
 			w.EditPool(pool, replicas(int64(5-gone)))
@@ -106,7 +106,7 @@ func TestShrinkingTakesTheLeastMissedAndHeedsNoBudget(t *testing.T) {
 func TestShrinkingAfterAFailedSurgeKeepsThePodThatServes(t *testing.T) {
 	for name, released := range map[string]bool{"still released": true, "just put back": false} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(w *world.World) {
+			story(t, func(w *fake.World) {
 				pool, m := filled(w, 2)
 				w.Intercept(func(action clienttesting.Action) error {
 					if action.Matches("patch", "pods") {
@@ -114,8 +114,8 @@ func TestShrinkingAfterAFailedSurgeKeepsThePodThatServes(t *testing.T) {
 					}
 					return nil
 				})
-				set := world.Add(w, &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{
-					Namespace: world.Namespace, Name: "web-5d4f", Annotations: map[string]string{surge.Annotation: "true"}}})
+				set := fake.Add(w, &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{
+					Namespace: fake.Namespace, Name: "web-5d4f", Annotations: map[string]string{surge.Annotation: "true"}}})
 				ofTheSet := func(pod *corev1.Pod) {
 					pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] = "5d4f"
 					pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
@@ -129,7 +129,7 @@ func TestShrinkingAfterAFailedSurgeKeepsThePodThatServes(t *testing.T) {
 					}
 				})
 				m[1].Pod("successor", ofTheSet, func(pod *corev1.Pod) { pod.Status.Conditions = nil })
-				w.Pass(world.Moment)
+				w.Pass(fake.Moment)
 				w.EditPool(pool, replicas(1))
 				w.Pass(settle)
 				w.Check(m[0].Untouched() && m[1].Gone(), "the old node is deleted: %t, and its replacement: %t", m[0].Deleted(), m[1].Deleted())
@@ -139,7 +139,7 @@ func TestShrinkingAfterAFailedSurgeKeepsThePodThatServes(t *testing.T) {
 }
 
 func TestLimitCapsTheCountAndHoldsBackDrift(t *testing.T) {
-	story(t, func(w *world.World) {
+	story(t, func(w *fake.World) {
 		pool, m := filled(w, 2, limit("2"))
 		w.EditPool(pool, replicas(3))
 		w.Pass(settle)
@@ -152,15 +152,15 @@ func TestLimitCapsTheCountAndHoldsBackDrift(t *testing.T) {
 }
 
 func TestDriftReplacesFirstAndWithinTheBudget(t *testing.T) {
-	story(t, func(w *world.World) {
-		pool, m := filled(w, 3, world.Budgets(karpv1.Budget{Nodes: "1"}))
+	story(t, func(w *fake.World) {
+		pool, m := filled(w, 3, fake.Budgets(karpv1.Budget{Nodes: "1"}))
 		m[0].Pod("web")
 		w.EditPool(pool, relabel)
 		w.Within(10*time.Minute, "all are replaced", func() bool {
 			all := claims(w)
 			serving := slices.DeleteFunc(slices.Clone(all), func(c *karpv1.NodeClaim) bool { return c.DeletionTimestamp != nil || !provisioner.Initialized(c) })
 			w.Check(len(serving) >= 3 && len(serving) <= 4, "%d of %d claims serve", len(serving), len(all))
-			return world.Count(m, world.Machine.Gone) == 3
+			return fake.Count(m, fake.Machine.Gone) == 3
 		})
 		w.Pass(settle)
 		w.WantInstances(6, 3)
@@ -170,7 +170,7 @@ func TestDriftReplacesFirstAndWithinTheBudget(t *testing.T) {
 func TestCrashAtEveryStepOfAReplacement(t *testing.T) {
 	for _, stillDrifted := range []bool{true, false} {
 		for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-			story(t, func(w *world.World) {
+			story(t, func(w *fake.World) {
 				pool, m := filled(w, 1)
 				pod := m[0].Pod("web")
 				hasCrashed := w.CrashBefore(n)
@@ -196,15 +196,15 @@ func TestCrashAtEveryStepOfAReplacement(t *testing.T) {
 }
 
 func TestLostNodesAreMadeGood(t *testing.T) {
-	for name, lose := range map[string]func(*world.World, world.Machine){
-		"deleted": func(w *world.World, m world.Machine) { w.Delete(m.Node) },
-		"expired": func(w *world.World, m world.Machine) {
-			world.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) { claim.Spec.ExpireAfter = "1m" })
+	for name, lose := range map[string]func(*fake.World, fake.Machine){
+		"deleted": func(w *fake.World, m fake.Machine) { w.Delete(m.Node) },
+		"expired": func(w *fake.World, m fake.Machine) {
+			fake.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) { claim.Spec.ExpireAfter = "1m" })
 		},
-		"unhealthy": func(w *world.World, m world.Machine) { world.Edit(w, m.Node, world.Ready(corev1.ConditionFalse)) },
+		"unhealthy": func(w *fake.World, m fake.Machine) { fake.Edit(w, m.Node, fake.Ready(corev1.ConditionFalse)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(w *world.World) {
+			story(t, func(w *fake.World) {
 				_, m := filled(w, 2)
 				lose(w, m[0])
 				w.Within(time.Hour, "the node goes", m[0].Gone)
@@ -216,28 +216,28 @@ func TestLostNodesAreMadeGood(t *testing.T) {
 }
 
 func TestFailingLaunchesAreTriedEverMoreSlowly(t *testing.T) {
-	story(t, func(w *world.World) {
+	story(t, func(w *fake.World) {
 		var tries atomic.Int32
-		w.Cloud.Set(func(b *world.Behaviour) {
+		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { tries.Add(1); return &cloud.CapacityError{} }
 		})
 		w.Pool(replicas(1))
 		w.Pass(10 * time.Minute)
 		w.Check(tries.Load() >= 8 && tries.Load() <= 20, "%d launches were tried", tries.Load())
-		w.Cloud.Set(func(b *world.Behaviour) { b.Launch = nil })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Launch = nil })
 		w.Pass(settle)
 		w.WantInstances(1, 1)
 	})
 }
 
 func TestPoolSaysWhyItIsShort(t *testing.T) {
-	story(t, func(w *world.World) {
+	story(t, func(w *fake.World) {
 		w.Room.Refusal.Store(new(errors.New("all is sold out")))
 		pool := w.Pool(replicas(2))
 		w.Pass(settle)
 		w.WantEvent(pool.Name, "ReplicasMissing", "all is sold out")
 
-		w.Cloud.Set(func(b *world.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
 		w.Room.Refusal.Store(nil)
 		w.Pass(18 * time.Minute)
 		w.WantEvent(pool.Name, "ReplicasMissing", "timed out before a node registered")
@@ -246,13 +246,13 @@ func TestPoolSaysWhyItIsShort(t *testing.T) {
 }
 
 func TestNothingHappensWithTheGateOff(t *testing.T) {
-	story(t, func(w *world.World) {
+	story(t, func(w *fake.World) {
 		pool, m := filled(w, 2)
 		w.Options.StaticCapacity = false
 		w.Start()
 		w.EditPool(pool, replicas(1), relabel)
 		w.Pass(settle)
-		w.Check(world.Count(m, world.Machine.Untouched) == 2, "a node was disrupted")
+		w.Check(fake.Count(m, fake.Machine.Untouched) == 2, "a node was disrupted")
 		w.WantEvent(pool.Name, karpv1.ConditionValidationSucceeded, "--feature-gates=StaticCapacity=true")
 	})
 }

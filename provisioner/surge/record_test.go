@@ -15,7 +15,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 const badRecord = `{"hash":"!","serving":1}`
@@ -29,7 +29,7 @@ func recordFrom(since time.Time) func(*corev1.Pod) {
 }
 
 // forbidPatches counts the patches of pods, and refuses them as a missing role does.
-func forbidPatches(w *world.World) *atomic.Int32 {
+func forbidPatches(w *fake.World) *atomic.Int32 {
 	var patches atomic.Int32
 	w.Intercept(func(action clienttesting.Action) error {
 		if !action.Matches("patch", "pods") {
@@ -42,9 +42,9 @@ func forbidPatches(w *world.World) *atomic.Int32 {
 }
 
 func TestRecordFromATemplateMeansNothing(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1)
-		world.Edit(w, s.first[0], record(badRecord))
+		fake.Edit(w, s.first[0], record(badRecord))
 		s.pass(time.Minute)
 		s.wantKept()
 		w.Check(s.made == 0, "%d pods were made", s.made)
@@ -54,14 +54,14 @@ func TestRecordFromATemplateMeansNothing(t *testing.T) {
 }
 
 func TestPodWithAMadeUpOwnerKeepsNoNode(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 0)
-		pod := s.old.Pod("stray", world.OwnedBy("ReplicaSet"), record(badRecord))
-		s.pass(world.Moment)
-		pod = world.Now(w, pod)
+		pod := s.old.Pod("stray", fake.OwnedBy("ReplicaSet"), record(badRecord))
+		s.pass(fake.Moment)
+		pod = fake.Now(w, pod)
 		w.Check(len(pod.Annotations) == 0 && len(pod.Labels) == 1 && metav1.GetControllerOf(pod) == nil, "the pod is left as %+v", pod.ObjectMeta)
 		// It is now a pod without a controller like any other, which its owner can let go.
-		world.Edit(w, pod, func(pod *corev1.Pod) { pod.Annotations = map[string]string{workload.AnnotationSafeToEvict: "true"} })
+		fake.Edit(w, pod, func(pod *corev1.Pod) { pod.Annotations = map[string]string{workload.AnnotationSafeToEvict: "true"} })
 		s.drift()
 		s.until(5*time.Minute, "the node goes", s.old.Gone)
 	})
@@ -76,7 +76,7 @@ func TestRewrittenRecordDoesNotProlongASurgeForEver(t *testing.T) {
 		"renewed each hour": {0, time.Hour, surge.LongestWait + 15*time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				s := newStage(w, 1)
 				s.startTime = never
 				s.drift()
@@ -86,21 +86,21 @@ func TestRewrittenRecordDoesNotProlongASurgeForEver(t *testing.T) {
 					w.Check(time.Since(start) < c.limit, "the surge goes on after %s", c.limit)
 					if time.Since(written) >= c.every {
 						written = time.Now()
-						world.Edit(w, s.first[0], recordFrom(written.Add(c.ahead)))
+						fake.Edit(w, s.first[0], recordFrom(written.Add(c.ahead)))
 					}
 				}
-				w.Check(owned(world.Now(w, s.first[0])), "the pod is not back in its ReplicaSet")
+				w.Check(owned(fake.Now(w, s.first[0])), "the pod is not back in its ReplicaSet")
 			})
 		})
 	}
 }
 
 func TestGracePeriodOverrulesAPodThatCannotBePutBack(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		s := newStage(w, 0, world.GracePeriod("5m"))
+	fake.Run(t, func(w *fake.World) {
+		s := newStage(w, 0, fake.GracePeriod("5m"))
 		patches := forbidPatches(w)
-		s.old.Pod("stray", world.OwnedBy("ReplicaSet"), record(badRecord))
-		s.pass(world.Moment)
+		s.old.Pod("stray", fake.OwnedBy("ReplicaSet"), record(badRecord))
+		s.pass(fake.Moment)
 		s.drift()
 		s.until(7*time.Minute, "the node goes", s.old.Gone)
 		w.Check(patches.Load() <= 7, "%d patches were sent", patches.Load())
@@ -108,7 +108,7 @@ func TestGracePeriodOverrulesAPodThatCannotBePutBack(t *testing.T) {
 }
 
 func TestTurningSurgesOffWithTheirRoleStrandsNoNode(t *testing.T) {
-	forEachCause(t, func(w *world.World, cause func(*stage)) {
+	forEachCause(t, func(w *fake.World, cause func(*stage)) {
 		s := newStage(w, 1).guard(1)
 		cause(s)
 		s.awaitSurge()
@@ -122,7 +122,7 @@ func TestTurningSurgesOffWithTheirRoleStrandsNoNode(t *testing.T) {
 }
 
 func TestPodIsPutBackOnceARefusalEnds(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1)
 		s.startTime = never
 		s.drift()

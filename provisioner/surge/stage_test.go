@@ -16,7 +16,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 const (
@@ -30,9 +30,9 @@ const (
 // stage is a Deployment on one machine. It plays the ReplicaSet's controller, the scheduler, the
 // kubelets and the budget's controller, and fails the test if ever too few pods serve.
 type stage struct {
-	*world.World
+	*fake.World
 	pool       *karpv1.NodePool
-	old        world.Machine
+	old        fake.Machine
 	deployment *appsv1.Deployment
 	set        *appsv1.ReplicaSet
 	// pdb may be nil.
@@ -45,16 +45,16 @@ type stage struct {
 	quotaIsFull bool
 }
 
-func newStage(w *world.World, replicas int, poolChanges ...func(*karpv1.NodePool)) *stage {
+func newStage(w *fake.World, replicas int, poolChanges ...func(*karpv1.NodePool)) *stage {
 	w.Options.Surge = true
 	w.Start()
 	s := &stage{World: w, pool: w.Pool(poolChanges...), startTime: startTime, least: replicas}
 	s.old = w.Machine(s.pool)
 	meta := func(name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: world.Namespace, Name: name, Annotations: map[string]string{surge.Annotation: "true"}}
+		return metav1.ObjectMeta{Namespace: fake.Namespace, Name: name, Annotations: map[string]string{surge.Annotation: "true"}}
 	}
-	s.deployment = world.Add(w, &appsv1.Deployment{ObjectMeta: meta("web"), Spec: appsv1.DeploymentSpec{ProgressDeadlineSeconds: new(int32(patience.Seconds()))}})
-	s.set = world.Add(w, &appsv1.ReplicaSet{ObjectMeta: meta("web-5d4f"), Spec: appsv1.ReplicaSetSpec{
+	s.deployment = fake.Add(w, &appsv1.Deployment{ObjectMeta: meta("web"), Spec: appsv1.DeploymentSpec{ProgressDeadlineSeconds: new(int32(patience.Seconds()))}})
+	s.set = fake.Add(w, &appsv1.ReplicaSet{ObjectMeta: meta("web-5d4f"), Spec: appsv1.ReplicaSetSpec{
 		Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web", labelHash: "5d4f"}},
 	}}, func(set *appsv1.ReplicaSet) {
 		set.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.deployment, appsv1.SchemeGroupVersion.WithKind("Deployment"))}
@@ -62,7 +62,7 @@ func newStage(w *world.World, replicas int, poolChanges ...func(*karpv1.NodePool
 	for i := range replicas {
 		s.first = append(s.first, s.old.Pod(fmt.Sprint("first-", i), s.ofTheSet))
 	}
-	s.pass(world.Moment)
+	s.pass(fake.Moment)
 	return s
 }
 
@@ -74,8 +74,8 @@ func (s *stage) ofTheSet(pod *corev1.Pod) {
 // guard adds a budget with this minAvailable.
 func (s *stage) guard(minAvailable int32) *stage {
 	s.pdb = s.PDB(0)
-	world.Edit(s.World, s.pdb, func(pdb *policyv1.PodDisruptionBudget) { pdb.Status.DesiredHealthy = minAvailable })
-	s.pass(world.Moment)
+	fake.Edit(s.World, s.pdb, func(pdb *policyv1.PodDisruptionBudget) { pdb.Status.DesiredHealthy = minAvailable })
+	s.pass(fake.Moment)
 	return s
 }
 
@@ -87,17 +87,17 @@ func (s *stage) drift() {
 func (s *stage) expire() {
 	s.Claim(s.pool)
 	// Each kind has its own watch, so the deletion could overtake what the story has just set up.
-	s.Pass(world.Moment)
+	s.Pass(fake.Moment)
 	s.Delete(s.old.Claim)
 }
 
 func (s *stage) scale(replicas int) {
 	s.least = min(s.least, replicas)
-	world.Edit(s.World, s.set, func(set *appsv1.ReplicaSet) { set.Spec.Replicas = new(int32(replicas)) })
+	fake.Edit(s.World, s.set, func(set *appsv1.ReplicaSet) { set.Spec.Replicas = new(int32(replicas)) })
 }
 
 func (s *stage) pods(are func(*corev1.Pod) bool) []*corev1.Pod {
-	return slices.DeleteFunc(world.List[*corev1.Pod](s.World), func(pod *corev1.Pod) bool {
+	return slices.DeleteFunc(fake.List[*corev1.Pod](s.World), func(pod *corev1.Pod) bool {
 		return pod.DeletionTimestamp != nil || pod.Labels["app"] != "web" || !are(pod)
 	})
 }
@@ -110,7 +110,7 @@ func (s *stage) released() int { return len(s.pods(surge.Released)) }
 
 func (s *stage) play() {
 	s.Helper()
-	pods, replicas := s.pods(owned), int(*world.Now(s.World, s.set).Spec.Replicas)
+	pods, replicas := s.pods(owned), int(*fake.Now(s.World, s.set).Spec.Replicas)
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	})
@@ -127,18 +127,18 @@ func (s *stage) play() {
 	}
 	serving := int32(len(s.pods(surge.Ready)))
 	s.Check(int(serving) >= s.least, "only %d pods serve", serving)
-	if s.pdb != nil && world.Now(s.World, s.pdb).Status.CurrentHealthy != serving {
-		world.Edit(s.World, s.pdb, func(pdb *policyv1.PodDisruptionBudget) {
+	if s.pdb != nil && fake.Now(s.World, s.pdb).Status.CurrentHealthy != serving {
+		fake.Edit(s.World, s.pdb, func(pdb *policyv1.PodDisruptionBudget) {
 			pdb.Status.CurrentHealthy, pdb.Status.DisruptionsAllowed = serving, max(serving-pdb.Status.DesiredHealthy, 0)
 		})
 	}
 }
 
 func (s *stage) reportQuota(exceeded bool) {
-	if reported := len(world.Now(s.World, s.set).Status.Conditions) > 0; reported == exceeded {
+	if reported := len(fake.Now(s.World, s.set).Status.Conditions) > 0; reported == exceeded {
 		return
 	}
-	world.Edit(s.World, s.set, func(set *appsv1.ReplicaSet) {
+	fake.Edit(s.World, s.set, func(set *appsv1.ReplicaSet) {
 		if set.Status.Conditions = nil; exceeded {
 			set.Status.Conditions = []appsv1.ReplicaSetCondition{
 				{Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "exceeded quota"}}
@@ -149,15 +149,15 @@ func (s *stage) reportQuota(exceeded bool) {
 func (s *stage) start(pod *corev1.Pod) {
 	if pod.Spec.NodeName != "" {
 		if time.Since(pod.Status.StartTime.Time) >= s.startTime {
-			world.Edit(s.World, pod, func(pod *corev1.Pod) {
+			fake.Edit(s.World, pod, func(pod *corev1.Pod) {
 				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 			})
 		}
 		return
 	}
-	for _, node := range world.List[*corev1.Node](s.World) {
+	for _, node := range fake.List[*corev1.Node](s.World) {
 		if node.Labels[karpv1.LabelInitialized] == "true" && !provisioner.HasTaint(node, karpv1.TaintDisrupted) && node.Name != s.old.Node.Name {
-			world.Edit(s.World, pod, func(pod *corev1.Pod) {
+			fake.Edit(s.World, pod, func(pod *corev1.Pod) {
 				pod.Spec.NodeName, pod.Status = node.Name, corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(metav1.Now())}
 			})
 			return
@@ -187,7 +187,7 @@ func (s *stage) awaitSurge() {
 // wantSettled checks that the ReplicaSet has exactly its pods, all of them serving.
 func (s *stage) wantSettled() {
 	s.Helper()
-	all, replicas := s.pods(func(*corev1.Pod) bool { return true }), int(*world.Now(s.World, s.set).Spec.Replicas)
+	all, replicas := s.pods(func(*corev1.Pod) bool { return true }), int(*fake.Now(s.World, s.set).Spec.Replicas)
 	s.Check(len(all) == replicas, "%d pods are left of %d replicas", len(all), replicas)
 	for _, pod := range all {
 		s.Check(owned(pod) && !surge.Released(pod) && surge.Ready(pod), "pod %s is left as %+v", pod.Name, pod.ObjectMeta)

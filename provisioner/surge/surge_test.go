@@ -17,20 +17,20 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 var causes = map[string]func(*stage){"drift": (*stage).drift, "expiration": (*stage).expire}
 
-func forEachCause(t *testing.T, story func(w *world.World, cause func(*stage))) {
+func forEachCause(t *testing.T, story func(w *fake.World, cause func(*stage))) {
 	for name, cause := range causes {
-		t.Run(name, func(t *testing.T) { world.Run(t, func(w *world.World) { story(w, cause) }) })
+		t.Run(name, func(t *testing.T) { fake.Run(t, func(w *fake.World) { story(w, cause) }) })
 	}
 }
 
 // The field case only-replica.
 func TestOnlyReplicaAlwaysServes(t *testing.T) {
-	forEachCause(t, func(w *world.World, cause func(*stage)) {
+	forEachCause(t, func(w *fake.World, cause func(*stage)) {
 		s := newStage(w, 1).guard(1)
 		w.Intercept(func(action clienttesting.Action) error {
 			if action.GetResource().Group == appsv1.GroupName && action.GetVerb() != "list" {
@@ -46,7 +46,7 @@ func TestOnlyReplicaAlwaysServes(t *testing.T) {
 }
 
 func TestReplicasOfOneNodeSurgeTogetherWithoutABudget(t *testing.T) {
-	forEachCause(t, func(w *world.World, cause func(*stage)) {
+	forEachCause(t, func(w *fake.World, cause func(*stage)) {
 		s := newStage(w, 3)
 		w.Lag("pods", 2*time.Second)
 		cause(s)
@@ -57,9 +57,9 @@ func TestReplicasOfOneNodeSurgeTogetherWithoutABudget(t *testing.T) {
 }
 
 func TestClaimIsDeletedOnlyAfterMinReadySeconds(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1).guard(1)
-		world.Edit(w, s.set, func(set *appsv1.ReplicaSet) { set.Spec.MinReadySeconds = 30 })
+		fake.Edit(w, s.set, func(set *appsv1.ReplicaSet) { set.Spec.MinReadySeconds = 30 })
 		s.drift()
 		s.until(5*time.Minute, "the successor is Ready", func() bool { return len(s.pods(surge.Ready)) == 2 })
 		s.pass(28 * time.Second)
@@ -69,9 +69,9 @@ func TestClaimIsDeletedOnlyAfterMinReadySeconds(t *testing.T) {
 }
 
 func TestSuccessorMayTakeLongerThanAMove(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1).guard(1)
-		world.Edit(w, s.deployment, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(1200)) })
+		fake.Edit(w, s.deployment, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(1200)) })
 		s.startTime = 12 * time.Minute
 		s.drift()
 		s.pass(12 * time.Minute)
@@ -81,13 +81,13 @@ func TestSuccessorMayTakeLongerThanAMove(t *testing.T) {
 }
 
 func TestSuccessorThatNeverServesLeavesTheOldPod(t *testing.T) {
-	forEachCause(t, func(w *world.World, cause func(*stage)) {
+	forEachCause(t, func(w *fake.World, cause func(*stage)) {
 		s := newStage(w, 1)
 		s.startTime = never
 		cause(s)
 		for attempt, rest := range []time.Duration{5 * time.Minute, 10 * time.Minute} {
 			s.awaitSurge()
-			s.until(patience+world.Moment, "the surge is given up", func() bool { return s.released() == 0 })
+			s.until(patience+fake.Moment, "the surge is given up", func() bool { return s.released() == 0 })
 			s.pass(rest - 5*time.Second)
 			s.wantKept()
 			w.Check(s.made == attempt+1, "%d successors were made in %d attempts", s.made, attempt+1)
@@ -104,7 +104,7 @@ func TestSuccessorThatNeverServesLeavesTheOldPod(t *testing.T) {
 }
 
 func TestFullQuotaEndsTheSurgeAtOnce(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1)
 		s.quotaIsFull = true
 		s.drift()
@@ -117,7 +117,7 @@ func TestFullQuotaEndsTheSurgeAtOnce(t *testing.T) {
 }
 
 func TestRefusedReleaseIsNotRepeatedAtOnce(t *testing.T) {
-	forEachCause(t, func(w *world.World, cause func(*stage)) {
+	forEachCause(t, func(w *fake.World, cause func(*stage)) {
 		s := newStage(w, 1)
 		var patches atomic.Int32
 		w.Intercept(func(action clienttesting.Action) error {
@@ -135,7 +135,7 @@ func TestRefusedReleaseIsNotRepeatedAtOnce(t *testing.T) {
 }
 
 func TestRightsDeniedByAStartingAPIServerCostSeconds(t *testing.T) {
-	forEachCause(t, func(w *world.World, cause func(*stage)) {
+	forEachCause(t, func(w *fake.World, cause func(*stage)) {
 		s := newStage(w, 1)
 		var patches atomic.Int32
 		w.Intercept(func(action clienttesting.Action) error {
@@ -151,7 +151,7 @@ func TestRightsDeniedByAStartingAPIServerCostSeconds(t *testing.T) {
 }
 
 func TestPodThatIsAboutToBeDeletedIsNoSuccessor(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1)
 		w.Machine(s.pool).Pod("surplus", s.ofTheSet)
 		s.expire()
@@ -163,8 +163,8 @@ func TestPodThatIsAboutToBeDeletedIsNoSuccessor(t *testing.T) {
 }
 
 func TestGracePeriodEndsTheWait(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		s := newStage(w, 1, world.GracePeriod("5m")).guard(1)
+	fake.Run(t, func(w *fake.World) {
+		s := newStage(w, 1, fake.GracePeriod("5m")).guard(1)
 		s.startTime = never
 		s.drift()
 		s.awaitSurge()
@@ -180,7 +180,7 @@ func TestCrashAtEveryStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var midSurge int
 			for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-				world.Run(t, func(w *world.World) {
+				fake.Run(t, func(w *fake.World) {
 					s := newStage(w, 1)
 					s.startTime = 5 * time.Second
 					hasCrashed := w.CrashBefore(n)
@@ -211,13 +211,13 @@ func TestReleaseIsUndone(t *testing.T) {
 		"drift taken back": {func(s *stage) {
 			s.EditPool(s.pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Labels = nil })
 		}, "stays"},
-		"do-not-disrupt": {func(s *stage) { world.Edit(s.World, s.first[0], world.DoNotDisrupt("true")) }, "stays"},
+		"do-not-disrupt": {func(s *stage) { fake.Edit(s.World, s.first[0], fake.DoNotDisrupt("true")) }, "stays"},
 		"damaged record": {func(s *stage) {
-			world.Edit(s.World, s.first[0], func(pod *corev1.Pod) { pod.Annotations[surge.AnnotationReleased] = "{" })
+			fake.Edit(s.World, s.first[0], func(pod *corev1.Pod) { pod.Annotations[surge.AnnotationReleased] = "{" })
 		}, "cannot be read"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				s := newStage(w, 1).guard(1)
 				s.drift()
 				s.awaitSurge()
@@ -233,8 +233,8 @@ func TestReleaseIsUndone(t *testing.T) {
 }
 
 func TestNodeIsNotEmptyWhileItsPodCannotBePutBack(t *testing.T) {
-	world.Run(t, func(w *world.World) {
-		s := newStage(w, 1, world.ConsolidateAfter("0s"))
+	fake.Run(t, func(w *fake.World) {
+		s := newStage(w, 1, fake.ConsolidateAfter("0s"))
 		s.startTime = never
 		s.drift()
 		s.awaitSurge()
@@ -254,7 +254,7 @@ func TestNodeIsNotEmptyWhileItsPodCannotBePutBack(t *testing.T) {
 
 func TestScalingMeanwhileLeavesNoPodOver(t *testing.T) {
 	for _, replicas := range []int{0, 1, 4} {
-		forEachCause(t, func(w *world.World, cause func(*stage)) {
+		forEachCause(t, func(w *fake.World, cause func(*stage)) {
 			s := newStage(w, 2)
 			cause(s)
 			s.awaitSurge()
@@ -272,22 +272,22 @@ func TestPodThatCannotSurgeIsLikeAnyOther(t *testing.T) {
 	}{
 		"off": {func(s *stage) { s.Options.Surge = false; s.Start() }, "turn them on with --surge"},
 		"Recreate": {func(s *stage) {
-			world.Edit(s.World, s.deployment, func(d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType })
+			fake.Edit(s.World, s.deployment, func(d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType })
 		}, "Recreate"},
 		"partner on the node": {func(s *stage) {
 			cache := map[string]string{"app": "cache"}
-			s.old.Pod("cache", world.TolerateAll, world.OwnedBy("DaemonSet"), func(pod *corev1.Pod) { pod.Labels = cache })
-			world.Edit(s.World, s.first[0], func(pod *corev1.Pod) {
+			s.old.Pod("cache", fake.TolerateAll, fake.OwnedBy("DaemonSet"), func(pod *corev1.Pod) { pod.Labels = cache })
+			fake.Edit(s.World, s.first[0], func(pod *corev1.Pod) {
 				pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 					{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: cache}}}}}
 			})
 		}, "cache, which leaves the node with it"},
 		"bad value": {func(s *stage) {
-			world.Edit(s.World, s.first[0], func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, surge.Annotation, "yes") })
+			fake.Edit(s.World, s.first[0], func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, surge.Annotation, "yes") })
 		}, `"yes" is neither`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				s := newStage(w, 1).guard(1)
 				c.change(s)
 				s.drift()
@@ -310,7 +310,7 @@ func TestPodThatCannotSurgeIsLikeAnyOther(t *testing.T) {
 func TestNoSurgeBeginsThatCouldNotEnd(t *testing.T) {
 	for name, block := range map[string]func(*stage){
 		"a budget that one more pod does not meet": func(s *stage) { s.guard(2) },
-		"do-not-disrupt": func(s *stage) { world.Edit(s.World, s.first[0], world.DoNotDisrupt("true")) },
+		"do-not-disrupt": func(s *stage) { fake.Edit(s.World, s.first[0], fake.DoNotDisrupt("true")) },
 		"Deployments cannot be read": func(s *stage) {
 			s.Intercept(func(action clienttesting.Action) error {
 				if action.Matches("list", "deployments") {
@@ -322,7 +322,7 @@ func TestNoSurgeBeginsThatCouldNotEnd(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			forEachCause(t, func(w *world.World, cause func(*stage)) {
+			forEachCause(t, func(w *fake.World, cause func(*stage)) {
 				s := newStage(w, 1)
 				block(s)
 				cause(s)
@@ -335,10 +335,10 @@ func TestNoSurgeBeginsThatCouldNotEnd(t *testing.T) {
 }
 
 func TestNodeStaysInLoadBalancersUntilTheSuccessorServes(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		s := newStage(w, 1)
 		withdrawn := func() (labelled, deleted bool) {
-			node := world.Now(w, s.old.Node)
+			node := fake.Now(w, s.old.Node)
 			return node.Labels[corev1.LabelNodeExcludeBalancers] != "", node.DeletionTimestamp != nil
 		}
 		s.startTime = never
@@ -356,7 +356,7 @@ func TestNodeStaysInLoadBalancersUntilTheSuccessorServes(t *testing.T) {
 			w.Check(s.old.Tainted() && !labelled && !deleted, "too soon, the node is labelled: %t, deleted: %t", labelled, deleted)
 			return false
 		})
-		s.until(world.Moment, "the node leaves its load balancers", func() bool {
+		s.until(fake.Moment, "the node leaves its load balancers", func() bool {
 			labelled, deleted := withdrawn()
 			return labelled && deleted
 		})
@@ -368,16 +368,16 @@ func TestNodeStaysInLoadBalancersUntilTheSuccessorServes(t *testing.T) {
 func TestDisruptedTaintComesOnlyOnceTheSuccessorServes(t *testing.T) {
 	for name, begin := range map[string]func(*stage){"a move": (*stage).drift, "a drain": (*stage).expire} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				s := newStage(w, 1)
 				begin(s)
 				s.until(5*time.Minute, "the successor serves", func() bool {
-					node := world.Now(w, s.old.Node)
+					node := fake.Now(w, s.old.Node)
 					w.Check(!provisioner.HasTaint(node, karpv1.TaintDisrupted) && node.Labels[corev1.LabelNodeExcludeBalancers] == "", "the node has left the load balancers")
 					return slices.ContainsFunc(s.pods(owned), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node.Name && surge.Ready(pod) })
 				})
-				w.Check(provisioner.HasTaint(world.Now(w, s.old.Node), cluster.TaintSurging), "the node takes new pods")
-				s.until(time.Minute, "the node leaves the load balancers", func() bool { return provisioner.HasTaint(world.Now(w, s.old.Node), karpv1.TaintDisrupted) })
+				w.Check(provisioner.HasTaint(fake.Now(w, s.old.Node), cluster.TaintSurging), "the node takes new pods")
+				s.until(time.Minute, "the node leaves the load balancers", func() bool { return provisioner.HasTaint(fake.Now(w, s.old.Node), karpv1.TaintDisrupted) })
 			})
 		})
 	}

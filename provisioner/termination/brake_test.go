@@ -8,55 +8,55 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestSpotWarningWaitsForTheBrakeOnlyWhileThePodsCanStillEnd(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
-		web := w.ReplicaSet("web", slices.Repeat([]world.Machine{m}, 4))
+		web := w.ReplicaSet("web", slices.Repeat([]fake.Machine{m}, 4))
 		last, warned := web.Pods()[3], time.Now()
 		w.Cloud.Queue.Notify(cloud.SpotInterrupted, m.Claim.Status.ProviderID)
 		w.Pass(time.Minute)
 		w.Check(web.Ready() == 3, "%d replicas are Ready", web.Ready())
 		w.Within(time.Minute, "the last eviction", removed(w, last))
-		wantAt(w, "the last pod evicted", w.Removal(last).At, warned.Add(90*time.Second-world.PodGrace).Truncate(time.Second))
+		wantAt(w, "the last pod evicted", w.Removal(last).At, warned.Add(90*time.Second-fake.PodGrace).Truncate(time.Second))
 	})
 }
 
 func TestPodsThatTolerateEveryTaintKeepTheirPDB(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		machines := w.Machines(w.Pool(), 2)
 		pdb := w.PDB(1)
-		web := w.ReplicaSet("web", slices.Repeat(machines[:1], 3), world.TolerateAll)
+		web := w.ReplicaSet("web", slices.Repeat(machines[:1], 3), fake.TolerateAll)
 		w.Delete(machines[0].Claim)
 		for turn := range 3 {
 			w.Pass(time.Minute)
 			moved := len(slices.DeleteFunc(web.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != machines[1].Node.Name }))
 			w.Check(moved == turn+1 && machines[0].Running() == (turn < 2), "after %d evictions were allowed, %d pods have moved", turn+1, moved)
-			world.Edit(w, pdb, world.Allow(1))
+			fake.Edit(w, pdb, fake.Allow(1))
 		}
 		w.Check(web.FewestReady() == 2, "%d replicas were Ready at the worst", web.FewestReady())
 	})
 }
 
 func TestSuccessorsThatComeBackAreNotEvictedInALoopNorBeyondTheirPDB(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		pdb := w.PDB(2)
-		web := w.ReplicaSet("web", []world.Machine{m, m}, world.TolerateAll)
-		web.Set(world.ReplicaBehaviour{Node: m.Node.Name})
+		web := w.ReplicaSet("web", []fake.Machine{m, m}, fake.TolerateAll)
+		web.Set(fake.ReplicaBehaviour{Node: m.Node.Name})
 		w.Delete(m.Claim)
 		w.Pass(20 * time.Second)
-		world.Edit(w, pdb, world.Allow(1))
+		fake.Edit(w, pdb, fake.Allow(1))
 		w.Pass(10 * time.Minute)
 		pods := web.Pods()
 		w.Check(m.Running() && web.Ready() == 2 && pods[0].Name == "web-3" && pods[1].Name == "web-4", "the first successors do not both serve")
 		w.WantEvent(m.Node.Name, "FailedDraining", "must all go at once")
-		world.Edit(w, pdb, world.Allow(2))
+		fake.Edit(w, pdb, fake.Allow(2))
 		w.Within(10*time.Second, "the instance is terminated", func() bool { return !m.Running() })
 		w.Check(w.Removal(pods[0]).Evicted && w.Removal(pods[1]).Evicted, "the pods were not evicted")
 	})

@@ -9,28 +9,28 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
 func TestClaimOutlivesANodeThatAnotherFinalizerHolds(t *testing.T) {
-	for name, remove := range map[string]func(*world.World, world.Machine){
-		"the claim is deleted": func(w *world.World, m world.Machine) { w.Delete(m.Claim) },
-		"the Node is deleted":  func(w *world.World, m world.Machine) { w.Delete(m.Node) },
-		"the instance ends first": func(w *world.World, m world.Machine) {
+	for name, remove := range map[string]func(*fake.World, fake.Machine){
+		"the claim is deleted": func(w *fake.World, m fake.Machine) { w.Delete(m.Claim) },
+		"the Node is deleted":  func(w *fake.World, m fake.Machine) { w.Delete(m.Node) },
+		"the instance ends first": func(w *fake.World, m fake.Machine) {
 			w.Must(w.Cloud.Terminate(w.Context(), m.Claim.Status.ProviderID))
-			w.Pass(world.ShutdownTime)
+			w.Pass(fake.ShutdownTime)
 			w.Delete(m.Claim)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				const theirs = "example.com/inventory"
 				w.Start()
 				m := w.Machine(w.Pool())
-				world.Edit(w, m.Node, func(node *corev1.Node) { node.Finalizers = append(node.Finalizers, theirs) })
+				fake.Edit(w, m.Node, func(node *corev1.Node) { node.Finalizers = append(node.Finalizers, theirs) })
 				remove(w, m)
 				w.Pass(time.Minute)
-				w.Check(!m.Running() && !provisioner.HasFinalizer(world.Now(w, m.Node)), "the instance or our finalizer waits for another's")
+				w.Check(!m.Running() && !provisioner.HasFinalizer(fake.Now(w, m.Node)), "the instance or our finalizer waits for another's")
 				w.Check(w.Has(m.Claim, karpv1.ConditionInstanceTerminating), "the claim has gone before its Node, or does not say that its instance has ended")
 				w.WantEvent(m.Claim.Name, "AwaitingNodeFinalizers", theirs)
 
@@ -39,9 +39,9 @@ func TestClaimOutlivesANodeThatAnotherFinalizerHolds(t *testing.T) {
 				w.Check(w.Writes() == writes, "%d writes while waiting", w.Writes()-writes)
 				w.Start()
 				w.Pass(time.Hour)
-				w.Check(world.Now(w, m.Claim) != nil, "a new process let the claim go before its Node")
-				world.Edit(w, m.Node, func(node *corev1.Node) { node.Finalizers = nil })
-				w.Within(world.Moment, "the machine is gone", m.Gone)
+				w.Check(fake.Now(w, m.Claim) != nil, "a new process let the claim go before its Node")
+				fake.Edit(w, m.Node, func(node *corev1.Node) { node.Finalizers = nil })
+				w.Within(fake.Moment, "the machine is gone", m.Gone)
 			})
 		})
 	}
@@ -50,10 +50,10 @@ func TestClaimOutlivesANodeThatAnotherFinalizerHolds(t *testing.T) {
 func TestWarningHurriesADrainThatHasBegun(t *testing.T) {
 	for name, restarts := range map[string]bool{"in one process": false, "across a failover": true} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				m := w.Machine(w.Pool())
-				pod := m.Pod("web", world.OwnedBy("ReplicaSet"))
+				pod := m.Pod("web", fake.OwnedBy("ReplicaSet"))
 				w.Room.Slow.Store(true)
 				w.Delete(m.Claim)
 				w.Pass(time.Second / 2)

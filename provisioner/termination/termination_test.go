@@ -11,28 +11,28 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
-var daemon = world.OwnedBy("DaemonSet")
+var daemon = fake.OwnedBy("DaemonSet")
 
 func critical(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-node-critical" }
 
-func removed(w *world.World, pod *corev1.Pod) func() bool {
+func removed(w *fake.World, pod *corev1.Pod) func() bool {
 	return func() bool { return !w.Removal(pod).At.IsZero() }
 }
 
-func wantAt(w *world.World, what string, got, want time.Time) {
+func wantAt(w *fake.World, what string, got, want time.Time) {
 	w.Helper()
-	w.Check(!got.Before(want) && got.Sub(want) <= world.Moment, "%s at %s, want %s", what, got.Format(time.TimeOnly), want.Format(time.TimeOnly))
+	w.Check(!got.Before(want) && got.Sub(want) <= fake.Moment, "%s at %s, want %s", what, got.Format(time.TimeOnly), want.Format(time.TimeOnly))
 }
 
 // withVolume attaches a volume to the machine and has a pod use it.
-func withVolume(w *world.World, m world.Machine, name string) (func(*corev1.Pod), *storagev1.VolumeAttachment) {
-	world.Add(w, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: world.Namespace, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name},
+func withVolume(w *fake.World, m fake.Machine, name string) (func(*corev1.Pod), *storagev1.VolumeAttachment) {
+	fake.Add(w, &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: fake.Namespace, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name},
 	})
-	attachment := world.Add(w, &storagev1.VolumeAttachment{
+	attachment := fake.Add(w, &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       storagev1.VolumeAttachmentSpec{NodeName: m.Node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv-" + name)}},
 	})
@@ -42,27 +42,27 @@ func withVolume(w *world.World, m world.Machine, name string) (func(*corev1.Pod)
 }
 
 func TestDrainGoesGroupByGroup(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		groups := []*corev1.Pod{m.Pod("d"), m.Pod("c", daemon), m.Pod("b", critical), m.Pod("a", daemon, critical)}
 		staying := []*corev1.Pod{
-			m.Pod("static", world.OwnedBy("Node")),
-			m.Pod("tolerant", daemon, world.TolerateAll),
+			m.Pod("static", fake.OwnedBy("Node")),
+			m.Pod("tolerant", daemon, fake.TolerateAll),
 			m.Pod("finished", func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded }),
 		}
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		turn := time.Now()
 		w.Delete(m.Node)
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Check(m.Deleted() && m.Tainted(), "deleting the node did not delete its claim and taint it")
-		w.Check(world.Now(w, m.Node).Labels[corev1.LabelNodeExcludeBalancers] == "karpenter", "the node stays in load balancers")
+		w.Check(fake.Now(w, m.Node).Labels[corev1.LabelNodeExcludeBalancers] == "karpenter", "the node stays in load balancers")
 		w.Within(time.Minute, "the machine is gone", m.Gone)
 
 		for _, pod := range groups {
 			w.Check(w.Removal(pod).Evicted, "pod %s was not evicted", pod.Name)
 			wantAt(w, "pod "+pod.Name+" evicted", w.Removal(pod).At, turn)
-			turn = turn.Add(world.PodGrace)
+			turn = turn.Add(fake.PodGrace)
 		}
 		wantAt(w, "instance terminated", m.TerminatedAt(), turn)
 		for _, pod := range staying {
@@ -72,22 +72,22 @@ func TestDrainGoesGroupByGroup(t *testing.T) {
 }
 
 func TestFinalizersOutliveTheInstance(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
-		w.Cloud.Set(func(b *world.Behaviour) { b.TerminateErr = errors.New("access denied") })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.TerminateErr = errors.New("access denied") })
 		w.Delete(m.Claim)
 		w.Pass(time.Hour)
 		w.WantEvent(m.Claim.Name, "FailedTermination", "access denied")
-		w.Cloud.Set(func(b *world.Behaviour) { b.TerminateErr = nil })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.TerminateErr = nil })
 		w.Within(time.Minute, "the instance shuts down", func() bool { return !m.Running() })
-		w.Check(w.Has(m.Claim, karpv1.ConditionInstanceTerminating) && world.Now(w, m.Node) != nil, "the objects went before the instance")
+		w.Check(w.Has(m.Claim, karpv1.ConditionInstanceTerminating) && fake.Now(w, m.Node) != nil, "the objects went before the instance")
 		w.Within(10*time.Second, "the machine is gone", m.Gone)
 	})
 }
 
 func TestRoomIsPlannedBeforeTheFirstEviction(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		machines := w.Machines(w.Pool(), 3)
 		first, second, third := machines[0].Pod("first"), machines[1].Pod("second"), machines[2].Pod("third")
@@ -111,17 +111,17 @@ func TestRoomIsPlannedBeforeTheFirstEviction(t *testing.T) {
 
 // The field case drain-deadline.
 func TestGracePeriodBoundsADrain(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		m := w.Machine(w.Pool(world.GracePeriod("30m")))
+		m := w.Machine(w.Pool(fake.GracePeriod("30m")))
 		w.PDB(0)
 		pod := m.Pod("web", func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(300)) })
-		slow := m.Pod("slow", world.DoNotDisrupt("true"), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(7200)) })
+		slow := m.Pod("slow", fake.DoNotDisrupt("true"), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(7200)) })
 		withVolume(w, m, "stuck")
 		start := time.Now()
 		w.Delete(m.Claim)
 		w.Pass(10 * time.Minute)
-		w.Check(world.Now(w, m.Claim).Annotations[karpv1.AnnotationTerminationTimestamp] == start.Add(30*time.Minute).UTC().Format(time.RFC3339), "the deadline is not recorded")
+		w.Check(fake.Now(w, m.Claim).Annotations[karpv1.AnnotationTerminationTimestamp] == start.Add(30*time.Minute).UTC().Format(time.RFC3339), "the deadline is not recorded")
 		w.Start()
 		w.Within(21*time.Minute, "the machine is gone", m.Gone)
 
@@ -135,31 +135,31 @@ func TestGracePeriodBoundsADrain(t *testing.T) {
 
 // The field case drain-deadline, without the field.
 func TestPDBHoldsUpADrainForEver(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		pdb, pod := w.PDB(0), m.Pod("web-1")
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Delete(m.Claim)
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		writes := w.Writes()
 		w.Pass(time.Hour)
 		w.Check(m.Running() && !removed(w, pod)(), "the budget was broken")
 		w.Check(w.Writes()-writes <= 360, "%d requests in an hour of waiting", w.Writes()-writes)
 		w.WantEvent(m.Node.Name, "FailedDraining", "PodDisruptionBudget shop/web allows no eviction of pod web-1")
-		world.Edit(w, pdb, world.Allow(1))
+		fake.Edit(w, pdb, fake.Allow(1))
 		w.Within(100*time.Millisecond, "the eviction", removed(w, pod))
 		w.Within(time.Minute, "the machine is gone", m.Gone)
 	})
 }
 
 func TestDoNotDisruptHoldsUpADrain(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		start := time.Now()
-		timed, invalid := m.Pod("timed", world.DoNotDisrupt("20m")), m.Pod("invalid", world.DoNotDisrupt("yes"))
-		tolerant, logs := m.Pod("tolerant", world.DoNotDisrupt("true"), world.TolerateAll), m.Pod("logs", daemon)
+		timed, invalid := m.Pod("timed", fake.DoNotDisrupt("20m")), m.Pod("invalid", fake.DoNotDisrupt("yes"))
+		tolerant, logs := m.Pod("tolerant", fake.DoNotDisrupt("true"), fake.TolerateAll), m.Pod("logs", daemon)
 		w.Delete(m.Claim)
 		w.Pass(time.Hour)
 		wantAt(w, "pod with a bad annotation evicted", w.Removal(invalid).At, start)
@@ -168,63 +168,63 @@ func TestDoNotDisruptHoldsUpADrain(t *testing.T) {
 		w.WantEvent(invalid.Name, "InvalidDoNotDisruptAnnotation", `"yes"`)
 		w.WantEvent(timed.Name, "DoNotDisruptUntil", "00:20:32")
 		w.WantEvent(m.Claim.Name, "FailedDraining", "pod shop/tolerant has the annotation karpenter.sh/do-not-disrupt")
-		world.Edit(w, tolerant, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
+		fake.Edit(w, tolerant, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
 		w.Within(time.Minute, "the machine is gone", m.Gone)
 	})
 }
 
 // The field case detach-first.
 func TestVolumesDetachBeforeTheirDriverAndTheInstanceGo(t *testing.T) {
-	for name, driverTraits := range map[string]func(*corev1.Pod){"tolerant driver": world.TolerateAll, "intolerant driver": critical} {
+	for name, driverTraits := range map[string]func(*corev1.Pod){"tolerant driver": fake.TolerateAll, "intolerant driver": critical} {
 		t.Run(name, func(t *testing.T) {
-			world.Run(t, func(w *world.World) {
+			fake.Run(t, func(w *fake.World) {
 				w.Start()
 				m := w.Machine(w.Pool())
 				data, attachment := withVolume(w, m, "data")
 				scratch, _ := withVolume(w, m, "scratch")
-				database, driver := m.Pod("db-0", world.OwnedBy("StatefulSet"), data), m.Pod("csi", daemon, driverTraits)
-				m.Pod("stays", daemon, world.TolerateAll, scratch)
+				database, driver := m.Pod("db-0", fake.OwnedBy("StatefulSet"), data), m.Pod("csi", daemon, driverTraits)
+				m.Pod("stays", daemon, fake.TolerateAll, scratch)
 				w.Delete(m.Claim)
-				w.Within(time.Minute, "the pod exits", func() bool { return world.Now(w, database) == nil })
+				w.Within(time.Minute, "the pod exits", func() bool { return fake.Now(w, database) == nil })
 				w.Pass(20 * time.Second)
 				w.Check(m.Running() && !removed(w, driver)(), "the instance or the driver went before the volume")
 				w.Delete(attachment)
-				w.Within(world.PodGrace+world.Moment, "the instance is terminated", func() bool { return !m.Running() })
+				w.Within(fake.PodGrace+fake.Moment, "the instance is terminated", func() bool { return !m.Running() })
 			})
 		})
 	}
 }
 
 func TestPodOfADeadKubeletIsNotWaitedForLong(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		m.Pod("web")
-		world.Edit(w, m.Node, world.Ready(corev1.ConditionUnknown))
+		fake.Edit(w, m.Node, fake.Ready(corev1.ConditionUnknown))
 		start := time.Now()
 		w.Delete(m.Claim)
 		w.Within(2*time.Minute, "the machine is gone", m.Gone)
-		wantAt(w, "instance terminated", m.TerminatedAt(), start.Add(world.PodGrace+time.Minute))
+		wantAt(w, "instance terminated", m.TerminatedAt(), start.Add(fake.PodGrace+time.Minute))
 	})
 }
 
 func TestPodThatTheCacheLacksKeepsItsInstance(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
 		m := w.Machine(w.Pool())
 		w.Lag("pods", time.Minute)
 		w.Delete(m.Claim)
 		w.Pass(4 * time.Second)
-		m.Pod("late", world.DoNotDisrupt("true"))
+		m.Pod("late", fake.DoNotDisrupt("true"))
 		w.Pass(10 * time.Minute)
 		w.Check(m.Running(), "the instance was terminated under a protected pod")
 	})
 }
 
 func TestOthersNodesAreLeftAlone(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		node := world.Add(w, &corev1.Node{
+		node := fake.Add(w, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: "auto", Finalizers: []string{karpv1.FinalizerTermination}, Labels: map[string]string{"eks.amazonaws.com/nodeclass": "default"}},
 			Spec:       corev1.NodeSpec{ProviderID: "aws:///us-east-1a/i-auto"},
 		})
@@ -236,9 +236,9 @@ func TestOthersNodesAreLeftAlone(t *testing.T) {
 
 func TestCrashAtEachWriteOfATermination(t *testing.T) {
 	for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-		world.Run(t, func(w *world.World) {
+		fake.Run(t, func(w *fake.World) {
 			w.Start()
-			m := w.Machine(w.Pool(world.GracePeriod("1h")))
+			m := w.Machine(w.Pool(fake.GracePeriod("1h")))
 			pod := m.Pod("web")
 			w.Pass(time.Minute)
 			hasCrashed := w.CrashBefore(n)
@@ -250,7 +250,7 @@ func TestCrashAtEachWriteOfATermination(t *testing.T) {
 			}
 			w.Start()
 			w.Within(time.Minute, "the machine is gone", m.Gone)
-			w.Check(w.Removal(pod).Evicted && m.TerminatedAt().Sub(w.Removal(pod).At) > world.PodGrace-time.Second, "crash %d: the pod was not drained", n)
+			w.Check(w.Removal(pod).Evicted && m.TerminatedAt().Sub(w.Removal(pod).At) > fake.PodGrace-time.Second, "crash %d: the pod was not drained", n)
 		})
 	}
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 const (
@@ -57,7 +57,7 @@ type Cluster struct {
 	// Report is that of the last pass.
 	Report *consolidate.Report
 
-	filters  *fit.Filters
+	filters  *simulator.Filters
 	listers  cluster.Listers
 	search   *consolidate.Search
 	nextPass time.Time
@@ -144,7 +144,7 @@ type slot struct {
 
 // New returns an empty cluster that can launch these types.
 func New(ctx context.Context, types []offering.InstanceType, pools ...*karpv1.NodePool) (*Cluster, error) {
-	filters, listers, err := fit.Offline(ctx, fit.Objects{})
+	filters, listers, err := simulator.Offline(ctx, simulator.Objects{})
 	return &Cluster{Pools: pools, Types: types, Now: Epoch, filters: filters, listers: listers, search: consolidate.NewSearch(),
 		byID: map[workload.ID]*Workload{}}, err
 }

@@ -26,8 +26,8 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
 )
 
 // oracle is the scheduler with no short cuts: for each pod, a new snapshot of the whole cluster

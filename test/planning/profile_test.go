@@ -9,16 +9,16 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 func TestAProfileJudgesItsOwnPods(t *testing.T) {
-	profile := func(edit func(*config.KubeSchedulerProfile)) fit.Objects {
+	profile := func(edit func(*config.KubeSchedulerProfile)) simulator.Objects {
 		defaults, err := latest.Default()
 		must(t, err)
 		defaults.Profiles[0].SchedulerName = "custom"
 		edit(&defaults.Profiles[0])
-		return fit.Objects{Profiles: defaults.Profiles}
+		return simulator.Objects{Profiles: defaults.Profiles}
 	}
 	withArguments := profile(func(p *config.KubeSchedulerProfile) {
 		for _, plugin := range p.PluginConfig {

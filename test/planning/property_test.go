@@ -14,8 +14,8 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
 )
 
 // Whatever Fleet picks from what it is offered, the unoptimised scheduler binds the whole plan.

@@ -10,7 +10,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 func inEachZone(pods string) []string {
@@ -71,7 +71,7 @@ func TestSpread(t *testing.T) {
 }
 
 func TestPodAffinity(t *testing.T) {
-	namespaces := fit.Objects{Namespaces: []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "default"}},
+	namespaces := simulator.Objects{Namespaces: []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "default"}},
 		{ObjectMeta: metav1.ObjectMeta{Name: "data", Labels: map[string]string{"tier": "data"}}}}}
 	inDataTier := ofApp("db", hostname)
 	inDataTier.NamespaceSelector = withLabel("tier", "data")

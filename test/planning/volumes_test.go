@@ -10,13 +10,13 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 const ebsZone = "topology.ebs.csi.aws.com/zone"
 
 // storage is a class of EBS volumes, and its claims.
-type storage struct{ fit.Objects }
+type storage struct{ simulator.Objects }
 
 func newStorage(zones ...string) *storage {
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ebs"}, Provisioner: sizing.EBSDriver,
@@ -24,7 +24,7 @@ func newStorage(zones ...string) *storage {
 	if len(zones) > 0 {
 		class.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: ebsZone, Values: zones}}}}
 	}
-	return &storage{fit.Objects{StorageClasses: []*storagev1.StorageClass{class}}}
+	return &storage{simulator.Objects{StorageClasses: []*storagev1.StorageClass{class}}}
 }
 
 // claim adds a claim, which is bound to a volume if it has a zone.

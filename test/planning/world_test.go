@@ -17,7 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 var catalogue = sync.OnceValue(builtin.Catalog)
@@ -42,7 +42,7 @@ type world struct {
 	pods    [][]*corev1.Pod
 	nodes   []cluster.Node
 	daemons []*appsv1.DaemonSet
-	objects fit.Objects
+	objects simulator.Objects
 	options planner.Options
 	// leaving are nodes that some of the pods are moving off.
 	leaving []cluster.Node
@@ -118,7 +118,7 @@ type record struct{ pod *corev1.Pod }
 func (r record) GetPod() *corev1.Pod { return r.pod }
 
 func (w world) input(t tester) planner.Input {
-	filters, listers, err := fit.Offline(t.Context(), w.objects)
+	filters, listers, err := simulator.Offline(t.Context(), w.objects)
 	must(t, err)
 	// With rosters, as a live snapshot has them.
 	nodes := slices.Clone(w.nodes)

@@ -35,8 +35,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
@@ -201,11 +201,11 @@ func (s *stage) start() {
 			}
 		})))
 	filters := func() planner.Filters {
-		f, err := fit.New(ctx, fit.Config{Informers: shared, Client: s.kube})
+		f, err := simulator.New(ctx, simulator.Config{Informers: shared, Client: s.kube})
 		must(s.B, err)
 		return f
 	}
-	buyer, err := provision.New(env, s.ledger, host.CacheOf(cache), filters(), provision.Options{BatchIdle: time.Second, BatchMax: 10 * time.Second})
+	buyer, err := provision.New(env, s.ledger, scheduler.CacheOf(cache), filters(), provision.Options{BatchIdle: time.Second, BatchMax: 10 * time.Second})
 	must(s.B, err)
 	disrupter, err := disruption.New(env, buyer, disruption.Options{})
 	must(s.B, err)
@@ -292,6 +292,6 @@ func (shop) InstanceTypes(string) ([]offering.InstanceType, error) {
 
 type idleScheduler struct{}
 
-func (idleScheduler) Serves(name string) bool          { return name == host.SchedulerName }
+func (idleScheduler) Serves(name string) bool          { return name == scheduler.SchedulerName }
 func (idleScheduler) Node(string) (cluster.Node, bool) { return cluster.Node{}, false }
 func (idleScheduler) Wake([]*corev1.Pod)               {}

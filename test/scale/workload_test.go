@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 )
 
 const (
@@ -71,7 +71,7 @@ func (s service) selector() *metav1.LabelSelector {
 func (s service) template() corev1.PodTemplateSpec {
 	t := corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app.kubernetes.io/name": s.name, "app.kubernetes.io/part-of": s.namespace, "app.kubernetes.io/version": "1.0"}},
-		Spec: corev1.PodSpec{SchedulerName: host.SchedulerName, Containers: []corev1.Container{{Name: "app", Image: "pause", Resources: corev1.ResourceRequirements{
+		Spec: corev1.PodSpec{SchedulerName: scheduler.SchedulerName, Containers: []corev1.Container{{Name: "app", Image: "pause", Resources: corev1.ResourceRequirements{
 			Requests: corev1.ResourceList{
 				corev1.ResourceCPU:    *resource.NewMilliQuantity(s.milliCPU, resource.DecimalSI),
 				corev1.ResourceMemory: *resource.NewQuantity(s.mebibytes<<20, resource.BinarySI),

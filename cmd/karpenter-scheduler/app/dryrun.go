@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
@@ -17,7 +17,7 @@ const repriceEvery = time.Hour
 
 // runDry reports what the provisioner would do, until the context ends. The scheduler lends its
 // informers and its profiles and is never run, so no lease is taken and no pod is bound.
-func (s *settings) runDry(ctx context.Context, sched *host.Scheduler) error {
+func (s *settings) runDry(ctx context.Context, sched *scheduler.Scheduler) error {
 	logger := klog.FromContext(ctx)
 	logger.Info("This is a dry run: no pod is bound, and nothing is changed in the cluster or in AWS")
 	takeover.Report(takeover.DryRun)

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 )
 
@@ -91,7 +91,7 @@ func (f *explainFlags) add(fs *pflag.FlagSet) {
 	fs.StringVar(&f.prices.kind, "prices", pricesAuto,
 		"Where prices come from: account, built-in, or auto for the AWS account if it answers and else the built-in table.")
 	fs.StringVar(&f.prices.file, "catalog", "", "A file of instance types and prices, as the catalog command prints it, in place of --prices.")
-	fs.StringSliceVar(&f.served, "scheduler-names", []string{host.SchedulerName},
+	fs.StringSliceVar(&f.served, "scheduler-names", []string{scheduler.SchedulerName},
 		"The schedulerNames of the pods that karpenter-scheduler binds. Add default-scheduler to see what it would do with all pods.")
 	fs.StringSliceVar(&f.options.Others, "provision-for-schedulers", []string{slot.AnyScheduler}, "Other schedulers whose pods get nodes too.")
 	addPolicyFlags(fs, &f.options.Planner)

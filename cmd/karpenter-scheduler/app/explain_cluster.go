@@ -24,7 +24,7 @@ import (
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
 	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 )
@@ -73,7 +73,7 @@ func (f *explainFlags) read(ctx context.Context) (*clusterView, error) {
 	}
 	shared := informers.NewSharedInformerFactory(clients.Kube, 0)
 	shared.InformerFor(&corev1.Pod{}, unfinishedPods)
-	filters, err := fit.New(ctx, fit.Config{Informers: shared, Client: clients.Kube})
+	filters, err := simulator.New(ctx, simulator.Config{Informers: shared, Client: clients.Kube})
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 )
@@ -86,7 +86,7 @@ func (s *scene) view(t *testing.T) *clusterView {
 	t.Helper()
 	kube := fake.NewSimpleClientset(s.core...)
 	shared := informers.NewSharedInformerFactory(kube, 0)
-	filters := must(fit.New(t.Context(), fit.Config{Informers: shared, Client: kube}))
+	filters := must(simulator.New(t.Context(), simulator.Config{Informers: shared, Client: kube}))
 	custom := karpfake.NewSimpleClientset(s.custom...)
 	for _, o := range s.overlays {
 		must(custom.KarpenterV1alpha1().NodeOverlays().Create(t.Context(), o, metav1.CreateOptions{}))

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 )
 

@@ -13,12 +13,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/manifest"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/fit"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 // planInput describes an empty cluster that has the manifests' pools, DaemonSets and storage.
 func planInput(ctx context.Context, manifests *manifest.Set, catalog *offering.Catalog) (in planner.Input, notes []string, err error) {
-	filters, listers, err := fit.Offline(ctx, fit.Objects{Namespaces: manifests.Namespaces, StorageClasses: manifests.StorageClasses,
+	filters, listers, err := simulator.Offline(ctx, simulator.Objects{Namespaces: manifests.Namespaces, StorageClasses: manifests.StorageClasses,
 		Volumes: manifests.PersistentVolumes, VolumeClaims: manifests.PersistentVolumeClaims})
 	if err != nil {
 		return in, nil, err

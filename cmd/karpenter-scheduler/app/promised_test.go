@@ -22,14 +22,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
@@ -142,7 +142,7 @@ func TestReferenceOfPromisedJSON(t *testing.T) {
 // The form of each value is pinned beside the code that writes it.
 func TestReferenceOfPromisedNames(t *testing.T) {
 	names := []string{
-		"scheduler and lease " + host.SchedulerName,
+		"scheduler and lease " + scheduler.SchedulerName,
 		"plugin " + plugin.Name,
 		"holder of Karpenter's lease " + leaseHolder(cache.NewObjectName("NAMESPACE", "LEASE")),
 	}

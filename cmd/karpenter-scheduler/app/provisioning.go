@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
@@ -16,7 +16,7 @@ import (
 
 // setUpProvisioning joins the provisioner to a scheduler that is not running yet, and returns what
 // the leader is to run. It waits for neither the CRDs nor the cloud, so that scheduling never does.
-func (s *settings) setUpProvisioning(ctx context.Context, sched *host.Scheduler) (lead func(context.Context) error, err error) {
+func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Scheduler) (lead func(context.Context) error, err error) {
 	clients, err := provisioner.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *host.Scheduler)
 	}, nil
 }
 
-func keepSpareRoom(ctx context.Context, sched *host.Scheduler, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
+func keepSpareRoom(ctx context.Context, sched *scheduler.Scheduler, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
 	buffers, err := buffer.New(env, func(name string) bool {
 		return sched.HasProfile(name) || sched.Ledger.BuysFor(name)
 	})

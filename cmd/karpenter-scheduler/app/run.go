@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 )
 
 // run is the scheduler, the plugin and the provisioner.
@@ -19,11 +19,11 @@ func run(ctx context.Context, s *settings) error {
 	}
 	s.scheduler.LogTo(log, s.process.logs.level == "error")
 	// The probes answer from the start, so that a wait for the API server is no reason for a restart.
-	var running atomic.Pointer[host.Scheduler]
+	var running atomic.Pointer[scheduler.Scheduler]
 	if err := s.serveProbes(ctx, func() bool { h := running.Load(); return h != nil && h.Ready() }); err != nil {
 		return err
 	}
-	sched, err := host.New(ctx, s.scheduler, s.policy)
+	sched, err := scheduler.New(ctx, s.scheduler, s.policy)
 	if err != nil {
 		return unlessEnded(ctx, err)
 	}
@@ -44,7 +44,7 @@ func run(ctx context.Context, s *settings) error {
 }
 
 // schedule ends the process if the provisioner has to stop, since its loops cannot be started twice.
-func schedule(ctx context.Context, sched *host.Scheduler, lead func(context.Context) error) error {
+func schedule(ctx context.Context, sched *scheduler.Scheduler, lead func(context.Context) error) error {
 	scheduling, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	err := sched.Run(scheduling, func(ctx context.Context) {

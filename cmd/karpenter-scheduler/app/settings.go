@@ -13,14 +13,14 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
 // settings are all that the root command's flags say.
 type settings struct {
-	scheduler *host.Options
+	scheduler *scheduler.Options
 	policy    slot.Policy
 	provision provision.Options
 	takeover  takeover.Options
@@ -39,7 +39,7 @@ type settings struct {
 }
 
 func newSettings() *settings {
-	s := &settings{scheduler: host.NewOptions(), aws: aws.DefaultOptions()}
+	s := &settings{scheduler: scheduler.NewOptions(), aws: aws.DefaultOptions()}
 	s.addFlags(s.sections.FlagSet("provisioning"))
 	s.addTakeoverFlags(s.sections.FlagSet("provisioning"))
 	addAWSFlags(s.sections.FlagSet("AWS"), &s.aws)

@@ -11,7 +11,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/host"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
@@ -42,7 +42,7 @@ func (s *settings) completeTakeoverFlags() error {
 	return errors.Join(errs...)
 }
 
-func (s *settings) newGuard(sched *host.Scheduler, env *provisioner.Env) (*takeover.Guard, error) {
+func (s *settings) newGuard(sched *scheduler.Scheduler, env *provisioner.Env) (*takeover.Guard, error) {
 	own := sched.Lease()
 	if own.Name == s.takeover.LeaseName {
 		return nil, fmt.Errorf("--leader-election-name=%s: must differ from the name of the scheduler's own lease", own.Name)

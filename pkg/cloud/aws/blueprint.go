@@ -13,7 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
 // parts are all that a blueprint is drawn from, besides the class itself.

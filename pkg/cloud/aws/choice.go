@@ -15,7 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
 // mostTypes keeps a fleet's request to a size that EC2 is known to take.

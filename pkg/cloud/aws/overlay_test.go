@@ -8,7 +8,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
 
 // overlay starts a provider that has one overlay, on the offerings that meet the requirements.

@@ -34,7 +34,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
 	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 

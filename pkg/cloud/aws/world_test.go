@@ -28,7 +28,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 

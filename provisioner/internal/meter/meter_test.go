@@ -14,19 +14,19 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/world"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
-func scrape(w *world.World) string {
+func scrape(w *fake.World) string {
 	page := httptest.NewRecorder()
 	legacyregistry.Handler().ServeHTTP(page, httptest.NewRequestWithContext(w.Context(), http.MethodGet, "/metrics", nil))
 	return page.Body.String()
 }
 
 func TestMetricsCountEachThingOnce(t *testing.T) {
-	world.Run(t, func(w *world.World) {
+	fake.Run(t, func(w *fake.World) {
 		w.Start()
-		pool := w.Pool(world.Budgets(karpv1.Budget{Nodes: "50%"}), func(pool *karpv1.NodePool) {
+		pool := w.Pool(fake.Budgets(karpv1.Budget{Nodes: "50%"}), func(pool *karpv1.NodePool) {
 			pool.Spec.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Ki")}
 		})
 		machines := w.Machines(pool, 2)
@@ -36,7 +36,7 @@ func TestMetricsCountEachThingOnce(t *testing.T) {
 			w.Cloud.Queue.Notify(cloud.SpotInterrupted, machines[1].Claim.Status.ProviderID)
 		}
 		w.Pass(time.Minute)
-		w.EditPool(pool, world.GracePeriod("1h"))
+		w.EditPool(pool, fake.GracePeriod("1h"))
 		w.Pass(5 * time.Minute)
 
 		page := strings.ReplaceAll(scrape(w), pool.Name, "POOL")
@@ -66,7 +66,7 @@ func TestMetricsCountEachThingOnce(t *testing.T) {
 		}
 
 		w.Delete(pool)
-		w.Pass(world.Moment)
+		w.Pass(fake.Moment)
 		w.Check(!strings.Contains(scrape(w), "karpenter_nodepools_"), "a deleted pool keeps its gauges")
 	})
 }

@@ -1,0 +1,52 @@
+package scheduler
+
+import (
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/klog/v2"
+	schedulercache "k8s.io/kubernetes/pkg/scheduler/backend/cache"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
+)
+
+// freedCache reports room that is freed before the scheduler can see it. A handler of our own on the
+// informers could come too late, since each handler has its own goroutine.
+type freedCache struct {
+	schedulercache.Cache
+	others *contention.Tracker
+	serves func(schedulerName string) bool
+}
+
+func (c freedCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
+	c.others.Freed(pod.Spec.NodeName, time.Now())
+	if workload.Daemon(pod) && !c.serves(pod.Spec.SchedulerName) {
+		c.others.DaemonGone(pod, time.Now())
+	}
+	return c.Cache.RemovePod(logger, pod)
+}
+
+func (c freedCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
+	// Only a pod whose spec has been edited can have been resized.
+	if workload.Preempted(pod) && !workload.Preempted(old) || pod.Generation > 1 && !maps.Equal(cluster.Requests(old), cluster.Requests(pod)) {
+		c.others.Freed(pod.Spec.NodeName, time.Now())
+	}
+	return c.Cache.UpdatePod(logger, old, pod)
+}
+
+func (c freedCache) AddNode(logger klog.Logger, node *corev1.Node) {
+	c.others.Freed(node.Name, time.Now())
+	c.Cache.AddNode(logger, node)
+}
+
+func (c freedCache) UpdateNode(logger klog.Logger, old, node *corev1.Node) {
+	if !equality.Semantic.DeepEqual(old.Spec, node.Spec) || !maps.Equal(old.Labels, node.Labels) ||
+		!equality.Semantic.DeepEqual(old.Status.Allocatable, node.Status.Allocatable) {
+		c.others.Freed(node.Name, time.Now())
+	}
+	c.Cache.UpdateNode(logger, old, node)
+}

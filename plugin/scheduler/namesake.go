@@ -1,0 +1,28 @@
+package scheduler
+
+import (
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	schedulercache "k8s.io/kubernetes/pkg/scheduler/backend/cache"
+)
+
+// namesakeCache tells a pod from its successor of the same name. When a StatefulSet's pod is replaced while
+// the watch is down, the informer reports one update, and the stock cache ends the process if the node differs.
+type namesakeCache struct {
+	schedulercache.Cache
+	// enqueue is for a successor without a node, which the stock handler takes for bound.
+	enqueue func(*corev1.Pod)
+}
+
+func (c namesakeCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
+	if old.UID == pod.UID {
+		return c.Cache.UpdatePod(logger, old, pod)
+	}
+	if pod.Spec.NodeName == "" {
+		defer c.enqueue(pod)
+		return c.RemovePod(logger, old)
+	}
+	return errors.Join(c.RemovePod(logger, old), c.AddPod(logger, pod))
+}

@@ -1,0 +1,172 @@
+// Package simulator runs the scheduler's real filter plugins over nodes that need not exist.
+//
+// Each profile gets a second framework, with the same plugins and arguments, over a snapshot of its
+// own. Nothing here touches the scheduler's cache or writes to the API server.
+package simulator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	"k8s.io/kubernetes/pkg/scheduler/framework/runtime"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+)
+
+// profileSuffix tells a simulated profile from the real one, whose metrics alone are reported.
+const profileSuffix = "/simulation"
+
+// Config is what the filters are built from.
+type Config struct {
+	Profiles []config.KubeSchedulerProfile
+	// Informers must not have been started yet.
+	Informers informers.SharedInformerFactory
+	Client    kubernetes.Interface
+	// Without names plugins to leave out.
+	Without []string
+	// Unasked has, by scheduler name, a filter among those that the real profile runs.
+	Unasked map[string]string
+	// Extenders are the real scheduler's.
+	Extenders []fwk.Extender
+}
+
+// Filters judges each pod by the profile that it names. It is safe for concurrent use.
+type Filters struct {
+	profiles map[string]*profile
+	// stock judges the pods of schedulers that are not ours.
+	stock     *profile
+	extenders []fwk.Extender
+
+	// mu guards world, which the frameworks read.
+	mu    sync.Mutex
+	world *world
+}
+
+var _ planner.Filters = (*Filters)(nil)
+
+type profile struct {
+	framework.Framework
+	viewer
+}
+
+// New builds the filters.
+func New(ctx context.Context, c Config) (*Filters, error) {
+	hideSimulation()
+	f := &Filters{profiles: map[string]*profile{}, extenders: c.Extenders, world: newWorld(c.Informers)}
+	stock, err := stockProfile()
+	if err != nil {
+		return nil, err
+	}
+	if f.stock, err = f.newProfile(ctx, stock, c); err != nil {
+		return nil, err
+	}
+	for _, p := range c.Profiles {
+		if f.profiles[p.SchedulerName], err = f.newProfile(ctx, p, c); err != nil {
+			return nil, err
+		}
+		f.profiles[p.SchedulerName].unasked = c.Unasked[p.SchedulerName]
+	}
+	return f, nil
+}
+
+func (f *Filters) newProfile(ctx context.Context, original config.KubeSchedulerProfile, c Config) (*profile, error) {
+	simulated := original.DeepCopy()
+	simulated.SchedulerName += profileSuffix
+	// Pods that claim devices are never planned for, and preemption is no filter.
+	removePlugins(simulated, append([]string{names.DefaultPreemption, names.DynamicResources, names.GangScheduling}, c.Without...))
+	fw, err := runtime.NewFramework(ctx, serialPlugins(), simulated,
+		runtime.WithInformerFactory(withFreshClaims{c.Informers, f.world}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
+		runtime.WithSnapshotSharedLister(f.world), runtime.WithSharedCSIManager(f.world))
+	if err != nil {
+		return nil, fmt.Errorf("simulating profile %s: %w", original.SchedulerName, err)
+	}
+	return &profile{fw, newViewer(simulated, fw.ListPlugins().Filter.Enabled, c.Informers)}, nil
+}
+
+func removePlugins(profile *config.KubeSchedulerProfile, unwanted []string) {
+	p := profile.Plugins
+	kept := &config.Plugins{MultiPoint: p.MultiPoint, QueueSort: p.QueueSort, PreFilter: p.PreFilter, Filter: p.Filter, Bind: p.Bind}
+	for _, set := range []*config.PluginSet{&kept.MultiPoint, &kept.PreFilter, &kept.Filter} {
+		set.Enabled = slices.DeleteFunc(set.Enabled, func(plugin config.Plugin) bool { return slices.Contains(unwanted, plugin.Name) })
+	}
+	profile.Plugins = kept
+}
+
+func (f *Filters) profileOf(pod *corev1.Pod) *profile {
+	if p, ours := f.profiles[pod.Spec.SchedulerName]; ours {
+		return p
+	}
+	return f.stock
+}
+
+// View returns the pod as the filters of its profile see it.
+func (f *Filters) View(pod *corev1.Pod) planner.View { return f.profileOf(pod).view(pod) }
+
+// cycle is one PreFilter's findings about a pod.
+type cycle struct {
+	*profile
+	pod   *corev1.Pod
+	state fwk.CycleState
+	// only is the nodes that PreFilter narrowed the pod to; verdict is its refusal of them all.
+	only    *fwk.PreFilterResult
+	verdict *fwk.Status
+}
+
+func (f *Filters) startCycle(ctx context.Context, pod *corev1.Pod) *cycle {
+	f.world.addFreshClaims(pod)
+	c := &cycle{profile: f.profileOf(pod), pod: pod, state: framework.NewCycleState()}
+	c.only, c.verdict, _ = c.RunPreFilterPlugins(ctx, c.state, pod)
+	return c
+}
+
+// objection returns why the pod may not go on the node, or "". A plugin's failure counts as an
+// objection, since it concerns this pod alone and must not hold up the others.
+func (c *cycle) objection(ctx context.Context, node fwk.NodeInfo) string {
+	status := c.verdict
+	if status.IsSuccess() {
+		if !c.only.AllNodes() && !c.only.NodeNames.Has(node.Node().Name) {
+			return "the pod is tied to other nodes by name"
+		}
+		if status = c.RunFilterPlugins(ctx, c.state, c.pod, node); status.IsSuccess() {
+			return ""
+		}
+	}
+	return fmt.Sprintf("filter %s: %s", status.Plugin(), strings.Join(status.Reasons(), ", "))
+}
+
+// Screen judges the pod by each node's labels and taints alone.
+func (f *Filters) Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) ([]string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.world.reset()
+	c := f.startCycle(ctx, weightless(pod))
+	objections := make([]string, len(nodes))
+	for i, node := range nodes {
+		info := framework.NewNodeInfo()
+		info.SetNode(node)
+		info.Allocatable.AllowedPodNumber = 1
+		objections[i] = c.objection(ctx, info)
+	}
+	return objections, ctx.Err()
+}
+
+// weightless returns the pod without what depends on a node's size or on other pods.
+func weightless(pod *corev1.Pod) *corev1.Pod {
+	light := &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName,
+		NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, Volumes: pod.Spec.Volumes}}
+	light.Labels, light.OwnerReferences = nil, nil
+	if pod.Spec.Affinity != nil {
+		light.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
+	}
+	return light
+}

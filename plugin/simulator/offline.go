@@ -1,0 +1,63 @@
+package simulator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// Objects are what pods refer to, where there is no API server to ask.
+type Objects struct {
+	Namespaces     []*corev1.Namespace
+	VolumeClaims   []*corev1.PersistentVolumeClaim
+	Volumes        []*corev1.PersistentVolume
+	StorageClasses []*storagev1.StorageClass
+	CSIDrivers     []*storagev1.CSIDriver
+	// Profiles are optional: a pod that names none of them is judged by the scheduler's defaults.
+	Profiles []config.KubeSchedulerProfile
+}
+
+// Offline builds filters over a fixed set of objects, and listers for the same.
+func Offline(ctx context.Context, objects Objects) (*Filters, cluster.Listers, error) {
+	// The informers are never started: their stores are filled by hand.
+	factory := informers.NewSharedInformerFactory(nil, 0)
+	filters, err := New(ctx, Config{Profiles: objects.Profiles, Informers: factory})
+	if err != nil {
+		return nil, cluster.Listers{}, err
+	}
+	core, classes := factory.Core().V1(), factory.Storage().V1().StorageClasses()
+	err = errors.Join(
+		store(core.Namespaces().Informer(), objects.Namespaces),
+		store(core.PersistentVolumeClaims().Informer(), objects.VolumeClaims),
+		store(core.PersistentVolumes().Informer(), objects.Volumes),
+		store(factory.Storage().V1().CSIDrivers().Informer(), objects.CSIDrivers),
+		store(classes.Informer(), objects.StorageClasses))
+	return filters, cluster.Listers{Namespaces: core.Namespaces().Lister(), VolumeClaims: core.PersistentVolumeClaims().Lister(),
+		Volumes: core.PersistentVolumes().Lister(), StorageClasses: classes.Lister()}, err
+}
+
+func store[T any](informer cache.SharedIndexInformer, objects []*T) error {
+	for _, object := range objects {
+		if err := informer.GetStore().Add(object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func stockProfile() (config.KubeSchedulerProfile, error) {
+	defaults, err := latest.Default()
+	if err != nil {
+		return config.KubeSchedulerProfile{}, fmt.Errorf("the scheduler's default configuration: %w", err)
+	}
+	return defaults.Profiles[0], nil
+}

@@ -1,0 +1,99 @@
+package fake
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+)
+
+// Room stands in for the loop that plans. It replaces each node by a new one of the same pool.
+type Room struct {
+	world *World
+	// Busy makes every node await pods; Slow makes planning never finish.
+	Busy, Slow atomic.Bool
+	// Spare gives every node the room of a buffer.
+	Spare atomic.Bool
+	// Refusal, if it holds an error, is why pods have nowhere to go.
+	Refusal atomic.Pointer[error]
+	// FewestNodes is how many nodes must go together for their pods to have somewhere to go.
+	FewestNodes atomic.Int32
+	// Plans counts the plans asked for, and Held the reservations that have not been released.
+	Plans, Held atomic.Int32
+}
+
+// Awaited implements provisioner.Room.
+func (r *Room) Awaited(*karpv1.NodeClaim) bool { return r.Busy.Load() }
+
+// Buffered implements provisioner.Room.
+func (r *Room) Buffered(*karpv1.NodeClaim) bool { return r.Spare.Load() }
+
+// Schedules implements provisioner.Room. The pods that name a scheduler are ours.
+func (*Room) Schedules(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != "" }
+
+// Planned implements provisioner.Room.
+func (r *Room) Planned(*karpv1.NodeClaim) bool { return !r.Slow.Load() }
+
+// PlanWithout implements provisioner.Room.
+func (r *Room) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
+	r.Plans.Add(1)
+	if refusal := r.Refusal.Load(); refusal != nil {
+		return nil, *refusal
+	}
+	if len(claims) < int(r.FewestNodes.Load()) {
+		return nil, errors.New("the pods have nowhere to go while other nodes stay")
+	}
+	return r.Replacement(claims[0], len(claims)), nil
+}
+
+// Replacement returns room on this many new nodes of a claim's pool.
+func (r *Room) Replacement(like *karpv1.NodeClaim, nodes int) provisioner.Replacement {
+	pool := &karpv1.NodePool{}
+	pool.Name = like.Labels[karpv1.LabelNodePool]
+	return &replacement{room: r, pool: pool, nodes: nodes, release: sync.OnceFunc(func() { r.Held.Add(-1) })}
+}
+
+type replacement struct {
+	room    *Room
+	pool    *karpv1.NodePool
+	nodes   int
+	release func()
+}
+
+func (r *replacement) Reserve(ctx context.Context, annotations map[string]string) ([]string, error) {
+	r.room.Held.Add(1)
+	var names []string
+	for range r.nodes {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		claim := r.room.world.Claim(r.pool, func(claim *karpv1.NodeClaim) { maps.Copy(claim.Annotations, annotations) })
+		names = append(names, claim.Name)
+	}
+	return names, nil
+}
+
+func (r *replacement) Holds() error {
+	if refusal := r.room.Refusal.Load(); refusal != nil {
+		return *refusal
+	}
+	return nil
+}
+
+func (*replacement) Accepted(context.Context) error { return nil }
+
+func (*replacement) Together() map[workload.ID]int { return nil }
+
+func (*replacement) HandOver(context.Context, []*corev1.Pod) {}
+
+func (r *replacement) Release(context.Context) error {
+	r.release()
+	return nil
+}
