@@ -1,7 +1,6 @@
 package provisioner
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -32,11 +31,6 @@ func ChosenFor(claim *karpv1.NodeClaim) karpv1.DisruptionReason {
 		return ""
 	}
 	return karpv1.DisruptionReason(condition.Get(claim, karpv1.ConditionDisruptionReason).Reason)
-}
-
-// Unchoose removes the reason for which a claim was chosen, which makes its drain a forced one.
-func (e *Env) Unchoose(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
-	return e.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { condition.Remove(claim, karpv1.ConditionDisruptionReason) })
 }
 
 // UsesGracePeriod reports whether a disruption for this reason may end protected pods once the node's

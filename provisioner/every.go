@@ -22,3 +22,14 @@ func Every(ctx context.Context, name string, period time.Duration, work func(con
 		}
 	}, period, ctx.Done())
 }
+
+// Soonest returns the shortest of the delays that a loop's steps ask for. Zero asks for none.
+func Soonest(delays ...time.Duration) time.Duration {
+	var soonest time.Duration
+	for _, delay := range delays {
+		if delay > 0 && (soonest == 0 || delay < soonest) {
+			soonest = delay
+		}
+	}
+	return soonest
+}

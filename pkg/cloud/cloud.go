@@ -10,6 +10,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
 
 // Provider is a whole cloud. Its methods are safe for concurrent use.
@@ -25,8 +26,6 @@ type Provider interface {
 
 // Classes answers from memory: no method does I/O.
 type Classes interface {
-	// Supports reports whether the reference names this provider's kind of node class.
-	Supports(ref karpv1.NodeClassReference) bool
 	// ClassLabel is the label whose presence marks a Node as this provider's.
 	ClassLabel() string
 	// Class describes the named node class.
@@ -77,10 +76,11 @@ type Instances interface {
 	// Launch returns the claim's instance, starting it unless an earlier call, in this process or
 	// a dead one, already has. To that end it first annotates the claim, which changes the claim's
 	// resourceVersion. The order of the claim's instance types and zones is the order of preference.
+	// The overlays, which may be nil, change the prices that are compared and the capacity that is reported.
 	//
 	// A *CapacityError or a *ClassNotReadyError is final: nothing runs for the claim, which should
 	// be deleted and planned again. After any other error, call again.
-	Launch(ctx context.Context, claim *karpv1.NodeClaim) (*Launched, error)
+	Launch(ctx context.Context, claim *karpv1.NodeClaim, overlays *overlay.Layer) (*Launched, error)
 	// Find returns the claim's instance, or ErrInstanceNotFound if it has none or it has terminated.
 	// For a claim without a provider ID it finds what an unrecorded launch started, so call it
 	// before releasing such a claim. An instance too new to be visible is reported as pending.

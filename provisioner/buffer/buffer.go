@@ -21,14 +21,14 @@ import (
 	autoscalinglisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/autoscaling/v1beta1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const statusWorkers = 4
 
 // Controller implements provision.Buffers.
 type Controller struct {
-	env     *provisioner.Env
+	api     *kube.Cluster
 	buysFor func(schedulerName string) bool
 	buffers autoscalinglisters.CapacityBufferLister
 	// sources are the caches of what buffers refer to, by kind.
@@ -52,18 +52,18 @@ type outcome struct {
 }
 
 // New registers with the informers, and starts nothing. buysFor reports whether a scheduler's pods get nodes.
-func New(env *provisioner.Env, buysFor func(schedulerName string) bool) (*Controller, error) {
+func New(api *kube.Cluster, buysFor func(schedulerName string) bool) (*Controller, error) {
 	registerMetrics()
-	buffers, apps := env.Gated.Custom.Autoscaling().V1beta1().CapacityBuffers(), env.Informers.Apps().V1()
-	templates, deployments := env.Gated.Kube.Core().V1().PodTemplates().Informer(), env.Gated.Kube.Apps().V1().Deployments().Informer()
-	c := &Controller{env: env, buysFor: buysFor, buffers: buffers.Lister(), changed: func() {}, sources: map[string]cache.SharedIndexInformer{
+	buffers, apps := api.Cache.Gated.Custom.Autoscaling().V1beta1().CapacityBuffers(), api.Cache.Informers.Apps().V1()
+	templates, deployments := api.Cache.Gated.Kube.Core().V1().PodTemplates().Informer(), api.Cache.Gated.Kube.Apps().V1().Deployments().Informer()
+	c := &Controller{api: api, buysFor: buysFor, buffers: buffers.Lister(), changed: func() {}, sources: map[string]cache.SharedIndexInformer{
 		headroom.KindPodTemplate: templates, headroom.KindDeployment: deployments,
 		headroom.KindReplicaSet: apps.ReplicaSets().Informer(), headroom.KindStatefulSet: apps.StatefulSets().Informer(),
 	}}
 	c.loop = reconcile.NewLoop("capacitybuffer", c.writeStatus)
 	return c, errors.Join(
-		env.Gated.Await("capacitybuffers", buffers.Informer()), env.Gated.Await("podtemplates", templates), env.Gated.Await("deployments", deployments),
-		provisioner.Watch(buffers.Informer(), func(old, buffer *autoscalingv1beta1.CapacityBuffer) {
+		api.Cache.Gated.Await("capacitybuffers", buffers.Informer()), api.Cache.Gated.Await("podtemplates", templates), api.Cache.Gated.Await("deployments", deployments),
+		kube.Watch(buffers.Informer(), func(old, buffer *autoscalingv1beta1.CapacityBuffer) {
 			if old == nil || buffer == nil || old.UID != buffer.UID || old.Generation != buffer.Generation {
 				c.changed()
 			}
@@ -74,9 +74,9 @@ func New(env *provisioner.Env, buysFor func(schedulerName string) bool) (*Contro
 
 func watchSource[T any, P interface {
 	*T
-	provisioner.Object
+	kube.Object
 }](c *Controller, kind string) error {
-	return provisioner.Watch(c.sources[kind], func(old, current *T) {
+	return kube.Watch(c.sources[kind], func(old, current *T) {
 		if old != nil && current != nil && P(old).GetGeneration() == P(current).GetGeneration() {
 			return
 		}
@@ -107,7 +107,7 @@ func (c *Controller) Wanted() []headroom.Buffer {
 			continue
 		}
 		o := outcome{uid: object.UID, generation: object.Generation}
-		o.Buffer, o.fault = headroom.ResolveAsAdmitted(object, c.find, ownPod(c.env))
+		o.Buffer, o.fault = headroom.ResolveAsAdmitted(object, c.find, ownPod(c.api))
 		if o.fault == nil && !c.buysFor(o.Pod.Spec.SchedulerName) {
 			o.fault = fmt.Errorf("its pods have the schedulerName %.253s, and no nodes are bought for that scheduler", o.Pod.Spec.SchedulerName)
 		}
@@ -147,7 +147,7 @@ func (c *Controller) Report(standings map[string]headroom.Status) {
 		measure(name, o)
 		if object := c.get(name); object != nil && len(o.Launched) > 0 {
 			slices.Sort(o.Launched)
-			c.env.Events.Normal(object, "Launching", "Created %d NodeClaim(s) for the spare room: %s", len(o.Launched), strings.Join(o.Launched[:min(len(o.Launched), 5)], ", "))
+			c.api.Events.Normal(object, "Launching", "Created %d NodeClaim(s) for the spare room: %s", len(o.Launched), strings.Join(o.Launched[:min(len(o.Launched), 5)], ", "))
 		}
 		c.loop.Add(name)
 	}

@@ -22,7 +22,7 @@ import (
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 func must(t *testing.T, err error) {
@@ -33,19 +33,19 @@ func must(t *testing.T, err error) {
 }
 
 // start runs a controller that buys for the default scheduler alone, and returns how often it has reported a change.
-func start(t *testing.T, kube *kubefake.Clientset, karpenter *karpfake.Clientset) (c *Controller, changes chan struct{}) {
-	shared := informers.NewSharedInformerFactory(kube, 0)
-	env, err := provisioner.NewEnv(provisioner.Clients{Kube: kube, Karpenter: karpenter, EventSink: kube}, shared)
+func start(t *testing.T, kubeClient *kubefake.Clientset, karpenter *karpfake.Clientset) (c *Controller, changes chan struct{}) {
+	shared := informers.NewSharedInformerFactory(kubeClient, 0)
+	connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: karpenter, EventSink: kubeClient}, shared)
 	must(t, err)
-	c, err = New(env, func(name string) bool { return name == corev1.DefaultSchedulerName })
+	c, err = New(connection, func(name string) bool { return name == corev1.DefaultSchedulerName })
 	must(t, err)
 	changes = make(chan struct{}, 100)
 	c.OnChange(func() { changes <- struct{}{} })
 	ctx, cancel := context.WithCancel(t.Context())
 	t.Cleanup(func() { cancel(); time.Sleep(time.Minute) })
 	shared.Start(ctx.Done())
-	env.Start(ctx)
-	env.WaitForCaches(ctx)
+	connection.Start(ctx)
+	connection.Cache.WaitForSync(ctx)
 	go c.Run(ctx)
 	return c, changes
 }
@@ -53,14 +53,14 @@ func start(t *testing.T, kube *kubefake.Clientset, karpenter *karpfake.Clientset
 func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		named := metav1.ObjectMeta{Namespace: "shop", Name: "web"}
-		kube, karpenter := kubefake.NewSimpleClientset(), karpfake.NewSimpleClientset(&autoscalingv1beta1.CapacityBuffer{ObjectMeta: named,
+		kubeClient, karpenter := kubefake.NewSimpleClientset(), karpfake.NewSimpleClientset(&autoscalingv1beta1.CapacityBuffer{ObjectMeta: named,
 			Spec: autoscalingv1beta1.CapacityBufferSpec{ScalableRef: &autoscalingv1beta1.ScalableRef{Kind: "Deployment", Name: "web"}, Percentage: new(int32(50))}})
-		c, changes := start(t, kube, karpenter)
+		c, changes := start(t, kubeClient, karpenter)
 		buffers := karpenter.AutoscalingV1beta1().CapacityBuffers("shop")
 		want := func(standing headroom.Status, wanted int, fragment string) {
 			t.Helper()
 			synctest.Wait()
-			read, err := Read(t.Context(), c.env)
+			read, err := Read(t.Context(), c.api)
 			must(t, err)
 			if got := c.Wanted(); len(got) != wanted || len(read) < wanted {
 				t.Fatalf("%d buffers are wanted and %d read, want %d", len(got), len(read), wanted)
@@ -82,9 +82,9 @@ func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 			before := len(changes)
 			deployment.Spec.Replicas, deployment.Spec.Template.Spec.SchedulerName = &replicas, scheduler
 			if deployment.Generation++; deployment.Generation == 1 {
-				must(t, kube.Tracker().Add(deployment))
+				must(t, kubeClient.Tracker().Add(deployment))
 			} else {
-				must(t, kube.Tracker().Update(appsv1.SchemeGroupVersion.WithResource("deployments"), deployment, "shop"))
+				must(t, kubeClient.Tracker().Update(appsv1.SchemeGroupVersion.WithResource("deployments"), deployment, "shop"))
 			}
 			if synctest.Wait(); len(changes) == before {
 				t.Fatal("the workload's change went unnoticed")
@@ -126,7 +126,7 @@ func TestWithoutTheCRDThereAreNoBuffers(t *testing.T) {
 			return true, nil, apierrors.NewNotFound(action.GetResource().GroupResource(), "")
 		})
 		c, _ := start(t, kubefake.NewSimpleClientset(), karpenter)
-		if read, err := Read(t.Context(), c.env); err != nil || len(read)+len(c.Wanted()) > 0 {
+		if read, err := Read(t.Context(), c.api); err != nil || len(read)+len(c.Wanted()) > 0 {
 			t.Errorf("read %v, %v", read, err)
 		}
 	})

@@ -9,13 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // Read asks the API server once for the usable buffers. Without the CRD there are none.
 // The caches of pods and ReplicaSets must be full.
-func Read(ctx context.Context, env *provisioner.Env) ([]headroom.Buffer, error) {
-	list, err := env.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+func Read(ctx context.Context, api *kube.Cluster) ([]headroom.Buffer, error) {
+	list, err := api.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
@@ -25,15 +25,15 @@ func Read(ctx context.Context, env *provisioner.Env) ([]headroom.Buffer, error) 
 	find := func(kind, namespace, name string) (object runtime.Object, err error) {
 		switch kind {
 		case headroom.KindPodTemplate:
-			object, err = env.Kube.CoreV1().PodTemplates(namespace).Get(ctx, name, metav1.GetOptions{})
+			object, err = api.Kube.CoreV1().PodTemplates(namespace).Get(ctx, name, metav1.GetOptions{})
 		case headroom.KindDeployment:
-			object, err = env.Kube.AppsV1().Deployments(namespace).Get(ctx, name, metav1.GetOptions{})
+			object, err = api.Kube.AppsV1().Deployments(namespace).Get(ctx, name, metav1.GetOptions{})
 		case headroom.KindStatefulSet:
-			object, err = env.Kube.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
+			object, err = api.Kube.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
 		case headroom.KindReplicaSet:
-			object, err = env.Kube.AppsV1().ReplicaSets(namespace).Get(ctx, name, metav1.GetOptions{})
+			object, err = api.Kube.AppsV1().ReplicaSets(namespace).Get(ctx, name, metav1.GetOptions{})
 		}
-		if unread = provisioner.IgnoreNotFound(err); err != nil {
+		if unread = kube.IgnoreNotFound(err); err != nil {
 			return nil, unread
 		}
 		return object, nil
@@ -41,7 +41,7 @@ func Read(ctx context.Context, env *provisioner.Env) ([]headroom.Buffer, error) 
 	var buffers []headroom.Buffer
 	for i := range list.Items {
 		object := &list.Items[i]
-		b, fault := headroom.ResolveAsAdmitted(object, find, ownPod(env))
+		b, fault := headroom.ResolveAsAdmitted(object, find, ownPod(api))
 		if unread != nil {
 			return nil, fmt.Errorf("CapacityBuffer %s/%s: %w", object.Namespace, object.Name, fault)
 		}

@@ -13,12 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // ownPod samples by owner and not by labels, which a sibling of another shape may share.
-func ownPod(env *provisioner.Env) headroom.Sample {
-	sets := env.Informers.Apps().V1().ReplicaSets().Lister()
+func ownPod(api *kube.Cluster) headroom.Sample {
+	sets := api.Cache.Informers.Apps().V1().ReplicaSets().Lister()
 	return func(workload runtime.Object) (*corev1.Pod, bool) {
 		var namespace string
 		// owners tell whether a pod of theirs is of the workload's current template.
@@ -41,7 +41,7 @@ func ownPod(env *provisioner.Env) headroom.Sample {
 			// Its pods record no revision.
 			namespace, owners[w.UID] = w.Namespace, func(pod *corev1.Pod) bool { return isPlacedAs(&pod.Spec, &w.Spec.Template.Spec) }
 		}
-		pods, _ := env.Pods.Pods(namespace).List(labels.Everything()) // Listers return no errors.
+		pods, _ := api.Cache.Pods.Pods(namespace).List(labels.Everything()) // Listers return no errors.
 		return newest(pods, owners)
 	}
 }

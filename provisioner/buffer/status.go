@@ -11,7 +11,7 @@ import (
 
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -33,15 +33,15 @@ func (c *Controller) writeStatus(ctx context.Context, name string) (time.Duratio
 	changed := object.DeepCopy()
 	if o.describe(changed) {
 		if o.fault != nil {
-			c.env.Events.Warning(object, autoscalingv1beta1.ReasonNotReadyForProvisioning, "No room is kept: %v", o.fault)
+			c.api.Events.Warning(object, autoscalingv1beta1.ReasonNotReadyForProvisioning, "No room is kept: %v", o.fault)
 		} else if o.Obstacle != "" {
-			c.env.Events.Warning(object, "FailedProvisioning", "No node can be bought for the spare room: %s", o.Obstacle)
+			c.api.Events.Warning(object, "FailedProvisioning", "No node can be bought for the spare room: %s", o.Obstacle)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	_, err := patch.Status(ctx, c.env.Karpenter.AutoscalingV1beta1().CapacityBuffers(object.Namespace), object, changed)
-	if err = provisioner.IgnoreNotFound(err); err != nil {
+	_, err := patch.Status(ctx, c.api.Karpenter.AutoscalingV1beta1().CapacityBuffers(object.Namespace), object, changed)
+	if err = kube.IgnoreNotFound(err); err != nil {
 		return 0, fmt.Errorf("writing the status of CapacityBuffer %s: %w", name, err)
 	}
 	return 0, nil

@@ -82,8 +82,8 @@ func New(env *provisioner.Env, room *provision.Provisioner, disrupter *disruptio
 		costs: newCostWriter(env), causes: map[string]*cause{}}
 	c.loop = reconcile.NewLoop("consolidation", c.passIfDue)
 	return c, errors.Join(
-		env.WatchPods(c.podChanged),
-		env.WatchPools(func(old, pool *karpv1.NodePool) {
+		env.Cache.WatchPods(c.podChanged),
+		env.Cache.WatchPools(func(old, pool *karpv1.NodePool) {
 			if old != nil && pool != nil && old.Generation != pool.Generation {
 				c.loop.AddAfter(passKey, busyPause)
 			}
@@ -94,7 +94,7 @@ func (c *Controller) podChanged(old, pod *corev1.Pod) {
 	if old == nil || old.Spec.NodeName == "" || !workload.Movable(old) || pod != nil && workload.Movable(pod) {
 		return
 	}
-	if claim := c.env.ClaimOfPod(old); claim != nil && !provisioner.Leaving(claim) {
+	if claim := c.env.Cache.ClaimOfPod(old); claim != nil && !provisioner.Leaving(claim) {
 		c.departed.Store(new(time.Now()))
 		c.loop.AddAfter(passKey, departuresSettle)
 	}

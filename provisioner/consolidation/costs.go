@@ -25,6 +25,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -72,7 +73,7 @@ func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) 
 	if !w.refused.IsZero() && (wanted == nil || time.Since(w.refused) < retryRefused) {
 		return 0, nil
 	}
-	pods, _ := w.env.Pods.List(labels.Everything()) // Listers return no errors.
+	pods, _ := w.env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
 	if wanted != nil {
 		maps.DeleteFunc(w.guarded, func(_ types.UID, since time.Time) bool { return time.Since(since) >= retryGuarded })
 	}
@@ -88,11 +89,11 @@ func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) 
 		if err == nil {
 			costWrites.WithLabelValues("success").Inc()
 			w.refused = time.Time{}
-		} else if !provisioner.IsGone(err) {
+		} else if !kube.IsGone(err) {
 			costWrites.WithLabelValues("error").Inc()
 			errs = append(errs, fmt.Errorf("pod %s/%s: %w", e.pod.Namespace, e.pod.Name, err))
 		}
-		if provisioner.LacksRightToPatch(err) {
+		if kube.LacksRightToPatch(err) {
 			w.noteRefusal(ctx, err, len(edits))
 			return 0, nil
 		}

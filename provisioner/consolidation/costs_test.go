@@ -21,6 +21,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 func TestCostEdits(t *testing.T) {
@@ -80,27 +81,27 @@ func TestForbiddenCostsAreNotWrittenAgainAndAgain(t *testing.T) {
 		"many guarded pods": {wanted: map[string]int32{"a": -1}, pods: 200, forbidden: 150, why: guarded, patches: 200},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			pods, kube := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), &kubefake.Clientset{}
+			pods, kubeClient := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), &kubefake.Clientset{}
 			podName := func(i int) string { return fmt.Sprintf("%03d", i) }
 			for i := range tt.pods {
 				_ = pods.Add(&corev1.Pod{Spec: corev1.PodSpec{NodeName: "a"}, ObjectMeta: metav1.ObjectMeta{Name: podName(i), UID: types.UID(podName(i)), ResourceVersion: "1",
 					Annotations:     map[string]string{corev1.PodDeletionCost: "-7", consolidate.AnnotationDeletionCost: "-7"},
 					OwnerReferences: []metav1.OwnerReference{{Kind: "ReplicaSet", UID: "web", Controller: new(true)}}}})
 			}
-			kube.AddReactor("patch", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			kubeClient.AddReactor("patch", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 				pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: action.(clienttesting.PatchAction).GetName()}}
 				if pod.Name < podName(tt.forbidden) {
 					return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), pod.Name, errors.New(tt.why))
 				}
 				return true, pod, pods.Update(pod)
 			})
-			w := newCostWriter(&provisioner.Env{Clients: provisioner.Clients{Kube: kube}, Pods: corelisters.NewPodLister(pods)})
+			w := newCostWriter(&provisioner.Env{Cluster: &kube.Cluster{Clients: kube.Clients{Kube: kubeClient}, Cache: &kube.Cache{Pods: corelisters.NewPodLister(pods)}}})
 			go w.run(t.Context())
 			for range 15 {
 				w.want(tt.wanted)
 				time.Sleep(time.Minute)
 			}
-			if got := len(kube.Actions()); got != tt.patches {
+			if got := len(kubeClient.Actions()); got != tt.patches {
 				t.Errorf("%s: %d patches were sent, want %d", name, got, tt.patches)
 			}
 		})

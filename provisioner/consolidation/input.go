@@ -31,10 +31,10 @@ func (c *Controller) Input(ctx context.Context) (consolidate.Input, error) {
 		limit, left := executor.Budget(pool.NodePool, reason)
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
-	for _, claim := range c.env.Claims() {
+	for _, claim := range c.env.Cache.Claims() {
 		// The snapshot knows a node by its claim's name until it registers.
 		name := claim.Name
-		if node := c.env.NodeOf(claim); node != nil {
+		if node := c.env.Cache.NodeOf(claim); node != nil {
 			name = node.Name
 		}
 		quietAt, _ := c.disrupter.ConsolidatableAt(claim)
@@ -81,10 +81,10 @@ func (p pods) GrownSince(pod *corev1.Pod, since time.Time) (grown, known bool) {
 
 func (p pods) Draining(standIn *corev1.Pod) bool {
 	env := p.controller.env
-	pod, err := env.Pods.Pods(standIn.Namespace).Get(standIn.Name)
+	pod, err := env.Cache.Pods.Pods(standIn.Namespace).Get(standIn.Name)
 	if err != nil {
 		return false
 	}
-	claim := env.ClaimOfPod(pod)
+	claim := env.Cache.ClaimOfPod(pod)
 	return claim != nil && provisioner.Leaving(claim)
 }

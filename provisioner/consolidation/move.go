@@ -16,6 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // noting is a replacement that remembers where its pods go.
@@ -61,7 +62,7 @@ func (c *Controller) start(ctx context.Context, in consolidate.Input, move *cons
 	c.search.Started(move, replacement.destinations, started)
 	logger.Info("Consolidating", "price", fmt.Sprintf("%.4f", move.Price), "replacements", replacements(move), "next", move.Next)
 	for _, claim := range claims {
-		c.env.Tell(claim, corev1.EventTypeNormal, "ConsolidationApproved", "The node is to go, because %s", why)
+		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeNormal, "ConsolidationApproved", "The node is to go, because %s", why)
 	}
 }
 
@@ -92,7 +93,7 @@ func describe(move *consolidate.Move) string {
 }
 
 func (c *Controller) stillAllowed(claim *karpv1.NodeClaim) error {
-	pool := c.env.PoolOf(claim)
+	pool := c.env.Cache.PoolOf(claim)
 	if pool == nil || pool.Spec.Disruption.ConsolidateAfter == karpv1.Never || pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
 		return errors.New("its NodePool no longer allows consolidation")
 	}
@@ -102,20 +103,20 @@ func (c *Controller) stillAllowed(claim *karpv1.NodeClaim) error {
 // shun leaves the soft taint on exactly these nodes, whichever process put it on the others.
 func (c *Controller) shun(ctx context.Context, names []string) error {
 	wanted := sets.New(names...)
-	nodes, _ := c.env.Nodes.List(labels.Everything()) // Listers return no errors.
+	nodes, _ := c.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
 	var errs []error
 	for _, node := range nodes {
 		if wanted.Has(node.Name) == provisioner.HasTaint(node, consolidate.TaintConsolidating) {
 			continue
 		}
-		_, err := c.env.EditNode(ctx, node, func(node *corev1.Node) {
+		_, err := c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 			if wanted.Has(node.Name) {
 				provisioner.AddTaint(node, consolidate.TaintConsolidating)
 			} else {
 				provisioner.RemoveTaint(node, consolidate.TaintConsolidating)
 			}
 		})
-		if err = provisioner.IgnoreNotFound(err); err != nil {
+		if err = kube.IgnoreNotFound(err); err != nil {
 			errs = append(errs, fmt.Errorf("changing the taint %s of node %s: %w", consolidate.TaintConsolidating.Key, node.Name, err))
 		}
 	}

@@ -13,7 +13,7 @@ func (c *Controller) tellShares(in consolidate.Input, report *consolidate.Report
 		misplaced.WithLabelValues(string(side)).Set(float64(report.Misplaced[side]))
 	}
 	for _, u := range report.BlockedRebalances {
-		if node := c.env.NodeOf(in.Managed[u.Node].Claim); node != nil {
+		if node := c.env.Cache.NodeOf(in.Managed[u.Node].Claim); node != nil {
 			c.env.Events.Remind(node, corev1.EventTypeNormal, "SpotShareUnmet", "The node has pods that their spot share wants elsewhere, but %s", u.Blocked.Message)
 		}
 	}

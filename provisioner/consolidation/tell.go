@@ -50,7 +50,7 @@ func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *con
 		}
 		if !known.told && slices.Contains(worthTelling, stay.Cause) && (!report.Busy() || in.Now.Sub(known.since) >= lasting) {
 			known.told = true
-			c.env.Remind(claim, corev1.EventTypeNormal, "Unconsolidatable", "The node stays, because %s", stay.Message)
+			c.env.Events.RemindClaimAndNode(claim, corev1.EventTypeNormal, "Unconsolidatable", "The node stays, because %s", stay.Message)
 		}
 	}
 	maps.DeleteFunc(c.causes, func(name string, _ *cause) bool { return report.Blocked[name].Cause == "" })
@@ -63,7 +63,7 @@ func (c *Controller) tell(ctx context.Context, in consolidate.Input, report *con
 	for _, b := range report.Backfires {
 		backfires.Inc()
 		klog.FromContext(ctx).Info("A consolidation backfired", "nodeClaim", b.Claim, "workload", b.Workload, "restsUntil", b.Until)
-		if claim := c.env.Claim(b.Claim); claim != nil {
+		if claim := c.env.Cache.Claim(b.Claim); claim != nil {
 			c.env.Events.Warning(claim, "ConsolidationBackfired", "The node was bought for %s, which has not grown since its pods were moved to save a node. They are not moved again before %s",
 				b.Workload, b.Until.UTC().Format(time.RFC3339))
 		}

@@ -60,7 +60,7 @@ func (g *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv
 	}
 	mends := slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool { return g.mends(reason, claim) })
 	for _, claim := range claims {
-		pool := g.env.PoolOf(claim)
+		pool := g.env.Cache.PoolOf(claim)
 		if pool == nil {
 			return fmt.Errorf("NodeClaim %s belongs to no NodePool", claim.Name)
 		}
@@ -94,7 +94,7 @@ func spending(reason karpv1.DisruptionReason, leaving func(*karpv1.NodeClaim) bo
 
 // awaitingSuccessors counts the pool's drains that the brake holds because successors fail.
 func (g *Executor) awaitingSuccessors(pool *karpv1.NodePool) (drains int) {
-	for _, claim := range g.env.ClaimsOf(pool.Name) {
+	for _, claim := range g.env.Cache.ClaimsOf(pool.Name) {
 		if drainReason(claim) == provisioner.ReasonAwaitingSuccessors && !condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
 			drains++
 		}
@@ -121,7 +121,7 @@ func drainReason(claim *karpv1.NodeClaim) string {
 
 // count returns the nodes that a pool's percentages are of, and those that spend its budgets.
 func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, moving sets.Set[types.UID], leaving func(*karpv1.NodeClaim) bool) (nodes, disrupted int) {
-	for _, claim := range g.env.ClaimsOf(pool.Name) {
+	for _, claim := range g.env.Cache.ClaimsOf(pool.Name) {
 		if condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
 			continue
 		}
@@ -129,7 +129,7 @@ func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, 
 		if provisioner.Initialized(claim) {
 			nodes++
 			spends = spends || condition.IsTrue(claim, karpv1.ConditionRebooting) ||
-				reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(g.env.NodeOf(claim))
+				reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(g.env.Cache.NodeOf(claim))
 		} else {
 			// It serves no pods yet, but its repair takes a turn like any other.
 			spends = spends && claim.DeletionTimestamp == nil
@@ -142,7 +142,7 @@ func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, 
 }
 
 func (g *Executor) reportLimits(report meter.Report) {
-	for _, pool := range g.env.Pools() {
+	for _, pool := range g.env.Cache.Pools() {
 		nodes, _ := g.count(pool, karpv1.DisruptionReasonUnhealthy, nil, provisioner.Leaving)
 		for _, reason := range []karpv1.DisruptionReason{
 			karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonUnhealthy,

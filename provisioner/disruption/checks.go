@@ -27,7 +27,7 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 				return false, err
 			}
 		}
-		node := env.NodeOf(claim)
+		node := env.Cache.NodeOf(claim)
 		if node == nil {
 			return false, fmt.Errorf("the node of NodeClaim %s is gone", claim.Name)
 		}
@@ -37,7 +37,7 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 			continue
 		}
 		m.closed.Insert(claim.UID)
-		if err := m.inspect(view, claim, node, among(env.PodsOn(node.Name), m.Only)); err != nil {
+		if err := m.inspect(view, claim, node, among(env.Cache.PodsOn(node.Name), m.Only)); err != nil {
 			return false, err
 		}
 	}
@@ -49,7 +49,7 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 	env := m.executor.env
 	open := true
 	for _, name := range m.destinations {
-		claim := env.Claim(name)
+		claim := env.Cache.Claim(name)
 		if claim == nil {
 			// It is either too new for the cache or already gone.
 			if _, err := env.Karpenter.KarpenterV1().NodeClaims().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
@@ -58,7 +58,7 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 		} else if provisioner.Leaving(claim) || m.executor.holds(claim) {
 			return false, fmt.Errorf("the replacement %s failed", name)
 		}
-		if claim == nil || !provisioner.Initialized(claim) || !provisioner.NodeReady(env.NodeOf(claim)) {
+		if claim == nil || !provisioner.Initialized(claim) || !provisioner.NodeReady(env.Cache.NodeOf(claim)) {
 			open, m.awaited = false, fmt.Sprintf("the replacement %s is not ready", name)
 		}
 		if claim != nil && !provisioner.Initialized(claim) {

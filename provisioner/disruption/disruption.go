@@ -61,10 +61,10 @@ func New(env *provisioner.Env, room provisioner.Room, options Options) (*Control
 	marks, marksErr := newMarker(env)
 	c := &Controller{env: env, room: room, options: options, executor: executor, marks: marks}
 	c.loop = reconcile.NewLoop("disruption", c.search)
-	searchSoon := func() { c.loop.AddAfter(searchKey, env.Pace(changesSettle, settlePerClaim)) }
+	searchSoon := func() { c.loop.AddAfter(searchKey, env.Cache.Pace(changesSettle, settlePerClaim)) }
 	return c, errors.Join(surgeErr, gateErr, marksErr,
-		env.WatchClaims(func(_, _ *karpv1.NodeClaim) { searchSoon() }),
-		env.WatchPools(func(_, _ *karpv1.NodePool) { searchSoon() }),
+		env.Cache.WatchClaims(func(_, _ *karpv1.NodeClaim) { searchSoon() }),
+		env.Cache.WatchPools(func(_, _ *karpv1.NodePool) { searchSoon() }),
 	)
 }
 
@@ -112,8 +112,8 @@ type proposal struct {
 
 func (c *Controller) search(ctx context.Context, _ string) (time.Duration, error) {
 	var candidates []candidate
-	for _, claim := range c.env.Claims() {
-		node, pool := c.env.NodeOf(claim), c.env.PoolOf(claim)
+	for _, claim := range c.env.Cache.Claims() {
+		node, pool := c.env.Cache.NodeOf(claim), c.env.Cache.PoolOf(claim)
 		if node != nil && pool != nil && (!isStatic(pool) || c.options.StaticCapacity) && condition.IsTrue(claim, karpv1.ConditionRegistered) {
 			candidates = append(candidates, candidate{claim, node, pool})
 		}
@@ -136,7 +136,7 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 	defer prometheus.NewTimer(meter.Evaluation.WithLabelValues(reasonLabel(reason), kind)).ObserveDuration()
 	busy := map[string]int{}
 	for _, p := range proposals {
-		if c.env.HasMovablePods(p.node.Name) {
+		if c.env.Cache.HasMovablePods(p.node.Name) {
 			busy[p.claim.Name] = 1
 		}
 	}
@@ -146,7 +146,7 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 	spent, view := sets.New[string](), c.env.Workloads.View()
 	for _, p := range proposals {
 		// A move that may mend failing successors has more of the budgets than the others.
-		if spent.Has(p.pool.Name) && !view.Mends(c.env.PodsOn(p.node.Name)) || provisioner.Leaving(p.claim) || ctx.Err() != nil {
+		if spent.Has(p.pool.Name) && !view.Mends(c.env.Cache.PodsOn(p.node.Name)) || provisioner.Leaving(p.claim) || ctx.Err() != nil {
 			continue
 		}
 		err := c.start(ctx, view, Move{Reason: reason, Why: p.why, Claims: []*karpv1.NodeClaim{p.claim}, Recheck: recheck}, p.candidate)
@@ -157,7 +157,7 @@ func (c *Controller) propose(ctx context.Context, reason karpv1.DisruptionReason
 			spent.Insert(p.pool.Name)
 			c.env.Events.Remind(p.pool, corev1.EventTypeNormal, "DisruptionBlocked", "%v", err)
 		default:
-			c.env.Remind(p.claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node is %s but stays: %v", reason, err)
+			c.env.Events.RemindClaimAndNode(p.claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node is %s but stays: %v", reason, err)
 		}
 	}
 }
@@ -166,7 +166,7 @@ func (c *Controller) start(ctx context.Context, view *workload.View, move Move, 
 	if err := c.executor.check(view, move); err != nil {
 		return err
 	}
-	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
+	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.Cache.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
 		replacement, err := c.room.PlanWithout(ctx, move.Reason, move.Claims)
 		if err != nil && move.Reason == karpv1.DisruptionReasonDrifted {
 			if err = c.startWithZone(ctx, move, of, err); err == nil {
@@ -189,10 +189,10 @@ func (c *Controller) empty(candidates []candidate) (proposals []proposal, next t
 		// Pods that left while no process was watching have left no trace.
 		wait := time.Until(latest(since, c.started).Add(confirmEmpty))
 		// A later search is in time for a node that has longer to wait.
-		if !allowed || wait > searchEvery || isStatic(candidate.pool) || c.env.HasMovablePods(candidate.node.Name) || c.room.Buffered(candidate.claim) {
+		if !allowed || wait > searchEvery || isStatic(candidate.pool) || c.env.Cache.HasMovablePods(candidate.node.Name) || c.room.Buffered(candidate.claim) {
 			continue
 		}
-		if slices.ContainsFunc(c.env.PodsOn(candidate.node.Name), func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && workload.Ending(pod, time.Now()) }) {
+		if slices.ContainsFunc(c.env.Cache.PodsOn(candidate.node.Name), func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && workload.Ending(pod, time.Now()) }) {
 			continue
 		}
 		if wait > 0 {

@@ -40,11 +40,11 @@ func restamp(claim *karpv1.NodeClaim, pool *karpv1.NodePool) {
 // markDrift sets or removes the Drifted condition. A question that cannot be answered just now
 // neither sets it nor takes back its own earlier answer.
 func (m *marker) markDrift(claim *karpv1.NodeClaim, now time.Time) {
-	pool := m.env.PoolOf(claim)
+	pool := m.env.Cache.PoolOf(claim)
 	if pool == nil {
 		return
 	}
-	ofPool, ofType, ofClass := poolDrift(claim, m.env.NodeOf(claim), pool), m.typeDrift(claim, now), m.env.Cloud.Drift(claim)
+	ofPool, ofType, ofClass := poolDrift(claim, m.env.Cache.NodeOf(claim), pool), m.typeDrift(claim, now), m.env.Cloud.Drift(claim)
 	for _, drift := range []cloud.Drift{ofPool, ofClass, ofType} {
 		if drift.Reason != "" {
 			condition.Set(claim, karpv1.ConditionDrifted, metav1.ConditionTrue, drift.Reason, drift.Message, now)

@@ -14,7 +14,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -93,7 +93,7 @@ func (e *eviction) evict(ctx context.Context, view *workload.View, pod *corev1.P
 		return nil
 	}
 	// The first check saves the request for a pod that a PodDisruptionBudget is known to keep.
-	obstacle := env.CheckPDBs(pod)
+	obstacle := env.Cache.CheckPDBs(pod)
 	if obstacle == nil {
 		obstacle = env.Workloads.BeginEviction(pod, e.drain)
 	}
@@ -104,13 +104,13 @@ func (e *eviction) evict(ctx context.Context, view *workload.View, pod *corev1.P
 		return nil
 	}
 	e.asked[pod.UID] = view.Now
-	err := provisioner.Evict(ctx, env.Kube, pod, e.claim.Labels[karpv1.LabelNodePool], reasonLabel(e.move.Reason))
-	if provisioner.IgnoreNotFound(err) == nil {
+	err := kube.Evict(ctx, env.Kube, pod, e.claim.Labels[karpv1.LabelNodePool], reasonLabel(e.move.Reason))
+	if kube.IgnoreNotFound(err) == nil {
 		e.evicted.Insert(pod.UID)
 		env.Events.Normal(pod, "Evicted", "Evicted from node %s, because %s", pod.Spec.NodeName, e.move.Why)
 		return nil
 	}
-	if provisioner.HadNoEffect(err) {
+	if kube.HadNoEffect(err) {
 		env.Workloads.EvictionRefused(pod)
 	}
 	e.waitsFor = fmt.Errorf("pod %s/%s cannot be evicted: %w", pod.Namespace, pod.Name, err)

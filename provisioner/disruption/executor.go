@@ -104,7 +104,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 		condemned: sets.New[types.UID](),
 		unsettled: map[string]types.UID{},
 	}
-	g.rollback = reconcile.NewLoop("rollback", g.rollBack).Over(env.HasClaim)
+	g.rollback = reconcile.NewLoop("rollback", g.rollBack).Over(env.Cache.HasClaim)
 	return g, g.watchLeftovers()
 }
 
@@ -149,11 +149,11 @@ func (g *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionRe
 	g.mu.Lock()
 	busy := g.busy(reason, claim)
 	g.mu.Unlock()
-	node := g.env.NodeOf(claim)
+	node := g.env.Cache.NodeOf(claim)
 	if busy || node == nil || node.DeletionTimestamp != nil || g.rests.IsInBackOffSinceUpdate(string(claim.UID), time.Now()) || g.awaitsPods(reason, claim) {
 		return ErrBusy
 	}
-	pods := among(g.env.PodsOn(node.Name), only)
+	pods := among(g.env.Cache.PodsOn(node.Name), only)
 	if err := g.checkProtection(view, reason, claim, node, pods); err != nil {
 		return err
 	}
@@ -169,11 +169,11 @@ func (g *Executor) CheckPDBs(pod *corev1.Pod) error { return g.surge.CheckPDBs(p
 
 // checkStatic says why a static pool cannot launch a node's replacement, if it cannot.
 func (g *Executor) checkStatic(claim *karpv1.NodeClaim) error {
-	pool := g.env.PoolOf(claim)
+	pool := g.env.Cache.PoolOf(claim)
 	if !isStatic(pool) {
 		return nil
 	}
-	tally := static.Count(pool, g.env.ClaimsOf(pool.Name))
+	tally := static.Count(pool, g.env.Cache.ClaimsOf(pool.Name))
 	if tally.Surplus() > 0 {
 		// The node may be one of those that go anyway.
 		return ErrBusy
@@ -195,7 +195,7 @@ func (g *Executor) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.Node
 
 // mends reports whether the claim's node has to go anyway, and holds a successor that fails.
 func (g *Executor) mends(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	return workload.MotiveOf(reason) == workload.Renewal && g.env.Workloads.View().Mends(g.env.PodsOn(claim.Status.NodeName))
+	return workload.MotiveOf(reason) == workload.Renewal && g.env.Workloads.View().Mends(g.env.Cache.PodsOn(claim.Status.NodeName))
 }
 
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,
@@ -287,7 +287,7 @@ func (g *Executor) holds(claim *karpv1.NodeClaim) bool {
 
 // busy needs the lock.
 func (g *Executor) busy(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	now := g.env.Claim(claim.Name)
+	now := g.env.Cache.Claim(claim.Name)
 	if now == nil || now.UID != claim.UID || g.leaving(now) || !provisioner.Initialized(now) && reason != karpv1.DisruptionReasonUnhealthy {
 		return true
 	}

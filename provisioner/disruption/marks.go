@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -40,17 +41,17 @@ type podEvent struct{ at, due time.Time }
 
 func newMarker(env *provisioner.Env) (*marker, error) {
 	m := &marker{env: env, podEvents: map[string]podEvent{}}
-	m.loop = reconcile.NewLoop("marks", m.sync).Over(env.HasClaim)
+	m.loop = reconcile.NewLoop("marks", m.sync).Over(env.Cache.HasClaim)
 	env.Cloud.OnChange(m.classChanged)
 	return m, errors.Join(
-		env.WatchClaims(func(_, claim *karpv1.NodeClaim) {
+		env.Cache.WatchClaims(func(_, claim *karpv1.NodeClaim) {
 			if claim != nil {
 				m.loop.Add(claim.Name)
 			}
 		}),
-		env.WatchPools(m.poolChanged),
-		env.WatchPods(m.podChanged),
-		env.WatchNodes(func(old, node *corev1.Node) {
+		env.Cache.WatchPools(m.poolChanged),
+		env.Cache.WatchPods(m.podChanged),
+		env.Cache.WatchNodes(func(old, node *corev1.Node) {
 			if node == nil {
 				m.mu.Lock()
 				defer m.mu.Unlock()
@@ -65,8 +66,8 @@ func (m *marker) run(ctx context.Context) { m.loop.Run(ctx, markWorkers) }
 // classChanged is called for most launches. A claim that may have ceased to be drifted does not wait,
 // since its node would go for nothing.
 func (m *marker) classChanged(class string) {
-	delay := m.env.Pace(0, classSettlePerClaim)
-	for _, claim := range m.env.Claims() {
+	delay := m.env.Cache.Pace(0, classSettlePerClaim)
+	for _, claim := range m.env.Cache.Claims() {
 		switch {
 		case claim.Spec.NodeClassRef.Name != class:
 		case condition.IsTrue(claim, karpv1.ConditionDrifted):
@@ -81,7 +82,7 @@ func (m *marker) poolChanged(old, pool *karpv1.NodePool) {
 	if pool == nil || old != nil && old.UID == pool.UID && old.Generation == pool.Generation {
 		return
 	}
-	for _, claim := range m.env.ClaimsOf(pool.Name) {
+	for _, claim := range m.env.Cache.ClaimsOf(pool.Name) {
 		m.loop.Add(claim.Name)
 	}
 }
@@ -95,7 +96,7 @@ func (m *marker) podChanged(old, pod *corev1.Pod) {
 		m.note(pod, boundAt(pod), recordEvery)
 	case occupies(old):
 		// The pods of a node that is gone are deleted after it, and would be remembered for ever.
-		if _, err := m.env.Nodes.Get(old.Spec.NodeName); err == nil {
+		if _, err := m.env.Cache.Nodes.Get(old.Spec.NodeName); err == nil {
 			m.note(old, time.Now(), 0)
 		}
 	default:
@@ -126,7 +127,7 @@ func (m *marker) note(pod *corev1.Pod, at time.Time, canWait time.Duration) {
 	m.podEvents[pod.Spec.NodeName] = event
 	m.mu.Unlock()
 	// Otherwise a sync is due already, and one for each pod of a burst would slow its binding.
-	if claim := m.env.ClaimOfPod(pod); claim != nil && (sooner || condition.IsTrue(claim, karpv1.ConditionConsolidatable)) {
+	if claim := m.env.Cache.ClaimOfPod(pod); claim != nil && (sooner || condition.IsTrue(claim, karpv1.ConditionConsolidatable)) {
 		m.loop.Add(claim.Name)
 	}
 }
@@ -139,7 +140,7 @@ func (m *marker) lastPodEvent(claim *karpv1.NodeClaim) time.Time {
 
 // consolidatableAt is when the node's consolidateAfter has run, if it ever does.
 func (m *marker) consolidatableAt(claim *karpv1.NodeClaim) (at time.Time, ever bool) {
-	pool := m.env.PoolOf(claim)
+	pool := m.env.Cache.PoolOf(claim)
 	if pool == nil || pool.Spec.Replicas != nil || !provisioner.Initialized(claim) {
 		return time.Time{}, false
 	}
@@ -154,27 +155,27 @@ func (m *marker) consolidatableAt(claim *karpv1.NodeClaim) (at time.Time, ever b
 }
 
 func (m *marker) sync(ctx context.Context, name string) (time.Duration, error) {
-	claim := m.env.Claim(name)
+	claim := m.env.Cache.Claim(name)
 	if claim == nil || claim.DeletionTimestamp != nil || !condition.IsTrue(claim, karpv1.ConditionLaunched) {
 		return 0, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var err error
-	if pool := m.env.PoolOf(claim); pool != nil && claim.Annotations[karpv1.AnnotationNodePoolHashVersion] != provisioner.PoolHashVersion {
-		if claim, err = m.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { restamp(claim, pool) }); err != nil {
-			return 0, provisioner.IgnoreNotFound(err)
+	if pool := m.env.Cache.PoolOf(claim); pool != nil && claim.Annotations[karpv1.AnnotationNodePoolHashVersion] != provisioner.PoolHashVersion {
+		if claim, err = m.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { restamp(claim, pool) }); err != nil {
+			return 0, kube.IgnoreNotFound(err)
 		}
 	}
 	var again time.Duration
 	wasDrifted := condition.IsTrue(claim, karpv1.ConditionDrifted)
-	claim, err = m.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	claim, err = m.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		now := time.Now()
 		m.markDrift(claim, now)
 		again = provisioner.Soonest(driftEvery, m.recordPodEvent(claim, now), m.markConsolidatable(claim))
 	})
 	if err != nil {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	if drift := condition.Get(claim, karpv1.ConditionDrifted); drift != nil && !wasDrifted {
 		m.env.Events.Normal(claim, karpv1.ConditionDrifted, "%s: %s", drift.Reason, drift.Message)

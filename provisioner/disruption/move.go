@@ -23,6 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -89,7 +90,7 @@ func (m *move) begin(ctx context.Context) error {
 		return fmt.Errorf("reserving room for the pods: %w", err)
 	}
 	m.buys = slices.ContainsFunc(destinations, func(name string) bool {
-		claim := m.executor.env.Claim(name)
+		claim := m.executor.env.Cache.Claim(name)
 		return claim == nil || claim.Annotations[provisioner.AnnotationMove] == m.id
 	})
 	if len(destinations) > 0 {
@@ -104,26 +105,26 @@ func (m *move) begin(ctx context.Context) error {
 
 func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	env := m.executor.env
-	node := env.NodeOf(claim)
+	node := env.Cache.NodeOf(claim)
 	if node == nil {
 		return fmt.Errorf("the node of NodeClaim %s is gone", claim.Name)
 	}
 	if m.Replacement != nil {
-		for _, pod := range env.PodsOn(node.Name) {
+		for _, pod := range env.Cache.PodsOn(node.Name) {
 			m.expected.Insert(pod.UID)
 		}
 	}
-	if _, err := env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	if _, err := env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		condition.Set(claim, karpv1.ConditionDisruptionReason, metav1.ConditionTrue, string(m.Reason), m.Why, time.Now())
 	}); err != nil {
 		return fmt.Errorf("marking NodeClaim %s: %w", claim.Name, err)
 	}
 	taint := karpv1.TaintDisrupted
 	// A node that stays, or whose pods serve until their successors do, must stay in its load balancers.
-	if m.nodeStays() || slices.ContainsFunc(env.PodsOn(node.Name), m.executor.surge.AwaitsSuccessor) {
+	if m.nodeStays() || slices.ContainsFunc(env.Cache.PodsOn(node.Name), m.executor.surge.AwaitsSuccessor) {
 		taint = cluster.TaintSurging
 	}
-	if _, err := env.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, taint) }); err != nil {
+	if _, err := env.Writer.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, taint) }); err != nil {
 		return fmt.Errorf("tainting Node %s: %w", node.Name, err)
 	}
 	return nil
@@ -184,7 +185,7 @@ func (m *move) complete(ctx context.Context) error {
 
 // podsOf returns the pods of a claim's node that the move concerns.
 func (m *move) podsOf(claim *karpv1.NodeClaim) []*corev1.Pod {
-	return among(m.executor.env.PodsOn(claim.Status.NodeName), m.Only)
+	return among(m.executor.env.Cache.PodsOn(claim.Status.NodeName), m.Only)
 }
 
 // ready reports whether the claims can be deleted. An error means that waiting is of no use.
@@ -228,8 +229,8 @@ func passes(obstacle error) bool {
 // disown takes the move's reason off the claims that someone else has deleted, so that they are not drained as though by choice.
 func (m *move) disown(ctx context.Context) error {
 	for _, was := range m.Claims {
-		if claim := m.executor.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
-			if _, err := m.executor.env.Unchoose(ctx, claim); provisioner.IgnoreNotFound(err) != nil {
+		if claim := m.executor.env.Cache.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
+			if _, err := m.executor.env.Writer.ClearDisruptionReason(ctx, claim); kube.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("unmarking NodeClaim %s: %w", claim.Name, err)
 			}
 		}
@@ -241,7 +242,7 @@ func (m *move) disown(ctx context.Context) error {
 func (m *move) remaining() []*karpv1.NodeClaim {
 	var claims []*karpv1.NodeClaim
 	for _, was := range m.Claims {
-		if claim := m.executor.env.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp == nil {
+		if claim := m.executor.env.Cache.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp == nil {
 			claims = append(claims, claim)
 		}
 	}
@@ -260,7 +261,7 @@ func (m *move) commit(ctx context.Context) error {
 		return err
 	}
 	for _, name := range m.destinations {
-		if claim := env.Claim(name); claim != nil {
+		if claim := env.Cache.Claim(name); claim != nil {
 			if err := m.executor.keep(ctx, claim); err != nil {
 				return fmt.Errorf("keeping the replacement %s: %w", name, err)
 			}
@@ -274,10 +275,10 @@ func (m *move) commit(ctx context.Context) error {
 		return nil
 	}
 	for _, claim := range m.remaining() {
-		if err := env.DeleteClaim(ctx, claim, reasonLabel(m.Reason)); err != nil {
+		if err := env.Writer.DeleteClaim(ctx, claim, reasonLabel(m.Reason)); err != nil {
 			return err
 		}
-		m.executor.env.Tell(claim, corev1.EventTypeNormal, "DisruptionTerminating", "The node is being removed as %s, because %s", m.Reason, m.Why)
+		m.executor.env.Events.OnClaimAndNode(claim, corev1.EventTypeNormal, "DisruptionTerminating", "The node is being removed as %s, because %s", m.Reason, m.Why)
 		if m.Reason == provisioner.ReasonExpired {
 			env.Events.Normal(claim, "Expired", "The node is replaced ahead of its expireAfter of %s", claim.Spec.ExpireAfter)
 		}
@@ -306,7 +307,7 @@ func (m *move) end(ctx context.Context, failure error) {
 	}
 	if failure != nil && m.Replacement != nil {
 		// Not by the destinations, because a Reserve that failed midway may have named none.
-		for _, claim := range m.executor.env.Claims() {
+		for _, claim := range m.executor.env.Cache.Claims() {
 			if claim.Annotations[provisioner.AnnotationMove] == m.id {
 				m.executor.rollback.Add(claim.Name)
 			}
@@ -316,6 +317,6 @@ func (m *move) end(ctx context.Context, failure error) {
 
 func (m *move) tell(reason, format string, args ...any) {
 	for _, claim := range m.Claims {
-		m.executor.env.Tell(claim, corev1.EventTypeNormal, reason, format, args...)
+		m.executor.env.Events.OnClaimAndNode(claim, corev1.EventTypeNormal, reason, format, args...)
 	}
 }

@@ -29,7 +29,7 @@ func (g *Executor) checkProtection(view *workload.View, reason karpv1.Disruption
 	}
 	slices.SortFunc(pods, compare.Objects)
 	for _, pod := range pods {
-		g.env.TellOfProtection(pod, view.Now)
+		g.env.Events.ReportProtection(pod, view.Now)
 		if err := view.Protection(pod, workload.MotiveOf(reason)); err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // recordWorkloads stores, on the claims' pools, how the workloads of their pods stand before the first eviction.
@@ -20,7 +21,7 @@ import (
 func recordWorkloads(ctx context.Context, env *provisioner.Env, claims []*karpv1.NodeClaim, only []*corev1.Pod, together map[workload.ID]int) error {
 	view := env.Workloads.View()
 	for _, claim := range claims {
-		added, pool := view.Record(among(env.PodsOn(claim.Status.NodeName), only), together), env.PoolOf(claim)
+		added, pool := view.Record(among(env.Cache.PodsOn(claim.Status.NodeName), only), together), env.Cache.PoolOf(claim)
 		if len(added) == 0 || pool == nil {
 			continue
 		}
@@ -34,7 +35,7 @@ func recordWorkloads(ctx context.Context, env *provisioner.Env, claims []*karpv1
 // editRecords writes what change makes of a pool's records. It starts from none if they cannot be read.
 func editRecords(ctx context.Context, env *provisioner.Env, pool *karpv1.NodePool, change func(workload.Records) workload.Records) error {
 	var encodeErr error
-	_, err := env.EditPool(ctx, pool, func(pool *karpv1.NodePool) {
+	_, err := env.Writer.EditPool(ctx, pool, func(pool *karpv1.NodePool) {
 		records, err := workload.DecodeRecords(pool.Annotations[workload.Annotation])
 		if err != nil {
 			env.Events.Warning(pool, "InvalidEvictionRecords", "Forgetting which workloads are yet to recover from evictions: %v", err)
@@ -60,18 +61,18 @@ func reviewRecords(ctx context.Context, env *provisioner.Env) error {
 		meter.DisruptionStopped.WithLabelValues().Set(1)
 	}
 	leaving := func(pod *corev1.Pod) bool {
-		claim := env.NewestClaim(env.ClaimOfPod(pod))
+		claim := env.Writer.NewestClaim(env.Cache.ClaimOfPod(pod))
 		return claim != nil && provisioner.ChosenFor(claim) != ""
 	}
 	var errs []error
-	for _, pool := range env.Pools() {
+	for _, pool := range env.Cache.Pools() {
 		if stopped != "" {
 			env.Events.Remind(pool, corev1.EventTypeWarning, "DisruptionStopped", "No pod that serves is moved until some workloads recover: %s", stopped)
 		}
 		if _, recorded := pool.Annotations[workload.Annotation]; !recorded {
 			continue
 		}
-		errs = append(errs, provisioner.IgnoreNotFound(editRecords(ctx, env, pool, func(records workload.Records) workload.Records {
+		errs = append(errs, kube.IgnoreNotFound(editRecords(ctx, env, pool, func(records workload.Records) workload.Records {
 			return env.Workloads.View().Review(records, leaving)
 		})))
 	}

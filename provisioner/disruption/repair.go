@@ -58,7 +58,7 @@ func (c *Controller) unhealthy(candidates []candidate) []proposal {
 }
 
 func (c *Controller) stillUnhealthy(claim *karpv1.NodeClaim) error {
-	if node := c.env.NodeOf(claim); node != nil && faultOf(node, c.env.Cloud.RepairPolicies()) == nil {
+	if node := c.env.Cache.NodeOf(claim); node != nil && faultOf(node, c.env.Cloud.RepairPolicies()) == nil {
 		return errors.New("the node has recovered")
 	}
 	return nil
@@ -88,24 +88,24 @@ func (b *Breaker) Allows(claim *karpv1.NodeClaim) bool {
 	if cause == "" {
 		return true
 	}
-	if pool := b.env.PoolOf(claim); pool != nil {
+	if pool := b.env.Cache.PoolOf(claim); pool != nil {
 		b.env.Events.Remind(pool, corev1.EventTypeWarning, EventRepairBlocked, "No node is repaired: %s", cause)
 	}
-	b.env.Remind(claim, corev1.EventTypeWarning, EventRepairBlocked, "The node is not repaired: %s", cause)
+	b.env.Events.RemindClaimAndNode(claim, corev1.EventTypeWarning, EventRepairBlocked, "The node is not repaired: %s", cause)
 	return false
 }
 
 // count weighs a claim that has no pool against all nodes.
 func (b *Breaker) count(poolName string) (cause string) {
-	claims, scope := b.env.ClaimsOf(poolName), "NodePool "+poolName
+	claims, scope := b.env.Cache.ClaimsOf(poolName), "NodePool "+poolName
 	if poolName == "" {
-		claims, scope = b.env.Claims(), "the cluster"
+		claims, scope = b.env.Cache.Claims(), "the cluster"
 	}
 	policies := b.env.Cloud.RepairPolicies()
 	var nodes, broken int
 	for _, claim := range claims {
-		claim = b.env.NewestClaim(claim)
-		node := b.env.NodeOf(claim)
+		claim = b.env.Writer.NewestClaim(claim)
+		node := b.env.Cache.NodeOf(claim)
 		_, failsCheck := claim.Annotations[provisioner.AnnotationStatusCheck]
 		// A Node can outlast its instance, and is then neither healthy nor broken.
 		if node == nil && !failsCheck || condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {

@@ -15,18 +15,19 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const rollbackWorkers = 10
 
 func (g *Executor) watchLeftovers() error {
 	return errors.Join(
-		g.env.WatchClaims(func(_, claim *karpv1.NodeClaim) {
+		g.env.Cache.WatchClaims(func(_, claim *karpv1.NodeClaim) {
 			if claim != nil {
 				g.rollback.Add(claim.Name)
 			}
 		}),
-		g.env.WatchNodesByClaim(g.rollback.Add),
+		g.env.Cache.WatchNodesByClaim(g.rollback.Add),
 	)
 }
 
@@ -37,19 +38,19 @@ func (g *Executor) rollBack(ctx context.Context, name string) (time.Duration, er
 	if going, err := g.settle(ctx, name); going || err != nil {
 		return 0, err
 	}
-	claim := g.env.Claim(name)
+	claim := g.env.Cache.Claim(name)
 	if claim == nil || g.holds(claim) {
 		return 0, nil
 	}
 	// Read again: a move lets go only once the cache shows the deletion, which may have been just now.
-	if claim = g.env.Claim(name); claim == nil || claim.DeletionTimestamp != nil {
+	if claim = g.env.Cache.Claim(name); claim == nil || claim.DeletionTimestamp != nil {
 		return 0, nil
 	}
 	if err := g.unmark(ctx, claim); err != nil || !g.abandoned(claim) {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	again, err := g.disposeOf(ctx, claim)
-	return again, provisioner.IgnoreNotFound(err)
+	return again, kube.IgnoreNotFound(err)
 }
 
 // settle gives back the budget of a failed move's claim, once it is unmarked or the cache shows it going.
@@ -61,10 +62,10 @@ func (g *Executor) settle(ctx context.Context, name string) (going bool, err err
 	if !unsettled {
 		return false, nil
 	}
-	if cached := g.env.Claim(name); cached != nil && cached.UID == uid && cached.DeletionTimestamp == nil {
+	if cached := g.env.Cache.Claim(name); cached != nil && cached.UID == uid && cached.DeletionTimestamp == nil {
 		live, err := g.env.Karpenter.KarpenterV1().NodeClaims().Get(ctx, name, metav1.GetOptions{})
 		if err != nil || live.UID != uid || live.DeletionTimestamp != nil {
-			return true, provisioner.IgnoreNotFound(err)
+			return true, kube.IgnoreNotFound(err)
 		}
 		if err := g.unmark(ctx, live); err != nil {
 			return false, err
@@ -79,8 +80,8 @@ func (g *Executor) settle(ctx context.Context, name string) (going bool, err err
 
 // unmark removes the condition last, because no new move takes a claim that has it.
 func (g *Executor) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if node := g.env.NodeOf(claim); node != nil && cluster.MarkedForRemoval(node) {
-		if _, err := g.env.EditNode(ctx, node, func(node *corev1.Node) {
+	if node := g.env.Cache.NodeOf(claim); node != nil && cluster.MarkedForRemoval(node) {
+		if _, err := g.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 			if node.DeletionTimestamp == nil && !g.holds(claim) {
 				node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.IsRemovalTaint)
 			}
@@ -91,7 +92,7 @@ func (g *Executor) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if condition.Get(claim, karpv1.ConditionDisruptionReason) == nil {
 		return nil
 	}
-	_, err := g.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	_, err := g.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		if claim.DeletionTimestamp == nil && !g.holds(claim) {
 			condition.Remove(claim, karpv1.ConditionDisruptionReason)
 		}
@@ -115,15 +116,15 @@ func (g *Executor) abandoned(claim *karpv1.NodeClaim) bool {
 // static pool as one too many.
 func (g *Executor) disposeOf(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	var pods []*corev1.Pod
-	if node := g.env.NodeOf(claim); node != nil {
-		pods = g.env.PodsOn(node.Name)
+	if node := g.env.Cache.NodeOf(claim); node != nil {
+		pods = g.env.Cache.PodsOn(node.Name)
 	}
 	// The successor of a surge that was given up is about to be deleted, and is no reason to keep the node.
 	settled := func(pod *corev1.Pod) bool {
 		return workload.Movable(pod) && (surge.Ready(pod) || !g.surge.Asked(pod))
 	}
 	switch {
-	case slices.ContainsFunc(pods, settled), provisioner.Initialized(claim) && isStatic(g.env.PoolOf(claim)):
+	case slices.ContainsFunc(pods, settled), provisioner.Initialized(claim) && isStatic(g.env.Cache.PoolOf(claim)):
 		return 0, g.keep(ctx, claim)
 	case provisioner.Initialized(claim), slices.ContainsFunc(pods, workload.Movable):
 		return searchEvery, nil
@@ -133,11 +134,11 @@ func (g *Executor) disposeOf(ctx context.Context, claim *karpv1.NodeClaim) (time
 	if err != nil || !g.abandoned(live) || provisioner.Initialized(live) {
 		return 0, err
 	}
-	return 0, g.env.DeleteClaim(ctx, live, "disruption_abandoned")
+	return 0, g.env.Writer.DeleteClaim(ctx, live, "disruption_abandoned")
 }
 
 // keep makes a replacement an ordinary claim.
 func (g *Executor) keep(ctx context.Context, claim *karpv1.NodeClaim) error {
-	_, err := g.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMove) })
-	return provisioner.IgnoreNotFound(err)
+	_, err := g.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMove) })
+	return kube.IgnoreNotFound(err)
 }

@@ -51,7 +51,7 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 		case awaited != "":
 			m.awaited, waiting = awaited, errSurging
 		case spent == nil:
-			spent = env.CheckPDBs(pod)
+			spent = env.Cache.CheckPDBs(pod)
 		}
 		if record, intact := surge.RecordOf(pod); intact && surge.Released(pod) {
 			needed := min(record.Deadline.Add(savingPatience).Sub(m.surgesBegan), longestSurge)

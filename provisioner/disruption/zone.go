@@ -41,7 +41,7 @@ func driftedZone(of candidate, claims []*karpv1.NodeClaim) []*karpv1.NodeClaim {
 // startWithZone is start for a drifted node whose pods cannot move while the other nodes of its zone stay.
 // The error that the node met alone stands unless they can all go together.
 func (c *Controller) startWithZone(ctx context.Context, move Move, of candidate, alone error) error {
-	if move.Claims = driftedZone(of, c.env.ClaimsOf(of.pool.Name)); move.Claims == nil || isStatic(of.pool) {
+	if move.Claims = driftedZone(of, c.env.Cache.ClaimsOf(of.pool.Name)); move.Claims == nil || isStatic(of.pool) {
 		return alone
 	}
 	// The checks come first, since they cost far less than a plan for a whole zone.

@@ -20,6 +20,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
@@ -60,18 +61,18 @@ type onlyClasses struct {
 
 func (onlyClasses) Run(context.Context) {}
 
-// New registers with the informers of an environment that has no cloud yet. It starts nothing.
-func New(env *provisioner.Env, classes cloud.Classes, filters planner.Filters, options Options) (e *Explainer, err error) {
-	env.Cloud = onlyClasses{Classes: classes}
-	e = &Explainer{env: env, features: options.Features, ledger: slot.NewPendingPods(slot.Policy{Others: options.Others}, bystander{boundPods{env}, options.Serves}, env.Pods)}
+// New registers with the informers. It starts nothing.
+func New(connection *kube.Cluster, classes cloud.Classes, filters planner.Filters, options Options) (e *Explainer, err error) {
+	env := provisioner.NewEnv(connection, onlyClasses{Classes: classes})
+	e = &Explainer{env: env, features: options.Features, ledger: slot.NewPendingPods(slot.Policy{Others: options.Others}, bystander{boundPods{env}, options.Serves}, env.Cache.Pods)}
 	if options.NodeOverlay {
-		if err := env.UseOverlays(); err != nil {
+		if err := env.Offerings.UseOverlays(); err != nil {
 			return nil, err
 		}
 	}
 	if options.CapacityBuffer {
 		// They lead from a Deployment to its pods.
-		env.Informers.Apps().V1().ReplicaSets().Informer()
+		env.Cache.Informers.Apps().V1().ReplicaSets().Informer()
 	}
 	if e.room, err = provision.New(env, e.ledger, boundPods{env}, filters, provision.Options{Planner: options.Planner}); err != nil {
 		return nil, err
@@ -82,7 +83,7 @@ func New(env *provisioner.Env, classes cloud.Classes, filters planner.Filters, o
 	if e.consolidator, err = consolidation.New(env, e.room, e.disrupter, filters, consolidation.Options{SpotToSpot: options.SpotToSpot}); err != nil {
 		return nil, err
 	}
-	e.podsFed, err = env.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
+	e.podsFed, err = env.Cache.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
 		if old != nil {
 			e.ledger.Forget(old)
 		}
@@ -96,19 +97,18 @@ func New(env *provisioner.Env, classes cloud.Classes, filters planner.Filters, o
 // Load starts the informers, which run until the context ends, and waits until they are full.
 // The environment's events are never written.
 func (e *Explainer) Load(ctx context.Context) error {
-	e.env.Informers.Start(ctx.Done())
-	e.env.KarpenterInformers.Start(ctx.Done())
-	e.env.Gated.Start(ctx)
-	if !e.env.WaitForCaches(ctx) || !cache.WaitForCacheSync(ctx.Done(), e.podsFed.HasSynced) {
+	e.env.Cache.Informers.Start(ctx.Done())
+	e.env.Cache.Start(ctx)
+	if !e.env.Cache.WaitForSync(ctx) || !cache.WaitForCacheSync(ctx.Done(), e.podsFed.HasSynced) {
 		return fmt.Errorf("reading the cluster: %w", context.Cause(ctx))
 	}
-	e.gates = takeover.GatesInUse(ctx, e.env, e.features.gates())
+	e.gates = takeover.GatesInUse(ctx, e.env.Cluster, e.features.gates())
 	return e.readBuffers(ctx)
 }
 
 // Zones returns the zone of each NodeClaim that has one.
 func (e *Explainer) Zones() (zones []string) {
-	for _, claim := range e.env.Claims() {
+	for _, claim := range e.env.Cache.Claims() {
 		if zone := claim.Labels[corev1.LabelTopologyZone]; zone != "" {
 			zones = append(zones, zone)
 		}
@@ -129,7 +129,7 @@ func (bystander) Wake([]*corev1.Pod)                 {}
 type boundPods struct{ env *provisioner.Env }
 
 func (b boundPods) Nodes() map[string]cluster.Node {
-	nodes, _ := b.env.Nodes.List(labels.Everything()) // Listers return no errors.
+	nodes, _ := b.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
 	views := make(map[string]cluster.Node, len(nodes))
 	for _, node := range nodes {
 		views[node.Name] = b.view(node)
@@ -138,7 +138,7 @@ func (b boundPods) Nodes() map[string]cluster.Node {
 }
 
 func (b boundPods) Node(name string) (cluster.Node, bool) {
-	node, err := b.env.Nodes.Get(name)
+	node, err := b.env.Cache.Nodes.Get(name)
 	if err != nil {
 		return cluster.Node{}, false
 	}
@@ -146,5 +146,5 @@ func (b boundPods) Node(name string) (cluster.Node, bool) {
 }
 
 func (b boundPods) view(node *corev1.Node) cluster.Node {
-	return cluster.Node{Node: node, Pods: byName(b.env.PodsOn(node.Name))}
+	return cluster.Node{Node: node, Pods: byName(b.env.Cache.PodsOn(node.Name))}
 }

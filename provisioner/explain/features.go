@@ -33,13 +33,13 @@ func (e *Explainer) Gates() []takeover.Gate { return e.gates }
 
 // Notes say what the answers leave out.
 func (e *Explainer) Notes() (notes []string) {
-	for _, resource := range e.env.Gated.Forbidden() {
+	for _, resource := range e.env.Cache.Gated.Forbidden() {
 		notes = append(notes, fmt.Sprintf("you may not list and watch %s, so they are left out", resource))
 	}
 	if e.buffersUnread != nil {
 		notes = append(notes, fmt.Sprintf("CapacityBuffers are left out: %v", e.buffersUnread))
 	}
-	for _, verdict := range e.env.OverlayStatuses() {
+	for _, verdict := range e.env.Offerings.OverlayStatuses() {
 		if verdict.State != overlay.Applied {
 			notes = append(notes, fmt.Sprintf("NodeOverlay %s is not applied: %s", verdict.Name, verdict.Message))
 		}
@@ -51,7 +51,7 @@ func (e *Explainer) readBuffers(ctx context.Context) error {
 	if !e.features.CapacityBuffer {
 		return nil
 	}
-	buffers, err := buffer.Read(ctx, e.env)
+	buffers, err := buffer.Read(ctx, e.env.Cluster)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
@@ -110,18 +110,18 @@ func (e *Explainer) tally(pool *karpv1.NodePool) (static.Counts, bool) {
 	if !e.features.StaticCapacity || pool == nil || pool.Spec.Replicas == nil || pool.DeletionTimestamp != nil {
 		return static.Counts{}, false
 	}
-	claims := slices.DeleteFunc(e.env.Claims(), func(claim *karpv1.NodeClaim) bool { return claim.Labels[karpv1.LabelNodePool] != pool.Name })
+	claims := slices.DeleteFunc(e.env.Cache.Claims(), func(claim *karpv1.NodeClaim) bool { return claim.Labels[karpv1.LabelNodePool] != pool.Name })
 	return static.Count(pool, claims), true
 }
 
 // growths are the nodes that static pools lack.
 func (e *Explainer) growths() (growths []forecast.Growth) {
-	for _, pool := range byName(e.env.Pools()) {
+	for _, pool := range byName(e.env.Cache.Pools()) {
 		tally, isStatic := e.tally(pool)
 		if !isStatic || tally.Missing() == 0 {
 			continue
 		}
-		types, err := e.env.TypesOfPool(pool)
+		types, err := e.env.Offerings.TypesOfPool(pool)
 		growth := forecast.Growth{Pool: planner.Pool{NodePool: pool, InstanceTypes: types}, Nodes: tally.Missing()}
 		if faults := pool.Validate(); len(faults) > 0 {
 			growth.Pool.Unusable = "it is invalid: " + faults.ToAggregate().Error()

@@ -52,10 +52,10 @@ func (e *Explainer) machine(claim *karpv1.NodeClaim, node *corev1.Node) (m Machi
 
 // priced looks a machine up among the types that its claim, which may be nil, could launch.
 func (e *Explainer) priced(m Machine, claim *karpv1.NodeClaim) Machine {
-	if claim == nil || !e.env.Manages(claim) {
+	if claim == nil || !claim.Spec.NodeClassRef.IsEC2NodeClass() {
 		return m
 	}
-	types, _ := e.env.TypesOfClaim(claim) // A class that is not ready has no prices.
+	types, _ := e.env.Offerings.TypesOfClaim(claim) // A class that is not ready has no prices.
 	listed := offering.Find(types, m.InstanceType)
 	if o, sold := listed.Sold(m.Zone, m.CapacityType); sold {
 		m.Price, m.ListPrice, m.Overlays = o.Price, o.ListPrice, listed.Overlays(o)
@@ -65,11 +65,11 @@ func (e *Explainer) priced(m Machine, claim *karpv1.NodeClaim) Machine {
 
 // find takes the name of a node or of a claim, and returns both as far as they exist.
 func (e *Explainer) find(name string) (*karpv1.NodeClaim, *corev1.Node) {
-	if node, err := e.env.Nodes.Get(name); err == nil {
-		return e.env.ClaimOf(node), node
+	if node, err := e.env.Cache.Nodes.Get(name); err == nil {
+		return e.env.Cache.ClaimOf(node), node
 	}
-	if claim, err := e.env.NodeClaims.Get(name); err == nil {
-		return claim, e.env.NodeOf(claim)
+	if claim, err := e.env.Cache.NodeClaims.Get(name); err == nil {
+		return claim, e.env.Cache.NodeOf(claim)
 	}
 	return nil, nil
 }

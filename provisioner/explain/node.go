@@ -56,7 +56,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 	case claim == nil:
 		answer.Cause, answer.Message = consolidate.Unmanaged, "it has no NodeClaim"
 		return answer, nil
-	case !e.env.Manages(claim):
+	case !claim.Spec.NodeClassRef.IsEC2NodeClass():
 		ref := claim.Spec.NodeClassRef
 		answer.Cause, answer.Message = consolidate.Unmanaged, fmt.Sprintf("its node class is a %s of %s, which another controller serves", ref.Kind, ref.Group)
 		return answer, nil
@@ -68,7 +68,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 		}
 		answer.Room = waits
 	}
-	if tally, isStatic := e.tally(e.env.PoolOf(claim)); isStatic {
+	if tally, isStatic := e.tally(e.env.Cache.PoolOf(claim)); isStatic {
 		answer.Static = tally.String()
 	}
 	if claim.DeletionTimestamp != nil {
@@ -138,7 +138,7 @@ func progress(claim *karpv1.NodeClaim) string {
 }
 
 func (e *Explainer) surges(node *corev1.Node) (all []string) {
-	for _, pod := range byName(e.env.PodsOn(node.Name)) {
+	for _, pod := range byName(e.env.Cache.PodsOn(node.Name)) {
 		if text := e.disrupter.Surge().Describe(pod); text != "" {
 			all = append(all, text)
 		}
@@ -155,7 +155,7 @@ func (e *Explainer) protections(claim *karpv1.NodeClaim, node *corev1.Node) (all
 	if claim.DeletionTimestamp != nil {
 		drain = provisioner.DrainOf(claim, view.Now)
 	}
-	for _, pod := range byName(e.env.PodsOn(node.Name)) {
+	for _, pod := range byName(e.env.Cache.PodsOn(node.Name)) {
 		errs := []error{view.Protection(pod, drain.Motive)}
 		if workload.Evictable(pod) {
 			errs = append(errs, e.disrupter.Surge().CheckPDBs(pod), view.Brake(pod, drain))

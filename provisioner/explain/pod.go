@@ -65,7 +65,7 @@ func (e *Explainer) solve(ctx context.Context, outlook provision.Outlook, buffer
 
 // Pod explains one pod. It is planned along with all others that wait, since they share nodes and limits.
 func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*Pod, error) {
-	pod, err := e.env.Pods.Pods(namespace).Get(name)
+	pod, err := e.env.Cache.Pods.Pods(namespace).Get(name)
 	if err != nil {
 		return nil, fmt.Errorf("pod %s/%s does not exist, or has finished", namespace, name)
 	}

@@ -85,7 +85,7 @@ func (e *Explainer) Savings(ctx context.Context) (*Savings, error) {
 		return nil, fmt.Errorf("searching for savings: %w", err)
 	}
 	savings := &Savings{LaterHourlySaving: last.Later, Unfinished: last.Unfinished, Moves: []Move{}, Stays: []Stay{},
-		Overlays: e.env.OverlayStatuses(), SpotShares: e.shares(), Gates: e.gates, spare: map[string]map[string]int{}}
+		Overlays: e.env.Offerings.OverlayStatuses(), SpotShares: e.shares(), Gates: e.gates, spare: map[string]map[string]int{}}
 	for _, view := range in.Cluster.Nodes {
 		savings.spare[view.Node.Name] = spareAmong(view.Pods)
 	}
@@ -96,14 +96,14 @@ func (e *Explainer) Savings(ctx context.Context) (*Savings, error) {
 	spent := map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(in.Managed)) {
 		claim := in.Managed[name].Claim
-		m := e.machine(claim, e.env.NodeOf(claim))
+		m := e.machine(claim, e.env.Cache.NodeOf(claim))
 		savings.HourlyCost, listed = savings.HourlyCost+m.Price, listed+cmp.Or(m.ListPrice, m.Price)
 		found, stays := last.Blocked[name]
 		if !stays {
 			continue
 		}
 		stay := Stay{Machine: m, Cause: found.Cause, Message: found.Message, Pod: found.Pod, ReplacementPrice: roundDollars(found.ReplacementPrice)}
-		if found.Cause == consolidate.Empty && e.goesAsEmpty(e.env.PoolOf(claim), &stay, spent, savings) {
+		if found.Cause == consolidate.Empty && e.goesAsEmpty(e.env.Cache.PoolOf(claim), &stay, spent, savings) {
 			continue
 		}
 		savings.Stays = append(savings.Stays, stay)
@@ -150,7 +150,7 @@ func (e *Explainer) describe(move *consolidate.Move) Move {
 				continue
 			}
 			for _, name := range share.Names {
-				pod, err := e.env.Pods.Pods(share.Group.Pod.Namespace).Get(name)
+				pod, err := e.env.Cache.Pods.Pods(share.Group.Pod.Namespace).Get(name)
 				to.Pod, to.Surges = share.Group.Pod.Namespace+"/"+name, err == nil && e.disrupter.Surge().Surges(pod)
 				described.Pods = append(described.Pods, to)
 			}

@@ -45,10 +45,10 @@ func (s SpotShare) Text() string {
 // tallies counts the pods of a namespace, or of all.
 func (e *Explainer) tallies(namespace string) spotshare.WorkloadCounts {
 	tallies := spotshare.WorkloadCounts{}
-	pods, _ := e.env.Pods.Pods(namespace).List(labels.Everything()) // Listers return no errors.
+	pods, _ := e.env.Cache.Pods.Pods(namespace).List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
 		var side spotshare.CapacityType
-		if node, err := e.env.Nodes.Get(pod.Spec.NodeName); err == nil {
+		if node, err := e.env.Cache.Nodes.Get(pod.Spec.NodeName); err == nil {
 			side = spotshare.CapacityTypeOf(node)
 		}
 		tallies.Add(pod, side, 1)

@@ -131,7 +131,7 @@ func (c *Controller) actOnMessage(ctx context.Context, message cloud.Message) er
 	for _, news := range message.Interruptions {
 		if claim := c.claimOf(news); claim != nil {
 			errs = append(errs, c.act(ctx, claim, news, message.Sent))
-		} else if time.Since(message.Sent).Abs() < launchLag && slices.ContainsFunc(c.env.Claims(), launching) {
+		} else if time.Since(message.Sent).Abs() < launchLag && slices.ContainsFunc(c.env.Cache.Claims(), launching) {
 			errs = append(errs, errMayBeOurs)
 		}
 	}
@@ -141,7 +141,7 @@ func (c *Controller) actOnMessage(ctx context.Context, message cloud.Message) er
 func launching(claim *karpv1.NodeClaim) bool { return claim.Status.ProviderID == "" }
 
 func (c *Controller) claimOf(news cloud.Interruption) *karpv1.NodeClaim {
-	if claim := c.env.ClaimWithInstanceID(news.InstanceID); claim != nil && c.env.Manages(claim) {
+	if claim := c.env.Cache.ClaimWithInstanceID(news.InstanceID); claim != nil && claim.Spec.NodeClassRef.IsEC2NodeClass() {
 		return claim
 	}
 	return nil

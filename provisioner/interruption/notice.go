@@ -12,6 +12,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // resumeEvery is how often claims that have a notice and are not deleted are looked for.
@@ -32,12 +33,12 @@ var eventReasons = map[cloud.InterruptionKind]string{
 // with the same result. The time at which the notice was given is zero if it is not known.
 func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, news cloud.Interruption, given time.Time) error {
 	if news.Kind == cloud.RebalanceRecommended {
-		c.env.Tell(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is at a raised risk of interruption, and stays: %s", news.Detail)
+		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is at a raised risk of interruption, and stays: %s", news.Detail)
 		return nil
 	}
 	// This comes before the deletion, which is what sets off the plan for the replacement.
 	c.env.Cloud.Interrupted(claim, news.Kind)
-	if claim = c.env.NewestClaim(claim); terminating(claim) {
+	if claim = c.env.Writer.NewestClaim(claim); terminating(claim) {
 		// The cloud reports our own terminations too, and by then there is no drain left to hurry.
 		return nil
 	}
@@ -45,14 +46,14 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, news clou
 		given = now
 	}
 	var stored bool
-	_, err := c.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
+	_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
 		before := claim.Annotations[provisioner.AnnotationInterruption]
 		provisioner.Interruption{Kind: news.Kind, At: given}.StoreOn(claim)
 		stored = claim.Annotations[provisioner.AnnotationInterruption] != before
 	})
 	if err == nil && stored {
-		c.env.Tell(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is interrupted: %s", news.Detail)
-	} else if err = provisioner.IgnoreNotFound(err); err != nil {
+		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is interrupted: %s", news.Detail)
+	} else if err = kube.IgnoreNotFound(err); err != nil {
 		err = fmt.Errorf("storing the notice on NodeClaim %s: %w", claim.Name, err)
 	}
 	// The replacement does not wait for a write that failed, which is repeated when the notice comes again.
@@ -63,17 +64,17 @@ func (c *Controller) remove(ctx context.Context, claim *karpv1.NodeClaim, kind c
 	if claim.DeletionTimestamp != nil {
 		return nil
 	}
-	if err := c.env.DeleteClaim(ctx, claim, string(kind)); err != nil {
+	if err := c.env.Writer.DeleteClaim(ctx, claim, string(kind)); err != nil {
 		return err
 	}
-	c.env.Tell(claim, corev1.EventTypeWarning, "TerminatingOnInterruption", "The node is being removed because of an interruption (%s)", kind)
+	c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, "TerminatingOnInterruption", "The node is being removed because of an interruption (%s)", kind)
 	return nil
 }
 
 // resume deletes the claims whose notice was stored by a process that then died or failed to delete them.
 func (c *Controller) resume(ctx context.Context) error {
 	var errs []error
-	for _, claim := range c.env.Claims() {
+	for _, claim := range c.env.Cache.Claims() {
 		if notice, interrupted := provisioner.InterruptionOf(claim); interrupted {
 			errs = append(errs, c.remove(ctx, claim, notice.Kind))
 		}
@@ -83,7 +84,7 @@ func (c *Controller) resume(ctx context.Context) error {
 
 // avoidLostOfferings tells the cloud again what an earlier process told it, which it keeps only in memory.
 func (c *Controller) avoidLostOfferings() {
-	for _, claim := range c.env.Claims() {
+	for _, claim := range c.env.Cache.Claims() {
 		if notice, interrupted := provisioner.InterruptionOf(claim); interrupted && !terminating(claim) {
 			c.env.Cloud.Interrupted(claim, notice.Kind)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const statusChecksEvery = time.Minute
@@ -39,7 +40,7 @@ func (c *Controller) pollStatus(ctx context.Context) error {
 	}
 	breaker := disruption.NewBreaker(c.env)
 	for name, news := range failures {
-		if claim := c.env.Claim(name); claim != nil {
+		if claim := c.env.Cache.Claim(name); claim != nil {
 			errs = append(errs, c.repair(ctx, claim, news, breaker))
 		}
 	}
@@ -49,19 +50,19 @@ func (c *Controller) pollStatus(ctx context.Context) error {
 // recordFailures annotates the claims that are named in failures, and removes the annotation from all others.
 func (c *Controller) recordFailures(ctx context.Context, failures map[string]cloud.Interruption) error {
 	var errs []error
-	for _, claim := range c.env.Claims() {
+	for _, claim := range c.env.Cache.Claims() {
 		news, fails := failures[claim.Name]
-		if _, recorded := c.env.NewestClaim(claim).Annotations[provisioner.AnnotationStatusCheck]; recorded == fails {
+		if _, recorded := c.env.Writer.NewestClaim(claim).Annotations[provisioner.AnnotationStatusCheck]; recorded == fails {
 			continue
 		}
-		_, err := c.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
+		_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
 			if fails {
 				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provisioner.AnnotationStatusCheck, news.Detail)
 			} else {
 				delete(claim.Annotations, provisioner.AnnotationStatusCheck)
 			}
 		})
-		if provisioner.IgnoreNotFound(err) != nil {
+		if kube.IgnoreNotFound(err) != nil {
 			errs = append(errs, fmt.Errorf("recording the status checks of NodeClaim %s: %w", claim.Name, err))
 		}
 	}
@@ -74,9 +75,9 @@ func (c *Controller) repair(ctx context.Context, claim *karpv1.NodeClaim, news c
 	if terminating(claim) {
 		return nil
 	}
-	node := c.env.NodeOf(claim)
+	node := c.env.Cache.NodeOf(claim)
 	if node != nil && node.Annotations[karpv1.AnnotationDoNotRepair] == "true" {
-		c.env.Remind(claim, corev1.EventTypeWarning, disruption.EventRepairBlocked,
+		c.env.Events.RemindClaimAndNode(claim, corev1.EventTypeWarning, disruption.EventRepairBlocked,
 			"The node is not repaired although %s: it has the annotation %s", news.Detail, karpv1.AnnotationDoNotRepair)
 		return nil
 	}
@@ -87,8 +88,8 @@ func (c *Controller) repair(ctx context.Context, claim *karpv1.NodeClaim, news c
 		return err
 	}
 	// This comes after the deletion: on a claim that stayed, the deadline would cut a later drain short.
-	_, err := c.env.EditClaim(ctx, claim, endDrainNow)
-	return provisioner.IgnoreNotFound(err)
+	_, err := c.env.Writer.EditClaim(ctx, claim, endDrainNow)
+	return kube.IgnoreNotFound(err)
 }
 
 func endDrainNow(claim *karpv1.NodeClaim) {

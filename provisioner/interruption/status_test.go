@@ -22,7 +22,7 @@ const (
 var unreachable = fake.Ready(corev1.ConditionUnknown)
 
 // failChecks has exactly these machines fail their status checks.
-func failChecks(w *fake.World, machines ...world.Machine) {
+func failChecks(w *fake.World, machines ...fake.Machine) {
 	var found []cloud.Interruption
 	for _, m := range machines {
 		found = append(found, cloud.Interruption{Kind: cloud.StatusCheckFailed, InstanceID: cloud.InstanceID(m.Claim.Status.ProviderID), Detail: failedDetail})

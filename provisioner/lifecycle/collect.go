@@ -41,7 +41,7 @@ func (c *Collector) Run(ctx context.Context) {
 
 func (c *Collector) collect(ctx context.Context) error {
 	// Read first, so that no claim is newer than the list of instances.
-	claims := c.env.Claims()
+	claims := c.env.Cache.Claims()
 	instances, err := c.env.Cloud.List(ctx)
 	if err != nil {
 		return fmt.Errorf("listing instances: %w", err)
@@ -57,14 +57,14 @@ func (c *Collector) collectClaims(ctx context.Context, claims []*karpv1.NodeClai
 	claims = slices.DeleteFunc(claims, func(claim *karpv1.NodeClaim) bool {
 		// A Ready node proves that its instance runs, whatever the cloud's list says.
 		return claim.DeletionTimestamp != nil || !condition.IsTrue(claim, karpv1.ConditionLaunched) ||
-			live.Has(claim.Status.ProviderID) || provisioner.NodeReady(c.env.NodeOf(claim))
+			live.Has(claim.Status.ProviderID) || provisioner.NodeReady(c.env.Cache.NodeOf(claim))
 	})
 	return forEach(ctx, claims, func(claim *karpv1.NodeClaim) error {
 		if _, err := c.env.Cloud.Find(ctx, claim); !errors.Is(err, cloud.ErrInstanceNotFound) {
 			return err
 		}
 		c.env.Events.Warning(claim, "InstanceNotFound", "Instance %s no longer exists", claim.Status.ProviderID)
-		return c.env.DeleteClaim(ctx, claim, "garbage_collected")
+		return c.env.Writer.DeleteClaim(ctx, claim, "garbage_collected")
 	})
 }
 
@@ -72,7 +72,7 @@ func (c *Collector) collectInstances(ctx context.Context, instances []cloud.Inst
 	strays := sets.New[string]()
 	for _, instance := range instances {
 		if !instance.Awaited && instance.State != cloud.InstanceTerminating &&
-			time.Since(instance.LaunchTime) > youngest && c.env.ClaimWithProviderID(instance.ProviderID) == nil {
+			time.Since(instance.LaunchTime) > youngest && c.env.Cache.ClaimWithProviderID(instance.ProviderID) == nil {
 			strays.Insert(instance.ProviderID)
 		}
 	}
@@ -93,8 +93,8 @@ func (c *Collector) collectInstances(ctx context.Context, instances []cloud.Inst
 func (c *Collector) remove(ctx context.Context, providerID string) error {
 	klog.FromContext(ctx).Info("Removing an instance that has no NodeClaim", "providerID", providerID)
 	drains := false
-	for _, node := range c.env.NodesWithProviderID(providerID) {
-		if err := c.env.DeleteNode(ctx, node); err != nil {
+	for _, node := range c.env.Cache.NodesWithProviderID(providerID) {
+		if err := c.env.Writer.DeleteNode(ctx, node); err != nil {
 			return err
 		}
 		drains = drains || c.env.HoldsNode(node)

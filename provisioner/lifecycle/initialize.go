@@ -44,7 +44,7 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 			return claim, nil
 		}
 	}
-	if _, err := c.env.EditNode(ctx, node, func(node *corev1.Node) {
+	if _, err := c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.LabelInitialized, "true")
 	}); err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 		c.env.Events.Warning(claim, "FailedConsistencyCheck", "%s", shortfall)
 	}
 	var first bool
-	claim, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	claim, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		first = !provisioner.Initialized(claim)
 		condition.SetTrue(claim, karpv1.ConditionInitialized, time.Now())
 		if shortfall == "" {

@@ -32,7 +32,7 @@ func (c *Controller) launch(ctx context.Context, claim *karpv1.NodeClaim) (time.
 	}
 	// Even a claim that is out of time gets one call: a dead process may have launched its instance.
 	call, cancel := context.WithTimeout(ctx, callTimeout)
-	launched, err := c.env.Cloud.Launch(call, claim)
+	launched, err := c.env.Cloud.Launch(call, claim, c.env.Offerings.LayerOf(claim))
 	cancel()
 
 	var noCapacity *cloud.CapacityError
@@ -42,16 +42,16 @@ func (c *Controller) launch(ctx context.Context, claim *karpv1.NodeClaim) (time.
 		return 0, c.recordLaunch(ctx, claim, launched)
 	case errors.As(err, &noCapacity):
 		c.env.Events.Warning(claim, "InsufficientCapacityError", "The launch failed: %v", err)
-		return 0, c.env.DeleteClaim(ctx, claim, "insufficient_capacity")
+		return 0, c.env.Writer.DeleteClaim(ctx, claim, "insufficient_capacity")
 	case errors.As(err, &notReady):
 		c.env.Events.Warning(claim, "NodeClassNotReady", "The launch failed: %v", err)
-		return 0, c.env.DeleteClaim(ctx, claim, "nodeclass_not_ready")
+		return 0, c.env.Writer.DeleteClaim(ctx, claim, "nodeclass_not_ready")
 	case left <= 0:
 		return 0, c.giveUp(ctx, claim, karpv1.ConditionLaunched, "launch_timeout",
 			fmt.Sprintf("No instance could be launched within %s: %v", launchTimeout, err))
 	}
 	c.loop.AddAfter(claim.Name, left)
-	_, writeErr := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	_, writeErr := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		if claim.Status.ProviderID == "" {
 			condition.SetUnknown(claim, karpv1.ConditionLaunched, "LaunchFailed", err.Error(), time.Now())
 		}
@@ -64,12 +64,12 @@ func (c *Controller) launch(ctx context.Context, claim *karpv1.NodeClaim) (time.
 
 // recordLaunch writes the provider ID last, so that a claim that has one has its labels too.
 func (c *Controller) recordLaunch(ctx context.Context, claim *karpv1.NodeClaim, launched *cloud.Launched) error {
-	claim, err := c.env.AddToClaim(ctx, claim, merged(merged(impliedLabels(claim), claim.Labels), launched.Labels), launched.Annotations)
+	claim, err := c.env.Writer.AddToClaim(ctx, claim, merged(merged(impliedLabels(claim), claim.Labels), launched.Labels), launched.Annotations)
 	if err != nil {
 		return err
 	}
 	var first bool
-	claim, err = c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	claim, err = c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		if first = claim.Status.ProviderID == ""; !first {
 			return
 		}
@@ -113,12 +113,12 @@ func (c *Controller) abandonLaunch(ctx context.Context, claim *karpv1.NodeClaim)
 	}
 	switch instance, err := c.env.Cloud.Find(ctx, claim); {
 	case errors.Is(err, cloud.ErrInstanceNotFound):
-		_, err = c.env.EditClaim(ctx, claim, provisioner.RemoveFinalizer)
+		_, err = c.env.Writer.EditClaim(ctx, claim, provisioner.RemoveFinalizer)
 		return err
 	case err != nil:
 		return fmt.Errorf("looking for the instance of an unfinished launch: %w", err)
 	default:
-		_, err = c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { claim.Status.ProviderID = instance.ProviderID })
+		_, err = c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { claim.Status.ProviderID = instance.ProviderID })
 		return err
 	}
 }

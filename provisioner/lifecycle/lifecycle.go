@@ -24,6 +24,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -53,21 +54,21 @@ type Controller struct {
 // New registers the loop's handlers.
 func New(env *provisioner.Env, history History) (*Controller, error) {
 	c := &Controller{env: env, history: history}
-	c.loop = reconcile.NewLoop("lifecycle", c.sync).Over(env.HasClaim)
-	return c, errors.Join(env.WatchClaims(c.claimChanged), env.WatchNodesByClaim(c.loop.Add))
+	c.loop = reconcile.NewLoop("lifecycle", c.sync).Over(env.Cache.HasClaim)
+	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchNodesByClaim(c.loop.Add))
 }
 
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
 	c.started.Store(new(time.Now().Truncate(time.Second)))
-	c.loop.Run(provisioner.WithConcurrencyLimit(ctx, requestsAtOnce), workers)
+	c.loop.Run(kube.WithConcurrencyLimit(ctx, requestsAtOnce), workers)
 }
 
 func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {
 	if claim == nil {
 		return
 	}
-	if started := c.started.Load(); old == nil && started != nil && !claim.CreationTimestamp.Time.Before(*started) && c.env.Manages(claim) {
+	if started := c.started.Load(); old == nil && started != nil && !claim.CreationTimestamp.Time.Before(*started) && claim.Spec.NodeClassRef.IsEC2NodeClass() {
 		relaxed := strconv.FormatBool(claim.Annotations[karpv1.AnnotationMinValuesRelaxed] == "true")
 		meter.ClaimsCreated.WithLabelValues(provisioner.WhyBought(claim), claim.Labels[karpv1.LabelNodePool], relaxed).Inc()
 	}
@@ -79,14 +80,14 @@ func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {
 }
 
 func (c *Controller) sync(ctx context.Context, name string) (time.Duration, error) {
-	claim := c.env.NewestClaim(c.env.Claim(name))
+	claim := c.env.Writer.NewestClaim(c.env.Cache.Claim(name))
 	if claim == nil {
 		return 0, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	again, err := c.advance(ctx, claim)
-	return again, provisioner.IgnoreNotFound(err)
+	return again, kube.IgnoreNotFound(err)
 }
 
 func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
@@ -97,10 +98,10 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 	if life, finite := claim.Spec.ExpireAfter.Get(); finite {
 		if untilExpiry = time.Until(claim.CreationTimestamp.Add(life)); untilExpiry <= 0 {
 			c.env.Events.Normal(claim, "Expired", "The node has reached its expireAfter of %s", claim.Spec.ExpireAfter)
-			return 0, c.env.DeleteClaim(ctx, claim, "expired")
+			return 0, c.env.Writer.DeleteClaim(ctx, claim, "expired")
 		}
 	}
-	claim, err := c.env.EditClaim(ctx, claim, provisioner.AddFinalizer)
+	claim, err := c.env.Writer.EditClaim(ctx, claim, provisioner.AddFinalizer)
 	if err != nil || claim.DeletionTimestamp != nil {
 		return 0, err
 	}
@@ -118,7 +119,7 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 
 // tend looks after a claim whose node has registered.
 func (c *Controller) tend(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
-	node := c.env.NewestNode(c.env.NodeOf(claim))
+	node := c.env.Writer.NewestNode(c.env.Cache.NodeOf(claim))
 	if node == nil {
 		return 0, c.followNode(ctx, claim)
 	}
@@ -141,13 +142,13 @@ func (c *Controller) tend(ctx context.Context, claim *karpv1.NodeClaim) (time.Du
 // followNode deletes a claim whose Node was removed in spite of its finalizer.
 func (c *Controller) followNode(ctx context.Context, claim *karpv1.NodeClaim) error {
 	node, err := c.env.Kube.CoreV1().Nodes().Get(ctx, claim.Status.NodeName, metav1.GetOptions{})
-	if provisioner.IgnoreNotFound(err) != nil {
+	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("looking for Node %s: %w", claim.Status.NodeName, err)
 	}
 	if err == nil && node.Spec.ProviderID == claim.Status.ProviderID {
 		return nil
 	}
-	return c.env.DeleteClaim(ctx, claim, "node_deleted")
+	return c.env.Writer.DeleteClaim(ctx, claim, "node_deleted")
 }
 
 // tag comes last, so that a slow or refused call delays no pod.
@@ -157,7 +158,7 @@ func (c *Controller) tag(ctx context.Context, claim *karpv1.NodeClaim) error {
 		return ignoreNoInstance(err)
 	}
 	if len(annotations) > 0 {
-		_, err = c.env.AddToClaim(ctx, claim, nil, annotations)
+		_, err = c.env.Writer.AddToClaim(ctx, claim, nil, annotations)
 	}
 	return err
 }
@@ -165,7 +166,7 @@ func (c *Controller) tag(ctx context.Context, claim *karpv1.NodeClaim) error {
 // giveUp deletes a claim that has run out of time, and holds that against its pool.
 func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, step, reason, message string) error {
 	var first bool
-	claim, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	claim, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		first = !condition.IsFalse(claim, step)
 		condition.SetFalse(claim, step, "TimedOut", message, time.Now())
 	})
@@ -179,7 +180,7 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, step, 
 			c.history.LaunchEnded(claim, true)
 		}
 	}
-	return c.env.DeleteClaim(ctx, claim, reason)
+	return c.env.Writer.DeleteClaim(ctx, claim, reason)
 }
 
 func merged(base, over map[string]string) map[string]string {

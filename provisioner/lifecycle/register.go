@@ -19,7 +19,7 @@ import (
 const registrationTimeout = 15 * time.Minute
 
 func (c *Controller) register(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
-	nodes := c.env.NodesWithProviderID(claim.Status.ProviderID)
+	nodes := c.env.Cache.NodesWithProviderID(claim.Status.ProviderID)
 	if len(nodes) != 1 || nodes[0].DeletionTimestamp != nil {
 		return c.awaitNode(ctx, claim, len(nodes))
 	}
@@ -30,7 +30,7 @@ func (c *Controller) register(ctx context.Context, claim *karpv1.NodeClaim) (tim
 		return 0, err
 	}
 	var first bool
-	claim, err = c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	claim, err = c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		first = !condition.IsTrue(claim, karpv1.ConditionRegistered)
 		claim.Status.NodeName = node.Name
 		condition.SetTrue(claim, karpv1.ConditionRegistered, time.Now())
@@ -57,7 +57,7 @@ func (c *Controller) awaitNode(ctx context.Context, claim *karpv1.NodeClaim, fou
 	if found <= 1 {
 		return left, nil
 	}
-	_, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
+	_, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		condition.SetUnknown(claim, karpv1.ConditionRegistered, "MultipleNodesFound",
 			fmt.Sprintf("%d Nodes have the provider ID %s", found, claim.Status.ProviderID), time.Now())
 	})
@@ -70,7 +70,7 @@ func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim, node *c
 			"Node %s joined without the taint %s, so pods may have bound before it had its labels and taints: have the kubelet register with it",
 			node.Name, karpv1.TaintUnregistered.ToString())
 	}
-	return c.env.EditNode(ctx, node, func(node *corev1.Node) { dress(node, claim) })
+	return c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) { dress(node, claim) })
 }
 
 // dress makes the node what its claim promised, in the one write that also opens it to pods.

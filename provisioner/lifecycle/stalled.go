@@ -28,7 +28,7 @@ const (
 
 // awaitInitialization says what a starting node waits for, and gives it up once it is out of time.
 func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (time.Duration, error) {
-	limit := initializationTimeout(claim, c.env.PoolOf(claim))
+	limit := initializationTimeout(claim, c.env.Cache.PoolOf(claim))
 	again := time.Until(condition.Get(claim, karpv1.ConditionRegistered).LastTransitionTime.Add(limit))
 	if again <= 0 {
 		switch removable, err := c.removable(ctx, claim, node); {
@@ -41,7 +41,7 @@ func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.Node
 		}
 		again = inUsePoll
 	}
-	_, err := c.env.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { noteAwaited(claim, node) })
+	_, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { noteAwaited(claim, node) })
 	return again, err
 }
 
@@ -60,7 +60,7 @@ func initializationTimeout(claim *karpv1.NodeClaim, pool *karpv1.NodePool) time.
 
 // removable asks the caches first and then the API server, because a deletion cannot be undone.
 func (c *Controller) removable(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
-	if inUse(node, c.env.PodsOn(node.Name)) {
+	if inUse(node, c.env.Cache.PodsOn(node.Name)) {
 		return false, nil
 	}
 	live, err := c.env.Kube.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{})

@@ -85,7 +85,7 @@ func (c *Controller) pass(ctx context.Context, _ string) (time.Duration, error) 
 	if err := reconcile.Safely(func() error { return c.serveNeeds(ctx) }); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Could not look for pods that need room; will retry")
 	}
-	return max(c.Env.Pace(minPause, pausePerClaim), idleFactor*time.Since(began)), nil
+	return max(c.Env.Cache.Pace(minPause, pausePerClaim), idleFactor*time.Since(began)), nil
 }
 
 func (c *Controller) serveNeeds(ctx context.Context) error {
@@ -219,7 +219,7 @@ func (c *Controller) stillNeeded(pods []*corev1.Pod, destinations []string) erro
 		return claim != nil && slices.Contains(destinations, claim.Name)
 	}
 	for _, was := range pods {
-		pod, err := c.Env.Pods.Pods(was.Namespace).Get(was.Name)
+		pod, err := c.Env.Cache.Pods.Pods(was.Namespace).Get(was.Name)
 		if err != nil || pod.UID != was.UID || pod.DeletionTimestamp != nil {
 			continue
 		}

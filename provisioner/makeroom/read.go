@@ -43,8 +43,8 @@ func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitin
 	view := r.Env.Workloads.View()
 	in := room.Input{Input: snapshot, Waiting: waiting, Pending: r.Provisioner.Pending(), Claims: map[string]*karpv1.NodeClaim{},
 		Rules: rules{r.Provisioner.Successors(view), r.Provisioner, r.Executor, view}, Now: view.Now}
-	for _, claim := range r.Env.Claims() {
-		if node := r.Env.NodeOf(claim); node != nil && r.Env.PoolOf(claim) != nil {
+	for _, claim := range r.Env.Cache.Claims() {
+		if node := r.Env.Cache.NodeOf(claim); node != nil && r.Env.Cache.PoolOf(claim) != nil {
 			in.Claims[node.Name] = claim
 		}
 	}
@@ -53,7 +53,7 @@ func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitin
 
 func (r Reader) waiting(include func(*corev1.Pod, time.Time) bool) (waiting []*corev1.Pod) {
 	var pending sets.Set[types.UID]
-	pods, _ := r.Env.Pods.List(labels.Everything()) // Listers return no errors.
+	pods, _ := r.Env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
 		if since, waits := room.WaitingSince(pod); !waits || !include(pod, since) {
 			continue
@@ -76,16 +76,16 @@ func (r Reader) waiting(include func(*corev1.Pod, time.Time) bool) (waiting []*c
 }
 
 func (r Reader) claimOf(nodeName string) *karpv1.NodeClaim {
-	node, err := r.Env.Nodes.Get(nodeName)
+	node, err := r.Env.Cache.Nodes.Get(nodeName)
 	if err != nil {
 		return nil
 	}
-	return r.Env.ClaimOf(node)
+	return r.Env.Cache.ClaimOf(node)
 }
 
 // budgetLeft returns how many of the pool's nodes may start to be disrupted now. If that is none, the error says why.
 func budgetLeft(env *provisioner.Env, executor *disruption.Executor, poolName string) (int, error) {
-	pool, err := env.NodePools.Get(poolName)
+	pool, err := env.Cache.NodePools.Get(poolName)
 	if err != nil {
 		return 0, err
 	}

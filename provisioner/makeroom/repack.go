@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 )
 
@@ -78,7 +79,7 @@ func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, 
 
 // resume goes on with the repacks of an earlier leader, on the room that it has reserved.
 func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) (renewable, error)) error {
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		marked, over := r.marked(pool)
 		if len(marked) == 0 {
 			continue
@@ -99,7 +100,7 @@ func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) 
 func (r *repacks) newRepack(held *reservation, claims []*karpv1.NodeClaim) *repack {
 	turns := &repack{held: held, claims: slices.Clone(claims), planned: sets.New[types.UID](), lastTurn: time.Now()}
 	for _, claim := range claims {
-		turns.planned = turns.planned.Union(uids(r.env.PodsOn(claim.Status.NodeName)))
+		turns.planned = turns.planned.Union(uids(r.env.Cache.PodsOn(claim.Status.NodeName)))
 	}
 	return turns
 }
@@ -107,7 +108,7 @@ func (r *repacks) newRepack(held *reservation, claims []*karpv1.NodeClaim) *repa
 // marked returns the pool's claims that have the annotation, and whether the pool is over its limits. Deleted claims count for neither.
 func (r *repacks) marked(pool *karpv1.NodePool) (marked []*karpv1.NodeClaim, over bool) {
 	used := []planner.Pool{{NodePool: pool}}
-	for _, claim := range r.env.ClaimsOf(pool.Name) {
+	for _, claim := range r.env.Cache.ClaimsOf(pool.Name) {
 		if claim.DeletionTimestamp != nil {
 			continue
 		}
@@ -153,7 +154,7 @@ func (r *repacks) advance(ctx context.Context) {
 			delete(r.byPool, pool)
 		}
 	}
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		if r.underWay(pool.Name) {
 			continue
 		}
@@ -171,7 +172,7 @@ func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (ove
 		return false, nil
 	}
 	turns.claims = slices.DeleteFunc(turns.claims, func(was *karpv1.NodeClaim) bool {
-		claim := r.env.Claim(was.Name)
+		claim := r.env.Cache.Claim(was.Name)
 		return claim == nil || claim.UID != was.UID || claim.DeletionTimestamp != nil
 	})
 	if len(turns.claims) == 0 || turns.held.released.Load() {
@@ -197,7 +198,7 @@ func (r *repacks) checkHeld(turns *repack) error {
 		return fmt.Errorf("none has had its turn for %s", turnTimeout)
 	}
 	for _, claim := range turns.claims {
-		for _, pod := range r.env.PodsOn(claim.Status.NodeName) {
+		for _, pod := range r.env.Cache.PodsOn(claim.Status.NodeName) {
 			if workload.Movable(pod) && !turns.planned.Has(pod.UID) {
 				return fmt.Errorf("pod %s/%s has arrived on node %s", pod.Namespace, pod.Name, pod.Spec.NodeName)
 			}
@@ -209,7 +210,7 @@ func (r *repacks) checkHeld(turns *repack) error {
 // restoreLimits removes one marked node of a pool that is over its limits, and unmarks those of a pool that is not.
 func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) error {
 	marked, over := r.marked(pool)
-	if len(marked) == 0 || slices.ContainsFunc(r.env.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
+	if len(marked) == 0 || slices.ContainsFunc(r.env.Cache.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
 		return claim.DeletionTimestamp == nil && (provisioner.ChosenFor(claim) == reason || provisioner.WhyBought(claim) == reasonLabel)
 	}) {
 		// What the pool will have is not known until such a move has been made or rolled back.
@@ -218,7 +219,7 @@ func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) erro
 	var errs []error
 	for _, claim := range marked {
 		if !over {
-			errs = append(errs, provisioner.IgnoreNotFound(r.setOverLimit(ctx, claim, false)))
+			errs = append(errs, kube.IgnoreNotFound(r.setOverLimit(ctx, claim, false)))
 			continue
 		}
 		err := r.remove(ctx, claim)
@@ -226,7 +227,7 @@ func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) erro
 			break
 		}
 		if !errors.Is(err, disruption.ErrBusy) {
-			r.env.Remind(claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node keeps its NodePool over its limits, but stays: %v", err)
+			r.env.Events.RemindClaimAndNode(claim, corev1.EventTypeNormal, "DisruptionBlocked", "The node keeps its NodePool over its limits, but stays: %v", err)
 		}
 	}
 	return errors.Join(errs...)
@@ -246,7 +247,7 @@ func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
 }
 
 func (r *repacks) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, over bool) error {
-	_, err := r.env.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
+	_, err := r.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
 		if delete(claim.Annotations, provision.AnnotationOverLimit); over {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provision.AnnotationOverLimit, "true")
 		}

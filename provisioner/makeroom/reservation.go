@@ -30,7 +30,7 @@ func (r *reservation) Reserve(ctx context.Context, annotations map[string]string
 		r.destinations, err = r.renewable.Reserve(ctx, annotations)
 		r.bought = slices.DeleteFunc(slices.Clone(r.destinations), func(name string) bool {
 			// A claim that the cache does not show yet is new too.
-			claim := r.env.Claim(name)
+			claim := r.env.Cache.Claim(name)
 			return claim != nil && claim.Annotations[provisioner.AnnotationMove] != annotations[provisioner.AnnotationMove]
 		})
 	}

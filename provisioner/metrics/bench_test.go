@@ -21,6 +21,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 )
 
@@ -43,13 +44,13 @@ func BenchmarkScrape(b *testing.B) {
 	}
 	for name, options := range map[string]metrics.Options{"default": {}, "totals": {TotalsOnly: true}, "pods": {PerPod: true}} {
 		b.Run(name, func(b *testing.B) {
-			kube := kubefake.NewSimpleClientset(objects...)
-			shared := informers.NewSharedInformerFactory(kube, 0)
-			env, err := provisioner.NewEnv(provisioner.Clients{Kube: kube, Karpenter: karpfake.NewSimpleClientset(), EventSink: kube}, shared)
+			kubeClient := kubefake.NewSimpleClientset(objects...)
+			shared := informers.NewSharedInformerFactory(kubeClient, 0)
+			connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: karpfake.NewSimpleClientset(), EventSink: kubeClient}, shared)
 			if err != nil {
 				b.Fatal(err)
 			}
-			env.Cloud = &shop{}
+			env := provisioner.NewEnv(connection, &shop{})
 			reporter, err := metrics.New(env, &gate{env: env}, options)
 			if err != nil {
 				b.Fatal(err)
@@ -60,7 +61,7 @@ func BenchmarkScrape(b *testing.B) {
 			defer cancel()
 			shared.Start(ctx.Done())
 			env.Start(ctx)
-			env.WaitForCaches(ctx)
+			env.Cache.WaitForSync(ctx)
 			running.Go(func() { reporter.Run(ctx) })
 			scrape := func() string {
 				page := httptest.NewRecorder()

@@ -40,7 +40,7 @@ type blockage struct{ pool, reason, cause string }
 
 func (r *Reporter) countBlocked(context.Context) error {
 	counts, view := map[blockage]int{}, r.env.Workloads.View()
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		// A pool with nothing blocked says so, rather than vanishing from a chart.
 		for _, cause := range []string{causePDB, causeDoNotDisrupt, causeBudget} {
 			counts[blockage{pool.Name, "drifted", cause}] = 0
@@ -50,7 +50,7 @@ func (r *Reporter) countBlocked(context.Context) error {
 			_, left := r.executor.Budget(pool, reason)
 			spent[reason] = left == 0
 		}
-		for _, claim := range r.env.ClaimsOf(pool.Name) {
+		for _, claim := range r.env.Cache.ClaimsOf(pool.Name) {
 			if reason, cause := r.whatKeeps(view, claim, spent); cause != "" {
 				counts[blockage{pool.Name, reason, cause}]++
 			}
@@ -63,17 +63,17 @@ func (r *Reporter) countBlocked(context.Context) error {
 // whatKeeps returns no cause for a node that is free to go, or that nothing wants gone.
 // Consolidation reports for itself why it leaves a node.
 func (r *Reporter) whatKeeps(view *workload.View, claim *karpv1.NodeClaim, spent map[karpv1.DisruptionReason]bool) (why, cause string) {
-	node := r.env.NodeOf(claim)
+	node := r.env.Cache.NodeOf(claim)
 	if node == nil {
 		return "", ""
 	}
 	var reason karpv1.DisruptionReason
 	switch {
 	case claim.DeletionTimestamp != nil:
-		return "draining", r.whatStopsDrain(view, provisioner.DrainOf(claim, view.Now), r.env.PodsOn(node.Name))
+		return "draining", r.whatStopsDrain(view, provisioner.DrainOf(claim, view.Now), r.env.Cache.PodsOn(node.Name))
 	case condition.IsTrue(claim, karpv1.ConditionDrifted):
 		reason = karpv1.DisruptionReasonDrifted
-	case condition.IsTrue(claim, karpv1.ConditionConsolidatable) && !r.env.HasMovablePods(node.Name):
+	case condition.IsTrue(claim, karpv1.ConditionConsolidatable) && !r.env.Cache.HasMovablePods(node.Name):
 		reason = karpv1.DisruptionReasonEmpty
 	default:
 		return "", ""

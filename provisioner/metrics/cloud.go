@@ -13,7 +13,8 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const providerName = "aws"
@@ -32,13 +33,13 @@ var (
 )
 
 // Cloud returns the provider with its calls measured.
-func Cloud(provider cloud.Provider, env *provisioner.Env) cloud.Provider {
-	return &measuredCloud{Provider: provider, env: env}
+func Cloud(provider cloud.Provider, cached *kube.Cache) cloud.Provider {
+	return &measuredCloud{Provider: provider, cache: cached}
 }
 
 type measuredCloud struct {
 	cloud.Provider
-	env *provisioner.Env
+	cache *kube.Cache
 
 	mu sync.Mutex
 	// troubled is the latest answer to StatusChecks, which repeats itself until the instances are gone.
@@ -71,9 +72,9 @@ func errorLabel(err error) string {
 	return "unknown"
 }
 
-func (c *measuredCloud) Launch(ctx context.Context, claim *karpv1.NodeClaim) (_ *cloud.Launched, err error) {
+func (c *measuredCloud) Launch(ctx context.Context, claim *karpv1.NodeClaim, overlays *overlay.Layer) (_ *cloud.Launched, err error) {
 	defer measure("nodeclaim.lifecycle", "Create", claim, time.Now(), &err)
-	return c.Provider.Launch(ctx, claim)
+	return c.Provider.Launch(ctx, claim, overlays)
 }
 
 func (c *measuredCloud) Find(ctx context.Context, claim *karpv1.NodeClaim) (_ cloud.Instance, err error) {
@@ -87,7 +88,7 @@ func (c *measuredCloud) List(ctx context.Context) (_ []cloud.Instance, err error
 }
 
 func (c *measuredCloud) Terminate(ctx context.Context, providerID string) (err error) {
-	claim := c.env.ClaimWithProviderID(providerID)
+	claim := c.cache.ClaimWithProviderID(providerID)
 	defer measure("node.termination", "Delete", claim, time.Now(), &err)
 	if err = c.Provider.Terminate(ctx, providerID); err != nil && !errors.Is(err, cloud.ErrInstanceNotFound) {
 		var place map[string]string

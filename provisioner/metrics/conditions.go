@@ -13,7 +13,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 var (
@@ -55,13 +55,13 @@ func newKindSeries(kind string) *kindSeries {
 type kind func(scrape)
 
 func (r *Reporter) watchKinds() error {
-	karpenter := r.env.KarpenterInformers.Karpenter().V1()
+	karpenter := r.env.Cache.KarpenterInformers.Karpenter().V1()
 	return errors.Join(
 		watchKind(r, claimSeries, karpenter.NodeClaims().Informer(), func(c *karpv1.NodeClaim) []metav1.Condition { return c.Status.Conditions }),
 		watchKind(r, poolSeries, karpenter.NodePools().Informer(), func(p *karpv1.NodePool) []metav1.Condition { return p.Status.Conditions }),
-		watchKind(r, classSeries, r.env.KarpenterInformers.AWS().V1().EC2NodeClasses().Informer(),
+		watchKind(r, classSeries, r.env.Cache.KarpenterInformers.AWS().V1().EC2NodeClasses().Informer(),
 			func(c *awsv1.EC2NodeClass) []metav1.Condition { return c.Status.Conditions }),
-		watchKind(r, nodeSeries, r.env.Informers.Core().V1().Nodes().Informer(), nodeConditions),
+		watchKind(r, nodeSeries, r.env.Cache.Informers.Core().V1().Nodes().Informer(), nodeConditions),
 	)
 }
 
@@ -74,7 +74,7 @@ func watchKind[T any, P interface {
 			series.report(s, object.(P), conditions(object.(P)))
 		}
 	})
-	return provisioner.Watch(informer, func(old, current *T) {
+	return kube.Watch(informer, func(old, current *T) {
 		if !r.reporting.Load() {
 			return
 		}
@@ -138,7 +138,7 @@ func indexOf(conditions []metav1.Condition, conditionType string) int {
 
 func (r *Reporter) watchTerminations() error {
 	return errors.Join(
-		r.env.WatchNodes(func(old, node *corev1.Node) {
+		r.env.Cache.WatchNodes(func(old, node *corev1.Node) {
 			_, _, gone := change(old, node)
 			if gone == nil || gone.DeletionTimestamp == nil || gone.Labels[r.env.Cloud.ClassLabel()] == "" || !r.reporting.Load() {
 				return
@@ -146,7 +146,7 @@ func (r *Reporter) watchTerminations() error {
 			nodeTermination.WithLabelValues(gone.Labels[karpv1.LabelNodePool]).Observe(secondsSince(*gone.DeletionTimestamp))
 			nodeLifetime.WithLabelValues(gone.Labels[karpv1.LabelNodePool]).Observe(secondsSince(gone.CreationTimestamp))
 		}),
-		r.env.WatchClaims(func(old, claim *karpv1.NodeClaim) {
+		r.env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) {
 			if _, _, gone := change(old, claim); gone != nil && r.reporting.Load() && condition.IsTrue(gone, karpv1.ConditionInstanceTerminating) {
 				asked := condition.Get(gone, karpv1.ConditionInstanceTerminating).LastTransitionTime
 				instanceTermination.WithLabelValues(gone.Labels[karpv1.LabelNodePool]).Observe(secondsSince(asked))

@@ -44,8 +44,8 @@ type prices struct {
 
 func (r *Reporter) watchCosts() error {
 	r.prices.last = map[types.UID]offering.Offering{}
-	return errors.Join(r.env.WatchClaims(r.countCost), r.env.WatchPools(func(old, pool *karpv1.NodePool) {
-		if old == nil && r.reporting.Load() && r.env.Cloud.Supports(pool.Spec.Template.Spec.NodeClassRef) {
+	return errors.Join(r.env.Cache.WatchClaims(r.countCost), r.env.Cache.WatchPools(func(old, pool *karpv1.NodePool) {
+		if old == nil && r.reporting.Load() && pool.Spec.Template.Spec.NodeClassRef.IsEC2NodeClass() {
 			startAtZero(pool.Name)
 		}
 	}))
@@ -74,7 +74,7 @@ func (r *Reporter) countCost(old, claim *karpv1.NodeClaim) {
 	old, claim, gone := change(old, claim)
 	if gone != nil {
 		if bought, known := r.price(gone); known && r.reporting.Load() {
-			costRemoved.WithLabelValues(gone.Labels[karpv1.LabelNodePool], r.env.WhyGoing(gone)).Add(bought.Price)
+			costRemoved.WithLabelValues(gone.Labels[karpv1.LabelNodePool], r.env.Writer.WhyGoing(gone)).Add(bought.Price)
 		}
 		r.prices.mu.Lock()
 		delete(r.prices.last, gone.UID)
@@ -89,10 +89,10 @@ func (r *Reporter) countCost(old, claim *karpv1.NodeClaim) {
 
 // price returns the offering of the claim's instance, if it has one.
 func (r *Reporter) price(claim *karpv1.NodeClaim) (bought offering.Offering, known bool) {
-	if claim.Status.ProviderID == "" || !r.env.Manages(claim) {
+	if claim.Status.ProviderID == "" || !claim.Spec.NodeClassRef.IsEC2NodeClass() {
 		return bought, false
 	}
-	sold, _ := r.env.TypesOfClaim(claim) // A class that is not ready sells nothing.
+	sold, _ := r.env.Offerings.TypesOfClaim(claim) // A class that is not ready sells nothing.
 	r.prices.mu.Lock()
 	defer r.prices.mu.Unlock()
 	if o, _ := offering.Find(sold, claim.Labels[corev1.LabelInstanceTypeStable]).SoldAs(claim.Labels); o.Price > 0 {
@@ -105,13 +105,13 @@ func (r *Reporter) price(claim *karpv1.NodeClaim) (bought offering.Offering, kno
 func (r *Reporter) reportCosts(s scrape) {
 	type account struct{ pool, capacityType string }
 	costs, listCosts, unknown := map[account]float64{}, map[account]float64{}, map[string]int{}
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		unknown[pool.Name] = 0
 		for _, capacityType := range capacityTypes {
 			costs[account{pool.Name, capacityType}] = 0
 		}
 	}
-	for _, claim := range r.env.Claims() {
+	for _, claim := range r.env.Cache.Claims() {
 		pool := claim.Labels[karpv1.LabelNodePool]
 		if bought, known := r.price(claim); known {
 			a := account{pool, claim.Labels[karpv1.LabelCapacityType]}
@@ -137,7 +137,7 @@ func (r *Reporter) reportOfferings(s scrape) {
 		available bool
 	}
 	classes, seen, offers := sets.New[string](), sets.New[string](), map[key]offer{}
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		classes.Insert(pool.Spec.Template.Spec.NodeClassRef.Name)
 	}
 	for _, class := range sets.List(classes) {

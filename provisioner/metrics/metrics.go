@@ -80,7 +80,7 @@ func (r *Reporter) Run(ctx context.Context) {
 	defer r.reporting.Store(false)
 	synced.Store(true)
 	defer synced.Store(false)
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		startAtZero(pool.Name)
 	}
 	provisioner.Every(ctx, "metrics", blockedEvery, r.countBlocked)

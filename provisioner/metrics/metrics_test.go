@@ -12,9 +12,11 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 )
 
@@ -150,7 +152,7 @@ func TestBlockedNodesAreCountedByCause(t *testing.T) {
 
 type failingCloud struct{ cloud.Provider }
 
-func (failingCloud) Launch(context.Context, *karpv1.NodeClaim) (*cloud.Launched, error) {
+func (failingCloud) Launch(context.Context, *karpv1.NodeClaim, *overlay.Layer) (*cloud.Launched, error) {
 	time.Sleep(2 * time.Second)
 	return nil, &cloud.CapacityError{}
 }
@@ -163,10 +165,10 @@ func (failingCloud) StatusChecks(context.Context) ([]cloud.Interruption, error) 
 
 func TestCloudCallsAreMeasured(t *testing.T) {
 	play(t, metrics.Options{}, func(s *stage) {
-		env, err := provisioner.NewEnv(s.Clients, informers.NewSharedInformerFactory(s.Kube, 0))
+		connection, err := kube.NewCluster(s.Clients, informers.NewSharedInformerFactory(s.Kube, 0))
 		s.done(nil, err)
-		env.Start(s.Context())
-		measured := metrics.Cloud(failingCloud{}, env)
+		connection.Start(s.Context())
+		measured := metrics.Cloud(failingCloud{}, connection.Cache)
 		check := s.wantGrowth(map[string]float64{
 			"karpenter_cloudprovider_duration_seconds method=Create":                                  2,
 			"karpenter_cloudprovider_errors_total POOL method=Create error=InsufficientCapacityError": 1,
@@ -174,7 +176,7 @@ func TestCloudCallsAreMeasured(t *testing.T) {
 			"karpenter_cloudprovider_instance_termination_failures_total":                             1,
 			"karpenter_interruption_instance_status_unhealthy_total":                                  1,
 		})
-		if _, err := measured.Launch(s.Context(), s.claim("a")); err == nil || measured.Terminate(s.Context(), "i-1") == nil {
+		if _, err := measured.Launch(s.Context(), s.claim("a"), nil); err == nil || measured.Terminate(s.Context(), "i-1") == nil {
 			s.Error("an error was lost")
 		}
 		for range 2 {

@@ -64,12 +64,12 @@ func (u *usage) add(node *corev1.Node, requests amounts) {
 
 func (r *Reporter) reportNodes(s scrape) {
 	all, pools := newUsage(), map[string]*usage{}
-	for _, pool := range r.env.Pools() {
+	for _, pool := range r.env.Cache.Pools() {
 		pools[pool.Name] = newUsage()
 	}
-	nodes, _ := r.env.Nodes.List(labels.Everything()) // Listers return no errors.
+	nodes, _ := r.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
 	for _, node := range nodes {
-		pods := r.env.PodsOn(node.Name)
+		pods := r.env.Cache.PodsOn(node.Name)
 		requests := total(pods, resourcehelper.PodRequests)
 		all.add(node, requests)
 		if pool := pools[node.Labels[karpv1.LabelNodePool]]; pool != nil {
@@ -95,7 +95,7 @@ func (r *Reporter) reportNodes(s scrape) {
 }
 
 func (r *Reporter) reportNode(s scrape, node *corev1.Node, pods []*corev1.Pod, requests amounts) {
-	values := []string{node.Name, string(node.Status.Phase), strconv.FormatBool(r.env.ClaimOf(node) != nil)}
+	values := []string{node.Name, string(node.Status.Phase), strconv.FormatBool(r.env.Cache.ClaimOf(node) != nil)}
 	for _, key := range nodeLabelKeys {
 		values = append(values, node.Labels[key])
 	}

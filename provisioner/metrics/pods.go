@@ -39,7 +39,7 @@ func (r *Reporter) watchWaits() error {
 		podWait.WithLabelValues(until)
 	}
 	podStartup.WithLabelValues()
-	return errors.Join(r.env.WatchPods(r.timePod), r.env.WatchClaims(r.timeClaim))
+	return errors.Join(r.env.Cache.WatchPods(r.timePod), r.env.Cache.WatchClaims(r.timeClaim))
 }
 
 func (r *Reporter) timeClaim(old, claim *karpv1.NodeClaim) {
@@ -82,7 +82,7 @@ func (r *Reporter) timePod(old, pod *corev1.Pod) {
 		return
 	}
 	if old != nil && old.Spec.NodeName == "" && pod.Spec.NodeName != "" && r.reporting.Load() {
-		if claim := r.env.ClaimOfPod(pod); claim != nil {
+		if claim := r.env.Cache.ClaimOfPod(pod); claim != nil {
 			w.observeBinding(since, claim.UID)
 		}
 	}
@@ -129,10 +129,10 @@ func (r *Reporter) reportPods(s scrape) {
 	if !r.options.PerPod {
 		return
 	}
-	pods, _ := r.env.Pods.List(labels.Everything()) // Listers return no errors.
+	pods, _ := r.env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
 		var host map[string]string
-		if node, err := r.env.Nodes.Get(pod.Spec.NodeName); err == nil {
+		if node, err := r.env.Cache.Nodes.Get(pod.Spec.NodeName); err == nil {
 			host = node.Labels
 		}
 		s.set(podState, 1, pod.Name, pod.Namespace, ownerPath(pod), pod.Spec.NodeName, strconv.FormatBool(pod.Spec.NodeName != ""),

@@ -26,6 +26,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 )
 
@@ -37,8 +38,7 @@ type shop struct {
 	closed atomic.Bool
 }
 
-func (*shop) Supports(karpv1.NodeClassReference) bool { return true }
-func (*shop) ClassLabel() string                      { return karpv1.LabelNodePool }
+func (*shop) ClassLabel() string { return karpv1.LabelNodePool }
 
 func (s *shop) InstanceTypes(class string) ([]offering.InstanceType, error) {
 	if s.closed.Load() {
@@ -58,7 +58,7 @@ type gate struct {
 	env *provisioner.Env
 }
 
-func (g *gate) CheckPDBs(pod *corev1.Pod) error { return g.env.CheckPDBs(pod) }
+func (g *gate) CheckPDBs(pod *corev1.Pod) error { return g.env.Cache.CheckPDBs(pod) }
 
 func (*gate) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, left int) { return 0, 0 }
 
@@ -71,7 +71,7 @@ func (g *gate) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, claim *karp
 // stage is a reporter on a cluster in memory, in virtual time. Its pool's name is new, since counters outlive a test.
 type stage struct {
 	*testing.T
-	provisioner.Clients
+	kube.Clients
 	shop     shop
 	executor gate
 	pool     string
@@ -80,12 +80,12 @@ type stage struct {
 
 func play(t *testing.T, options metrics.Options, story func(*stage)) {
 	synctest.Test(t, func(t *testing.T) {
-		kube := kubefake.NewSimpleClientset()
-		s := &stage{T: t, Clients: provisioner.Clients{Kube: kube, Karpenter: karpfake.NewSimpleClientset(), EventSink: kube}, pool: rand.String(8)}
-		shared := informers.NewSharedInformerFactory(kube, 0)
-		env, err := provisioner.NewEnv(s.Clients, shared)
+		kubeClient := kubefake.NewSimpleClientset()
+		s := &stage{T: t, Clients: kube.Clients{Kube: kubeClient, Karpenter: karpfake.NewSimpleClientset(), EventSink: kubeClient}, pool: rand.String(8)}
+		shared := informers.NewSharedInformerFactory(kubeClient, 0)
+		connection, err := kube.NewCluster(s.Clients, shared)
 		s.done(nil, err)
-		env.Cloud = &s.shop
+		env := provisioner.NewEnv(connection, &s.shop)
 		s.executor.env = env
 		reporter, err := metrics.New(env, &s.executor, options)
 		s.done(nil, err)
@@ -97,7 +97,7 @@ func play(t *testing.T, options metrics.Options, story func(*stage)) {
 		env.Start(ctx)
 		// With the caches already full, the wait takes no time, and the story starts on a whole second.
 		synctest.Wait()
-		env.WaitForCaches(ctx)
+		env.Cache.WaitForSync(ctx)
 		s.lead = func() {
 			running.Go(func() { reporter.Run(ctx) })
 			synctest.Wait()

@@ -22,6 +22,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -53,13 +54,13 @@ type Controller struct {
 // New puts overlays in force in the environment, and registers the loop's handlers. It starts nothing.
 func New(env *provisioner.Env) (*Controller, error) {
 	registerMetrics()
-	informer := env.Gated.Custom.Karpenter().V1alpha1().NodeOverlays()
+	informer := env.Cache.Gated.Custom.Karpenter().V1alpha1().NodeOverlays()
 	c := &Controller{env: env, overlays: informer.Lister()}
 	c.loop = reconcile.NewLoop("nodeoverlay", c.sync)
 	wake := func() { c.loop.AddAfter(allKey, gather) }
-	env.OnOverlayChange(wake)
+	env.Offerings.OnOverlayChange(wake)
 	env.Cloud.OnChange(func(string) { wake() })
-	return c, errors.Join(env.UseOverlays(), provisioner.Watch(informer.Informer(), func(_, _ *v1alpha1.NodeOverlay) { wake() }))
+	return c, errors.Join(env.Offerings.UseOverlays(), kube.Watch(informer.Informer(), func(_, _ *v1alpha1.NodeOverlay) { wake() }))
 }
 
 // Run works until the context ends.
@@ -70,14 +71,14 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 func (c *Controller) sync(ctx context.Context, _ string) (time.Duration, error) {
-	if time.Since(c.started) < classPatience && slices.ContainsFunc(c.env.Pools(), func(pool *karpv1.NodePool) bool {
+	if time.Since(c.started) < classPatience && slices.ContainsFunc(c.env.Cache.Pools(), func(pool *karpv1.NodePool) bool {
 		return c.env.Cloud.Class(pool.Spec.Template.Spec.NodeClassRef.Name).Pending
 	}) {
 		return gather, nil
 	}
 	var errs []error
 	counts := map[overlay.State]float64{overlay.Applied: 0, overlay.Unused: 0, overlay.Conflict: 0, overlay.Invalid: 0}
-	for _, verdict := range c.env.OverlayStatuses() {
+	for _, verdict := range c.env.Offerings.OverlayStatuses() {
 		counts[verdict.State]++
 		// An overlay that has changed since has woken the loop again.
 		if current, err := c.overlays.Get(verdict.Name); err == nil && current.Generation == verdict.Generation {
@@ -103,7 +104,7 @@ func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, 
 		return nil
 	}
 	switch _, err := patch.Status(ctx, c.env.Karpenter.KarpenterV1alpha1().NodeOverlays(), current, judged, patch.Locked); {
-	case provisioner.IsGone(err):
+	case kube.IsGone(err):
 		// The cache is behind, and will wake the loop when it catches up.
 	case err != nil:
 		return fmt.Errorf("writing the status of NodeOverlay %s: %w", current.Name, err)

@@ -25,6 +25,7 @@ import (
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodeoverlay"
 )
 
@@ -35,9 +36,8 @@ type shop struct {
 	watchers []func(string)
 }
 
-func (s *shop) Supports(karpv1.NodeClassReference) bool { return true }
-func (s *shop) Class(string) cloud.ClassStatus          { return cloud.ClassStatus{Ready: true} }
-func (s *shop) OnChange(notify func(string))            { s.watchers = append(s.watchers, notify) }
+func (s *shop) Class(string) cloud.ClassStatus { return cloud.ClassStatus{Ready: true} }
+func (s *shop) OnChange(notify func(string))   { s.watchers = append(s.watchers, notify) }
 
 func (s *shop) InstanceTypes(string) ([]offering.InstanceType, error) {
 	if types := *s.types.Load(); len(types) > 0 {
@@ -79,12 +79,11 @@ func play(t *testing.T, refusal *apierrors.StatusError, story func(*stage)) {
 			}
 			return false, nil, nil
 		})
-		kube := kubefake.NewSimpleClientset()
-		shared := informers.NewSharedInformerFactory(kube, 0)
-		var err error
-		s.env, err = provisioner.NewEnv(provisioner.Clients{Kube: kube, Karpenter: s.api, EventSink: kube}, shared)
+		kubeClient := kubefake.NewSimpleClientset()
+		shared := informers.NewSharedInformerFactory(kubeClient, 0)
+		connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: s.api, EventSink: kubeClient}, shared)
 		utilruntime.Must(err)
-		s.env.Cloud = &s.shop
+		s.env = provisioner.NewEnv(connection, &s.shop)
 		controller, err := nodeoverlay.New(s.env)
 		utilruntime.Must(err)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
@@ -92,7 +91,7 @@ func play(t *testing.T, refusal *apierrors.StatusError, story func(*stage)) {
 		defer cancel()
 		shared.Start(ctx.Done())
 		s.env.Start(ctx)
-		if !s.env.WaitForCaches(ctx) {
+		if !s.env.Cache.WaitForSync(ctx) {
 			t.Fatal("the caches never filled")
 		}
 		go controller.Run(ctx)
@@ -121,8 +120,8 @@ func (s *stage) expectReason(name, reason string) {
 func (s *stage) expectPrices(want ...float64) {
 	s.Helper()
 	synctest.Wait()
-	ofPool, poolErr := s.env.TypesOfPool(s.pool)
-	ofClaim, claimErr := s.env.TypesOfClaim(&karpv1.NodeClaim{})
+	ofPool, poolErr := s.env.Offerings.TypesOfPool(s.pool)
+	ofClaim, claimErr := s.env.Offerings.TypesOfClaim(&karpv1.NodeClaim{})
 	utilruntime.Must(errors.Join(poolErr, claimErr))
 	for _, types := range [][]offering.InstanceType{ofPool, ofClaim} {
 		if !slices.EqualFunc(types, want, func(t offering.InstanceType, price float64) bool { return t.Offerings[0].Price == price }) {

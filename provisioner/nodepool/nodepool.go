@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -45,22 +46,22 @@ type Controller struct {
 // New registers the loop's handlers.
 func New(env *provisioner.Env, options Options) (*Controller, error) {
 	c := &Controller{env: env, options: options, unrecorded: map[string][]bool{}}
-	c.loop = reconcile.NewLoop("nodepool", c.sync).Over(env.HasPool)
+	c.loop = reconcile.NewLoop("nodepool", c.sync).Over(env.Cache.HasPool)
 	env.Cloud.OnChange(c.classChanged)
 	return c, errors.Join(
-		env.WatchPools(func(_, pool *karpv1.NodePool) {
+		env.Cache.WatchPools(func(_, pool *karpv1.NodePool) {
 			if pool != nil {
 				c.loop.Add(pool.Name)
 			}
 		}),
-		env.WatchClaims(func(old, claim *karpv1.NodeClaim) {
+		env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) {
 			c.claimChanged(old)
 			c.claimChanged(claim)
 		}),
 		// A device plugin adds to a node's capacity long after its claim has last changed.
-		env.WatchNodes(func(old, node *corev1.Node) {
+		env.Cache.WatchNodes(func(old, node *corev1.Node) {
 			if old != nil && node != nil && !maps.EqualFunc(old.Status.Capacity, node.Status.Capacity, resource.Quantity.Equal) {
-				c.claimChanged(env.ClaimOf(node))
+				c.claimChanged(env.Cache.ClaimOf(node))
 			}
 		}),
 	)
@@ -75,7 +76,7 @@ func (c *Controller) Run(ctx context.Context) {
 
 func (c *Controller) reporter(resources func(*karpv1.NodePool) corev1.ResourceList) func(meter.Report) {
 	return func(report meter.Report) {
-		for _, pool := range c.env.Pools() {
+		for _, pool := range c.env.Cache.Pools() {
 			for name, quantity := range resources(pool) {
 				report(quantity.AsApproximateFloat64(), pool.Name, string(name))
 			}
@@ -91,18 +92,18 @@ func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, timedOut bool) {
 	if c.unrecorded[name] = append(c.unrecorded[name], timedOut); timedOut {
 		c.loop.Add(name)
 	} else {
-		c.loop.AddAfter(name, c.env.Pace(0, settlePerClaim))
+		c.loop.AddAfter(name, c.env.Cache.Pace(0, settlePerClaim))
 	}
 }
 
 func (c *Controller) claimChanged(claim *karpv1.NodeClaim) {
 	if claim != nil {
-		c.loop.AddAfter(claim.Labels[karpv1.LabelNodePool], c.env.Pace(claimsSettle, settlePerClaim))
+		c.loop.AddAfter(claim.Labels[karpv1.LabelNodePool], c.env.Cache.Pace(claimsSettle, settlePerClaim))
 	}
 }
 
 func (c *Controller) classChanged(class string) {
-	for _, pool := range c.env.Pools() {
+	for _, pool := range c.env.Cache.Pools() {
 		if pool.Spec.Template.Spec.NodeClassRef.Name == class {
 			c.loop.Add(pool.Name)
 		}
@@ -114,15 +115,15 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	launches := c.unrecorded[name]
 	c.mu.Unlock()
 
-	pool, err := c.env.NodePools.Get(name)
+	pool, err := c.env.Cache.NodePools.Get(name)
 	if err != nil {
 		c.recorded(name, len(launches))
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	ref := pool.Spec.Template.Spec.NodeClassRef
-	if !c.env.Cloud.Supports(ref) {
+	if !ref.IsEC2NodeClass() {
 		c.env.Events.Warning(pool, "UnsupportedNodeClass", "%s", whyIgnored(ref))
-		return provisioner.RemindAfter, nil
+		return kube.RemindAfter, nil
 	}
 	class, now := c.env.Cloud.Class(ref.Name), time.Now()
 	if class.Pending {
@@ -130,19 +131,19 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 		return 0, nil
 	}
 
-	pool, err = c.env.EditPool(ctx, pool, func(pool *karpv1.NodePool) { annotate(pool, class, launches, now) })
+	pool, err = c.env.Writer.EditPool(ctx, pool, func(pool *karpv1.NodePool) { annotate(pool, class, launches, now) })
 	if err != nil {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	c.recorded(name, len(launches))
 
 	usage := c.usage(name)
-	updated, err := c.env.EditPoolStatus(ctx, pool, func(pool *karpv1.NodePool) {
+	updated, err := c.env.Writer.EditPoolStatus(ctx, pool, func(pool *karpv1.NodePool) {
 		c.setConditions(pool, class, launches, now)
 		pool.Status.Resources, pool.Status.Nodes = usage, usage.Name(karpv1.ResourceNodes, "").Value()
 	})
 	if err != nil {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	c.announce(pool, updated)
 	return max(provisioner.LaunchHistoryOf(updated).PausedUntil.Sub(now), 0), nil

@@ -108,13 +108,13 @@ func (c *Controller) announce(before, after *karpv1.NodePool) {
 func (c *Controller) usage(poolName string) corev1.ResourceList {
 	sum := corev1.ResourceList{corev1.ResourceCPU: {}, corev1.ResourceMemory: {}, corev1.ResourcePods: {}, corev1.ResourceEphemeralStorage: {}}
 	var nodes int64
-	for _, claim := range c.env.ClaimsOf(poolName) {
+	for _, claim := range c.env.Cache.ClaimsOf(poolName) {
 		if claim.DeletionTimestamp != nil || claim.Status.ProviderID == "" {
 			continue
 		}
 		nodes++
 		capacity := claim.Status.Capacity
-		if node := c.env.NodeOf(claim); node != nil && provisioner.Initialized(claim) {
+		if node := c.env.Cache.NodeOf(claim); node != nil && provisioner.Initialized(claim) {
 			capacity = node.Status.Capacity
 		}
 		for name, quantity := range capacity {

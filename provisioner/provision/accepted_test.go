@@ -54,7 +54,7 @@ func (r *rig) useFilters(filters planner.Filters) {
 
 // answerBindings sets what the API server says to a binding, by the node's name.
 func (r *rig) answerBindings(answer func(node string) error) {
-	r.kube.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+	r.kubeClient.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		binding, is := action.(clienttesting.CreateAction).GetObject().(*corev1.Binding)
 		if !is {
 			return false, nil, nil
@@ -71,7 +71,7 @@ func (r *rig) source(edits ...func(*corev1.Pod)) *karpv1.NodeClaim {
 	r.boot(name)
 	r.bind(name, pods...)
 	r.pass(moment)
-	return r.env.Claim(name)
+	return r.env.Cache.Claim(name)
 }
 
 // accepted asks as the executor does, and rolls the move back if the answer is no.
@@ -140,7 +140,7 @@ func TestMoveWaitsForTheDriverOfItsReplacement(t *testing.T) {
 		move, began := r.reserve(source), time.Now()
 		r.boot(r.newest().Name)
 		csiNode := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: r.newest().Name}, Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: "files"}}}}
-		time.AfterFunc(20*time.Second, func() { _ = r.kube.Tracker().Add(csiNode) })
+		time.AfterFunc(20*time.Second, func() { _ = r.kubeClient.Tracker().Add(csiNode) })
 		r.must(r.accepted(move, source))
 		r.check(time.Since(began) > 20*time.Second, "the move did not wait for the driver")
 	})

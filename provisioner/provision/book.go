@@ -19,7 +19,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // holder names the object that stores a node's slots, as kubectl would: nodeclaim/x or node/y.
@@ -100,7 +100,7 @@ func (pl *place) standFor(pod *corev1.Pod) {
 }
 
 // entryFor returns an object's page, loading it the first time.
-func (p *Provisioner) entryFor(h holder, object provisioner.Object) *entry {
+func (p *Provisioner) entryFor(h holder, object kube.Object) *entry {
 	e := p.book[h]
 	if e != nil && (e.uid == "" || e.uid == object.GetUID()) {
 		e.uid = object.GetUID()

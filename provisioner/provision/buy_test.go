@@ -197,7 +197,7 @@ func TestRoomIsHeldForDaemonSets(t *testing.T) {
 		r.remove(agent)
 		set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent", UID: "agent"}}
 		set.Spec.Template.Spec = agent.Spec
-		r.must(r.kube.Tracker().Add(set))
+		r.must(r.kubeClient.Tracker().Add(set))
 		claim, _ := r.running("web", 3)
 		node := r.node(claim.Name)
 		r.check(len(r.ledger.Slots().OnNode(node).Daemons) == 1, "no room is held for the DaemonSet")

@@ -22,7 +22,7 @@ func (p *Provisioner) isUnneeded(s *site, now time.Time) bool {
 		// The rollback of its move decides.
 		return false
 	}
-	if pool := p.env.PoolOf(s.claim); pool == nil || pool.Spec.Replicas != nil {
+	if pool := p.env.Cache.PoolOf(s.claim); pool == nil || pool.Spec.Replicas != nil {
 		return false
 	}
 	// Another scheduler may bind a pod to a node that is not initialised, unless a taint keeps it off.
@@ -43,7 +43,7 @@ func (p *Provisioner) cancelUnneeded(ctx context.Context) error {
 	}
 	var errs []error
 	for _, s := range p.markUnneeded(time.Now()) {
-		if err := p.env.DeleteClaim(ctx, s.claim, "not_needed"); err != nil {
+		if err := p.env.Writer.DeleteClaim(ctx, s.claim, "not_needed"); err != nil {
 			p.mu.Lock()
 			s.cancelled = false
 			p.mu.Unlock()

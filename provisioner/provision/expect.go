@@ -97,7 +97,7 @@ func (p *Provisioner) instanceTypeOf(s *site) *offering.InstanceType {
 
 func (p *Provisioner) instanceType(claim *karpv1.NodeClaim, name string) *offering.InstanceType {
 	// A class that is not ready has no types.
-	all, _ := p.env.TypesOfClaim(claim)
+	all, _ := p.env.Offerings.TypesOfClaim(claim)
 	return offering.Find(all, name)
 }
 

@@ -18,7 +18,7 @@ func (r *rig) placeElsewhere(node string, pod *corev1.Pod) {
 }
 
 func (r *rig) terminate(pod *corev1.Pod, within time.Duration) {
-	update(r, r.kube.CoreV1().Pods("default"), pod.Name, func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(within))) })
+	update(r, r.kubeClient.CoreV1().Pods("default"), pod.Name, func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(within))) })
 }
 
 // fullNode buys a node that takes this long to start, and fills it.
@@ -29,7 +29,7 @@ func (r *rig) fullNode(boot time.Duration) (*karpv1.NodeClaim, []*corev1.Pod) {
 	r.boot(name)
 	r.bind(name, pods...)
 	r.pass(moment)
-	return r.env.Claim(name), pods
+	return r.env.Cache.Claim(name), pods
 }
 
 func TestPurchaseThatIsNotNeededGoesToTheNextPodOrIsCancelled(t *testing.T) {
@@ -131,7 +131,7 @@ func TestNewNodeIsAsPlannedUntilRoomIsFreedOnIt(t *testing.T) {
 }
 
 func (r *rig) taint(node, key string) {
-	update(r, r.kube.CoreV1().Nodes(), node, func(node *corev1.Node) {
+	update(r, r.kubeClient.CoreV1().Nodes(), node, func(node *corev1.Node) {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
 	})
 }

@@ -20,7 +20,7 @@ func TestNewLeaderKeepsTheSlotsOfANodeThatIsOverTheLimit(t *testing.T) {
 
 		r.start()
 		r.pass(time.Minute)
-		r.wantStored(r.env.Claim(bought[0]), 3)
+		r.wantStored(r.env.Cache.Claim(bought[0]), 3)
 		inherited, err := r.Inherit(r.Context(), workload.ReasonUndersized, sources)
 		r.must(err)
 		r.must(inherited.Holds())
@@ -29,7 +29,7 @@ func TestNewLeaderKeepsTheSlotsOfANodeThatIsOverTheLimit(t *testing.T) {
 
 		r.must(inherited.Release(r.Context()))
 		r.pass(moment)
-		r.wantStored(r.env.Claim(bought[0]), 0)
+		r.wantStored(r.env.Cache.Claim(bought[0]), 0)
 		r.wantClaims(2)
 	})
 }

@@ -128,7 +128,7 @@ func TestIdleSlotsAreJudgedAgainOnceAPodHasBeenRefused(t *testing.T) {
 			r.pass(moment)
 			name := r.wantClaims(1)[0].Name
 			r.boot(name)
-			update(r, r.kube.CoreV1().Nodes(), name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
+			update(r, r.kubeClient.CoreV1().Nodes(), name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
 			r.pass(2 * idleTime)
 			// Another scheduler does not report its attempts.
 			if scheduler == ours {
@@ -158,7 +158,7 @@ func TestPodsThatNothingCanBeBoughtForAreNoBurst(t *testing.T) {
 
 func TestSlotsOfANodeWithoutAClaim(t *testing.T) {
 	story(t, func(r *rig) {
-		r.must(r.kube.Tracker().Add(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "own", UID: "own"}, Status: corev1.NodeStatus{Allocatable: cpus("4")}}))
+		r.must(r.kubeClient.Tracker().Add(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "own", UID: "own"}, Status: corev1.NodeStatus{Allocatable: cpus("4")}}))
 		pods := r.pending("web", 2)
 		r.pass(moment)
 		r.wantStored(r.node("own"), 2)
@@ -334,7 +334,7 @@ func TestPlanOfTheCallersOwn(t *testing.T) {
 		_, err = move.Reserve(r.Context(), nil)
 		r.must(err)
 		r.pass(moment)
-		r.wantStored(r.env.Claim(other.Name), 4)
+		r.wantStored(r.env.Cache.Claim(other.Name), 4)
 		r.must(move.Holds())
 
 		r.bind(other.Name, r.pending("intruder", 1)...)

@@ -28,7 +28,7 @@ func (r *rig) reserve(source *karpv1.NodeClaim) *Replacement {
 func TestDaemonSetCountsAtTheSizeOfItsPods(t *testing.T) {
 	story(t, func(r *rig) {
 		set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent", UID: "agent"}}
-		r.must(r.kube.Tracker().Add(set))
+		r.must(r.kubeClient.Tracker().Add(set))
 		r.pending("agent", 1, func(pod *corev1.Pod) {
 			pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 		})
@@ -103,7 +103,7 @@ func TestMoveOntoExistingRoom(t *testing.T) {
 		r.wantClaims(2)
 		r.must(move.Holds())
 
-		update(r, r.kube.CoreV1().Nodes(), other.Name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
+		update(r, r.kubeClient.CoreV1().Nodes(), other.Name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
 		r.pass(time.Second)
 		r.check(move.Holds() != nil, "pods would be evicted towards a cordoned node")
 	})
@@ -113,7 +113,7 @@ func TestEndingPodOfALeavingNodeIsInNobodysWay(t *testing.T) {
 	story(t, func(r *rig) {
 		claim, pods := r.running("web", 1)
 		r.deleteClaim(claim.Name)
-		update(r, r.kube.CoreV1().Pods("default"), pods[0].Name, func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) })
+		update(r, r.kubeClient.CoreV1().Pods("default"), pods[0].Name, func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) })
 		snapshot, err := r.Snapshot(r.Context())
 		r.must(err)
 		r.check(len(snapshot.Cluster.Nodes[0].Pods) == 0, "the planner sees the pod")

@@ -52,7 +52,7 @@ func (r *poolRefusals) addUnanswered(key nodeless.Key, claim *karpv1.NodeClaim, 
 }
 
 func (r *poolRefusals) count(key nodeless.Key, claim *karpv1.NodeClaim, reason string, refused bool, now time.Time) {
-	pool := r.env.PoolOf(claim)
+	pool := r.env.Cache.PoolOf(claim)
 	if pool == nil {
 		return
 	}
@@ -98,7 +98,7 @@ func (r *poolRefusals) forgetOnBinding(old, pod *corev1.Pod) {
 	if len(r.byGroup) == 0 {
 		return
 	}
-	if claim := r.env.ClaimOfPod(pod); claim != nil {
+	if claim := r.env.Cache.ClaimOfPod(pod); claim != nil {
 		pools, name := r.byGroup[nodeless.KeyOf(old)], claim.Labels[karpv1.LabelNodePool]
 		if !createdBefore(claim, pools[name].wasted.last) {
 			delete(pools, name)
@@ -116,7 +116,7 @@ func (r *poolRefusals) Of(key string, pod *corev1.Pod) map[string]string {
 	}
 	reasons, now, mayStay := map[string]string{}, time.Now(), r.mayStay(pod)
 	for name, record := range records {
-		if pool, err := r.env.NodePools.Get(name); err != nil || pool.Generation != record.generation {
+		if pool, err := r.env.Cache.NodePools.Get(name); err != nil || pool.Generation != record.generation {
 			continue
 		}
 		if until := record.movesResume(); mayStay && now.Before(until) {
@@ -130,10 +130,10 @@ func (r *poolRefusals) Of(key string, pod *corev1.Pod) map[string]string {
 
 // mayStay reports whether the stand-in is for a pod that runs on a node which is not being deleted.
 func (r *poolRefusals) mayStay(standIn *corev1.Pod) bool {
-	pod, err := r.env.Pods.Pods(standIn.Namespace).Get(standIn.Name)
+	pod, err := r.env.Cache.Pods.Pods(standIn.Namespace).Get(standIn.Name)
 	if err != nil || pod.Spec.NodeName == "" {
 		return false
 	}
-	claim := r.env.ClaimOfPod(pod)
+	claim := r.env.Cache.ClaimOfPod(pod)
 	return claim != nil && claim.DeletionTimestamp == nil
 }

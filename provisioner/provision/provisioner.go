@@ -32,6 +32,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -113,7 +114,7 @@ var _ provisioner.Room = (*Provisioner)(nil)
 // New registers with the informers, and starts nothing.
 func New(env *provisioner.Env, ledger *slot.PendingPods, cache Cache, filters planner.Filters, options Options) (*Provisioner, error) {
 	registerMetrics()
-	core, storage := env.Informers.Core().V1(), env.Informers.Storage().V1()
+	core, storage := env.Cache.Informers.Core().V1(), env.Cache.Informers.Storage().V1()
 	p := &Provisioner{
 		Options: options, env: env, ledger: ledger, cache: cache, filters: filters,
 		listers: cluster.Listers{
@@ -122,7 +123,7 @@ func New(env *provisioner.Env, ledger *slot.PendingPods, cache Cache, filters pl
 			Volumes:        core.PersistentVolumes().Lister(),
 			StorageClasses: storage.StorageClasses().Lister(),
 		},
-		daemonSets:   env.Informers.Apps().V1().DaemonSets().Lister(),
+		daemonSets:   env.Cache.Informers.Apps().V1().DaemonSets().Lister(),
 		csiNodes:     storage.CSINodes().Lister(),
 		wakeKeeper:   make(chan struct{}, 1),
 		hurryKeeper:  make(chan struct{}, 1),
@@ -145,20 +146,20 @@ func New(env *provisioner.Env, ledger *slot.PendingPods, cache Cache, filters pl
 }
 
 func (p *Provisioner) watch() error {
-	core, karpenter := p.env.Informers.Core().V1(), p.env.KarpenterInformers.Karpenter().V1()
+	core, karpenter := p.env.Cache.Informers.Core().V1(), p.env.Cache.KarpenterInformers.Karpenter().V1()
 	p.env.Cloud.OnChange(func(string) { p.giveHope() })
-	p.env.OnOverlayChange(p.giveHope)
+	p.env.Offerings.OnOverlayChange(p.giveHope)
 	return errors.Join(
-		p.env.WatchPods(p.sampleDaemon),
-		p.env.WatchPods(p.poolRefusals.forgetOnBinding),
-		provisioner.Watch(core.Nodes().Informer(), func(old, node *corev1.Node) {
+		p.env.Cache.WatchPods(p.sampleDaemon),
+		p.env.Cache.WatchPods(p.poolRefusals.forgetOnBinding),
+		kube.Watch(core.Nodes().Informer(), func(old, node *corev1.Node) {
 			p.forgetRefusalsOfChangedNode(old, node)
 			if old != nil && node != nil && old.Labels[karpv1.LabelInitialized] != node.Labels[karpv1.LabelInitialized] {
 				signal(p.hurryKeeper)
 			}
 			signal(p.wakeKeeper)
 		}),
-		provisioner.Watch(karpenter.NodeClaims().Informer(), func(old, claim *karpv1.NodeClaim) {
+		kube.Watch(karpenter.NodeClaims().Informer(), func(old, claim *karpv1.NodeClaim) {
 			if claim == nil {
 				p.claimIsGone(old)
 			}
@@ -169,12 +170,12 @@ func (p *Provisioner) watch() error {
 			}
 			signal(p.wakeKeeper)
 		}),
-		provisioner.Watch(karpenter.NodePools().Informer(), func(old, pool *karpv1.NodePool) {
+		kube.Watch(karpenter.NodePools().Informer(), func(old, pool *karpv1.NodePool) {
 			if old == nil || pool == nil || old.Generation != pool.Generation || !maps.Equal(old.Annotations, pool.Annotations) {
 				p.giveHope()
 			}
 		}),
-		provisioner.Watch(p.env.Informers.Apps().V1().DaemonSets().Informer(), func(old, set *appsv1.DaemonSet) {
+		kube.Watch(p.env.Cache.Informers.Apps().V1().DaemonSets().Informer(), func(old, set *appsv1.DaemonSet) {
 			if set == nil {
 				p.daemonSamples.Delete(idOf(old))
 			}
@@ -183,9 +184,9 @@ func (p *Provisioner) watch() error {
 				p.giveHope()
 			}
 		}),
-		provisioner.Watch(core.PersistentVolumeClaims().Informer(), func(_, _ *corev1.PersistentVolumeClaim) { p.giveHope() }),
-		provisioner.Watch(core.PersistentVolumes().Informer(), func(_, _ *corev1.PersistentVolume) { p.giveHope() }),
-		provisioner.Watch(p.env.Informers.Storage().V1().StorageClasses().Informer(), func(_, _ *storagev1.StorageClass) { p.giveHope() }),
+		kube.Watch(core.PersistentVolumeClaims().Informer(), func(_, _ *corev1.PersistentVolumeClaim) { p.giveHope() }),
+		kube.Watch(core.PersistentVolumes().Informer(), func(_, _ *corev1.PersistentVolume) { p.giveHope() }),
+		kube.Watch(p.env.Cache.Informers.Storage().V1().StorageClasses().Informer(), func(_, _ *storagev1.StorageClass) { p.giveHope() }),
 	)
 }
 
@@ -235,7 +236,7 @@ func (p *Provisioner) catchUp(ctx context.Context) error {
 		}
 		for i := range list.Items {
 			live := &list.Items[i]
-			cached, err := p.env.NodeClaims.Get(live.Name)
+			cached, err := p.env.Cache.NodeClaims.Get(live.Name)
 			if err != nil || provisioner.Leaving(cached) != provisioner.Leaving(live) || cached.Annotations[slot.Annotation] != live.Annotations[slot.Annotation] ||
 				cached.Annotations[headroom.Annotation] != live.Annotations[headroom.Annotation] {
 				return false, nil
@@ -260,7 +261,7 @@ func (p *Provisioner) runKeeper(ctx context.Context) {
 func (p *Provisioner) rest(ctx context.Context, worked time.Duration, idle bool) {
 	longest := keepEvery
 	if idle {
-		longest = p.env.Pace(idleEvery, idlePerClaim)
+		longest = p.env.Cache.Pace(idleEvery, idlePerClaim)
 	}
 	least := min(max(leastRest, worked), keepEvery/2)
 	reconcile.Sleep(ctx, least)

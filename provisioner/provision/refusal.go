@@ -64,7 +64,7 @@ func (p *Provisioner) inferRefusal(s *site, pl *place, now time.Time) {
 	refusal, known := p.ledger.Refusals.By(s.node.Name)[key]
 	if !known {
 		refusal.Reason = reason
-		nodes, _ := p.env.Nodes.List(labels.Everything())
+		nodes, _ := p.env.Cache.Nodes.List(labels.Everything())
 		for _, node := range nodes {
 			if provisioner.NodeReady(node) {
 				p.ledger.Refusals.Add(key, node.Name, slot.Refusal{Reason: reason})

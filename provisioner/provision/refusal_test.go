@@ -64,7 +64,7 @@ func TestPodWhoseBindingIsDeniedIsPlannedElsewhere(t *testing.T) {
 		r.wantStored(r.wantClaims(2)[1], 1)
 		r.check(r.plannedAs(node).Refuses[string(r.Key(pod))] == "not on "+node, "other plans do not see the refusal")
 
-		update(r, r.kube.CoreV1().Nodes(), node, func(node *corev1.Node) { node.Labels["licensed"] = "yes" })
+		update(r, r.kubeClient.CoreV1().Nodes(), node, func(node *corev1.Node) { node.Labels["licensed"] = "yes" })
 		r.check(r.plannedAs(node).Refuses == nil, "the refusal outlives a change of the node's labels")
 	})
 }
@@ -118,7 +118,7 @@ func TestPodThatAwaitsThoseItFollowsIsNotRefused(t *testing.T) {
 		})
 		r.pending("leader", 1, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = cpus("4") })
 		r.pass(moment)
-		r.wantStored(r.env.Claim(claim.Name), 1)
+		r.wantStored(r.env.Cache.Claim(claim.Name), 1)
 		r.pass(2 * slotWait)
 		r.wantClaims(2)
 	})
@@ -162,7 +162,7 @@ func TestPoolWhoseNodesAllRefuseAPodIsBoughtFromEverMoreSlowly(t *testing.T) {
 
 func TestAnotherPoolHelpsAPodThatOnePoolsNodesRefuse(t *testing.T) {
 	story(t, func(r *rig) {
-		other, err := r.env.NodePools.Get("default")
+		other, err := r.env.Cache.NodePools.Get("default")
 		r.must(err)
 		other = other.DeepCopy()
 		other.Name = "other"
@@ -199,7 +199,7 @@ func TestNewNodeThatTakesAPodEndsItsPoolsBackoff(t *testing.T) {
 func TestPlansGetTheRealCSINodeOnceANodeHasSettled(t *testing.T) {
 	story(t, func(r *rig) {
 		nodes := r.emptyNodes(2)
-		r.must(r.kube.Tracker().Add(&storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: nodes[0]},
+		r.must(r.kubeClient.Tracker().Add(&storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: nodes[0]},
 			Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: "files"}}}}))
 		lacks := func(name string) bool { node := r.plannedAs(name); return node.LacksDriver("files") }
 		r.check(!lacks(nodes[1]), "a new node's drivers are not awaited")
@@ -229,7 +229,7 @@ func TestNodesWhoseDriverNeverComesAreNotBoughtInALoop(t *testing.T) {
 
 func TestPodThatToleratesEveryTaintIsNotPlannedOntoANodeThatIsToGo(t *testing.T) {
 	story(t, func(r *rig) {
-		update(r, r.kube.CoreV1().Nodes(), r.emptyNodes(1)[0], func(node *corev1.Node) { node.Spec.Taints = []corev1.Taint{cluster.TaintSurging} })
+		update(r, r.kubeClient.CoreV1().Nodes(), r.emptyNodes(1)[0], func(node *corev1.Node) { node.Spec.Taints = []corev1.Taint{cluster.TaintSurging} })
 		r.pending("web", 1, func(pod *corev1.Pod) {
 			pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		})

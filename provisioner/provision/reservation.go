@@ -51,7 +51,7 @@ func (p *Provisioner) reservationIsOver(s *site, now time.Time) bool {
 }
 
 func (p *Provisioner) liftReservation(ctx context.Context, name string) (time.Duration, error) {
-	node, err := p.env.Nodes.Get(name)
+	node, err := p.env.Cache.Nodes.Get(name)
 	if apierrors.IsNotFound(err) {
 		return 0, nil
 	} else if err != nil {

@@ -36,6 +36,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -61,8 +62,8 @@ var machine = offering.InstanceType{
 type rig struct {
 	*testing.T
 	cloud.Provider
-	kube      *kubefake.Clientset
-	karpenter *karpfake.Clientset
+	kubeClient *kubefake.Clientset
+	karpenter  *karpfake.Clientset
 	// These apply from the next start.
 	options     Options
 	replacement bool
@@ -87,7 +88,7 @@ type createFault struct {
 func story(t *testing.T, tell func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, kube: kubefake.NewSimpleClientset(), karpenter: karpfake.NewSimpleClientset(), stop: func() {},
+		r := &rig{T: t, kubeClient: kubefake.NewSimpleClientset(), karpenter: karpfake.NewSimpleClientset(), stop: func() {},
 			options: Options{BatchIdle: time.Second, BatchMax: 10 * time.Second, Reservation: reservation}}
 		r.karpenter.PrependReactor("create", "nodeclaims", r.admitClaim)
 		pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "default", CreationTimestamp: metav1.Now()}}
@@ -149,13 +150,13 @@ func (c slowClaims) Create(ctx context.Context, claim *karpv1.NodeClaim, options
 func (r *rig) start() {
 	r.stop()
 	ctx, cancel := context.WithCancel(r.Context())
-	shared := informers.NewSharedInformerFactory(r.kube, 0)
-	env, err := provisioner.NewEnv(provisioner.Clients{Kube: r.kube, Karpenter: slowClient{r.karpenter, r}, EventSink: r.kube}, shared)
+	shared := informers.NewSharedInformerFactory(r.kubeClient, 0)
+	connection, err := kube.NewCluster(kube.Clients{Kube: r.kubeClient, Karpenter: slowClient{r.karpenter, r}, EventSink: r.kubeClient}, shared)
 	r.must(err)
-	env.Cloud = r
+	env := provisioner.NewEnv(connection, r)
 	host := &host{env: env, replacement: r.replacement}
-	ledger := slot.NewPendingPods(slot.Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: time.Hour}, host, env.Pods)
-	r.must(env.WatchPods(func(old, pod *corev1.Pod) {
+	ledger := slot.NewPendingPods(slot.Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: time.Hour}, host, env.Cache.Pods)
+	r.must(env.Cache.WatchPods(func(old, pod *corev1.Pod) {
 		if pod == nil {
 			ledger.Forget(old)
 		} else {
@@ -169,7 +170,7 @@ func (r *rig) start() {
 	}
 	shared.Start(ctx.Done())
 	env.Start(ctx)
-	env.WaitForCaches(ctx)
+	env.Cache.WaitForSync(ctx)
 	synctest.Wait()
 	var running sync.WaitGroup
 	running.Go(func() { r.Provisioner.Run(ctx) })
@@ -177,15 +178,14 @@ func (r *rig) start() {
 		cancel()
 		running.Wait()
 		shared.Shutdown()
-		env.KarpenterInformers.Shutdown()
+		env.Cache.KarpenterInformers.Shutdown()
 	}
 	synctest.Wait()
 }
 
-func (r *rig) Run(context.Context)                         {}
-func (r *rig) Supports(ref karpv1.NodeClassReference) bool { return ref.IsEC2NodeClass() }
-func (r *rig) OnChange(func(string))                       {}
-func (r *rig) Observe(*karpv1.NodeClaim, *corev1.Node)     {}
+func (r *rig) Run(context.Context)                     {}
+func (r *rig) OnChange(func(string))                   {}
+func (r *rig) Observe(*karpv1.NodeClaim, *corev1.Node) {}
 func (r *rig) Class(string) cloud.ClassStatus {
 	return cloud.ClassStatus{Pending: r.classIsPending.Load()}
 }
@@ -207,8 +207,8 @@ func (h *host) Serves(name string) bool { return name == ours || h.replacement }
 func (h *host) Wake([]*corev1.Pod)      {}
 
 func (h *host) Node(name string) (cluster.Node, bool) {
-	node, err := h.env.Nodes.Get(name)
-	view := cluster.Node{Node: node, Pods: h.env.PodsOn(name), Requested: cluster.Resources{}}
+	node, err := h.env.Cache.Nodes.Get(name)
+	view := cluster.Node{Node: node, Pods: h.env.Cache.PodsOn(name), Requested: cluster.Resources{}}
 	for _, pod := range view.Pods {
 		view.Requested.Add(cluster.Requests(pod), 1)
 	}
@@ -217,7 +217,7 @@ func (h *host) Node(name string) (cluster.Node, bool) {
 
 func (h *host) Nodes() map[string]cluster.Node {
 	views := map[string]cluster.Node{}
-	nodes, _ := h.env.Nodes.List(labels.Everything())
+	nodes, _ := h.env.Cache.Nodes.List(labels.Everything())
 	for _, node := range nodes {
 		if view, exists := h.Node(node.Name); exists {
 			views[node.Name] = view
@@ -289,7 +289,7 @@ func (r *rig) pending(app string, count int, edits ...func(*corev1.Pod)) []*core
 		for _, edit := range edits {
 			edit(pods[i])
 		}
-		r.must(r.kube.Tracker().Add(pods[i]))
+		r.must(r.kubeClient.Tracker().Add(pods[i]))
 		synctest.Wait()
 	}
 	return pods
@@ -321,13 +321,13 @@ func (r *rig) editClaim(name string, change func(*karpv1.NodeClaim)) *karpv1.Nod
 
 func (r *rig) bind(node string, pods ...*corev1.Pod) {
 	for _, pod := range pods {
-		update(r, r.kube.CoreV1().Pods("default"), pod.Name, func(pod *corev1.Pod) { pod.Spec.NodeName = node })
+		update(r, r.kubeClient.CoreV1().Pods("default"), pod.Name, func(pod *corev1.Pod) { pod.Spec.NodeName = node })
 	}
 }
 
 func (r *rig) remove(pods ...*corev1.Pod) {
 	for _, pod := range pods {
-		r.must(r.kube.CoreV1().Pods("default").Delete(r.Context(), pod.Name, metav1.DeleteOptions{}))
+		r.must(r.kubeClient.CoreV1().Pods("default").Delete(r.Context(), pod.Name, metav1.DeleteOptions{}))
 		synctest.Wait()
 	}
 }
@@ -347,7 +347,7 @@ func (r *rig) launch(name, cpu string) *karpv1.NodeClaim {
 // register launches a claim and adds its node, which has the claim's name and is not Ready.
 func (r *rig) register(name, cpu string) {
 	claim := r.launch(name, "4")
-	r.must(r.kube.Tracker().Add(&corev1.Node{
+	r.must(r.kubeClient.Tracker().Add(&corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, UID: uuid.NewUUID(), CreationTimestamp: metav1.Now(), Labels: labels.Merge(claim.Labels, labels.Set{corev1.LabelHostname: name})},
 		Spec:       corev1.NodeSpec{ProviderID: claim.Status.ProviderID, Taints: claim.Spec.Taints},
 		Status:     corev1.NodeStatus{Allocatable: cpus(cpu)},
@@ -356,7 +356,7 @@ func (r *rig) register(name, cpu string) {
 }
 
 func (r *rig) initialize(name string) {
-	update(r, r.kube.CoreV1().Nodes(), name, func(node *corev1.Node) {
+	update(r, r.kubeClient.CoreV1().Nodes(), name, func(node *corev1.Node) {
 		node.Labels[karpv1.LabelInitialized] = "true"
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 	})
@@ -378,12 +378,12 @@ func (r *rig) running(app string, count int) (*karpv1.NodeClaim, []*corev1.Pod) 
 	r.boot(name)
 	r.bind(name, pods...)
 	r.pass(moment)
-	return r.env.Claim(name), pods
+	return r.env.Cache.Claim(name), pods
 }
 
 // claims lists the claims, oldest first.
 func (r *rig) claims() []*karpv1.NodeClaim {
-	return slices.SortedFunc(slices.Values(r.env.Claims()), func(a, b *karpv1.NodeClaim) int {
+	return slices.SortedFunc(slices.Values(r.env.Cache.Claims()), func(a, b *karpv1.NodeClaim) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 }
@@ -410,14 +410,14 @@ func (r *rig) prospect(pod *corev1.Pod) *slot.GroupSlots { return r.ledger.Slots
 
 func (r *rig) node(name string) *corev1.Node {
 	r.Helper()
-	node, err := r.env.Nodes.Get(name)
+	node, err := r.env.Cache.Nodes.Get(name)
 	r.must(err)
 	return node
 }
 
 func (r *rig) wantEvent(name, reason, text string) {
 	r.Helper()
-	events, err := r.kube.CoreV1().Events("").List(r.Context(), metav1.ListOptions{})
+	events, err := r.kubeClient.CoreV1().Events("").List(r.Context(), metav1.ListOptions{})
 	r.must(err)
 	var seen []string
 	for _, event := range events.Items {

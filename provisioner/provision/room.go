@@ -22,7 +22,7 @@ func (p *Provisioner) Awaited(claim *karpv1.NodeClaim) bool {
 	default:
 		return true
 	}
-	if node := p.env.NodeOf(claim); node != nil {
+	if node := p.env.Cache.NodeOf(claim); node != nil {
 		view, _ := p.cache.Node(node.Name)
 		if len(p.ledger.Nominated()[node.Name]) > 0 || slices.ContainsFunc(view.Pods, p.ledger.Binding) {
 			return true
@@ -46,7 +46,7 @@ func (p *Provisioner) PlanWithout(ctx context.Context, reason karpv1.DisruptionR
 	if err := p.awaitLoaded(ctx); err != nil {
 		return nil, err
 	}
-	if pool := p.env.PoolOf(claims[0]); pool != nil && pool.Spec.Replicas != nil {
+	if pool := p.env.Cache.PoolOf(claims[0]); pool != nil && pool.Spec.Replicas != nil {
 		return p.planStatic(ctx, reason, claims[0])
 	}
 	r := p.PlanWith(reason, claims, planner.Solve)

@@ -15,7 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // round plans for the batch, and starts to buy. A thousand claims take a while to create, and the next
@@ -165,7 +165,7 @@ func (p *Provisioner) judge(q *question, plan *planner.Plan) {
 		key := unplaced.Group.Key
 		if verdicts[key] == nil {
 			v := &verdict{reason: unplaced.Reason, at: now, changes: q.changes, told: map[types.UID]bool{}, toldAt: now}
-			if last := p.verdicts[key]; last != nil && last.reason == v.reason && now.Sub(last.toldAt) < provisioner.RemindAfter {
+			if last := p.verdicts[key]; last != nil && last.reason == v.reason && now.Sub(last.toldAt) < kube.RemindAfter {
 				v.told, v.toldAt = last.told, last.toldAt
 			}
 			verdicts[key] = v

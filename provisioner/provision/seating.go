@@ -118,7 +118,7 @@ func (p *Provisioner) beginSeating(buffers []headroom.Buffer, now time.Time) *se
 			continue
 		}
 		pass.ask.Idle.Insert(s.name())
-		if pool := p.env.PoolOf(s.claim); s.goesIfEmpty(pool) && len(pool.Spec.Limits) > 0 {
+		if pool := p.env.Cache.PoolOf(s.claim); s.goesIfEmpty(pool) && len(pool.Spec.Limits) > 0 {
 			pass.ask.Spendable = append(pass.ask.Spendable, headroom.Spendable{Node: s.name(), Pool: pool.Name, Charge: p.charge(s)})
 		}
 	}

@@ -95,7 +95,7 @@ func (s *site) launched() bool { return s.claim == nil || s.claim.Status.Provide
 
 // survey pairs the claims with the nodes, and brings the book's pages into line with them.
 func (p *Provisioner) survey(nodes []*corev1.Node, now time.Time) []*site {
-	claims := p.env.Claims()
+	claims := p.env.Cache.Claims()
 	sites := make([]*site, 0, max(len(claims), len(nodes)))
 	byProviderID := make(map[string]*site, len(claims))
 	seen := make(map[*entry]bool, cap(sites))
@@ -126,7 +126,7 @@ func (p *Provisioner) survey(nodes []*corev1.Node, now time.Time) []*site {
 	}
 	for _, s := range sites {
 		if s.classify(now); s.stalled {
-			pool := p.env.PoolOf(s.claim)
+			pool := p.env.Cache.PoolOf(s.claim)
 			s.outdated = pool == nil || condition.IsTrue(s.claim, karpv1.ConditionDrifted) || provisioner.TemplateChanged(pool, s.claim)
 		}
 	}
@@ -136,8 +136,8 @@ func (p *Provisioner) survey(nodes []*corev1.Node, now time.Time) []*site {
 // nodeExists keeps the page of a node that only the scheduler's cache is late to show.
 func (p *Provisioner) nodeExists(h holder) bool {
 	name := string(h[len(nodeHolder("")):])
-	node, err := p.env.Nodes.Get(name)
-	return err == nil && h == nodeHolder(name) && p.env.ClaimOf(node) == nil
+	node, err := p.env.Cache.Nodes.Get(name)
+	return err == nil && h == nodeHolder(name) && p.env.Cache.ClaimOf(node) == nil
 }
 
 func (s *site) classify(now time.Time) {
@@ -193,7 +193,7 @@ type headcount struct {
 
 // surveyBusy loads only the sites where something is held or is to be moved.
 func (p *Provisioner) surveyBusy(now time.Time) []*site {
-	nodes, _ := p.env.Nodes.List(labels.Everything())
+	nodes, _ := p.env.Cache.Nodes.List(labels.Everything())
 	sites := p.survey(nodes, now)
 	for _, s := range sites {
 		if s.node == nil || len(s.slots) == 0 && !s.settling && !s.leaving {

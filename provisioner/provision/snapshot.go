@@ -135,7 +135,7 @@ func (p *Provisioner) pools(sites []*site, now time.Time) []planner.Pool {
 			used[pool].Add(s.ceded, -1)
 		}
 	}
-	all, _ := p.env.NodePools.List(labels.Everything())
+	all, _ := p.env.Cache.NodePools.List(labels.Everything())
 	slices.SortFunc(all, func(a, b *karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
 	pools := make([]planner.Pool, len(all))
 	for i, pool := range all {
@@ -188,11 +188,11 @@ func raise(most, other corev1.ResourceList) {
 
 // classesArePending reports whether it is too early to say what the pools can launch.
 func (p *Provisioner) classesArePending(now time.Time) bool {
-	all, _ := p.env.NodePools.List(labels.Everything())
+	all, _ := p.env.Cache.NodePools.List(labels.Everything())
 	return slices.ContainsFunc(all, func(pool *karpv1.NodePool) bool {
 		ref := pool.Spec.Template.Spec.NodeClassRef
 		isNew := now.Sub(p.started) < classWait || now.Sub(pool.CreationTimestamp.Time) < classWait
-		return isNew && p.env.Cloud.Supports(ref) && p.env.Cloud.Class(ref.Name).Pending
+		return isNew && ref.IsEC2NodeClass() && p.env.Cloud.Class(ref.Name).Pending
 	})
 }
 
@@ -202,7 +202,7 @@ func (p *Provisioner) wares(pool *karpv1.NodePool, now time.Time) (instanceTypes
 	switch {
 	case pool.DeletionTimestamp != nil:
 		return nil, "it is being deleted"
-	case !p.env.Cloud.Supports(ref):
+	case !ref.IsEC2NodeClass():
 		return nil, fmt.Sprintf("its node class is a %s of %s, which another controller serves", ref.Kind, ref.Group)
 	case pool.Spec.Replicas != nil:
 		return nil, "it has spec.replicas, so it does not grow for pods"
@@ -210,7 +210,7 @@ func (p *Provisioner) wares(pool *karpv1.NodePool, now time.Time) (instanceTypes
 	if errs := pool.Validate(); len(errs) > 0 {
 		return nil, "it is invalid: " + errs.ToAggregate().Error()
 	}
-	instanceTypes, err := p.env.TypesOfPool(pool)
+	instanceTypes, err := p.env.Offerings.TypesOfPool(pool)
 	if err != nil {
 		return nil, err.Error()
 	}

@@ -63,7 +63,7 @@ func (p *Provisioner) KeepSpareRoom(source Buffers, filters planner.Filters) err
 	s.wake()
 	source.OnChange(s.wake)
 	return errors.Join(
-		p.env.WatchPods(func(old, pod *corev1.Pod) {
+		p.env.Cache.WatchPods(func(old, pod *corev1.Pod) {
 			switch seated := s.seated.Load(); {
 			case seated == nil:
 				// No pass has run, as on a standby.
@@ -73,13 +73,13 @@ func (p *Provisioner) KeepSpareRoom(source Buffers, filters planner.Filters) err
 				s.wake()
 			}
 		}),
-		p.env.WatchClaims(func(old, claim *karpv1.NodeClaim) {
+		p.env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) {
 			if old == nil || claim == nil || provisioner.Leaving(old) != provisioner.Leaving(claim) ||
 				!old.DeletionTimestamp.Equal(claim.DeletionTimestamp) || provisioner.Initialized(old) != provisioner.Initialized(claim) {
 				s.wake()
 			}
 		}),
-		p.env.WatchPools(func(old, pool *karpv1.NodePool) {
+		p.env.Cache.WatchPools(func(old, pool *karpv1.NodePool) {
 			if old == nil || pool == nil || old.Generation != pool.Generation {
 				s.wake()
 			}

@@ -114,7 +114,7 @@ func (r *rig) wish(buffers ...headroom.Buffer) {
 func (r *rig) bootAll(count int) []*karpv1.NodeClaim {
 	r.Helper()
 	for _, claim := range r.wantClaims(count) {
-		if r.env.NodeOf(claim) == nil {
+		if r.env.Cache.NodeOf(claim) == nil {
 			r.boot(claim.Name)
 		}
 	}
@@ -182,7 +182,7 @@ func TestPodsArePlannedOntoSpareRoomInFlight(t *testing.T) {
 		first := r.wantClaims(1)[0]
 		r.pending("api", 4)
 		r.pass(2 * moment)
-		r.wantStored(r.env.Claim(first.Name), 4)
+		r.wantStored(r.env.Cache.Claim(first.Name), 4)
 		r.wantClaims(2)
 		r.wantStanding("web", 0, 4, "")
 	})
@@ -464,7 +464,7 @@ func TestUnfinishedSeatingKeepsAllNodesForAWhile(t *testing.T) {
 		claim, pods := r.running("api", 1)
 		r.remove(pods...)
 		// The pods do not fit on the node, and claims for them are never launched, so no pass finishes.
-		update(r, r.kube.CoreV1().Nodes(), claim.Name, func(node *corev1.Node) { node.Status.Allocatable = cpus("3") })
+		update(r, r.kubeClient.CoreV1().Nodes(), claim.Name, func(node *corev1.Node) { node.Status.Allocatable = cpus("3") })
 		idle, snapshot := r.takeOver(r.buffer("web", "4", 2*mostSeated))
 		r.pass(firstSeatingWait - moment)
 		r.wantStanding("web", 0, mostUnlaunched, "")

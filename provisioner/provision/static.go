@@ -65,7 +65,7 @@ func (p *Provisioner) staticQuestion(pool *karpv1.NodePool) (*question, planner.
 // planStatic is PlanWithout for a node of a static pool, which is replaced one for one, pods or not.
 func (p *Provisioner) planStatic(ctx context.Context, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) (provisioner.Replacement, error) {
 	r := p.PlanWith(reason, []*karpv1.NodeClaim{claim}, func(ctx context.Context, in planner.Input) (*planner.Plan, error) {
-		pool := p.env.PoolOf(claim)
+		pool := p.env.Cache.PoolOf(claim)
 		if pool == nil {
 			return nil, fmt.Errorf("NodeClaim %s belongs to no NodePool", claim.Name)
 		}

@@ -18,7 +18,7 @@ func (r *rig) fix(replicas int64, limit string) *karpv1.NodePool {
 	r.editPool(func(pool *karpv1.NodePool) {
 		pool.Spec.Replicas, pool.Spec.Limits = &replicas, corev1.ResourceList{karpv1.ResourceNodes: resource.MustParse(limit)}
 	})
-	pool, err := r.env.NodePools.Get("default")
+	pool, err := r.env.Cache.NodePools.Get("default")
 	r.must(err)
 	return pool
 }
@@ -26,7 +26,7 @@ func (r *rig) fix(replicas int64, limit string) *karpv1.NodePool {
 func (r *rig) addAgent(cpu string) {
 	set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent", UID: "agent"}}
 	set.Spec.Template.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}}}}
-	r.must(r.kube.Tracker().Add(set))
+	r.must(r.kubeClient.Tracker().Add(set))
 	r.pass(time.Second)
 }
 
@@ -98,7 +98,7 @@ func TestSuccessorOfASurgeTakesTheSlotAndNothingMoreIsBought(t *testing.T) {
 		replacement.HandOver(r.Context(), pods[:1])
 		r.check(r.prospect(pods[0]).Open == 1, "%d places are open", r.prospect(pods[0]).Open)
 
-		update(r, r.kube.CoreV1().Pods("default"), pods[0].Name, func(pod *corev1.Pod) {
+		update(r, r.kubeClient.CoreV1().Pods("default"), pods[0].Name, func(pod *corev1.Pod) {
 			pod.Annotations, pod.OwnerReferences = map[string]string{surge.AnnotationReleased: "{}"}, []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "web"}}
 		})
 		successor := r.pending("web", 1)

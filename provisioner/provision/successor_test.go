@@ -17,7 +17,7 @@ import (
 )
 
 func (r *rig) editPod(pod *corev1.Pod, change func(*corev1.Pod)) {
-	update(r, r.kube.CoreV1().Pods("default"), pod.Name, change)
+	update(r, r.kubeClient.CoreV1().Pods("default"), pod.Name, change)
 }
 
 func protect(value string) func(*corev1.Pod) {
@@ -29,9 +29,9 @@ func TestNothingIsBoughtForAPodUntilItCanBeEvicted(t *testing.T) {
 		pdb := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"},
 			Spec:   policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}},
 			Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 1, DesiredHealthy: 1}}
-		r.must(r.kube.Tracker().Add(pdb))
+		r.must(r.kubeClient.Tracker().Add(pdb))
 		return func() {
-			r.must(r.kube.PolicyV1().PodDisruptionBudgets("default").Delete(r.Context(), pdb.Name, metav1.DeleteOptions{}))
+			r.must(r.kubeClient.PolicyV1().PodDisruptionBudgets("default").Delete(r.Context(), pdb.Name, metav1.DeleteOptions{}))
 		}
 	}
 	protected := func(r *rig, pod *corev1.Pod) func() {
@@ -97,7 +97,7 @@ func TestRoomIsHeldWhileAJobOwesItsPodUpToABound(t *testing.T) {
 	}{
 		"the bound": {ends: func(r *rig, _ *batchv1.Job) { r.pass(workload.SuccessorTimeout - 10*time.Minute) }},
 		"the Job fails": {ends: func(r *rig, job *batchv1.Job) {
-			update(r, r.kube.BatchV1().Jobs("default"), job.Name, func(job *batchv1.Job) {
+			update(r, r.kubeClient.BatchV1().Jobs("default"), job.Name, func(job *batchv1.Job) {
 				job.Status.Conditions = []batchv1.JobCondition{{Type: batchv1.JobFailed, Status: corev1.ConditionTrue}}
 			})
 		}},
@@ -106,7 +106,7 @@ func TestRoomIsHeldWhileAJobOwesItsPodUpToABound(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			story(t, func(r *rig) {
 				job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "batch"}}
-				r.must(r.kube.Tracker().Add(job))
+				r.must(r.kubeClient.Tracker().Add(job))
 				pods := r.pending("batch", 1, func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = workload.KindJob })
 				r.pass(moment)
 				old := r.wantClaims(1)[0].Name
@@ -144,7 +144,7 @@ func TestRoomIsPlannedAtTheSuccessorsSize(t *testing.T) {
 					// Without a restart the template says nothing, as when a webhook gives pods their size.
 					set.Spec.Template.Spec = pod.Spec
 				}
-				r.must(r.kube.Tracker().Add(set))
+				r.must(r.kubeClient.Tracker().Add(set))
 				r.pass(moment)
 				old := r.wantClaims(1)[0].Name
 				r.boot(old)

@@ -99,7 +99,7 @@ func readyLast(x, y seat) int {
 func (p *Provisioner) releasePlacedElsewhere(all balances, placed map[nodeless.Key][]string) {
 	for key, names := range placed {
 		for _, name := range names {
-			if node, err := p.env.Nodes.Get(name); err == nil && all[key] != nil {
+			if node, err := p.env.Cache.Nodes.Get(name); err == nil && all[key] != nil {
 				all[key].releaseFor(node, func(s *site) *corev1.Node { return p.expect(s).node })
 			}
 		}

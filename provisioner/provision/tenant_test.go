@@ -156,7 +156,7 @@ func TestRationGrowsAndEnds(t *testing.T) {
 func TestPodCannotPassForAnotherNamespacesDaemon(t *testing.T) {
 	story(t, func(r *rig) {
 		set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "agent", UID: "agent"}}
-		r.must(r.kube.Tracker().Add(set))
+		r.must(r.kubeClient.Tracker().Add(set))
 		forged := r.pending("agent", 1, func(pod *corev1.Pod) {
 			pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 			pod.Spec.Containers[0].Resources.Requests = cpus("1000")

@@ -49,7 +49,7 @@ func (p *Provisioner) offerToVacate(pass *seating, sites []*site, restless sets.
 				hosts.Insert(name)
 			}
 		case len(s.spare) > 0 && now.Sub(s.vacateTried) >= vacateEvery:
-			if pool := p.env.PoolOf(s.claim); s.goesIfEmpty(pool) && pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
+			if pool := p.env.Cache.PoolOf(s.claim); s.goesIfEmpty(pool) && pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
 				due = append(due, s)
 			}
 		}

@@ -23,6 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -57,21 +58,21 @@ type Controller struct {
 
 // New registers the loop's handlers. It starts nothing.
 func New(env *provisioner.Env, grower Grower) (*Controller, error) {
-	c := &Controller{env: env, grower: grower, replicaSets: env.Informers.Apps().V1().ReplicaSets().Lister(),
+	c := &Controller{env: env, grower: grower, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
 		pauses: flowcontrol.NewBackOff(firstPause, longestPause)}
-	c.loop = reconcile.NewLoop("static", c.sync).Over(env.HasPool)
+	c.loop = reconcile.NewLoop("static", c.sync).Over(env.Cache.HasPool)
 	env.Cloud.OnChange(func(string) {
 		for _, pool := range c.pools() {
 			c.loop.AddAfter(pool.Name, claimsSettle)
 		}
 	})
 	return c, errors.Join(
-		env.WatchPools(func(_, pool *karpv1.NodePool) {
+		env.Cache.WatchPools(func(_, pool *karpv1.NodePool) {
 			if pool != nil && pool.Spec.Replicas != nil {
 				c.loop.Add(pool.Name)
 			}
 		}),
-		env.WatchClaims(c.claimChanged),
+		env.Cache.WatchClaims(c.claimChanged),
 	)
 }
 
@@ -80,18 +81,18 @@ func (c *Controller) Run(ctx context.Context) {
 	defer meter.Expose(meter.PoolReplicas, func(report meter.Report) {
 		for _, pool := range c.pools() {
 			report(float64(*pool.Spec.Replicas), pool.Name, "desired")
-			report(float64(static.Count(pool, c.env.ClaimsOf(pool.Name)).Ready), pool.Name, "ready")
+			report(float64(static.Count(pool, c.env.Cache.ClaimsOf(pool.Name)).Ready), pool.Name, "ready")
 		}
 	})()
 	c.loop.Run(ctx, workers)
 }
 
 func (c *Controller) pools() []*karpv1.NodePool {
-	return slices.DeleteFunc(c.env.Pools(), func(pool *karpv1.NodePool) bool { return !c.serves(pool) })
+	return slices.DeleteFunc(c.env.Cache.Pools(), func(pool *karpv1.NodePool) bool { return !c.serves(pool) })
 }
 
 func (c *Controller) serves(pool *karpv1.NodePool) bool {
-	return pool != nil && pool.Spec.Replicas != nil && pool.DeletionTimestamp == nil && c.env.Cloud.Supports(pool.Spec.Template.Spec.NodeClassRef)
+	return pool != nil && pool.Spec.Replicas != nil && pool.DeletionTimestamp == nil && pool.Spec.Template.Spec.NodeClassRef.IsEC2NodeClass()
 }
 
 func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {
@@ -99,7 +100,7 @@ func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {
 	if gone {
 		claim = old
 	}
-	pool := c.env.PoolOf(claim)
+	pool := c.env.Cache.PoolOf(claim)
 	if !c.serves(pool) {
 		return
 	}
@@ -111,13 +112,13 @@ func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {
 }
 
 func (c *Controller) sync(ctx context.Context, name string) (time.Duration, error) {
-	pool, err := c.env.NodePools.Get(name)
+	pool, err := c.env.Cache.NodePools.Get(name)
 	if err != nil || !c.serves(pool) {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	tally := static.Count(pool, c.env.ClaimsOf(name))
+	tally := static.Count(pool, c.env.Cache.ClaimsOf(name))
 	if tally.Missing() == 0 && tally.Surplus() == 0 {
 		if tally.Short() == 0 {
 			return 0, nil
@@ -129,7 +130,7 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	// A cache that lags would have the same nodes launched, or removed, twice.
 	pool, claims, err := c.readLive(ctx, name)
 	if err != nil || !c.serves(pool) {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	switch tally = static.Count(pool, claims); {
 	case tally.Surplus() > 0:
@@ -188,7 +189,7 @@ func (c *Controller) shrink(ctx context.Context, pool *karpv1.NodePool, claims [
 	}
 	surplus := static.Shrink(pool, members)
 	for _, claim := range surplus[:min(len(surplus), perRound)] {
-		if err := c.env.DeleteClaim(ctx, claim, "scaled_down"); err != nil {
+		if err := c.env.Writer.DeleteClaim(ctx, claim, "scaled_down"); err != nil {
 			return err
 		}
 		c.env.Events.Normal(claim, "ScaledDown", "The node is being removed, because NodePool %s has more than its %d replicas", pool.Name, *pool.Spec.Replicas)
@@ -197,11 +198,11 @@ func (c *Controller) shrink(ctx context.Context, pool *karpv1.NodePool, claims [
 }
 
 func (c *Controller) member(claim *karpv1.NodeClaim, now time.Time) static.Member {
-	m, node := static.Member{Claim: claim}, c.env.NodeOf(claim)
+	m, node := static.Member{Claim: claim}, c.env.Cache.NodeOf(claim)
 	if node == nil {
 		return m
 	}
-	pods, view := c.env.PodsOn(node.Name), c.env.Workloads.View()
+	pods, view := c.env.Cache.PodsOn(node.Name), c.env.Workloads.View()
 	m.Protected = node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" ||
 		slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return view.Protection(pod, workload.Renewal) != nil })
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !c.occupies(pod) })

@@ -43,9 +43,9 @@ func (c *Controller) judge(pod *corev1.Pod) verdict {
 	s := surge.Subject{Pod: pod, Deployment: deployment, ReplicaSet: set, VolumeClaims: c.volumeClaims}
 	// Listers return no errors.
 	s.Services, _ = c.services.Services(pod.Namespace).List(labels.Everything())
-	s.PDBs, _ = c.env.PDBs.PodDisruptionBudgets(pod.Namespace).List(labels.Everything())
+	s.PDBs, _ = c.env.Cache.PDBs.PodDisruptionBudgets(pod.Namespace).List(labels.Everything())
 	if pod.Spec.Affinity != nil {
-		s.Neighbours = c.env.PodsOn(pod.Spec.NodeName)
+		s.Neighbours = c.env.Cache.PodsOn(pod.Spec.NodeName)
 	}
 	if err := surge.Check(s); err != nil {
 		return verdict{refusal: err}
@@ -53,7 +53,7 @@ func (c *Controller) judge(pod *corev1.Pod) verdict {
 	if err := c.Resting(pod); err != nil {
 		return verdict{hold: err}
 	}
-	if err := c.env.CheckPDBsWithSuccessor(pod); err != nil {
+	if err := c.env.Cache.CheckPDBsWithSuccessor(pod); err != nil {
 		return verdict{hold: err}
 	}
 	return verdict{Subject: s, surges: true}
@@ -94,7 +94,7 @@ func (c *Controller) CheckPDBs(pod *corev1.Pod) error {
 	if v.surges || v.hold != nil {
 		return v.hold
 	}
-	err := c.env.CheckPDBs(pod)
+	err := c.env.Cache.CheckPDBs(pod)
 	if pdb, spent := errors.AsType[*workload.BlockedError](err); spent && v.refusal != nil {
 		pdb.Message += fmt.Sprintf(" (it gets no surge, because %v)", v.refusal)
 	}

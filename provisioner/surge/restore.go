@@ -15,8 +15,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -82,22 +82,22 @@ func (c *Controller) sync(ctx context.Context, key string) (time.Duration, error
 	if err != nil {
 		return 0, err
 	}
-	pod, err := c.env.Pods.Pods(name.Namespace).Get(name.Name)
+	pod, err := c.env.Cache.Pods.Pods(name.Namespace).Get(name.Name)
 	if err != nil || !c.Surging(pod) {
-		return 0, provisioner.IgnoreNotFound(err)
+		return 0, kube.IgnoreNotFound(err)
 	}
 	if at, refused := c.refused.Get(pod.UID); refused {
 		if wait := retryRefused - time.Since(at.(time.Time)); wait > 0 {
 			return wait, nil
 		}
 	}
-	node, err := c.env.Nodes.Get(pod.Spec.NodeName)
+	node, err := c.env.Cache.Nodes.Get(pod.Spec.NodeName)
 	if err != nil {
 		// Kubernetes collects a pod without a node. Put back, it might oust its successor.
-		return releasedPoll, provisioner.IgnoreNotFound(err)
+		return releasedPoll, kube.IgnoreNotFound(err)
 	}
 	set := c.replicaSetOf(pod)
-	if why := c.whyNeedless(c.env.NewestNode(node), set); why != "" {
+	if why := c.whyNeedless(c.env.Writer.NewestNode(node), set); why != "" {
 		return releasedPoll, c.restore(ctx, pod, corev1.EventTypeNormal, "cancelled", why)
 	}
 	if why := whyFailed(pod, set, time.Now()); why != "" && !c.covered(pod) {
@@ -146,7 +146,7 @@ func (c *Controller) restore(ctx context.Context, pod *corev1.Pod, eventType, st
 	defer cancel()
 	c.recalled.Add(versionOf(pod), nil)
 	switch _, err := patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, surge.PutBack(pod, c.ownerOf(pod)), patch.Locked); {
-	case provisioner.IsGone(err):
+	case kube.IsGone(err):
 		return nil
 	case isRefusal(err):
 		c.noteRefusal(ctx, pod, err)

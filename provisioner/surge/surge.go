@@ -26,6 +26,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -71,17 +72,17 @@ func versionOf(pod *corev1.Pod) version { return version{pod.UID, pod.ResourceVe
 
 // New registers the loop's informers and handlers. Unless it is on, it releases no pod.
 func New(env *provisioner.Env, on bool) (*Controller, error) {
-	c := &Controller{env: env, on: on, replicaSets: env.Informers.Apps().V1().ReplicaSets().Lister(),
+	c := &Controller{env: env, on: on, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
 		rests: map[types.UID]*RestError{}, recalled: lru.New(recallsRemembered), refused: lru.New(recallsRemembered)}
-	c.loop = reconcile.NewLoop("surge", c.sync).Over(env.HasPod)
-	if err := env.WatchPods(c.podChanged); err != nil || !on {
+	c.loop = reconcile.NewLoop("surge", c.sync).Over(env.Cache.HasPod)
+	if err := env.Cache.WatchPods(c.podChanged); err != nil || !on {
 		return c, err
 	}
-	core, deployments := env.Informers.Core().V1(), env.Gated.Kube.Apps().V1().Deployments()
+	core, deployments := env.Cache.Informers.Core().V1(), env.Cache.Gated.Kube.Apps().V1().Deployments()
 	c.pods, c.services, c.volumeClaims = core.Pods().Informer().GetIndexer(), core.Services().Lister(), core.PersistentVolumeClaims().Lister()
 	c.deployments, c.deploymentsSynced = deployments.Lister(), deployments.Informer().HasSynced
 	return c, errors.Join(
-		env.Gated.Await("deployments", deployments.Informer()),
+		env.Cache.Gated.Await("deployments", deployments.Informer()),
 		core.Pods().Informer().AddIndexers(cache.Indexers{byReplicaSet: func(object any) ([]string, error) {
 			if owner := surge.Owner(object.(*corev1.Pod)); owner != nil {
 				return []string{string(owner.UID)}, nil
@@ -130,12 +131,12 @@ func (c *Controller) release(ctx context.Context, s surge.Subject) error {
 		_, err = patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, released, patch.Locked)
 	}
 	switch {
-	case provisioner.IsGone(err):
+	case kube.IsGone(err):
 		// The cache is behind, and the caller comes again.
 		return nil
 	case isRefusal(err):
 		length := firstRest
-		if provisioner.LacksRightToPatch(err) {
+		if kube.LacksRightToPatch(err) {
 			length = firstDeniedRest
 		}
 		return c.rest(s.ReplicaSet, length, fmt.Sprintf("pod %s/%s may not be taken out of its ReplicaSet: %v", pod.Namespace, pod.Name, err))

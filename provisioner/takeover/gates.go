@@ -12,7 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // The feature gates without which objects that Karpenter acted on have no effect.
@@ -43,19 +43,19 @@ func (g Gate) Loss() string { return withoutGate[g.Name] }
 
 // GatesInUse returns, in order of name, the gates that the cluster shows a sign of. It needs full
 // caches. Kinds that cannot be listed show none: the right to do so may come only with the gate.
-func GatesInUse(ctx context.Context, env *provisioner.Env, on map[string]bool) []Gate {
-	gates, _ := findGates(ctx, env, on)
+func GatesInUse(ctx context.Context, api *kube.Cluster, on map[string]bool) []Gate {
+	gates, _ := findGates(ctx, api, on)
 	return gates
 }
 
 // GatesOff returns those of GatesInUse that are off. It fails if a list that would show one has failed
 // for a cause that may pass, because the answer decides a takeover.
-func GatesOff(ctx context.Context, env *provisioner.Env, on map[string]bool) ([]Gate, error) {
-	gates, err := findGates(ctx, env, on)
+func GatesOff(ctx context.Context, api *kube.Cluster, on map[string]bool) ([]Gate, error) {
+	gates, err := findGates(ctx, api, on)
 	return slices.DeleteFunc(gates, func(g Gate) bool { return g.On }), err
 }
 
-func findGates(ctx context.Context, env *provisioner.Env, on map[string]bool) (gates []Gate, err error) {
+func findGates(ctx context.Context, api *kube.Cluster, on map[string]bool) (gates []Gate, err error) {
 	var errs []error
 	listed := func(gate string, err error) bool {
 		if err != nil && !on[gate] && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
@@ -71,20 +71,20 @@ func findGates(ctx context.Context, env *provisioner.Env, on map[string]bool) (g
 			signs[gate] = sign
 		}
 	}
-	if list, err := env.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List(ctx, one); listed(GateCapacityBuffer, err) && len(list.Items) > 0 {
+	if list, err := api.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List(ctx, one); listed(GateCapacityBuffer, err) && len(list.Items) > 0 {
 		note(GateCapacityBuffer, "CapacityBuffer %s exists", klog.KObj(&list.Items[0]))
 	}
-	if list, err := env.Karpenter.KarpenterV1alpha1().NodeOverlays().List(ctx, one); listed(GateNodeOverlay, err) && len(list.Items) > 0 {
+	if list, err := api.Karpenter.KarpenterV1alpha1().NodeOverlays().List(ctx, one); listed(GateNodeOverlay, err) && len(list.Items) > 0 {
 		note(GateNodeOverlay, "NodeOverlay %s exists", list.Items[0].Name)
 	} else if err != nil && !apierrors.IsNotFound(err) {
 		// A claim's mark outlives the overlay, so it counts only where the overlays cannot be seen.
-		for _, claim := range env.Claims() {
+		for _, claim := range api.Cache.Claims() {
 			if claim.Annotations[karpv1.AnnotationPriceOverlayApplied] == "true" || claim.Annotations[karpv1.AnnotationCapacityOverlayApplied] == "true" {
 				note(GateNodeOverlay, "NodeClaim %s was launched under a NodeOverlay", claim.Name)
 			}
 		}
 	}
-	for _, pool := range env.Pools() {
+	for _, pool := range api.Cache.Pools() {
 		if pool.Spec.Replicas != nil {
 			note(GateStaticCapacity, "NodePool %s has replicas", pool.Name)
 		}

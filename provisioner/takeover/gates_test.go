@@ -19,7 +19,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 var twoGatesOff = []Gate{
@@ -108,13 +108,13 @@ func TestOnlyAListThatMayYetSucceedHoldsUpTheAnswer(t *testing.T) {
 		"a timeout":                 {answer: apierrors.NewTimeoutError("etcd is slow", 0), fails: true},
 		"a timeout, the gate is on": {answer: apierrors.NewTimeoutError("etcd is slow", 0), on: true},
 	} {
-		kube, custom := kubefake.NewSimpleClientset(), karpfake.NewSimpleClientset()
+		kubeClient, custom := kubefake.NewSimpleClientset(), karpfake.NewSimpleClientset()
 		custom.PrependReactor("list", "capacitybuffers", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, c.answer })
-		env, err := provisioner.NewEnv(provisioner.Clients{Kube: kube, Karpenter: custom}, informers.NewSharedInformerFactory(kube, 0))
+		api, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: custom}, informers.NewSharedInformerFactory(kubeClient, 0))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if off, err := GatesOff(t.Context(), env, map[string]bool{GateCapacityBuffer: c.on}); len(off) > 0 || (err != nil) != c.fails {
+		if off, err := GatesOff(t.Context(), api, map[string]bool{GateCapacityBuffer: c.on}); len(off) > 0 || (err != nil) != c.fails {
 			t.Errorf("%s: gates %v and error %v", name, off, err)
 		}
 	}

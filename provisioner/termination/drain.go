@@ -32,7 +32,7 @@ const (
 // and until then how long to wait at most.
 func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, error) {
 	now := time.Now()
-	pods := c.env.PodsOn(m.node.Name)
+	pods := c.env.Cache.PodsOn(m.node.Name)
 	step := nextStep(c.env.Workloads.View(), pods, m.drain)
 	if m.pastDeadline(now) {
 		c.overrule(ctx, m, step)
@@ -87,7 +87,7 @@ func (c *Controller) drain(ctx context.Context, m *machine, step step, pods []*c
 	}
 	view := c.env.Workloads.View()
 	for _, pod := range step.due {
-		c.env.TellOfProtection(pod, now)
+		c.env.Events.ReportProtection(pod, now)
 		if err := view.Protection(pod, m.drain.Motive); err != nil {
 			waits.blocked = append(waits.blocked, err.Error())
 		} else if awaited, err := c.awaitSuccessor(ctx, m, pod); err != nil {

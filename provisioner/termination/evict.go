@@ -13,7 +13,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
@@ -72,7 +72,7 @@ func (c *Controller) evictTogether(ctx context.Context, m *machine, view *worklo
 func (c *Controller) mayAsk(m *machine, pod *corev1.Pod, now time.Time) bool {
 	last := m.attempts[pod.UID]
 	pause := retryEviction
-	if last.byPDB && c.env.CheckPDBs(pod) == nil {
+	if last.byPDB && c.env.Cache.CheckPDBs(pod) == nil {
 		pause = retryAllowed
 	}
 	return now.Sub(last.at) >= pause
@@ -83,7 +83,7 @@ func (c *Controller) evict(ctx context.Context, m *machine, pod *corev1.Pod, now
 	if !c.mayAsk(m, pod, now) {
 		return m.attempts[pod.UID].refusal
 	}
-	err := provisioner.Evict(ctx, c.env.Kube, pod, m.node.Labels[karpv1.LabelNodePool], c.cause(m))
+	err := kube.Evict(ctx, c.env.Kube, pod, m.node.Labels[karpv1.LabelNodePool], c.cause(m))
 	result := attempt{at: now}
 	switch {
 	case err == nil:
@@ -91,7 +91,7 @@ func (c *Controller) evict(ctx context.Context, m *machine, pod *corev1.Pod, now
 	case apierrors.IsNotFound(err):
 	default:
 		result.refusal, result.byPDB = c.explain(pod, err)
-		result.inDoubt = !provisioner.HadNoEffect(err)
+		result.inDoubt = !kube.HadNoEffect(err)
 	}
 	m.attempts[pod.UID] = result
 	return result.refusal
@@ -102,11 +102,11 @@ func (c *Controller) cause(m *machine) string {
 	if m.claim == nil {
 		return "deleted"
 	}
-	return c.env.WhyGoing(m.claim)
+	return c.env.Writer.WhyGoing(m.claim)
 }
 
 func (c *Controller) explain(pod *corev1.Pod, refusal error) (why string, byPDB bool) {
-	if err := c.env.CheckPDBs(pod); err != nil {
+	if err := c.env.Cache.CheckPDBs(pod); err != nil {
 		// The same, but for a note on why a pod that asks for a surge gets none.
 		return cmp.Or(c.surge.CheckPDBs(pod), err).Error(), true
 	}
@@ -127,7 +127,7 @@ func (c *Controller) deletePod(ctx context.Context, m *machine, pod *corev1.Pod,
 	case err == nil:
 		c.env.Events.Warning(pod, "Disrupted", "Deleted whatever protects it, because node %s is terminated at %s",
 			m.node.Name, m.drain.Deadline.UTC().Format(time.RFC3339))
-	case !provisioner.IsGone(err):
+	case !kube.IsGone(err):
 		return fmt.Errorf("deleting pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // instancePoll is the most time between two questions to the cloud about one instance.
@@ -79,8 +80,8 @@ func (c *Controller) terminate(ctx context.Context, m *machine) (time.Duration, 
 // the Node and how others know that its instance has ended. The Node's removal brings another sync.
 func (c *Controller) release(ctx context.Context, m *machine) error {
 	nodesGone := true
-	for _, node := range c.env.NodesWithProviderID(m.providerID) {
-		gone, err := c.releaseNode(ctx, c.env.NewestNode(node))
+	for _, node := range c.env.Cache.NodesWithProviderID(m.providerID) {
+		gone, err := c.releaseNode(ctx, c.env.Writer.NewestNode(node))
 		if err != nil {
 			return err
 		}
@@ -95,7 +96,7 @@ func (c *Controller) release(ctx context.Context, m *machine) error {
 	if m.claim == nil || m.released || !provisioner.HasFinalizer(m.claim) {
 		return nil
 	}
-	if _, err := c.env.EditClaim(ctx, m.claim, provisioner.RemoveFinalizer); err != nil {
+	if _, err := c.env.Writer.EditClaim(ctx, m.claim, provisioner.RemoveFinalizer); err != nil {
 		return err
 	}
 	m.released = true
@@ -110,26 +111,26 @@ func (c *Controller) release(ctx context.Context, m *machine) error {
 // releaseNode deletes a Node and removes our finalizer. It reports whether the Node is known to be gone.
 func (c *Controller) releaseNode(ctx context.Context, node *corev1.Node) (gone bool, err error) {
 	// Read while the name is still this node's.
-	pods := c.env.PodsOn(node.Name)
-	if err := c.env.DeleteNode(ctx, node); err != nil {
+	pods := c.env.Cache.PodsOn(node.Name)
+	if err := c.env.Writer.DeleteNode(ctx, node); err != nil {
 		return false, err
 	}
 	var held bool
 	var others []string
-	_, err = c.env.EditNode(ctx, node, func(node *corev1.Node) {
+	_, err = c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 		held = provisioner.HasFinalizer(node)
 		provisioner.RemoveFinalizer(node)
 		others = node.Finalizers
 	})
 	if err != nil {
-		return apierrors.IsNotFound(err), provisioner.IgnoreNotFound(err)
+		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
 	}
 	if held {
 		meter.NodesTerminated.WithLabelValues(node.Labels[karpv1.LabelNodePool], node.Labels[corev1.LabelTopologyZone]).Inc()
 		c.bury(ctx, pods)
 	}
-	if claim := c.env.ClaimOf(node); claim != nil && len(others) > 0 {
-		c.env.Remind(claim, corev1.EventTypeNormal, "AwaitingNodeFinalizers",
+	if claim := c.env.Cache.ClaimOf(node); claim != nil && len(others) > 0 {
+		c.env.Events.RemindClaimAndNode(claim, corev1.EventTypeNormal, "AwaitingNodeFinalizers",
 			"The instance is gone, and the NodeClaim stays until Node %s loses these finalizers: %s", node.Name, strings.Join(others, ", "))
 	}
 	// Only a write shows that the list of finalizers is current.
@@ -146,7 +147,7 @@ func (c *Controller) bury(ctx context.Context, pods []*corev1.Pod) {
 		}
 		options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
 		options.GracePeriodSeconds = new(int64(0))
-		if err := c.env.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options); err != nil && !provisioner.IsGone(err) {
+		if err := c.env.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options); err != nil && !kube.IsGone(err) {
 			klog.FromContext(ctx).Error(err, "Leaving a dead instance's pod to Kubernetes", "pod", klog.KObj(pod))
 		}
 	}

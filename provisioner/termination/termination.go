@@ -27,6 +27,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
 )
 
@@ -81,36 +82,36 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 		env:          env,
 		room:         room,
 		surge:        surger,
-		volumeClaims: env.Informers.Core().V1().PersistentVolumeClaims().Lister(),
+		volumeClaims: env.Cache.Informers.Core().V1().PersistentVolumeClaims().Lister(),
 		machines:     map[string]*machine{},
 		awaited:      map[string]sets.Set[workload.ID]{},
 	}
 	c.loop = reconcile.NewLoop("termination", c.sync).Over(func(providerID string) bool {
-		return env.ClaimWithProviderID(providerID) != nil || len(env.NodesWithProviderID(providerID)) > 0
+		return env.Cache.ClaimWithProviderID(providerID) != nil || len(env.Cache.NodesWithProviderID(providerID)) > 0
 	})
 	return c, errors.Join(
-		env.WatchClaims(func(old, claim *karpv1.NodeClaim) {
+		env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) {
 			c.claimChanged(old)
 			c.claimChanged(claim)
 		}),
-		env.WatchNodes(func(old, node *corev1.Node) {
+		env.Cache.WatchNodes(func(old, node *corev1.Node) {
 			c.nodeChanged(old)
 			c.nodeChanged(node)
 		}),
-		env.WatchPods(func(old, pod *corev1.Pod) {
+		env.Cache.WatchPods(func(old, pod *corev1.Pod) {
 			c.wake(cmp.Or(pod, old).Spec.NodeName)
 			if pod != nil && (old == nil || workload.Serves(pod) && !workload.Serves(old)) {
 				c.successorCame(pod)
 			}
 		}),
-		provisioner.Watch(env.Informers.Policy().V1().PodDisruptionBudgets().Informer(), c.pdbChanged),
+		kube.Watch(env.Cache.Informers.Policy().V1().PodDisruptionBudgets().Informer(), c.pdbChanged),
 		c.watchAttachments(),
 	)
 }
 
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
-	c.loop.Run(provisioner.WithConcurrencyLimit(ctx, requestsAtOnce), workers)
+	c.loop.Run(kube.WithConcurrencyLimit(ctx, requestsAtOnce), workers)
 }
 
 func (c *Controller) claimChanged(claim *karpv1.NodeClaim) {
@@ -127,7 +128,7 @@ func (c *Controller) nodeChanged(node *corev1.Node) {
 		c.loop.Add(node.Spec.ProviderID)
 		return
 	}
-	c.claimChanged(c.env.ClaimOf(node))
+	c.claimChanged(c.env.Cache.ClaimOf(node))
 }
 
 // pdbChanged has the drains try again as soon as a budget that was spent allows an eviction.
@@ -167,16 +168,16 @@ func (c *Controller) await(m *machine, pod *corev1.Pod) {
 }
 
 func (c *Controller) wake(nodeName string) {
-	if node, err := c.env.Nodes.Get(nodeName); err == nil {
+	if node, err := c.env.Cache.Nodes.Get(nodeName); err == nil {
 		c.nodeChanged(node)
 	}
 }
 
 // find returns the machine if it is ours and is to go, and otherwise forgets it.
 func (c *Controller) find(providerID string) *machine {
-	claim := c.env.ClaimWithProviderID(providerID)
+	claim := c.env.Cache.ClaimWithProviderID(providerID)
 	var node *corev1.Node
-	for _, other := range c.env.NodesWithProviderID(providerID) {
+	for _, other := range c.env.Cache.NodesWithProviderID(providerID) {
 		if node == nil || provisioner.HasFinalizer(other) {
 			node = other
 		}
@@ -184,7 +185,7 @@ func (c *Controller) find(providerID string) *machine {
 	nodeGoes := node != nil && node.DeletionTimestamp != nil
 	goes := nodeGoes && c.env.HoldsNode(node)
 	if claim != nil {
-		goes = c.env.Manages(claim) && (nodeGoes || claim.DeletionTimestamp != nil)
+		goes = claim.Spec.NodeClassRef.IsEC2NodeClass() && (nodeGoes || claim.DeletionTimestamp != nil)
 	}
 
 	c.mu.Lock()
@@ -199,7 +200,7 @@ func (c *Controller) find(providerID string) *machine {
 		m = &machine{providerID: providerID, firstSeen: time.Now(), attempts: map[types.UID]attempt{}}
 		c.machines[providerID] = m
 	}
-	m.claim, m.node, m.progress = c.env.NewestClaim(claim), c.env.NewestNode(node), nil
+	m.claim, m.node, m.progress = c.env.Writer.NewestClaim(claim), c.env.Writer.NewestNode(node), nil
 	return m
 }
 
@@ -211,10 +212,10 @@ func (c *Controller) sync(ctx context.Context, providerID string) (time.Duration
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	if m.claim != nil && m.claim.DeletionTimestamp == nil {
-		return 0, c.env.DeleteClaim(ctx, m.claim, "node_deleted")
+		return 0, c.env.Writer.DeleteClaim(ctx, m.claim, "node_deleted")
 	}
 	again, err := c.advance(ctx, m)
-	return again, errors.Join(provisioner.IgnoreNotFound(err), provisioner.IgnoreNotFound(c.recordProgress(ctx, m)))
+	return again, errors.Join(kube.IgnoreNotFound(err), kube.IgnoreNotFound(c.recordProgress(ctx, m)))
 }
 
 func (c *Controller) advance(ctx context.Context, m *machine) (time.Duration, error) {
@@ -242,10 +243,10 @@ func (c *Controller) forceIfPoolGoes(ctx context.Context, m *machine) error {
 	if m.claim == nil || provisioner.ChosenFor(m.claim) == "" {
 		return nil
 	}
-	if pool := c.env.PoolOf(m.claim); pool != nil && pool.DeletionTimestamp == nil {
+	if pool := c.env.Cache.PoolOf(m.claim); pool != nil && pool.DeletionTimestamp == nil {
 		return nil
 	}
-	claim, err := c.env.Unchoose(ctx, m.claim)
+	claim, err := c.env.Writer.ClearDisruptionReason(ctx, m.claim)
 	if err == nil {
 		m.claim = claim
 	}
@@ -260,7 +261,7 @@ func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {
 	if m.drain = provisioner.DrainOf(m.claim, time.Now()); m.drain.Deadline.IsZero() {
 		return nil
 	}
-	claim, err := c.env.EditClaim(ctx, m.claim, func(claim *karpv1.NodeClaim) {
+	claim, err := c.env.Writer.EditClaim(ctx, m.claim, func(claim *karpv1.NodeClaim) {
 		if deadline, bounded := provisioner.Deadline(claim); bounded {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, karpv1.AnnotationTerminationTimestamp, deadline.UTC().Format(time.RFC3339))
 		}
@@ -275,7 +276,7 @@ func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {
 // connections off: the taint karpenter.sh/disrupted, the label and the Node's deletion each take it out of load balancers.
 func (c *Controller) close(ctx context.Context, m *machine) error {
 	serves := c.servesOn(m)
-	node, err := c.env.EditNode(ctx, m.node, func(node *corev1.Node) {
+	node, err := c.env.Writer.EditNode(ctx, m.node, func(node *corev1.Node) {
 		if serves && !cluster.MarkedForRemoval(node) {
 			provisioner.AddTaint(node, cluster.TaintSurging)
 		}
@@ -298,7 +299,7 @@ func (c *Controller) close(ctx context.Context, m *machine) error {
 	if serves || m.deletedNode == node.UID {
 		return nil
 	}
-	if err = c.env.DeleteNode(ctx, node); err == nil {
+	if err = c.env.Writer.DeleteNode(ctx, node); err == nil {
 		m.deletedNode = node.UID
 	}
 	return err
@@ -309,7 +310,7 @@ func (c *Controller) servesOn(m *machine) bool {
 	if m.deletedNode == m.node.UID || m.terminating() || m.pastDeadline(time.Now()) || c.cannotWait(m) {
 		return false
 	}
-	return slices.ContainsFunc(c.env.PodsOn(m.node.Name), func(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(c.env.Cache.PodsOn(m.node.Name), func(pod *corev1.Pod) bool {
 		return workload.Evictable(pod) && c.surge.AwaitsSuccessor(pod)
 	})
 }
@@ -330,7 +331,7 @@ func (c *Controller) recordProgress(ctx context.Context, m *machine) error {
 	if m.claim == nil || len(m.progress) == 0 {
 		return nil
 	}
-	claim, err := c.env.EditClaimStatus(ctx, m.claim, func(claim *karpv1.NodeClaim) {
+	claim, err := c.env.Writer.EditClaimStatus(ctx, m.claim, func(claim *karpv1.NodeClaim) {
 		for _, found := range m.progress {
 			condition.Set(claim, found.Type, found.Status, found.Reason, found.Message, time.Now())
 		}

@@ -9,19 +9,19 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-helpers/storage/ephemeral"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const attachmentsByNode = "karpenter-scheduler/termination"
 
 func (c *Controller) watchAttachments() error {
-	informer := c.env.Informers.Storage().V1().VolumeAttachments().Informer()
+	informer := c.env.Cache.Informers.Storage().V1().VolumeAttachments().Informer()
 	c.attachments = informer.GetIndexer()
 	return errors.Join(
 		informer.AddIndexers(cache.Indexers{attachmentsByNode: func(object any) ([]string, error) {
 			return []string{object.(*storagev1.VolumeAttachment).Spec.NodeName}, nil
 		}}),
-		provisioner.Watch(informer, func(old, current *storagev1.VolumeAttachment) {
+		kube.Watch(informer, func(old, current *storagev1.VolumeAttachment) {
 			if current == nil {
 				c.wake(old.Spec.NodeName)
 			}

@@ -13,7 +13,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/e2e/harness"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 )
@@ -26,7 +26,7 @@ func alwaysServed(env *harness.Env) (pod *corev1.Pod, claim *karpv1.NodeClaim, v
 	pod = env.AwaitRunning("web", 1)[0]
 	var gaps atomic.Int32
 	serving := sets.New(pod.UID)
-	env.Must(provisioner.Watch(env.Informers.Core().V1().Pods().Informer(), func(old, current *corev1.Pod) {
+	env.Must(kube.Watch(env.Informers.Core().V1().Pods().Informer(), func(old, current *corev1.Pod) {
 		if current != nil && current.Namespace == env.Name && surge.Ready(current) {
 			serving.Insert(current.UID)
 		} else if old != nil && serving.Has(old.UID) && serving.Delete(old.UID).Len() == 0 {

@@ -16,6 +16,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/e2e/harness"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
@@ -52,7 +53,7 @@ func inPlaceOfProduct(env *harness.Env) karpenter {
 		for _, claim := range env.Claims() {
 			unmarked := `{"metadata": {"annotations": {"karpenter.sh/nodepool-hash-version": null}}}`
 			_, err := env.Karpenter.KarpenterV1().NodeClaims().Patch(env.Ctx, claim.Name, types.MergePatchType, []byte(unmarked), metav1.PatchOptions{})
-			env.Must(provisioner.IgnoreNotFound(err))
+			env.Must(kube.IgnoreNotFound(err))
 		}
 	})
 	return k

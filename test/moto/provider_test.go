@@ -201,7 +201,7 @@ func (w *world) launch(claims []*karpv1.NodeClaim) {
 	answers, errs := make([]*cloud.Launched, len(claims)), make([]error, len(claims))
 	var running sync.WaitGroup
 	for i, claim := range claims {
-		running.Go(func() { answers[i], errs[i] = w.Launch(w.ctx, claim) })
+		running.Go(func() { answers[i], errs[i] = w.Launch(w.ctx, claim, nil) })
 	}
 	running.Wait()
 	if err := errors.Join(errs...); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 )
 
@@ -37,10 +38,10 @@ type counts struct {
 func takeCensus(b *testing.B, s *sandbox.Sandbox) *census {
 	c := &census{claimed: map[nodeless.Key]time.Time{}}
 	must(b, errors.Join(
-		provisioner.Watch(s.Informers.Core().V1().Pods().Informer(), func(old, pod *corev1.Pod) {
+		kube.Watch(s.Informers.Core().V1().Pods().Informer(), func(old, pod *corev1.Pod) {
 			c.update(func() { c.countPod(old, -1); c.countPod(pod, 1) })
 		}),
-		provisioner.Watch(s.KarpenterInformers.Karpenter().V1().NodeClaims().Informer(), func(old, claim *karpv1.NodeClaim) {
+		kube.Watch(s.KarpenterInformers.Karpenter().V1().NodeClaims().Informer(), func(old, claim *karpv1.NodeClaim) {
 			c.update(func() { c.countClaim(old, -1); c.countClaim(claim, 1) })
 		})))
 	return c

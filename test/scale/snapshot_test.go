@@ -39,14 +39,14 @@ func BenchmarkPlan(b *testing.B) {
 		}
 		var spent tally
 		for b.Loop() {
-			claims := len(s.env.Claims())
+			claims := len(s.env.Cache.Claims())
 			spent.measure(b, func() {
 				for _, pod := range pods {
 					s.podEvents.Add(pod)
 				}
 				s.await("every pod to have a slot", func() bool { return s.placesOpen() == burst && s.stored.Load() >= burst })
 			})
-			b.ReportMetric(float64(len(s.env.Claims())-claims), "nodes-bought")
+			b.ReportMetric(float64(len(s.env.Cache.Claims())-claims), "nodes-bought")
 			s.withdraw(pods)
 		}
 		spent.report(b)

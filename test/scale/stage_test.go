@@ -40,6 +40,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 )
 
@@ -54,19 +55,19 @@ type stage struct {
 	gate         *disruption.Executor
 	consolidator *consolidation.Controller
 
-	kube      *kubefake.Clientset
-	karpenter *karpfake.Clientset
-	podEvents *watch.FakeWatcher
-	pool      *karpv1.NodePool
-	born      metav1.Time
-	serial    int
+	kubeClient *kubefake.Clientset
+	karpenter  *karpfake.Clientset
+	podEvents  *watch.FakeWatcher
+	pool       *karpv1.NodePool
+	born       metav1.Time
+	serial     int
 	// stored counts the places in the slots that the API server has been told of.
 	stored atomic.Int64
 }
 
 func newStage(b *testing.B, nodes int, meanMilliCPU int64) *stage {
 	klog.SetLogger(logr.Discard())
-	s := &stage{B: b, kube: kubefake.NewSimpleClientset(), karpenter: karpfake.NewSimpleClientset(), podEvents: watch.NewFake(),
+	s := &stage{B: b, kubeClient: kubefake.NewSimpleClientset(), karpenter: karpfake.NewSimpleClientset(), podEvents: watch.NewFake(),
 		pool: &karpv1.NodePool{}, born: metav1.NewTime(time.Now().Add(-30 * time.Minute))}
 	must(b, yaml.UnmarshalStrict(fmt.Appendf(nil, poolManifest, `"4", "8", "16"`), s.pool))
 	must(b, s.karpenter.Tracker().Add(s.pool))
@@ -87,7 +88,7 @@ func (s *stage) populate(count int, all []service) (pods []corev1.Pod) {
 	for _, agent := range agents {
 		set := agent.daemonSet()
 		set.UID = types.UID(agent.name)
-		must(s.B, s.kube.Tracker().Add(set))
+		must(s.B, s.kubeClient.Tracker().Add(set))
 	}
 	for n := range nodes {
 		nodes[n], room[n] = s.addNode(n), cluster.Resources{}
@@ -114,7 +115,7 @@ func (s *stage) populate(count int, all []service) (pods []corev1.Pod) {
 		if service.budgeted {
 			budget := service.budget()
 			budget.Status.DisruptionsAllowed = int32(service.replicas+4) / 5
-			must(s.B, s.kube.Tracker().Add(budget))
+			must(s.B, s.kubeClient.Tracker().Add(budget))
 		}
 	}
 	return pods
@@ -134,7 +135,7 @@ func (s *stage) addNode(n int) *corev1.Node {
 	for _, step := range []string{karpv1.ConditionLaunched, karpv1.ConditionRegistered, karpv1.ConditionInitialized} {
 		condition.SetTrue(claim, step, s.born.Time)
 	}
-	must(s.B, errors.Join(s.kube.Tracker().Add(node), s.karpenter.Tracker().Add(claim)))
+	must(s.B, errors.Join(s.kubeClient.Tracker().Add(node), s.karpenter.Tracker().Add(claim)))
 	return node
 }
 
@@ -151,19 +152,19 @@ func (s *stage) newPod(of service, ownerKind string) *corev1.Pod {
 
 // serve keeps the pods out of the fake's store, which would copy them all for each list.
 func (s *stage) serve(pods []corev1.Pod) {
-	s.kube.PrependReactor("list", "pods", func(action clienttesting.Action) (bool, apiruntime.Object, error) {
+	s.kubeClient.PrependReactor("list", "pods", func(action clienttesting.Action) (bool, apiruntime.Object, error) {
 		node, ofOne := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("spec.nodeName")
 		list := &corev1.PodList{}
 		if !ofOne {
 			list.Items, pods = pods, nil
 		}
-		for _, pod := range s.env.PodsOn(node) {
+		for _, pod := range s.env.Cache.PodsOn(node) {
 			list.Items = append(list.Items, *pod)
 		}
 		return true, list, nil
 	})
-	s.kube.PrependWatchReactor("pods", clienttesting.DefaultWatchReactor(s.podEvents, nil))
-	s.kube.PrependReactor("*", "events", func(clienttesting.Action) (bool, apiruntime.Object, error) { return true, &corev1.Event{}, nil })
+	s.kubeClient.PrependWatchReactor("pods", clienttesting.DefaultWatchReactor(s.podEvents, nil))
+	s.kubeClient.PrependReactor("*", "events", func(clienttesting.Action) (bool, apiruntime.Object, error) { return true, &corev1.Event{}, nil })
 	s.karpenter.PrependReactor("create", "nodeclaims", func(action clienttesting.Action) (bool, apiruntime.Object, error) {
 		claim := action.(clienttesting.CreateAction).GetObject().(*karpv1.NodeClaim)
 		claim.UID, claim.CreationTimestamp = uuid.NewUUID(), metav1.Now()
@@ -175,23 +176,23 @@ func (s *stage) serve(pods []corev1.Pod) {
 // start returns once the caches are full and the provisioner is at work.
 func (s *stage) start() {
 	ctx := s.Context()
-	shared := informers.NewSharedInformerFactory(s.kube, 0)
-	env, err := provisioner.NewEnv(provisioner.Clients{Kube: s.kube, Karpenter: s.karpenter, EventSink: s.kube}, shared)
+	shared := informers.NewSharedInformerFactory(s.kubeClient, 0)
+	connection, err := kube.NewCluster(kube.Clients{Kube: s.kubeClient, Karpenter: s.karpenter, EventSink: s.kubeClient}, shared)
 	must(s.B, err)
-	env.Cloud = shop{}
-	s.env, s.ledger = env, slot.NewPendingPods(slot.Policy{Wait: 2 * time.Minute, PreemptionWait: 5 * time.Minute}, idleScheduler{}, env.Pods)
+	env := provisioner.NewEnv(connection, shop{})
+	s.env, s.ledger = env, slot.NewPendingPods(slot.Policy{Wait: 2 * time.Minute, PreemptionWait: 5 * time.Minute}, idleScheduler{}, env.Cache.Pods)
 	schedulermetrics.Register()
 	cache := schedulercache.New(ctx, nil, false, false)
 	must(s.B, errors.Join(
-		env.WatchClaims(func(old, claim *karpv1.NodeClaim) { s.stored.Add(placesOn(claim) - placesOn(old)) }),
-		env.WatchNodes(func(old, node *corev1.Node) {
+		env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) { s.stored.Add(placesOn(claim) - placesOn(old)) }),
+		env.Cache.WatchNodes(func(old, node *corev1.Node) {
 			if old == nil {
 				cache.AddNode(logr.Discard(), node)
 			} else {
 				cache.UpdateNode(logr.Discard(), old, node)
 			}
 		}),
-		env.WatchPods(func(old, pod *corev1.Pod) {
+		env.Cache.WatchPods(func(old, pod *corev1.Pod) {
 			if pod == nil {
 				s.ledger.Forget(old)
 				return
@@ -201,7 +202,7 @@ func (s *stage) start() {
 			}
 		})))
 	filters := func() planner.Filters {
-		f, err := simulator.New(ctx, simulator.Config{Informers: shared, Client: s.kube})
+		f, err := simulator.New(ctx, simulator.Config{Informers: shared, Client: s.kubeClient})
 		must(s.B, err)
 		return f
 	}
@@ -215,7 +216,7 @@ func (s *stage) start() {
 
 	shared.Start(ctx.Done())
 	env.Start(ctx)
-	env.WaitForCaches(ctx)
+	env.Cache.WaitForSync(ctx)
 	s.await("the scheduler's cache to fill", func() bool {
 		pods, err := cache.PodCount()
 		return err == nil && pods == len(shared.Core().V1().Pods().Informer().GetStore().ListKeys())
@@ -268,10 +269,10 @@ func (s *stage) withdraw(pods []*corev1.Pod) {
 		s.podEvents.Delete(pod)
 	}
 	s.await("the slots to be released", func() bool { return len(s.ledger.Slots().Groups) == 0 && s.stored.Load() == 0 })
-	for _, claim := range s.env.Claims() {
+	for _, claim := range s.env.Cache.Claims() {
 		if claim.Status.ProviderID == "" {
 			must(s.B, s.karpenter.Tracker().Delete(karpv1.SchemeGroupVersion.WithResource("nodeclaims"), "", claim.Name))
-			s.await("a claim to go", func() bool { return s.env.Claim(claim.Name) == nil })
+			s.await("a claim to go", func() bool { return s.env.Cache.Claim(claim.Name) == nil })
 		}
 	}
 }
@@ -279,10 +280,9 @@ func (s *stage) withdraw(pods []*corev1.Pod) {
 // shop sells the built-in catalogue, and launches nothing.
 type shop struct{ cloud.Provider }
 
-func (shop) Supports(ref karpv1.NodeClassReference) bool { return ref.IsEC2NodeClass() }
-func (shop) OnChange(func(string))                       {}
-func (shop) Observe(*karpv1.NodeClaim, *corev1.Node)     {}
-func (shop) Class(string) cloud.ClassStatus              { return cloud.ClassStatus{Exists: true, Ready: true} }
+func (shop) OnChange(func(string))                   {}
+func (shop) Observe(*karpv1.NodeClaim, *corev1.Node) {}
+func (shop) Class(string) cloud.ClassStatus          { return cloud.ClassStatus{Exists: true, Ready: true} }
 
 func (shop) DefaultSchedulerScoring() cluster.ResourceScoring { return cluster.ResourceScoring{} }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 func addAWSFlags(fs *pflag.FlagSet, o *aws.Options) {
@@ -29,9 +29,9 @@ func addAWSFlags(fs *pflag.FlagSet, o *aws.Options) {
 }
 
 // newProvider does no I/O, so that an outage of AWS never keeps the scheduler from starting.
-func (s *settings) newProvider(env *provisioner.Env) (cloud.Provider, error) {
+func (s *settings) newProvider(connection *kube.Cluster) (cloud.Provider, error) {
 	options := s.aws
 	options.ReservedCapacity = s.gates.enabled[gateReservedCapacity]
-	cluster := aws.Cluster{Kube: env.Kube, Karpenter: env.Karpenter, Informers: env.KarpenterInformers, Events: env.Events, Overlays: env.LayerOf}
+	cluster := aws.Cluster{Kube: connection.Kube, Karpenter: connection.Karpenter, Informers: connection.Cache.KarpenterInformers, Events: connection.Events}
 	return aws.New(options, cluster, account.Open)
 }

@@ -8,8 +8,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -21,7 +21,7 @@ func (s *settings) runDry(ctx context.Context, sched *scheduler.Scheduler) error
 	logger := klog.FromContext(ctx)
 	logger.Info("This is a dry run: no pod is bound, and nothing is changed in the cluster or in AWS")
 	takeover.Report(takeover.DryRun)
-	clients, err := provisioner.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
+	clients, err := kube.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
 	if err != nil {
 		return err
 	}

@@ -25,8 +25,8 @@ import (
 	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // readRate lets all informers start at once.
@@ -42,14 +42,14 @@ type clusterView struct {
 	pricedByAccount bool
 }
 
-func newClusterView(clients provisioner.Clients, shared informers.SharedInformerFactory, filters planner.Filters, options explain.Options) (*clusterView, error) {
-	env, err := provisioner.NewEnv(clients, shared)
+func newClusterView(clients kube.Clients, shared informers.SharedInformerFactory, filters planner.Filters, options explain.Options) (*clusterView, error) {
+	connection, err := kube.NewCluster(clients, shared)
 	if err != nil {
 		return nil, err
 	}
-	view := &clusterView{classes: env.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister(), claims: env.KarpenterInformers.Karpenter().V1().NodeClaims().Lister()}
+	view := &clusterView{classes: connection.Cache.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister(), claims: connection.Cache.KarpenterInformers.Karpenter().V1().NodeClaims().Lister()}
 	view.listed = aws.NewListed(view.classes)
-	view.Explainer, err = explain.New(env, view.listed, filters, options)
+	view.Explainer, err = explain.New(connection, view.listed, filters, options)
 	return view, err
 }
 
@@ -67,7 +67,7 @@ func (f *explainFlags) read(ctx context.Context) (*clusterView, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	config.WarningHandler, config.ContentType = rest.NoWarnings{}, "application/vnd.kubernetes.protobuf"
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyReads{next, fail} })
-	clients, err := provisioner.Connect(config, readRate, readRate)
+	clients, err := kube.Connect(config, readRate, readRate)
 	if err != nil {
 		return nil, err
 	}

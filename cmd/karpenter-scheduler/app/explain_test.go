@@ -30,8 +30,8 @@ import (
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // scene is a cluster of one pool of m6i.large nodes, which cost $0.096, in a region that the built-in table is not of.
@@ -84,9 +84,9 @@ func (s *scene) pod(name, cpu string) *corev1.Pod {
 
 func (s *scene) view(t *testing.T) *clusterView {
 	t.Helper()
-	kube := fake.NewSimpleClientset(s.core...)
-	shared := informers.NewSharedInformerFactory(kube, 0)
-	filters := must(simulator.New(t.Context(), simulator.Config{Informers: shared, Client: kube}))
+	kubeClient := fake.NewSimpleClientset(s.core...)
+	shared := informers.NewSharedInformerFactory(kubeClient, 0)
+	filters := must(simulator.New(t.Context(), simulator.Config{Informers: shared, Client: kubeClient}))
 	custom := karpfake.NewSimpleClientset(s.custom...)
 	for _, o := range s.overlays {
 		must(custom.KarpenterV1alpha1().NodeOverlays().Create(t.Context(), o, metav1.CreateOptions{}))
@@ -95,10 +95,10 @@ func (s *scene) view(t *testing.T) *clusterView {
 		forbid := func(action clienttesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no role allows it"))
 		}
-		kube.PrependReactor("list", name, forbid)
+		kubeClient.PrependReactor("list", name, forbid)
 		custom.PrependReactor("list", name, forbid)
 	}
-	view := must(newClusterView(provisioner.Clients{Kube: kube, Karpenter: custom}, shared, filters,
+	view := must(newClusterView(kube.Clients{Kube: kubeClient, Karpenter: custom}, shared, filters,
 		explain.Options{Features: s.features, Serves: func(name string) bool { return name == "karpenter-scheduler" }}))
 	if err := view.Load(t.Context()); err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
@@ -17,19 +18,20 @@ import (
 // setUpProvisioning joins the provisioner to a scheduler that is not running yet, and returns what
 // the leader is to run. It waits for neither the CRDs nor the cloud, so that scheduling never does.
 func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Scheduler) (lead func(context.Context) error, err error) {
-	clients, err := provisioner.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
+	clients, err := kube.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
 	if err != nil {
 		return nil, err
 	}
-	env, err := provisioner.NewEnv(clients, sched.Informers)
+	connection, err := kube.NewCluster(clients, sched.Informers)
 	if err != nil {
 		return nil, err
 	}
-	sched.UsePools(env.NodePools)
-	if env.Cloud, err = s.newProvider(env); err != nil {
+	sched.UsePools(connection.Cache.NodePools)
+	provider, err := s.newProvider(connection)
+	if err != nil {
 		return nil, fmt.Errorf("setting up the cloud provider: %w", err)
 	}
-	env.Cloud = metrics.Cloud(env.Cloud, env)
+	env := provisioner.NewEnv(connection, metrics.Cloud(provider, connection.Cache))
 	filters, err := sched.Filters(ctx)
 	if err != nil {
 		return nil, err
@@ -62,17 +64,19 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	env.Start(ctx)
 	return func(ctx context.Context) error {
 		metrics.Lead()
-		if !env.WaitForCaches(ctx) {
+		if !env.Cache.WaitForSync(ctx) {
 			return nil
 		}
 		metrics.CachesFull()
-		go func() { takeover.WarnOfGates(klog.FromContext(ctx), takeover.GatesInUse(ctx, env, s.gates.enabled)) }()
+		go func() {
+			takeover.WarnOfGates(klog.FromContext(ctx), takeover.GatesInUse(ctx, connection, s.gates.enabled))
+		}()
 		return guard.Run(ctx, all.Run)
 	}, nil
 }
 
 func keepSpareRoom(ctx context.Context, sched *scheduler.Scheduler, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
-	buffers, err := buffer.New(env, func(name string) bool {
+	buffers, err := buffer.New(env.Cluster, func(name string) bool {
 		return sched.HasProfile(name) || sched.Ledger.BuysFor(name)
 	})
 	if err != nil {

@@ -53,9 +53,9 @@ func (s *settings) newGuard(sched *scheduler.Scheduler, env *provisioner.Env) (*
 		return nil, fmt.Errorf("making the client for Karpenter's lease: %w", err)
 	}
 	return &takeover.Guard{
-		Options: s.takeover, Identity: leaseHolder(own), Leases: leases, Claims: env.Claims,
+		Options: s.takeover, Identity: leaseHolder(own), Leases: leases, Claims: env.Cache.Claims,
 		GatesOff: func(ctx context.Context) ([]takeover.Gate, error) {
-			return takeover.GatesOff(ctx, env, s.gates.enabled)
+			return takeover.GatesOff(ctx, env.Cluster, s.gates.enabled)
 		},
 		// There are no plans for the scheduler to wait for.
 		Waiting: func() { sched.Ledger.Publish(nil) },

@@ -28,7 +28,7 @@ func (w *world) burst(interval time.Duration) time.Duration {
 		running.Go(func() {
 			for try := 1; try < 20 && (try == 1 || ending(answers[i]) == "call again"); try++ {
 				time.Sleep(time.Duration(try-1) * 100 * time.Millisecond)
-				answers[i].Launched, answers[i].err = w.Launch(w.process, claim)
+				answers[i].Launched, answers[i].err = w.Launch(w.process, claim, w.layerOf(claim))
 			}
 		})
 		time.Sleep(interval)

@@ -97,7 +97,7 @@ func (w *world) launchAll(claims ...*karpv1.NodeClaim) []answer {
 	var running sync.WaitGroup
 	for i, claim := range claims {
 		claim = w.stored(claim)
-		running.Go(func() { answers[i].Launched, answers[i].err = w.Launch(w.process, claim) })
+		running.Go(func() { answers[i].Launched, answers[i].err = w.Launch(w.process, claim, w.layerOf(claim)) })
 	}
 	running.Wait()
 	return answers

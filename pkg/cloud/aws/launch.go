@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/supply"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
 
 // mostRounds bounds the fleets of one call to Launch: enough for each capacity type and a second subnet.
@@ -32,7 +33,7 @@ type order struct {
 }
 
 // Launch implements cloud.Provider.
-func (p *Provider) Launch(ctx context.Context, claim *karpv1.NodeClaim) (*cloud.Launched, error) {
+func (p *Provider) Launch(ctx context.Context, claim *karpv1.NodeClaim, layer *overlay.Layer) (*cloud.Launched, error) {
 	who := memberOf(claim)
 	earlier, err := p.attemptOf(ctx, claim)
 	if err != nil {
@@ -44,12 +45,12 @@ func (p *Provider) Launch(ctx context.Context, claim *karpv1.NodeClaim) (*cloud.
 			return nil, err
 		}
 		if instance, got := result.instances[who]; got {
-			return p.launched(earlier, instance, claim)
+			return p.launched(earlier, instance, claim, layer)
 		}
 	}
 	var last account.Fault
 	for round := range mostRounds {
-		a, result, err := p.tryOnce(ctx, claim)
+		a, result, err := p.tryOnce(ctx, claim, layer)
 		if noCapacity, ok := errors.AsType[*cloud.CapacityError](err); ok && last.Code != "" {
 			noCapacity.Reason, noCapacity.Message = last.Code, last.Message
 		}
@@ -60,7 +61,7 @@ func (p *Provider) Launch(ctx context.Context, claim *karpv1.NodeClaim) (*cloud.
 			return nil, err
 		}
 		if instance, got := result.instances[who]; got {
-			return p.launched(a, instance, claim)
+			return p.launched(a, instance, claim, layer)
 		}
 		// A template is made again at once, but only once: EC2 may just be slow to show it.
 		if last = result.fault; !result.learnt && (last.Kind != account.TemplateMissing || round > 0) {
@@ -73,8 +74,8 @@ func (p *Provider) Launch(ctx context.Context, claim *karpv1.NodeClaim) (*cloud.
 	return nil, last
 }
 
-func (p *Provider) tryOnce(ctx context.Context, claim *karpv1.NodeClaim) (*attempt, *result, error) {
-	o, probing, err := p.newOrder(claim)
+func (p *Provider) tryOnce(ctx context.Context, claim *karpv1.NodeClaim, layer *overlay.Layer) (*attempt, *result, error) {
+	o, probing, err := p.newOrder(claim, layer)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -100,8 +101,7 @@ func (p *Provider) endProbe(launch string) {
 }
 
 // newOrder also reports whether the claim is the one launch that may try an offering on probation.
-func (p *Provider) newOrder(claim *karpv1.NodeClaim) (o *order, probing bool, err error) {
-	layer := p.cluster.Overlays(claim)
+func (p *Provider) newOrder(claim *karpv1.NodeClaim, layer *overlay.Layer) (o *order, probing bool, err error) {
 	defer p.lock()()
 	name := claim.Spec.NodeClassRef.Name
 	c, status := p.classNamed(name)
@@ -130,8 +130,7 @@ func (p *Provider) newOrder(claim *karpv1.NodeClaim) (o *order, probing bool, er
 
 // launched describes an instance by the blueprint that it was launched from. After a restart
 // that is the class's present one or, failing that, one with default settings.
-func (p *Provider) launched(a *attempt, instance account.Instance, claim *karpv1.NodeClaim) (*cloud.Launched, error) {
-	layer := p.cluster.Overlays(claim)
+func (p *Provider) launched(a *attempt, instance account.Instance, claim *karpv1.NodeClaim, layer *overlay.Layer) (*cloud.Launched, error) {
 	defer p.lock()()
 	b := a.blueprint
 	if c := p.classes[a.class()]; b == nil && c != nil {

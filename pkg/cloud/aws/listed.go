@@ -52,9 +52,6 @@ func (l *Listed) Use(catalog *offering.Catalog) {
 	clear(l.wares)
 }
 
-// Supports implements cloud.Classes.
-func (*Listed) Supports(ref karpv1.NodeClassReference) bool { return ref.IsEC2NodeClass() }
-
 // ClassLabel implements cloud.Classes.
 func (*Listed) ClassLabel() string { return awsv1.LabelEC2NodeClass }
 

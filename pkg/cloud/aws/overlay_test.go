@@ -21,6 +21,13 @@ func (w *world) overlay(spec v1alpha1.NodeOverlaySpec, requirements ...karpv1.Re
 	w.start()
 }
 
+func (w *world) layerOf(claim *karpv1.NodeClaim) *overlay.Layer {
+	if w.overlays == nil {
+		return nil
+	}
+	return w.overlays(claim)
+}
+
 func TestFleetGoesByOverlaidPrices(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.overlay(v1alpha1.NodeOverlaySpec{PriceAdjustment: new("-90%")}, ofType("m5.xlarge"), inZone(zoneB))

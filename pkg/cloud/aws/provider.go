@@ -34,7 +34,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
 	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
@@ -50,8 +49,6 @@ type Cluster struct {
 	// Informers is started by the caller, after New.
 	Informers externalversions.SharedInformerFactory
 	Events    Recorder
-	// Overlays, if set, returns the NodeOverlays that bear on a claim. It may call the provider.
-	Overlays func(*karpv1.NodeClaim) *overlay.Layer
 }
 
 // Connector opens an account. It is called again for as long as it fails.
@@ -103,9 +100,6 @@ var _ cloud.Provider = (*Provider)(nil)
 func New(options Options, cluster Cluster, connect Connector) (*Provider, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
-	}
-	if cluster.Overlays == nil {
-		cluster.Overlays = func(*karpv1.NodeClaim) *overlay.Layer { return nil }
 	}
 	classes, karpenter := cluster.Informers.AWS().V1().EC2NodeClasses(), cluster.Informers.Karpenter().V1()
 	p := &Provider{
@@ -183,9 +177,6 @@ func (p *Provider) OnChange(notify func(class string)) {
 	defer p.lock()()
 	p.listeners = append(p.listeners, notify)
 }
-
-// Supports implements cloud.Provider.
-func (*Provider) Supports(ref karpv1.NodeClassReference) bool { return ref.IsEC2NodeClass() }
 
 // ClassLabel implements cloud.Provider.
 func (*Provider) ClassLabel() string { return awsv1.LabelEC2NodeClass }

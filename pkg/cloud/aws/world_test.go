@@ -130,7 +130,7 @@ func (w *world) start() {
 	w.stop()
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), logr.Discard()))
 	informers := externalversions.NewSharedInformerFactory(w.api, 0)
-	provider, err := New(w.options, Cluster{Kube: w.kube, Karpenter: w.api, Informers: informers, Events: w, Overlays: w.overlays}, w.connect)
+	provider, err := New(w.options, Cluster{Kube: w.kube, Karpenter: w.api, Informers: informers, Events: w}, w.connect)
 	w.must(err)
 	informers.Start(ctx.Done())
 	var running sync.WaitGroup

@@ -29,7 +29,7 @@ import (
 	"k8s.io/klog/v2"
 
 	karpscheme "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/scheme"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 var scheme = runtime.NewScheme()
@@ -72,7 +72,7 @@ func kindOf(object runtime.Object) (schema.GroupVersionKind, schema.GroupVersion
 	return kinds[0], resource
 }
 
-func (a *api) create(object provisioner.Object) error {
+func (a *api) create(object kube.Object) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.version++
@@ -89,15 +89,15 @@ func (a *api) create(object provisioner.Object) error {
 }
 
 // update stores what change makes of an object, and removes an object that is left with nothing to wait for.
-func (a *api) update(resource schema.GroupVersionResource, namespace, name string, change func(provisioner.Object) (provisioner.Object, error)) (runtime.Object, error) {
+func (a *api) update(resource schema.GroupVersionResource, namespace, name string, change func(kube.Object) (kube.Object, error)) (runtime.Object, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	stored, err := a.tracker.Get(resource, namespace, name)
 	if err != nil {
 		return nil, err
 	}
-	before := stored.(provisioner.Object)
-	after, err := change(stored.DeepCopyObject().(provisioner.Object))
+	before := stored.(kube.Object)
+	after, err := change(stored.DeepCopyObject().(kube.Object))
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (a *api) patch(action clienttesting.PatchAction) (runtime.Object, error) {
 	if _, status := fields["status"]; status != (action.GetSubresource() == "status") && action.GetResource().Resource != "events" {
 		return nil, fmt.Errorf("patch %s goes to the wrong subresource %q", action.GetPatch(), action.GetSubresource())
 	}
-	return a.update(action.GetResource(), action.GetNamespace(), action.GetName(), func(object provisioner.Object) (provisioner.Object, error) {
+	return a.update(action.GetResource(), action.GetNamespace(), action.GetName(), func(object kube.Object) (kube.Object, error) {
 		text, err := json.Marshal(object)
 		if err != nil {
 			return nil, err
@@ -128,13 +128,13 @@ func (a *api) patch(action clienttesting.PatchAction) (runtime.Object, error) {
 		if text, err = jsonpatch.MergePatch(text, action.GetPatch()); err != nil {
 			return nil, err
 		}
-		patched := reflect.New(reflect.TypeOf(object).Elem()).Interface().(provisioner.Object)
+		patched := reflect.New(reflect.TypeOf(object).Elem()).Interface().(kube.Object)
 		return patched, json.Unmarshal(text, patched)
 	})
 }
 
 func (a *api) delete(resource schema.GroupVersionResource, namespace, name string, options metav1.DeleteOptions, evict bool) error {
-	_, err := a.update(resource, namespace, name, func(object provisioner.Object) (provisioner.Object, error) {
+	_, err := a.update(resource, namespace, name, func(object kube.Object) (kube.Object, error) {
 		if options.Preconditions != nil {
 			object.SetUID(*options.Preconditions.UID)
 		}
@@ -182,7 +182,7 @@ func (a *api) serve(action clienttesting.Action) (runtime.Object, error) {
 		if eviction, ok := action.Object.(*policyv1.Eviction); ok {
 			return nil, a.delete(resource, namespace, eviction.Name, *eviction.DeleteOptions, true)
 		}
-		return action.Object, a.create(action.Object.(provisioner.Object))
+		return action.Object, a.create(action.Object.(kube.Object))
 	case clienttesting.PatchActionImpl:
 		return a.patch(action)
 	case clienttesting.DeleteActionImpl:
@@ -237,11 +237,11 @@ func (a *api) watch(action clienttesting.Action, lag func(resource string) time.
 	return lagging, nil
 }
 
-func blank[T provisioner.Object]() T {
+func blank[T kube.Object]() T {
 	return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
 }
 
-func list[T provisioner.Object](a *api) []T {
+func list[T kube.Object](a *api) []T {
 	kind, resource := kindOf(blank[T]())
 	found, err := a.tracker.List(resource, kind, metav1.NamespaceAll)
 	utilruntime.Must(err)

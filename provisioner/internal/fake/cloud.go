@@ -16,6 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
 
 // The one instance type and its one zone, and how long an instance takes to come and to go.
@@ -135,7 +136,7 @@ func (c *Cloud) Avoided(claimName string) bool {
 }
 
 // Launch implements cloud.Provider.
-func (c *Cloud) Launch(ctx context.Context, claim *karpv1.NodeClaim) (*cloud.Launched, error) {
+func (c *Cloud) Launch(ctx context.Context, claim *karpv1.NodeClaim, _ *overlay.Layer) (*cloud.Launched, error) {
 	if launch := c.now().Launch; launch != nil {
 		if err := launch(ctx, claim); err != nil {
 			return nil, err
@@ -271,9 +272,6 @@ func (c *Cloud) StatusChecks(context.Context) ([]cloud.Interruption, error) {
 func (c *Cloud) RepairPolicies() []cloud.RepairPolicy {
 	return []cloud.RepairPolicy{{Condition: corev1.NodeReady, Status: corev1.ConditionFalse, Toleration: 30 * time.Minute}}
 }
-
-// Supports implements cloud.Provider.
-func (c *Cloud) Supports(ref karpv1.NodeClassReference) bool { return ref.IsEC2NodeClass() }
 
 // DefaultSchedulerScoring implements cloud.Classes.
 func (*Cloud) DefaultSchedulerScoring() cluster.ResourceScoring { return cluster.ResourceScoring{} }

@@ -23,6 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/interruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/lifecycle"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodepool"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/staticpool"
@@ -81,13 +82,13 @@ func (w *World) Start() {
 	w.Helper()
 	w.Stop()
 	ctx, cancel := context.WithCancel(w.Context())
-	kube, karpenter := &kubefake.Clientset{}, &karpfake.Clientset{}
-	w.connect(ctx, cancel, &kube.Fake)
+	kubeClient, karpenter := &kubefake.Clientset{}, &karpfake.Clientset{}
+	w.connect(ctx, cancel, &kubeClient.Fake)
 	w.connect(ctx, cancel, &karpenter.Fake)
-	shared := informers.NewSharedInformerFactory(kube, 0)
-	env, err := provisioner.NewEnv(provisioner.Clients{Kube: kube, Karpenter: karpenter, EventSink: kube}, shared)
+	shared := informers.NewSharedInformerFactory(kubeClient, 0)
+	connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: karpenter, EventSink: kubeClient}, shared)
 	w.Must(err)
-	env.Cloud = w.Cloud
+	env := provisioner.NewEnv(connection, w.Cloud)
 
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: w.Options.StaticCapacity})
 	claims, claimsErr := lifecycle.New(env, pools)
@@ -107,14 +108,14 @@ func (w *World) Start() {
 		cancel()
 		running.Wait()
 		shared.Shutdown()
-		env.KarpenterInformers.Shutdown()
-		env.Gated.Kube.Shutdown()
+		env.Cache.KarpenterInformers.Shutdown()
+		env.Cache.Gated.Kube.Shutdown()
 	}
 	shared.Start(ctx.Done())
 	env.Start(ctx)
 	// Left to poll, the wait for the caches would take 100 ms in some runs and no time in others.
 	synctest.Wait()
-	env.WaitForCaches(ctx)
+	env.Cache.WaitForSync(ctx)
 	synctest.Wait()
 	for _, run := range append(loops, lifecycle.NewCollector(env).Run, interruption.New(env).Run) {
 		running.Go(func() { run(ctx) })
@@ -249,7 +250,7 @@ func (w *World) events(name, reason string) []string {
 }
 
 // Add stores a new object and returns it.
-func Add[T provisioner.Object](w *World, object T, changes ...func(T)) T {
+func Add[T kube.Object](w *World, object T, changes ...func(T)) T {
 	w.Helper()
 	for _, change := range changes {
 		change(object)
@@ -259,7 +260,7 @@ func Add[T provisioner.Object](w *World, object T, changes ...func(T)) T {
 }
 
 // Now returns an object as it is stored now, or nil if it is gone.
-func Now[T provisioner.Object](w *World, object T) T {
+func Now[T kube.Object](w *World, object T) T {
 	_, resource := kindOf(object)
 	stored, _ := w.api.tracker.Get(resource, object.GetNamespace(), object.GetName())
 	found, _ := stored.(T)
@@ -267,17 +268,17 @@ func Now[T provisioner.Object](w *World, object T) T {
 }
 
 // List returns all objects of a kind.
-func List[T provisioner.Object](w *World) []T { return list[T](w.api) }
+func List[T kube.Object](w *World) []T { return list[T](w.api) }
 
 // Edit changes the stored version of an object.
-func Edit[T provisioner.Object](w *World, object T, change func(T)) {
+func Edit[T kube.Object](w *World, object T, change func(T)) {
 	w.Helper()
 	w.Must(edit(w, object, change))
 }
 
-func edit[T provisioner.Object](w *World, object T, change func(T)) error {
+func edit[T kube.Object](w *World, object T, change func(T)) error {
 	_, resource := kindOf(object)
-	_, err := w.api.update(resource, object.GetNamespace(), object.GetName(), func(stored provisioner.Object) (provisioner.Object, error) {
+	_, err := w.api.update(resource, object.GetNamespace(), object.GetName(), func(stored kube.Object) (kube.Object, error) {
 		change(stored.(T))
 		return stored, nil
 	})
@@ -285,7 +286,7 @@ func edit[T provisioner.Object](w *World, object T, change func(T)) error {
 }
 
 // Delete deletes an object as a user would.
-func (w *World) Delete(object provisioner.Object) {
+func (w *World) Delete(object kube.Object) {
 	w.Helper()
 	_, resource := kindOf(object)
 	w.Must(w.api.delete(resource, object.GetNamespace(), object.GetName(), metav1.DeleteOptions{}, false))

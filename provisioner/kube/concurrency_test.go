@@ -1,4 +1,4 @@
-package provisioner_test
+package kube_test
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // slowServer answers no request until it is told to.
@@ -33,7 +33,7 @@ func (s *slowServer) RoundTrip(request *http.Request) (*http.Response, error) {
 func TestLaneHoldsBackOnlyItsOwnRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &slowServer{answer: make(chan struct{})}
-		clients, err := provisioner.Connect(&rest.Config{Host: "http://127.0.0.1", Transport: server}, 100, 100)
+		clients, err := kube.Connect(&rest.Config{Host: "http://127.0.0.1", Transport: server}, 100, 100)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -46,7 +46,7 @@ func TestLaneHoldsBackOnlyItsOwnRequests(t *testing.T) {
 				t.Errorf("the server has had %d requests, want %d", server.received.Load(), received)
 			}
 		}
-		lane := provisioner.WithConcurrencyLimit(t.Context(), 2)
+		lane := kube.WithConcurrencyLimit(t.Context(), 2)
 		for range 5 {
 			go send(lane)
 		}
@@ -63,11 +63,11 @@ func TestLaneKeepsItsBacklogOutOfTheRateLimit(t *testing.T) {
 		const perSecond, width = 10, 2
 		server := &slowServer{answer: make(chan struct{})}
 		close(server.answer)
-		clients, err := provisioner.Connect(&rest.Config{Host: "http://127.0.0.1", Transport: server}, perSecond, 1)
+		clients, err := kube.Connect(&rest.Config{Host: "http://127.0.0.1", Transport: server}, perSecond, 1)
 		if err != nil {
 			t.Fatal(err)
 		}
-		claims, lane := clients.Karpenter.KarpenterV1().NodeClaims(), provisioner.WithConcurrencyLimit(t.Context(), width)
+		claims, lane := clients.Karpenter.KarpenterV1().NodeClaims(), kube.WithConcurrencyLimit(t.Context(), width)
 		for range 100 {
 			go func() { _ = claims.Delete(lane, "a", metav1.DeleteOptions{}) }()
 		}

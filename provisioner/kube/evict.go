@@ -1,15 +1,12 @@
-package provisioner
+package kube
 
 import (
 	"context"
-	"errors"
-	"net/http"
 	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -21,10 +18,10 @@ import (
 const evictionTimeout = 15 * time.Second
 
 // Evict asks the API server once to evict a pod, but never a namesake. The pool and the cause are for the metrics.
-func Evict(ctx context.Context, kube kubernetes.Interface, pod *corev1.Pod, pool, cause string) error {
+func Evict(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod, pool, cause string) error {
 	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 	defer cancel()
-	err := kube.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
+	err := client.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID)),
 	})
@@ -37,22 +34,4 @@ func Evict(ctx context.Context, kube kubernetes.Interface, pod *corev1.Pod, pool
 		meter.Surges.WithLabelValues("completed").Inc()
 	}
 	return nil
-}
-
-// HadNoEffect reports whether the API server has refused a request. After any other failure, the request may have taken effect.
-func HadNoEffect(err error) bool {
-	code := statusCode(err)
-	return code >= http.StatusBadRequest && code < http.StatusInternalServerError
-}
-
-// statusCode is 0 for a request that got no answer.
-func statusCode(err error) int {
-	if err == nil {
-		return http.StatusOK
-	}
-	var answer apierrors.APIStatus
-	if errors.As(err, &answer) {
-		return int(answer.Status().Code)
-	}
-	return 0
 }

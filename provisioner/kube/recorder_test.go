@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"fmt"
@@ -32,7 +32,7 @@ func (s slowEvents) CreateWithEventNamespace(event *corev1.Event) (*corev1.Event
 
 func TestAStandingEventIsRepeatedOnlyBeforeItExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		recorder, sent := newRecorder(), record.NewFakeRecorder(100)
+		recorder, sent := newRecorder(nil), record.NewFakeRecorder(100)
 		recorder.others.EventRecorder = sent
 		recorder.start(t.Context(), slowEvents{})
 		for range 59 {
@@ -47,7 +47,7 @@ func TestAStandingEventIsRepeatedOnlyBeforeItExpires(t *testing.T) {
 
 func TestABurstOfNominationsHoldsUpNoOtherEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		recorder, sink := newRecorder(), slowEvents{reasons: make(chan string, 2), stop: t.Context().Done()}
+		recorder, sink := newRecorder(nil), slowEvents{reasons: make(chan string, 2), stop: t.Context().Done()}
 		recorder.start(t.Context(), sink)
 		for i := range 1500 {
 			recorder.Normal(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("web-", i)}}, "Nominated", "planned")

@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"net/http"

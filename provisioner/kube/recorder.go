@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"context"
@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	eventSource     = "karpenter-scheduler"
-	repeatAfter     = 2 * time.Minute
-	eventsKeptTrack = 1 << 14
-	// RemindAfter repeats a standing event before the API server drops it, which it does after an hour.
+	eventSource      = "karpenter-scheduler"
+	repeatAfter      = 2 * time.Minute
+	eventsRemembered = 1 << 14
+	// RemindAfter repeats an event about a lasting state before the API server drops it, which it does after an hour.
 	RemindAfter = 30 * time.Minute
 )
 
@@ -34,13 +34,14 @@ type Object interface {
 
 // Recorder writes events without blocking, and drops those that repeat within two minutes.
 type Recorder struct {
-	// An outlet writes one event at a time and drops what overflows its queue. With one outlet, a burst's
+	cache *Cache
+	// A queue writes one event at a time and drops what overflows. With one queue, a burst's
 	// thousands of nominations would delay every warning for minutes, or lose it.
-	warnings, pods, others outlet
+	warnings, pods, others eventQueue
 	lastSent               *lru.Cache
 }
 
-type outlet struct {
+type eventQueue struct {
 	record.EventRecorder
 	broadcaster record.EventBroadcaster
 }
@@ -50,11 +51,11 @@ type eventKey struct {
 	name, reason, message string
 }
 
-func newRecorder() *Recorder {
-	return &Recorder{warnings: newOutlet(), pods: newOutlet(), others: newOutlet(), lastSent: lru.New(eventsKeptTrack)}
+func newRecorder(cache *Cache) *Recorder {
+	return &Recorder{cache: cache, warnings: newEventQueue(), pods: newEventQueue(), others: newEventQueue(), lastSent: lru.New(eventsRemembered)}
 }
 
-func newOutlet() outlet {
+func newEventQueue() eventQueue {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(corev1.AddToScheme(scheme))
 	utilruntime.Must(karpscheme.AddToScheme(scheme))
@@ -65,11 +66,11 @@ func newOutlet() outlet {
 		},
 		QPS: float32(1 / repeatAfter.Seconds()),
 	}))
-	return outlet{broadcaster.NewRecorder(scheme, corev1.EventSource{Component: eventSource}), broadcaster}
+	return eventQueue{broadcaster.NewRecorder(scheme, corev1.EventSource{Component: eventSource}), broadcaster}
 }
 
 func (r *Recorder) start(ctx context.Context, sink typedcorev1.EventInterface) {
-	for _, o := range []outlet{r.warnings, r.pods, r.others} {
+	for _, o := range []eventQueue{r.warnings, r.pods, r.others} {
 		o.broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: sink})
 		context.AfterFunc(ctx, o.broadcaster.Shutdown)
 	}
@@ -117,19 +118,19 @@ func (r *Recorder) Eventf(regarding, _ runtime.Object, eventType, reason, _, for
 	r.Event(regarding, eventType, reason, fmt.Sprintf(format, args...))
 }
 
-// Tell records an event on a claim, and on its node if it has one.
-func (e *Env) Tell(claim *karpv1.NodeClaim, eventType, reason, format string, args ...any) {
-	e.tell(claim, eventType, reason, fmt.Sprintf(format, args...), repeatAfter)
+// OnClaimAndNode records an event on a claim, and on its node if it has one.
+func (r *Recorder) OnClaimAndNode(claim *karpv1.NodeClaim, eventType, reason, format string, args ...any) {
+	r.recordOnClaimAndNode(claim, eventType, reason, fmt.Sprintf(format, args...), repeatAfter)
 }
 
-// Remind is Tell for a standing state. See Recorder.Remind.
-func (e *Env) Remind(claim *karpv1.NodeClaim, eventType, reason, format string, args ...any) {
-	e.tell(claim, eventType, reason, fmt.Sprintf(format, args...), RemindAfter)
+// RemindClaimAndNode is Remind for a claim, and for its node if it has one.
+func (r *Recorder) RemindClaimAndNode(claim *karpv1.NodeClaim, eventType, reason, format string, args ...any) {
+	r.recordOnClaimAndNode(claim, eventType, reason, fmt.Sprintf(format, args...), RemindAfter)
 }
 
-func (e *Env) tell(claim *karpv1.NodeClaim, eventType, reason, message string, unlessWithin time.Duration) {
-	e.Events.record(claim, eventType, reason, message, unlessWithin)
-	if node := e.NodeOf(claim); node != nil {
-		e.Events.record(node, eventType, reason, message, unlessWithin)
+func (r *Recorder) recordOnClaimAndNode(claim *karpv1.NodeClaim, eventType, reason, message string, unlessWithin time.Duration) {
+	r.record(claim, eventType, reason, message, unlessWithin)
+	if node := r.cache.NodeOf(claim); node != nil {
+		r.record(node, eventType, reason, message, unlessWithin)
 	}
 }

@@ -1,4 +1,4 @@
-package provisioner_test
+package kube_test
 
 import (
 	"testing"
@@ -16,7 +16,7 @@ func TestThePaceFollowsTheNumberOfClaims(t *testing.T) {
 		machines := []fake.Machine{w.Machine(pool), w.Machine(pool), w.Machine(pool)}
 		want := func(least, perClaim, want time.Duration) {
 			w.Pass(fake.Moment)
-			got := w.Env.Pace(least, perClaim)
+			got := w.Env.Cache.Pace(least, perClaim)
 			w.Check(got == want, "at least %s and %s for each claim come to %s, want %s", least, perClaim, got, want)
 		}
 		want(time.Second, time.Millisecond, time.Second)
@@ -36,7 +36,7 @@ func TestAPodVouchesOnlyForTheNodeThatItStillNeeds(t *testing.T) {
 		first, second := w.Machine(pool), w.Machine(pool)
 		want := func(movable bool, when string) {
 			w.Pass(fake.Moment)
-			w.Check(w.Env.HasMovablePods(first.Node.Name) == movable, "%s, the node has movable pods: %t", when, !movable)
+			w.Check(w.Env.Cache.HasMovablePods(first.Node.Name) == movable, "%s, the node has movable pods: %t", when, !movable)
 		}
 		first.Pod("logs", fake.OwnedBy("DaemonSet"))
 		want(false, "with only a DaemonSet's pod")

@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"errors"
@@ -29,7 +29,8 @@ const (
 
 // Workloads gives package workload the cluster's caches. It is safe for concurrent use.
 type Workloads struct {
-	env                                                     *Env
+	cache                                                   *Cache
+	writer                                                  *Writer
 	replicaSets, statefulSets, replicationControllers, jobs cache.SharedIndexInformer
 
 	// beforeResize maps the UID of a resized pod to the pod as it was.
@@ -47,21 +48,21 @@ type Workloads struct {
 	failingAt   time.Time
 }
 
-func newWorkloads(env *Env) (*Workloads, error) {
-	apps := env.Informers.Apps().V1()
-	w := &Workloads{env: env, evicted: utilcache.NewExpiring(), grown: utilcache.NewExpiring(),
+func newWorkloads(cached *Cache, writer *Writer) (*Workloads, error) {
+	apps := cached.Informers.Apps().V1()
+	w := &Workloads{cache: cached, writer: writer, evicted: utilcache.NewExpiring(), grown: utilcache.NewExpiring(),
 		replicaSets:            apps.ReplicaSets().Informer(),
 		statefulSets:           apps.StatefulSets().Informer(),
-		replicationControllers: env.Informers.Core().V1().ReplicationControllers().Informer(),
+		replicationControllers: cached.Informers.Core().V1().ReplicationControllers().Informer(),
 		// A scheduler's own roles do not cover Jobs. Without the right to read them, no Job's pod is moved by its podFailurePolicy.
-		jobs: env.Gated.Kube.Batch().V1().Jobs().Informer(),
+		jobs: cached.Gated.Kube.Batch().V1().Jobs().Informer(),
 	}
 	return w, errors.Join(
-		env.Gated.Await("jobs", w.jobs),
+		cached.Gated.Await("jobs", w.jobs),
 		w.jobs.SetTransform(trimJob),
-		env.pods.AddIndexers(cache.Indexers{byController: indexBy(func(pod *corev1.Pod) string { return string(workload.ControllerID(pod)) })}),
+		cached.pods.AddIndexers(cache.Indexers{byController: indexBy(func(pod *corev1.Pod) string { return string(workload.ControllerID(pod)) })}),
 		w.replicaSets.AddIndexers(cache.Indexers{byController: indexBy(func(set *appsv1.ReplicaSet) string { return string(workload.ControllerID(set)) })}),
-		env.WatchPods(w.podChanged),
+		cached.WatchPods(w.podChanged),
 		watchGrowth(w, w.replicaSets, workload.FromReplicaSet),
 		watchGrowth(w, w.statefulSets, workload.FromStatefulSet),
 		watchGrowth(w, w.replicationControllers, workload.FromReplicationController),
@@ -104,8 +105,8 @@ func (w *Workloads) podChanged(old, pod *corev1.Pod) {
 // View returns the workloads as they are now.
 func (w *Workloads) View() *workload.View {
 	annotations := map[string]string{}
-	for _, pool := range w.env.Pools() {
-		if text := w.env.NewestPool(pool).Annotations[workload.Annotation]; text != "" {
+	for _, pool := range w.cache.Pools() {
+		if text := w.writer.NewestPool(pool).Annotations[workload.Annotation]; text != "" {
 			annotations[pool.Name] = text
 		}
 	}
@@ -191,11 +192,11 @@ func (s workloadSource) ReplicaSets(parent workload.ID) (controllers []*workload
 }
 
 func (s workloadSource) Pods(controller workload.ID) []*corev1.Pod {
-	return lookUp[corev1.Pod](s.env.pods, byController, string(controller))
+	return lookUp[corev1.Pod](s.cache.pods, byController, string(controller))
 }
 
 func (s workloadSource) PDBs(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
-	return s.env.pdbsFor(pod)
+	return s.cache.pdbsFor(pod)
 }
 
 func (s workloadSource) BeforeResize(pod *corev1.Pod) *corev1.Pod {

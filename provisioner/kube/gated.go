@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"context"
@@ -37,9 +37,9 @@ func newGated(clients Clients) *Gated {
 	}
 }
 
-// Await makes WaitForCaches wait until an informer of these factories is full, or until the API server
+// Await makes Cache.WaitForSync wait until an informer of these factories is full, or until the API server
 // has refused to list the resource. That is logged once; the cache is then empty, and fills if the
-// refusal ends. Call it before Start. Features may share a resource.
+// refusal ends. Call it before the caches are started. Features may share a resource.
 func (g *Gated) Await(resource string, informer cache.SharedInformer) error {
 	if g.awaited[resource] != nil {
 		return nil
@@ -87,8 +87,7 @@ func (g *Gated) Forbidden() (resources []string) {
 	return resources
 }
 
-// Start starts the informers. Env.Start calls it.
-func (g *Gated) Start(ctx context.Context) {
+func (g *Gated) start(ctx context.Context) {
 	g.Custom.Start(ctx.Done())
 	g.Kube.Start(ctx.Done())
 }

@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"maps"
@@ -15,29 +15,29 @@ import (
 const byPodLabel = "karpenter-scheduler/pod-label"
 
 // CheckPDBs returns a *workload.BlockedError if, going by the cache, the API server would refuse to evict the pod.
-func (e *Env) CheckPDBs(pod *corev1.Pod) error {
-	return workload.CheckPDBs(pod, e.pdbsFor(pod), time.Now())
+func (c *Cache) CheckPDBs(pod *corev1.Pod) error {
+	return workload.CheckPDBs(pod, c.pdbsFor(pod), time.Now())
 }
 
 // CheckPDBsWithSuccessor is CheckPDBs for the time when one more of the pod's kind is Ready.
-func (e *Env) CheckPDBsWithSuccessor(pod *corev1.Pod) error {
-	return workload.CheckPDBsWithSuccessor(pod, e.pdbsFor(pod), time.Now())
+func (c *Cache) CheckPDBsWithSuccessor(pod *corev1.Pod) error {
+	return workload.CheckPDBsWithSuccessor(pod, c.pdbsFor(pod), time.Now())
 }
 
 // pdbsFor returns the budgets that may cover the pod.
-func (e *Env) pdbsFor(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
-	pdbs := lookUp[policyv1.PodDisruptionBudget](e.pdbs, byPodLabel, pod.Namespace)
+func (c *Cache) pdbsFor(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
+	pdbs := lookUp[policyv1.PodDisruptionBudget](c.pdbs, byPodLabel, pod.Namespace)
 	for key, value := range pod.Labels {
-		pdbs = append(pdbs, lookUp[policyv1.PodDisruptionBudget](e.pdbs, byPodLabel, labelIn(pod.Namespace, key, value))...)
+		pdbs = append(pdbs, lookUp[policyv1.PodDisruptionBudget](c.pdbs, byPodLabel, labelIn(pod.Namespace, key, value))...)
 	}
 	return pdbs
 }
 
 func labelIn(namespace, key, value string) string { return namespace + " " + key + "=" + value }
 
-// fileUnder returns one label that the budget's pods must have, or else its namespace. The label with
+// indexKeyOfPDB returns one label that the budget's pods must have, or else its namespace. The label with
 // the longest value is taken to be the rarest.
-func fileUnder(pdb *policyv1.PodDisruptionBudget) string {
+func indexKeyOfPDB(pdb *policyv1.PodDisruptionBudget) string {
 	if pdb.Spec.Selector == nil || len(pdb.Spec.Selector.MatchLabels) == 0 {
 		return pdb.Namespace
 	}

@@ -57,7 +57,7 @@ func replacementOf(w *fake.World, m fake.Machine) *karpv1.NodeClaim {
 }
 
 // merge starts a move of the machines onto one new node, and returns a channel that gets its outcome.
-func merge(w *fake.World, machines ...world.Machine) <-chan error {
+func merge(w *fake.World, machines ...fake.Machine) <-chan error {
 	w.Helper()
 	outcome := make(chan error, 1)
 	move := disruption.Move{Reason: underutilized, Why: "one node will do", Replacement: w.Room.Replacement(machines[0].Claim, 1), Done: func(err error) { outcome <- err }}

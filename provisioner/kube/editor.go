@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"context"
@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 )
 
@@ -23,55 +21,6 @@ const (
 	// writesRemembered is longer than a cache lags, and if it is not, the price is a conflict.
 	writesRemembered = time.Minute
 )
-
-// EditClaim writes what change does to a copy of the claim, if anything, and returns the result.
-// Change is given the newest version known, and is called again if there proves to be a newer one.
-func (e *Env) EditClaim(ctx context.Context, claim *karpv1.NodeClaim, change func(*karpv1.NodeClaim)) (*karpv1.NodeClaim, error) {
-	return e.claimEditor.edit(ctx, e.Karpenter.KarpenterV1().NodeClaims(), patch.Object, claim, change, patch.Locked)
-}
-
-// EditClaimStatus is EditClaim for a claim's status.
-func (e *Env) EditClaimStatus(ctx context.Context, claim *karpv1.NodeClaim, change func(*karpv1.NodeClaim)) (*karpv1.NodeClaim, error) {
-	return e.claimEditor.edit(ctx, e.Karpenter.KarpenterV1().NodeClaims(), patch.Status, claim, change, patch.Locked)
-}
-
-// AddToClaim adds labels and annotations to a claim. Keys merge, so no other write conflicts with it.
-func (e *Env) AddToClaim(ctx context.Context, claim *karpv1.NodeClaim, labels, annotations map[string]string) (*karpv1.NodeClaim, error) {
-	return e.claimEditor.edit(ctx, e.Karpenter.KarpenterV1().NodeClaims(), patch.Object, claim, func(claim *karpv1.NodeClaim) {
-		for key, value := range labels {
-			metav1.SetMetaDataLabel(&claim.ObjectMeta, key, value)
-		}
-		for key, value := range annotations {
-			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value)
-		}
-	})
-}
-
-// EditPool is EditClaim for a pool.
-func (e *Env) EditPool(ctx context.Context, pool *karpv1.NodePool, change func(*karpv1.NodePool)) (*karpv1.NodePool, error) {
-	return e.poolEditor.edit(ctx, e.Karpenter.KarpenterV1().NodePools(), patch.Object, pool, change, patch.Locked)
-}
-
-// EditPoolStatus is EditClaim for a pool's status.
-func (e *Env) EditPoolStatus(ctx context.Context, pool *karpv1.NodePool, change func(*karpv1.NodePool)) (*karpv1.NodePool, error) {
-	return e.poolEditor.edit(ctx, e.Karpenter.KarpenterV1().NodePools(), patch.Status, pool, change, patch.Locked)
-}
-
-// EditNode is EditClaim for a node.
-func (e *Env) EditNode(ctx context.Context, node *corev1.Node, change func(*corev1.Node)) (*corev1.Node, error) {
-	return e.nodeEditor.edit(ctx, e.Kube.CoreV1().Nodes(), patch.Object, node, change, patch.Locked)
-}
-
-// NewestClaim returns a claim, which may be nil, with the edits that the cache has yet to show.
-func (e *Env) NewestClaim(claim *karpv1.NodeClaim) *karpv1.NodeClaim {
-	return e.claimEditor.newest(claim)
-}
-
-// NewestPool is NewestClaim for a pool.
-func (e *Env) NewestPool(pool *karpv1.NodePool) *karpv1.NodePool { return e.poolEditor.newest(pool) }
-
-// NewestNode is NewestClaim for a node.
-func (e *Env) NewestNode(node *corev1.Node) *corev1.Node { return e.nodeEditor.newest(node) }
 
 type editable[T any] interface {
 	comparable

@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	"cmp"
@@ -54,15 +54,15 @@ func TestPDBsAreReadAsTheEvictionAPIReadsThem(t *testing.T) {
 		}
 		second := &pdb{ObjectMeta: metav1.ObjectMeta{Name: "second"}}
 		c.edit(pod, first, second)
-		env, err := NewEnv(Clients{}, informers.NewSharedInformerFactory(nil, 0))
+		cached, err := newCache(Clients{}, informers.NewSharedInformerFactory(nil, 0))
 		if err != nil {
 			t.Fatal(err)
 		}
 		first.Namespace, second.Namespace = cmp.Or(first.Namespace, pod.Namespace), pod.Namespace
-		if err := errors.Join(env.pdbs.GetStore().Add(second), env.pdbs.GetStore().Add(first)); err != nil {
+		if err := errors.Join(cached.pdbs.GetStore().Add(second), cached.pdbs.GetStore().Add(first)); err != nil {
 			t.Fatal(err)
 		}
-		if err := env.CheckPDBs(pod); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+		if err := cached.CheckPDBs(pod); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}
 	}

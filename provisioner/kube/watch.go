@@ -1,4 +1,4 @@
-package provisioner
+package kube
 
 import (
 	corev1 "k8s.io/api/core/v1"
@@ -15,32 +15,34 @@ func Watch[T any](informer cache.SharedInformer, changed func(old, current *T)) 
 }
 
 // WatchPods is Watch for pods.
-func (e *Env) WatchPods(changed func(old, current *corev1.Pod)) error { return Watch(e.pods, changed) }
+func (c *Cache) WatchPods(changed func(old, current *corev1.Pod)) error {
+	return Watch(c.pods, changed)
+}
 
 // WatchNodes is Watch for nodes.
-func (e *Env) WatchNodes(changed func(old, current *corev1.Node)) error {
-	return Watch(e.nodes, changed)
+func (c *Cache) WatchNodes(changed func(old, current *corev1.Node)) error {
+	return Watch(c.nodes, changed)
 }
 
 // WatchClaims is Watch for claims.
-func (e *Env) WatchClaims(changed func(old, current *karpv1.NodeClaim)) error {
-	return Watch(e.claims, changed)
+func (c *Cache) WatchClaims(changed func(old, current *karpv1.NodeClaim)) error {
+	return Watch(c.claims, changed)
 }
 
 // WatchPools is Watch for pools.
-func (e *Env) WatchPools(changed func(old, current *karpv1.NodePool)) error {
-	return Watch(e.KarpenterInformers.Karpenter().V1().NodePools().Informer(), changed)
+func (c *Cache) WatchPools(changed func(old, current *karpv1.NodePool)) error {
+	return Watch(c.KarpenterInformers.Karpenter().V1().NodePools().Informer(), changed)
 }
 
 // WatchNodesByClaim calls changed with a claim's name whenever its node comes, changes or goes.
-func (e *Env) WatchNodesByClaim(changed func(claimName string)) error {
-	return e.WatchNodes(func(old, current *corev1.Node) {
+func (c *Cache) WatchNodesByClaim(changed func(claimName string)) error {
+	return c.WatchNodes(func(old, current *corev1.Node) {
 		// The two differ if a node was replaced by a namesake while the watch was down.
 		for _, node := range []*corev1.Node{old, current} {
 			if node == nil {
 				continue
 			}
-			if claim := e.ClaimOf(node); claim != nil {
+			if claim := c.ClaimOf(node); claim != nil {
 				changed(claim.Name)
 			}
 		}
