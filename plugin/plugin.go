@@ -29,10 +29,10 @@ type Plugin struct {
 	// Pools tells which pools have turned the default spread off. While it is nil, none has.
 	Pools karplisters.NodePoolLister
 
-	ledger     *slot.PendingPods
+	pending    *slot.PendingPods
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
-	tallies    tallies
+	podCounts  podCountCache
 	contention *contention.Tracker
 	// placeholdersOnly is the pod that is preempting just now, if it may preempt only placeholders.
 	placeholdersOnly atomic.Pointer[types.UID]
@@ -64,10 +64,10 @@ func (*Plugin) Name() string { return Name }
 
 // PreEnqueue parks a pod that awaits its node behind an older one, so that it costs nothing meanwhile.
 func (p *Plugin) PreEnqueue(_ context.Context, pod *corev1.Pod) *fwk.Status {
-	if !p.ledger.Serves(pod.Spec.SchedulerName) {
+	if !p.pending.Serves(pod.Spec.SchedulerName) {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotServed)
 	}
-	if route := p.ledger.Route(pod); route.Parked && len(route.Nodes) == 0 {
+	if route := p.pending.Route(pod); route.Parked && len(route.Nodes) == 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
 	}
 	return nil
@@ -77,7 +77,7 @@ func (p *Plugin) PreEnqueue(_ context.Context, pod *corev1.Pod) *fwk.Status {
 // all that concerns the slots themselves.
 func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	unlessParked := func(_ klog.Logger, pod *corev1.Pod, _, _ any) (fwk.QueueingHint, error) {
-		if p.ledger.Route(pod).Parked {
+		if p.pending.Route(pod).Parked {
 			return fwk.QueueSkip, nil
 		}
 		return fwk.Queue, nil
@@ -96,21 +96,21 @@ func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, n
 	if err == nil && cluster.KeptOffForRemoval(pod, node) {
 		return fwk.NewStatus(fwk.Unschedulable, reasonNodeLeaving)
 	}
-	p.ledger.Assume(pod, true)
-	p.ledger.CountOnNode(pod, nodeName)
+	p.pending.Assume(pod, true)
+	p.pending.CountOnNode(pod, nodeName)
 	return nil
 }
 
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
-	p.ledger.Unassume(pod, nodeName)
-	p.ledger.CountOnNode(pod, "")
+	p.pending.Unassume(pod, nodeName)
+	p.pending.CountOnNode(pod, "")
 }
 
 // PostBind counts whether the plan was kept.
 func (*Plugin) PostBind(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ string) {
 	placement := placementFreeRoom
-	if a := attemptOf(state); a != nil && a.slotsOnly {
+	if a := searchOf(state); a != nil && a.slotsOnly {
 		placement = placementSlot
 	}
 	podsBound.WithLabelValues(placement).Inc()

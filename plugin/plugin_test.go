@@ -30,7 +30,7 @@ func (idleScheduler) Serves(name string) bool          { return name != "not-ser
 func (idleScheduler) Node(string) (cluster.Node, bool) { return cluster.Node{}, false }
 func (idleScheduler) Wake([]*corev1.Pod)               {}
 
-func newPlugin(t *testing.T, board *slot.Slots, nodes ...*corev1.Node) *Plugin {
+func newPlugin(t *testing.T, published *slot.Slots, nodes ...*corev1.Node) *Plugin {
 	t.Helper()
 	newStore := func() cache.Indexer { return cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil) }
 	nodeStore := newStore()
@@ -39,9 +39,9 @@ func newPlugin(t *testing.T, board *slot.Slots, nodes ...*corev1.Node) *Plugin {
 			t.Fatal(err)
 		}
 	}
-	ledger := slot.NewPendingPods(slot.Policy{Wait: 1 << 50, PreemptionWait: 1 << 50}, idleScheduler{}, corelisters.NewPodLister(newStore()))
-	ledger.Publish(board)
-	return &Plugin{ledger: ledger, nodes: corelisters.NewNodeLister(nodeStore), namespaces: corelisters.NewNamespaceLister(newStore())}
+	pending := slot.NewPendingPods(slot.Policy{Wait: 1 << 50, PreemptionWait: 1 << 50}, idleScheduler{}, corelisters.NewPodLister(newStore()))
+	pending.Publish(published)
+	return &Plugin{pending: pending, nodes: corelisters.NewNodeLister(nodeStore), namespaces: corelisters.NewNamespaceLister(newStore())}
 }
 
 // newNode has four CPUs, and belongs to a pool.
@@ -104,9 +104,9 @@ func awaiting(daemon *corev1.Pod, all ...slot.OpenSlot) slot.NodeSlots {
 	return slot.NodeSlots{Slots: all, Daemons: []slot.Daemon{{Owner: cluster.Owner{Namespace: daemon.Namespace, UID: "agent"}, Pod: daemon, Requests: cluster.Requests(daemon)}}}
 }
 
-func stateOf(a *attempt) fwk.CycleState {
+func stateOf(a *search) fwk.CycleState {
 	state := framework.NewCycleState()
-	state.Write(attemptKey, a)
+	state.Write(searchKey, a)
 	return state
 }
 
@@ -117,64 +117,64 @@ func TestFilter(t *testing.T) {
 	moved := held(4, newPod("api", "1"))
 	moved.Move = true
 	for name, c := range map[string]struct {
-		hold                        slot.NodeSlots
-		residents                   []*corev1.Pod
-		pod                         *corev1.Pod
-		slotsOnly, hopeless, barred bool
+		onNode                               slot.NodeSlots
+		pods                                 []*corev1.Pod
+		pod                                  *corev1.Pod
+		slotsOnly, unschedulable, slotsTaken bool
 		// neighbour tries another node of the same zone.
 		neighbour bool
 		want      string
 	}{
-		"a pod takes its slot":                  {hold: slots(held(4, web())), pod: web(), slotsOnly: true},
-		"a filled slot takes no more":           {hold: slots(held(1, web())), residents: []*corev1.Pod{web()}, pod: web(), slotsOnly: true, want: reasonAwaitsNode},
-		"a node without slots is no slot":       {hold: slots(held(1, web())), pod: web(), slotsOnly: true, neighbour: true, want: reasonAwaitsNode},
-		"not before initialisation":             {hold: slot.NodeSlots{Starting: true, Slots: []slot.OpenSlot{held(1, web())}}, pod: web(), slotsOnly: true, want: reasonStarting},
-		"a daemon is never held back":           {hold: slot.NodeSlots{Starting: true, Slots: []slot.OpenSlot{held(4, web())}}, pod: newPod("agent", "1", ofDaemonSet)},
-		"room beside the slots is free":         {hold: slots(held(3, web())), pod: newPod("other", "1")},
-		"room in the slots is held":             {hold: slots(held(3, web())), pod: newPod("other", "1001m"), want: reasonHeld},
-		"a pod that came is not held twice":     {hold: slots(held(3, web())), residents: []*corev1.Pod{web(), web()}, pod: newPod("other", "1")},
-		"places among the pods are held":        {hold: slots(held(10, newPod("tiny", "1m"))), pod: newPod("other", "1m"), want: reasonHeld},
-		"a higher priority takes the room":      {hold: slots(held(4, web())), pod: newPod("vip", "4", important)},
-		"a short node fills with its own":       {hold: slots(held(4, web()), held(1, newPod("api", "1"))), pod: web(), slotsOnly: true},
-		"but with the more important first":     {hold: slots(held(1, web()), held(1, newPod("vip", "4", important))), pod: web(), slotsOnly: true, want: reasonHeld},
-		"and never in the room of a move":       {hold: slots(held(1, web()), moved), pod: web(), slotsOnly: true, want: reasonHeld},
-		"a lapsed slot still holds":             {hold: slots(lapsed), pod: newPod("other", "1"), want: reasonHeld},
-		"but not against the hopeless":          {hold: slots(lapsed), pod: newPod("other", "1"), hopeless: true},
-		"as a fresh one does":                   {hold: slots(held(4, web())), pod: newPod("other", "1"), hopeless: true, want: reasonHeld},
-		"a move's slot is held from classmates": {hold: slots(held(4, web())), pod: web(), barred: true, want: reasonHeld},
-		"a port is held":                        {hold: slots(held(1, newPod("proxy", "1", onPort80))), pod: newPod("other", "1", onPort80), want: reasonHeld},
-		"attachments are held":                  {hold: slots(held(1, newPod("db", "1", withVolume))), pod: newPod("other", "1", withVolume), want: reasonVolumes},
-		"no unplanned volume before limits":     {hold: slot.NodeSlots{AwaitsVolumeLimits: true}, pod: newPod("db", "1", withVolume), want: reasonVolumes},
-		"a planned volume before limits":        {hold: slot.NodeSlots{AwaitsVolumeLimits: true, Slots: []slot.OpenSlot{held(1, newPod("db", "1", withVolume))}}, pod: newPod("db", "1", withVolume), slotsOnly: true},
-		"a daemon's room is held from slots":    {hold: awaiting(newPod("agent", "3500m"), held(1, web())), pod: web(), slotsOnly: true, want: reasonHeld},
-		"and from a higher priority":            {hold: awaiting(newPod("agent", "500m")), pod: newPod("vip", "4", important), want: reasonHeld},
-		"as is its port":                        {hold: awaiting(newPod("agent", "1", onPort80)), pod: newPod("other", "1", onPort80), want: reasonHeld},
-		"a stranger cannot pass for it": {hold: awaiting(newPod("agent", "2")), residents: []*corev1.Pod{newPod("agent", "1", ofDaemonSet, func(pod *corev1.Pod) { pod.Namespace = "other" })},
+		"a pod takes its slot":                 {onNode: slots(held(4, web())), pod: web(), slotsOnly: true},
+		"a filled slot takes no more":          {onNode: slots(held(1, web())), pods: []*corev1.Pod{web()}, pod: web(), slotsOnly: true, want: reasonAwaitsNode},
+		"a node without slots is no slot":      {onNode: slots(held(1, web())), pod: web(), slotsOnly: true, neighbour: true, want: reasonAwaitsNode},
+		"not before initialisation":            {onNode: slot.NodeSlots{Starting: true, Slots: []slot.OpenSlot{held(1, web())}}, pod: web(), slotsOnly: true, want: reasonStarting},
+		"a daemon is never held back":          {onNode: slot.NodeSlots{Starting: true, Slots: []slot.OpenSlot{held(4, web())}}, pod: newPod("agent", "1", ofDaemonSet)},
+		"room beside the slots is free":        {onNode: slots(held(3, web())), pod: newPod("other", "1")},
+		"room in the slots is held":            {onNode: slots(held(3, web())), pod: newPod("other", "1001m"), want: reasonHeld},
+		"a pod that came is not held twice":    {onNode: slots(held(3, web())), pods: []*corev1.Pod{web(), web()}, pod: newPod("other", "1")},
+		"the pod count is held":                {onNode: slots(held(10, newPod("tiny", "1m"))), pod: newPod("other", "1m"), want: reasonHeld},
+		"a higher priority takes the room":     {onNode: slots(held(4, web())), pod: newPod("vip", "4", important)},
+		"a short node fills with its own":      {onNode: slots(held(4, web()), held(1, newPod("api", "1"))), pod: web(), slotsOnly: true},
+		"but with the more important first":    {onNode: slots(held(1, web()), held(1, newPod("vip", "4", important))), pod: web(), slotsOnly: true, want: reasonHeld},
+		"and never in the room of a move":      {onNode: slots(held(1, web()), moved), pod: web(), slotsOnly: true, want: reasonHeld},
+		"a lapsed slot still holds":            {onNode: slots(lapsed), pod: newPod("other", "1"), want: reasonHeld},
+		"but not against the unschedulable":    {onNode: slots(lapsed), pod: newPod("other", "1"), unschedulable: true},
+		"as a fresh one does":                  {onNode: slots(held(4, web())), pod: newPod("other", "1"), unschedulable: true, want: reasonHeld},
+		"a move's slot is held from its group": {onNode: slots(held(4, web())), pod: web(), slotsTaken: true, want: reasonHeld},
+		"a port is held":                       {onNode: slots(held(1, newPod("proxy", "1", onPort80))), pod: newPod("other", "1", onPort80), want: reasonHeld},
+		"attachments are held":                 {onNode: slots(held(1, newPod("db", "1", withVolume))), pod: newPod("other", "1", withVolume), want: reasonVolumes},
+		"no unplanned volume before limits":    {onNode: slot.NodeSlots{AwaitsVolumeLimits: true}, pod: newPod("db", "1", withVolume), want: reasonVolumes},
+		"a planned volume before limits":       {onNode: slot.NodeSlots{AwaitsVolumeLimits: true, Slots: []slot.OpenSlot{held(1, newPod("db", "1", withVolume))}}, pod: newPod("db", "1", withVolume), slotsOnly: true},
+		"a daemon's room is held from slots":   {onNode: awaiting(newPod("agent", "3500m"), held(1, web())), pod: web(), slotsOnly: true, want: reasonHeld},
+		"and from a higher priority":           {onNode: awaiting(newPod("agent", "500m")), pod: newPod("vip", "4", important), want: reasonHeld},
+		"as is its port":                       {onNode: awaiting(newPod("agent", "1", onPort80)), pod: newPod("other", "1", onPort80), want: reasonHeld},
+		"another namespace cannot pass for it": {onNode: awaiting(newPod("agent", "2")), pods: []*corev1.Pod{newPod("agent", "1", ofDaemonSet, func(pod *corev1.Pod) { pod.Namespace = "other" })},
 			pod: newPod("other", "2"), want: reasonHeld},
-		"until it has come":                  {hold: awaiting(newPod("agent", "2")), residents: []*corev1.Pod{newPod("agent", "2", ofDaemonSet)}, pod: newPod("other", "2")},
-		"an awaited pod's anti-affinity":     {hold: slots(held(1, newPod("db", "1", apartFrom("web", corev1.LabelHostname)))), pod: web(), want: reasonApart},
-		"anti-affinity to an awaited pod":    {hold: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), want: reasonApart},
-		"by host, it leaves the neighbours":  {hold: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), neighbour: true},
-		"by zone, it covers them":            {hold: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelTopologyZone)), neighbour: true, want: reasonApart},
-		"anti-affinity to someone else":      {hold: slots(held(1, web())), pod: newPod("db", "1", apartFrom("api", corev1.LabelHostname))},
-		"anti-affinity yields to importance": {hold: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelHostname), important)},
+		"until it has come":                  {onNode: awaiting(newPod("agent", "2")), pods: []*corev1.Pod{newPod("agent", "2", ofDaemonSet)}, pod: newPod("other", "2")},
+		"an awaited pod's anti-affinity":     {onNode: slots(held(1, newPod("db", "1", apartFrom("web", corev1.LabelHostname)))), pod: web(), want: reasonAntiAffinity},
+		"anti-affinity to an awaited pod":    {onNode: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), want: reasonAntiAffinity},
+		"by host, it leaves the neighbours":  {onNode: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), neighbour: true},
+		"by zone, it covers them":            {onNode: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelTopologyZone)), neighbour: true, want: reasonAntiAffinity},
+		"anti-affinity to someone else":      {onNode: slots(held(1, web())), pod: newPod("db", "1", apartFrom("api", corev1.LabelHostname))},
+		"anti-affinity yields to importance": {onNode: slots(held(1, web())), pod: newPod("db", "1", apartFrom("web", corev1.LabelHostname), important)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
-			c.hold.Node = node
-			board := &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: &c.hold}}
+			c.onNode.Node = node
+			published := &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: &c.onNode}}
 			if c.neighbour {
 				node = newNode("b")
 			}
-			p := newPlugin(t, board)
-			state := stateOf(&attempt{Route: slot.Route{Key: nodeless.KeyOf(c.pod), Nodes: []string{"a"}, Unschedulable: c.hopeless, Barred: c.barred}, board: board, slotsOnly: c.slotsOnly})
+			p := newPlugin(t, published)
+			state := stateOf(&search{Route: slot.Route{Key: nodeless.KeyOf(c.pod), Nodes: []string{"a"}, Unschedulable: c.unschedulable, SlotsTaken: c.slotsTaken}, slots: published, slotsOnly: c.slotsOnly})
 			narrowed, status := p.PreFilter(t.Context(), state, c.pod, nil)
 			if narrowed.AllNodes() == c.slotsOnly {
 				t.Errorf("PreFilter narrowed the search to %v", narrowed)
 			}
 			var got string
 			if !status.IsSkip() {
-				got = p.Filter(t.Context(), state, c.pod, infoOf(node, c.residents...)).Message()
+				got = p.Filter(t.Context(), state, c.pod, infoOf(node, c.pods...)).Message()
 			}
 			if got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
@@ -185,11 +185,11 @@ func TestFilter(t *testing.T) {
 
 func TestFilterSeesEachNewPodOnANode(t *testing.T) {
 	node := newNode("a")
-	board := &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, Slots: []slot.OpenSlot{held(2, newPod("web", "1"))}}}}
-	p, info := newPlugin(t, board), infoOf(node)
+	published := &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, Slots: []slot.OpenSlot{held(2, newPod("web", "1"))}}}}
+	p, info := newPlugin(t, published), infoOf(node)
 	for range 4 {
 		pod := newPod("web", "1")
-		state := stateOf(&attempt{Route: slot.Route{Key: nodeless.KeyOf(pod)}, board: board, slotsOnly: true})
+		state := stateOf(&search{Route: slot.Route{Key: nodeless.KeyOf(pod)}, slots: published, slotsOnly: true})
 		p.PreFilter(t.Context(), state, pod, nil)
 		if p.Filter(t.Context(), state, pod, info).IsSuccess() {
 			info.AddPod(pod)
@@ -202,14 +202,14 @@ func TestFilterSeesEachNewPodOnANode(t *testing.T) {
 
 func TestPreEnqueueParksAPodBehindAnOlderOne(t *testing.T) {
 	p, pod := newPlugin(t, &slot.Slots{}), newPod("web", "1")
-	p.ledger.Observe(newPod("web", "1"))
-	p.ledger.Observe(pod)
-	expect := func(prospect slot.GroupSlots, want string) {
+	p.pending.Observe(newPod("web", "1"))
+	p.pending.Observe(pod)
+	expect := func(groupSlots slot.GroupSlots, want string) {
 		t.Helper()
-		prospect.Since = metav1.Now().Time
-		p.ledger.Publish(&slot.Slots{Groups: map[nodeless.Key]*slot.GroupSlots{nodeless.KeyOf(pod): &prospect}})
+		groupSlots.Since = metav1.Now().Time
+		p.pending.Publish(&slot.Slots{Groups: map[nodeless.Key]*slot.GroupSlots{nodeless.KeyOf(pod): &groupSlots}})
 		if got := p.PreEnqueue(t.Context(), pod).Message(); got != want {
-			t.Errorf("with %+v: got %q, want %q", prospect, got, want)
+			t.Errorf("with %+v: got %q, want %q", groupSlots, got, want)
 		}
 	}
 	expect(slot.GroupSlots{}, "")
@@ -219,15 +219,15 @@ func TestPreEnqueueParksAPodBehindAnOlderOne(t *testing.T) {
 	expect(slot.GroupSlots{}, reasonNotServed)
 }
 
-func TestPreemptionWaitsForTheVerdictAndOverlooksOurTaints(t *testing.T) {
+func TestPreemptionWaitsForThePlanAndToleratesOurTaints(t *testing.T) {
 	p, pod := newPlugin(t, &slot.Slots{}), newPod("vip", "1", important)
-	p.ledger.Observe(pod)
-	state := stateOf(&attempt{board: p.ledger.Slots(), judgesTaints: true})
+	p.pending.Observe(pod)
+	state := stateOf(&search{slots: p.pending.Slots(), canReplaceTaintFilter: true})
 	state.SetSkipFilterPlugins(sets.New(Name, names.NodePorts))
 	if _, status := p.PostFilter(t.Context(), state, pod, nil); status.Code() != fwk.UnschedulableAndUnresolvable {
 		t.Fatalf("preemption is let run before the planner has spoken: %v", status)
 	}
-	p.ledger.Publish(&slot.Slots{Groups: map[nodeless.Key]*slot.GroupSlots{nodeless.KeyOf(pod): {Unschedulable: "limits"}}})
+	p.pending.Publish(&slot.Slots{Groups: map[nodeless.Key]*slot.GroupSlots{nodeless.KeyOf(pod): {Unschedulable: "limits"}}})
 	if _, status := p.PostFilter(t.Context(), state, pod, nil); status.Code() != fwk.Unschedulable {
 		t.Fatalf("preemption is stopped although no pool can help: %v", status)
 	}
@@ -255,7 +255,7 @@ func TestReserveNoticesALateTaint(t *testing.T) {
 }
 
 func TestScoreAmongSlotsPrefersTheNodeThatHasJustCome(t *testing.T) {
-	p, state := newPlugin(t, &slot.Slots{}), stateOf(&attempt{slotsOnly: true})
+	p, state := newPlugin(t, &slot.Slots{}), stateOf(&search{slotsOnly: true})
 	fresh, _ := p.Score(t.Context(), state, newPod("web", "1"), infoOf(newNode("a")))
 	filling, _ := p.Score(t.Context(), state, newPod("web", "1"), infoOf(newNode("b"), newPod("web", "2")))
 	if fresh <= filling {
@@ -272,9 +272,9 @@ func TestScore(t *testing.T) {
 		infoOf(unmanaged),
 		infoOf(newNode("nearly-empty"), newPod("a", "500m")),
 		infoOf(newNode("empty")),
-		infoOf(newNode("doomed"), newPod("a", "3")),
+		infoOf(newNode("drifted"), newPod("a", "3")),
 	}
-	p := newPlugin(t, &slot.Slots{DueForReplacement: map[string]bool{"doomed": true}})
+	p := newPlugin(t, &slot.Slots{DueForReplacement: map[string]bool{"drifted": true}})
 	scores := func(pod *corev1.Pod) (all []int64) {
 		for _, info := range bestFirst {
 			score, _ := p.Score(t.Context(), framework.NewCycleState(), pod, info)
@@ -309,8 +309,8 @@ func TestCountConflict(t *testing.T) {
 	registerMetrics()
 	theirs := newPod("theirs", "2")
 	for name, c := range map[string]struct {
-		residents []*corev1.Pod
-		want      float64
+		pods []*corev1.Pod
+		want float64
 	}{
 		"fits":              {[]*corev1.Pod{newPod("ours", "2")}, 0},
 		"fits, listed":      {[]*corev1.Pod{newPod("ours", "2"), theirs}, 0},
@@ -318,7 +318,7 @@ func TestCountConflict(t *testing.T) {
 		"overfills, listed": {[]*corev1.Pod{newPod("ours", "3"), theirs}, 1},
 	} {
 		before, _ := testutil.GetCounterMetricValue(bindingConflicts)
-		CountConflict(theirs, infoOf(newNode("a"), c.residents...))
+		CountConflict(theirs, infoOf(newNode("a"), c.pods...))
 		if after, err := testutil.GetCounterMetricValue(bindingConflicts); err != nil || after-before != c.want {
 			t.Errorf("%s: counted %v, %v", name, after-before, err)
 		}

@@ -28,17 +28,17 @@ const taintLag = 100 * time.Millisecond
 
 // PostFilter runs just before preemption. While a node can be bought instead, it leaves preemption only the placeholders.
 func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	a := attemptOf(state)
-	if a != nil && a.gaveWay.Load() {
-		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonRoomInDoubt)
+	a := searchOf(state)
+	if a != nil && a.yielded.Load() {
+		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNoPreemptionAfterYield)
 	}
 	victims := slot.NoVictims
 	if a == nil || !a.slotsOnly {
-		victims = p.ledger.AskToPreempt(pod)
+		victims = p.pending.AskToPreempt(pod)
 	}
 	switch victims {
 	case slot.NoVictims:
-		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonBuysFirst)
+		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonProvisionFirst)
 	case slot.Placeholders:
 		p.placeholdersOnly.Store(&pod.UID)
 	case slot.AnyVictims:
@@ -53,11 +53,11 @@ func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 
 // overlookInPreemption has Filter judge taints in place of the stock filter. Preemption reads the
 // pod afresh, without the tolerations that we add, and would find no node with one of our taints.
-func (a *attempt) overlookInPreemption(state fwk.CycleState, pod *corev1.Pod) {
-	if a == nil || !a.judgesTaints {
+func (a *search) overlookInPreemption(state fwk.CycleState, pod *corev1.Pod) {
+	if a == nil || !a.canReplaceTaintFilter {
 		return
 	}
-	a.tolerant = slot.Overlooking(pod)
+	a.tolerantPod = slot.Overlooking(pod)
 	state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Delete(Name).Insert(names.TaintToleration))
 }
 
@@ -100,11 +100,11 @@ func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) boo
 func (p *Plugin) isContested(c preemption.Candidate) bool {
 	node, err := p.nodes.Get(c.Name())
 	// Only a provisioner that is at work lifts the taint again.
-	if err != nil || !p.ledger.Slots().Reserves {
+	if err != nil || !p.pending.Slots().Reserves {
 		return false
 	}
 	return p.contention.HasPodFor(node) ||
-		slices.ContainsFunc(c.Victims().Pods, func(victim *corev1.Pod) bool { return !p.ledger.Serves(victim.Spec.SchedulerName) })
+		slices.ContainsFunc(c.Victims().Pods, func(victim *corev1.Pod) bool { return !p.pending.Serves(victim.Spec.SchedulerName) })
 }
 
 // reserve puts the reserved taint on a node. The provisioner lifts it once no pod of ours is nominated there.

@@ -19,13 +19,13 @@ func (p *Plugin) reportRefusals(pod *corev1.Pod, tried []string, err error) {
 	if !noFit || slot.TiedToNode(pod) {
 		return
 	}
-	blamed, statuses := fit.Diagnosis.UnschedulablePlugins, fit.Diagnosis.NodeToStatus
-	byExtender := blamed.Has(framework.ExtenderName)
-	if !byExtender && !slices.ContainsFunc(p.Unsimulated, blamed.Has) {
+	rejectors, statuses := fit.Diagnosis.UnschedulablePlugins, fit.Diagnosis.NodeToStatus
+	byExtender := rejectors.Has(framework.ExtenderName)
+	if !byExtender && !slices.ContainsFunc(p.Unsimulated, rejectors.Has) {
 		return
 	}
-	key, explained := p.ledger.Key(pod), map[string]bool{}
-	refuse := func(node, reason string) { p.ledger.Refusals.Add(key, node, slot.Refusal{Reason: reason}) }
+	key, explained := p.pending.Key(pod), map[string]bool{}
+	refuse := func(node, reason string) { p.pending.Refusals.Add(key, node, slot.Refusal{Reason: reason}) }
 	statuses.ForEachExplicitNode(func(node string, status *fwk.Status) {
 		explained[node] = true
 		if name := status.Plugin(); name == "" && byExtender {

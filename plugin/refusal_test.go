@@ -13,12 +13,12 @@ import (
 
 func TestGroupIsKeptOffTheNodeThatWasDeniedToIt(t *testing.T) {
 	p, pod := newPlugin(t, &slot.Slots{}), newPod("web", "1")
-	p.ledger.Observe(pod)
+	p.pending.Observe(pod)
 	p.Unreserve(t.Context(), nil, pod, "denying")
-	p.ledger.Rejected(pod, slot.Rejection{Denial: "no"})
+	p.pending.Rejected(pod, slot.Rejection{Denial: "no"})
 	for _, c := range []struct{ app, node, want string }{{"web", "denying", reasonDenied}, {"web", "other", ""}, {"api", "denying", ""}} {
 		pod := newPod(c.app, "1")
-		if got := filter(t, p, &attempt{Route: p.ledger.Route(pod), board: p.ledger.Slots()}, pod, newNode(c.node)); got != c.want {
+		if got := filter(t, p, &search{Route: p.pending.Route(pod), slots: p.pending.Slots()}, pod, newNode(c.node)); got != c.want {
 			t.Errorf("%s on %s: got %q, want %q", c.app, c.node, got, c.want)
 		}
 	}
@@ -35,7 +35,7 @@ func TestOnlyWhatPlansCannotSeeIsReportedAsARefusal(t *testing.T) {
 		NodeToStatus: statuses, UnschedulablePlugins: sets.New(names.NodeResourcesFit, "Licence", framework.ExtenderName)}})
 	for node, want := range map[string]string{"full": "", "unlicensed": "filter Licence: no licence", "failed": "an extender: no card",
 		"dropped": "an extender leaves it out, and gives no reason"} {
-		if got := p.ledger.Refusals.By(node)[p.ledger.Key(pod)].Reason; got != want {
+		if got := p.pending.Refusals.By(node)[p.pending.Key(pod)].Reason; got != want {
 			t.Errorf("%s: got %q, want %q", node, got, want)
 		}
 	}

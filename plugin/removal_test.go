@@ -12,7 +12,7 @@ import (
 )
 
 // filter returns what the plugin's PreFilter and Filter say against a node, or "".
-func filter(t *testing.T, p *Plugin, a *attempt, pod *corev1.Pod, node *corev1.Node) string {
+func filter(t *testing.T, p *Plugin, a *search, pod *corev1.Pod, node *corev1.Node) string {
 	state := stateOf(a)
 	if _, status := p.PreFilter(t.Context(), state, pod, nil); status.IsSkip() {
 		return ""
@@ -37,13 +37,13 @@ func TestOnlyAPodWithNoOtherNodeIsBoundToOneThatIsMarkedForRemoval(t *testing.T)
 		edit func(*corev1.Pod)
 		want string
 	}{
-		"a replica":                  {selecting(karpv1.LabelNodePool, "default"), reasonNodeLeaving},
-		"a DaemonSet's pod":          {ofDaemonSet, ""},
-		"a selector for the host":    {selecting(corev1.LabelHostname, "leaving"), ""},
-		"an affinity to its name":    {onAnyOf(byName), ""},
-		"an affinity to the host":    {onAnyOf(corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelHostname, "leaving")}), ""},
-		"an affinity to two hosts":   {onAnyOf(corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelHostname, "leaving", "other")}), reasonNodeLeaving},
-		"its name, or else its zone": {onAnyOf(byName, corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelTopologyZone, "zone-1")}), reasonNodeLeaving},
+		"a replica":                   {selecting(karpv1.LabelNodePool, "default"), reasonNodeLeaving},
+		"a DaemonSet's pod":           {ofDaemonSet, ""},
+		"a selector for the hostname": {selecting(corev1.LabelHostname, "leaving"), ""},
+		"an affinity to its name":     {onAnyOf(byName), ""},
+		"an affinity to the host":     {onAnyOf(corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelHostname, "leaving")}), ""},
+		"an affinity to two hosts":    {onAnyOf(corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelHostname, "leaving", "other")}), reasonNodeLeaving},
+		"its name, or else its zone":  {onAnyOf(byName, corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelTopologyZone, "zone-1")}), reasonNodeLeaving},
 	} {
 		for _, taint := range []corev1.Taint{karpv1.TaintDisrupted, cluster.TaintSurging} {
 			node := newNode("leaving", taint)
@@ -52,13 +52,13 @@ func TestOnlyAPodWithNoOtherNodeIsBoundToOneThatIsMarkedForRemoval(t *testing.T)
 				t.Errorf("%s that does not tolerate %s: Reserve says %q", name, taint.Key, got)
 			}
 			pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-			if got := filter(t, p, &attempt{board: p.ledger.Slots()}, pod, node); got != c.want {
+			if got := filter(t, p, &search{slots: p.pending.Slots()}, pod, node); got != c.want {
 				t.Errorf("%s, %s: Filter says %q, want %q", name, taint.Key, got, c.want)
 			}
 			if got := p.Reserve(t.Context(), nil, pod, node.Name).Message(); got != c.want {
 				t.Errorf("%s, %s: Reserve says %q, want %q", name, taint.Key, got, c.want)
 			}
-			if got := filter(t, p, &attempt{board: p.ledger.Slots()}, pod, newNode("staying")); got != "" {
+			if got := filter(t, p, &search{slots: p.pending.Slots()}, pod, newNode("staying")); got != "" {
 				t.Errorf("%s is kept off a node that stays: %s", name, got)
 			}
 		}

@@ -19,62 +19,62 @@ import (
 const Weight = 2
 
 const (
-	// nearlyEmpty is the percentage of use under which a node is better emptied than filled.
-	nearlyEmpty = 25
-	// staying is the least score of a node that is expected to stay.
-	staying = fwk.MaxScore / 2
-	// overfull is the score of a node that has room only because some of its pods request nothing.
-	overfull = 5
+	// nearlyEmptyPercent is the percentage of use under which a node is better emptied than filled.
+	nearlyEmptyPercent = 25
+	// minStayingScore is the least score of a node that is expected to stay.
+	minStayingScore = fwk.MaxScore / 2
+	// overfullScore is the score of a node that has room only because some of its pods request nothing.
+	overfullScore = 5
 
-	// For a pod that is spread by default, the nodes that spread it best score from bestSpread up, by how well they
-	// pack, and the others score worseSpread. Both are high, so that spreading does not draw it to a node that is to go.
-	bestSpread, worseSpread = 70, 60
+	// For a pod that is spread by default, the nodes that spread it best score from bestSpreadScore up, by how well they
+	// pack, and the others score worseSpreadScore. Both are high, so that spreading does not draw it to a node that is to go.
+	bestSpreadScore, worseSpreadScore = 70, 60
 )
 
 var _ fwk.PreScorePlugin = (*Plugin)(nil)
 
-const scoringKey fwk.StateKey = "PreScore" + Name
+const preScoreKey fwk.StateKey = "PreScore" + Name
 
-// scoring is what Score needs to know of the pod being placed. It does not change while nodes are scored.
-type scoring struct {
+// preScoreState is what Score needs to know of the pod being placed. It does not change while nodes are scored.
+type preScoreState struct {
 	// milliCPU and memory are its requests, with the scheduler's defaults for the containers that state none.
 	milliCPU, memory int64
 	// requestsNothing is set if the pod requests neither of them.
 	requestsNothing bool
 	// spread has the stock default spread's raw score of each node on which it comes before packing. Lower is
 	// better, and leastSpread is the lowest.
-	spread      map[string]int64
-	leastSpread int64
+	spread    map[string]int64
+	minSpread int64
 }
 
-func (s *scoring) Clone() fwk.StateData { return s }
+func (s *preScoreState) Clone() fwk.StateData { return s }
 
-func newScoring(pod *corev1.Pod) *scoring {
+func newPreScoreState(pod *corev1.Pod) *preScoreState {
 	counted := (&framework.PodInfo{Pod: pod}).CalculateResource()
-	return &scoring{
+	return &preScoreState{
 		milliCPU: counted.Non0CPU, memory: counted.Non0Mem,
 		requestsNothing: counted.Resource.GetMilliCPU() == 0 && counted.Resource.GetMemory() == 0,
 	}
 }
 
-func scoringOf(state fwk.CycleState, pod *corev1.Pod) *scoring {
-	if data, err := state.Read(scoringKey); err == nil {
-		return data.(*scoring)
+func preScoreStateOf(state fwk.CycleState, pod *corev1.Pod) *preScoreState {
+	if data, err := state.Read(preScoreKey); err == nil {
+		return data.(*preScoreState)
 	}
-	return newScoring(pod) // The profile has turned our PreScore off.
+	return newPreScoreState(pod) // The profile has turned our PreScore off.
 }
 
 // PreScore finds the nodes that the stock default spread likes best. Its own score cannot be relied on to pick
 // them, because the difference that one replica makes to that score shrinks as the workload grows.
 func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) *fwk.Status {
-	s, a := newScoring(pod), attemptOf(state)
-	state.Write(scoringKey, s)
+	s, a := newPreScoreState(pod), searchOf(state)
+	state.Write(preScoreKey, s)
 	if a != nil && a.slotsOnly || !mayBeSpreadByDefault(pod) {
 		return nil
 	}
 	// The stock Score reads nothing but what the profile's own instance has left in the state, so it follows that profile's arguments.
 	var stock podtopologyspread.PodTopologySpread
-	s.spread, s.leastSpread = map[string]int64{}, math.MaxInt64
+	s.spread, s.minSpread = map[string]int64{}, math.MaxInt64
 	for _, info := range nodes {
 		if p.avoids(a, info.Node()) || !p.spreadsByDefault(info.Node()) {
 			continue
@@ -83,7 +83,7 @@ func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1
 		if !status.IsSuccess() {
 			break // It has left nothing, so the profile does not spread this pod.
 		}
-		s.spread[info.Node().Name], s.leastSpread = score, min(s.leastSpread, score)
+		s.spread[info.Node().Name], s.minSpread = score, min(s.minSpread, score)
 	}
 	return nil
 }
@@ -107,55 +107,55 @@ func (p *Plugin) spreadsByDefault(node *corev1.Node) bool {
 
 // Score ranks the nodes that will stay by the pod's default spread, if it has one, and then by how well they pack.
 func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	a := attemptOf(state)
+	a := searchOf(state)
 	if p.avoids(a, info.Node()) {
 		return 0, nil
 	}
 	if a != nil && a.slotsOnly {
 		// All of these nodes will be filled, so one that has just come need not wait for the others.
-		return fwk.MaxScore - use(info), nil
+		return fwk.MaxScore - utilization(info), nil
 	}
-	s := scoringOf(state, pod)
+	s := preScoreStateOf(state, pod)
 	packing := s.packing(info)
 	switch spread, spreads := s.spread[info.Node().Name]; {
 	case hasPreferences(pod):
 		// One point can only break a tie between nodes that the pod's own wishes rank alike.
-		return min(packing/staying, 1), nil
+		return min(packing/minStayingScore, 1), nil
 	case !spreads:
 		return packing, nil
-	case spread > s.leastSpread:
-		return worseSpread, nil
+	case spread > s.minSpread:
+		return worseSpreadScore, nil
 	default:
-		return bestSpread + packing*(fwk.MaxScore-bestSpread)/fwk.MaxScore, nil
+		return bestSpreadScore + packing*(fwk.MaxScore-bestSpreadScore)/fwk.MaxScore, nil
 	}
 }
 
 // avoids reports whether the node has drifted, is about to expire, or is on the wrong side of the pod's spot share.
-func (p *Plugin) avoids(a *attempt, node *corev1.Node) bool {
-	return p.ledger.Slots().DueForReplacement[node.Name] || a != nil && a.side != "" && a.side != spotshare.CapacityTypeOf(node)
+func (p *Plugin) avoids(a *search, node *corev1.Node) bool {
+	return p.pending.Slots().DueForReplacement[node.Name] || a != nil && a.capacityType != "" && a.capacityType != spotshare.CapacityTypeOf(node)
 }
 
 // packing prefers the fullest node, then the nearly empty, then the overfull.
-func (s *scoring) packing(info fwk.NodeInfo) int64 {
+func (s *preScoreState) packing(info fwk.NodeInfo) int64 {
 	all, used := info.GetAllocatable(), info.GetNonZeroRequested()
 	_, removable := info.Node().Labels[karpv1.LabelNodePool]
-	switch use := use(info); {
+	switch percentUsed := utilization(info); {
 	case used.GetMilliCPU()+s.milliCPU > all.GetMilliCPU() || used.GetMemory()+s.memory > all.GetMemory():
-		return overfull
+		return overfullScore
 	case s.requestsNothing:
 		// No filter limits how many of these share a node, and they run on what the other pods leave. So they
 		// go to the emptiest node, as with the stock scheduler.
-		return fwk.MaxScore - use/2
-	case removable && use < nearlyEmpty:
-		return 10 + use
+		return fwk.MaxScore - percentUsed/2
+	case removable && percentUsed < nearlyEmptyPercent:
+		return 10 + percentUsed
 	default:
-		return staying + use/2
+		return minStayingScore + percentUsed/2
 	}
 }
 
-// use is the percentage of the node's CPU or memory that is requested, whichever is higher. As in the stock
+// utilization is the percentage of the node's CPU or memory that is requested, whichever is higher. As in the stock
 // scores, a container that requests none counts with the scheduler's default.
-func use(info fwk.NodeInfo) int64 {
+func utilization(info fwk.NodeInfo) int64 {
 	all, used := info.GetAllocatable(), info.GetNonZeroRequested()
 	return max(percent(used.GetMilliCPU(), all.GetMilliCPU()), percent(used.GetMemory(), all.GetMemory()))
 }

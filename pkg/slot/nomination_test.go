@@ -13,14 +13,14 @@ func nominatedFor(node string) func(*corev1.Pod) {
 }
 
 func TestAnotherSchedulersDaemonHoldsRoomUntilItIsBound(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		daemon := func(pod *corev1.Pod) {
 			pod.Spec.SchedulerName = corev1.DefaultSchedulerName
 			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Controller: new(true)}}
 		}
-		r.arrive("agent", 1, daemon, nominatedFor("a"))
-		pods, _ := r.arrive("web", 1)
-		r.Rejected(pods[0], Rejection{NoRoom: true, TurnedAway: true})
+		r.addPods("agent", 1, daemon, nominatedFor("a"))
+		pods, _ := r.addPods("web", 1)
+		r.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
 		if len(r.Nominated()["a"]) != 1 {
 			r.Fatal("the nomination holds no room")
 		}
@@ -34,9 +34,9 @@ func TestAnotherSchedulersDaemonHoldsRoomUntilItIsBound(t *testing.T) {
 }
 
 func TestNominationStandsWhileVictimsEndAndForAWhileAfter(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		r.setNode("a", newPod("low", 0, withPriority(-1), func(pod *corev1.Pod) { terminate(pod, time.Hour) }))
-		pods, key := r.arrive("vip", 1, nominatedFor("a"))
+		pods, key := r.addPods("vip", 1, nominatedFor("a"))
 		r.pass(2 * slotWait)
 		r.setNode("a")
 		r.pass(slotWait - time.Second)
@@ -52,9 +52,9 @@ func TestNominationStandsWhileVictimsEndAndForAWhileAfter(t *testing.T) {
 }
 
 func TestNominationForANodeThatIsGoneCountsForNothing(t *testing.T) {
-	story(t, func(r *rig) {
-		_, never := r.arrive("never", 1, nominatedFor("gone"))
-		_, later := r.arrive("later", 1, nominatedFor("a"))
+	runFixture(t, func(r *fixture) {
+		_, never := r.addPods("never", 1, nominatedFor("gone"))
+		_, later := r.addPods("later", 1, nominatedFor("a"))
 		if demand := r.Demand(); demand[never].Count != 1 || demand[later].Count != 0 {
 			r.Errorf("demand is %+v", demand)
 		}
@@ -67,8 +67,8 @@ func TestNominationForANodeThatIsGoneCountsForNothing(t *testing.T) {
 }
 
 func TestOurNominationHoldsBeforeThePodShowsIt(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, _ := r.arrive("vip", 1)
+	runFixture(t, func(r *fixture) {
+		pods, _ := r.addPods("vip", 1)
 		r.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
 		r.Observe(pods[0])
 		if len(r.Nominated()["a"]) != 1 {
@@ -86,8 +86,8 @@ func terminate(pod *corev1.Pod, grace time.Duration) {
 }
 
 func TestPodsThatEndLaterKeepNoNominationAlive(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, _ := r.arrive("vip", 1, nominatedFor("a"))
+	runFixture(t, func(r *fixture) {
+		pods, _ := r.addPods("vip", 1, nominatedFor("a"))
 		for n := range 4 {
 			r.pass(slotWait / 2)
 			r.setNode("a", newPod("job", n, withPriority(-1), func(pod *corev1.Pod) { terminate(pod, time.Minute) }))
@@ -100,9 +100,9 @@ func TestPodsThatEndLaterKeepNoNominationAlive(t *testing.T) {
 }
 
 func TestOnlyOurPreemptionLastsThroughTheBinding(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		r.setNode("b")
-		pods, _ := r.arrive("db", 2)
+		pods, _ := r.addPods("db", 2)
 		r.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
 		for i, node := range []string{"a", "b"} {
 			r.Assume(pods[i], true)

@@ -1,117 +1,258 @@
 package slot
 
 import (
-	"cmp"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
-// pendingGroup is the pending pods of one group.
-type pendingGroup struct {
-	// pods are in the order of byAge.
-	pods     []*pendingPod
-	priority int32
-	// covered counts the pods that the group's open places have been given to.
-	covered int
-	// short is set while some pod that wants a node has no place.
-	short bool
-	// awaiting is set if, at the last review, its oldest pod awaited a node.
-	awaiting bool
-	// queued is set while maxSearching older groups look for other room, so that all pods of this one are parked.
-	queued bool
-	// planning is set while the planner has the group's pods.
-	planning bool
-	nudged   time.Time
-	// rejected is when one of its pods last failed an attempt, and unfit when that was for want of a node.
-	rejected, unfit time.Time
+// Policy is whose pods nodes are bought for, and how long they wait for one.
+type Policy struct {
+	// Others names the schedulers, besides this one's profiles, whose unschedulable pods get nodes.
+	// It may have AnyScheduler.
+	Others []string
+	// Wait is the longest that a pod keeps off the room that its plan left unused on other new nodes.
+	Wait time.Duration
+	// PreemptionWait is how long a pod that a node can be bought for refrains from preempting pods
+	// whose priority is zero or more.
+	PreemptionWait time.Duration
 }
 
-type pendingPod struct {
-	pod *corev1.Pod
-	key nodeless.Key
-	// arrival orders the pods that were created in the same second.
-	arrival uint64
-	arrived time.Time
-	// failed is when a scheduler first found no node for it.
-	failed time.Time
-	// covered is set while an open place is counted as this pod's, which was first so at firstCovered.
-	covered      bool
-	firstCovered time.Time
-	assumed      bool
-	// unassumed is the node that the pod was last taken back from, until Rejected says why.
-	unassumed string
-	// nominated is set while the pod has a nomination that stands.
-	nominated bool
-	// victims is whom the pod was last allowed to preempt, and preempting is set while it tries any.
-	victims         Victims
-	preempting      bool
-	triedPreemption bool
-	// givingWaySince is set while each attempt leaves room to another scheduler.
-	givingWaySince time.Time
-	told           told
+// AnyScheduler stands for every scheduler name in Policy.Others.
+const AnyScheduler = "*"
+
+// BuysFor reports whether the unschedulable pods of another scheduler get nodes.
+func (p Policy) BuysFor(schedulerName string) bool {
+	return slices.Contains(p.Others, AnyScheduler) || slices.Contains(p.Others, schedulerName)
 }
 
-// told records what a pod was last told, so that it is woken when that changes.
-type told struct {
-	parked, awaitsNode, deniedPreemption, turnedAway, gaveWay, sided bool
+// Scheduler is the part of the scheduler that a ledger needs.
+type Scheduler interface {
+	// Serves reports whether pods of this scheduler name are ours to bind just now.
+	Serves(schedulerName string) bool
+	// Wake has pods tried again at once.
+	Wake(pods []*corev1.Pod)
+	// Node returns a node and its pods, if it exists.
+	Node(name string) (cluster.Node, bool)
 }
 
-// wantsNode is false for a pod that has found room, or is making some.
-func (p *pendingPod) wantsNode() bool { return !p.assumed && !p.preempting && !p.nominated }
+// PendingPods matches pending pods with slots. The scheduler reports to it and asks it what each pod
+// should do; the provisioner reads the demand from it and publishes the supply.
+//
+// The scheduler's queue calls in while holding its own lock, so nothing is woken under ours.
+type PendingPods struct {
+	Policy
+	// Refusals has a lock of its own, which is taken after mu.
+	Refusals Refusals
 
-func byAge(a, b *pendingPod) int {
-	return cmp.Or(a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.arrival, b.arrival))
+	scheduler Scheduler
+	pods      corelisters.PodLister
+	changed   chan struct{}
+	published chan struct{}
+	expected  atomic.Bool
+	// board is nil while no provisioner is at work. It is replaced under mu.
+	board atomic.Pointer[Slots]
+	// keys maps every pod's UID to its group. A bound pod stays in the group that it was bound in.
+	keys sync.Map
+
+	mu          sync.Mutex
+	pending     map[types.UID]*pendingPod
+	groups      map[nodeless.Key]*pendingGroup
+	spotShares  spotShares
+	nominations map[types.UID]*nomination
+	// placeholders has the bound pods of negative priority.
+	placeholders sets.Set[types.UID]
+	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
+	placedElsewhere map[nodeless.Key][]string
+	// arrivals numbers the pending pods.
+	arrivals    uint64
+	publishedAt time.Time
+	// loosened is set from the release of some room until the pods turned away have been woken.
+	loosened     bool
+	readmittedAt time.Time
 }
 
-func (g *pendingGroup) insert(p *pendingPod) {
-	at, _ := slices.BinarySearchFunc(g.pods, p, byAge)
-	g.pods = slices.Insert(g.pods, at, p)
-}
-
-func (g *pendingGroup) delete(p *pendingPod) {
-	at := slices.Index(g.pods, p)
-	g.pods = slices.Delete(g.pods, at, at+1)
-}
-
-// oldest returns the oldest pod that wants a node, or nil.
-func (g *pendingGroup) oldest() *pendingPod {
-	if i := slices.IndexFunc(g.pods, (*pendingPod).wantsNode); i >= 0 {
-		return g.pods[i]
+// NewPendingPods returns an empty ledger. Feed it with Observe and Forget from the lister's informer.
+func NewPendingPods(policy Policy, scheduler Scheduler, pods corelisters.PodLister) *PendingPods {
+	return &PendingPods{
+		Policy:       policy,
+		scheduler:    scheduler,
+		pods:         pods,
+		changed:      make(chan struct{}, 1),
+		published:    make(chan struct{}),
+		pending:      map[types.UID]*pendingPod{},
+		groups:       map[nodeless.Key]*pendingGroup{},
+		nominations:  map[types.UID]*nomination{},
+		placeholders: sets.New[types.UID](),
+		spotShares:   spotShares{members: map[types.UID]member{}, counts: map[spotshare.Workload]map[berth]int{}},
 	}
-	return nil
 }
 
-// isOldest is p == g.oldest() for a pod that wants a node. It looks back from the pod, since in a burst
-// the list begins with thousands of pods that are being bound.
-func (g *pendingGroup) isOldest(p *pendingPod) bool {
-	at, _ := slices.BinarySearchFunc(g.pods, p, byAge)
-	for _, older := range slices.Backward(g.pods[:at]) {
-		if older.wantsNode() {
-			return false
+// Serves reports whether pods of this scheduler name are bound by this scheduler just now.
+func (l *PendingPods) Serves(schedulerName string) bool { return l.scheduler.Serves(schedulerName) }
+
+// Key returns the pod's group, without working it out again.
+func (l *PendingPods) Key(pod *corev1.Pod) nodeless.Key {
+	if key, known := l.keys.Load(pod.UID); known {
+		return key.(nodeless.Key)
+	}
+	return nodeless.KeyOf(pod)
+}
+
+// Changed receives after the demand may have changed. It is for one reader.
+func (l *PendingPods) Changed() <-chan struct{} { return l.changed }
+
+func (l *PendingPods) signal() {
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Observe takes note of a new or changed pod.
+func (l *PendingPods) Observe(pod *corev1.Pod) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.observe(pod)
+}
+
+func (l *PendingPods) observe(pod *corev1.Pod) {
+	defer l.enrol(pod)
+	if pod.Spec.NodeName != "" {
+		l.observeBound(pod)
+		return
+	}
+	key := nodeless.KeyOf(pod)
+	l.keys.Store(pod.UID, key)
+	defer l.observeNomination(pod)
+	if pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 || TiedToNode(pod) {
+		l.remove(pod.UID)
+		return
+	}
+	p := l.pending[pod.UID]
+	if p == nil || p.key != key {
+		p = l.add(pod, key)
+	}
+	p.pod = pod
+	if p.failed.IsZero() && MarkedUnschedulable(pod) {
+		p.failed = time.Now()
+		l.signal()
+	}
+}
+
+func (l *PendingPods) observeBound(pod *corev1.Pod) {
+	if _, known := l.keys.Load(pod.UID); !known {
+		l.keys.Store(pod.UID, nodeless.KeyOf(surge.Restored(pod)))
+	}
+	if p := l.pending[pod.UID]; p != nil {
+		l.Refusals.forget(p.key, pod.Spec.NodeName)
+	}
+	if isPlaceholder(pod) {
+		l.placeholders.Insert(pod.UID)
+	}
+	l.endNomination(pod.UID)
+	l.remove(pod.UID)
+}
+
+func (l *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
+	l.arrivals++
+	p := &pendingPod{pod: pod, key: key, arrived: time.Now(), arrival: l.arrivals}
+	if old := l.pending[pod.UID]; old != nil {
+		// An edit moved the pod to another group. It may be parked for the old one's slots.
+		p.failed, p.assumed, p.told = old.failed, old.assumed, old.told
+		l.remove(pod.UID)
+	}
+	if n := l.nominations[pod.UID]; n != nil {
+		p.nominated = n.stands
+	}
+	group := l.groups[key]
+	if group == nil {
+		group = &pendingGroup{priority: corehelpers.PodPriority(pod)}
+		l.groups[key] = group
+	}
+	l.pending[pod.UID] = p
+	group.insert(p)
+	l.signalIfPlanned(key)
+	return p
+}
+
+// find returns the pod's entry even if the scheduler has seen the pod before the ledger has.
+func (l *PendingPods) find(pod *corev1.Pod) *pendingPod {
+	if l.pending[pod.UID] == nil {
+		// What the lister still has, the informer has yet to report as gone, so nothing leaks.
+		if current, err := l.pods.Pods(pod.Namespace).Get(pod.Name); err == nil && current.UID == pod.UID {
+			l.observe(current)
 		}
 	}
-	return true
+	return l.pending[pod.UID]
 }
 
-// cover gives the open places to the oldest pods, and reports whether a pod that had none got one.
-func (g *pendingGroup) cover(open int, now time.Time) (gained bool) {
-	g.covered, g.short = 0, false
-	for _, p := range g.pods {
-		if !p.wantsNode() || g.covered == open {
-			p.covered, g.short = false, g.short || p.wantsNode()
-			continue
-		}
-		gained = gained || !p.covered
-		g.givePlace(p, now)
+// Forget takes note of a pod that is gone or has finished.
+func (l *PendingPods) Forget(pod *corev1.Pod) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.endNomination(pod.UID)
+	l.remove(pod.UID)
+	l.spotShares.strike(pod.UID)
+	l.placeholders.Delete(pod.UID)
+	l.keys.Delete(pod.UID)
+	if pod.Spec.NodeName != "" && len(l.Slots().Groups) > 0 {
+		// Pods that wait for a node may have the room that this one leaves.
+		l.signal()
 	}
-	return gained
 }
 
-func (g *pendingGroup) givePlace(p *pendingPod, now time.Time) {
-	g.covered++
-	p.covered, p.firstCovered = true, cmp.Or(p.firstCovered, now)
+func (l *PendingPods) remove(uid types.UID) {
+	p := l.pending[uid]
+	if p == nil {
+		return
+	}
+	delete(l.pending, uid)
+	group := l.groups[p.key]
+	if group.delete(p); len(group.pods) == 0 {
+		delete(l.groups, p.key)
+	}
+	l.signalIfPlanned(p.key)
+}
+
+// signalIfPlanned spares the provisioner the news of pods that simply fit.
+func (l *PendingPods) signalIfPlanned(key nodeless.Key) {
+	if l.Slots().Groups[key] != nil {
+		l.signal()
+	}
+}
+
+// TiedToNode reports whether the pod belongs to one node, so that no other is of use to it.
+func TiedToNode(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node")
+}
+
+// MarkedUnschedulable reports whether the pod's scheduler has found no node for it. That includes a
+// denied binding, which is all that another scheduler shows of it.
+func MarkedUnschedulable(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse &&
+			(c.Reason == corev1.PodReasonUnschedulable || c.Reason == corev1.PodReasonSchedulerError && describesDenial(c.Message))
+	})
+}
+
+// Binding reports whether the scheduler has chosen a node for the pod, and the pod does not show it yet.
+func (l *PendingPods) Binding(pod *corev1.Pod) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pending[pod.UID] != nil
 }

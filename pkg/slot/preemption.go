@@ -50,14 +50,14 @@ func (l *PendingPods) AskToPreempt(pod *corev1.Pod) Victims {
 
 // mayPreemptAny reports whether the pod is done waiting for a node to be bought.
 func (l *PendingPods) mayPreemptAny(p *pendingPod, now time.Time) bool {
-	board := l.board.Load()
+	slots := l.board.Load()
 	switch {
-	case board == nil || Critical(p.pod):
+	case slots == nil || Critical(p.pod):
 		return true
 	// A pod that is kept to one side of its spot share may well fit on the other.
 	case l.groups[p.key].planning || l.awaitsNode(p, now) || p.told.sided:
 		return false
 	default:
-		return now.Sub(p.arrived) >= l.PreemptionWait || !p.covered && board.OfGroup(p.key).Unschedulable != ""
+		return now.Sub(p.arrived) >= l.PreemptionWait || !p.covered && slots.OfGroup(p.key).Unschedulable != ""
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // fail plays an attempt that finds no node, and reports whether the pod was let preempt any pod.
-func (r *rig) fail(pod *corev1.Pod, victims bool) bool {
+func (r *fixture) fail(pod *corev1.Pod, victims bool) bool {
 	may, rejection := r.AskToPreempt(pod) == AnyVictims, Rejection{NoRoom: true}
 	if may && victims {
 		rejection.Nominated = "a"
@@ -20,12 +20,12 @@ func (r *rig) fail(pod *corev1.Pod, victims bool) bool {
 }
 
 func TestOnlyPodsThatNoPoolHelpsPreempt(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("vip", 2)
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("vip", 2)
 		if r.fail(pods[0], true) || r.fail(pods[1], true) {
 			r.Fatal("a pod preempted before the planner had spoken")
 		}
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
 		r.wantWoken("vip-1")
 		if r.Route(pods[0]).Unschedulable || r.fail(pods[0], true) {
 			r.Error("the pod that a node was bought for preempted too")
@@ -41,9 +41,9 @@ func TestOnlyPodsThatNoPoolHelpsPreempt(t *testing.T) {
 }
 
 func TestNobodyPreemptsWhileBeingPlannedFor(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("vip", 1)
-		r.offer(key, GroupSlots{Unschedulable: "limits"})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("vip", 1)
+		r.publishGroup(key, GroupSlots{Unschedulable: "limits"})
 		r.BeginPlanning([]nodeless.Key{key})
 		if r.fail(pods[0], true) {
 			r.Error("the pod preempted while a node might be bought for it")
@@ -55,9 +55,9 @@ func TestNobodyPreemptsWhileBeingPlannedFor(t *testing.T) {
 }
 
 func TestPodWithoutVictimsStillWantsANode(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 1)
-		r.offer(key, GroupSlots{Unschedulable: "limits"})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 1)
+		r.publishGroup(key, GroupSlots{Unschedulable: "limits"})
 		if !r.fail(pods[0], false) || r.Demand()[key].Count != 1 {
 			r.Errorf("demand is %+v", r.Demand())
 		}
@@ -65,10 +65,10 @@ func TestPodWithoutVictimsStillWantsANode(t *testing.T) {
 }
 
 func TestPreemptionAfterTheWaitGivesUpTheSlot(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("vip", 1)
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("vip", 1)
 		r.fail(pods[0], true)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.pass(preemptionWait - time.Second)
 		if r.fail(pods[0], true) {
 			r.Fatal("the pod preempted early")
@@ -83,9 +83,9 @@ func TestPreemptionAfterTheWaitGivesUpTheSlot(t *testing.T) {
 }
 
 func TestLostNominationBringsBackTheDemand(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("vip", 1)
-		r.offer(key, GroupSlots{Unschedulable: "limits"})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("vip", 1)
+		r.publishGroup(key, GroupSlots{Unschedulable: "limits"})
 		r.fail(pods[0], true)
 		r.Observe(newPod("vip", 0, func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "a" }))
 		if len(r.Nominated()["a"]) != 1 {
@@ -99,15 +99,15 @@ func TestLostNominationBringsBackTheDemand(t *testing.T) {
 }
 
 func TestNoWaitPreemptsFirstAndBuysSecond(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		r.mu.Lock()
 		r.PreemptionWait = 0
 		r.mu.Unlock()
-		pods, key := r.arrive("vip", 1)
+		pods, key := r.addPods("vip", 1)
 		if !r.fail(pods[0], false) {
 			r.Fatal("the pod did not try to preempt")
 		}
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		if r.fail(pods[0], true) {
 			r.Error("the pod preempted although its node is on its way")
 		}
@@ -122,7 +122,7 @@ func boundTo(node string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { pod.Spec.NodeName = node }
 }
 
-func (r *rig) wantVictims(pod *corev1.Pod, want Victims) {
+func (r *fixture) wantVictims(pod *corev1.Pod, want Victims) {
 	r.Helper()
 	if got := r.AskToPreempt(pod); got != want {
 		r.Errorf("%s may preempt the victims %d, want %d", pod.Name, got, want)
@@ -130,10 +130,10 @@ func (r *rig) wantVictims(pod *corev1.Pod, want Victims) {
 }
 
 func TestPlaceholdersArePreemptedAtOnceAndNobodyElse(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 2)
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 2)
 		r.wantVictims(pods[0], NoVictims)
-		placeholders, _ := r.arrive("spare", 1, withPriority(-1), boundTo("a"))
+		placeholders, _ := r.addPods("spare", 1, withPriority(-1), boundTo("a"))
 		r.wantVictims(pods[0], Placeholders)
 		r.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
 		if d := r.Demand()[key]; d.Stuck || d.Count != 1 {
@@ -147,9 +147,9 @@ func TestPlaceholdersArePreemptedAtOnceAndNobodyElse(t *testing.T) {
 }
 
 func TestCriticalPodsNeverWait(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("dns", 2, withPriority(systemCritical))
-		r.offer(key, GroupSlots{Open: 2, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("dns", 2, withPriority(systemCritical))
+		r.publishGroup(key, GroupSlots{Open: 2, Since: time.Now()})
 		r.BeginPlanning([]nodeless.Key{key})
 		for _, pod := range pods {
 			if route := r.Route(pod); route.AwaitsNode || route.Parked || !route.PlannedAt.IsZero() {
@@ -157,7 +157,7 @@ func TestCriticalPodsNeverWait(t *testing.T) {
 			}
 			r.wantVictims(pod, AnyVictims)
 		}
-		highest, _ := r.arrive("vip", 1, withPriority(1_000_000_000))
+		highest, _ := r.addPods("vip", 1, withPriority(1_000_000_000))
 		r.wantVictims(highest[0], NoVictims)
 	})
 }

@@ -27,7 +27,7 @@ func TestRunOutlivesAPanic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		scheduler := &panickingScheduler{}
 		go NewPendingPods(Policy{}, scheduler, nil).Run(t.Context())
-		time.Sleep(3 * reviewEvery)
+		time.Sleep(3 * reviewInterval)
 		synctest.Wait()
 		if wakes := scheduler.wakes.Load(); wakes != 3 {
 			t.Errorf("there were %d reviews, want 3", wakes)

@@ -83,16 +83,16 @@ func put[A, B comparable](index *map[A]map[B]*refusalRecord, outer A, inner B, r
 func (r *Refusals) By(node string) map[nodeless.Key]Refusal {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	var standing map[nodeless.Key]Refusal
+	var active map[nodeless.Key]Refusal
 	for key, record := range r.byNode[node] {
 		if time.Now().Before(record.until) {
-			if standing == nil {
-				standing = map[nodeless.Key]Refusal{}
+			if active == nil {
+				active = map[nodeless.Key]Refusal{}
 			}
-			standing[key] = record.Refusal
+			active[key] = record.Refusal
 		}
 	}
-	return standing
+	return active
 }
 
 // Denying returns the nodes that the group's pods must not be bound to, or nil.

@@ -10,18 +10,18 @@ import (
 )
 
 // denied has admission deny the binding of a pending pod, and then has the scheduler find it no other node.
-func (r *rig) denied(node string) *corev1.Pod {
+func (r *fixture) denied(node string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", UID: "web"}, Spec: corev1.PodSpec{SchedulerName: ours}}
 	r.Observe(pod)
 	r.Assume(pod, true)
 	r.Unassume(pod, node)
 	r.Rejected(pod, Rejection{Denial: "no"})
-	r.Rejected(pod, Rejection{NoRoom: true, TurnedAway: true})
+	r.Rejected(pod, Rejection{NoRoom: true, RoomWasHeld: true})
 	return pod
 }
 
 func TestDenialIsForgottenEverMoreSlowly(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		wantFor := func(length time.Duration) {
 			t.Helper()
 			key := r.Key(r.denied("a"))
@@ -43,7 +43,7 @@ func TestDenialIsForgottenEverMoreSlowly(t *testing.T) {
 }
 
 func TestRefusalEndsWhenTheNodeChangesOrTakesAPod(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		r.denied("a")
 		pod := r.denied("b")
 		r.ForgetRefusalsBy("a")

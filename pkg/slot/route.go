@@ -27,8 +27,8 @@ type Route struct {
 	PlannedAt time.Time
 	// Unschedulable is set if the pod has no slot, and nothing can be bought for it.
 	Unschedulable bool
-	// Barred is set if the group's slots are all for other pods of the group.
-	Barred bool
+	// SlotsTaken is set if the group's slots are all for other pods of the group.
+	SlotsTaken bool
 }
 
 // Route returns the pod's route. If it says to wait, the pod is woken when the wait is over.
@@ -39,23 +39,23 @@ func (l *PendingPods) Route(pod *corev1.Pod) Route {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	prospect, p, now := l.Slots().OfGroup(key), l.find(pod), time.Now()
+	groupSlots, p, now := l.Slots().OfGroup(key), l.find(pod), time.Now()
 	if p == nil {
-		return Route{Key: key, Barred: true}
+		return Route{Key: key, SlotsTaken: true}
 	}
 	group := l.groups[p.key]
-	if !p.covered && p.wantsNode() && group.covered < prospect.Open {
+	if !p.covered && p.wantsNode() && group.covered < groupSlots.Open {
 		// An evicted pod's successor comes before the next review, and must not be barred meanwhile.
 		group.givePlace(p, now)
 	}
 	route := Route{Key: key, AwaitsNode: l.awaitsNode(p, now), Parked: l.isParked(p, group.isOldest(p), now),
-		Unschedulable: prospect.Unschedulable != "" && !p.covered, Barred: !p.covered}
+		Unschedulable: groupSlots.Unschedulable != "" && !p.covered, SlotsTaken: !p.covered}
 	if p.covered {
-		route.Nodes = prospect.ReadyNodes
+		route.Nodes = groupSlots.ReadyNodes
 	}
 	// While the group is short of places, the room that its plan left unused would go to its youngest pods.
 	if route.AwaitsNode && !group.short {
-		route.PlannedAt = prospect.Since
+		route.PlannedAt = groupSlots.Since
 	}
 	p.told.parked, p.told.awaitsNode = p.told.parked || route.Parked, p.told.awaitsNode || route.AwaitsNode
 	return route

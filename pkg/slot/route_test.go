@@ -11,7 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-func (r *rig) wantParked(pods []*corev1.Pod, want ...bool) {
+func (r *fixture) wantParked(pods []*corev1.Pod, want ...bool) {
 	r.Helper()
 	for i, pod := range pods {
 		if got := r.Route(pod).Parked; got != want[i] {
@@ -21,9 +21,9 @@ func (r *rig) wantParked(pods []*corev1.Pod, want ...bool) {
 }
 
 func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 3)
-		r.offer(key, GroupSlots{Open: 3, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 3)
+		r.publishGroup(key, GroupSlots{Open: 3, Since: time.Now()})
 		r.wantParked(pods, false, true, true)
 
 		r.Placed(pods[0], r.Route(pods[0]), "freed")
@@ -33,7 +33,7 @@ func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
 			r.Errorf("the provisioner is told of %v, or told twice", placed)
 		}
 
-		r.offer(key, GroupSlots{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.publishGroup(key, GroupSlots{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
 		r.Placed(pods[1], r.Route(pods[1]), "a")
 		if placed := r.TakePlacedElsewhere(); len(placed) > 0 {
 			r.Errorf("a pod that took its slot counts as placed elsewhere: %v", placed)
@@ -42,29 +42,29 @@ func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
 }
 
 func TestAgeGoesByCreationAndNotByWhenAPodIsSeen(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		createdAt := func(at time.Time) func(*corev1.Pod) {
 			return func(pod *corev1.Pod) { pod.CreationTimestamp = metav1.NewTime(at) }
 		}
 		young, old := newPod("web", 0, createdAt(time.Now())), newPod("web", 1, createdAt(time.Now().Add(-time.Minute)))
 		r.Observe(young)
 		r.Observe(old)
-		r.offer(nodeless.KeyOf(old), GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.publishGroup(nodeless.KeyOf(old), GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
 		r.wantWoken("web-1")
-		if route := r.Route(young); !route.Barred || len(route.Nodes) > 0 {
+		if route := r.Route(young); !route.SlotsTaken || len(route.Nodes) > 0 {
 			r.Errorf("the younger pod may take the older one's slot: %+v", route)
 		}
 	})
 }
 
 func TestNewPodDoesNotOvertakeThoseThatWait(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 1)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 1)
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		if r.Route(pods[0]).PlannedAt.IsZero() {
 			r.Error("the pod may take the room that its plan left unused")
 		}
-		r.Rejected(pods[0], Rejection{NoRoom: true, TurnedAway: true})
+		r.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
 
 		late := newPod("web", 1)
 		r.Observe(late)
@@ -75,52 +75,52 @@ func TestNewPodDoesNotOvertakeThoseThatWait(t *testing.T) {
 			r.Error("the older pod is kept from unused room, or nothing is bought for the new one")
 		}
 
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
 		r.wantWoken("web-1")
 	})
 }
 
-func TestOnlyTheOldestGroupsOfACrowdLookForOtherRoom(t *testing.T) {
-	story(t, func(r *rig) {
-		board := &Slots{Groups: map[nodeless.Key]*GroupSlots{}}
+func TestOnlyTheOldestOfManyGroupsLookForOtherRoom(t *testing.T) {
+	runFixture(t, func(r *fixture) {
+		slots := &Slots{Groups: map[nodeless.Key]*GroupSlots{}}
 		var pods []*corev1.Pod
-		for n := range maxSearching + 1 {
+		for n := range maxSearchingGroups + 1 {
 			pod := newPod("job", n, func(pod *corev1.Pod) { pod.Labels["app"] = pod.Name })
 			r.Observe(pod)
-			pods, board.Groups[nodeless.KeyOf(pod)] = append(pods, pod), &GroupSlots{Open: 1, Since: time.Now()}
+			pods, slots.Groups[nodeless.KeyOf(pod)] = append(pods, pod), &GroupSlots{Open: 1, Since: time.Now()}
 		}
-		r.Publish(board)
-		r.wantParked(pods[maxSearching-1:], false, true)
+		r.Publish(slots)
+		r.wantParked(pods[maxSearchingGroups-1:], false, true)
 		r.Forget(pods[0])
 		r.pass(time.Second)
-		r.wantWoken(pods[maxSearching].Name)
+		r.wantWoken(pods[maxSearchingGroups].Name)
 	})
 }
 
-func TestPodThatGaveWayIsTriedAgain(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, _ := r.arrive("web", 2)
-		r.GaveWay(pods[0])
-		r.pass(reviewEvery)
+func TestPodThatYieldedIsTriedAgain(t *testing.T) {
+	runFixture(t, func(r *fixture) {
+		pods, _ := r.addPods("web", 2)
+		r.Yielded(pods[0])
+		r.pass(reviewInterval)
 		r.wantWoken("web-0")
 		r.pass(time.Minute)
 		r.wantWoken()
 	})
 }
 
-func TestGivingWayIsTimedOnlyWhileItLasts(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, _ := r.arrive("web", 1)
+func TestYieldingIsTimedOnlyWhileItLasts(t *testing.T) {
+	runFixture(t, func(r *fixture) {
+		pods, _ := r.addPods("web", 1)
 		for range 3 {
-			r.GaveWay(pods[0])
+			r.Yielded(pods[0])
 			r.Rejected(pods[0], Rejection{NoRoom: true})
 			r.pass(time.Second)
 		}
-		if got := r.GivingWayFor(pods[0]); got != 3*time.Second {
+		if got := r.YieldingFor(pods[0]); got != 3*time.Second {
 			r.Errorf("the pod has given way for %s", got)
 		}
 		r.Rejected(pods[0], Rejection{NoRoom: true})
-		if got := r.GivingWayFor(pods[0]); got != 0 {
+		if got := r.YieldingFor(pods[0]); got != 0 {
 			r.Errorf("after an attempt that did not, it has given way for %s", got)
 		}
 	})

@@ -100,8 +100,8 @@ type Counts struct {
 }
 
 // Add counts pods on a side, or without one as unplaced.
-func (t *Counts) Add(side CapacityType, pods int) {
-	switch side {
+func (t *Counts) Add(capacityType CapacityType, pods int) {
+	switch capacityType {
 	case Spot:
 		t.Spot += pods
 	case OnDemand:
@@ -117,9 +117,9 @@ func (t Counts) Pods() int { return t.Spot + t.OnDemand + t.Unplaced }
 // Lacks is how many more pods a side is to have, and negative if it has too many. Spot's part is
 // rounded down, and neither side's part falls as the workload grows, so that pods placed one at a
 // time end up as they would all at once.
-func (w Workload) Lacks(side CapacityType, t Counts) int {
+func (w Workload) Lacks(capacityType CapacityType, t Counts) int {
 	spot := t.Pods() * w.Percent / 100
-	if side == Spot {
+	if capacityType == Spot {
 		return spot - t.Spot
 	}
 	return t.Pods() - spot - t.OnDemand
@@ -129,18 +129,18 @@ func (w Workload) Lacks(side CapacityType, t Counts) int {
 type WorkloadCounts map[Workload]Counts
 
 // Add counts a pod so many times, if it asks for a share and is not ending.
-func (all WorkloadCounts) Add(pod *corev1.Pod, side CapacityType, times int) {
+func (all WorkloadCounts) Add(pod *corev1.Pod, capacityType CapacityType, times int) {
 	if w, asks := Of(pod); asks && pod.DeletionTimestamp == nil {
 		t := all[w]
-		t.Add(side, times)
+		t.Add(capacityType, times)
 		all[w] = t
 	}
 }
 
 // AddNode counts the pods of a node.
 func (all WorkloadCounts) AddNode(node *corev1.Node, pods []*corev1.Pod) {
-	side := CapacityTypeOf(node)
+	capacityType := CapacityTypeOf(node)
 	for _, pod := range pods {
-		all.Add(pod, side, 1)
+		all.Add(pod, capacityType, 1)
 	}
 }

@@ -31,16 +31,16 @@ func TestValues(t *testing.T) {
 
 func TestPodsPlacedOneAtATimeKeepTheShare(t *testing.T) {
 	for percent := range 101 {
-		w, tally := Workload{Percent: percent}, Counts{}
+		w, counts := Workload{Percent: percent}, Counts{}
 		for pods := 1; pods <= 200; pods++ {
-			tally.Unplaced = 1
-			side := Spot
-			if w.Lacks(OnDemand, tally) > 0 {
-				side = OnDemand
+			counts.Unplaced = 1
+			capacityType := Spot
+			if w.Lacks(OnDemand, counts) > 0 {
+				capacityType = OnDemand
 			}
-			tally.Unplaced = 0
-			if tally.Add(side, 1); tally.Spot != pods*percent/100 {
-				t.Fatalf("%d%% of %d pods are %+v", percent, pods, tally)
+			counts.Unplaced = 0
+			if counts.Add(capacityType, 1); counts.Spot != pods*percent/100 {
+				t.Fatalf("%d%% of %d pods are %+v", percent, pods, counts)
 			}
 		}
 	}

@@ -33,8 +33,8 @@ type Tracker struct {
 	pending map[types.UID]*group
 	// freed has, by node name, when room was last freed.
 	freed map[string]time.Time
-	// arriving has the pods that are known to be on their way to a node, by the node's name.
-	arriving map[string][]arrival
+	// incoming has the pods that are known to be on their way to a node, by the node's name.
+	incoming map[string][]incomingPod
 	// view is nil once it is outdated.
 	view *View
 }
@@ -42,34 +42,34 @@ type Tracker struct {
 // group is the pending pods that the filters cannot tell apart.
 type group struct {
 	key nodeless.Key
-	shape
+	podConstraints
 	pods int
 	// untried has when each pod was seen, until its scheduler marks it unschedulable.
 	untried map[types.UID]time.Time
 }
 
-// shape is what decides whether a pod could go to a node.
-type shape struct {
+// podConstraints is what decides whether a pod could go to a node.
+type podConstraints struct {
 	pod      *corev1.Pod
 	requests cluster.Resources
 	affinity nodeaffinity.RequiredNodeAffinity
 }
 
-func shapeOf(pod *corev1.Pod) shape {
-	return shape{pod, cluster.Requests(pod), nodeaffinity.GetRequiredNodeAffinity(pod)}
+func constraintsOf(pod *corev1.Pod) podConstraints {
+	return podConstraints{pod, cluster.Requests(pod), nodeaffinity.GetRequiredNodeAffinity(pod)}
 }
 
-// arrival is a pod that has just been bound, which the scheduler's snapshot may not show yet, or a
+// incomingPod is a pod that has just been bound, which the scheduler's snapshot may not show yet, or a
 // DaemonSet's pod that has just gone, whose successor is yet to be created.
-type arrival struct {
-	shape
+type incomingPod struct {
+	podConstraints
 	bound bool
 	at    time.Time
 }
 
 // New returns an empty tracker. The function says which scheduler names are served by this process.
 func New(ours func(schedulerName string) bool) *Tracker {
-	return &Tracker{ours: ours, groups: map[nodeless.Key]*group{}, pending: map[types.UID]*group{}, freed: map[string]time.Time{}, arriving: map[string][]arrival{}}
+	return &Tracker{ours: ours, groups: map[nodeless.Key]*group{}, pending: map[types.UID]*group{}, freed: map[string]time.Time{}, incoming: map[string][]incomingPod{}}
 }
 
 // Observe takes note of another scheduler's new or changed pod, which is of the given group.
@@ -78,7 +78,7 @@ func (t *Tracker) Observe(pod *corev1.Pod, key nodeless.Key, now time.Time) {
 	defer t.mu.Unlock()
 	g := t.pending[pod.UID]
 	if node := pod.Spec.NodeName; node != "" && g != nil {
-		t.arriving[node] = append(t.arriving[node], arrival{shape{pod, g.requests, g.affinity}, true, now})
+		t.incoming[node] = append(t.incoming[node], incomingPod{podConstraints{pod, g.requests, g.affinity}, true, now})
 	}
 	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 {
 		t.remove(pod.UID)
@@ -87,7 +87,7 @@ func (t *Tracker) Observe(pod *corev1.Pod, key nodeless.Key, now time.Time) {
 	if g == nil || g.key != key {
 		t.remove(pod.UID)
 		if g = t.groups[key]; g == nil {
-			g = &group{key: key, shape: shapeOf(pod), untried: map[types.UID]time.Time{}}
+			g = &group{key: key, podConstraints: constraintsOf(pod), untried: map[types.UID]time.Time{}}
 			t.groups[key] = g
 		}
 		g.pods++
@@ -104,8 +104,8 @@ func (t *Tracker) Forget(pod *corev1.Pod) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.remove(pod.UID)
-	if arriving := t.arriving[pod.Spec.NodeName]; len(arriving) > 0 {
-		t.arriving[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(arriving), func(a arrival) bool { return a.bound && a.pod.UID == pod.UID })
+	if incoming := t.incoming[pod.Spec.NodeName]; len(incoming) > 0 {
+		t.incoming[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(incoming), func(a incomingPod) bool { return a.bound && a.pod.UID == pod.UID })
 		t.view = nil
 	}
 }
@@ -136,7 +136,7 @@ func (t *Tracker) Freed(node string, now time.Time) {
 func (t *Tracker) DaemonGone(pod *corev1.Pod, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.arriving[pod.Spec.NodeName] = append(t.arriving[pod.Spec.NodeName], arrival{shapeOf(pod), false, now})
+	t.incoming[pod.Spec.NodeName] = append(t.incoming[pod.Spec.NodeName], incomingPod{constraintsOf(pod), false, now})
 	t.view = nil
 }
 
@@ -145,7 +145,7 @@ func (t *Tracker) HasPodFor(node *corev1.Node) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, g := range t.groups {
-		if !t.ours(g.pod.Spec.SchedulerName) && g.suits(node) {
+		if !t.ours(g.pod.Spec.SchedulerName) && g.matches(node) {
 			return true
 		}
 	}
@@ -162,12 +162,12 @@ func (t *Tracker) Expire(now time.Time) {
 func (t *Tracker) expire(now time.Time) {
 	old := func(at time.Time) bool { return now.Sub(at) >= Window }
 	maps.DeleteFunc(t.freed, func(_ string, at time.Time) bool { return old(at) })
-	for node, arriving := range t.arriving {
+	for node, incoming := range t.incoming {
 		// They are in the order of their times, and a view may share them.
-		if i := slices.IndexFunc(arriving, func(a arrival) bool { return !old(a.at) }); i >= 0 {
-			t.arriving[node] = arriving[i:]
+		if i := slices.IndexFunc(incoming, func(a incomingPod) bool { return !old(a.at) }); i >= 0 {
+			t.incoming[node] = incoming[i:]
 		} else {
-			delete(t.arriving, node)
+			delete(t.incoming, node)
 		}
 	}
 	for _, g := range t.groups {

@@ -26,15 +26,15 @@ func (*fakeNode) Free(corev1.ResourceName) int64 { return 2000 }
 
 func (n *fakeNode) Pods() iter.Seq[*corev1.Pod] { return slices.Values(n.pods) }
 
-type rig struct {
+type fixture struct {
 	*testing.T
 	*Tracker
 	node fakeNode
 	now  time.Time
 }
 
-func newRig(t *testing.T) *rig {
-	return &rig{T: t, Tracker: New(func(name string) bool { return name == "ours" }), now: time.Now(),
+func newFixture(t *testing.T) *fixture {
+	return &fixture{T: t, Tracker: New(func(name string) bool { return name == "ours" }), now: time.Now(),
 		node: fakeNode{node: corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}}}
 }
 
@@ -51,12 +51,12 @@ func unschedulable(pod *corev1.Pod) {
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
 }
 
-func (r *rig) observe(pod *corev1.Pod) *corev1.Pod {
+func (r *fixture) observe(pod *corev1.Pod) *corev1.Pod {
 	r.Observe(pod, nodeless.KeyOf(pod), r.now)
 	return pod
 }
 
-func (r *rig) want(when string, want int) {
+func (r *fixture) want(when string, want int) {
 	r.Helper()
 	var got int
 	if view := r.View(r.now); view != nil {
@@ -70,7 +70,7 @@ func (r *rig) want(when string, want int) {
 }
 
 func TestUnschedulablePodsContendOnlyJustAfterRoomIsFreed(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.observe(newPod("1", unschedulable))
 	r.observe(newPod("1", unschedulable))
 	r.want("at first", 0)
@@ -83,7 +83,7 @@ func TestUnschedulablePodsContendOnlyJustAfterRoomIsFreed(t *testing.T) {
 }
 
 func TestNewPodContendsUntilItIsTried(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	pod := r.observe(newPod("1"))
 	r.observe(newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "not-running" }))
 	r.want("at first", 2)
@@ -101,18 +101,18 @@ func TestPodsThatCannotComeDoNotContend(t *testing.T) {
 		"gated":          newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "wait"}} }),
 		"ours by now":    newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" }),
 	} {
-		r := newRig(t)
+		r := newFixture(t)
 		r.observe(pod)
 		r.want(name, 0)
 	}
-	r := newRig(t)
+	r := newFixture(t)
 	r.node.node.Spec.Taints = []corev1.Taint{{Key: "reserved", Effect: corev1.TaintEffectNoSchedule}}
 	r.observe(newPod("1"))
 	r.want("kept off by a taint", 0)
 }
 
 func TestBoundPodContendsUntilTheSnapshotShowsIt(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	pod := r.observe(newPod("1", unschedulable))
 	pod.Spec.NodeName = "a"
 	r.observe(pod)
@@ -128,7 +128,7 @@ func TestDaemonsRoomIsLeftToItsSuccessor(t *testing.T) {
 	daemon := func(pod *corev1.Pod) {
 		pod.Spec.NodeName, pod.OwnerReferences = "a", []metav1.OwnerReference{{Kind: "DaemonSet", UID: "agent", Controller: new(true)}}
 	}
-	r := newRig(t)
+	r := newFixture(t)
 	gone := newPod("1", daemon)
 	r.DaemonGone(gone, r.now)
 	r.Forget(gone)
@@ -137,13 +137,13 @@ func TestDaemonsRoomIsLeftToItsSuccessor(t *testing.T) {
 	r.want("once it has come", 0)
 	r.node.pods, r.now = nil, r.now.Add(Window)
 	r.want("if none comes", 0)
-	if len(r.arriving) > 0 {
+	if len(r.incoming) > 0 {
 		t.Error("the pod is remembered")
 	}
 }
 
 func TestPreemptorContendsBeforeItsNominationShows(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	victim := newPod("1", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) })
 	r.node.pods = []*corev1.Pod{victim}
 	r.observe(newPod("3"))

@@ -18,13 +18,13 @@ const viewLifetime = 100 * time.Millisecond
 type View struct {
 	takenAt time.Time
 	// untried are those that their scheduler is yet to try, and tried the others.
-	tried, untried []counted
+	tried, untried []podCount
 	freed          map[string]time.Time
-	arriving       map[string][]arrival
+	incoming       map[string][]incomingPod
 }
 
-type counted struct {
-	shape
+type podCount struct {
+	podConstraints
 	count int
 }
 
@@ -53,25 +53,25 @@ type Node interface {
 func (t *Tracker) View(now time.Time) *View {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.groups)+len(t.arriving) == 0 {
+	if len(t.groups)+len(t.incoming) == 0 {
 		return nil
 	}
 	if t.view == nil || now.Sub(t.view.takenAt) >= viewLifetime {
 		t.expire(now)
-		t.view = &View{takenAt: now, freed: maps.Clone(t.freed), arriving: maps.Clone(t.arriving)}
+		t.view = &View{takenAt: now, freed: maps.Clone(t.freed), incoming: maps.Clone(t.incoming)}
 		for _, g := range t.groups {
 			if t.ours(g.pod.Spec.SchedulerName) {
 				continue
 			}
 			if tried := g.pods - len(g.untried); tried > 0 {
-				t.view.tried = append(t.view.tried, counted{g.shape, tried})
+				t.view.tried = append(t.view.tried, podCount{g.podConstraints, tried})
 			}
 			if len(g.untried) > 0 {
-				t.view.untried = append(t.view.untried, counted{g.shape, len(g.untried)})
+				t.view.untried = append(t.view.untried, podCount{g.podConstraints, len(g.untried)})
 			}
 		}
 	}
-	if len(t.view.untried)+len(t.view.arriving) == 0 && len(t.view.freed) == 0 {
+	if len(t.view.untried)+len(t.view.incoming) == 0 && len(t.view.freed) == 0 {
 		return nil
 	}
 	return t.view
@@ -82,7 +82,7 @@ func (t *Tracker) View(now time.Time) *View {
 func (v *View) For(node Node) iter.Seq[Contender] {
 	return func(yield func(Contender) bool) {
 		name := node.Node().Name
-		for _, a := range v.arriving[name] {
+		for _, a := range v.incoming[name] {
 			if !a.isOn(node) && !yield(Contender{Pod: a.pod, Requests: a.requests, Count: 1, Bound: a.bound}) {
 				return
 			}
@@ -92,9 +92,9 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 			return
 		}
 		preempted := preemptedOn(node)
-		yieldAll := func(groups []counted, tried bool) bool {
+		yieldAll := func(groups []podCount, tried bool) bool {
 			for _, g := range groups {
-				if g.fits(node, preempted) && g.suits(node.Node()) && !yield(Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried}) {
+				if g.fits(node, preempted) && g.matches(node.Node()) && !yield(Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried}) {
 					return false
 				}
 			}
@@ -107,7 +107,7 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 }
 
 // isOn reports whether the node shows the pod that was to arrive.
-func (a arrival) isOn(node Node) bool {
+func (a incomingPod) isOn(node Node) bool {
 	for pod := range node.Pods() {
 		if pod.UID == a.pod.UID || !a.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(a.pod, "DaemonSet") {
 			return true
@@ -128,7 +128,7 @@ func preemptedOn(node Node) cluster.Resources {
 	return requests
 }
 
-func (s shape) fits(node Node, preempted cluster.Resources) bool {
+func (s podConstraints) fits(node Node, preempted cluster.Resources) bool {
 	for name, amount := range s.requests {
 		if amount > node.Free(name)+preempted[name] {
 			return false
@@ -137,7 +137,7 @@ func (s shape) fits(node Node, preempted cluster.Resources) bool {
 	return true
 }
 
-func (s shape) suits(node *corev1.Node) bool {
+func (s podConstraints) matches(node *corev1.Node) bool {
 	matches, _ := s.affinity.Match(node) // A broken term matches nothing.
 	return matches && cluster.Tolerates(s.pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
 }

@@ -15,20 +15,20 @@ import (
 )
 
 const (
-	doubtRetry = time.Second
-	// Twice doubtPatience outlasts a restart of the API server.
-	doubtPatience = time.Minute
+	bindingLookupInterval = time.Second
+	// Twice bindingLookupTimeout outlasts a restart of the API server.
+	bindingLookupTimeout = time.Minute
 )
 
-// sureBinder is a profile that finds out whether a binding without a clear answer took effect. The
+// confirmingBinder is a profile that finds out whether a binding without a clear answer took effect. The
 // stock scheduler takes it that it did not, and gives the pod's room to others until its cache catches up.
-type sureBinder struct{ framework.Framework }
+type confirmingBinder struct{ framework.Framework }
 
-func (b sureBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) (status *fwk.Status) {
+func (b confirmingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) (status *fwk.Status) {
 	// A binding may land after the lookup. A repeat then either takes its place or conflicts with it.
 	for range 2 {
 		status = b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
-		if status.Code() != fwk.Error || !inDoubt(status.AsError()) {
+		if status.Code() != fwk.Error || !outcomeUnknown(status.AsError()) {
 			return status
 		}
 		if b.isBound(ctx, pod, nodeName) {
@@ -38,15 +38,15 @@ func (b sureBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, po
 	return status
 }
 
-// inDoubt includes a conflict, which is what a repeat of a binding that took effect gets.
-func inDoubt(err error) bool {
+// outcomeUnknown includes a conflict, which is what a repeat of a binding that took effect gets.
+func outcomeUnknown(err error) bool {
 	var answer apierrors.APIStatus
 	return !errors.As(err, &answer) || answer.Status().Code >= http.StatusInternalServerError || apierrors.IsConflict(err)
 }
 
-func (b sureBinder) isBound(ctx context.Context, pod *corev1.Pod, nodeName string) (bound bool) {
+func (b confirmingBinder) isBound(ctx context.Context, pod *corev1.Pod, nodeName string) (bound bool) {
 	// Without an answer in time, the binding counts as failed.
-	_ = wait.PollUntilContextTimeout(ctx, doubtRetry, doubtPatience, true, func(ctx context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, bindingLookupInterval, bindingLookupTimeout, true, func(ctx context.Context) (bool, error) {
 		live, err := b.ClientSet().CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 		bound = err == nil && live.UID == pod.UID && live.Spec.NodeName == nodeName
 		return err == nil || apierrors.IsNotFound(err), nil

@@ -31,7 +31,7 @@ func (f failingBinder) RunBindPlugins(context.Context, fwk.CycleState, *corev1.P
 	return fwk.AsStatus(fmt.Errorf("running Bind plugin: %w", f.err))
 }
 
-func TestABindingInDoubtIsLookedUp(t *testing.T) {
+func TestABindingWithAnUnknownOutcomeIsLookedUp(t *testing.T) {
 	hungUp := errors.New("connection reset")
 	for name, c := range map[string]struct {
 		err error
@@ -57,7 +57,7 @@ func TestABindingInDoubtIsLookedUp(t *testing.T) {
 					c.failures--
 					return c.failures >= 0, nil, hungUp
 				})
-				status := sureBinder{failingBinder{client: client, err: c.err}}.RunBindPlugins(t.Context(), nil, pod, "chosen")
+				status := confirmingBinder{failingBinder{client: client, err: c.err}}.RunBindPlugins(t.Context(), nil, pod, "chosen")
 				if status.IsSuccess() != c.bound {
 					t.Errorf("the binding ended with %v", status)
 				}
@@ -74,7 +74,7 @@ func TestABindingThatLandsAfterItsLookupCounts(t *testing.T) {
 		stored.Spec.NodeName = "chosen"
 		return true, seen, nil
 	})
-	binder := sureBinder{failingBinder{client: client, err: apierrors.NewTimeoutError("etcd is slow", 0)}}
+	binder := confirmingBinder{failingBinder{client: client, err: apierrors.NewTimeoutError("etcd is slow", 0)}}
 	if status := binder.RunBindPlugins(t.Context(), nil, pod, "chosen"); !status.IsSuccess() {
 		t.Errorf("the binding ended with %v", status)
 	}

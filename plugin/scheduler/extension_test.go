@@ -62,20 +62,20 @@ func TestAddedPluginRunsInTheSchedulerAndNotInPlans(t *testing.T) {
 		}
 		o.flag(name).Changed = true
 	}
-	h, err := New(t.Context(), o, slot.Policy{})
+	s, err := New(t.Context(), o, slot.Policy{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if running := h.scheduler.Profiles[SchedulerName].ListPlugins(); position(running.Filter.Enabled, "Licence") < 0 || position(running.Bind.Enabled, "Licence") != 0 {
+	if running := s.scheduler.Profiles[SchedulerName].ListPlugins(); position(running.Filter.Enabled, "Licence") < 0 || position(running.Bind.Enabled, "Licence") != 0 {
 		t.Errorf("the scheduler runs %+v", running)
 	}
-	filters, err := h.Filters(t.Context())
+	filters, err := s.Filters(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	objections, err := filters.Screen(t.Context(), &corev1.Pod{Spec: corev1.PodSpec{SchedulerName: SchedulerName}}, []*corev1.Node{{}})
-	if err != nil || objections[0] != "" {
-		t.Errorf("got %q, %v", objections, err)
+	reasons, err := filters.Screen(t.Context(), &corev1.Pod{Spec: corev1.PodSpec{SchedulerName: SchedulerName}}, []*corev1.Node{{}})
+	if err != nil || reasons[0] != "" {
+		t.Errorf("got %q, %v", reasons, err)
 	}
 	for scheduler, want := range map[string]string{SchedulerName: "Licence", corev1.DefaultSchedulerName: ""} {
 		if got := filters.View(&corev1.Pod{Spec: corev1.PodSpec{SchedulerName: scheduler}}).Unasked; got != want {

@@ -12,17 +12,17 @@ import (
 )
 
 // Filters builds a second instance of each profile's filters, for the planner. Call it before Run.
-func (h *Scheduler) Filters(ctx context.Context) (*simulator.Filters, error) {
+func (s *Scheduler) Filters(ctx context.Context) (*simulator.Filters, error) {
 	only := func(name string) config.PluginSet {
 		return config.PluginSet{Enabled: []config.Plugin{{Name: name}}, Disabled: []config.Plugin{{Name: "*"}}}
 	}
-	profiles := h.config.ComponentConfig.DeepCopy().Profiles
-	unasked := map[string]string{}
+	profiles := s.config.ComponentConfig.DeepCopy().Profiles
+	unsimulated := map[string]string{}
 	for _, profile := range profiles {
-		running := h.scheduler.Profiles[profile.SchedulerName].ListPlugins()
+		running := s.scheduler.Profiles[profile.SchedulerName].ListPlugins()
 		for _, p := range slices.Concat(running.Filter.Enabled, running.PreFilter.Enabled) {
-			if slices.Contains(h.outOfTree, p.Name) {
-				unasked[profile.SchedulerName] = p.Name
+			if slices.Contains(s.outOfTree, p.Name) {
+				unsimulated[profile.SchedulerName] = p.Name
 				break
 			}
 		}
@@ -30,11 +30,11 @@ func (h *Scheduler) Filters(ctx context.Context) (*simulator.Filters, error) {
 		profile.Plugins.QueueSort, profile.Plugins.Bind = only(names.PrioritySort), only(names.DefaultBinder)
 	}
 	return simulator.New(ctx, simulator.Config{
-		Profiles:  profiles,
-		Informers: h.Informers,
-		Client:    h.config.Client,
-		Without:   append([]string{plugin.Name}, h.outOfTree...),
-		Unasked:   unasked,
-		Extenders: h.scheduler.Extenders,
+		Profiles:           profiles,
+		Informers:          s.Informers,
+		Client:             s.config.Client,
+		Without:            append([]string{plugin.Name}, s.outOfTree...),
+		UnsimulatedFilters: unsimulated,
+		Extenders:          s.scheduler.Extenders,
 	})
 }

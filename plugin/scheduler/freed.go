@@ -14,39 +14,39 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
-// freedCache reports room that is freed before the scheduler can see it. A handler of our own on the
+// freedRoomCache reports room that is freed before the scheduler can see it. A handler of our own on the
 // informers could come too late, since each handler has its own goroutine.
-type freedCache struct {
+type freedRoomCache struct {
 	schedulercache.Cache
-	others *contention.Tracker
-	serves func(schedulerName string) bool
+	contention *contention.Tracker
+	serves     func(schedulerName string) bool
 }
 
-func (c freedCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
-	c.others.Freed(pod.Spec.NodeName, time.Now())
+func (c freedRoomCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
+	c.contention.Freed(pod.Spec.NodeName, time.Now())
 	if workload.Daemon(pod) && !c.serves(pod.Spec.SchedulerName) {
-		c.others.DaemonGone(pod, time.Now())
+		c.contention.DaemonGone(pod, time.Now())
 	}
 	return c.Cache.RemovePod(logger, pod)
 }
 
-func (c freedCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
+func (c freedRoomCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
 	// Only a pod whose spec has been edited can have been resized.
 	if workload.Preempted(pod) && !workload.Preempted(old) || pod.Generation > 1 && !maps.Equal(cluster.Requests(old), cluster.Requests(pod)) {
-		c.others.Freed(pod.Spec.NodeName, time.Now())
+		c.contention.Freed(pod.Spec.NodeName, time.Now())
 	}
 	return c.Cache.UpdatePod(logger, old, pod)
 }
 
-func (c freedCache) AddNode(logger klog.Logger, node *corev1.Node) {
-	c.others.Freed(node.Name, time.Now())
+func (c freedRoomCache) AddNode(logger klog.Logger, node *corev1.Node) {
+	c.contention.Freed(node.Name, time.Now())
 	c.Cache.AddNode(logger, node)
 }
 
-func (c freedCache) UpdateNode(logger klog.Logger, old, node *corev1.Node) {
+func (c freedRoomCache) UpdateNode(logger klog.Logger, old, node *corev1.Node) {
 	if !equality.Semantic.DeepEqual(old.Spec, node.Spec) || !maps.Equal(old.Labels, node.Labels) ||
 		!equality.Semantic.DeepEqual(old.Status.Allocatable, node.Status.Allocatable) {
-		c.others.Freed(node.Name, time.Now())
+		c.contention.Freed(node.Name, time.Now())
 	}
 	c.Cache.UpdateNode(logger, old, node)
 }

@@ -26,8 +26,8 @@ func (q *panickingQueue) UnschedulablePods() []*corev1.Pod {
 func TestSweepsOutliveAPanic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		queue := &panickingQueue{}
-		go (&lobby{queue: queue}).run(t.Context())
-		time.Sleep(2 * sweepEvery)
+		go (&parkedPods{queue: queue}).run(t.Context())
+		time.Sleep(2 * sweepInterval)
 		synctest.Wait()
 		if reads := queue.reads.Load(); reads != 3 {
 			t.Errorf("there were %d sweeps, want 3", reads)

@@ -36,11 +36,11 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"
 )
 
-// A new leader holds back pods until its predecessor's slots are loaded: for startWait if the
-// provisioner does not start, as it never does while the CRDs are missing, and for loadWait more if it does.
+// A new leader holds back pods until its predecessor's slots are loaded: for provisionerStartTimeout if the
+// provisioner does not start, as it never does while the CRDs are missing, and for slotsLoadTimeout more if it does.
 const (
-	startWait = 3 * time.Second
-	loadWait  = 30 * time.Second
+	provisionerStartTimeout = 3 * time.Second
+	slotsLoadTimeout        = 30 * time.Second
 )
 
 // Scheduler is a scheduler that is set up and not yet running.
@@ -51,18 +51,18 @@ type Scheduler struct {
 	Informers  informers.SharedInformerFactory
 	RESTConfig *rest.Config
 
-	config    *appconfig.CompletedConfig
-	scheduler *scheduler.Scheduler
-	plugin    *plugin.Plugin
-	podsFed   cache.ResourceEventHandlerRegistration
-	lobby     *lobby
-	others    *contention.Tracker
-	leading   atomic.Bool
+	config     *appconfig.CompletedConfig
+	scheduler  *scheduler.Scheduler
+	plugin     *plugin.Plugin
+	podHandler cache.ResourceEventHandlerRegistration
+	parked     *parkedPods
+	contention *contention.Tracker
+	leading    atomic.Bool
 	// outOfTree names the plugins that a user has added. They are not simulated, because a second
 	// instance may have effects of its own, and the first may be called only in a scheduling cycle.
 	outOfTree []string
-	// seat is nil unless a profile is named default-scheduler and needs the stock lease for it.
-	seat *seat
+	// stockLease is nil unless a profile is named default-scheduler and needs the stock lease for it.
+	stockLease *stockLease
 }
 
 // New sets up the scheduler from parsed flags. It waits for the API server, to learn its version.
@@ -70,45 +70,45 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 	if err := o.apply(ctx); err != nil {
 		return nil, err
 	}
-	h, karpenter := &Scheduler{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
-	h.others, h.plugin = contention.New(h.Serves), karpenter
+	s, karpenter := &Scheduler{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
+	s.contention, s.plugin = contention.New(s.Serves), karpenter
 	var err error
 	o.withDefaults(func() {
-		h.config, h.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, karpenter.Factory))...)
+		s.config, s.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, karpenter.Factory))...)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up the scheduler: %w", err)
 	}
-	for _, profile := range h.config.ComponentConfig.Profiles {
+	for _, profile := range s.config.ComponentConfig.Profiles {
 		if slices.ContainsFunc(profile.Plugins.MultiPoint.Disabled, func(p config.Plugin) bool { return p.Name == plugin.Name }) {
 			return nil, fmt.Errorf("profile %s: plugins.multiPoint.disabled: %s is part of every profile", profile.SchedulerName, plugin.Name)
 		}
 	}
-	for name, profile := range h.scheduler.Profiles {
-		h.scheduler.Profiles[name] = sureBinder{profile}
+	for name, profile := range s.scheduler.Profiles {
+		s.scheduler.Profiles[name] = confirmingBinder{profile}
 	}
-	h.scheduler.Cache = namesakeCache{freedCache{h.scheduler.Cache, h.others, h.Serves}, func(pod *corev1.Pod) {
-		if h.HasProfile(pod.Spec.SchedulerName) {
-			h.scheduler.SchedulingQueue.Add(ctx, pod)
+	s.scheduler.Cache = recreatedPodCache{freedRoomCache{s.scheduler.Cache, s.contention, s.Serves}, func(pod *corev1.Pod) {
+		if s.HasProfile(pod.Spec.SchedulerName) {
+			s.scheduler.SchedulingQueue.Add(ctx, pod)
 		}
 	}}
-	h.Cache, h.Informers, h.RESTConfig = CacheOf(h.scheduler.Cache), h.config.InformerFactory, h.config.KubeConfig
-	h.Ledger = slot.NewPendingPods(policy, h, h.Informers.Core().V1().Pods().Lister())
-	h.lobby = &lobby{queue: h.scheduler.SchedulingQueue, pods: h.Informers.Core().V1().Pods().Lister(),
-		route: h.Ledger.Route, ours: h.HasProfile, waiting: sets.New[cache.ObjectName]()}
-	karpenter.Attach(h.scheduler, h.Ledger, h.others)
-	if h.podsFed, err = h.watchPods(); err != nil {
+	s.Cache, s.Informers, s.RESTConfig = CacheOf(s.scheduler.Cache), s.config.InformerFactory, s.config.KubeConfig
+	s.Ledger = slot.NewPendingPods(policy, s, s.Informers.Core().V1().Pods().Lister())
+	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: s.Informers.Core().V1().Pods().Lister(),
+		route: s.Ledger.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
+	karpenter.Attach(s.scheduler, s.Ledger, s.contention)
+	if s.podHandler, err = s.watchPods(); err != nil {
 		return nil, err
 	}
 
-	election := h.config.ComponentConfig.LeaderElection
-	leadsByStockLease := election.LeaderElect && election.ResourceName == stockLease && election.ResourceNamespace == metav1.NamespaceSystem
-	if h.scheduler.Profiles.HandlesSchedulerName(corev1.DefaultSchedulerName) && !leadsByStockLease {
-		if err := h.contendForSeat(election); err != nil {
-			return nil, fmt.Errorf("contending for the lease %s: %w", stockLease, err)
+	election := s.config.ComponentConfig.LeaderElection
+	leadsByStockLease := election.LeaderElect && election.ResourceName == stockLeaseName && election.ResourceNamespace == metav1.NamespaceSystem
+	if s.scheduler.Profiles.HandlesSchedulerName(corev1.DefaultSchedulerName) && !leadsByStockLease {
+		if err := s.setUpStockLease(election); err != nil {
+			return nil, fmt.Errorf("contending for the lease %s: %w", stockLeaseName, err)
 		}
 	}
-	return h, nil
+	return s, nil
 }
 
 // apply settles what is global to the process: the emulated version, feature gates and logging.
@@ -140,77 +140,77 @@ func (o *Options) apply(ctx context.Context) error {
 }
 
 // Serves implements slot.Scheduler.
-func (h *Scheduler) Serves(schedulerName string) bool {
-	if schedulerName == corev1.DefaultSchedulerName && h.seat != nil {
-		return h.seat.held.Load()
+func (s *Scheduler) Serves(schedulerName string) bool {
+	if schedulerName == corev1.DefaultSchedulerName && s.stockLease != nil {
+		return s.stockLease.held.Load()
 	}
-	return h.scheduler.Profiles.HandlesSchedulerName(schedulerName)
+	return s.scheduler.Profiles.HandlesSchedulerName(schedulerName)
 }
 
 // HasProfile reports whether pods of this scheduler name are ours to bind, given the leases for it.
-func (h *Scheduler) HasProfile(schedulerName string) bool {
-	return h.scheduler.Profiles.HandlesSchedulerName(schedulerName)
+func (s *Scheduler) HasProfile(schedulerName string) bool {
+	return s.scheduler.Profiles.HandlesSchedulerName(schedulerName)
 }
 
 // Lease names the lease by which the replicas choose their leader.
-func (h *Scheduler) Lease() cache.ObjectName {
-	election := h.config.ComponentConfig.LeaderElection
+func (s *Scheduler) Lease() cache.ObjectName {
+	election := s.config.ComponentConfig.LeaderElection
 	return cache.NewObjectName(election.ResourceNamespace, election.ResourceName)
 }
 
 // Ready reports whether this replica leads or could take over.
-func (h *Scheduler) Ready() bool {
-	return h.podsFed.HasSynced() || h.config.ComponentConfig.DelayCacheUntilActive && !h.leading.Load()
+func (s *Scheduler) Ready() bool {
+	return s.podHandler.HasSynced() || s.config.ComponentConfig.DelayCacheUntilActive && !s.leading.Load()
 }
 
 // Run schedules until the context ends, and calls lead in a goroutine if this replica becomes the
 // leader. With leader election it does not return: losing or giving up the lease ends the process.
-func (h *Scheduler) Run(ctx context.Context, lead func(context.Context)) error {
+func (s *Scheduler) Run(ctx context.Context, lead func(context.Context)) error {
 	// The process ends with the scheduler, which therefore outlasts the release of the seat.
 	schedulerCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	go func() {
-		if h.seat != nil {
-			h.seat.contend(ctx)
+		if s.stockLease != nil {
+			s.stockLease.contend(ctx)
 		}
 		<-ctx.Done()
 		stop()
 	}()
 
-	go wait.UntilWithContext(ctx, func(context.Context) { h.others.Expire(time.Now()) }, time.Minute)
+	go wait.UntilWithContext(ctx, func(context.Context) { s.contention.Expire(time.Now()) }, time.Minute)
 
 	// app.Run keeps the election's callbacks to itself, but only a leader asks for a pod.
-	takeOver := sync.OnceFunc(func() {
-		h.leading.Store(true)
-		cache.WaitForCacheSync(ctx.Done(), h.podsFed.HasSynced)
-		go h.Ledger.Run(ctx)
-		go h.lobby.run(ctx)
+	startLeading := sync.OnceFunc(func() {
+		s.leading.Store(true)
+		cache.WaitForCacheSync(ctx.Done(), s.podHandler.HasSynced)
+		go s.Ledger.Run(ctx)
+		go s.parked.run(ctx)
 		go lead(ctx)
-		if !awaitSlots(ctx, h.Ledger) {
+		if !awaitSlots(ctx, s.Ledger) {
 			klog.FromContext(ctx).Info("Scheduling without the provisioner, which has not started: are its CRDs and permissions installed?")
 		}
 	})
-	next := h.scheduler.NextEntity
-	h.scheduler.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
-		takeOver()
+	next := s.scheduler.NextEntity
+	s.scheduler.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		startLeading()
 		return next(logger)
 	}
-	if err := app.Run(schedulerCtx, h.config, h.scheduler); ctx.Err() == nil {
+	if err := app.Run(schedulerCtx, s.config, s.scheduler); ctx.Err() == nil {
 		return err
 	}
 	return nil
 }
 
 // awaitSlots keeps a new leader from giving away planned room. It reports false if the slots are not to be waited for any longer.
-func awaitSlots(ctx context.Context, ledger *slot.PendingPods) bool {
+func awaitSlots(ctx context.Context, pending *slot.PendingPods) bool {
 	loaded := func(within time.Duration) bool {
 		select {
-		case <-ledger.Published():
+		case <-pending.Published():
 		case <-ctx.Done():
 		case <-time.After(within):
 			return false
 		}
 		return true
 	}
-	return loaded(startWait) || ledger.Expected() && loaded(loadWait)
+	return loaded(provisionerStartTimeout) || pending.Expected() && loaded(slotsLoadTimeout)
 }

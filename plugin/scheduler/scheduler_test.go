@@ -161,7 +161,7 @@ func TestPluginPrecedesPreemptionThatIsListedByHand(t *testing.T) {
 func TestUsersScoringOfResourcesIsKept(t *testing.T) {
 	for profile, kept := range map[string]bool{
 		"{}": false,
-		"{pluginConfig: [{name: NodeResourcesFit, args: {ignoredResources: [example.com/seat]}}]}":    false,
+		"{pluginConfig: [{name: NodeResourcesFit, args: {ignoredResources: [example.com/licence]}}]}": false,
 		"{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: LeastAllocated}}}]}": true,
 		"{plugins: {score: {enabled: [{name: NodeResourcesFit, weight: 3}]}}}":                        true,
 		"{plugins: {score: {disabled: [{name: Karpenter}]}}}":                                         true,
@@ -193,12 +193,12 @@ func TestANewLeaderAwaitsTheSlotsForABoundedTime(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				ledger, began := slot.NewPendingPods(slot.Policy{}, &Scheduler{}, nil), time.Now()
+				pending, began := slot.NewPendingPods(slot.Policy{}, &Scheduler{}, nil), time.Now()
 				if c.starts {
-					ledger.Expect()
+					pending.Expect()
 				}
-				defer time.AfterFunc(c.loadTime, func() { ledger.Publish(&slot.Slots{}) }).Stop()
-				if loaded := awaitSlots(t.Context(), ledger); loaded != (c.waits == c.loadTime) || time.Since(began) != c.waits {
+				defer time.AfterFunc(c.loadTime, func() { pending.Publish(&slot.Slots{}) }).Stop()
+				if loaded := awaitSlots(t.Context(), pending); loaded != (c.waits == c.loadTime) || time.Since(began) != c.waits {
 					t.Errorf("after %s the slots are loaded: %t", time.Since(began), loaded)
 				}
 			})

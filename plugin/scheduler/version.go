@@ -20,8 +20,8 @@ const (
 	emulatedMinors   = 3
 	discoveryRetry   = 2 * time.Second
 	discoveryTimeout = 10 * time.Second
-	// denialsOutlasted covers the moment in which an API server that has just started denies all rights.
-	denialsOutlasted = 10
+	// maxForbiddenResponses covers the moment in which an API server that has just started denies all rights.
+	maxForbiddenResponses = 10
 )
 
 // emulateServer matches the scheduler to an older API server, where it would otherwise wait for
@@ -54,13 +54,13 @@ func (o *Options) serverVersion(ctx context.Context) (*apiversion.Info, error) {
 		return nil, fmt.Errorf("connecting to the API server: %w", err)
 	}
 	var info *apiversion.Info
-	var denials int
+	var forbidden int
 	err = wait.PollUntilContextCancel(ctx, discoveryRetry, true, func(ctx context.Context) (bool, error) {
 		var err error
 		if info, err = client.ServerVersion(); apierrors.IsForbidden(err) {
-			denials++
+			forbidden++
 		}
-		if apierrors.IsUnauthorized(err) || denials > denialsOutlasted {
+		if apierrors.IsUnauthorized(err) || forbidden > maxForbiddenResponses {
 			return false, fmt.Errorf("asking %s for its version: %w", config.Host, err)
 		} else if err != nil {
 			klog.FromContext(ctx).Error(err, "Waiting for the API server", "server", config.Host)

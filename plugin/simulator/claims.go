@@ -12,11 +12,11 @@ import (
 )
 
 // addFreshClaims lets the filters find the claims that a successor's ephemeral volumes will have.
-func (w *world) addFreshClaims(pod *corev1.Pod) {
+func (s *snapshot) addFreshClaims(pod *corev1.Pod) {
 	for i := range pod.Spec.Volumes {
 		if volume := &pod.Spec.Volumes[i]; cluster.IsFresh(volume) {
-			claim := w.listers.EphemeralClaim(pod, volume)
-			w.freshClaims[cache.MetaObjectToName(claim).String()] = claim
+			claim := s.listers.EphemeralClaim(pod, volume)
+			s.freshClaims[cache.MetaObjectToName(claim).String()] = claim
 		}
 	}
 }
@@ -25,36 +25,36 @@ func (w *world) addFreshClaims(pod *corev1.Pod) {
 // The volume plugins offer no other way to give them a claim, so each step to the cache is wrapped.
 type withFreshClaims struct {
 	informers.SharedInformerFactory
-	world *world
+	snapshot *snapshot
 }
 
 func (f withFreshClaims) Core() core.Interface {
-	return coreGroup{f.SharedInformerFactory.Core(), f.world}
+	return coreGroup{f.SharedInformerFactory.Core(), f.snapshot}
 }
 
 type coreGroup struct {
 	core.Interface
-	world *world
+	snapshot *snapshot
 }
 
-func (g coreGroup) V1() coreinformers.Interface { return coreVersion{g.Interface.V1(), g.world} }
+func (g coreGroup) V1() coreinformers.Interface { return coreVersion{g.Interface.V1(), g.snapshot} }
 
 type coreVersion struct {
 	coreinformers.Interface
-	world *world
+	snapshot *snapshot
 }
 
 func (v coreVersion) PersistentVolumeClaims() coreinformers.TypedPersistentVolumeClaimInformer {
-	return claimSource{v.Interface.PersistentVolumeClaims(), v.world}
+	return claimSource{v.Interface.PersistentVolumeClaims(), v.snapshot}
 }
 
 type claimSource struct {
 	coreinformers.TypedPersistentVolumeClaimInformer
-	world *world
+	snapshot *snapshot
 }
 
 func (s claimSource) Informer() cache.SharedIndexInformer {
-	return claimInformer{s.TypedPersistentVolumeClaimInformer.Informer(), s.world}
+	return claimInformer{s.TypedPersistentVolumeClaimInformer.Informer(), s.snapshot}
 }
 
 func (s claimSource) Lister() corelisters.PersistentVolumeClaimLister {
@@ -63,16 +63,16 @@ func (s claimSource) Lister() corelisters.PersistentVolumeClaimLister {
 
 type claimInformer struct {
 	cache.SharedIndexInformer
-	world *world
+	snapshot *snapshot
 }
 
 func (i claimInformer) GetIndexer() cache.Indexer {
-	return claimIndexer{i.SharedIndexInformer.GetIndexer(), i.world}
+	return claimIndexer{i.SharedIndexInformer.GetIndexer(), i.snapshot}
 }
 
 type claimIndexer struct {
 	cache.Indexer
-	world *world
+	snapshot *snapshot
 }
 
 // GetByKey implements cache.Indexer. Outside a cycle it is called only for claims that a Reserve has
@@ -81,7 +81,7 @@ func (i claimIndexer) GetByKey(key string) (item any, exists bool, err error) {
 	if item, exists, err = i.Indexer.GetByKey(key); exists || err != nil {
 		return item, exists, err
 	}
-	if claim := i.world.freshClaims[key]; claim != nil {
+	if claim := i.snapshot.freshClaims[key]; claim != nil {
 		return claim, true, nil
 	}
 	return nil, false, nil

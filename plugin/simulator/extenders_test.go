@@ -14,8 +14,8 @@ import (
 )
 
 func TestAskExtenders(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = w.Write([]byte(map[string]string{
+	server := httptest.NewServer(http.HandlerFunc(func(s http.ResponseWriter, r *http.Request) {
+		_, _ = s.Write([]byte(map[string]string{
 			"/pass":   `{"Nodes": {"items": [{"metadata": {"name": "a"}}]}}`,
 			"/refuse": `{"Nodes": {"items": []}, "FailedNodes": {"a": "no licence"}}`,
 			"/fail":   `{"Error": "out of order"}`,
@@ -37,9 +37,9 @@ func TestAskExtenders(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		objection, err := (&Filters{extenders: []fwk.Extender{extender}}).AskExtenders(&corev1.Pod{}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
-		if (objection == "") != (c.objection == "") || !strings.HasSuffix(objection, c.objection) || (err == nil) != (c.fail == "") || err != nil && !strings.HasSuffix(err.Error(), c.fail) {
-			t.Errorf("an extender that %s: got %q, %v", name, objection, err)
+		reason, err := (&Filters{extenders: []fwk.Extender{extender}}).AskExtenders(&corev1.Pod{}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
+		if (reason == "") != (c.objection == "") || !strings.HasSuffix(reason, c.objection) || (err == nil) != (c.fail == "") || err != nil && !strings.HasSuffix(err.Error(), c.fail) {
+			t.Errorf("an extender that %s: got %q, %v", name, reason, err)
 		}
 	}
 }

@@ -34,8 +34,8 @@ type Config struct {
 	Client    kubernetes.Interface
 	// Without names plugins to leave out.
 	Without []string
-	// Unasked has, by scheduler name, a filter among those that the real profile runs.
-	Unasked map[string]string
+	// UnsimulatedFilters has, by scheduler name, a filter among those that the real profile runs.
+	UnsimulatedFilters map[string]string
 	// Extenders are the real scheduler's.
 	Extenders []fwk.Extender
 }
@@ -48,21 +48,21 @@ type Filters struct {
 	extenders []fwk.Extender
 
 	// mu guards world, which the frameworks read.
-	mu    sync.Mutex
-	world *world
+	mu       sync.Mutex
+	snapshot *snapshot
 }
 
 var _ planner.Filters = (*Filters)(nil)
 
 type profile struct {
 	framework.Framework
-	viewer
+	profileRules
 }
 
 // New builds the filters.
 func New(ctx context.Context, c Config) (*Filters, error) {
 	hideSimulation()
-	f := &Filters{profiles: map[string]*profile{}, extenders: c.Extenders, world: newWorld(c.Informers)}
+	f := &Filters{profiles: map[string]*profile{}, extenders: c.Extenders, snapshot: newSnapshot(c.Informers)}
 	stock, err := stockProfile()
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func New(ctx context.Context, c Config) (*Filters, error) {
 		if f.profiles[p.SchedulerName], err = f.newProfile(ctx, p, c); err != nil {
 			return nil, err
 		}
-		f.profiles[p.SchedulerName].unasked = c.Unasked[p.SchedulerName]
+		f.profiles[p.SchedulerName].unsimulatedFilter = c.UnsimulatedFilters[p.SchedulerName]
 	}
 	return f, nil
 }
@@ -85,12 +85,12 @@ func (f *Filters) newProfile(ctx context.Context, original config.KubeSchedulerP
 	// Pods that claim devices are never planned for, and preemption is no filter.
 	removePlugins(simulated, append([]string{names.DefaultPreemption, names.DynamicResources, names.GangScheduling}, c.Without...))
 	fw, err := runtime.NewFramework(ctx, serialPlugins(), simulated,
-		runtime.WithInformerFactory(withFreshClaims{c.Informers, f.world}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
-		runtime.WithSnapshotSharedLister(f.world), runtime.WithSharedCSIManager(f.world))
+		runtime.WithInformerFactory(withFreshClaims{c.Informers, f.snapshot}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
+		runtime.WithSnapshotSharedLister(f.snapshot), runtime.WithSharedCSIManager(f.snapshot))
 	if err != nil {
 		return nil, fmt.Errorf("simulating profile %s: %w", original.SchedulerName, err)
 	}
-	return &profile{fw, newViewer(simulated, fw.ListPlugins().Filter.Enabled, c.Informers)}, nil
+	return &profile{fw, newProfileRules(simulated, fw.ListPlugins().Filter.Enabled, c.Informers)}, nil
 }
 
 func removePlugins(profile *config.KubeSchedulerProfile, unwanted []string) {
@@ -117,24 +117,24 @@ type cycle struct {
 	*profile
 	pod   *corev1.Pod
 	state fwk.CycleState
-	// only is the nodes that PreFilter narrowed the pod to; verdict is its refusal of them all.
-	only    *fwk.PreFilterResult
-	verdict *fwk.Status
+	// preFilterResult is the nodes that PreFilter narrowed the pod to; verdict is its refusal of them all.
+	preFilterResult *fwk.PreFilterResult
+	preFilterStatus *fwk.Status
 }
 
 func (f *Filters) startCycle(ctx context.Context, pod *corev1.Pod) *cycle {
-	f.world.addFreshClaims(pod)
+	f.snapshot.addFreshClaims(pod)
 	c := &cycle{profile: f.profileOf(pod), pod: pod, state: framework.NewCycleState()}
-	c.only, c.verdict, _ = c.RunPreFilterPlugins(ctx, c.state, pod)
+	c.preFilterResult, c.preFilterStatus, _ = c.RunPreFilterPlugins(ctx, c.state, pod)
 	return c
 }
 
-// objection returns why the pod may not go on the node, or "". A plugin's failure counts as an
-// objection, since it concerns this pod alone and must not hold up the others.
-func (c *cycle) objection(ctx context.Context, node fwk.NodeInfo) string {
-	status := c.verdict
+// rejection returns why the pod may not go on the node, or "". A plugin's failure counts as an
+// rejection, since it concerns this pod alone and must not hold up the others.
+func (c *cycle) rejection(ctx context.Context, node fwk.NodeInfo) string {
+	status := c.preFilterStatus
 	if status.IsSuccess() {
-		if !c.only.AllNodes() && !c.only.NodeNames.Has(node.Node().Name) {
+		if !c.preFilterResult.AllNodes() && !c.preFilterResult.NodeNames.Has(node.Node().Name) {
 			return "the pod is tied to other nodes by name"
 		}
 		if status = c.RunFilterPlugins(ctx, c.state, c.pod, node); status.IsSuccess() {
@@ -148,25 +148,25 @@ func (c *cycle) objection(ctx context.Context, node fwk.NodeInfo) string {
 func (f *Filters) Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) ([]string, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.world.reset()
-	c := f.startCycle(ctx, weightless(pod))
-	objections := make([]string, len(nodes))
+	f.snapshot.reset()
+	c := f.startCycle(ctx, withNodeConstraintsOnly(pod))
+	reasons := make([]string, len(nodes))
 	for i, node := range nodes {
 		info := framework.NewNodeInfo()
 		info.SetNode(node)
 		info.Allocatable.AllowedPodNumber = 1
-		objections[i] = c.objection(ctx, info)
+		reasons[i] = c.rejection(ctx, info)
 	}
-	return objections, ctx.Err()
+	return reasons, ctx.Err()
 }
 
-// weightless returns the pod without what depends on a node's size or on other pods.
-func weightless(pod *corev1.Pod) *corev1.Pod {
-	light := &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName,
+// withNodeConstraintsOnly returns the pod without what depends on a node's size or on other pods.
+func withNodeConstraintsOnly(pod *corev1.Pod) *corev1.Pod {
+	stripped := &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName,
 		NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, Volumes: pod.Spec.Volumes}}
-	light.Labels, light.OwnerReferences = nil, nil
+	stripped.Labels, stripped.OwnerReferences = nil, nil
 	if pod.Spec.Affinity != nil {
-		light.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
+		stripped.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
-	return light
+	return stripped
 }

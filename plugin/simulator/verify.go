@@ -18,38 +18,38 @@ import (
 type verification struct {
 	*Filters
 	nodes []cluster.Node
-	// full has a NodeInfo for each node that a pod was moved to.
-	full      []*framework.NodeInfo
-	podInfos  map[*corev1.Pod]fwk.PodInfo
-	twins     map[int]*corev1.Node
-	relations *relations
+	// nodeInfos has a NodeInfo for each node that a pod was moved to.
+	nodeInfos   []*framework.NodeInfo
+	podInfos    map[*corev1.Pod]fwk.PodInfo
+	emptyCopies map[int]*corev1.Node
+	related     *relatedPods
 	// claims counts the users of each volume claim, once anyone asks.
 	claims map[string]int
 }
 
 // Verify makes the moves in order on a copy of the nodes, and returns those that a filter refused.
-func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
+func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, assignments []planner.Assignment) ([]planner.Refusal, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	defer f.world.reset()
-	v := &verification{Filters: f, nodes: nodes, full: make([]*framework.NodeInfo, len(nodes)),
-		podInfos: map[*corev1.Pod]fwk.PodInfo{}, twins: map[int]*corev1.Node{}}
-	v.relations = newRelations(nodes, moves, func(pod *corev1.Pod) *corev1.Pod { return f.profileOf(pod).constrained(pod) })
-	f.world.targets = map[string]*cluster.Node{}
-	for _, move := range moves {
-		f.world.targets[nodes[move.Node].Node.Name] = &nodes[move.Node]
+	defer f.snapshot.reset()
+	v := &verification{Filters: f, nodes: nodes, nodeInfos: make([]*framework.NodeInfo, len(nodes)),
+		podInfos: map[*corev1.Pod]fwk.PodInfo{}, emptyCopies: map[int]*corev1.Node{}}
+	v.related = newRelatedPods(nodes, assignments, func(pod *corev1.Pod) *corev1.Pod { return f.profileOf(pod).constrained(pod) })
+	f.snapshot.targets = map[string]*cluster.Node{}
+	for _, assignment := range assignments {
+		f.snapshot.targets[nodes[assignment.Node].Node.Name] = &nodes[assignment.Node]
 	}
-	f.world.claimInUse = v.claimInUse
+	f.snapshot.claimInUse = v.claimInUse
 
 	var refusals []planner.Refusal
-	for start, end := 0, 0; start < len(moves); start = end {
+	for start, end := 0, 0; start < len(assignments); start = end {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		for end < len(moves) && moves[end].Pod == moves[start].Pod {
+		for end < len(assignments) && assignments[end].Pod == assignments[start].Pod {
 			end++
 		}
-		for _, r := range v.run(ctx, moves[start:end]) {
+		for _, r := range v.verifyRun(ctx, assignments[start:end]) {
 			r.Assignment += start
 			refusals = append(refusals, r)
 		}
@@ -57,38 +57,38 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, moves []plan
 	return refusals, nil
 }
 
-// run makes moves of one pod.
-func (v *verification) run(ctx context.Context, moves []planner.Assignment) []planner.Refusal {
-	pod := moves[0].Pod
+// verifyRun makes moves of one pod.
+func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assignment) []planner.Refusal {
+	pod := assignments[0].Pod
 	info := v.podInfo(pod)
 	var refusals []planner.Refusal
 	var c *cycle
 	var probes []fwk.NodeInfo
 	fresh := false
 	prepare := func() {
-		v.world.nodes, probes = v.project(pod, moves)
+		v.snapshot.nodes, probes = v.project(pod, assignments)
 		c, fresh = v.startCycle(ctx, pod), true
 	}
 	// A pod with a claim of its own may exclude its like, which only a new PreFilter notices.
 	hasClaims := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 	prepare()
-	for n, move := range moves {
-		node := v.nodeInfo(move.Node)
-		for left := move.Count; left > 0; left-- {
+	for n, assignment := range assignments {
+		node := v.nodeInfo(assignment.Node)
+		for left := assignment.Count; left > 0; left-- {
 			if !fresh {
 				c.refreshMinimum(ctx, info, probes)
 			}
-			objection := c.objection(ctx, node)
-			if objection != "" && !fresh {
+			reason := c.rejection(ctx, node)
+			if reason != "" && !fresh {
 				prepare()
-				objection = c.objection(ctx, node)
+				reason = c.rejection(ctx, node)
 			}
-			if objection != "" {
-				refusals = append(refusals, planner.Refusal{Assignment: n, Count: left, Reason: objection})
+			if reason != "" {
+				refusals = append(refusals, planner.Refusal{Assignment: n, Count: left, Reason: reason})
 				break
 			}
-			v.place(info, move.Node)
-			if hasClaims && (left > 1 || n+1 < len(moves)) {
+			v.place(info, assignment.Node)
+			if hasClaims && (left > 1 || n+1 < len(assignments)) {
 				hasClaims = false
 				prepare()
 				continue
@@ -110,8 +110,8 @@ func (c *cycle) refreshMinimum(ctx context.Context, info fwk.PodInfo, probes []f
 }
 
 func (v *verification) place(info fwk.PodInfo, node int) {
-	v.full[node].AddPodInfo(info)
-	v.relations.add(info.GetPod(), node)
+	v.nodeInfos[node].AddPodInfo(info)
+	v.related.add(info.GetPod(), node)
 	if v.claims != nil {
 		v.countClaims(info.GetPod())
 	}
@@ -125,33 +125,33 @@ func (v *verification) podInfo(pod *corev1.Pod) fwk.PodInfo {
 }
 
 func (v *verification) nodeInfo(n int) *framework.NodeInfo {
-	if v.full[n] == nil {
-		v.full[n] = framework.NewNodeInfo()
-		v.full[n].SetNode(v.nodes[n].Node)
+	if v.nodeInfos[n] == nil {
+		v.nodeInfos[n] = framework.NewNodeInfo()
+		v.nodeInfos[n].SetNode(v.nodes[n].Node)
 		for i, pod := range v.nodes[n].Pods {
 			// The scheduler's own record has the pod's requests summed already.
 			info, recorded := v.nodes[n].PodInfo(i).(fwk.PodInfo)
 			if !recorded {
 				info = v.podInfo(pod)
-				v.world.addFreshClaims(pod)
+				v.snapshot.addFreshClaims(pod)
 			}
-			v.full[n].AddPodInfo(info)
+			v.nodeInfos[n].AddPodInfo(info)
 		}
 	}
-	return v.full[n]
+	return v.nodeInfos[n]
 }
 
 func (v *verification) claimInUse(key string) bool {
 	if v.claims == nil {
 		v.claims = map[string]int{}
 		for n, node := range v.nodes {
-			if v.full[n] == nil {
+			if v.nodeInfos[n] == nil {
 				for _, pod := range node.Pods {
 					v.countClaims(pod)
 				}
 				continue
 			}
-			for _, info := range v.full[n].Pods {
+			for _, info := range v.nodeInfos[n].Pods {
 				v.countClaims(info.GetPod())
 			}
 		}

@@ -23,24 +23,24 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// viewer knows what a profile's plugin arguments add to a pod's own constraints, and which of those
+// profileRules knows what a profile's plugin arguments add to a pod's own constraints, and which of those
 // the profile does not enforce.
-type viewer struct {
+type profileRules struct {
 	spreads, hasAffinity bool
 	added                []karpv1.Requirement
 	fit                  config.NodeResourcesFitArgs
 	defaultSpread        []corev1.TopologySpreadConstraint
-	siblings             func(*corev1.Pod) labels.Selector
-	unasked              string
+	defaultSelector      func(*corev1.Pod) labels.Selector
+	unsimulatedFilter    string
 	// drivers is nil unless the profile keeps pods off the nodes that lack a driver which asks for that.
 	drivers storagelisters.CSIDriverLister
 }
 
-func newViewer(profile *config.KubeSchedulerProfile, filters []config.Plugin, factory informers.SharedInformerFactory) viewer {
+func newProfileRules(profile *config.KubeSchedulerProfile, filters []config.Plugin, factory informers.SharedInformerFactory) profileRules {
 	enabled := func(name string) bool {
 		return slices.ContainsFunc(filters, func(p config.Plugin) bool { return p.Name == name })
 	}
-	v := viewer{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity)}
+	v := profileRules{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity)}
 	if enabled(names.NodeVolumeLimits) && utilfeature.DefaultFeatureGate.Enabled(features.VolumeLimitScaling) {
 		v.drivers = factory.Storage().V1().CSIDrivers().Lister()
 	}
@@ -62,15 +62,15 @@ func newViewer(profile *config.KubeSchedulerProfile, filters []config.Plugin, fa
 	if v.spreads && len(v.defaultSpread) > 0 {
 		services, controllers := factory.Core().V1().Services().Lister(), factory.Core().V1().ReplicationControllers().Lister()
 		replicaSets, statefulSets := factory.Apps().V1().ReplicaSets().Lister(), factory.Apps().V1().StatefulSets().Lister()
-		v.siblings = func(pod *corev1.Pod) labels.Selector {
+		v.defaultSelector = func(pod *corev1.Pod) labels.Selector {
 			return helper.DefaultSelector(pod, services, controllers, replicaSets, statefulSets)
 		}
 	}
 	return v
 }
 
-func (v *viewer) view(pod *corev1.Pod) planner.View {
-	view := planner.View{Pod: v.constrained(pod), Requests: cluster.Requests(pod), Added: v.added, RequiredDrivers: v.requiredDrivers(pod), Unasked: v.unasked}
+func (v *profileRules) view(pod *corev1.Pod) planner.View {
+	view := planner.View{Pod: v.constrained(pod), Requests: cluster.Requests(pod), Added: v.added, RequiredDrivers: v.requiredDrivers(pod), Unasked: v.unsimulatedFilter}
 	for name := range view.Requests {
 		group, _, _ := strings.Cut(string(name), "/")
 		if (slices.Contains(v.fit.IgnoredResources, string(name)) || slices.Contains(v.fit.IgnoredResourceGroups, group)) &&
@@ -81,7 +81,7 @@ func (v *viewer) view(pod *corev1.Pod) planner.View {
 	return view
 }
 
-func (v *viewer) requiredDrivers(pod *corev1.Pod) (required []string) {
+func (v *profileRules) requiredDrivers(pod *corev1.Pod) (required []string) {
 	if v.drivers == nil || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
 	}) {
@@ -97,8 +97,8 @@ func (v *viewer) requiredDrivers(pod *corev1.Pod) (required []string) {
 }
 
 // constrained returns the pod with the inter-pod constraints that the profile enforces.
-func (v *viewer) constrained(pod *corev1.Pod) *corev1.Pod {
-	if v.spreads && v.hasAffinity && v.siblings == nil {
+func (v *profileRules) constrained(pod *corev1.Pod) *corev1.Pod {
+	if v.spreads && v.hasAffinity && v.defaultSelector == nil {
 		return pod
 	}
 	seen := *pod
@@ -108,11 +108,11 @@ func (v *viewer) constrained(pod *corev1.Pod) *corev1.Pod {
 	if !v.spreads {
 		seen.Spec.TopologySpreadConstraints = nil
 	}
-	if v.siblings == nil || len(pod.Spec.TopologySpreadConstraints) > 0 {
+	if v.defaultSelector == nil || len(pod.Spec.TopologySpreadConstraints) > 0 {
 		return &seen
 	}
-	if siblings := v.siblings(pod); !siblings.Empty() {
-		if selector, err := metav1.ParseToLabelSelector(siblings.String()); err == nil {
+	if selected := v.defaultSelector(pod); !selected.Empty() {
+		if selector, err := metav1.ParseToLabelSelector(selected.String()); err == nil {
 			seen.Spec.TopologySpreadConstraints = slices.Clone(v.defaultSpread)
 			for i := range seen.Spec.TopologySpreadConstraints {
 				seen.Spec.TopologySpreadConstraints[i].LabelSelector = selector

@@ -24,71 +24,71 @@ import (
 
 // These end up in a pod's PodScheduled condition.
 const (
-	reasonNotServed   = "another scheduler holds the lease for this scheduler name"
-	reasonAwaitsNode  = "waiting for the node that was planned for the pod"
-	reasonBuysFirst   = "preemption: not while a node can be bought"
-	reasonNodeLeaving = "node(s) are being removed"
-	reasonStarting    = "node(s) were not initialized yet"
-	reasonHeld        = "node(s) held their room for other pods"
-	reasonVolumes     = "node(s) held their volume attachments"
-	reasonTainted     = "node(s) had untolerated taint(s)"
-	reasonSide        = "node(s) were on the wrong side of the pod's spot share"
-	reasonDenied      = "node(s) had a binding of such a pod denied by admission"
-	reasonAsPlanned   = "node(s) were bought along with the pod's own, which is on its way"
-	reasonNominated   = "node(s) held their room for a pod that another scheduler has nominated"
-	reasonGaveWay     = "node(s) had room that another scheduler is about to give to its pod"
-	reasonRoomInDoubt = "preemption: not while another scheduler may leave room unused"
-	reasonApart       = "node(s) awaited pods that must be kept apart from this one"
+	reasonNotServed              = "another scheduler holds the lease for this scheduler name"
+	reasonAwaitsNode             = "waiting for the node that was planned for the pod"
+	reasonProvisionFirst         = "preemption: not while a node can be bought"
+	reasonNodeLeaving            = "node(s) are being removed"
+	reasonStarting               = "node(s) were not initialized yet"
+	reasonHeld                   = "node(s) held their room for other pods"
+	reasonVolumes                = "node(s) held their volume attachments"
+	reasonTainted                = "node(s) had untolerated taint(s)"
+	reasonCapacityType           = "node(s) were on the wrong side of the pod's spot share"
+	reasonDenied                 = "node(s) had a binding of such a pod denied by admission"
+	reasonAsPlanned              = "node(s) were bought along with the pod's own, which is on its way"
+	reasonNominated              = "node(s) held their room for a pod that another scheduler has nominated"
+	reasonYielded                = "node(s) had room that another scheduler is about to give to its pod"
+	reasonNoPreemptionAfterYield = "preemption: not while another scheduler may leave room unused"
+	reasonAntiAffinity           = "node(s) awaited pods that must be kept apart from this one"
 )
 
 var errTakesNoArgs = errors.New("this plugin takes no args: it is configured by flags")
 
-// attempt is one search for a pod's node. Only gaveWay changes while filters run.
-type attempt struct {
+// search is one search for a pod's node. Only gaveWay changes while filters run.
+type search struct {
 	slot.Route
-	board *slot.Slots
+	slots *slot.Slots
 	// nominated has, by node name, the pods that other schedulers have nominated.
 	nominated map[string][]*corev1.Pod
 	// contenders are the pods that other schedulers are placing just now. It is nil if there are none.
 	contenders *contention.View
-	// outwaited is set once the pod has given way for maxGivingWay.
-	outwaited bool
-	// gaveWay is set once Filter has left a node's room to a contender.
-	gaveWay atomic.Bool
+	// yieldedTooLong is set once the pod has given way for maxGivingWay.
+	yieldedTooLong bool
+	// yielded is set once Filter has left a node's room to a contender.
+	yielded atomic.Bool
 	// preempting is set once Filter judges nodes as they would be without some of their pods.
 	preempting bool
 	// slotsOnly is set while only the route's nodes are tried.
 	slotsOnly bool
-	// side is the one that the pod's spot share lacks, and sideOnly is set while no other will do.
-	side     spotshare.CapacityType
-	sideOnly bool
-	// judgesTaints is set if the profile runs both our filter and the stock one for taints.
-	judgesTaints bool
+	// capacityType is the one that the pod's spot share lacks, and sideOnly is set while no other will do.
+	capacityType         spotshare.CapacityType
+	capacityTypeRequired bool
+	// canReplaceTaintFilter is set if the profile runs both our filter and the stock one for taints.
+	canReplaceTaintFilter bool
 	// pod is worked out by PreFilter.
-	pod *candidate
-	// tolerant is set by PostFilter, for as long as Filter stands in for that stock filter.
-	tolerant *corev1.Pod
+	pod *podFacts
+	// tolerantPod is set by PostFilter, for as long as Filter stands in for that stock filter.
+	tolerantPod *corev1.Pod
 }
 
-const attemptKey fwk.StateKey = Name
+const searchKey fwk.StateKey = Name
 
-func (a *attempt) Clone() fwk.StateData { return a }
+func (a *search) Clone() fwk.StateData { return a }
 
-func attemptOf(state fwk.CycleState) *attempt {
-	data, err := state.Read(attemptKey)
+func searchOf(state fwk.CycleState) *search {
+	data, err := state.Read(searchKey)
 	if err != nil {
 		return nil
 	}
-	return data.(*attempt)
+	return data.(*search)
 }
 
 // Attach puts the plugin to work. Four things lie beyond the extension points, so it wraps the
 // scheduler's own steps: trying the slots before all other nodes, overlooking our taints in every
 // filter, narrowing preemption, and hearing of pods on a cluster without nodes, where PostFilter is not called.
-func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.PendingPods, others *contention.Tracker) {
+func (p *Plugin) Attach(sched *scheduler.Scheduler, pending *slot.PendingPods, others *contention.Tracker) {
 	registerMetrics()
-	p.ledger, p.contention = ledger, others
-	search, fail := sched.SchedulePod, sched.FailureHandler
+	p.pending, p.contention = pending, others
+	stockSearch, fail := sched.SchedulePod, sched.FailureHandler
 	judgesTaints := map[string]bool{}
 	for name, profile := range sched.Profiles {
 		filters := profile.ListPlugins().Filter.Enabled
@@ -97,29 +97,29 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.PendingPods, ot
 	}
 
 	sched.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, info *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
-		if !ledger.Serves(info.Pod.Spec.SchedulerName) {
+		if !pending.Serves(info.Pod.Spec.SchedulerName) {
 			return scheduler.ScheduleResult{}, refuse(state, info.Pod, reasonNotServed)
 		}
 		if err := spotshare.Check(info.Pod); err != nil && info.Attempts == 1 {
 			profile.EventRecorder().WithLogger(klog.FromContext(ctx)).Eventf(info.Pod, nil, corev1.EventTypeWarning, "InvalidSpotPercent", "Scheduling", "The pod has no spot share: %v", err)
 		}
 		tolerant := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: slot.Overlooking(info.Pod)}, PodSignature: info.PodSignature}
-		return p.findNode(state, info.Pod, func(a *attempt) (scheduler.ScheduleResult, error) {
-			a.judgesTaints = judgesTaints[profile.ProfileName()]
-			state.Write(attemptKey, a)
-			return search(ctx, profile, state, tolerant)
+		return p.findNode(state, info.Pod, func(a *search) (scheduler.ScheduleResult, error) {
+			a.canReplaceTaintFilter = judgesTaints[profile.ProfileName()]
+			state.Write(searchKey, a)
+			return stockSearch(ctx, profile, state, tolerant)
 		})
 	}
 
 	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *fwk.NominatingInfo, start time.Time) {
 		fit, noFit := errors.AsType[*framework.FitError](status.AsError())
-		served := ledger.Serves(info.Pod.Spec.SchedulerName)
+		served := pending.Serves(info.Pod.Spec.SchedulerName)
 		quiet := noFit && !served
 		if served {
-			ledger.Rejected(info.Pod, rejectionOf(status, nominating))
-			route := ledger.Route(info.Pod)
+			pending.Rejected(info.Pod, rejectionOf(status, nominating))
+			route := pending.Route(info.Pod)
 			quiet = noFit && (route.AwaitsNode || route.Parked)
-			if info.Pod.Status.NominatedNodeName != "" && !ledger.NominationStands(info.Pod) {
+			if info.Pod.Status.NominatedNodeName != "" && !pending.NominationStands(info.Pod) {
 				quiet, nominating = false, &fwk.NominatingInfo{NominatingMode: fwk.ModeOverride}
 			}
 		}
@@ -133,36 +133,36 @@ func (p *Plugin) Attach(sched *scheduler.Scheduler, ledger *slot.PendingPods, ot
 }
 
 // findNode searches the pod's ready slots, and then all nodes.
-func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, search func(*attempt) (scheduler.ScheduleResult, error)) (result scheduler.ScheduleResult, err error) {
-	route, board, nominated, contenders := p.ledger.Route(pod), p.ledger.Slots(), p.nominatedByOthers(), p.contention.View(time.Now())
-	outwaited := contenders != nil && p.ledger.GivingWayFor(pod) >= maxGivingWay
-	try := func(a *attempt, tried []string) {
-		a.Route, a.board, a.nominated, a.contenders, a.outwaited = route, board, nominated, contenders, outwaited
-		if result, err = search(a); err == nil {
-			p.ledger.Placed(pod, route, result.SuggestedHost)
-		} else if a.gaveWay.Load() {
-			p.ledger.GaveWay(pod)
+func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, run func(*search) (scheduler.ScheduleResult, error)) (result scheduler.ScheduleResult, err error) {
+	route, published, nominated, contenders := p.pending.Route(pod), p.pending.Slots(), p.nominatedByOthers(), p.contention.View(time.Now())
+	yieldedTooLong := contenders != nil && p.pending.YieldingFor(pod) >= maxYielding
+	try := func(a *search, tried []string) {
+		a.Route, a.slots, a.nominated, a.contenders, a.yieldedTooLong = route, published, nominated, contenders, yieldedTooLong
+		if result, err = run(a); err == nil {
+			p.pending.Placed(pod, route, result.SuggestedHost)
+		} else if a.yielded.Load() {
+			p.pending.Yielded(pod)
 		}
 		p.reportRefusals(pod, tried, err)
 	}
 	if len(route.Nodes) > 0 {
-		try(&attempt{slotsOnly: true}, route.Nodes)
+		try(&search{slotsOnly: true}, route.Nodes)
 		if _, noFit := errors.AsType[*framework.FitError](err); !noFit || route.Parked {
 			return result, err
 		}
 	} else if route.Parked {
 		return result, refuse(state, pod, reasonAwaitsNode)
 	}
-	side, sideOnly := p.ledger.CapacityTypeFor(pod, p.sideOf)
-	try(&attempt{side: side, sideOnly: sideOnly}, nil)
+	side, sideOnly := p.pending.CapacityTypeFor(pod, p.capacityTypeOf)
+	try(&search{capacityType: side, capacityTypeRequired: sideOnly}, nil)
 	return result, err
 }
 
 // nominatedByOthers leaves out our own nominations, which the scheduler's filters count already.
 func (p *Plugin) nominatedByOthers() map[string][]*corev1.Pod {
-	nominated := p.ledger.Nominated()
+	nominated := p.pending.Nominated()
 	for node, pods := range nominated {
-		if nominated[node] = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return p.ledger.Serves(pod.Spec.SchedulerName) }); len(nominated[node]) == 0 {
+		if nominated[node] = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return p.pending.Serves(pod.Spec.SchedulerName) }); len(nominated[node]) == 0 {
 			delete(nominated, node)
 		}
 	}
@@ -171,7 +171,7 @@ func (p *Plugin) nominatedByOthers() map[string][]*corev1.Pod {
 
 func rejectionOf(status *fwk.Status, nominating *fwk.NominatingInfo) slot.Rejection {
 	fit, noFit := errors.AsType[*framework.FitError](status.AsError())
-	rejection := slot.Rejection{NoRoom: status.IsRejected(), TurnedAway: noFit && fit.Diagnosis.UnschedulablePlugins.Has(Name)}
+	rejection := slot.Rejection{NoRoom: status.IsRejected(), RoomWasHeld: noFit && fit.Diagnosis.UnschedulablePlugins.Has(Name)}
 	if err := status.AsError(); !noFit && slot.IsDenial(err) {
 		rejection.Denial = err.Error()
 	}
@@ -181,7 +181,7 @@ func rejectionOf(status *fwk.Status, nominating *fwk.NominatingInfo) slot.Reject
 	return rejection
 }
 
-func (p *Plugin) sideOf(nodeName string) spotshare.CapacityType {
+func (p *Plugin) capacityTypeOf(nodeName string) spotshare.CapacityType {
 	node, err := p.nodes.Get(nodeName)
 	if err != nil {
 		return ""

@@ -23,8 +23,8 @@ const Annotation = "karpenter-scheduler/slots"
 
 const (
 	version = 1
-	// MaxPerNode is more than any node has pods, and keeps the annotation under 100 KiB.
-	MaxPerNode = 1000
+	// maxPerNode is more than any node has pods, and keeps the annotation under 100 KiB.
+	maxPerNode = 1000
 )
 
 // Slot is room on one node for the pods of one group.
@@ -48,7 +48,7 @@ func Encode(slots []Slot) (string, error) {
 	if len(slots) == 0 {
 		return "", nil
 	}
-	slots = slices.Clone(slots[:min(len(slots), MaxPerNode)])
+	slots = slices.Clone(slots[:min(len(slots), maxPerNode)])
 	for i := range slots {
 		slots[i].Since = slots[i].Since.UTC().Truncate(time.Second)
 	}
@@ -68,8 +68,8 @@ func Decode(text string) ([]Slot, error) {
 	if s.Version != version {
 		return nil, fmt.Errorf("annotation %s: version %d is not %d", Annotation, s.Version, version)
 	}
-	if len(s.Slots) > MaxPerNode {
-		return nil, fmt.Errorf("annotation %s: more than %d slots", Annotation, MaxPerNode)
+	if len(s.Slots) > maxPerNode {
+		return nil, fmt.Errorf("annotation %s: more than %d slots", Annotation, maxPerNode)
 	}
 	seen := make(map[nodeless.Key]bool, len(s.Slots))
 	for i, slot := range s.Slots {

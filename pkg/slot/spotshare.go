@@ -10,8 +10,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 
-// roll is where the pods that ask for a spot share are, assumed ones included.
-type roll struct {
+// spotShares is where the pods that ask for a spot share are, assumed ones included.
+type spotShares struct {
 	members map[types.UID]member
 	counts  map[spotshare.Workload]map[berth]int
 }
@@ -27,7 +27,7 @@ type berth struct {
 	group nodeless.Key
 }
 
-func (r *roll) enter(uid types.UID, m member) {
+func (r *spotShares) enter(uid types.UID, m member) {
 	r.strike(uid)
 	if r.counts[m.workload] == nil {
 		r.counts[m.workload] = map[berth]int{}
@@ -36,7 +36,7 @@ func (r *roll) enter(uid types.UID, m member) {
 	r.counts[m.workload][m.berth]++
 }
 
-func (r *roll) strike(uid types.UID) {
+func (r *spotShares) strike(uid types.UID) {
 	m, known := r.members[uid]
 	if !known {
 		return
@@ -54,14 +54,14 @@ func (r *roll) strike(uid types.UID) {
 func (l *PendingPods) enrol(pod *corev1.Pod) {
 	workload, asks := spotshare.Of(pod)
 	if !asks || pod.DeletionTimestamp != nil {
-		l.roll.strike(pod.UID)
+		l.spotShares.strike(pod.UID)
 		return
 	}
 	node := pod.Spec.NodeName
 	if node == "" {
-		node = l.roll.members[pod.UID].node
+		node = l.spotShares.members[pod.UID].node
 	}
-	l.roll.enter(pod.UID, member{workload, berth{node, l.Key(pod)}})
+	l.spotShares.enter(pod.UID, member{workload, berth{node, l.Key(pod)}})
 }
 
 // CountOnNode records the node that the scheduler has chosen for the pod, or with "" that it has taken that back.
@@ -72,29 +72,29 @@ func (l *PendingPods) CountOnNode(pod *corev1.Pod, node string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// A pod that is no longer pending shows its node, or has left the roll.
-	if m, known := l.roll.members[pod.UID]; known && l.pending[pod.UID] != nil {
+	if m, known := l.spotShares.members[pod.UID]; known && l.pending[pod.UID] != nil {
 		m.node = node
-		l.roll.enter(pod.UID, m)
+		l.spotShares.enter(pod.UID, m)
 	}
 }
 
 // CapacityTypeFor returns the side that the pod's spot share lacks, if only one does, and whether the pod should
 // rather wait than go to the other. If so, it is woken when the wait is over. sideOf returns "" for
 // a node that is gone.
-func (l *PendingPods) CapacityTypeFor(pod *corev1.Pod, sideOf func(node string) spotshare.CapacityType) (side spotshare.CapacityType, only bool) {
+func (l *PendingPods) CapacityTypeFor(pod *corev1.Pod, sideOf func(node string) spotshare.CapacityType) (capacityType spotshare.CapacityType, only bool) {
 	workload, asks := spotshare.Of(pod)
 	if !asks {
 		return "", false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p, counts := l.find(pod), l.roll.counts[workload]
+	p, counts := l.find(pod), l.spotShares.counts[workload]
 	var tally spotshare.Counts
 	for at, pods := range counts {
 		if at.node == "" {
 			tally.Add("", pods)
-		} else if side := sideOf(at.node); side != "" {
-			tally.Add(side, pods)
+		} else if capacityType := sideOf(at.node); capacityType != "" {
+			tally.Add(capacityType, pods)
 		}
 	}
 	// A pod that has a slot gives it up if it finds other room, so its group's slots decide nothing for it.
@@ -115,19 +115,19 @@ func (l *PendingPods) CapacityTypeFor(pod *corev1.Pod, sideOf func(node string) 
 	switch spot, onDemand := workload.Lacks(spotshare.Spot, tally) > 0, workload.Lacks(spotshare.OnDemand, tally) > 0; {
 	case spot == onDemand:
 	case spot:
-		side = spotshare.Spot
+		capacityType = spotshare.Spot
 	default:
-		side = spotshare.OnDemand
+		capacityType = spotshare.OnDemand
 	}
 	if p == nil {
-		return side, false
+		return capacityType, false
 	}
-	p.told.sided = side != "" && l.keepsSide(p, time.Now())
-	return side, p.told.sided
+	p.told.sided = capacityType != "" && l.keepsSide(p, time.Now())
+	return capacityType, p.told.sided
 }
 
 // keepsSide reports whether the planner may yet find the pod room on its side.
 func (l *PendingPods) keepsSide(p *pendingPod, now time.Time) bool {
-	board := l.board.Load()
-	return board != nil && !Critical(p.pod) && now.Sub(p.arrived) < l.Wait && board.OfGroup(p.key).Unschedulable == ""
+	slots := l.board.Load()
+	return slots != nil && !Critical(p.pod) && now.Sub(p.arrived) < l.Wait && slots.OfGroup(p.key).Unschedulable == ""
 }

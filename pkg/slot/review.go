@@ -14,24 +14,24 @@ import (
 )
 
 const (
-	// boardLifetime is how long a board binds the scheduler after the provisioner falls silent.
-	boardLifetime = 30 * time.Second
-	reviewEvery   = 500 * time.Millisecond
-	// nudgeEvery is how often pods are offered a ready slot that they have not taken.
-	nudgeEvery = 2 * time.Second
-	// maxSearching bounds the groups that look for other room while they await their nodes. The scheduler
+	// slotsLifetime is how long a board binds the scheduler after the provisioner falls silent.
+	slotsLifetime  = 30 * time.Second
+	reviewInterval = 500 * time.Millisecond
+	// readySlotRetryInterval is how often pods are offered a ready slot that they have not taken.
+	readySlotRetryInterval = 2 * time.Second
+	// maxSearchingGroups bounds the groups that look for other room while they await their nodes. The scheduler
 	// tries each of them again whenever a node comes or a pod goes.
-	maxSearching = 500
+	maxSearchingGroups = 500
 )
 
-var emptyBoard = &Slots{}
+var noSlots = &Slots{}
 
 // Slots returns the current board, which is empty while no provisioner is at work.
 func (l *PendingPods) Slots() *Slots {
-	if board := l.board.Load(); board != nil {
-		return board
+	if slots := l.board.Load(); slots != nil {
+		return slots
 	}
-	return emptyBoard
+	return noSlots
 }
 
 // Published is closed by the first Publish.
@@ -44,9 +44,9 @@ func (l *PendingPods) Expect() { l.expected.Store(true) }
 func (l *PendingPods) Expected() bool { return l.expected.Load() }
 
 // Publish replaces the board, and wakes the pods that stand to gain.
-func (l *PendingPods) Publish(board *Slots) { l.scheduler.Wake(l.publish(board)) }
+func (l *PendingPods) Publish(slots *Slots) { l.scheduler.Wake(l.publish(slots)) }
 
-func (l *PendingPods) publish(board *Slots) []*corev1.Pod {
+func (l *PendingPods) publish(slots *Slots) []*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -54,21 +54,21 @@ func (l *PendingPods) publish(board *Slots) []*corev1.Pod {
 		close(l.published)
 	}
 	l.publishedAt = now
-	earlier := l.replace(board)
+	earlier := l.replace(slots)
 	woken := append(l.review(earlier, now), l.outranking(earlier)...)
 	return append(woken, l.readmit(now)...)
 }
 
-func (l *PendingPods) replace(board *Slots) (earlier *Slots) {
+func (l *PendingPods) replace(slots *Slots) (earlier *Slots) {
 	earlier = l.Slots()
-	l.board.Store(board)
+	l.board.Store(slots)
 	l.loosened = l.loosened || l.Slots().looserThan(earlier)
 	return earlier
 }
 
 // Run ends waits on time, whatever becomes of the provisioner, until the context ends.
 func (l *PendingPods) Run(ctx context.Context) {
-	ticker := time.NewTicker(reviewEvery)
+	ticker := time.NewTicker(reviewInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -85,7 +85,7 @@ func (l *PendingPods) Run(ctx context.Context) {
 func (l *PendingPods) tick(now time.Time) []*corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if now.Sub(l.publishedAt) > boardLifetime {
+	if now.Sub(l.publishedAt) > slotsLifetime {
 		l.replace(nil)
 	}
 	l.loosened = l.Refusals.expire(now) || l.loosened
@@ -95,7 +95,7 @@ func (l *PendingPods) tick(now time.Time) []*corev1.Pod {
 // readmit returns the pods that held room turned away, if some has been released. A burst releases
 // some all the time, so it does that only every so often.
 func (l *PendingPods) readmit(now time.Time) []*corev1.Pod {
-	if !l.loosened || now.Sub(l.readmittedAt) < reviewEvery {
+	if !l.loosened || now.Sub(l.readmittedAt) < reviewInterval {
 		return nil
 	}
 	l.loosened, l.readmittedAt = false, now
@@ -142,13 +142,13 @@ func (l *PendingPods) review(earlier *Slots, now time.Time) []*corev1.Pod {
 	return woken
 }
 
-func (l *PendingPods) reviewGroup(group *pendingGroup, prospect, earlier *GroupSlots, now time.Time) (woken []*corev1.Pod) {
+func (l *PendingPods) reviewGroup(group *pendingGroup, groupSlots, earlier *GroupSlots, now time.Time) (woken []*corev1.Pod) {
 	wasShort := group.short
-	gained := group.cover(prospect.Open, now)
+	gained := group.cover(groupSlots.Open, now)
 	// Waking no more pods than there are places keeps a large group from trampling the queue.
 	places := 0
-	if prospect.Ready > 0 && (gained || prospect.betterThan(earlier) || now.Sub(group.nudged) >= nudgeEvery) {
-		places, group.nudged = prospect.Ready, now
+	if groupSlots.Ready > 0 && (gained || groupSlots.betterThan(earlier) || now.Sub(group.nudged) >= readySlotRetryInterval) {
+		places, group.nudged = groupSlots.Ready, now
 	}
 	oldest := group.oldest()
 	group.awaiting = oldest != nil && l.awaitsNode(oldest, now)
@@ -188,13 +188,13 @@ func (l *PendingPods) queueGroups() {
 			planned = append(planned, group)
 		}
 	}
-	if len(planned) <= maxSearching {
+	if len(planned) <= maxSearchingGroups {
 		return
 	}
 	slices.SortFunc(planned, func(a, b *pendingGroup) int {
 		return cmp.Or(cmp.Compare(b.priority, a.priority), byAge(a.pods[0], b.pods[0]))
 	})
-	for _, group := range planned[maxSearching:] {
+	for _, group := range planned[maxSearchingGroups:] {
 		group.queued = true
 	}
 }

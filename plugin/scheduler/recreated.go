@@ -8,15 +8,15 @@ import (
 	schedulercache "k8s.io/kubernetes/pkg/scheduler/backend/cache"
 )
 
-// namesakeCache tells a pod from its successor of the same name. When a StatefulSet's pod is replaced while
+// recreatedPodCache tells a pod from its successor of the same name. When a StatefulSet's pod is replaced while
 // the watch is down, the informer reports one update, and the stock cache ends the process if the node differs.
-type namesakeCache struct {
+type recreatedPodCache struct {
 	schedulercache.Cache
 	// enqueue is for a successor without a node, which the stock handler takes for bound.
 	enqueue func(*corev1.Pod)
 }
 
-func (c namesakeCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
+func (c recreatedPodCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
 	if old.UID == pod.UID {
 		return c.Cache.UpdatePod(logger, old, pod)
 	}

@@ -26,12 +26,12 @@ func (c podsByUID) RemovePod(_ klog.Logger, pod *corev1.Pod) error {
 	return nil
 }
 
-func TestANamesakeIsNoUpdate(t *testing.T) {
+func TestARecreatedPodIsNoUpdate(t *testing.T) {
 	for node, want := range map[string]map[string]string{"b": {"new": "b"}, "": {}} {
 		old := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "db-0", UID: "old"}, Spec: corev1.PodSpec{NodeName: "a"}}
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "db-0", UID: "new"}, Spec: corev1.PodSpec{NodeName: node}}
 		stock, queued := podsByUID{nodes: map[string]string{"old": "a"}}, false
-		err := namesakeCache{stock, func(*corev1.Pod) { queued = true }}.UpdatePod(klog.Background(), old, pod)
+		err := recreatedPodCache{stock, func(*corev1.Pod) { queued = true }}.UpdatePod(klog.Background(), old, pod)
 		if err != nil || !maps.Equal(stock.nodes, want) || queued != (node == "") {
 			t.Errorf("on node %q: the cache has %v, queued is %t, and the error is %v", node, stock.nodes, queued, err)
 		}

@@ -13,14 +13,14 @@ import (
 	baseconfig "k8s.io/component-base/config"
 )
 
-func TestSeat(t *testing.T) {
+func TestStockLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		election := baseconfig.LeaderElectionConfiguration{LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
 			RenewDeadline: metav1.Duration{Duration: 10 * time.Second}, RetryPeriod: metav1.Duration{Duration: 2 * time.Second}}
 		leases := fake.NewSimpleClientset().CoordinationV1()
-		start := func(identity string, leading *atomic.Bool) (s *seat, stop func()) {
-			s, err := newSeat(&resourcelock.LeaseLock{Client: leases, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-				LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: stockLease}}, election, leading, func() {})
+		start := func(identity string, leading *atomic.Bool) (s *stockLease, stop func()) {
+			s, err := newStockLease(&resourcelock.LeaseLock{Client: leases, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+				LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: stockLeaseName}}, election, leading, func() {})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -28,11 +28,11 @@ func TestSeat(t *testing.T) {
 			go s.contend(ctx)
 			return s, cancel
 		}
-		expect := func(s *seat, after time.Duration, want bool, when string) {
+		expect := func(s *stockLease, after time.Duration, want bool, when string) {
 			t.Helper()
 			time.Sleep(after)
 			if s.held.Load() != want {
-				t.Fatalf("%s, the seat is held: %t", when, !want)
+				t.Fatalf("%s, the lease is held: %t", when, !want)
 			}
 		}
 

@@ -17,8 +17,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// world is the cluster as the simulated frameworks see it during one cycle.
-type world struct {
+// snapshot is the cluster as the simulated frameworks see it during one cycle.
+type snapshot struct {
 	// SharedLister is nil. It stands in for the listers of gangs, which no filter here reads.
 	fwk.SharedLister
 	nodes []fwk.NodeInfo
@@ -31,24 +31,24 @@ type world struct {
 	freshClaims map[string]*corev1.PersistentVolumeClaim
 }
 
-func newWorld(factory informers.SharedInformerFactory) *world {
+func newSnapshot(factory informers.SharedInformerFactory) *snapshot {
 	storage := factory.Storage().V1()
-	return &world{drivers: storage.CSIDrivers().Lister(), freshClaims: map[string]*corev1.PersistentVolumeClaim{},
+	return &snapshot{drivers: storage.CSIDrivers().Lister(), freshClaims: map[string]*corev1.PersistentVolumeClaim{},
 		listers: cluster.Listers{VolumeClaims: factory.Core().V1().PersistentVolumeClaims().Lister(), StorageClasses: storage.StorageClasses().Lister()}}
 }
 
-func (w *world) reset() {
-	w.nodes, w.claimInUse, w.targets = nil, nil, nil
-	clear(w.freshClaims)
+func (s *snapshot) reset() {
+	s.nodes, s.claimInUse, s.targets = nil, nil, nil
+	clear(s.freshClaims)
 }
 
-func (w *world) NodeInfos() fwk.NodeInfoLister       { return nodeLister{w} }
-func (w *world) StorageInfos() fwk.StorageInfoLister { return w }
-func (w *world) CSINodes() fwk.CSINodeLister         { return csiNodeLister{w} }
+func (s *snapshot) NodeInfos() fwk.NodeInfoLister       { return nodeLister{s} }
+func (s *snapshot) StorageInfos() fwk.StorageInfoLister { return s }
+func (s *snapshot) CSINodes() fwk.CSINodeLister         { return csiNodeLister{s} }
 
-func (w *world) IsPVCUsedByPods(key string) bool { return w.claimInUse != nil && w.claimInUse(key) }
+func (s *snapshot) IsPVCUsedByPods(key string) bool { return s.claimInUse != nil && s.claimInUse(key) }
 
-type nodeLister struct{ *world }
+type nodeLister struct{ *snapshot }
 
 func (l nodeLister) List() ([]fwk.NodeInfo, error) { return l.nodes, nil }
 
@@ -83,7 +83,7 @@ func (l nodeLister) Get(name string) (fwk.NodeInfo, error) {
 
 // csiNodeLister makes up the CSINodes of nodes that are on their way. Every installed driver is taken to
 // run on them, since a driver that insists on being there would otherwise rule them all out.
-type csiNodeLister struct{ *world }
+type csiNodeLister struct{ *snapshot }
 
 func (csiNodeLister) List() ([]*storagev1.CSINode, error) {
 	return nil, errors.New("the simulation's CSINodes cannot be listed")

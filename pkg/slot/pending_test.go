@@ -24,8 +24,8 @@ const (
 	preemptionWait = 5 * time.Minute
 )
 
-// rig is a running ledger in virtual time. It plays the scheduler.
-type rig struct {
+// fixture is a running ledger in virtual time. It plays the scheduler.
+type fixture struct {
 	*testing.T
 	*PendingPods
 	store cache.Indexer
@@ -36,22 +36,22 @@ type rig struct {
 	woken   []string
 }
 
-func story(t *testing.T, tell func(r *rig)) {
+func runFixture(t *testing.T, test func(r *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
+		r := &fixture{T: t, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
 		policy := Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: preemptionWait}
 		r.PendingPods = NewPendingPods(policy, r, corelisters.NewPodLister(r.store))
 		r.setNode("a")
 		go r.PendingPods.Run(t.Context())
 		r.Publish(&Slots{})
-		tell(r)
+		test(r)
 	})
 }
 
-func (r *rig) Serves(name string) bool { return name == ours }
+func (r *fixture) Serves(name string) bool { return name == ours }
 
-func (r *rig) Node(name string) (cluster.Node, bool) {
+func (r *fixture) Node(name string) (cluster.Node, bool) {
 	node, exists := r.nodes.Load(name)
 	if !exists {
 		return cluster.Node{}, false
@@ -59,11 +59,11 @@ func (r *rig) Node(name string) (cluster.Node, bool) {
 	return node.(cluster.Node), true
 }
 
-func (r *rig) setNode(name string, pods ...*corev1.Pod) {
+func (r *fixture) setNode(name string, pods ...*corev1.Pod) {
 	r.nodes.Store(name, cluster.Node{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Pods: pods})
 }
 
-func (r *rig) Wake(pods []*corev1.Pod) {
+func (r *fixture) Wake(pods []*corev1.Pod) {
 	r.wokenMu.Lock()
 	defer r.wokenMu.Unlock()
 	for _, pod := range pods {
@@ -71,7 +71,7 @@ func (r *rig) Wake(pods []*corev1.Pod) {
 	}
 }
 
-func (r *rig) takeWoken() []string {
+func (r *fixture) takeWoken() []string {
 	r.wokenMu.Lock()
 	defer r.wokenMu.Unlock()
 	woken := r.woken
@@ -80,7 +80,7 @@ func (r *rig) takeWoken() []string {
 	return slices.Compact(woken)
 }
 
-func (r *rig) wantWoken(want ...string) {
+func (r *fixture) wantWoken(want ...string) {
 	r.Helper()
 	if got := r.takeWoken(); !slices.Equal(got, want) {
 		r.Errorf("woke %v, want %v", got, want)
@@ -99,8 +99,8 @@ func newPod(app string, n int, edits ...func(*corev1.Pod)) *corev1.Pod {
 	return pod
 }
 
-// arrive adds pods of one group, each a moment after the other.
-func (r *rig) arrive(app string, count int, edits ...func(*corev1.Pod)) ([]*corev1.Pod, nodeless.Key) {
+// addPods adds pods of one group, each a moment after the other.
+func (r *fixture) addPods(app string, count int, edits ...func(*corev1.Pod)) ([]*corev1.Pod, nodeless.Key) {
 	pods := make([]*corev1.Pod, count)
 	for n := range pods {
 		pods[n] = newPod(app, n, edits...)
@@ -110,12 +110,12 @@ func (r *rig) arrive(app string, count int, edits ...func(*corev1.Pod)) ([]*core
 	return pods, nodeless.KeyOf(pods[0])
 }
 
-func (r *rig) offer(key nodeless.Key, prospect GroupSlots) {
-	r.Publish(&Slots{Groups: map[nodeless.Key]*GroupSlots{key: &prospect}})
+func (r *fixture) publishGroup(key nodeless.Key, groupSlots GroupSlots) {
+	r.Publish(&Slots{Groups: map[nodeless.Key]*GroupSlots{key: &groupSlots}})
 }
 
 // pass lets time pass while the provisioner stays alive and has no news.
-func (r *rig) pass(d time.Duration) {
+func (r *fixture) pass(d time.Duration) {
 	for ; d > 0; d -= time.Second {
 		time.Sleep(min(d, time.Second))
 		r.Publish(r.Slots())
@@ -123,7 +123,7 @@ func (r *rig) pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) wantAwaiting(pods []*corev1.Pod, want ...bool) {
+func (r *fixture) wantAwaiting(pods []*corev1.Pod, want ...bool) {
 	r.Helper()
 	for i, pod := range pods {
 		if got := r.Route(pod).AwaitsNode; got != want[i] {
@@ -132,10 +132,10 @@ func (r *rig) wantAwaiting(pods []*corev1.Pod, want ...bool) {
 	}
 }
 
-func TestOneFailureSpeaksForClassmates(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 5)
-		_, other := r.arrive("api", 2)
+func TestOneFailureCountsForTheWholeGroup(t *testing.T) {
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 5)
+		_, other := r.addPods("api", 2)
 		r.Rejected(pods[0], Rejection{})
 		if r.Demand()[key].Stuck {
 			r.Error("an error that no node would mend made the group stuck")
@@ -167,8 +167,8 @@ func TestWhoseDemandCounts(t *testing.T) {
 		"daemon":             {ownedBy("DaemonSet"), false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(r *rig) {
-				_, key := r.arrive("web", 1, c.edit, func(pod *corev1.Pod) {
+			runFixture(t, func(r *fixture) {
+				_, key := r.addPods("web", 1, c.edit, func(pod *corev1.Pod) {
 					pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
 				})
 				if got := r.Demand()[key].Stuck; got != c.want {
@@ -180,7 +180,7 @@ func TestWhoseDemandCounts(t *testing.T) {
 }
 
 func TestPodThatTheInformerHasYetToReport(t *testing.T) {
-	story(t, func(r *rig) {
+	runFixture(t, func(r *fixture) {
 		early, gone := newPod("web", 0), newPod("web", 1)
 		if err := r.store.Add(early); err != nil {
 			r.Fatal(err)
@@ -199,8 +199,8 @@ func TestPodThatTheInformerHasYetToReport(t *testing.T) {
 }
 
 func TestAssumedPodWantsNoNodeUntilItsBindingFails(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 2)
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 2)
 		r.Assume(pods[0], true)
 		if count := r.Demand()[key].Count; count != 1 || !r.Binding(pods[0]) {
 			r.Errorf("%d pods want a node", count)
@@ -213,8 +213,8 @@ func TestAssumedPodWantsNoNodeUntilItsBindingFails(t *testing.T) {
 }
 
 func TestBoundPodKeepsItsGroup(t *testing.T) {
-	story(t, func(r *rig) {
-		_, key := r.arrive("web", 1)
+	runFixture(t, func(r *fixture) {
+		_, key := r.addPods("web", 1)
 		bound := newPod("web", 0, func(pod *corev1.Pod) { pod.Spec.NodeName, pod.Labels["role"] = "a", "leader" })
 		r.Observe(bound)
 		if r.Key(bound) != key || r.Binding(bound) {
@@ -223,43 +223,43 @@ func TestBoundPodKeepsItsGroup(t *testing.T) {
 	})
 }
 
-func TestNoMorePodsWaitThanThereArePlaces(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 4)
-		r.offer(key, GroupSlots{Open: 3, Since: time.Now()})
+func TestNoMorePodsWaitThanThereAreSlots(t *testing.T) {
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 4)
+		r.publishGroup(key, GroupSlots{Open: 3, Since: time.Now()})
 		r.wantAwaiting(pods, true, true, true, false)
 		r.wantWoken()
 
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true, false, false, false)
 
-		r.offer(key, GroupSlots{})
+		r.publishGroup(key, GroupSlots{})
 		r.wantWoken("web-0", "web-1", "web-2", "web-3")
 	})
 }
 
 func TestReadyNodeWakesAsManyOfTheOldestPodsAsItHolds(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 6)
-		r.offer(key, GroupSlots{Open: 6, Since: time.Now()})
-		r.offer(key, GroupSlots{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 6)
+		r.publishGroup(key, GroupSlots{Open: 6, Since: time.Now()})
+		r.publishGroup(key, GroupSlots{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
 		r.wantWoken("web-0", "web-1")
 		if route := r.Route(pods[0]); !route.AwaitsNode || !slices.Equal(route.Nodes, []string{"a"}) {
 			r.Errorf("the route is %+v", route)
 		}
-		r.pass(nudgeEvery / 2)
+		r.pass(readySlotRetryInterval / 2)
 		r.wantWoken()
-		r.pass(nudgeEvery / 2)
+		r.pass(readySlotRetryInterval / 2)
 		r.wantWoken("web-0", "web-1")
 	})
 }
 
 func TestWaitIsBoundedAcrossReplans(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 1)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 1)
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.pass(slotWait - time.Second)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true)
 		r.wantWoken()
 		r.pass(time.Second)
@@ -269,9 +269,9 @@ func TestWaitIsBoundedAcrossReplans(t *testing.T) {
 }
 
 func TestWaitIsBoundedAcrossRestarts(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 1)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 1)
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
 		r.wantAwaiting(pods, true)
 		r.pass(time.Second)
 		r.wantWoken("web-0")
@@ -279,11 +279,11 @@ func TestWaitIsBoundedAcrossRestarts(t *testing.T) {
 }
 
 func TestSilentProvisionerHoldsNobody(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 1)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 1)
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true)
-		time.Sleep(boardLifetime + time.Second)
+		time.Sleep(slotsLifetime + time.Second)
 		r.wantWoken("web-0")
 		r.wantAwaiting(pods, false)
 		if r.AskToPreempt(pods[0]) != AnyVictims {
@@ -293,9 +293,9 @@ func TestSilentProvisionerHoldsNobody(t *testing.T) {
 }
 
 func TestEditedPodIsNotLeftParked(t *testing.T) {
-	story(t, func(r *rig) {
-		pods, key := r.arrive("web", 1)
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		pods, key := r.addPods("web", 1)
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantAwaiting(pods, true)
 		r.Observe(newPod("web", 0, func(pod *corev1.Pod) { pod.Labels["role"] = "leader" }))
 		r.pass(time.Second)
@@ -303,29 +303,29 @@ func TestEditedPodIsNotLeftParked(t *testing.T) {
 	})
 }
 
-func TestReleasedRoomWakesThoseTurnedAway(t *testing.T) {
+func TestReleasedRoomWakesThePodsThatItWasHeldAgainst(t *testing.T) {
 	held := OpenSlot{Slot: Slot{Group: "other", Count: 2}}
 	fewer, lapsed := held, held
 	fewer.Count, lapsed.Lapsed = 1, true
 	before := &NodeSlots{AsPlannedSince: time.Now(), Starting: true, AwaitsVolumeLimits: true, Slots: []OpenSlot{held}, Daemons: []Daemon{{}}}
-	for name, loosen := range map[string]func(*NodeSlots){
-		"initialised":    func(h *NodeSlots) { h.Starting = false },
-		"volume limits":  func(h *NodeSlots) { h.AwaitsVolumeLimits = false },
-		"room freed":     func(h *NodeSlots) { h.AsPlannedSince = time.Time{} },
-		"daemon came":    func(h *NodeSlots) { h.Daemons = nil },
-		"place released": func(h *NodeSlots) { h.Slots = []OpenSlot{fewer} },
-		"slot lapsed":    func(h *NodeSlots) { h.Slots = []OpenSlot{lapsed} },
+	for name, release := range map[string]func(*NodeSlots){
+		"initialised":   func(h *NodeSlots) { h.Starting = false },
+		"volume limits": func(h *NodeSlots) { h.AwaitsVolumeLimits = false },
+		"room freed":    func(h *NodeSlots) { h.AsPlannedSince = time.Time{} },
+		"daemon came":   func(h *NodeSlots) { h.Daemons = nil },
+		"slot released": func(h *NodeSlots) { h.Slots = []OpenSlot{fewer} },
+		"slot lapsed":   func(h *NodeSlots) { h.Slots = []OpenSlot{lapsed} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(r *rig) {
-				pods, _ := r.arrive("web", 2)
+			runFixture(t, func(r *fixture) {
+				pods, _ := r.addPods("web", 2)
 				r.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": before}})
-				r.Rejected(pods[0], Rejection{NoRoom: true, TurnedAway: true})
+				r.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
 				r.Rejected(pods[1], Rejection{NoRoom: true})
 				r.pass(time.Second)
 				r.wantWoken()
 				after := *before
-				loosen(&after)
+				release(&after)
 				r.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": &after}})
 				r.wantWoken("web-0")
 			})
@@ -334,22 +334,22 @@ func TestReleasedRoomWakesThoseTurnedAway(t *testing.T) {
 }
 
 func TestHigherPriorityIsWokenWithTheNodesOwnPods(t *testing.T) {
-	story(t, func(r *rig) {
-		_, key := r.arrive("web", 1)
-		r.arrive("peer", 1)
-		r.arrive("vip", 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1000)) })
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now()})
+	runFixture(t, func(r *fixture) {
+		_, key := r.addPods("web", 1)
+		r.addPods("peer", 1)
+		r.addPods("vip", 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1000)) })
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
 		r.wantWoken()
-		r.offer(key, GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
 		r.wantWoken("vip-0", "web-0")
 	})
 }
 
-func TestPendingClassmatesLeaveAMovesPlaces(t *testing.T) {
-	story(t, func(r *rig) {
-		r.offer(nodeless.KeyOf(newPod("web", 0)), GroupSlots{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
-		pods, _ := r.arrive("web", 2)
-		if first, second := r.Route(pods[0]), r.Route(pods[1]); first.Barred || len(first.Nodes) != 1 || !second.Barred || len(second.Nodes) != 0 {
+func TestPendingPodsLeaveTheSlotsOfAMove(t *testing.T) {
+	runFixture(t, func(r *fixture) {
+		r.publishGroup(nodeless.KeyOf(newPod("web", 0)), GroupSlots{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
+		pods, _ := r.addPods("web", 2)
+		if first, second := r.Route(pods[0]), r.Route(pods[1]); first.SlotsTaken || len(first.Nodes) != 1 || !second.SlotsTaken || len(second.Nodes) != 0 {
 			r.Errorf("the routes are %+v and %+v", first, second)
 		}
 	})

@@ -20,11 +20,11 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
-func TestLobbyHoldsACrowdAndLosesNoPod(t *testing.T) {
+func TestManyParkedPodsLeaveTheQueueAndNoneIsLost(t *testing.T) {
 	schedulermetrics.Register()
 	ctx, logger := t.Context(), klog.Background()
 	store, routes := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), map[types.UID]slot.Route{}
-	l := &lobby{queue: schedulerqueue.NewTestQueue(ctx, (&queuesort.PrioritySort{}).Less), pods: corelisters.NewPodLister(store), waiting: sets.New[cache.ObjectName](),
+	l := &parkedPods{queue: schedulerqueue.NewTestQueue(ctx, (&queuesort.PrioritySort{}).Less), pods: corelisters.NewPodLister(store), outOfQueue: sets.New[cache.ObjectName](),
 		route: func(pod *corev1.Pod) slot.Route { return routes[pod.UID] }, ours: func(string) bool { return true }}
 	check := func(err error) {
 		t.Helper()
@@ -55,31 +55,31 @@ func TestLobbyHoldsACrowdAndLosesNoPod(t *testing.T) {
 		}
 	}
 
-	reject("hopeless", slot.Route{})
+	reject("no-slot", slot.Route{})
 	reject("has-a-node", slot.Route{Parked: true, Nodes: []string{"a"}})
 	var pods []*corev1.Pod
-	for n := range crowd - 2 {
+	for n := range maxUnschedulableInQueue - 2 {
 		pods = append(pods, reject(fmt.Sprint("web-", n), slot.Route{Parked: true}))
 	}
-	if l.sweep(ctx); len(l.queue.UnschedulablePods()) != crowd {
-		t.Fatalf("%d pods have left the queue before there was a crowd", len(l.waiting))
+	if l.sweep(ctx); len(l.queue.UnschedulablePods()) != maxUnschedulableInQueue {
+		t.Fatalf("%d pods have left the queue before it was full", len(l.outOfQueue))
 	}
 	reject("one-more", slot.Route{Parked: true})
 	l.sweep(ctx)
-	want("in the queue", l.queue.UnschedulablePods(), "has-a-node", "hopeless")
+	want("in the queue", l.queue.UnschedulablePods(), "has-a-node", "no-slot")
 
 	l.wake(ctx, map[string]*corev1.Pod{"": pods[0]})
 	want("woken", l.queue.PodsInActiveQ(), "web-0")
 
 	routes[pods[1].UID] = slot.Route{}
 	check(store.Delete(pods[2]))
-	bound, namesake := pods[3].DeepCopy(), pods[4].DeepCopy()
-	bound.Spec.NodeName, namesake.UID = "a", "namesake"
+	bound, recreated := pods[3].DeepCopy(), pods[4].DeepCopy()
+	bound.Spec.NodeName, recreated.UID = "a", "recreated"
 	check(store.Update(bound))
-	check(store.Update(namesake))
+	check(store.Update(recreated))
 	l.sweep(ctx)
-	want("put back", l.queue.PodsInActiveQ(), "namesake", "web-0", "web-1")
-	if len(l.waiting) != crowd-1-5 {
-		t.Errorf("%d pods wait, want %d", len(l.waiting), crowd-1-5)
+	want("put back", l.queue.PodsInActiveQ(), "recreated", "web-0", "web-1")
+	if len(l.outOfQueue) != maxUnschedulableInQueue-1-5 {
+		t.Errorf("%d pods wait, want %d", len(l.outOfQueue), maxUnschedulableInQueue-1-5)
 	}
 }

@@ -77,14 +77,14 @@ func (b *Slots) OnNode(node *corev1.Node) *NodeSlots {
 	return b.Nodes[node.Name]
 }
 
-var noProspect = &GroupSlots{}
+var noGroupSlots = &GroupSlots{}
 
 // OfGroup returns what the group can expect, which may be nothing but is never nil.
 func (b *Slots) OfGroup(key nodeless.Key) *GroupSlots {
-	if prospect := b.Groups[key]; prospect != nil {
-		return prospect
+	if groupSlots := b.Groups[key]; groupSlots != nil {
+		return groupSlots
 	}
-	return noProspect
+	return noGroupSlots
 }
 
 // looserThan reports whether a pod that the earlier board kept off a node might be let on now.

@@ -17,10 +17,10 @@ import (
 
 func critical(pod *corev1.Pod) { pod.Spec.Priority = new(int32(2_000_000_000)) }
 
-// objection runs PreFilter and Filter, and returns the reason why the node is refused, or "".
-func objection(t *testing.T, p *Plugin, a *attempt, pod *corev1.Pod, info *framework.NodeInfo) string {
+// filterReason runs PreFilter and Filter, and returns the reason why the node is refused, or "".
+func filterReason(t *testing.T, p *Plugin, a *search, pod *corev1.Pod, info *framework.NodeInfo) string {
 	t.Helper()
-	a.Key, a.board = nodeless.KeyOf(pod), p.ledger.Slots()
+	a.Key, a.slots = nodeless.KeyOf(pod), p.pending.Slots()
 	state := stateOf(a)
 	if _, status := p.PreFilter(t.Context(), state, pod, nil); status.IsSkip() {
 		return ""
@@ -32,47 +32,47 @@ func TestAnotherSchedulersNominationHoldsRoom(t *testing.T) {
 	urgent := newPod("urgent", "3", important)
 	for name, c := range map[string]struct {
 		nominated, pod *corev1.Pod
-		residents      []*corev1.Pod
+		pods           []*corev1.Pod
 		want           string
 	}{
 		"its room":                    {nominated: urgent, pod: newPod("web", "1001m"), want: reasonNominated},
 		"against its own priority":    {nominated: urgent, pod: newPod("web", "2", important), want: reasonNominated},
-		"beside its victim":           {nominated: urgent, pod: newPod("web", "1"), residents: []*corev1.Pod{newPod("victim", "2")}, want: reasonNominated},
+		"beside its victim":           {nominated: urgent, pod: newPod("web", "1"), pods: []*corev1.Pod{newPod("victim", "2")}, want: reasonNominated},
 		"not the rest of the node":    {nominated: urgent, pod: newPod("web", "1")},
 		"not against a higher one":    {nominated: urgent, pod: newPod("dns", "2", critical)},
-		"not twice, once it has come": {nominated: urgent, pod: newPod("web", "1"), residents: []*corev1.Pod{urgent}},
+		"not twice, once it has come": {nominated: urgent, pod: newPod("web", "1"), pods: []*corev1.Pod{urgent}},
 		"its port":                    {nominated: newPod("proxy", "1", onPort80), pod: newPod("web", "1", onPort80), want: reasonNominated},
-		"its anti-affinity":           {nominated: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), pod: newPod("web", "1"), want: reasonApart},
+		"its anti-affinity":           {nominated: newPod("db", "1", apartFrom("web", corev1.LabelHostname)), pod: newPod("web", "1"), want: reasonAntiAffinity},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
-			a := &attempt{nominated: map[string][]*corev1.Pod{node.Name: {c.nominated}}}
-			if got := objection(t, newPlugin(t, &slot.Slots{}, node), a, c.pod, infoOf(node, c.residents...)); got != c.want {
+			a := &search{nominated: map[string][]*corev1.Pod{node.Name: {c.nominated}}}
+			if got := filterReason(t, newPlugin(t, &slot.Slots{}, node), a, c.pod, infoOf(node, c.pods...)); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
 	}
 }
 
-func TestWeGiveWayWhereBothCouldTakeTheRoom(t *testing.T) {
+func TestWeYieldWhereBothCouldTakeTheRoom(t *testing.T) {
 	nominatedHere := func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "a" }
 	for name, c := range map[string]struct {
 		theirs, ours *corev1.Pod
 		want         string
 	}{
-		"room for one":             {newPod("theirs", "3"), newPod("ours", "3"), reasonGaveWay},
+		"room for one":             {newPod("theirs", "3"), newPod("ours", "3"), reasonYielded},
 		"room for both":            {newPod("theirs", "3"), newPod("ours", "1"), ""},
-		"one port":                 {newPod("theirs", "1", onPort80), newPod("ours", "1", onPort80), reasonGaveWay},
-		"whatever our priority":    {newPod("theirs", "3"), newPod("ours", "3", important), reasonGaveWay},
+		"one port":                 {newPod("theirs", "1", onPort80), newPod("ours", "1", onPort80), reasonYielded},
+		"whatever our priority":    {newPod("theirs", "3"), newPod("ours", "3", important), reasonYielded},
 		"unless we made the room":  {newPod("theirs", "3"), newPod("ours", "3", important, nominatedHere), ""},
 		"or our pod is critical":   {newPod("theirs", "3"), newPod("ours", "3", critical), ""},
-		"and theirs is not so too": {newPod("theirs", "3", critical), newPod("ours", "3", critical), reasonGaveWay},
+		"and theirs is not so too": {newPod("theirs", "3", critical), newPod("ours", "3", critical), reasonYielded},
 	} {
 		t.Run(name, func(t *testing.T) {
 			others, now := contention.New(func(string) bool { return false }), time.Now()
 			others.Observe(c.theirs, nodeless.KeyOf(c.theirs), now)
-			p, a := newPlugin(t, &slot.Slots{}), &attempt{contenders: others.View(now)}
-			if got := objection(t, p, a, c.ours, infoOf(newNode("a"))); got != c.want {
+			p, a := newPlugin(t, &slot.Slots{}), &search{contenders: others.View(now)}
+			if got := filterReason(t, p, a, c.ours, infoOf(newNode("a"))); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 			if _, status := p.PostFilter(t.Context(), stateOf(a), c.ours, nil); (status.Code() == fwk.UnschedulableAndUnresolvable) != (c.want != "") {
@@ -96,21 +96,21 @@ func TestPodKeepsOffOnlyTheRoomThatItsPlanLeftUnused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
 			p := newPlugin(t, &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, AsPlannedSince: c.asPlannedSince}}})
-			if got := objection(t, p, &attempt{Route: slot.Route{PlannedAt: c.plannedAt}}, newPod("web", "1"), infoOf(node)); got != c.want {
+			if got := filterReason(t, p, &search{Route: slot.Route{PlannedAt: c.plannedAt}}, newPod("web", "1"), infoOf(node)); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
 	}
 }
 
-func TestGivingWayEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
-	for reason, want := range map[string]string{corev1.PodReasonUnschedulable: "", "": reasonGaveWay} {
+func TestYieldingEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
+	for reason, want := range map[string]string{corev1.PodReasonUnschedulable: "", "": reasonYielded} {
 		others, now, theirs := contention.New(func(string) bool { return false }), time.Now(), newPod("theirs", "3")
 		theirs.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason}}
 		others.Observe(theirs, nodeless.KeyOf(theirs), now)
 		others.Freed("a", now)
-		a := &attempt{contenders: others.View(now), outwaited: true}
-		if got := objection(t, newPlugin(t, &slot.Slots{}), a, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
+		a := &search{contenders: others.View(now), yieldedTooLong: true}
+		if got := filterReason(t, newPlugin(t, &slot.Slots{}), a, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
 			t.Errorf("with the reason %q: got %q, want %q", reason, got, want)
 		}
 	}
@@ -119,12 +119,12 @@ func TestGivingWayEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
 func TestPlaceholdersRoomIsTakenOnAnyNode(t *testing.T) {
 	placeholder, node := newPod("placeholder", "1", func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(-1)) }), newNode("a")
 	for name, c := range map[string]struct {
-		slots     []slot.OpenSlot
-		residents []*corev1.Pod
-	}{"held": {slots: []slot.OpenSlot{held(4, placeholder)}}, "running": {residents: []*corev1.Pod{placeholder}}} {
+		slots []slot.OpenSlot
+		pods  []*corev1.Pod
+	}{"held": {slots: []slot.OpenSlot{held(4, placeholder)}}, "running": {pods: []*corev1.Pod{placeholder}}} {
 		p := newPlugin(t, &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, AsPlannedSince: time.Now(), Slots: c.slots}}})
-		a := &attempt{Route: slot.Route{PlannedAt: time.Now().Add(-time.Minute)}}
-		if got := objection(t, p, a, newPod("web", "1"), infoOf(node, c.residents...)); got != "" {
+		a := &search{Route: slot.Route{PlannedAt: time.Now().Add(-time.Minute)}}
+		if got := filterReason(t, p, a, newPod("web", "1"), infoOf(node, c.pods...)); got != "" {
 			t.Errorf("%s: %s", name, got)
 		}
 	}

@@ -14,8 +14,8 @@ import (
 type Rejection struct {
 	// NoRoom is false if the attempt failed by an error, which a new node would not mend.
 	NoRoom bool
-	// TurnedAway is set if room held for others stood in the way.
-	TurnedAway bool
+	// RoomWasHeld is set if room held for others stood in the way.
+	RoomWasHeld bool
 	// Nominated names the node on which the pod has just preempted others, if it has.
 	Nominated string
 	// LostNomination is set if preemption can no longer make room for the pod.
@@ -37,7 +37,7 @@ func (l *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
 	if rejection.NoRoom {
 		l.groups[p.key].unfit = now
 	}
-	p.assumed, p.told.turnedAway = false, rejection.TurnedAway
+	p.assumed, p.told.turnedAway = false, rejection.RoomWasHeld
 	if !p.told.gaveWay {
 		p.givingWaySince = time.Time{}
 	}
@@ -62,8 +62,8 @@ func (l *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
 	}
 }
 
-// GaveWay records that the pod left room to another scheduler's. It is woken shortly, to see what became of that.
-func (l *PendingPods) GaveWay(pod *corev1.Pod) {
+// Yielded records that the pod left room to another scheduler's. It is woken shortly, to see what became of that.
+func (l *PendingPods) Yielded(pod *corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.find(pod); p != nil {
@@ -71,8 +71,8 @@ func (l *PendingPods) GaveWay(pod *corev1.Pod) {
 	}
 }
 
-// GivingWayFor is for how long every attempt of the pod has given way.
-func (l *PendingPods) GivingWayFor(pod *corev1.Pod) time.Duration {
+// YieldingFor is for how long every attempt of the pod has given way.
+func (l *PendingPods) YieldingFor(pod *corev1.Pod) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.pending[pod.UID]; p != nil && !p.givingWaySince.IsZero() {

@@ -19,69 +19,69 @@ import (
 
 const (
 	// Up to crowd, unschedulable pods stay in the queue, where the stock metrics count them.
-	crowd      = 500
-	sweepEvery = 500 * time.Millisecond
+	maxUnschedulableInQueue = 500
+	sweepInterval           = 500 * time.Millisecond
 )
 
-// lobby takes a crowd of pods out of the scheduler's queue while their nodes are on their way. The
+// parkedPods takes a crowd of pods out of the scheduler's queue while their nodes are on their way. The
 // queue looks at each of its unschedulable pods whenever a node changes or a pod is bound, which in a
 // burst takes time in the square of its size.
 //
 // A pod may be in both places, and then loses nothing. Like the queue, the lobby goes by names, so that
 // a namesake that it has taken out by mistake is put back.
-type lobby struct {
+type parkedPods struct {
 	queue schedulerqueue.SchedulingQueue
 	pods  corelisters.PodLister
 	route func(*corev1.Pod) slot.Route
 	ours  func(schedulerName string) bool
 
-	mu      sync.Mutex
-	waiting sets.Set[cache.ObjectName]
+	mu         sync.Mutex
+	outOfQueue sets.Set[cache.ObjectName]
 }
 
-func (l *lobby) run(ctx context.Context) {
+func (l *parkedPods) run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := reconcile.Safely(func() error { l.sweep(ctx); return nil }); err != nil {
 			klog.FromContext(ctx).Error(err, "Could not review the parked pods; will retry")
 		}
-	}, sweepEvery)
+	}, sweepInterval)
 }
 
 // sweep takes out the pods that can only wait, and puts back those that no longer do.
-func (l *lobby) sweep(ctx context.Context) {
+func (l *parkedPods) sweep(ctx context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for name := range l.waiting {
+	for name := range l.outOfQueue {
 		if pod := l.pending(name); pod == nil || !l.route(pod).Parked {
-			l.putBack(ctx, name)
+			l.requeue(ctx, name)
 		}
 	}
 	unschedulable := l.queue.UnschedulablePods()
-	if len(unschedulable)+len(l.waiting) <= crowd {
+	if len(unschedulable)+len(l.outOfQueue) <= maxUnschedulableInQueue {
 		return
 	}
 	for _, pod := range unschedulable {
 		if route := l.route(pod); route.Parked && len(route.Nodes) == 0 {
 			l.queue.Delete(klog.FromContext(ctx), pod)
-			l.waiting.Insert(cache.MetaObjectToName(pod))
+			l.outOfQueue.Insert(cache.MetaObjectToName(pod))
 		}
 	}
 }
 
 // wake has pods tried again at once, wherever they are.
-func (l *lobby) wake(ctx context.Context, pods map[string]*corev1.Pod) {
+func (l *parkedPods) wake(ctx context.Context, pods map[string]*corev1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, pod := range pods {
-		if name := cache.MetaObjectToName(pod); l.waiting.Has(name) {
-			l.putBack(ctx, name)
+		if name := cache.MetaObjectToName(pod); l.outOfQueue.Has(name) {
+			l.requeue(ctx, name)
 		}
 	}
 	l.queue.Activate(klog.FromContext(ctx), pods)
 }
 
-func (l *lobby) putBack(ctx context.Context, name cache.ObjectName) {
-	l.waiting.Delete(name)
+func (l *parkedPods) requeue(ctx context.Context, name cache.ObjectName) {
+	l.outOfQueue.Delete(name)
 	if pod := l.pending(name); pod != nil {
 		// Unlike Add, this adds the pod only if the queue does not have it.
 		l.queue.Update(ctx, pod, pod)
@@ -89,7 +89,7 @@ func (l *lobby) putBack(ctx context.Context, name cache.ObjectName) {
 }
 
 // pending returns the pod of this name, if it is ours to bind.
-func (l *lobby) pending(name cache.ObjectName) *corev1.Pod {
+func (l *parkedPods) pending(name cache.ObjectName) *corev1.Pod {
 	pod, err := l.pods.Pods(name.Namespace).Get(name.Name)
 	if err != nil || pod.Spec.NodeName != "" || !l.ours(pod.Spec.SchedulerName) {
 		return nil

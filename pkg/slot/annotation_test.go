@@ -45,7 +45,7 @@ func TestNoSlotsNeedNoAnnotation(t *testing.T) {
 }
 
 func TestAnnotationIsBounded(t *testing.T) {
-	slots := make([]Slot, 2*MaxPerNode)
+	slots := make([]Slot, 2*maxPerNode)
 	for i := range slots {
 		slots[i] = Slot{Group: nodeless.Key(fmt.Sprintf("%016x", i)), Count: maxCount, Since: time.Now(), Move: true}
 	}
@@ -53,7 +53,7 @@ func TestAnnotationIsBounded(t *testing.T) {
 	if err != nil || len(text) > 100<<10 {
 		t.Fatalf("encoded in %d bytes, %v", len(text), err)
 	}
-	if got, err := Decode(text); err != nil || len(got) != MaxPerNode {
+	if got, err := Decode(text); err != nil || len(got) != maxPerNode {
 		t.Errorf("decoded %d slots, %v", len(got), err)
 	}
 }
@@ -68,7 +68,7 @@ func TestDamagedAnnotation(t *testing.T) {
 		`{"version":1,"slots":[{"group":"a","count":0}]}`:                                     "slots[0].count",
 		`{"version":1,"slots":[{"group":"a","count":2000000000}]}`:                            "slots[0].count",
 		`{"version":1,"slots":[{"group":"a","count":1,"since":"9999-12-31T23:59:59-01:00"}]}`: "slots[0].since",
-		`{"version":1,"slots":[` + strings.Repeat("{},", MaxPerNode) + `{}]}`:                 "more than 1000",
+		`{"version":1,"slots":[` + strings.Repeat("{},", maxPerNode) + `{}]}`:                 "more than 1000",
 	} {
 		if _, err := Decode(text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), Annotation) {
 			t.Errorf("%.80s: got %v, want an error about %s", text, err, want)
