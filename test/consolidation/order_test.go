@@ -1,6 +1,7 @@
 package consolidation
 
 import (
+	"errors"
 	"maps"
 	"testing"
 
@@ -29,5 +30,40 @@ func TestOnlyTheReplicasThatMustGoTogetherDo(t *testing.T) {
 	together, err := drain.Verify(t.Context(), move)
 	if want := (map[workload.ID]int{"shop/ReplicaSet/cache": 3}); err != nil || !maps.Equal(together, want) {
 		t.Errorf("got %v (error %v), want %v", together, err, want)
+	}
+}
+
+func TestMoveWaitsForPodsThatItsAffinitiesDependOn(t *testing.T) {
+	for name, c := range map[string]struct {
+		// leaving runs on the node that is drained. The node that stays holds room for awaited, and runs staying.
+		leaving, awaited, staying string
+		waits                     bool
+	}{
+		"the cache has yet to arrive":          {leaving: "web", awaited: "cache", waits: true},
+		"another cache is there already":       {leaving: "web", awaited: "cache", staying: "cache"},
+		"an awaited pod needs the only cache":  {leaving: "cache", awaited: "web", waits: true},
+		"an awaited pod has another cache too": {leaving: "cache", awaited: "web", staying: "cache"},
+		"the awaited pod needs no other":       {leaving: "cache", awaited: "cache"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+			workloads := map[string]*Workload{
+				"cache": s.workload("cache", "100m", "256Mi"),
+				"web":   s.workload("web", "100m", "256Mi", near("cache", corev1.LabelTopologyZone)),
+				"":      s.workload("other", "100m", "256Mi"),
+			}
+			source := s.launch("m6i.xlarge", workloads[c.leaving])
+			s.launch("m6i.xlarge", workloads[c.staying]).slots = []slot{{workload: workloads[c.awaited], move: true}}
+			move := drain.Move{Input: s.questionWithout(source), Nodes: []drain.Node{{Node: source.Node, Pods: objects(source.pods)}},
+				Limit: func(pod *corev1.Pod) workload.Limit { return s.workloads().Limit(pod, workload.Renewal) }}
+			var err error
+			if move.Plan, err = planner.Solve(t.Context(), move.Input); err != nil || len(move.Plan.Unplaced) > 0 {
+				t.Fatalf("the plan is %+v, with the error %v", move.Plan, err)
+			}
+			_, err = drain.Verify(t.Context(), move)
+			if _, waits := errors.AsType[*drain.DependencyError](err); waits != c.waits || !waits && err != nil {
+				t.Errorf("got %v, want to wait: %t", err, c.waits)
+			}
+		})
 	}
 }

@@ -262,6 +262,9 @@ func (w *world) verifyOrder(ctx context.Context, question planner.Input, plan *p
 	if stuck, is := errors.AsType[*drain.StuckError](err); is {
 		return &Blocked{Cause: EvictionOrder, Message: stuck.Error(), Pod: stuck.Pod}
 	}
+	if dependency, is := errors.AsType[*drain.DependencyError](err); is {
+		return &Blocked{Cause: Busy, Message: dependency.Error(), Pod: dependency.Pod}
+	}
 	return err
 }
 

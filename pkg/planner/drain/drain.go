@@ -50,10 +50,13 @@ func (e *StuckError) Error() string {
 	return fmt.Sprintf("%s lets pods go only %d at a time, and the successor of pod %s cannot bind while the others stay: %s", e.Limit.Scope, e.Limit.AtOnce, e.Pod, e.Reason)
 }
 
-// Verify returns a *StuckError if the drain would not end. Where it ends only because a limit yields,
+// Verify returns a *StuckError if the drain would not end, and a *DependencyError if it must not start yet. Where it ends only because a limit yields,
 // the map says how many pods of that limit's scope have to go together.
 func Verify(ctx context.Context, move Move) (together map[workload.ID]int, err error) {
 	movers := moversOf(move)
+	if err := checkDependencies(move, movers); err != nil {
+		return nil, err
+	}
 	counts := countByScope(movers)
 	together = map[workload.ID]int{}
 	play := func() error {
