@@ -151,3 +151,15 @@ func TestPreemptorContendsBeforeItsNominationShows(t *testing.T) {
 	victim.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: corev1.PodReasonPreemptionByScheduler}}
 	r.want("beside its victim", 1)
 }
+
+func TestNewDaemonThatMustPreemptContendsUntilItIsTried(t *testing.T) {
+	r := newFixture(t)
+	pod := r.observe(newPod("3", func(pod *corev1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", UID: "agent", Controller: new(true)}}
+	}))
+	r.want("before its scheduler has tried it", 1)
+	unschedulable(pod)
+	r.observe(pod)
+	r.Freed("a", r.now)
+	r.want("once it has failed, and has no nomination", 0)
+}

@@ -38,6 +38,8 @@ type Contender struct {
 	Bound bool
 	// Tried is set if their scheduler has found no node for them before. It may never find one.
 	Tried bool
+	// MustPreempt is set if they do not fit. They get the room only at the expense of pods of lower priority.
+	MustPreempt bool
 }
 
 // Node is a node as the scheduler's snapshot has it.
@@ -94,7 +96,11 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 		preempted := preemptedOn(node)
 		yieldAll := func(groups []podCount, tried bool) bool {
 			for _, g := range groups {
-				if g.fits(node, preempted) && g.matches(node.Node()) && !yield(Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried}) {
+				fits := g.fits(node, preempted)
+				// A DaemonSet's pod has no other node, so this is where it is about to preempt, if it may.
+				mustPreempt := !fits && !tried && workload.Daemon(g.pod)
+				contender := Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried, MustPreempt: mustPreempt}
+				if (fits || mustPreempt) && g.matches(node.Node()) && !yield(contender) {
 					return false
 				}
 			}
