@@ -53,6 +53,9 @@ func (a *search) checkContenders(pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status
 		if a.yieldedTooLong && c.Tried || insists && !c.Bound && corehelpers.PodPriority(c.Pod) < a.pod.priority && !slot.Critical(c.Pod) {
 			continue
 		}
+		if c.MustPreempt && corehelpers.PodPriority(c.Pod) <= a.pod.priority {
+			continue
+		}
 		if heldRoom.Add(c.Requests, c.Count); !a.pod.fitsBeside(heldRoom, info) || a.pod.conflictsOnPorts(c.Pod) {
 			a.yielded.Store(true)
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonYielded)
