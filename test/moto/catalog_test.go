@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -24,21 +24,21 @@ var catalogPath = flag.String("catalog", "", "a catalogue of Karpenter's figures
 
 // difference is a label or a quantity on which a catalogue disagrees with what the provider makes of moto's description.
 type difference struct {
-	machine account.Machine
+	machine api.InstanceType
 	// field is a label's key, or "capacity" or "allocatable" and a resource.
 	field        string
 	ours, listed string
 }
 
 func TestCataloguesAgreeWithMotosTypes(t *testing.T) {
-	machines := must(must(account.Connect(t.Context(), config())).Machines(t.Context()))
+	machines := must(must(api.Connect(t.Context(), config())).InstanceTypes(t.Context()))
 	t.Run("built-in", func(t *testing.T) { compare(t, machines, builtin.Catalog(), explainBuiltIn) })
 	if *catalogPath != "" {
 		t.Run("given", func(t *testing.T) { compare(t, machines, must(offering.LoadCatalog(*catalogPath)), explainKarpenter) })
 	}
 }
 
-func compare(t *testing.T, machines []account.Machine, catalog *offering.Catalog, explain func(difference) string) {
+func compare(t *testing.T, machines []api.InstanceType, catalog *offering.Catalog, explain func(difference) string) {
 	listed := map[string]offering.InstanceType{}
 	for _, instanceType := range catalog.InstanceTypes {
 		listed[instanceType.Name] = instanceType

@@ -29,7 +29,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
 )
@@ -53,7 +53,7 @@ type world struct {
 	group   string
 }
 
-// Event implements aws.Recorder.
+// Event implements the recorder of aws.Cluster.
 func (w *world) Event(_ runtime.Object, _, reason, message string) { w.t.Log(reason, message) }
 
 func equal[T any](w *world, what string, got, want T) {
@@ -128,7 +128,7 @@ func (w *world) startProvider() {
 	options.ClusterName, options.IsolatedVPC = cluster, true // moto has no price list.
 	informers := externalversions.NewSharedInformerFactory(w.api, 0)
 	w.Provider = must(aws.New(options, aws.Cluster{Kube: kubefake.NewSimpleClientset(), Karpenter: w.api, Informers: informers, Events: w},
-		func(ctx context.Context) (*account.Account, error) { return account.Connect(ctx, config()) }))
+		func(ctx context.Context) (*api.Client, error) { return api.Connect(ctx, config()) }))
 	informers.Start(w.ctx.Done())
 	informers.WaitForCacheSync(w.ctx.Done())
 	var running sync.WaitGroup

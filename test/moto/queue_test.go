@@ -10,7 +10,7 @@ import (
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/notice"
 )
 
@@ -41,7 +41,7 @@ func TestEventsReachTheProviderThroughTheStack(t *testing.T) {
 		}
 	}
 
-	a := must(account.Connect(t.Context(), config()))
+	a := must(api.Connect(t.Context(), config()))
 	queue := must(a.QueueURL(t.Context(), "events"))
 	var got, receipts []string
 	// moto delivers before PutEvents returns, so one receive has them all.

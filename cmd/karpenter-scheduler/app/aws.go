@@ -5,7 +5,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -33,5 +33,5 @@ func (s *settings) newProvider(connection *kube.Cluster) (cloud.Provider, error)
 	options := s.aws
 	options.ReservedCapacity = s.gates.enabled[gateReservedCapacity]
 	cluster := aws.Cluster{Kube: connection.Kube, Karpenter: connection.Karpenter, Informers: connection.Cache.KarpenterInformers, Events: connection.Events}
-	return aws.New(options, cluster, account.Open)
+	return aws.New(options, cluster, api.Open)
 }

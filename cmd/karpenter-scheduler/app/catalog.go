@@ -3,8 +3,8 @@ package app
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
 )
 
 func newCatalogCommand() *cobra.Command {
@@ -18,16 +18,16 @@ and changes nothing.`,
 		Example: "  AWS_REGION=eu-west-1 karpenter-scheduler catalog > catalog.json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			acct, err := account.Open(cmd.Context())
+			client, err := api.Open(cmd.Context())
 			if err != nil {
 				return err
 			}
-			catalog, notes, err := aws.Catalog(cmd.Context(), acct, isolated)
+			exported, notes, err := catalog.Export(cmd.Context(), client, isolated)
 			if err != nil {
 				return err
 			}
 			printNotes(cmd, notes)
-			return encode(cmd.OutOrStdout(), catalog, "json")
+			return encode(cmd.OutOrStdout(), exported, "json")
 		},
 	}
 	cmd.Flags().BoolVar(&isolated, "isolated-vpc", false, "Do not call the Pricing API: on-demand prices come from a built-in table.")

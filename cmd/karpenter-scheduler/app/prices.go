@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
@@ -50,20 +50,20 @@ func (p *priceSource) readFile() (err error) {
 }
 
 // catalog asks about the given region or, with none, about the one that AWS's settings name.
-func (p *priceSource) catalog(ctx context.Context, region string) (catalog *offering.Catalog, notes []string, err error) {
+func (p *priceSource) catalog(ctx context.Context, region string) (prices *offering.Catalog, notes []string, err error) {
 	switch {
 	case p.fromFile != nil:
 		return p.fromFile, nil, nil
 	case p.kind == pricesBuiltIn:
 		return builtin.Catalog(), []string{builtInNote}, nil
 	}
-	acct, err := account.OpenIn(ctx, region)
+	client, err := api.OpenIn(ctx, region)
 	if err == nil {
-		catalog, notes, err = aws.Catalog(ctx, acct, p.isolated)
+		prices, notes, err = catalog.Export(ctx, client, p.isolated)
 	}
 	switch {
 	case err == nil:
-		return catalog, notes, nil
+		return prices, notes, nil
 	case p.kind == pricesAccount:
 		return nil, nil, fmt.Errorf("asking the AWS account for prices: %w", err)
 	}
@@ -81,19 +81,19 @@ func (v *clusterView) price(ctx context.Context, source priceSource) (notes []st
 	}
 	var region string
 	if zones.Len() > 0 {
-		region = aws.RegionOf(sets.List(zones)[0])
+		region = api.RegionOf(sets.List(zones)[0])
 	}
-	catalog, notes, err := source.catalog(ctx, region)
+	prices, notes, err := source.catalog(ctx, region)
 	if err != nil {
 		return nil, err
 	}
-	if len(catalog.Zones) == 0 {
-		return nil, fmt.Errorf("the catalogue of %s has no zone", catalog.Region)
+	if len(prices.Zones) == 0 {
+		return nil, fmt.Errorf("the catalogue of %s has no zone", prices.Region)
 	}
-	if missing := zones.Delete(catalog.Zones...); missing.Len() > 0 {
-		notes = append(notes, fmt.Sprintf("the prices of %s stand in for those of %s", catalog.Zones[0], strings.Join(sets.List(missing), ", ")))
+	if missing := zones.Delete(prices.Zones...); missing.Len() > 0 {
+		notes = append(notes, fmt.Sprintf("the prices of %s stand in for those of %s", prices.Zones[0], strings.Join(sets.List(missing), ", ")))
 	}
-	v.listed.Use(catalog)
+	v.listed.Use(prices)
 	v.pricedByAccount = source.fromFile == nil && !slices.Contains(notes, builtInNote)
 	return notes, nil
 }

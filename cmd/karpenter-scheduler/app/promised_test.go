@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -153,7 +153,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 		}
 	}
 	for _, key := range []string{
-		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, aws.AnnotationLaunch, cluster.AnnotationMove, provisioner.AnnotationLaunches,
+		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
 		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, provision.AnnotationOverLimit,
 	} {

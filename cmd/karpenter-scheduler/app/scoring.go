@@ -6,8 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 )
 
 // readScoring asks EKS how default-scheduler scores nodes, which decides where its pods land when they are moved.
@@ -17,18 +16,18 @@ func (v *clusterView) readScoring(ctx context.Context, clusterName string) error
 	var region string
 	var providerIDs []string
 	for _, claim := range claims {
-		if zone, _, err := account.ParseProviderID(claim.Status.ProviderID); err == nil {
-			region, providerIDs = aws.RegionOf(zone), append(providerIDs, claim.Status.ProviderID)
+		if zone, _, err := api.ParseProviderID(claim.Status.ProviderID); err == nil {
+			region, providerIDs = api.RegionOf(zone), append(providerIDs, claim.Status.ProviderID)
 		}
 	}
 	if len(providerIDs) == 0 {
 		return nil
 	}
-	acct, err := account.OpenIn(ctx, region)
+	client, err := api.OpenIn(ctx, region)
 	if err != nil {
 		return err
 	}
-	return v.listed.ReadScoring(ctx, acct, clusterName, providerIDs)
+	return v.listed.ReadScoring(ctx, client, clusterName, providerIDs)
 }
 
 // scoringNotes is readScoring for explain, which asks AWS about the scheduler only if its prices came from there.

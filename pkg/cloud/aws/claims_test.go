@@ -17,6 +17,10 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 
+func requires(key string, values ...string) karpv1.Requirement {
+	return karpv1.Requirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}
+}
+
 func ofType(names ...string) karpv1.Requirement {
 	return requires(corev1.LabelInstanceTypeStable, names...)
 }

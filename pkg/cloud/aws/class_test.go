@@ -19,6 +19,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 
@@ -38,7 +39,7 @@ func TestAClassIsResolvedOverShortPages(t *testing.T) {
 		w.check(len(status.Subnets) == 3 && status.Subnets[0].ZoneID != "" && len(status.SecurityGroups) == 2 && len(status.AMIs) == 5, "status: %+v", status)
 		profiles := w.sim.InstanceProfiles()
 		w.check(len(profiles) == 1 && profiles[0].Name == status.InstanceProfile && profiles[0].Role == "KarpenterNodeRole-sandbox", "profiles: %+v", profiles)
-		w.check(slices.Contains(class.Finalizers, awsv1.FinalizerTermination) && class.Annotations[awsv1.AnnotationEC2NodeClassHashVersion] == hashVersion, "metadata: %+v", class.ObjectMeta)
+		w.check(slices.Contains(class.Finalizers, awsv1.FinalizerTermination) && class.Annotations[awsv1.AnnotationEC2NodeClassHashVersion] == nodeclass.HashVersion, "metadata: %+v", class.ObjectMeta)
 		w.expectCondition(awsv1.ConditionPermissionsGranted, metav1.ConditionTrue, "")
 		types, err := w.InstanceTypes("default")
 		w.check(err == nil && len(types) == len(builtin.Machines()), "%d types, %v", len(types), err)

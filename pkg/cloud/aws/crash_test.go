@@ -14,6 +14,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
@@ -189,9 +190,9 @@ func TestAForeignRecordLaunchesNothingTwice(t *testing.T) {
 
 		for _, text := range []string{`{"version":2}`, `{"version":1,"token":"t","members":["a"]}`, `{`} {
 			claim := w.draft(ofType("m5.large"), onDemand)
-			claim.Annotations = map[string]string{AnnotationLaunch: text}
+			claim.Annotations = map[string]string{launch.Annotation: text}
 			err := w.launchAll(w.create(claim))[0].err
-			w.check(err != nil && strings.Contains(err.Error(), claim.Name+": annotation "+AnnotationLaunch), "record %s: %v", text, err)
+			w.check(err != nil && strings.Contains(err.Error(), claim.Name+": annotation "+launch.Annotation), "record %s: %v", text, err)
 		}
 		w.expectInstances(2)
 	})

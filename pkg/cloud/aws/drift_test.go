@@ -1,14 +1,11 @@
 package aws
 
 import (
-	"reflect"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
@@ -150,51 +147,4 @@ func TestAnEndedReservationRelabelsItsNodes(t *testing.T) {
 			w.check(labels[karpv1.LabelCapacityType] == "on-demand" && labels[awsv1.LabelCapacityReservationID] == "", "labels: %v", labels)
 		}
 	})
-}
-
-func everySetting(s *spec) {
-	s.Tags, s.UserData, s.Context, s.InstanceStorePolicy = map[string]string{"team": "a"}, "#!/bin/sh", "c", awsv1.InstanceStorePolicyRAID0
-	s.AssociatePublicIPAddress, s.DetailedMonitoring, s.InstanceProfile = new(false), new(true), "profile"
-	s.MetadataOptions = &awsv1.MetadataOptions{HTTPTokens: "optional"}
-	s.ConnectionTracking = &awsv1.ConnectionTracking{TCPEstablishedTimeout: new(int32(60)), UDPStreamTimeout: new(int32(61)), UDPTimeout: new(int32(30))}
-	s.CPUOptions = &awsv1.CPUOptions{NestedVirtualization: "enabled"}
-	s.NetworkInterfaces = []awsv1.NetworkInterface{{InterfaceType: "interface"}, {NetworkCardIndex: 1, InterfaceType: "efa-only"}}
-	s.BlockDeviceMappings = []awsv1.BlockDeviceMapping{{DeviceName: "/dev/xvdb"}, {DeviceName: "/dev/xvda", RootVolume: true, EBS: &awsv1.BlockDevice{
-		VolumeSize: new(resource.MustParse("1Ti")), SnapshotID: "snap-1", VolumeType: "gp3", IOPS: new(int64(3000)), Throughput: new(int64(125)),
-		Encrypted: new(true), KMSKeyID: "key", DeleteOnTermination: new(true), VolumeInitializationRate: new(int32(100)),
-	}}}
-	some := map[string]string{"memory": "1Gi"}
-	s.Kubelet = &awsv1.KubeletConfiguration{
-		ClusterDNS: []string{"10.0.0.10"}, MaxPods: new(int32(20)), PodsPerCore: new(int32(2)), SystemReserved: some, KubeReserved: some,
-		EvictionHard: some, EvictionSoft: some, EvictionSoftGracePeriod: some, EvictionMaxPodGracePeriod: new(int32(3)),
-		ImageGCHighThresholdPercent: new(int32(80)), ImageGCLowThresholdPercent: new(int32(50)), CPUCFSQuota: new(false),
-	}
-}
-
-func TestWhatTheHashCovers(t *testing.T) {
-	whole := newClass(everySetting)
-	whole.Spec.IPPrefixCount, whole.Spec.PlacementGroupSelector = new(int32(1)), &awsv1.PlacementGroupSelector{Name: "g"}
-	whole.Spec.AMIFamily = awsv1.AMIFamilyAL2023
-	selectReservations(&whole.Spec)
-	hash := classHash(whole, "Y2E=")
-	compared := []string{"SubnetSelectorTerms", "SecurityGroupSelectorTerms", "AMISelectorTerms", "CapacityReservationSelectorTerms", "PlacementGroupSelector", "IPPrefixCount", "AMIFamily"}
-	for field := range reflect.TypeFor[spec]().Fields() {
-		without := whole.DeepCopy()
-		reflect.ValueOf(&without.Spec).Elem().FieldByName(field.Name).SetZero()
-		if same := classHash(without, "Y2E=") == hash; same != slices.Contains(compared, field.Name) {
-			t.Errorf("without %s, is the hash the same? %t", field.Name, same)
-		}
-	}
-
-	respelt := whole.DeepCopy()
-	slices.Reverse(respelt.Spec.BlockDeviceMappings)
-	slices.Reverse(respelt.Spec.NetworkInterfaces)
-	respelt.Spec.BlockDeviceMappings[0].EBS.VolumeSize, respelt.Spec.MetadataOptions.HTTPEndpoint = new(resource.MustParse("1024Gi")), "enabled"
-	if classHash(respelt, "Y2EK") != hash {
-		t.Error("order, spelling or a stated default changes the hash")
-	}
-	respelt.Spec.AMIFamily = awsv1.AMIFamilyCustom
-	if classHash(respelt, "Y2E=") == hash || classHash(whole, "bmV3") == hash {
-		t.Error("another family or certificate authority leaves the hash as it is")
-	}
 }

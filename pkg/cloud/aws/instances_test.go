@@ -12,6 +12,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 
@@ -45,7 +46,7 @@ func TestAnInstanceFromLaunchToTermination(t *testing.T) {
 		w.must(err)
 		tags := w.instanceOf(claim).Tags
 		w.check(tags["Name"] == "the-node" && tags[awsv1.TagNodeClaim] == claim.Name, "tags %v", tags)
-		w.check(len(annotations[AnnotationLaunch]) < 60, "the record stays whole: %s", annotations[AnnotationLaunch])
+		w.check(len(annotations[launch.Annotation]) < 60, "the record stays whole: %s", annotations[launch.Annotation])
 		claim.Annotations = annotations
 		annotations, err = w.Tag(w.process, claim)
 		w.check(err == nil && len(annotations) == 0 && w.sim.Calls()["ec2:CreateTags"] == 1, "tagged again: %v, %v", annotations, err)

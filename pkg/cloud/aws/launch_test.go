@@ -17,7 +17,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/supply"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/digest"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
@@ -45,7 +46,7 @@ func (w *world) expectEndings(answers []answer, want map[string]int) {
 			ids.Insert(a.ProviderID)
 		}
 	}
-	w.check(toJSON(got) == toJSON(want), "launches ended as %v, want %v; the last: %v", got, want, answers[len(answers)-1].err)
+	w.check(digest.JSON(got) == digest.JSON(want), "launches ended as %v, want %v; the last: %v", got, want, answers[len(answers)-1].err)
 }
 
 func (w *world) expectInstances(want int) {
@@ -100,7 +101,7 @@ func TestAHandWrittenClaimGetsTheCheapestThatHoldsIt(t *testing.T) {
 		w.check(len(offered) > 15 && !offered.HasAny("m6i.large", "m5.xlarge", "g6.xlarge", "m6i.24xlarge"), "offered %v", sets.List(offered))
 		w.node(onDemand)
 		offered = sets.New(convert(w.sim.Fleets()[1].Overrides, func(o awssim.Override) string { return o.InstanceType })...)
-		w.check(len(offered) == mostTypes, "offered %v", sets.List(offered))
+		w.check(len(offered) == maxFleetTypes, "offered %v", sets.List(offered))
 
 		w.must(w.sim.SellOut(awssim.Pool{CapacityType: offering.Spot}))
 		began := time.Now()
@@ -145,13 +146,13 @@ func TestASoldOutOfferingIsProbedByOneLaunch(t *testing.T) {
 		w.check(len(w.sim.Fleets()) == 1, "a resting offering was tried: %d fleets", len(w.sim.Fleets()))
 
 		w.OnChange(func(string) { changes.Add(1) })
-		w.pass(supply.RestTime + time.Second)
+		w.pass(catalog.BlockTime + time.Second)
 		w.check(changes.Load() > 0 && state().Unavailable == "" && state().Stock.Left == 1, "after the rest: %+v, %d changes", state(), changes.Load())
 		w.expectEndings(fifty(), map[string]int{"no capacity": 50})
 		w.check(len(w.sim.Fleets()) == 2 && w.sim.Fleets()[1].Target == 1 && state().Unavailable != "", "fleets: %+v", w.sim.Fleets())
 
 		w.sim.Restock(gpus)
-		w.pass(supply.RestTime + time.Second)
+		w.pass(catalog.BlockTime + time.Second)
 		w.node(ofType("g5.xlarge"), inZone(zoneA), onDemand)
 		w.check(state().Stock == nil, "the probation goes on after a success")
 		w.expectEndings(fifty(), map[string]int{"launched": 50})
@@ -226,7 +227,7 @@ func TestADeletedTemplateIsMadeAgain(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sim.RemoveLaunchTemplate(w.instanceOf(w.node(ofType("m5.large"), onDemand)).Template.Name)
 		w.node(ofType("m5.large"), onDemand)
-		w.pass(templateIdle + 6*time.Minute)
+		w.pass(templateIdleTime + 6*time.Minute)
 		w.check(len(w.sim.LaunchTemplates()) == 0, "idle templates stay: %d", len(w.sim.LaunchTemplates()))
 		w.node(ofType("m5.large"), onDemand)
 	})

@@ -2,9 +2,9 @@ package aws
 
 import (
 	"cmp"
-	"maps"
-	"slices"
-	"strings"
+	"context"
+	"errors"
+	"fmt"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,25 +14,27 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
 // Listed implements cloud.Classes without AWS: from a catalogue, and from the status that Karpenter
-// or a running provider has written on each class. It knows nothing of shortages.
+// or a running provider has written on each class. It knows nothing of shortages. It serves the
+// commands that only read a cluster.
 type Listed struct {
 	classes awslisters.EC2NodeClassLister
 
 	mu      sync.Mutex
-	catalog *offering.Catalog
+	source  *offering.Catalog
 	scoring cluster.ResourceScoring
-	// wares are kept for as long as the cache has the same version of their class.
-	wares map[string]listedWares
+	// computed has each class's instance types, which hold for as long as the lister has the same version of the class.
+	computed map[string]listedTypes
 }
 
-type listedWares struct {
+type listedTypes struct {
 	class *awsv1.EC2NodeClass
 	types []offering.InstanceType
 }
@@ -41,15 +43,15 @@ var _ cloud.Classes = (*Listed)(nil)
 
 // NewListed returns classes that offer nothing until they are given a catalogue.
 func NewListed(classes awslisters.EC2NodeClassLister) *Listed {
-	return &Listed{classes: classes, catalog: &offering.Catalog{}, wares: map[string]listedWares{}}
+	return &Listed{classes: classes, source: &offering.Catalog{}, computed: map[string]listedTypes{}}
 }
 
 // Use replaces the catalogue. A zone that it lacks gets the types and prices of its first.
-func (l *Listed) Use(catalog *offering.Catalog) {
+func (l *Listed) Use(source *offering.Catalog) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.catalog = catalog
-	clear(l.wares)
+	l.source = source
+	clear(l.computed)
 }
 
 // ClassLabel implements cloud.Classes.
@@ -64,7 +66,7 @@ func (*Listed) Observe(*karpv1.NodeClaim, *corev1.Node) {}
 // Drift implements cloud.Classes. The answer is never known.
 func (*Listed) Drift(*karpv1.NodeClaim) cloud.Drift { return cloud.Drift{} }
 
-// Class implements cloud.Classes. A class that no controller has judged yet counts as ready.
+// Class implements cloud.Classes. A class that has no conditions yet counts as ready.
 func (l *Listed) Class(name string) cloud.ClassStatus {
 	_, status := l.classNamed(name)
 	return status
@@ -80,9 +82,9 @@ func (l *Listed) classNamed(name string) (*awsv1.EC2NodeClass, cloud.ClassStatus
 		status.Message = "it is being deleted"
 		return class, status
 	}
-	for _, kind := range append(class.ReadyDependencies(), condition.Ready) {
-		if found := condition.Get(class, kind); found != nil && found.Status == metav1.ConditionFalse {
-			status.Message = cmp.Or(found.Message, kind+" is False")
+	for _, conditionType := range append(class.ReadyDependencies(), condition.Ready) {
+		if found := condition.Get(class, conditionType); found != nil && found.Status == metav1.ConditionFalse {
+			status.Message = cmp.Or(found.Message, conditionType+" is False")
 			return class, status
 		}
 	}
@@ -98,82 +100,63 @@ func (l *Listed) InstanceTypes(name string) ([]offering.InstanceType, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.wares[name].class != class {
-		types, err := listFor(class, l.catalog)
+	if l.computed[name].class != class {
+		types, err := catalog.FromStatus(class, l.source)
 		if err != nil {
 			return nil, &cloud.ClassNotReadyError{Class: name, Message: err.Error()}
 		}
-		l.wares[name] = listedWares{class, types}
+		l.computed[name] = listedTypes{class, types}
 	}
-	return l.wares[name].types, nil
+	return l.computed[name].types, nil
 }
 
-// listFor narrows a catalogue to the zones and images in a class's status.
-func listFor(class *awsv1.EC2NodeClass, catalog *offering.Catalog) ([]offering.InstanceType, error) {
-	sized, err := sizing.ForNodeClass(catalog, class)
+// DefaultSchedulerScoring implements cloud.Classes. It is Kubernetes' default until ReadScoring has succeeded.
+func (l *Listed) DefaultSchedulerScoring() cluster.ResourceScoring {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.scoring
+}
+
+// ReadScoring asks EKS how the cluster's scheduler scores. Without a name, the cluster is the one that the
+// nodes with these provider IDs are tagged with, so that no other cluster of the account is mistaken for it.
+func (l *Listed) ReadScoring(ctx context.Context, client *api.Client, name string, providerIDs []string) (err error) {
+	if name == "" {
+		if name, err = clusterOf(ctx, client, providerIDs); err != nil {
+			return err
+		}
+	}
+	described, err := client.Cluster(ctx, name)
+	if err == nil || api.Classify(err).Kind == api.AccessDenied {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.scoring = described.Scoring
+	}
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("describing cluster %s: %w", name, api.Classify(err))
 	}
-	zoneIDs := map[string]string{}
-	for _, subnet := range class.Status.Subnets {
-		zoneIDs[subnet.Zone] = subnet.ZoneID
-	}
-	zones, region := slices.Sorted(maps.Keys(zoneIDs)), catalog.Region
-	if len(zones) == 0 {
-		zones = catalog.Zones
-	} else {
-		region = RegionOf(zones[0])
-	}
-	var types []offering.InstanceType
-	for _, t := range sized {
-		if len(class.Status.AMIs) > 0 && imageFor(class.Status.AMIs, t.Labels) == "" {
-			continue
-		}
-		listed, labels := t.Offerings, map[string]string{}
-		maps.Copy(labels, t.Labels)
-		labels[corev1.LabelTopologyRegion], labels[awsv1.LabelInstanceTenancy] = region, awsv1.TenancyDefault
-		t.Labels, t.Offerings = labels, nil
-		for _, zone := range zones {
-			like := zone
-			if !slices.Contains(catalog.Zones, zone) {
-				like = catalog.Zones[0]
-			}
-			for _, o := range listed {
-				if o.Zone != like {
-					continue
-				}
-				if o.Zone = zone; zoneIDs[zone] != "" {
-					o.Labels = map[string]string{awsv1.LabelZoneID: zoneIDs[zone]}
-				}
-				t.Offerings = append(t.Offerings, o)
-			}
-		}
-		t.Offerings = append(t.Offerings, reservedOfferings(class, t)...)
-		types = append(types, t)
-	}
-	slices.SortFunc(types, func(a, b offering.InstanceType) int { return strings.Compare(a.Name, b.Name) })
-	return types, nil
+	return nil
 }
 
-// reservedOfferings price the nodes that are in reservations. A class's status does not count their free slots.
-func reservedOfferings(class *awsv1.EC2NodeClass, t offering.InstanceType) (reserved []offering.Offering) {
-	for _, r := range class.Status.CapacityReservations {
-		at := slices.IndexFunc(t.Offerings, func(o offering.Offering) bool {
-			return o.Zone == r.AvailabilityZone && o.CapacityType == offering.OnDemand
-		})
-		if r.InstanceType == t.Name && at >= 0 {
-			reserved = append(reserved, offering.Offering{Zone: r.AvailabilityZone, CapacityType: offering.Reserved, Price: t.Offerings[at].Price * reservedShare,
-				Labels: map[string]string{awsv1.LabelCapacityReservationID: r.ID}, Unavailable: "only the running provisioner knows whether the reservation has a free slot"})
+func clusterOf(ctx context.Context, client *api.Client, providerIDs []string) (string, error) {
+	// One instance would do, but it may just have been terminated.
+	const maxIDs = 20
+	var ids []string
+	for _, providerID := range providerIDs {
+		if _, id, err := api.ParseProviderID(providerID); err == nil && len(ids) < maxIDs {
+			ids = append(ids, id)
 		}
 	}
-	return reserved
-}
-
-// RegionOf returns the region of a zone, be it us-west-2a or the Local Zone us-west-2-lax-1a.
-func RegionOf(zone string) string {
-	digits := strings.IndexAny(zone, "0123456789")
-	if digits < 0 {
-		return zone
+	if len(ids) == 0 {
+		return "", errors.New("no node is an EC2 instance, whose tags would name the cluster")
 	}
-	return zone[:len(zone)-len(strings.TrimLeft(zone[digits:], "0123456789"))]
+	instances, err := client.InstancesByID(ctx, ids)
+	if err != nil {
+		return "", fmt.Errorf("finding the cluster's name in its instances' tags: %w", api.Classify(err))
+	}
+	for _, instance := range instances {
+		if name := instance.Tags[awsv1.TagEKSClusterName]; name != "" {
+			return name, nil
+		}
+	}
+	return "", fmt.Errorf("the account has none of the cluster's instances with the tag %s", awsv1.TagEKSClusterName)
 }

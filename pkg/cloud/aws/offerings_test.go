@@ -15,6 +15,8 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/digest"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
@@ -73,7 +75,7 @@ func TestEveryPartition(t *testing.T) {
 				w.check(price == 0.096, "price %v", price)
 			}, func(c *awssim.Config) {
 				var err error
-				if c.Catalog, err = offering.ReadCatalog(strings.NewReader(strings.ReplaceAll(toJSON(someTypes()), builtin.Region, region))); err != nil {
+				if c.Catalog, err = offering.ReadCatalog(strings.NewReader(strings.ReplaceAll(digest.JSON(someTypes()), builtin.Region, region))); err != nil {
 					t.Fatal(err)
 				}
 			})
@@ -212,11 +214,11 @@ func TestZonalShift(t *testing.T) {
 
 func TestTheCatalogueIsTheAccounts(t *testing.T) {
 	inWorld(t, func(w *world) {
-		acct, err := w.connect(w.Context())
+		client, err := w.connect(w.Context())
 		w.must(err)
-		exported, notes, err := Catalog(w.Context(), acct, false)
+		exported, notes, err := catalog.Export(w.Context(), client, false)
 		w.check(err == nil && len(notes) == 0, "notes %q, %v", notes, err)
-		got, err := offering.ReadCatalog(bytes.NewBufferString(toJSON(exported)))
+		got, err := offering.ReadCatalog(bytes.NewBufferString(digest.JSON(exported)))
 		w.must(err)
 		want := builtin.Catalog()
 		w.check(slices.Equal(got.Zones, want.Zones) && len(got.InstanceTypes) == len(want.InstanceTypes), "%d types in %v", len(got.InstanceTypes), got.Zones)
@@ -225,13 +227,13 @@ func TestTheCatalogueIsTheAccounts(t *testing.T) {
 				w.check(t.Offerings[j].Labels[awsv1.LabelZoneID] == w.sim.ZoneID(t.Offerings[j].Zone), "offering: %+v", t.Offerings[j])
 				t.Offerings[j].Labels = nil
 			}
-			w.check(toJSON(t) == toJSON(want.InstanceTypes[i]), "got  %s\nwant %s", toJSON(t), toJSON(want.InstanceTypes[i]))
+			w.check(digest.JSON(t) == digest.JSON(want.InstanceTypes[i]), "got  %s\nwant %s", digest.JSON(t), digest.JSON(want.InstanceTypes[i]))
 		}
 
 		w.sim.Deny("pricing:GetProducts")
-		_, _, err = Catalog(w.Context(), acct, false)
+		_, _, err = catalog.Export(w.Context(), client, false)
 		w.check(err != nil && strings.Contains(err.Error(), "pricing:GetProducts"), "%v", err)
-		_, notes, err = Catalog(w.Context(), acct, true)
+		_, notes, err = catalog.Export(w.Context(), client, true)
 		w.check(err == nil && len(notes) == 1 && strings.Contains(notes[0], "estimates"), "notes %q, %v", notes, err)
 	}, allTypes)
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
 )
 
@@ -71,4 +72,12 @@ func (o Options) Validate() error {
 		errs = append(errs, fmt.Errorf("--subnet-refresh-interval=%s: must be at least 1s", o.SubnetRefresh))
 	}
 	return errors.Join(errs...)
+}
+
+func (o Options) forNodeClasses() nodeclass.Options {
+	return nodeclass.Options{
+		ClusterName: o.ClusterName, ClusterEndpoint: o.ClusterEndpoint, ClusterCABundle: o.ClusterCABundle, EKSControlPlane: o.EKSControlPlane,
+		Sizing: o.Sizing, CountPodAddresses: o.CountPodAddresses, AMIRefresh: o.AMIRefresh, SubnetRefresh: o.SubnetRefresh,
+		IsolatedVPC: o.IsolatedVPC, DisableDryRun: o.DisableDryRun, ReservedCapacity: o.ReservedCapacity,
+	}
 }

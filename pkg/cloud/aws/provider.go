@@ -1,46 +1,48 @@
-// Package aws is the cloud.Provider for EC2.
+// Package aws is the cloud.Provider for EC2. It only composes the parts, which are packages below it:
 //
-//	region (cluster, machines, prices) -+
-//	                                    +-> blueprint --+-> offerings -> choice -> attempt -> instances
-//	EC2NodeClass -> resolution ---------+   supply -----+                             |
-//	                                           ^--------------------------------------+
+//	nodeclass  resolves each EC2NodeClass, and judges drift
+//	catalog    offers a resolved class's instance types, with prices and availability
+//	launch     turns claims into fleets, and reports shortages back to the catalog
+//	instance   finds, lists, tags and terminates what was launched
+//	notice     reads the interruption queue
+//	api        makes every call to AWS
 //
-// Loops on the leader keep the left side current, so that everything up to a choice is answered
-// from memory. Package account makes the calls.
+// Loops on the leader keep the first two current, so that planning is answered from memory.
+//
+// # Locks
+//
+// Each part guards its own state, and never holds its lock during I/O. Only one lock is ever taken
+// while another is held: the launcher takes that of its attempts inside catalog.Catalog.Update, so the
+// order is catalog, then attempts. That update is what makes it atomic to choose an offering and to
+// hold its reservation, addresses or probe. The listeners of OnChange are called with no lock held.
 package aws
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-	"golang.org/x/time/rate"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/merge"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/supply"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/instance"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/kube"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/notice"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
-	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
-	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
-
-// Recorder writes events without blocking.
-type Recorder interface {
-	Event(object runtime.Object, eventType, reason, message string)
-}
 
 // Cluster is the provider's access to Kubernetes.
 type Cluster struct {
@@ -48,151 +50,177 @@ type Cluster struct {
 	Karpenter versioned.Interface
 	// Informers is started by the caller, after New.
 	Informers externalversions.SharedInformerFactory
-	Events    Recorder
+	Events    kube.Recorder
 }
-
-// Connector opens an account. It is called again for as long as it fails.
-type Connector func(ctx context.Context) (*account.Account, error)
 
 // Provider implements cloud.Provider.
 type Provider struct {
 	options Options
-	cluster Cluster
-	// account returns the open account. It is lazy because finding the region may take the network.
-	account Connector
+	kube    *kube.Client
+	connect api.Connector
+	synced  []cache.InformerSynced
 
-	classLister awslisters.EC2NodeClassLister
-	claimLister karplisters.NodeClaimLister
-	poolLister  karplisters.NodePoolLister
-	synced      []cache.InformerSynced
-	classLoop   *reconcile.Loop
-
-	templates    *templates
-	launches     merge.Group[*order, *attempt]
-	describes    merge.Group[string, *account.Instance]
-	terminations merge.Group[string, cloud.InstanceState]
-	// The buckets are a little smaller than EC2's defaults, since other software draws on those too.
-	fleetBucket, terminateBucket, tagBucket *rate.Limiter
-	// flights lets one caller do what many wait for.
-	flights singleflight.Group
-
-	// mu guards the rest. It is never held during I/O.
-	mu        sync.Mutex
-	listeners []func(class string)
-	// changes has the classes to tell the listeners of when mu is released.
-	changes sets.Set[string]
-	region  region
-	classes map[string]*class
-	// dedicated has the classes for which a pool or a claim has asked about tenancy.
-	dedicated sets.Set[string]
-	supply    *supply.Ledger
-	memory    memory
-	// attempts has the latest attempt of each member. It is complete once recovered is true.
-	attempts  map[member]*attempt
-	recovered bool
-	sightings map[string]sighting
-	listed    time.Time
+	controlPlane    *nodeclass.ControlPlane
+	classes         *nodeclass.Store
+	classController *nodeclass.Controller
+	catalog         *catalog.Catalog
+	templates       *launch.Templates
+	launcher        *launch.Launcher
+	instanceCache   *instance.Cache
+	instances       *instance.Manager
 }
 
 var _ cloud.Provider = (*Provider)(nil)
 
-// New registers the provider's informers. It does no I/O.
-func New(options Options, cluster Cluster, connect Connector) (*Provider, error) {
+// New builds the parts and registers their informers. It does no I/O, and calls connect for as long as that fails.
+func New(options Options, access Cluster, connect api.Connector) (*Provider, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
-	classes, karpenter := cluster.Informers.AWS().V1().EC2NodeClasses(), cluster.Informers.Karpenter().V1()
+	classes := access.Informers.AWS().V1().EC2NodeClasses()
+	claims, pools := access.Informers.Karpenter().V1().NodeClaims(), access.Informers.Karpenter().V1().NodePools()
 	p := &Provider{
-		options: options, cluster: cluster, account: connectOnce(connect),
-		classLister: classes.Lister(), claimLister: karpenter.NodeClaims().Lister(), poolLister: karpenter.NodePools().Lister(),
-		synced:      []cache.InformerSynced{classes.Informer().HasSynced, karpenter.NodeClaims().Informer().HasSynced, karpenter.NodePools().Informer().HasSynced},
-		templates:   newTemplates(),
-		fleetBucket: rate.NewLimiter(5, 40), terminateBucket: rate.NewLimiter(5, 80), tagBucket: rate.NewLimiter(10, 80),
-		changes: sets.New[string](), classes: map[string]*class{}, dedicated: sets.New[string](),
-		supply: supply.NewLedger(), memory: newMemory(), attempts: map[member]*attempt{}, sightings: map[string]sighting{},
+		options: options, connect: connect.Cached(),
+		kube: &kube.Client{
+			Core: access.Kube, Karpenter: access.Karpenter, Events: access.Events,
+			ClassLister: classes.Lister(), ClaimLister: claims.Lister(), PoolLister: pools.Lister(),
+		},
+		synced: []cache.InformerSynced{classes.Informer().HasSynced, claims.Informer().HasSynced, pools.Informer().HasSynced},
 	}
-	p.classLoop = reconcile.NewLoop("nodeclass", p.syncClass)
-	p.launches.Name, p.describes.Name, p.terminations.Name = "create_fleet", "describe_instances", "terminate_instances"
-	p.launches.Limit, p.launches.Handle, p.launches.Pace = largestFleet, p.formAttempt, paceOf(p.fleetBucket)
-	p.describes.Limit, p.describes.Handle, p.describes.Pace = account.MaxFilterValues, p.describeBatch, paceOf(rate.NewLimiter(10, 50))
-	p.terminations.Limit, p.terminations.Handle, p.terminations.Pace = account.MaxFilterValues, p.terminateBatch, paceOf(p.terminateBucket)
+	p.controlPlane = nodeclass.NewControlPlane(options.forNodeClasses(), access.Kube)
+	p.classes = nodeclass.NewStore(p.kube)
+	p.catalog = catalog.New(options.IsolatedVPC, p.classes.NotifyAll)
+	p.templates = launch.NewTemplates(options.ClusterName)
+	p.classController = nodeclass.NewController(options.forNodeClasses(), nodeclass.Dependencies{
+		Kube: p.kube, Connect: p.connect, Store: p.classes, ControlPlane: p.controlPlane, Catalog: p.catalog,
+		Templates: p.templates, DryRunner: launch.DryRunner{Kube: p.kube, Templates: p.templates},
+	})
+	p.instanceCache = instance.NewCache(options.ClusterName, p.classes)
+	p.instances = instance.NewManager(p.kube, p.connect, p.instanceCache)
+	p.launcher = launch.NewLauncher(launch.Options{ClusterName: options.ClusterName, DisableDryRun: options.DisableDryRun}, launch.Dependencies{
+		Kube: p.kube, Connect: p.connect, Catalog: p.catalog, Templates: p.templates,
+		Classes: p.classes, ClassController: p.classController, Instances: p.instanceCache,
+	})
 	if err := errors.Join(
-		watch(classes.Informer(), p.classChanged),
-		watch(karpenter.NodeClaims().Informer(), p.claimChanged),
-		watch(karpenter.NodePools().Informer(), p.poolChanged),
+		watch(classes.Informer(), p.classController.ClassChanged),
+		watch(claims.Informer(), p.claimChanged),
+		watch(pools.Informer(), p.poolChanged),
 	); err != nil {
 		return nil, fmt.Errorf("watching for the AWS provider: %w", err)
 	}
 	return p, nil
 }
 
-func paceOf(bucket *rate.Limiter) func() time.Duration {
-	return func() time.Duration { return bucket.Reserve().Delay() }
-}
-
-func connectOnce(connect Connector) Connector {
-	var mu sync.Mutex
-	var open *account.Account
-	var failure error
-	var failed time.Time
-	return func(ctx context.Context) (*account.Account, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if open == nil && time.Since(failed) > time.Second {
-			open, failure = connect(ctx)
-			failed = time.Now()
-		}
-		return open, failure
-	}
-}
-
-// lock is used as: defer p.lock()(). Unlocking tells the listeners what has changed meanwhile.
-func (p *Provider) lock() (unlock func()) {
-	p.mu.Lock()
-	before := p.version()
-	return func() {
-		if p.version() != before {
-			for name := range p.classes {
-				p.changes.Insert(name)
-			}
-		}
-		changes, listeners := p.changes.UnsortedList(), p.listeners
-		p.changes.Clear()
-		p.mu.Unlock()
-		for _, name := range changes {
-			for _, notify := range listeners {
-				notify(name)
-			}
-		}
-	}
-}
-
-// version changes with everything but a blueprint that offerings are made of.
-func (p *Provider) version() uint64 {
-	return p.supply.Version + p.region.version + p.memory.version + uint64(len(p.dedicated))
-}
-
-// OnChange implements cloud.Provider.
-func (p *Provider) OnChange(notify func(class string)) {
-	defer p.lock()()
-	p.listeners = append(p.listeners, notify)
-}
-
-// ClassLabel implements cloud.Provider.
+// ClassLabel implements cloud.Classes.
 func (*Provider) ClassLabel() string { return awsv1.LabelEC2NodeClass }
 
-// claims returns the cached claims that name an EC2NodeClass and pass the test.
-func (p *Provider) claims(test func(*karpv1.NodeClaim) bool) []*karpv1.NodeClaim {
-	all, _ := p.claimLister.List(labels.Everything()) // A cache does not fail.
-	var passed []*karpv1.NodeClaim
-	for _, claim := range all {
-		if claim.Spec.NodeClassRef.IsEC2NodeClass() && test(claim) {
-			passed = append(passed, claim)
-		}
-	}
-	return passed
+// Class implements cloud.Classes.
+func (p *Provider) Class(name string) cloud.ClassStatus {
+	_, status := p.classes.Get(name)
+	return status
 }
 
-func (p *Provider) claimsOf(class string) []*karpv1.NodeClaim {
-	return p.claims(func(claim *karpv1.NodeClaim) bool { return claim.Spec.NodeClassRef.Name == class })
+// InstanceTypes implements cloud.Classes.
+func (p *Provider) InstanceTypes(name string) ([]offering.InstanceType, error) {
+	class, status := p.classes.Get(name)
+	if !status.Ready {
+		return nil, &cloud.ClassNotReadyError{Class: name, Message: status.Message}
+	}
+	return p.catalog.InstanceTypes(class), nil
 }
+
+// OnChange implements cloud.Classes.
+func (p *Provider) OnChange(notify func(class string)) { p.classes.OnChange(notify) }
+
+// Observe implements cloud.Classes.
+func (p *Provider) Observe(claim *karpv1.NodeClaim, node *corev1.Node) {
+	p.catalog.Observe(claim, node)
+}
+
+// Drift implements cloud.Classes.
+func (p *Provider) Drift(claim *karpv1.NodeClaim) cloud.Drift {
+	cached, _ := p.instanceCache.Get(claim.Status.ProviderID)
+	return p.classes.Drift(claim, cached)
+}
+
+// DefaultSchedulerScoring implements cloud.Classes.
+func (p *Provider) DefaultSchedulerScoring() cluster.ResourceScoring {
+	return p.controlPlane.SchedulerScoring()
+}
+
+// Launch implements cloud.Instances.
+func (p *Provider) Launch(ctx context.Context, claim *karpv1.NodeClaim, overlays *overlay.Layer) (*cloud.Launched, error) {
+	return p.launcher.Launch(ctx, claim, overlays)
+}
+
+// Find implements cloud.Instances.
+func (p *Provider) Find(ctx context.Context, claim *karpv1.NodeClaim) (cloud.Instance, error) {
+	providerID := claim.Status.ProviderID
+	if providerID == "" {
+		var err error
+		if providerID, err = p.launcher.FindUnrecorded(ctx, claim); err != nil {
+			return cloud.Instance{}, err
+		}
+	}
+	found, err := p.instances.Describe(ctx, providerID)
+	if err != nil {
+		return cloud.Instance{}, err
+	}
+	return cloud.Instance{ProviderID: providerID, State: found.State, LaunchTime: found.LaunchTime}, nil
+}
+
+// List implements cloud.Instances.
+func (p *Provider) List(ctx context.Context) ([]cloud.Instance, error) {
+	if err := p.launcher.Recover(ctx); err != nil {
+		return nil, err
+	}
+	listedAt := time.Now()
+	found, err := p.instances.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	awaited := p.launcher.Awaited(listedAt)
+	var instances []cloud.Instance
+	for _, i := range found {
+		instances = append(instances, cloud.Instance{ProviderID: i.ProviderID(), State: i.State, LaunchTime: i.LaunchTime, Awaited: awaited(i)})
+	}
+	return instances, nil
+}
+
+// Terminate implements cloud.Instances.
+func (p *Provider) Terminate(ctx context.Context, providerID string) error {
+	return p.instances.Terminate(ctx, providerID)
+}
+
+// Tag implements cloud.Instances. The annotations also shorten the claim's launch record, which has served its purpose.
+func (p *Provider) Tag(ctx context.Context, claim *karpv1.NodeClaim) (map[string]string, error) {
+	annotations, err := p.instances.Tag(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	if record, shortened := launch.ShortenRecord(claim); shortened {
+		annotations[launch.Annotation] = record
+	}
+	return annotations, nil
+}
+
+// Interruptions implements cloud.Health.
+func (p *Provider) Interruptions() cloud.Queue {
+	if p.options.InterruptionQueue == "" {
+		return nil
+	}
+	return notice.NewQueue(p.options.InterruptionQueue, p.connect)
+}
+
+// Interrupted implements cloud.Health.
+func (p *Provider) Interrupted(claim *karpv1.NodeClaim, kind cloud.InterruptionKind) {
+	p.catalog.Interrupted(claim, kind)
+}
+
+// StatusChecks implements cloud.Health.
+func (p *Provider) StatusChecks(ctx context.Context) ([]cloud.Interruption, error) {
+	return p.instances.StatusChecks(ctx, p.classes.ExpiringReservations())
+}
+
+// RepairPolicies implements cloud.Health.
+func (*Provider) RepairPolicies() []cloud.RepairPolicy { return instance.RepairPolicies() }

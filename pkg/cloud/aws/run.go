@@ -5,83 +5,113 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
-const classWorkers = 8
+// refreshTimeout bounds one run of a refresh.
+const refreshTimeout = 5 * time.Minute
+
+// refresh fetches something from AWS for one of the parts.
+type refresh func(context.Context, *api.Client) error
 
 // Run implements cloud.Provider.
 func (p *Provider) Run(ctx context.Context) {
 	if !cache.WaitForCacheSync(ctx.Done(), p.synced...) {
 		return
 	}
-	p.mu.Lock()
-	p.region.started = time.Now()
-	p.mu.Unlock()
 	var running sync.WaitGroup
-	every := func(name string, period time.Duration, work func(context.Context, *account.Account) error) {
-		running.Go(func() { p.repeat(ctx, name, period, work) })
+	every := func(period time.Duration, name string, work refresh) {
+		running.Go(func() { repeat(ctx, period, name, p.connect, work) })
 	}
-	every("cluster", 5*time.Minute, p.refreshCluster)
-	every("instance-types", 12*time.Hour, p.refreshMachines)
-	every("on-demand-prices", 12*time.Hour, p.refreshOnDemandPrices)
-	every("spot-prices", time.Hour, p.refreshSpotPrices)
-	every("launch-templates", 5*time.Minute, p.sweepTemplates)
-	every("instances", time.Minute, p.tendInstances)
+	// Node classes are resolved from what these refreshes fetch, and report their errors.
+	thenSyncClasses := func(work refresh) refresh {
+		return func(ctx context.Context, client *api.Client) error {
+			defer p.classController.SyncAll()
+			return work(ctx, client)
+		}
+	}
+	p.catalog.StartPriceWait()
+	every(5*time.Minute, "cluster", thenSyncClasses(p.controlPlane.Refresh))
+	every(12*time.Hour, "instance-types", thenSyncClasses(p.catalog.RefreshInstanceTypes))
+	every(12*time.Hour, "on-demand-prices", thenSyncClasses(p.catalog.RefreshOnDemandPrices))
+	every(time.Hour, "spot-prices", thenSyncClasses(p.catalog.RefreshSpotPrices))
+	every(5*time.Minute, "launch-templates", p.templates.DeleteIdle)
+	every(time.Minute, "instances", p.refreshInstances)
 	if p.options.ZonalShift {
-		every("zonal-shift", 30*time.Second, p.refreshShifts)
+		every(30*time.Second, "zonal-shift", p.refreshZonalShifts)
 	}
-	running.Go(func() { p.keepTime(ctx) })
-	p.classLoop.Run(ctx, classWorkers)
+	running.Go(func() {
+		for reconcile.Sleep(ctx, time.Second) {
+			if err := reconcile.Safely(func() error { p.catalog.Expire(); return nil }); err != nil {
+				klog.FromContext(ctx).Error(err, "Failed to expire shortages")
+			}
+		}
+	})
+	p.classController.Run(ctx)
 	running.Wait()
 }
 
 // repeat does the work at once and then after each period, or sooner after a failure.
-func (p *Provider) repeat(ctx context.Context, name string, period time.Duration, work func(context.Context, *account.Account) error) {
-	const roundTimeout = 5 * time.Minute
+func repeat(ctx context.Context, period time.Duration, name string, connect api.Connector, work refresh) {
 	logger := klog.FromContext(ctx).WithName("aws").WithName(name)
-	for failures := 0; ctx.Err() == nil; {
-		round, cancel := context.WithTimeout(klog.NewContext(ctx, logger), roundTimeout)
+	ctx = klog.NewContext(ctx, logger)
+	backoff := api.NewBackoff()
+	for ctx.Err() == nil {
 		err := reconcile.Safely(func() error {
-			acct, err := p.account(round)
+			ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+			defer cancel()
+			client, err := connect(ctx)
 			if err != nil {
 				return err
 			}
-			return work(round, acct)
+			return work(ctx, client)
 		})
-		cancel()
-		wait := period
-		if failures++; err == nil {
-			failures = 0
+		delay := period
+		if err == nil {
+			backoff = api.NewBackoff()
 		} else if ctx.Err() == nil {
-			wait = min(period, backoff(failures))
-			logger.Error(err, "Will retry", "after", wait)
+			delay = min(period, backoff.Step())
+			logger.Error(err, "Will retry", "after", delay)
 		}
-		reconcile.Sleep(ctx, wait)
+		reconcile.Sleep(ctx, delay)
 	}
 }
 
-func (p *Provider) keepTime(ctx context.Context) {
-	for reconcile.Sleep(ctx, time.Second) {
-		safely(func() {
-			defer p.lock()()
-			p.supply.Advance(time.Now())
-		})
+// refreshInstances keeps the instance cache current, since drift is judged by it, and notices capacity
+// reservations that have ended.
+func (p *Provider) refreshInstances(ctx context.Context, _ *api.Client) error {
+	if p.instanceCache.Stale() {
+		if _, err := p.List(ctx); err != nil {
+			return err
+		}
 	}
+	return p.instances.RelabelEndedReservations(ctx)
 }
 
-// safely logs a panic, which would otherwise end the scheduler.
-func safely(work func()) {
-	if err := reconcile.Safely(func() error { work(); return nil }); err != nil {
-		klog.Background().Error(err, "The AWS provider has dropped a piece of work")
+// refreshZonalShifts keeps launches out of the zones that the cluster has been shifted away from, and
+// reports each change on every class.
+func (p *Provider) refreshZonalShifts(ctx context.Context, client *api.Client) error {
+	arn, err := p.controlPlane.ARN(ctx, client)
+	if err != nil {
+		return err
 	}
-}
-
-// backoff grows from half a second to a minute.
-func backoff(failures int) time.Duration {
-	return min(250*time.Millisecond<<min(failures, 8), time.Minute)
+	shifted, err := client.ShiftedZones(ctx, arn)
+	if err != nil {
+		return err
+	}
+	began, ended := p.catalog.SetShiftedZones(shifted)
+	for _, class := range p.kube.Classes() {
+		for zone := range began {
+			p.kube.Events.Event(class, corev1.EventTypeWarning, "ZonalShiftActive", "Nothing is launched in "+zone+" while a zonal shift lasts")
+		}
+		for zone := range ended {
+			p.kube.Events.Event(class, corev1.EventTypeNormal, "ZonalShiftCleared", "The zonal shift away from "+zone+" has ended")
+		}
+	}
+	return nil
 }

@@ -51,7 +51,7 @@ func TestListedFindsTheClusterByItsInstances(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sim.SetScoring(packsByCPU)
 		providerID := w.node(ofType("m5.large"), onDemand).Status.ProviderID
-		acct, err := w.connect(w.process)
+		client, err := w.connect(w.process)
 		w.must(err)
 		listed, gone := NewListed(nil), "aws:///"+zoneA+"/i-0123456789abcdef0"
 		expectError := func(err error, text string) {
@@ -59,12 +59,12 @@ func TestListedFindsTheClusterByItsInstances(t *testing.T) {
 			w.check(err != nil && strings.Contains(err.Error(), text), "got %v, want an error that mentions %s", err, text)
 			w.expectScoring(listed, cluster.ResourceScoring{}, "after that error")
 		}
-		expectError(listed.ReadScoring(w.process, acct, "", []string{gone}), "eks:eks-cluster-name")
-		expectError(listed.ReadScoring(w.process, acct, "other", nil), "cluster other")
+		expectError(listed.ReadScoring(w.process, client, "", []string{gone}), "eks:eks-cluster-name")
+		expectError(listed.ReadScoring(w.process, client, "other", nil), "cluster other")
 
-		w.must(listed.ReadScoring(w.process, acct, "", []string{gone, providerID}))
+		w.must(listed.ReadScoring(w.process, client, "", []string{gone, providerID}))
 		w.expectScoring(listed, packsByCPU, "once EKS has answered")
 		w.sim.Deny("eks:DescribeCluster")
-		expectError(listed.ReadScoring(w.process, acct, "", []string{providerID}), "eks:DescribeCluster")
+		expectError(listed.ReadScoring(w.process, client, "", []string{providerID}), "eks:DescribeCluster")
 	})
 }

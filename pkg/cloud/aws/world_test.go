@@ -23,7 +23,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/account"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
@@ -36,6 +36,15 @@ const (
 	zoneA = "us-east-1a"
 	zoneB = "us-east-1b"
 	zoneC = "us-east-1c"
+)
+
+// The provider's limits and times that stories depend on.
+const (
+	maxFleetTypes    = 60
+	priceWait        = time.Minute
+	profileRefresh   = 15 * time.Minute
+	rejectionTime    = time.Minute
+	templateIdleTime = 10 * time.Minute
 )
 
 func init() {
@@ -115,11 +124,11 @@ func (w *world) close() {
 	w.sim.Close()
 }
 
-func (w *world) connect(ctx context.Context) (*account.Account, error) {
+func (w *world) connect(ctx context.Context) (*api.Client, error) {
 	if w.regionless.Load() {
 		return nil, errors.New("no AWS region")
 	}
-	return account.Connect(ctx, sdk.Config{
+	return api.Connect(ctx, sdk.Config{
 		Region: w.sim.Region(), BaseEndpoint: new(w.sim.Endpoint()), HTTPClient: w.sim.HTTPClient(),
 		Credentials: credentials.NewStaticCredentialsProvider("simulated", "simulated", ""),
 	})
@@ -162,7 +171,7 @@ func (w *world) check(ok bool, format string, args ...any) {
 	}
 }
 
-// Event implements Recorder.
+// Event implements kube.Recorder.
 func (w *world) Event(_ runtime.Object, _, reason, message string) {
 	w.eventsMu.Lock()
 	defer w.eventsMu.Unlock()
@@ -255,4 +264,11 @@ func (w *world) offering(name, zone string, capacityType offering.CapacityType) 
 func (w *world) subnetIn(zone string) string {
 	subnets := w.sim.Subnets()
 	return subnets[slices.IndexFunc(subnets, func(s awssim.Subnet) bool { return s.Zone == zone })].ID
+}
+
+func convert[From, To any](list []From, each func(From) To) (converted []To) {
+	for _, item := range list {
+		converted = append(converted, each(item))
+	}
+	return converted
 }

@@ -1,4 +1,4 @@
-// Package notice reads the EventBridge events that announce interruptions.
+// Package notice reads interruption notices: the EventBridge events that arrive in an SQS queue.
 package notice
 
 import (

@@ -1,0 +1,55 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+)
+
+// minImpairment is how long a status check must have failed to count. A reboot fails them for less than this.
+const minImpairment = 2 * time.Minute
+
+// StatusProblems returns the failed status checks and the scheduled maintenance of the whole region's instances.
+func (c *Client) StatusProblems(ctx context.Context) ([]cloud.Interruption, error) {
+	var problems []cloud.Interruption
+	pages := ec2.NewDescribeInstanceStatusPaginator(c.ec2, &ec2.DescribeInstanceStatusInput{MaxResults: aws.Int32(maxPageSize)})
+	if err := eachPage(ctx, pages, func(page *ec2.DescribeInstanceStatusOutput) {
+		for _, status := range page.InstanceStatuses {
+			if problem := problemOf(status, time.Now()); problem.Kind != "" {
+				problem.InstanceID = aws.ToString(status.InstanceId)
+				problems = append(problems, problem)
+			}
+		}
+	}); err != nil {
+		return nil, err
+	}
+	return problems, nil
+}
+
+func problemOf(status ec2types.InstanceStatus, now time.Time) cloud.Interruption {
+	failing := func(summary *ec2types.InstanceStatusSummary) bool {
+		return slices.ContainsFunc(orEmpty(summary).Details, func(check ec2types.InstanceStatusDetails) bool {
+			return check.Status == ec2types.StatusTypeFailed && check.ImpairedSince != nil && now.Sub(*check.ImpairedSince) >= minImpairment
+		})
+	}
+	switch {
+	case failing(status.SystemStatus):
+		return cloud.Interruption{Kind: cloud.StatusCheckFailed, Detail: "the system status check fails"}
+	case failing(status.InstanceStatus):
+		return cloud.Interruption{Kind: cloud.StatusCheckFailed, Detail: "the instance status check fails"}
+	}
+	for _, event := range status.Events {
+		// Past events stay listed for a week, marked only in their text.
+		if text := aws.ToString(event.Description); !strings.HasPrefix(text, "[Completed]") && !strings.HasPrefix(text, "[Canceled]") {
+			return cloud.Interruption{Kind: cloud.ScheduledChange, Detail: "AWS has scheduled maintenance " + string(event.Code)}
+		}
+	}
+	return cloud.Interruption{}
+}
