@@ -1,4 +1,4 @@
-// Package buffer reads the CapacityBuffers for the provisioner, and tells each what has become of it.
+// Package buffer reads the CapacityBuffers for the headroom loop, and writes their status.
 package buffer
 
 import (
@@ -26,7 +26,7 @@ import (
 
 const statusWorkers = 4
 
-// Controller implements provision.Buffers.
+// Controller implements the headroom loop's Buffers.
 type Controller struct {
 	api     *kube.Cluster
 	buysFor func(schedulerName string) bool
@@ -47,8 +47,8 @@ type outcome struct {
 	headroom.Status
 	uid        types.UID
 	generation int64
-	// fault, if set, is why the buffer keeps no room.
-	fault error
+	// invalid, if set, is why the buffer keeps no room.
+	invalid error
 }
 
 // New registers with the informers, and starts nothing. buysFor reports whether a scheduler's pods get nodes.
@@ -94,10 +94,10 @@ func watchSource[T any, P interface {
 // Run writes the buffers' status until the context ends.
 func (c *Controller) Run(ctx context.Context) { c.loop.Run(ctx, statusWorkers) }
 
-// OnChange implements provision.Buffers. Call it before the informers start.
+// OnChange implements the headroom loop's Buffers. Call it before the informers start.
 func (c *Controller) OnChange(changed func()) { c.changed = changed }
 
-// Wanted implements provision.Buffers.
+// Wanted implements the headroom loop's Buffers.
 func (c *Controller) Wanted() []headroom.Buffer {
 	objects, _ := c.buffers.List(labels.Everything()) // Listers return no errors.
 	read := make(map[string]outcome, len(objects))
@@ -107,11 +107,11 @@ func (c *Controller) Wanted() []headroom.Buffer {
 			continue
 		}
 		o := outcome{uid: object.UID, generation: object.Generation}
-		o.Buffer, o.fault = headroom.ResolveAsAdmitted(object, c.find, ownPod(c.api))
-		if o.fault == nil && !c.buysFor(o.Pod.Spec.SchedulerName) {
-			o.fault = fmt.Errorf("its pods have the schedulerName %.253s, and no nodes are bought for that scheduler", o.Pod.Spec.SchedulerName)
+		o.Buffer, o.invalid = headroom.ResolveAsAdmitted(object, c.find, samplePod(c.api))
+		if o.invalid == nil && !c.buysFor(o.Pod.Spec.SchedulerName) {
+			o.invalid = fmt.Errorf("its pods have the schedulerName %.253s, and no nodes are bought for that scheduler", o.Pod.Spec.SchedulerName)
 		}
-		if read[cache.MetaObjectToName(object).String()] = o; o.fault == nil && o.Replicas > 0 {
+		if read[cache.MetaObjectToName(object).String()] = o; o.invalid == nil && o.Replicas > 0 {
 			wanted = append(wanted, o.Buffer)
 		}
 	}
@@ -131,8 +131,8 @@ func (c *Controller) find(kind, namespace, name string) (runtime.Object, error) 
 	return object, err
 }
 
-// Report implements provision.Buffers.
-func (c *Controller) Report(standings map[string]headroom.Status) {
+// Report implements the headroom loop's Buffers.
+func (c *Controller) Report(statuses map[string]headroom.Status) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name := range c.reported {
@@ -142,7 +142,7 @@ func (c *Controller) Report(standings map[string]headroom.Status) {
 	}
 	c.reported = c.read
 	for name, o := range c.reported {
-		o.Status = standings[name]
+		o.Status = statuses[name]
 		c.reported[name] = o
 		measure(name, o)
 		if object := c.get(name); object != nil && len(o.Launched) > 0 {

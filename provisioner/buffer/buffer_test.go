@@ -57,7 +57,7 @@ func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 			Spec: autoscalingv1beta1.CapacityBufferSpec{ScalableRef: &autoscalingv1beta1.ScalableRef{Kind: "Deployment", Name: "web"}, Percentage: new(int32(50))}})
 		c, changes := start(t, kubeClient, karpenter)
 		buffers := karpenter.AutoscalingV1beta1().CapacityBuffers("shop")
-		want := func(standing headroom.Status, wanted int, fragment string) {
+		want := func(status headroom.Status, wanted int, fragment string) {
 			t.Helper()
 			synctest.Wait()
 			read, err := Read(t.Context(), c.api)
@@ -65,7 +65,7 @@ func TestStatusFollowsTheWorkloadAndTheRoom(t *testing.T) {
 			if got := c.Wanted(); len(got) != wanted || len(read) < wanted {
 				t.Fatalf("%d buffers are wanted and %d read, want %d", len(got), len(read), wanted)
 			}
-			c.Report(map[string]headroom.Status{"shop/web": standing})
+			c.Report(map[string]headroom.Status{"shop/web": status})
 			synctest.Wait()
 			object, err := buffers.Get(t.Context(), "web", metav1.GetOptions{})
 			must(t, err)

@@ -27,11 +27,11 @@ var (
 
 func measure(key string, o outcome) {
 	namespace, name, _ := strings.Cut(key, "/")
-	wanted, sound := o.Replicas, 1.0
-	if o.fault != nil {
-		wanted, sound = 0, 0
+	wanted, isUsable := o.Replicas, 1.0
+	if o.invalid != nil {
+		wanted, isUsable = 0, 0
 	}
-	usable.WithLabelValues(namespace, name).Set(sound)
+	usable.WithLabelValues(namespace, name).Set(isUsable)
 	sparePods.WithLabelValues(namespace, name, "ready").Set(float64(o.Ready))
 	sparePods.WithLabelValues(namespace, name, "starting").Set(float64(o.Starting))
 	sparePods.WithLabelValues(namespace, name, "missing").Set(float64(max(wanted-o.Ready-o.Starting, 0)))

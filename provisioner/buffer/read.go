@@ -21,7 +21,7 @@ func Read(ctx context.Context, api *kube.Cluster) ([]headroom.Buffer, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("listing CapacityBuffers: %w", err)
 	}
-	var unread error
+	var readErr error
 	find := func(kind, namespace, name string) (object runtime.Object, err error) {
 		switch kind {
 		case headroom.KindPodTemplate:
@@ -33,19 +33,19 @@ func Read(ctx context.Context, api *kube.Cluster) ([]headroom.Buffer, error) {
 		case headroom.KindReplicaSet:
 			object, err = api.Kube.AppsV1().ReplicaSets(namespace).Get(ctx, name, metav1.GetOptions{})
 		}
-		if unread = kube.IgnoreNotFound(err); err != nil {
-			return nil, unread
+		if readErr = kube.IgnoreNotFound(err); err != nil {
+			return nil, readErr
 		}
 		return object, nil
 	}
 	var buffers []headroom.Buffer
 	for i := range list.Items {
 		object := &list.Items[i]
-		b, fault := headroom.ResolveAsAdmitted(object, find, ownPod(api))
-		if unread != nil {
-			return nil, fmt.Errorf("CapacityBuffer %s/%s: %w", object.Namespace, object.Name, fault)
+		b, invalid := headroom.ResolveAsAdmitted(object, find, samplePod(api))
+		if readErr != nil {
+			return nil, fmt.Errorf("CapacityBuffer %s/%s: %w", object.Namespace, object.Name, invalid)
 		}
-		if fault == nil && b.Replicas > 0 && object.DeletionTimestamp == nil {
+		if invalid == nil && b.Replicas > 0 && object.DeletionTimestamp == nil {
 			buffers = append(buffers, b)
 		}
 	}

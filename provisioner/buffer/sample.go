@@ -16,8 +16,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
-// ownPod samples by owner and not by labels, which a sibling of another shape may share.
-func ownPod(api *kube.Cluster) headroom.Sample {
+// samplePod finds a real pod of a workload. It goes by owner and not by labels, which pods of another shape may share.
+func samplePod(api *kube.Cluster) headroom.Sample {
 	sets := api.Cache.Informers.Apps().V1().ReplicaSets().Lister()
 	return func(workload runtime.Object) (*corev1.Pod, bool) {
 		var namespace string

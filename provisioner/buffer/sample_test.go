@@ -64,7 +64,7 @@ func TestOnlyAWorkloadsOwnPodsAreSampled(t *testing.T) {
 			"one that awaits its update":  {stateful("nvme"), "db-1", false},
 		} {
 			var got string
-			sample, current := ownPod(c.api)(want.workload)
+			sample, current := samplePod(c.api)(want.workload)
 			if sample != nil {
 				got = sample.Name
 			}

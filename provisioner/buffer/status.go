@@ -17,9 +17,9 @@ import (
 const (
 	reasonResolved = "Resolved"
 	reasonInvalid  = "Invalid"
-	// longestMessage is well within what the API server stores.
-	longestMessage = 4096
-	writeTimeout   = 30 * time.Second
+	// maxMessageLength is well within what the API server stores.
+	maxMessageLength = 4096
+	writeTimeout     = 30 * time.Second
 )
 
 func (c *Controller) writeStatus(ctx context.Context, name string) (time.Duration, error) {
@@ -32,8 +32,8 @@ func (c *Controller) writeStatus(ctx context.Context, name string) (time.Duratio
 	}
 	changed := object.DeepCopy()
 	if o.describe(changed) {
-		if o.fault != nil {
-			c.api.Events.Warning(object, autoscalingv1beta1.ReasonNotReadyForProvisioning, "No room is kept: %v", o.fault)
+		if o.invalid != nil {
+			c.api.Events.Warning(object, autoscalingv1beta1.ReasonNotReadyForProvisioning, "No room is kept: %v", o.invalid)
 		} else if o.Obstacle != "" {
 			c.api.Events.Warning(object, "FailedProvisioning", "No node can be bought for the spare room: %s", o.Obstacle)
 		}
@@ -52,12 +52,12 @@ func (o outcome) describe(object *autoscalingv1beta1.CapacityBuffer) (changed bo
 	status := &object.Status
 	*status = autoscalingv1beta1.CapacityBufferStatus{ProvisioningStrategy: object.Spec.ProvisioningStrategy, Conditions: status.Conditions}
 	set := func(kind string, holds metav1.ConditionStatus, reason, message string) {
-		message = strings.ToValidUTF8(message[:min(len(message), longestMessage)], "")
+		message = strings.ToValidUTF8(message[:min(len(message), maxMessageLength)], "")
 		changed = meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: kind, Status: holds, Reason: reason, Message: message, ObservedGeneration: o.generation}) || changed
 	}
 	const ready, provisioning = autoscalingv1beta1.ConditionReadyForProvisioning, autoscalingv1beta1.ConditionProvisioning
-	if o.fault != nil {
-		set(ready, metav1.ConditionFalse, reasonInvalid, o.fault.Error())
+	if o.invalid != nil {
+		set(ready, metav1.ConditionFalse, reasonInvalid, o.invalid.Error())
 		set(provisioning, metav1.ConditionFalse, autoscalingv1beta1.ReasonNotReadyForProvisioning, "no room is kept")
 		return changed
 	}

@@ -1,5 +1,5 @@
 // Package consolidation removes and replaces nodes that cost more than their pods need. The
-// deciding is pkg/planner/consolidate's, and every node goes by way of the disruption gate.
+// deciding is pkg/planner/consolidate's, and every node goes through the disruption executor.
 package consolidation
 
 import (
@@ -13,14 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 )
 
 const (
@@ -29,32 +27,38 @@ const (
 	// A pass follows the last after busyPause while there is more to do, and else after idlePause.
 	busyPause, idlePause = time.Second, 10 * time.Second
 	// A pass costs in proportion to the pods, so on a large cluster that stays idle the pause grows to
-	// pausePerPod for each, and to longestPause at most.
-	pausePerPod, longestPause = 10 * time.Millisecond, 5 * time.Minute
+	// pausePerPod for each, and to maxPause at most.
+	pausePerPod, maxPause = 10 * time.Millisecond, 5 * time.Minute
 	// A pass that leaves nothing to do is followed by a pause idleFactor times as long.
 	idleFactor = 4
-	// departuresSettle lets a scale-down end before nodes are chosen for it.
-	departuresSettle = 3 * time.Second
+	// departureQuietTime lets a scale-down end before nodes are chosen for it.
+	departureQuietTime = 3 * time.Second
 	// passTimeout is for a starved process only: a pass bounds its own effort.
 	passTimeout = 3 * time.Minute
 )
 
 // Options turn on what is off by default.
 type Options struct {
-	// SpotToSpot lets spot nodes be replaced by other spot nodes.
-	SpotToSpot bool
 	// DeletionCosts has ReplicaSets that shrink empty whole nodes.
 	DeletionCosts bool
 }
 
-// Controller runs the search, and brings its moves to the gate.
+// Replacer holds room for the pods of the nodes that are to go.
+type Replacer interface {
+	PlanWith(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, solver provisioning.Solver) *provisioning.Replacement
+}
+
+// BurstDetector reports whether so many pods are on their way to nodes that other work had better wait.
+type BurstDetector interface {
+	InBurst() bool
+}
+
+// Controller runs the search, and hands its moves to the disruption executor.
 type Controller struct {
-	env       *provisioner.Env
-	room      *provision.Provisioner
-	disrupter *disruption.Controller
-	// filters are not those that provisioning uses, so that it never waits for the search.
-	filters planner.Filters
-	options Options
+	Reader
+	replacer Replacer
+	bursts   BurstDetector
+	options  Options
 
 	loop   *reconcile.Loop
 	search *consolidate.Search
@@ -68,7 +72,7 @@ type Controller struct {
 	costs    *costWriter
 	savings  savings
 	// causes are why each node stays, by name.
-	causes map[string]*cause
+	causes map[string]*blockedCause
 	// progressed is when a pass last started a move, searched anew or found nothing to wait for.
 	progressed time.Time
 	// idleSince is the first of the passes in a row that had nothing to do or to wait for.
@@ -76,10 +80,11 @@ type Controller struct {
 }
 
 // New registers the loop's handlers. It starts nothing.
-func New(env *provisioner.Env, room *provision.Provisioner, disrupter *disruption.Controller, filters planner.Filters, options Options) (*Controller, error) {
+func New(reader Reader, replacer Replacer, bursts BurstDetector, options Options) (*Controller, error) {
 	registerMetrics()
-	c := &Controller{env: env, room: room, disrupter: disrupter, filters: filters, options: options, search: consolidate.NewSearch(),
-		costs: newCostWriter(env), causes: map[string]*cause{}}
+	env := reader.Env
+	c := &Controller{Reader: reader, replacer: replacer, bursts: bursts, options: options, search: consolidate.NewSearch(),
+		costs: newCostWriter(env), causes: map[string]*blockedCause{}}
 	c.loop = reconcile.NewLoop("consolidation", c.passIfDue)
 	return c, errors.Join(
 		env.Cache.WatchPods(c.podChanged),
@@ -94,9 +99,9 @@ func (c *Controller) podChanged(old, pod *corev1.Pod) {
 	if old == nil || old.Spec.NodeName == "" || !workload.Movable(old) || pod != nil && workload.Movable(pod) {
 		return
 	}
-	if claim := c.env.Cache.ClaimOfPod(old); claim != nil && !provisioner.Leaving(claim) {
+	if claim := c.Env.Cache.ClaimOfPod(old); claim != nil && !provisioner.Leaving(claim) {
 		c.departed.Store(new(time.Now()))
-		c.loop.AddAfter(passKey, departuresSettle)
+		c.loop.AddAfter(passKey, departureQuietTime)
 	}
 }
 
@@ -112,11 +117,11 @@ func (c *Controller) Run(ctx context.Context) {
 // wait returns how long the next pass is to be put off. Pods that never stop leaving delay it by idlePause at most.
 func (c *Controller) wait(now time.Time) time.Duration {
 	wait := c.notBefore.Sub(now)
-	if departed := c.departed.Load(); departed != nil && now.Sub(*departed) < departuresSettle {
+	if departed := c.departed.Load(); departed != nil && now.Sub(*departed) < departureQuietTime {
 		if c.deferred.IsZero() {
 			c.deferred = now
 		}
-		wait = max(wait, min(departed.Add(departuresSettle).Sub(now), c.deferred.Add(idlePause).Sub(now)))
+		wait = max(wait, min(departed.Add(departureQuietTime).Sub(now), c.deferred.Add(idlePause).Sub(now)))
 	}
 	if wait <= 0 {
 		c.deferred = time.Time{}
@@ -124,18 +129,18 @@ func (c *Controller) wait(now time.Time) time.Duration {
 	return wait
 }
 
-// yieldsToBurst puts a pass off, for longestPause at most. The room that it would count on is about
+// yieldsToBurst puts a pass off, for maxPause at most. The room that it would count on is about
 // to be taken, and its search and its moves would slow the pods that take it.
 func (c *Controller) yieldsToBurst(inBurst bool, now time.Time) bool {
 	if inBurst && c.yielding.IsZero() {
 		c.yielding = now
 	}
-	return inBurst && now.Sub(c.yielding) < longestPause
+	return inBurst && now.Sub(c.yielding) < maxPause
 }
 
 func (c *Controller) passIfDue(ctx context.Context, _ string) (time.Duration, error) {
 	now := time.Now()
-	if c.yieldsToBurst(c.room.InBurst(), now) {
+	if c.yieldsToBurst(c.bursts.InBurst(), now) {
 		return idlePause, nil
 	}
 	if wait := c.wait(now); wait > 0 {
@@ -159,24 +164,24 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		// A pass that fails is throttled like any other, and no node is to go next by it.
 		c.notBefore = time.Now().Add(max(idleFactor*took, busyPause))
-		return 0, errors.Join(err, c.shun(ctx, nil))
+		return 0, errors.Join(err, c.setTaints(ctx, nil))
 	}
 	meter.Evaluation.WithLabelValues("underutilized", "multi").Observe(took.Seconds())
 
 	// The taints come first, so that they are in place before the first pod of a move is evicted.
-	shunning := c.shun(ctx, report.ToTaint)
+	taintErr := c.setTaints(ctx, report.ToTaint)
 	for _, move := range report.Moves {
 		c.start(ctx, in, move)
 	}
-	c.tell(ctx, in, report)
-	c.tellShares(in, report)
+	c.reportBlocked(ctx, in, report)
+	c.reportSpotShares(in, report)
 	if c.options.DeletionCosts {
 		c.costs.want(consolidate.DeletionCosts(in, report))
 	} else {
 		c.costs.want(nil)
 	}
 
-	return c.pause(report, podsIn(in), took, time.Now()), shunning
+	return c.pause(report, podsIn(in), took, time.Now()), taintErr
 }
 
 func (c *Controller) searchOnce(ctx context.Context) (consolidate.Input, *consolidate.Report, error) {
@@ -202,18 +207,18 @@ func (c *Controller) pause(report *consolidate.Report, pods int, took time.Durat
 		if c.notBefore = now.Add(idleFactor * took); c.idleSince.IsZero() || drains(report) {
 			c.idleSince = now
 		}
-		return max(idlePause, min(now.Sub(c.idleSince), time.Duration(pods)*pausePerPod, untilFirstLapse(report, now)))
+		return max(idlePause, min(now.Sub(c.idleSince), time.Duration(pods)*pausePerPod, untilFirstUnblocked(report, now)))
 	}
 	c.notBefore, c.idleSince = now.Add(took), time.Time{}
 	return min(max(now.Sub(c.progressed)/60, busyPause), idlePause)
 }
 
-// untilFirstLapse is how long all nodes keep their causes for staying, and longestPause at most.
-func untilFirstLapse(report *consolidate.Report, now time.Time) time.Duration {
-	pause := longestPause
-	for _, stay := range report.Blocked {
-		if !stay.Until.IsZero() {
-			pause = min(pause, stay.Until.Sub(now))
+// untilFirstUnblocked is how long all nodes keep their causes for staying, and maxPause at most.
+func untilFirstUnblocked(report *consolidate.Report, now time.Time) time.Duration {
+	pause := maxPause
+	for _, blocked := range report.Blocked {
+		if !blocked.Until.IsZero() {
+			pause = min(pause, blocked.Until.Sub(now))
 		}
 	}
 	return pause
@@ -221,8 +226,8 @@ func untilFirstLapse(report *consolidate.Report, now time.Time) time.Duration {
 
 // drains reports whether nodes are leaving. The minute after that shows whether their moves have backfired.
 func drains(report *consolidate.Report) bool {
-	for _, stay := range report.Blocked {
-		if stay.Cause == consolidate.Leaving {
+	for _, blocked := range report.Blocked {
+		if blocked.Cause == consolidate.Leaving {
 			return true
 		}
 	}

@@ -31,20 +31,20 @@ import (
 const (
 	// writesPerSecond leaves most of the provisioner's rate limit to launches and drains.
 	writesPerSecond = 50
-	// After writesPerRound the pods are read again.
-	writesPerRound = 500
-	costsKey       = "pods"
-	// retryRefused is the wait for a missing role, and retryGuarded for a pod that an admission policy guards.
-	retryRefused = 10 * time.Minute
-	retryGuarded = time.Hour
+	// After writesPerSync the pods are read again.
+	writesPerSync = 500
+	costsKey      = "pods"
+	// retryWithoutRole is the wait for a missing role, and retryGuarded for a pod that an admission policy guards.
+	retryWithoutRole = 10 * time.Minute
+	retryGuarded     = time.Hour
 )
 
 // costWriter keeps the pods' deletion costs as wanted. With none wanted, it takes back those that it wrote.
 type costWriter struct {
-	env    *provisioner.Env
-	loop   *reconcile.Loop
-	pace   flowcontrol.RateLimiter
-	wanted atomic.Pointer[map[string]int32]
+	env     *provisioner.Env
+	loop    *reconcile.Loop
+	limiter flowcontrol.RateLimiter
+	wanted  atomic.Pointer[map[string]int32]
 	// clean is set while nothing is wanted and nothing of ours is left.
 	clean atomic.Bool
 
@@ -54,7 +54,7 @@ type costWriter struct {
 }
 
 func newCostWriter(env *provisioner.Env) *costWriter {
-	w := &costWriter{env: env, guarded: map[types.UID]time.Time{}, pace: flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, writesPerSecond)}
+	w := &costWriter{env: env, guarded: map[types.UID]time.Time{}, limiter: flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, writesPerSecond)}
 	w.loop = reconcile.NewLoop("deletion-costs", w.sync)
 	return w
 }
@@ -69,8 +69,8 @@ func (w *costWriter) want(byNode map[string]int32) {
 
 func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) {
 	wanted := *w.wanted.Load()
-	// The right to patch pods goes with the gate, so a clean-up that was forbidden is not tried again.
-	if !w.refused.IsZero() && (wanted == nil || time.Since(w.refused) < retryRefused) {
+	// The right to patch pods goes with the feature gate, so a clean-up that was forbidden is not tried again.
+	if !w.refused.IsZero() && (wanted == nil || time.Since(w.refused) < retryWithoutRole) {
 		return 0, nil
 	}
 	pods, _ := w.env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
@@ -80,11 +80,11 @@ func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) 
 	edits := slices.DeleteFunc(costEdits(pods, wanted), func(e costEdit) bool { return !w.guarded[e.pod.UID].IsZero() })
 	w.clean.Store(wanted == nil && len(edits) == 0)
 	var errs []error
-	for _, e := range edits[:min(len(edits), writesPerRound)] {
-		if err := w.pace.Wait(ctx); err != nil {
+	for _, e := range edits[:min(len(edits), writesPerSync)] {
+		if err := w.limiter.Wait(ctx); err != nil {
 			return 0, err
 		}
-		// Locked, because a user may have set a cost since. A pod that has changed is seen to in the next round.
+		// Locked, because a user may have set a cost since. A pod that has changed is seen to in the next sync.
 		_, err := patch.Object(ctx, w.env.Kube.CoreV1().Pods(e.pod.Namespace), e.pod, e.apply(), patch.Locked)
 		if err == nil {
 			costWrites.WithLabelValues("success").Inc()
@@ -104,7 +104,7 @@ func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) 
 	if len(errs) > 0 {
 		return 0, fmt.Errorf("writing %d deletion costs: %w", len(errs), errors.Join(errs[:min(len(errs), 3)]...))
 	}
-	if len(edits) > writesPerRound {
+	if len(edits) > writesPerSync {
 		return time.Second, nil
 	}
 	return 0, nil

@@ -18,8 +18,8 @@ func TestFailedPassIsThrottledAndLeavesNoTaint(t *testing.T) {
 		m := w.Machine(w.Pool())
 		fake.Edit(w, m.Node, func(node *corev1.Node) { provisioner.AddTaint(node, consolidate.TaintConsolidating) })
 		w.Pass(fake.Moment)
-		// Without a provisioner to give it a snapshot, the pass panics.
-		c, err := New(w.Env, nil, nil, nil, Options{})
+		// Without a state to give it a snapshot, the pass panics.
+		c, err := New(Reader{Env: w.Env}, nil, nil, Options{})
 		w.Must(err)
 		ended, end := context.WithCancel(w.Process)
 		end()

@@ -8,43 +8,61 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
-// Input returns the cluster as the search sees it. It changes nothing.
-func (c *Controller) Input(ctx context.Context) (consolidate.Input, error) {
-	snapshot, buffers, err := c.room.SnapshotWithSpareRoom(ctx)
+// State is the nodes, and the room that is held on them.
+type State interface {
+	SnapshotWithHeadroom(ctx context.Context) (planner.Input, []headroom.Buffer, error)
+	Successors(view *workload.View) state.Successors
+}
+
+// Reader builds the search's input from the live cluster. It changes nothing.
+type Reader struct {
+	Env       *provisioner.Env
+	State     State
+	Disrupter *disruption.Controller
+	// Filters are best not those that provisioning uses, so that it never waits for the search.
+	Filters planner.Filters
+	// SpotToSpot lets spot nodes be replaced by other spot nodes.
+	SpotToSpot bool
+}
+
+// Input returns the cluster as the search sees it.
+func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
+	snapshot, buffers, err := r.State.SnapshotWithHeadroom(ctx)
 	if err != nil {
 		return consolidate.Input{}, err
 	}
-	snapshot.Filters = c.filters
-	view := c.env.Workloads.View()
+	snapshot.Filters = r.Filters
+	view := r.Env.Workloads.View()
 	in := consolidate.Input{Input: snapshot, Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
-		Pods: pods{c.room.Successors(view), c, view, buffers}, SpotToSpot: c.options.SpotToSpot,
-		DefaultSchedulerScoring: c.env.Cloud.DefaultSchedulerScoring(), Now: time.Now()}
-	executor := c.disrupter.Executor()
+		Pods: pods{r.State.Successors(view), r.Env, view, buffers}, SpotToSpot: r.SpotToSpot,
+		DefaultSchedulerScoring: r.Env.Cloud.DefaultSchedulerScoring(), Now: time.Now()}
+	executor := r.Disrupter.Executor()
 	for _, pool := range snapshot.Pools {
 		limit, left := executor.Budget(pool.NodePool, reason)
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
-	for _, claim := range c.env.Cache.Claims() {
+	for _, claim := range r.Env.Cache.Claims() {
 		// The snapshot knows a node by its claim's name until it registers.
 		name := claim.Name
-		if node := c.env.Cache.NodeOf(claim); node != nil {
+		if node := r.Env.Cache.NodeOf(claim); node != nil {
 			name = node.Name
 		}
-		quietAt, _ := c.disrupter.ConsolidatableAt(claim)
-		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Obstacle: stayFor(executor.Obstacle(view, reason, claim))}
+		quietAt, _ := r.Disrupter.ConsolidatableAt(claim)
+		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Obstacle: blockedBy(executor.Obstacle(view, reason, claim))}
 	}
 	return in, nil
 }
 
-// stayFor puts the gate's objection in the search's terms.
-func stayFor(obstacle error) *consolidate.Blocked {
+// blockedBy puts the disruption executor's objection in the search's terms.
+func blockedBy(obstacle error) *consolidate.Blocked {
 	var blocked *workload.BlockedError
 	switch {
 	case obstacle == nil:
@@ -60,10 +78,10 @@ func stayFor(obstacle error) *consolidate.Blocked {
 
 // pods implements consolidate.Pods.
 type pods struct {
-	provision.Successors
-	controller *Controller
-	view       *workload.View
-	buffers    []headroom.Buffer
+	state.Successors
+	env     *provisioner.Env
+	view    *workload.View
+	buffers []headroom.Buffer
 }
 
 func (p pods) AsJudged(pod *corev1.Pod) *corev1.Pod {
@@ -71,20 +89,18 @@ func (p pods) AsJudged(pod *corev1.Pod) *corev1.Pod {
 }
 
 func (pods) Movable(pod *corev1.Pod) bool           { return workload.Movable(pod) }
-func (p pods) Schedules(pod *corev1.Pod) bool       { return p.controller.room.Schedules(pod) }
 func (p pods) Workload(pod *corev1.Pod) workload.ID { return p.view.Of(pod) }
 func (p pods) Limit(pod *corev1.Pod) workload.Limit { return p.view.Limit(pod, workload.Saving) }
 
 func (p pods) GrownSince(pod *corev1.Pod, since time.Time) (grown, known bool) {
-	return p.controller.env.Workloads.GrownSince(pod, since)
+	return p.env.Workloads.GrownSince(pod, since)
 }
 
 func (p pods) Draining(standIn *corev1.Pod) bool {
-	env := p.controller.env
-	pod, err := env.Cache.Pods.Pods(standIn.Namespace).Get(standIn.Name)
+	pod, err := p.env.Cache.Pods.Pods(standIn.Namespace).Get(standIn.Name)
 	if err != nil {
 		return false
 	}
-	claim := env.Cache.ClaimOfPod(pod)
+	claim := p.env.Cache.ClaimOfPod(pod)
 	return claim != nil && provisioner.Leaving(claim)
 }

@@ -24,7 +24,7 @@ var (
 		Name: "karpenter_scheduler_consolidation_awaited_dollars_per_hour",
 		Help: "What the consolidations that wait their turn are expected to save.",
 	})
-	staying = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+	blockedNodes = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "karpenter_scheduler_consolidation_staying_nodes",
 		Help: "Nodes that the last search left in place, by cause.",
 	}, []string{"nodepool", "cause"})
@@ -46,12 +46,12 @@ var (
 	}, []string{"consolidation_type"})
 
 	registerMetrics = sync.OnceFunc(func() {
-		legacyregistry.Registerer().MustRegister(moves, saved, podsMoved, awaited, staying, misplaced, backfires, costWrites, timeouts)
+		legacyregistry.Registerer().MustRegister(moves, saved, podsMoved, awaited, blockedNodes, misplaced, backfires, costWrites, timeouts)
 		timeouts.WithLabelValues("multi")
 	})
 )
 
-// savings feeds the counter, which cannot fall, although a move's first instalment may raise the cost.
+// savings feeds the counter, which cannot fall, although the first step of a larger move may raise the cost.
 type savings struct {
 	mu sync.Mutex
 	// owed is, by pool, what later moves have yet to make up for.

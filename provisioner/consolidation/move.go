@@ -19,18 +19,18 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
-// noting is a replacement that remembers where its pods go.
-type noting struct {
+// recordingReplacement is a replacement that remembers where its pods go.
+type recordingReplacement struct {
 	provisioner.Replacement
 	destinations []string
 }
 
-func (n *noting) Reserve(ctx context.Context, annotations map[string]string) (_ []string, err error) {
+func (n *recordingReplacement) Reserve(ctx context.Context, annotations map[string]string) (_ []string, err error) {
 	n.destinations, err = n.Replacement.Reserve(ctx, annotations)
 	return n.destinations, err
 }
 
-// start brings a move to the gate. If the gate turns it down, the next pass finds out why.
+// start hands a move to the disruption executor. If that turns it down, the next pass finds out why.
 func (c *Controller) start(ctx context.Context, in consolidate.Input, move *consolidate.Move) {
 	var claims []*karpv1.NodeClaim
 	for _, name := range move.Nodes {
@@ -41,9 +41,9 @@ func (c *Controller) start(ctx context.Context, in consolidate.Input, move *cons
 		decision = "replace"
 	}
 	logger := klog.FromContext(ctx).WithValues("decision", decision, "nodes", move.Nodes, "saving", fmt.Sprintf("%.4f", move.Saving()), "evictions", move.Evictions())
-	replacement, started, pool := &noting{Replacement: c.room.PlanWith(reason, claims, move.Confirm).WithSpareRoom()}, time.Now(), claims[0].Labels[karpv1.LabelNodePool]
+	replacement, started, pool := &recordingReplacement{Replacement: c.replacer.PlanWith(reason, claims, move.Confirm).WithHeadroom()}, time.Now(), claims[0].Labels[karpv1.LabelNodePool]
 	why := describe(move)
-	err := c.disrupter.Executor().Start(ctx, disruption.Move{Reason: reason, Why: why, Claims: claims, Replacement: replacement, Recheck: c.stillAllowed,
+	err := c.Disrupter.Executor().Start(ctx, disruption.Move{Reason: reason, Why: why, Claims: claims, Replacement: replacement, Recheck: c.stillAllowed,
 		Done: func(failure error) {
 			if failure != nil {
 				moves.WithLabelValues(pool, decision, "dropped").Inc()
@@ -62,7 +62,7 @@ func (c *Controller) start(ctx context.Context, in consolidate.Input, move *cons
 	c.search.Started(move, replacement.destinations, started)
 	logger.Info("Consolidating", "price", fmt.Sprintf("%.4f", move.Price), "replacements", replacements(move), "next", move.Next)
 	for _, claim := range claims {
-		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeNormal, "ConsolidationApproved", "The node is to go, because %s", why)
+		c.Env.Events.OnClaimAndNode(claim, corev1.EventTypeNormal, "ConsolidationApproved", "The node is to go, because %s", why)
 	}
 }
 
@@ -93,23 +93,23 @@ func describe(move *consolidate.Move) string {
 }
 
 func (c *Controller) stillAllowed(claim *karpv1.NodeClaim) error {
-	pool := c.env.Cache.PoolOf(claim)
+	pool := c.Env.Cache.PoolOf(claim)
 	if pool == nil || pool.Spec.Disruption.ConsolidateAfter == karpv1.Never || pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
 		return errors.New("its NodePool no longer allows consolidation")
 	}
 	return nil
 }
 
-// shun leaves the soft taint on exactly these nodes, whichever process put it on the others.
-func (c *Controller) shun(ctx context.Context, names []string) error {
+// setTaints leaves the soft taint on exactly these nodes, whichever process put it on the others.
+func (c *Controller) setTaints(ctx context.Context, names []string) error {
 	wanted := sets.New(names...)
-	nodes, _ := c.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
+	nodes, _ := c.Env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
 	var errs []error
 	for _, node := range nodes {
 		if wanted.Has(node.Name) == provisioner.HasTaint(node, consolidate.TaintConsolidating) {
 			continue
 		}
-		_, err := c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
+		_, err := c.Env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 			if wanted.Has(node.Name) {
 				provisioner.AddTaint(node, consolidate.TaintConsolidating)
 			} else {

@@ -32,7 +32,7 @@ func TestOnlyALargeIdleClusterIsSearchedLessOften(t *testing.T) {
 
 func TestAnIdleClusterIsSearchedWhenANodesWaitIsOver(t *testing.T) {
 	now := time.Now()
-	for wait, want := range map[time.Duration]time.Duration{time.Second: idlePause, time.Minute: time.Minute, time.Hour: longestPause} {
+	for wait, want := range map[time.Duration]time.Duration{time.Second: idlePause, time.Minute: time.Minute, time.Hour: maxPause} {
 		c := Controller{idleSince: now.Add(-time.Hour)}
 		report := &consolidate.Report{Blocked: map[string]consolidate.Blocked{
 			"full":     {Cause: consolidate.NoRoom},
@@ -54,8 +54,8 @@ func TestABurstPutsAPassOffButNotForEver(t *testing.T) {
 		{0, false, false},
 		{time.Minute, true, true},
 		{2 * time.Minute, false, false},
-		{longestPause, true, true},
-		{time.Minute + longestPause, true, false},
+		{maxPause, true, true},
+		{time.Minute + maxPause, true, false},
 	} {
 		if got := c.yieldsToBurst(step.inBurst, began.Add(step.at)); got != step.yields {
 			t.Errorf("after %s the pass yields: %t", step.at, got)

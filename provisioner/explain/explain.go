@@ -1,16 +1,18 @@
-// Package explain says why a pod waits, why a node stays and what consolidation would save. It asks
-// the provisioner's own snapshot, gate, planner and search, none of whose loops it runs, so it needs
-// only the right to read and works whoever manages the nodes.
+// Package explain says why a pod waits, why a node stays and what consolidation would save. It puts a
+// snapshot of the state to the provisioner's own disruption checks, planner and search. It runs no loop,
+// so it needs only the right to read and works whoever manages the nodes.
 package explain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
@@ -21,7 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -38,12 +40,12 @@ type Options struct {
 
 // Explainer answers from the caches, one question at a time.
 type Explainer struct {
-	env          *provisioner.Env
-	ledger       *slot.PendingPods
-	room         *provision.Provisioner
-	disrupter    *disruption.Controller
-	consolidator *consolidation.Controller
-	podsFed      cache.ResourceEventHandlerRegistration
+	env           *provisioner.Env
+	pending       *slot.PendingPods
+	state         *state.Cluster
+	disrupter     *disruption.Controller
+	consolidation consolidation.Reader
+	podHandler    cache.ResourceEventHandlerRegistration
 
 	features Features
 	buffers  []headroom.Buffer
@@ -61,10 +63,17 @@ type onlyClasses struct {
 
 func (onlyClasses) Run(context.Context) {}
 
+// readOnlyRoom answers questions about the nodes, and holds no room for a move.
+type readOnlyRoom struct{ *state.Cluster }
+
+func (readOnlyRoom) PlanWithout(context.Context, karpv1.DisruptionReason, []*karpv1.NodeClaim) (provisioner.Replacement, error) {
+	return nil, errors.ErrUnsupported
+}
+
 // New registers with the informers. It starts nothing.
 func New(connection *kube.Cluster, classes cloud.Classes, filters planner.Filters, options Options) (e *Explainer, err error) {
 	env := provisioner.NewEnv(connection, onlyClasses{Classes: classes})
-	e = &Explainer{env: env, features: options.Features, ledger: slot.NewPendingPods(slot.Policy{Others: options.Others}, bystander{boundPods{env}, options.Serves}, env.Cache.Pods)}
+	e = &Explainer{env: env, features: options.Features, pending: slot.NewPendingPods(slot.Policy{Others: options.Others}, readOnlyScheduler{boundPods{env}, options.Serves}, env.Cache.Pods)}
 	if options.NodeOverlay {
 		if err := env.Offerings.UseOverlays(); err != nil {
 			return nil, err
@@ -74,21 +83,19 @@ func New(connection *kube.Cluster, classes cloud.Classes, filters planner.Filter
 		// They lead from a Deployment to its pods.
 		env.Cache.Informers.Apps().V1().ReplicaSets().Informer()
 	}
-	if e.room, err = provision.New(env, e.ledger, boundPods{env}, filters, provision.Options{Planner: options.Planner}); err != nil {
+	if e.state, err = state.New(env, e.pending, boundPods{env}, state.Options{Filters: filters, Planner: options.Planner}); err != nil {
 		return nil, err
 	}
-	if e.disrupter, err = disruption.New(env, e.room, disruption.Options{Surge: options.Surge, StaticCapacity: options.StaticCapacity}); err != nil {
+	if e.disrupter, err = disruption.New(env, readOnlyRoom{e.state}, disruption.Options{Surge: options.Surge, StaticCapacity: options.StaticCapacity}); err != nil {
 		return nil, err
 	}
-	if e.consolidator, err = consolidation.New(env, e.room, e.disrupter, filters, consolidation.Options{SpotToSpot: options.SpotToSpot}); err != nil {
-		return nil, err
-	}
-	e.podsFed, err = env.Cache.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
+	e.consolidation = consolidation.Reader{Env: env, State: e.state, Disrupter: e.disrupter, Filters: filters, SpotToSpot: options.SpotToSpot}
+	e.podHandler, err = env.Cache.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
 		if old != nil {
-			e.ledger.Forget(old)
+			e.pending.Forget(old)
 		}
 		if pod != nil {
-			e.ledger.Observe(pod)
+			e.pending.Observe(pod)
 		}
 	}))
 	return e, err
@@ -99,7 +106,7 @@ func New(connection *kube.Cluster, classes cloud.Classes, filters planner.Filter
 func (e *Explainer) Load(ctx context.Context) error {
 	e.env.Cache.Informers.Start(ctx.Done())
 	e.env.Cache.Start(ctx)
-	if !e.env.Cache.WaitForSync(ctx) || !cache.WaitForCacheSync(ctx.Done(), e.podsFed.HasSynced) {
+	if !e.env.Cache.WaitForSync(ctx) || !cache.WaitForCacheSync(ctx.Done(), e.podHandler.HasSynced) {
 		return fmt.Errorf("reading the cluster: %w", context.Cause(ctx))
 	}
 	e.gates = takeover.GatesInUse(ctx, e.env.Cluster, e.features.gates())
@@ -116,14 +123,14 @@ func (e *Explainer) Zones() (zones []string) {
 	return zones
 }
 
-// bystander is a scheduler that binds nothing.
-type bystander struct {
+// readOnlyScheduler is a scheduler that binds nothing.
+type readOnlyScheduler struct {
 	boundPods
 	serves func(schedulerName string) bool
 }
 
-func (b bystander) Serves(schedulerName string) bool { return b.serves(schedulerName) }
-func (bystander) Wake([]*corev1.Pod)                 {}
+func (b readOnlyScheduler) Serves(schedulerName string) bool { return b.serves(schedulerName) }
+func (readOnlyScheduler) Wake([]*corev1.Pod)                 {}
 
 // boundPods stands in for the scheduler's cache.
 type boundPods struct{ env *provisioner.Env }

@@ -39,9 +39,9 @@ func (e *Explainer) Notes() (notes []string) {
 	if e.buffersUnread != nil {
 		notes = append(notes, fmt.Sprintf("CapacityBuffers are left out: %v", e.buffersUnread))
 	}
-	for _, verdict := range e.env.Offerings.OverlayStatuses() {
-		if verdict.State != overlay.Applied {
-			notes = append(notes, fmt.Sprintf("NodeOverlay %s is not applied: %s", verdict.Name, verdict.Message))
+	for _, status := range e.env.Offerings.OverlayStatuses() {
+		if status.State != overlay.Applied {
+			notes = append(notes, fmt.Sprintf("NodeOverlay %s is not applied: %s", status.Name, status.Message))
 		}
 	}
 	return notes
@@ -56,22 +56,22 @@ func (e *Explainer) readBuffers(ctx context.Context) error {
 		return err
 	}
 	e.buffers, e.buffersUnread = buffers, err
-	e.room.KnowBuffers(buffers)
+	e.state.SetBuffers(buffers)
 	return nil
 }
 
-// seatTheRest gives the spare pods that have no stored seat the room that there is for them. No seats
-// are stored where Karpenter keeps the buffers, and their nodes would seem empty.
-func (e *Explainer) seatTheRest(ctx context.Context, in planner.Input) ([]cluster.Node, error) {
-	unseated := slices.Clone(e.buffers)
-	named := headroom.ByName(unseated)
+// placeRemainingSparePods gives the spare pods that have no stored headroom the room that there is for them. None
+// is stored where Karpenter keeps the buffers, and their nodes would seem empty.
+func (e *Explainer) placeRemainingSparePods(ctx context.Context, in planner.Input) ([]cluster.Node, error) {
+	remaining := slices.Clone(e.buffers)
+	named := headroom.ByName(remaining)
 	for _, view := range in.Cluster.Nodes {
 		for name, pods := range spareAmong(view.Pods) {
 			named[name].Replicas -= pods
 		}
 	}
 	in.Pools = nil
-	plan, err := headroom.Extend(ctx, in, &planner.Plan{}, unseated)
+	plan, err := headroom.Extend(ctx, in, &planner.Plan{}, remaining)
 	if err != nil {
 		return nil, fmt.Errorf("finding room for CapacityBuffers: %w", err)
 	}
@@ -82,7 +82,7 @@ func (e *Explainer) seatTheRest(ctx context.Context, in planner.Input) ([]cluste
 	nodes := slices.Clone(in.Cluster.Nodes)
 	for i := range nodes {
 		view := &nodes[i]
-		for _, b := range unseated {
+		for _, b := range remaining {
 			if more := found[view.Node.Name][b.Name]; more > 0 {
 				had := spareAmong(view.Pods)[b.Name]
 				view.Pods, view.Requested = slices.Concat(view.Pods, b.Bound(view.Node.Name, had+more)[had:]), nil
@@ -105,8 +105,8 @@ func spareAmong(pods []*corev1.Pod) (spare map[string]int) {
 	return spare
 }
 
-// tally reports false for a pool that is not kept at a number of replicas.
-func (e *Explainer) tally(pool *karpv1.NodePool) (static.Counts, bool) {
+// staticCounts reports false for a pool that is not kept at a number of replicas.
+func (e *Explainer) staticCounts(pool *karpv1.NodePool) (static.Counts, bool) {
 	if !e.features.StaticCapacity || pool == nil || pool.Spec.Replicas == nil || pool.DeletionTimestamp != nil {
 		return static.Counts{}, false
 	}
@@ -117,12 +117,12 @@ func (e *Explainer) tally(pool *karpv1.NodePool) (static.Counts, bool) {
 // growths are the nodes that static pools lack.
 func (e *Explainer) growths() (growths []forecast.Growth) {
 	for _, pool := range byName(e.env.Cache.Pools()) {
-		tally, isStatic := e.tally(pool)
-		if !isStatic || tally.Missing() == 0 {
+		counts, isStatic := e.staticCounts(pool)
+		if !isStatic || counts.Missing() == 0 {
 			continue
 		}
 		types, err := e.env.Offerings.TypesOfPool(pool)
-		growth := forecast.Growth{Pool: planner.Pool{NodePool: pool, InstanceTypes: types}, Nodes: tally.Missing()}
+		growth := forecast.Growth{Pool: planner.Pool{NodePool: pool, InstanceTypes: types}, Nodes: counts.Missing()}
 		if faults := pool.Validate(); len(faults) > 0 {
 			growth.Pool.Unusable = "it is invalid: " + faults.ToAggregate().Error()
 		} else if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 )
 
 // Node is why a node stays, or how it would go.
@@ -68,8 +69,8 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 		}
 		answer.Room = waits
 	}
-	if tally, isStatic := e.tally(e.env.Cache.PoolOf(claim)); isStatic {
-		answer.Static = tally.String()
+	if counts, isStatic := e.staticCounts(e.env.Cache.PoolOf(claim)); isStatic {
+		answer.Static = counts.String()
 	}
 	if claim.DeletionTimestamp != nil {
 		answer.Cause, answer.Message = consolidate.Leaving, "its NodeClaim has been deleted"+progress(claim)
@@ -120,8 +121,7 @@ func (e *Explainer) driftBlocker(ctx context.Context, claim *karpv1.NodeClaim) e
 	if err := e.disrupter.Executor().Check(karpv1.DisruptionReasonDrifted, claim); err != nil {
 		return err
 	}
-	_, err := e.room.PlanWithout(ctx, karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
-	return err
+	return provisioning.CheckMove(ctx, e.env.Cluster, e.state, karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
 }
 
 // progress says which step of its termination a claim is at.

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,7 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
 // PodState is where a pod stands. The values appear in output.
@@ -52,11 +53,11 @@ type Pod struct {
 
 // Pending plans for all pods that have neither a node nor a slot, and for what static pools and buffers lack.
 func (e *Explainer) Pending(ctx context.Context) (*forecast.Forecast, error) {
-	return e.solve(ctx, e.room.Look(), e.buffers)
+	return e.solve(ctx, e.state.Reload(), e.buffers)
 }
 
-func (e *Explainer) solve(ctx context.Context, outlook provision.Outlook, buffers []headroom.Buffer) (*forecast.Forecast, error) {
-	plan, err := forecast.Make(ctx, outlook.Input, e.growths(), buffers)
+func (e *Explainer) solve(ctx context.Context, preview state.Preview, buffers []headroom.Buffer) (*forecast.Forecast, error) {
+	plan, err := forecast.Make(ctx, preview.Input, e.growths(), buffers)
 	if err != nil {
 		return nil, fmt.Errorf("planning: %w", err)
 	}
@@ -75,7 +76,7 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*Pod, erro
 			answer.Scheduler = c.Message
 		}
 	}
-	e.ledger.ReviewNominations()
+	e.pending.ReviewNominations()
 	if answer.Room, err = e.roomFor(ctx, pod); err != nil {
 		return nil, err
 	}
@@ -84,12 +85,12 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*Pod, erro
 		return answer.is(Bound, "is bound to node "+pod.Spec.NodeName, e.machine(e.find(pod.Spec.NodeName))), nil
 	case why != "":
 		return answer.is(Ignored, "gets no new node, because "+why), nil
-	case e.ledger.NominationStands(pod):
+	case e.pending.NominationStands(pod):
 		return answer.is(Preempting, "is nominated for node "+pod.Status.NominatedNodeName+", and waits for room there", e.machine(e.find(pod.Status.NominatedNodeName))), nil
 	}
 
-	outlook := e.room.Look()
-	plan, err := e.solve(ctx, outlook, nil)
+	preview := e.state.Reload()
+	plan, err := e.solve(ctx, preview, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +116,7 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*Pod, erro
 		}
 		return answer.is(Unplaceable, "fits on no node, and no NodePool can launch one for it"), nil
 	}
-	return answer.is(RoomHeld, "has room held for it and the pods like it", e.holders(outlook.Held[e.room.Key(pod)])...), nil
+	return answer.is(RoomHeld, "has room held for it and the pods like it", e.machines(preview.Held[e.state.Key(pod)])...), nil
 }
 
 func (p *Pod) is(state PodState, message string, nodes ...Machine) *Pod {
@@ -136,21 +137,23 @@ func (e *Explainer) whyIgnored(pod *corev1.Pod) string {
 		return "it belongs to a DaemonSet, and can run only on the node that it was made for"
 	case slot.TiedToNode(pod):
 		return "it belongs to a node"
-	case !e.ledger.Serves(scheduler) && !e.ledger.BuysFor(scheduler):
+	case !e.pending.Serves(scheduler) && !e.pending.BuysFor(scheduler):
 		return fmt.Sprintf("its scheduler, %s, is not in --provision-for-schedulers", scheduler)
-	case !e.ledger.Serves(scheduler) && scheduler != corev1.DefaultSchedulerName && !slot.MarkedUnschedulable(pod):
+	case !e.pending.Serves(scheduler) && scheduler != corev1.DefaultSchedulerName && !slot.MarkedUnschedulable(pod):
 		return fmt.Sprintf("its scheduler, %s, has not marked it unschedulable", scheduler)
 	}
 	return ""
 }
 
-func (e *Explainer) holders(slots []provision.Held) []Machine {
+// machines describes the nodes. One that is not launched yet shows as what it was planned as.
+func (e *Explainer) machines(nodes []*state.Node) []Machine {
 	var machines []Machine
-	for _, held := range slots {
-		m := e.machine(held.Claim, held.Node)
-		if held.Claim != nil && held.Claim.Status.ProviderID == "" {
-			m.InstanceType, m.Zone, m.CapacityType, m.Price = held.InstanceType, held.Offering.Zone, held.Offering.CapacityType, held.Offering.Price
-			m = e.priced(m, held.Claim)
+	for _, n := range nodes {
+		m := e.machine(n.Claim, n.Node)
+		if !n.Launched() {
+			planned := cmp.Or(n.Purchase, &state.Purchase{})
+			m.InstanceType, m.Zone, m.CapacityType, m.Price = planned.InstanceType, planned.Zone, planned.CapacityType, planned.Price
+			m = e.priced(m, n.Claim)
 		}
 		machines = append(machines, m)
 	}

@@ -13,8 +13,8 @@ import (
 
 // waitsForRoom returns the pods that room has to be made for, of the needs that pass the test.
 func (e *Explainer) waitsForRoom(ctx context.Context, concerns func(room.Need) bool) ([]makeroom.Wait, error) {
-	// Look reads the slots, without which there is no snapshot.
-	reader := makeroom.Reader{Env: e.env, Provisioner: e.room, Executor: e.disrupter.Executor(), Filters: e.room.Look().Filters}
+	e.state.Reload()
+	reader := makeroom.Reader{Env: e.env, State: e.state, Executor: e.disrupter.Executor(), Filters: e.state.Filters}
 	return reader.Explain(ctx, concerns)
 }
 
@@ -29,7 +29,7 @@ func (e *Explainer) roomFor(ctx context.Context, pod *corev1.Pod) ([]makeroom.Wa
 }
 
 // wait writes a need for room. The subject ends in a form of "wait".
-func (p *page) wait(subject string, w makeroom.Wait) {
+func (p *printer) wait(subject string, w makeroom.Wait) {
 	p.line("%s for room %s.", subject, w.Where)
 	switch {
 	case w.UnderWay:
@@ -46,8 +46,8 @@ func podsWait(pods []string) string {
 	if len(pods) == 1 {
 		return "Pod " + pods[0] + " waits"
 	}
-	subject := "Pods " + strings.Join(pods[:min(len(pods), mostListed)], ", ")
-	if len(pods) > mostListed {
+	subject := "Pods " + strings.Join(pods[:min(len(pods), maxListed)], ", ")
+	if len(pods) > maxListed {
 		subject += " and others"
 	}
 	return subject + " wait"

@@ -31,7 +31,7 @@ type Savings struct {
 	// ListHourlyCost is HourlyCost without NodeOverlays, if they change a price. Overlays has the state of each.
 	ListHourlyCost float64          `json:"listHourlyCost,omitempty"`
 	Overlays       []overlay.Status `json:"overlays,omitempty"`
-	// SpotShares are those of all workloads that ask for one. Moves keep each pod on its side.
+	// SpotShares are those of all workloads that ask for one. Moves keep each pod on its capacity type.
 	SpotShares []SpotShare `json:"spotShares,omitempty"`
 	// Gates are the feature gates that the cluster's objects call for, as the answer takes them to be.
 	Gates []takeover.Gate `json:"gates,omitempty"`
@@ -72,12 +72,12 @@ type Stay struct {
 
 // Savings searches the whole cluster.
 func (e *Explainer) Savings(ctx context.Context) (*Savings, error) {
-	e.room.Look()
-	in, err := e.consolidator.Input(ctx)
+	e.state.Reload()
+	in, err := e.consolidation.Input(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if in.Cluster.Nodes, err = e.seatTheRest(ctx, in.Input); err != nil {
+	if in.Cluster.Nodes, err = e.placeRemainingSparePods(ctx, in.Input); err != nil {
 		return nil, err
 	}
 	moves, last, err := search(ctx, in)
@@ -143,7 +143,7 @@ func (e *Explainer) goesAsEmpty(pool *karpv1.NodePool, stay *Stay, spent map[str
 
 func (e *Explainer) describe(move *consolidate.Move) Move {
 	described := Move{HourlySaving: roundDollars(move.Saving()), Spare: map[string]int{}}
-	hop := func(shares []planner.Share, to Hop) {
+	addHops := func(shares []planner.Share, to Hop) {
 		for _, share := range shares {
 			if buffer, spare := headroom.Of(share.Group.Pod); spare {
 				described.Spare[buffer] += len(share.Names)
@@ -160,11 +160,11 @@ func (e *Explainer) describe(move *consolidate.Move) Move {
 		described.Remove = append(described.Remove, e.machine(e.find(name)))
 	}
 	for _, placement := range move.Plan.Existing {
-		hop(placement.Pods, Hop{Node: placement.NodeName})
+		addHops(placement.Pods, Hop{Node: placement.NodeName})
 	}
 	for i := range move.Plan.Nodes {
 		described.Launch = append(described.Launch, toLaunch(&move.Plan.Nodes[i]))
-		hop(move.Plan.Nodes[i].Pods, Hop{Launch: &i})
+		addHops(move.Plan.Nodes[i].Pods, Hop{Launch: &i})
 	}
 	slices.SortFunc(described.Pods, func(a, b Hop) int { return cmp.Compare(a.Pod, b.Pod) })
 	return described

@@ -16,12 +16,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// mostPasses bounds the search of a large cluster.
-const mostPasses = 20
+// maxPasses bounds the search of a large cluster.
+const maxPasses = 20
 
 // search returns the moves that can start, and a report with a cause for every other node.
 func search(ctx context.Context, in consolidate.Input) ([]*consolidate.Move, *consolidate.Report, error) {
-	moves, last, err := sweep(ctx, in)
+	moves, last, err := searchAll(ctx, in)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -32,22 +32,22 @@ func search(ctx context.Context, in consolidate.Input) ([]*consolidate.Move, *co
 			receiving.Insert(placement.NodeName)
 		}
 	}
-	for name, stay := range last.Blocked {
+	for name, blocked := range last.Blocked {
 		switch {
 		case going.Has(name):
 			delete(last.Blocked, name)
-		case stay.Cause == consolidate.Destination || stay.Cause == consolidate.Busy && receiving.Has(name):
+		case blocked.Cause == consolidate.Destination || blocked.Cause == consolidate.Busy && receiving.Has(name):
 			last.Blocked[name] = consolidate.Blocked{Cause: consolidate.Destination, Message: "it is to take the pods of nodes that go"}
 		}
 	}
-	return moves, last, lookBehindDestinations(ctx, in, last, going)
+	return moves, last, findOwnCauses(ctx, in, last, going)
 }
 
-// sweep makes passes until all nodes have been searched. As in the running loop, each pass sees the
+// searchAll makes passes until all nodes have been searched. As in the running loop, each pass sees the
 // moves of those before it as begun.
-func sweep(ctx context.Context, in consolidate.Input) (moves []*consolidate.Move, last *consolidate.Report, err error) {
+func searchAll(ctx context.Context, in consolidate.Input) (moves []*consolidate.Move, last *consolidate.Report, err error) {
 	s := consolidate.NewSearch()
-	for pass := 0; pass == 0 || last.Unfinished && pass < mostPasses; pass++ {
+	for pass := 0; pass == 0 || last.Unfinished && pass < maxPasses; pass++ {
 		if last, err = s.Pass(ctx, in); err != nil {
 			return nil, nil, err
 		}
@@ -59,9 +59,9 @@ func sweep(ctx context.Context, in consolidate.Input) (moves []*consolidate.Move
 	return moves, last, nil
 }
 
-// lookBehindDestinations gives a node that is to take pods the cause that would keep it anyway, if
+// findOwnCauses gives a node that is to take pods the cause that would keep it anyway, if
 // there is one: it is the one that its owner can act on. The search has no need to find that.
-func lookBehindDestinations(ctx context.Context, in consolidate.Input, report *consolidate.Report, going sets.Set[string]) error {
+func findOwnCauses(ctx context.Context, in consolidate.Input, report *consolidate.Report, going sets.Set[string]) error {
 	var destinations []string
 	in.Managed, in.Cluster.Nodes = maps.Clone(in.Managed), slices.Clone(in.Cluster.Nodes)
 	for i := range in.Cluster.Nodes {
@@ -86,8 +86,8 @@ func lookBehindDestinations(ctx context.Context, in consolidate.Input, report *c
 	}
 	passing := []consolidate.Cause{consolidate.Destination, consolidate.AwaitsTurn, consolidate.Empty, consolidate.NotSearched, consolidate.Busy}
 	for _, name := range destinations {
-		if stay, stays := alone.Blocked[name]; stays && !slices.Contains(passing, stay.Cause) {
-			report.Blocked[name] = stay
+		if blocked, stays := alone.Blocked[name]; stays && !slices.Contains(passing, blocked.Cause) {
+			report.Blocked[name] = blocked
 		}
 	}
 	return nil

@@ -24,7 +24,7 @@ type SpotShare struct {
 	Error string `json:"error,omitempty"`
 }
 
-// NewSpotShare describes a tally under the name that the user knows the workload by.
+// NewSpotShare describes a share under the name that the user knows the workload by.
 func NewSpotShare(name string, w spotshare.Workload, t spotshare.Counts) SpotShare {
 	return SpotShare{Workload: name, Percent: w.Percent, WantedSpot: t.Spot + w.Lacks(spotshare.Spot, t), Spot: t.Spot, OnDemand: t.OnDemand, Unplaced: t.Unplaced}
 }
@@ -42,18 +42,18 @@ func (s SpotShare) Text() string {
 	return text
 }
 
-// tallies counts the pods of a namespace, or of all.
-func (e *Explainer) tallies(namespace string) spotshare.WorkloadCounts {
-	tallies := spotshare.WorkloadCounts{}
+// countPods counts the pods of a namespace, or of all, by workload and capacity type.
+func (e *Explainer) countPods(namespace string) spotshare.WorkloadCounts {
+	counts := spotshare.WorkloadCounts{}
 	pods, _ := e.env.Cache.Pods.Pods(namespace).List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
-		var side spotshare.CapacityType
+		var capacityType spotshare.CapacityType
 		if node, err := e.env.Cache.Nodes.Get(pod.Spec.NodeName); err == nil {
-			side = spotshare.CapacityTypeOf(node)
+			capacityType = spotshare.CapacityTypeOf(node)
 		}
-		tallies.Add(pod, side, 1)
+		counts.Add(pod, capacityType, 1)
 	}
-	return tallies
+	return counts
 }
 
 func (e *Explainer) shareOf(pod *corev1.Pod) *SpotShare {
@@ -64,12 +64,12 @@ func (e *Explainer) shareOf(pod *corev1.Pod) *SpotShare {
 	if !asks {
 		return nil
 	}
-	return new(NewSpotShare(w.String(), w, e.tallies(pod.Namespace)[w]))
+	return new(NewSpotShare(w.String(), w, e.countPods(pod.Namespace)[w]))
 }
 
 func (e *Explainer) shares() (shares []SpotShare) {
-	for w, tally := range e.tallies(corev1.NamespaceAll) {
-		shares = append(shares, NewSpotShare(w.String(), w, tally))
+	for w, counts := range e.countPods(corev1.NamespaceAll) {
+		shares = append(shares, NewSpotShare(w.String(), w, counts))
 	}
 	slices.SortFunc(shares, func(a, b SpotShare) int { return cmp.Or(cmp.Compare(a.Workload, b.Workload), a.Percent-b.Percent) })
 	return shares

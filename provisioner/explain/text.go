@@ -14,20 +14,20 @@ import (
 const (
 	// HoursInMonth is what AWS reckons with.
 	HoursInMonth = 730
-	// mostListed keeps a list for people short. JSON has all.
-	mostListed = 10
+	// maxListed keeps a list for people short. JSON has all.
+	maxListed = 10
 )
 
-// page is text for a terminal.
-type page struct{ strings.Builder }
+// printer builds text for a terminal.
+type printer struct{ strings.Builder }
 
-func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+func (p *printer) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
 
-func (p *page) list(indent string, lines []string) {
-	for _, line := range lines[:min(len(lines), mostListed)] {
+func (p *printer) list(indent string, lines []string) {
+	for _, line := range lines[:min(len(lines), maxListed)] {
 		p.line("%s%s", indent, line)
 	}
-	if more := len(lines) - mostListed; more > 0 {
+	if more := len(lines) - maxListed; more > 0 {
 		p.line("%sand %d more", indent, more)
 	}
 }
@@ -70,7 +70,7 @@ func (m Machine) text() string {
 
 // Text is the answer for people.
 func (p *Pod) Text() string {
-	var out page
+	var out printer
 	out.line("Pod %s %s.", p.Pod, p.Message)
 	out.list("  ", each(p.Nodes, Machine.text))
 	for _, pool := range p.Pools {
@@ -93,7 +93,7 @@ func (p *Pod) Text() string {
 
 // Text is the answer for people.
 func (n *Node) Text() string {
-	var out page
+	var out printer
 	out.line("Node %s", n.text())
 	switch {
 	case n.Move != nil:
@@ -135,7 +135,7 @@ func (n *Node) Text() string {
 	return out.String()
 }
 
-func (p *page) move(move *Move) {
+func (p *printer) move(move *Move) {
 	for _, m := range move.Remove {
 		p.line("  remove %s", m.text())
 	}
@@ -159,7 +159,7 @@ func (p *page) move(move *Move) {
 
 // Text is the answer for people.
 func (s *Savings) Text() string {
-	var out page
+	var out printer
 	out.line("The nodes of NodePools cost %s.", dollars(s.HourlyCost))
 	if s.ListHourlyCost > 0 {
 		out.line("Without NodeOverlays they cost %s.", dollars(s.ListHourlyCost))

@@ -21,8 +21,8 @@ import (
 
 const (
 	planEvery, searchEvery = 2 * time.Second, 30 * time.Second
-	// restFactor bounds each question's share of a core on a large cluster.
-	restFactor = 5
+	// pauseFactor bounds each report's share of a core on a large cluster.
+	pauseFactor = 5
 )
 
 var (
@@ -42,23 +42,23 @@ var (
 	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(launchGauge, unplaceableGauge, savingGauge) })
 )
 
-// question is asked again and again. What it finds is logged unless it found the same last time.
-type question struct {
-	ask   func(ctx context.Context, tell teller) error
-	every time.Duration
-	next  time.Time
-	told  sets.Set[string]
+// report is made again and again. Each of its lines is logged unless the last report had it too.
+type report struct {
+	run    func(ctx context.Context, log logFunc) error
+	every  time.Duration
+	next   time.Time
+	logged sets.Set[string]
 }
 
-type teller func(message string, pairs ...any)
+type logFunc func(message string, pairs ...any)
 
 // Watch reports what the provisioner would do, in the log and in metrics, until the context ends.
 func (e *Explainer) Watch(ctx context.Context) {
 	registerMetrics()
-	questions := []*question{{ask: e.tellLaunches, every: planEvery}, {ask: e.tellSavings, every: searchEvery}}
+	reports := []*report{{run: e.reportLaunches, every: planEvery}, {run: e.reportSavings, every: searchEvery}}
 	for ctx.Err() == nil {
-		for _, q := range questions {
-			q.askIfDue(ctx)
+		for _, r := range reports {
+			r.runIfDue(ctx)
 		}
 		select {
 		case <-ctx.Done():
@@ -67,15 +67,15 @@ func (e *Explainer) Watch(ctx context.Context) {
 	}
 }
 
-func (q *question) askIfDue(ctx context.Context) {
+func (r *report) runIfDue(ctx context.Context) {
 	logger, began, found := klog.FromContext(ctx).WithName("dry-run"), time.Now(), sets.New[string]()
-	if began.Before(q.next) {
+	if began.Before(r.next) {
 		return
 	}
 	err := reconcile.Safely(func() error {
-		return q.ask(ctx, func(message string, pairs ...any) {
+		return r.run(ctx, func(message string, pairs ...any) {
 			line := message + fmt.Sprint(pairs)
-			if found.Insert(line); !q.told.Has(line) {
+			if found.Insert(line); !r.logged.Has(line) {
 				logger.Info(message, pairs...)
 			}
 		})
@@ -83,28 +83,28 @@ func (q *question) askIfDue(ctx context.Context) {
 	if err != nil && ctx.Err() == nil {
 		logger.Error(err, "Will retry")
 	}
-	q.told, q.next = found, began.Add(max(q.every, restFactor*time.Since(began)))
+	r.logged, r.next = found, began.Add(max(r.every, pauseFactor*time.Since(began)))
 }
 
-func (e *Explainer) tellLaunches(ctx context.Context, tell teller) error {
+func (e *Explainer) reportLaunches(ctx context.Context, log logFunc) error {
 	plan, err := e.Pending(ctx)
 	if err != nil {
 		return err
 	}
 	for i := range plan.Nodes {
-		tell("Would launch a node", launchFacts(&plan.Nodes[i])...)
+		log("Would launch a node", launchFacts(&plan.Nodes[i])...)
 	}
 	for _, pool := range slices.Sorted(maps.Keys(plan.Shortfalls)) {
-		tell("A static pool would stay short", "nodepool", pool, "reason", plan.Shortfalls[pool])
+		log("A static pool would stay short", "nodepool", pool, "reason", plan.Shortfalls[pool])
 	}
 	var unplaceable int
 	for _, unplaced := range plan.Unplaced {
 		if buffer, spare := headroom.Of(unplaced.Group.Pod); spare {
-			tell("A buffer would stay short", "buffer", buffer, "pods", len(unplaced.Names), "reason", unplaced.Reason)
+			log("A buffer would stay short", "buffer", buffer, "pods", len(unplaced.Names), "reason", unplaced.Reason)
 			continue
 		}
 		unplaceable += len(unplaced.Names)
-		tell("No node could be bought", "pod", klog.KRef(unplaced.Group.Pod.Namespace, unplaced.Names[0]), "pods", len(unplaced.Names), "reason", unplaced.Reason)
+		log("No node could be bought", "pod", klog.KRef(unplaced.Group.Pod.Namespace, unplaced.Names[0]), "pods", len(unplaced.Names), "reason", unplaced.Reason)
 	}
 	launchGauge.Set(plan.HourlyCost())
 	unplaceableGauge.Set(float64(unplaceable))
@@ -131,23 +131,23 @@ func launchFacts(node *planner.Node) []any {
 	return facts
 }
 
-func (e *Explainer) tellSavings(ctx context.Context, tell teller) error {
+func (e *Explainer) reportSavings(ctx context.Context, log logFunc) error {
 	if err := e.readBuffers(ctx); err != nil {
 		return err
 	}
 	for _, note := range e.Notes() {
-		tell("Something is left out", "note", note)
+		log("Something is left out", "note", note)
 	}
 	savings, err := e.Savings(ctx)
 	if err != nil {
 		return err
 	}
 	for _, move := range savings.Moves {
-		tell("Would consolidate", "nodes", each(move.Remove, Machine.name), "replacements", each(move.Launch, func(m Machine) string { return m.InstanceType }),
+		log("Would consolidate", "nodes", each(move.Remove, Machine.name), "replacements", each(move.Launch, func(m Machine) string { return m.InstanceType }),
 			"evictions", len(move.Pods), "saving", fmt.Sprintf("%.4f", move.HourlySaving))
 	}
 	for _, stay := range savings.Stays {
-		tell("A node would stay", "node", stay.name(), "cause", stay.Cause, "because", stay.Message)
+		log("A node would stay", "node", stay.name(), "cause", stay.Cause, "because", stay.Message)
 	}
 	savingGauge.Set(savings.HourlySaving + savings.LaterHourlySaving)
 	return nil

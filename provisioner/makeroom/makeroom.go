@@ -1,5 +1,5 @@
 // Package makeroom makes room for pods that no further node can help: it moves other pods away, or replaces nodes
-// by larger ones. The deciding is pkg/room's, and every move goes by way of the disruption gate.
+// by larger ones. The deciding is pkg/room's, and every move goes through the disruption executor.
 package makeroom
 
 import (
@@ -23,30 +23,44 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 )
 
 const (
 	reason      = workload.ReasonUndersized
 	reasonLabel = "undersized"
 	passKey     = "cluster"
-	// patience is how long a pod waits before room is made for it. By then a batch has closed, and a pod that can preempt has done so.
-	patience = 15 * time.Second
+	// minWait is how long a pod waits before room is made for it. By then a batch has closed, and a pod that can preempt has done so.
+	minWait = 15 * time.Second
 	// A pass reads every pod, so it follows the last after minPause, or pausePerClaim for each claim, or idleFactor times as long as it took.
 	minPause, pausePerClaim, idleFactor = 2 * time.Second, 10 * time.Millisecond, 10
 	// decisionsPerPass bounds a pass. Needs that are blocked back off, so the others get their turn.
 	decisionsPerPass = 20
 	passTimeout      = time.Minute
-	// A need for which no move was found is looked at again after firstRetry, and twice as long each time, up to maxRetry.
+	// A need for which no move was found is looked at again after minRetry, and twice as long each time, up to maxRetry.
 	// After a move that was rolled back, and may have bought a node in vain, the bound is maxRetryAfterRollback.
-	firstRetry, maxRetry, maxRetryAfterRollback = 5 * time.Second, 30 * time.Second, 30 * time.Minute
-	// maxEvents is how many of a need's pods are told of it.
+	minRetry, maxRetry, maxRetryAfterRollback = 5 * time.Second, 30 * time.Second, 30 * time.Minute
+	// maxEvents is how many of a need's pods get an event.
 	maxEvents = 20
 )
 
-// Controller looks for pods that need room made, and brings the moves for them to the gate.
+// Replacer holds room for the pods that are evicted to make room.
+type Replacer interface {
+	movePlanner
+	PlanWith(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, solver provisioning.Solver) *provisioning.Replacement
+	Inherit(ctx context.Context, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (*provisioning.Inherited, error)
+}
+
+// movePlanner plans room for all pods of the claims' nodes.
+type movePlanner interface {
+	PlanWithout(ctx context.Context, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error)
+}
+
+// Controller looks for pods that need room made, and hands the moves for them to the disruption executor.
 type Controller struct {
 	Reader
-	loop *reconcile.Loop
+	replacer Replacer
+	loop     *reconcile.Loop
 	// blocked and rolledBack are by needID.
 	blocked, rolledBack *flowcontrol.Backoff
 	repacks             *repacks
@@ -54,21 +68,21 @@ type Controller struct {
 	// mu guards what the ends of moves write.
 	mu      sync.Mutex
 	history room.History
-	// helped are the pods that moves are under way for.
-	helped sets.Set[types.UID]
+	// inProgress are the pods that moves are under way for.
+	inProgress sets.Set[types.UID]
 }
 
 // New starts nothing.
-func New(reader Reader) *Controller {
-	c := &Controller{Reader: reader, repacks: newRepacks(reader.Env, reader.Executor, reader.Provisioner), helped: sets.New[types.UID](),
-		blocked: flowcontrol.NewBackOff(firstRetry, maxRetry), rolledBack: flowcontrol.NewBackOff(maxRetry, maxRetryAfterRollback)}
+func New(reader Reader, replacer Replacer) *Controller {
+	c := &Controller{Reader: reader, replacer: replacer, repacks: newRepacks(reader.Env, reader.Executor, replacer), inProgress: sets.New[types.UID](),
+		blocked: flowcontrol.NewBackOff(minRetry, maxRetry), rolledBack: flowcontrol.NewBackOff(maxRetry, maxRetryAfterRollback)}
 	c.loop = reconcile.NewLoop("room", c.pass)
 	return c
 }
 
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
-	if err := c.repacks.resume(ctx, func(claims []*karpv1.NodeClaim) (renewable, error) { return c.Provisioner.Inherit(ctx, reason, claims) }); err != nil {
+	if err := c.repacks.resume(ctx, func(claims []*karpv1.NodeClaim) (renewable, error) { return c.replacer.Inherit(ctx, reason, claims) }); err != nil {
 		// It fails only once the context has ended.
 		return
 	}
@@ -92,7 +106,9 @@ func (c *Controller) serveNeeds(ctx context.Context) error {
 	// Moves outlive the pass, so only the planning has this deadline.
 	planning, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	search, err := c.search(planning, func(pod *corev1.Pod, since time.Time) bool { return time.Since(since) >= patience && !c.isHelped(pod) })
+	search, err := c.search(planning, func(pod *corev1.Pod, since time.Time) bool {
+		return time.Since(since) >= minWait && !c.isInProgress(pod)
+	})
 	if err != nil {
 		return err
 	}
@@ -104,7 +120,7 @@ func (c *Controller) serveNeeds(ctx context.Context) error {
 	decisions := 0
 	for _, need := range needs {
 		id, now := needID(need), time.Now()
-		if slices.ContainsFunc(need.Pods, c.isHelped) || c.blocked.IsInBackOffSinceUpdate(id, now) || c.rolledBack.IsInBackOffSinceUpdate(id, now) {
+		if slices.ContainsFunc(need.Pods, c.isInProgress) || c.blocked.IsInBackOffSinceUpdate(id, now) || c.rolledBack.IsInBackOffSinceUpdate(id, now) {
 			continue
 		}
 		err := c.check(&need)
@@ -124,7 +140,7 @@ func (c *Controller) serveNeeds(ctx context.Context) error {
 			return planning.Err()
 		}
 		if err != nil {
-			c.tell(need.Pods, corev1.EventTypeWarning, "WaitingForRoom", "The pod waits for room %s. None is made just now: %v", need, err)
+			c.recordEvent(need.Pods, corev1.EventTypeWarning, "WaitingForRoom", "The pod waits for room %s. None is made just now: %v", need, err)
 		}
 	}
 	return nil
@@ -134,10 +150,10 @@ func needID(need room.Need) string {
 	return need.Pool + "/" + need.Node + "/" + string(need.Pods[0].UID)
 }
 
-func (c *Controller) isHelped(pod *corev1.Pod) bool {
+func (c *Controller) isInProgress(pod *corev1.Pod) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.helped.Has(pod.UID)
+	return c.inProgress.Has(pod.UID)
 }
 
 // check says why it is not worth planning for a need just now. It takes the pods whose workloads pause
@@ -170,7 +186,7 @@ func (c *Controller) check(need *room.Need) error {
 	return err
 }
 
-// start brings a move to the gate.
+// start hands a move to the disruption executor.
 func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move) error {
 	claims := make([]*karpv1.NodeClaim, len(move.Nodes))
 	for i, name := range move.Nodes {
@@ -178,13 +194,13 @@ func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move)
 			return fmt.Errorf("node %s is gone", name)
 		}
 	}
-	held := &reservation{renewable: c.Provisioner.PlanWith(reason, claims, move.Solve).AlsoFor(move.Placed).OnlyFor(move.Evict), env: c.Env}
+	held := &sharedReplacement{renewable: c.replacer.PlanWith(reason, claims, move.Solve).AlsoFor(move.Placed).OnlyFor(move.Evict), env: c.Env}
 	proposed := disruption.Move{
 		Reason: reason, Why: "room is needed for " + room.Describe(move.For), Claims: claims, Only: move.Evict, Replacement: held,
 		Recheck: func(*karpv1.NodeClaim) error { return c.stillNeeded(move.For, held.destinations) },
 		Done:    func(failure error) { c.ended(need, move, claims, held, failure) },
 	}
-	c.setHelped(move.For, true)
+	c.setInProgress(move.For, true)
 	var err error
 	if need.Node == "" {
 		err = c.repacks.start(ctx, need.Pool, proposed, held)
@@ -192,22 +208,22 @@ func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move)
 		err = c.Executor.Start(ctx, proposed)
 	}
 	if err != nil {
-		c.setHelped(move.For, false)
+		c.setInProgress(move.For, false)
 		return err
 	}
 	klog.FromContext(ctx).Info("Making room", "pod", klog.KObj(move.For[0]), "pods", len(move.For), "by", move.String())
-	c.tell(move.For, corev1.EventTypeNormal, "MakingRoom", "The pod waits for room %s. It is being made by %s", need, move)
+	c.recordEvent(move.For, corev1.EventTypeNormal, "MakingRoom", "The pod waits for room %s. It is being made by %s", need, move)
 	return nil
 }
 
-func (c *Controller) setHelped(pods []*corev1.Pod, helped bool) {
+func (c *Controller) setInProgress(pods []*corev1.Pod, inProgress bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, pod := range pods {
-		if helped {
-			c.helped.Insert(pod.UID)
+		if inProgress {
+			c.inProgress.Insert(pod.UID)
 		} else {
-			c.helped.Delete(pod.UID)
+			c.inProgress.Delete(pod.UID)
 		}
 	}
 }
@@ -231,27 +247,27 @@ func (c *Controller) stillNeeded(pods []*corev1.Pod, destinations []string) erro
 	return fmt.Errorf("room is no longer needed for %s", room.Describe(pods))
 }
 
-func (c *Controller) ended(need room.Need, move *room.Move, sources []*karpv1.NodeClaim, held *reservation, failure error) {
-	defer c.setHelped(move.For, false)
+func (c *Controller) ended(need room.Need, move *room.Move, sources []*karpv1.NodeClaim, held *sharedReplacement, failure error) {
+	defer c.setInProgress(move.For, false)
 	if failure != nil {
 		c.rolledBack.Next(needID(need), time.Now())
 		if c.stillNeeded(move.For, nil) == nil {
-			c.tell(move.For, corev1.EventTypeWarning, "WaitingForRoom", "The pod waits for room %s. A move for it was given up: %v", need, failure)
+			c.recordEvent(move.For, corev1.EventTypeWarning, "WaitingForRoom", "The pod waits for room %s. A move for it was given up: %v", need, failure)
 		}
 		return
 	}
-	roomy := held.bought
+	withNewRoom := held.bought
 	if len(move.Evict) > 0 {
 		// The node looks underused until the waiting pods have taken the room.
 		c.Executor.BackOff(sources...)
-		roomy = append(roomy, sources[0].Name)
+		withNewRoom = append(withNewRoom, sources[0].Name)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.history.Made(move.For, roomy, time.Now())
+	c.history.Made(move.For, withNewRoom, time.Now())
 }
 
-func (c *Controller) tell(pods []*corev1.Pod, eventType, eventReason, format string, args ...any) {
+func (c *Controller) recordEvent(pods []*corev1.Pod, eventType, eventReason, format string, args ...any) {
 	for _, pod := range pods[:min(len(pods), maxEvents)] {
 		c.Env.Events.Remind(pod, eventType, eventReason, format, args...)
 	}

@@ -17,14 +17,21 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
-// Reader puts the live cluster to package room. It changes nothing.
+// State is the nodes, and the pods that wait for one.
+type State interface {
+	Snapshot(ctx context.Context) (planner.Input, error)
+	Pending() []*corev1.Pod
+	Successors(view *workload.View) state.Successors
+}
+
+// Reader builds the input of package room from the live cluster. It changes nothing.
 type Reader struct {
-	Env         *provisioner.Env
-	Provisioner *provision.Provisioner
-	Executor    *disruption.Executor
+	Env      *provisioner.Env
+	State    State
+	Executor *disruption.Executor
 	// Filters are best not those that provisioning uses, so that it never waits for a search.
 	Filters planner.Filters
 }
@@ -35,14 +42,14 @@ func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitin
 	if len(waiting) == 0 {
 		return nil, nil
 	}
-	snapshot, err := r.Provisioner.Snapshot(ctx)
+	snapshot, err := r.State.Snapshot(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster: %w", err)
 	}
 	snapshot.Filters = r.Filters
 	view := r.Env.Workloads.View()
-	in := room.Input{Input: snapshot, Waiting: waiting, Pending: r.Provisioner.Pending(), Claims: map[string]*karpv1.NodeClaim{},
-		Rules: rules{r.Provisioner.Successors(view), r.Provisioner, r.Executor, view}, Now: view.Now}
+	in := room.Input{Input: snapshot, Waiting: waiting, Pending: r.State.Pending(), Claims: map[string]*karpv1.NodeClaim{},
+		Rules: rules{r.State.Successors(view), r.Executor, view}, Now: view.Now}
 	for _, claim := range r.Env.Cache.Claims() {
 		if node := r.Env.Cache.NodeOf(claim); node != nil && r.Env.Cache.PoolOf(claim) != nil {
 			in.Claims[node.Name] = claim
@@ -66,7 +73,7 @@ func (r Reader) waiting(include func(*corev1.Pod, time.Time) bool) (waiting []*c
 			continue
 		}
 		if pending == nil {
-			pending = uids(r.Provisioner.Pending())
+			pending = uids(r.State.Pending())
 		}
 		if pending.Has(pod.UID) {
 			waiting = append(waiting, pod)
@@ -106,13 +113,10 @@ func uids(pods []*corev1.Pod) sets.Set[types.UID] {
 
 // rules implements room.Rules.
 type rules struct {
-	provision.Successors
-	room     provisioner.Room
+	state.Successors
 	executor *disruption.Executor
 	view     *workload.View
 }
-
-func (r rules) Schedules(pod *corev1.Pod) bool { return r.room.Schedules(pod) }
 
 func (r rules) Limit(pod *corev1.Pod) workload.Limit { return r.view.Limit(pod, workload.MakingRoom) }
 

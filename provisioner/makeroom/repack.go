@@ -22,13 +22,13 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
 const (
 	// turnTimeout is how long room is held for nodes of which none gets its turn.
-	turnTimeout = 15 * time.Minute
-	whyOver     = "its share of its NodePool's limits has passed to a larger node"
+	turnTimeout  = 15 * time.Minute
+	whyOverLimit = "its share of its NodePool's limits has passed to a larger node"
 )
 
 // repacks replaces several nodes of a pool that is at its limits. The new nodes are bought, and room is held for all
@@ -36,17 +36,17 @@ const (
 type repacks struct {
 	env      *provisioner.Env
 	executor *disruption.Executor
-	room     provisioner.Room
+	replacer movePlanner
 	byPool   map[string]*repack
 }
 
-func newRepacks(env *provisioner.Env, executor *disruption.Executor, buyer provisioner.Room) *repacks {
-	return &repacks{env: env, executor: executor, room: buyer, byPool: map[string]*repack{}}
+func newRepacks(env *provisioner.Env, executor *disruption.Executor, replacer movePlanner) *repacks {
+	return &repacks{env: env, executor: executor, replacer: replacer, byPool: map[string]*repack{}}
 }
 
 // repack is the nodes that are yet to be deleted, and the room that is held for their pods.
 type repack struct {
-	held   *reservation
+	held   *sharedReplacement
 	claims []*karpv1.NodeClaim
 	// planned are the pods that room is held for.
 	planned sets.Set[types.UID]
@@ -58,7 +58,7 @@ type repack struct {
 func (r *repacks) underWay(pool string) bool { return r.byPool[pool] != nil }
 
 // start begins the first turn of a move that may have more nodes than the budgets allow.
-func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, held *reservation) error {
+func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, held *sharedReplacement) error {
 	left, err := budgetLeft(r.env, r.executor, pool)
 	if err != nil {
 		return err
@@ -68,12 +68,12 @@ func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, 
 			return err
 		}
 	}
-	turns := r.newRepack(held, move.Claims)
+	job := r.newRepack(held, move.Claims)
 	move.Claims = move.Claims[:min(left, len(move.Claims))]
-	if err := r.startTurn(ctx, turns, move); err != nil {
+	if err := r.startTurn(ctx, job, move); err != nil {
 		return err
 	}
-	r.byPool[pool] = turns
+	r.byPool[pool] = job
 	return nil
 }
 
@@ -89,7 +89,7 @@ func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) 
 			return err
 		}
 		if over {
-			r.byPool[pool.Name] = r.newRepack(&reservation{renewable: inherited, env: r.env}, marked)
+			r.byPool[pool.Name] = r.newRepack(&sharedReplacement{renewable: inherited, env: r.env}, marked)
 		} else if err := inherited.Release(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "Room held for an abandoned disruption stays held until it expires")
 		}
@@ -97,12 +97,12 @@ func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) 
 	return nil
 }
 
-func (r *repacks) newRepack(held *reservation, claims []*karpv1.NodeClaim) *repack {
-	turns := &repack{held: held, claims: slices.Clone(claims), planned: sets.New[types.UID](), lastTurn: time.Now()}
+func (r *repacks) newRepack(held *sharedReplacement, claims []*karpv1.NodeClaim) *repack {
+	job := &repack{held: held, claims: slices.Clone(claims), planned: sets.New[types.UID](), lastTurn: time.Now()}
 	for _, claim := range claims {
-		turns.planned = turns.planned.Union(uids(r.env.Cache.PodsOn(claim.Status.NodeName)))
+		job.planned = job.planned.Union(uids(r.env.Cache.PodsOn(claim.Status.NodeName)))
 	}
-	return turns
+	return job
 }
 
 // marked returns the pool's claims that have the annotation, and whether the pool is over its limits. Deleted claims count for neither.
@@ -112,7 +112,7 @@ func (r *repacks) marked(pool *karpv1.NodePool) (marked []*karpv1.NodeClaim, ove
 		if claim.DeletionTimestamp != nil {
 			continue
 		}
-		if claim.Annotations[provision.AnnotationOverLimit] != "" {
+		if claim.Annotations[state.AnnotationOverLimit] != "" {
 			marked = append(marked, claim)
 		}
 		planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
@@ -121,32 +121,32 @@ func (r *repacks) marked(pool *karpv1.NodePool) (marked []*karpv1.NodeClaim, ove
 	return marked, room.Exceeds(used[0])
 }
 
-func (r *repacks) startTurn(ctx context.Context, turns *repack, move disruption.Move) error {
+func (r *repacks) startTurn(ctx context.Context, job *repack, move disruption.Move) error {
 	done := move.Done
 	move.Done = func(failure error) {
-		defer turns.inTurn.Store(false)
+		defer job.inTurn.Store(false)
 		if done != nil {
 			done(failure)
 		}
 	}
-	turns.inTurn.Store(true)
+	job.inTurn.Store(true)
 	err := r.executor.Start(ctx, move)
 	if err != nil {
-		turns.inTurn.Store(false)
+		job.inTurn.Store(false)
 		return err
 	}
-	turns.lastTurn = time.Now()
+	job.lastTurn = time.Now()
 	return nil
 }
 
 // advance starts the turns that are due, and looks after the marked nodes that no repack holds room for any more.
 func (r *repacks) advance(ctx context.Context) {
 	logger := klog.FromContext(ctx)
-	for pool, turns := range r.byPool {
-		over, err := r.nextTurn(ctx, pool, turns)
+	for pool, job := range r.byPool {
+		over, err := r.nextTurn(ctx, pool, job)
 		if err != nil {
 			logger.Info("Planning afresh for the nodes that keep a pool over its limits", "nodePool", pool, "cause", err)
-			if err := turns.held.Release(ctx); err != nil {
+			if err := job.held.Release(ctx); err != nil {
 				logger.Error(err, "Room held for them stays held until it expires")
 			}
 		}
@@ -165,27 +165,27 @@ func (r *repacks) advance(ctx context.Context) {
 }
 
 // nextTurn reports whether the repack is over. An error means that the room which it holds is of no more use.
-func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (over bool, err error) {
-	turns.held.Renew()
-	if turns.inTurn.Load() {
-		turns.lastTurn = time.Now()
+func (r *repacks) nextTurn(ctx context.Context, pool string, job *repack) (over bool, err error) {
+	job.held.Renew()
+	if job.inTurn.Load() {
+		job.lastTurn = time.Now()
 		return false, nil
 	}
-	turns.claims = slices.DeleteFunc(turns.claims, func(was *karpv1.NodeClaim) bool {
+	job.claims = slices.DeleteFunc(job.claims, func(was *karpv1.NodeClaim) bool {
 		claim := r.env.Cache.Claim(was.Name)
 		return claim == nil || claim.UID != was.UID || claim.DeletionTimestamp != nil
 	})
-	if len(turns.claims) == 0 || turns.held.released.Load() {
+	if len(job.claims) == 0 || job.held.released.Load() {
 		return true, nil
 	}
-	if err := r.checkHeld(turns); err != nil {
+	if err := r.checkHeld(job); err != nil {
 		return false, err
 	}
 	left, _ := budgetLeft(r.env, r.executor, pool) // With none left, the nodes wait.
 	view := r.env.Workloads.View()
-	due := slices.DeleteFunc(slices.Clone(turns.claims), func(claim *karpv1.NodeClaim) bool { return r.executor.Obstacle(view, reason, claim) != nil })
+	due := slices.DeleteFunc(slices.Clone(job.claims), func(claim *karpv1.NodeClaim) bool { return r.executor.Obstacle(view, reason, claim) != nil })
 	if due = due[:min(left, len(due))]; len(due) > 0 {
-		if err := r.startTurn(ctx, turns, disruption.Move{Reason: reason, Why: whyOver, Claims: due, Replacement: turns.held}); err != nil {
+		if err := r.startTurn(ctx, job, disruption.Move{Reason: reason, Why: whyOverLimit, Claims: due, Replacement: job.held}); err != nil {
 			klog.FromContext(ctx).V(2).Info("A turn did not start", "nodePool", pool, "cause", err)
 		}
 	}
@@ -193,18 +193,18 @@ func (r *repacks) nextTurn(ctx context.Context, pool string, turns *repack) (ove
 }
 
 // checkHeld fails unless room is still held for every pod of the nodes that wait.
-func (r *repacks) checkHeld(turns *repack) error {
-	if time.Since(turns.lastTurn) > turnTimeout {
+func (r *repacks) checkHeld(job *repack) error {
+	if time.Since(job.lastTurn) > turnTimeout {
 		return fmt.Errorf("none has had its turn for %s", turnTimeout)
 	}
-	for _, claim := range turns.claims {
+	for _, claim := range job.claims {
 		for _, pod := range r.env.Cache.PodsOn(claim.Status.NodeName) {
-			if workload.Movable(pod) && !turns.planned.Has(pod.UID) {
+			if workload.Movable(pod) && !job.planned.Has(pod.UID) {
 				return fmt.Errorf("pod %s/%s has arrived on node %s", pod.Namespace, pod.Name, pod.Spec.NodeName)
 			}
 		}
 	}
-	return turns.held.Holds()
+	return job.held.Holds()
 }
 
 // restoreLimits removes one marked node of a pool that is over its limits, and unmarks those of a pool that is not.
@@ -238,22 +238,22 @@ func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
 		return err
 	}
 	claims := []*karpv1.NodeClaim{claim}
-	replacement, err := r.room.PlanWithout(ctx, reason, claims)
+	replacement, err := r.replacer.PlanWithout(ctx, reason, claims)
 	if err != nil {
 		r.executor.BackOff(claim)
 		return err
 	}
-	return r.executor.Start(ctx, disruption.Move{Reason: reason, Why: whyOver, Claims: claims, Replacement: replacement})
+	return r.executor.Start(ctx, disruption.Move{Reason: reason, Why: whyOverLimit, Claims: claims, Replacement: replacement})
 }
 
 func (r *repacks) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, over bool) error {
 	_, err := r.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
-		if delete(claim.Annotations, provision.AnnotationOverLimit); over {
-			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provision.AnnotationOverLimit, "true")
+		if delete(claim.Annotations, state.AnnotationOverLimit); over {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, state.AnnotationOverLimit, "true")
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("changing the annotation %s of NodeClaim %s: %w", provision.AnnotationOverLimit, claim.Name, err)
+		return fmt.Errorf("changing the annotation %s of NodeClaim %s: %w", state.AnnotationOverLimit, claim.Name, err)
 	}
 	return nil
 }

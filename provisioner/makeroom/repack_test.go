@@ -26,22 +26,22 @@ func (r onExistingNodes) PlanWithout(_ context.Context, _ karpv1.DisruptionReaso
 	return r.Replacement(claims[0], 0), nil
 }
 
-// stage is a pool with a budget of one node, whose four nodes are being replaced by one so that it keeps within its limit.
-type stage struct {
+// repackTest is a pool with a budget of one node, whose four nodes are being replaced by one so that it keeps within its limit.
+type repackTest struct {
 	*fake.World
 	repacks *repacks
 	old     []fake.Machine
 	pods    []*corev1.Pod
 }
 
-func startRepack(w *fake.World, limit string) *stage {
-	s := &stage{World: w}
+func startRepack(w *fake.World, limit string) *repackTest {
+	s := &repackTest{World: w}
 	s.restart()
 	pool := w.Pool(fake.Budgets(karpv1.Budget{Nodes: "1"}), func(pool *karpv1.NodePool) {
 		pool.Spec.Limits = corev1.ResourceList{karpv1.ResourceNodes: resource.MustParse(limit)}
 	})
 	s.old = w.Machines(pool, 4)
-	held := &reservation{renewable: neverLapses{w.Room.Replacement(s.old[0].Claim, 1)}, env: w.Env}
+	held := &sharedReplacement{renewable: neverLapses{w.Room.Replacement(s.old[0].Claim, 1)}, env: w.Env}
 	move := disruption.Move{Reason: reason, Why: "room is needed", Replacement: held}
 	for _, m := range s.old {
 		move.Claims, s.pods = append(move.Claims, m.Claim), append(s.pods, m.Pod(m.Node.Name))
@@ -51,13 +51,13 @@ func startRepack(w *fake.World, limit string) *stage {
 	return s
 }
 
-func (s *stage) restart() {
+func (s *repackTest) restart() {
 	s.Start()
 	s.repacks = newRepacks(s.Env, s.Gate, onExistingNodes{s.Room})
 }
 
 // run plays the loop until the condition holds, and checks the budget throughout.
-func (s *stage) run(what string, holds func() bool) {
+func (s *repackTest) run(what string, holds func() bool) {
 	s.Helper()
 	for began := time.Now(); !holds(); s.Pass(minPause) {
 		s.Check(time.Since(began) < time.Hour, "after an hour, not yet: %s", what)
@@ -67,14 +67,14 @@ func (s *stage) run(what string, holds func() bool) {
 	}
 }
 
-func (s *stage) runFor(length time.Duration) {
+func (s *repackTest) runFor(length time.Duration) {
 	end := time.Now().Add(length)
 	s.run("the time has passed", func() bool { return time.Now().After(end) })
 }
 
-func (s *stage) gone() int { return fake.Count(s.old, fake.Machine.Gone) }
+func (s *repackTest) gone() int { return fake.Count(s.old, fake.Machine.Gone) }
 
-func (s *stage) marked() int {
+func (s *repackTest) marked() int {
 	return fake.Count(s.old, func(m fake.Machine) bool {
 		return !m.Gone() && fake.Now(s.World, m.Claim).Annotations["karpenter-scheduler/over-limit.v1"] == "true"
 	})
@@ -96,7 +96,7 @@ func TestNewLeaderGoesOnWithTheRoomThatIsHeld(t *testing.T) {
 		s.run("the first is deleted", s.old[0].Deleted)
 		s.restart()
 		// Were the pods planned afresh, nodes would be bought for them.
-		s.repacks.room = w.Room
+		s.repacks.replacer = w.Room
 		w.Must(s.repacks.resume(w.Process, func(claims []*karpv1.NodeClaim) (renewable, error) {
 			w.Check(len(claims) == 3, "room is inherited for %d claims", len(claims))
 			return neverLapses{w.Room.Replacement(claims[0], 0)}, nil

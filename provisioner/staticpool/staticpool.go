@@ -28,21 +28,21 @@ import (
 
 const (
 	workers = 2
-	// claimsSettle gathers the changes of a burst of claims into few syncs.
-	claimsSettle = 250 * time.Millisecond
-	syncTimeout  = 2 * time.Minute
-	// perRound bounds what one sync launches or removes, so that pending pods and a corrected count get their turn.
-	perRound   = 100
-	nextRound  = time.Second
+	// syncDelay gathers the changes of a burst of claims into few syncs.
+	syncDelay   = 250 * time.Millisecond
+	syncTimeout = 2 * time.Minute
+	// maxPerSync bounds what one sync launches or removes, so that pending pods and a corrected count get their turn.
+	maxPerSync = 100
+	nextSync   = time.Second
 	retryAfter = 15 * time.Second
 	// A pool whose claims end without an instance waits ever longer before it makes more.
-	firstPause, longestPause = time.Second, time.Minute
+	minBackoff, maxBackoff = time.Second, time.Minute
 )
 
 // Grower creates claims.
 type Grower interface {
-	// Grow creates up to most of the claims that a static pool lacks. An error says why some could not be had.
-	Grow(ctx context.Context, pool *karpv1.NodePool, most int) error
+	// Grow creates up to limit of the claims that a static pool lacks. An error says why some could not be had.
+	Grow(ctx context.Context, pool *karpv1.NodePool, limit int) error
 }
 
 // Controller is the loop over static pools.
@@ -51,7 +51,7 @@ type Controller struct {
 	grower      Grower
 	replicaSets appslisters.ReplicaSetLister
 	loop        *reconcile.Loop
-	pauses      *flowcontrol.Backoff
+	backoff     *flowcontrol.Backoff
 	// failed holds the names of the pools that have lost an unlaunched claim since they last grew.
 	failed sync.Map
 }
@@ -59,11 +59,11 @@ type Controller struct {
 // New registers the loop's handlers. It starts nothing.
 func New(env *provisioner.Env, grower Grower) (*Controller, error) {
 	c := &Controller{env: env, grower: grower, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
-		pauses: flowcontrol.NewBackOff(firstPause, longestPause)}
+		backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff)}
 	c.loop = reconcile.NewLoop("static", c.sync).Over(env.Cache.HasPool)
 	env.Cloud.OnChange(func(string) {
 		for _, pool := range c.pools() {
-			c.loop.AddAfter(pool.Name, claimsSettle)
+			c.loop.AddAfter(pool.Name, syncDelay)
 		}
 	})
 	return c, errors.Join(
@@ -108,7 +108,7 @@ func (c *Controller) claimChanged(old, claim *karpv1.NodeClaim) {
 	if ends && !condition.IsTrue(claim, karpv1.ConditionLaunched) {
 		c.failed.Store(pool.Name, true)
 	}
-	c.loop.AddAfter(pool.Name, claimsSettle)
+	c.loop.AddAfter(pool.Name, syncDelay)
 }
 
 func (c *Controller) sync(ctx context.Context, name string) (time.Duration, error) {
@@ -118,12 +118,12 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	tally := static.Count(pool, c.env.Cache.ClaimsOf(name))
-	if tally.Missing() == 0 && tally.Surplus() == 0 {
-		if tally.Short() == 0 {
+	counts := static.Count(pool, c.env.Cache.ClaimsOf(name))
+	if counts.Missing() == 0 && counts.Surplus() == 0 {
+		if counts.Short() == 0 {
 			return 0, nil
 		}
-		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "No node is launched: %s", tally)
+		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "No node is launched: %s", counts)
 		return retryAfter, nil
 	}
 
@@ -132,11 +132,11 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	if err != nil || !c.serves(pool) {
 		return 0, kube.IgnoreNotFound(err)
 	}
-	switch tally = static.Count(pool, claims); {
-	case tally.Surplus() > 0:
-		return nextRound, c.shrink(ctx, pool, claims)
-	case tally.Missing() > 0:
-		return c.grow(ctx, pool, tally), nil
+	switch counts = static.Count(pool, claims); {
+	case counts.Surplus() > 0:
+		return nextSync, c.shrink(ctx, pool, claims)
+	case counts.Missing() > 0:
+		return c.grow(ctx, pool, counts), nil
 	default:
 		return retryAfter, nil
 	}
@@ -160,25 +160,25 @@ func (c *Controller) readLive(ctx context.Context, name string) (*karpv1.NodePoo
 }
 
 // grow returns when to look again.
-func (c *Controller) grow(ctx context.Context, pool *karpv1.NodePool, tally static.Counts) time.Duration {
+func (c *Controller) grow(ctx context.Context, pool *karpv1.NodePool, counts static.Counts) time.Duration {
 	now := time.Now()
-	if _, failed := c.failed.LoadAndDelete(pool.Name); failed && !c.pauses.IsInBackOffSinceUpdate(pool.Name, now) {
-		c.pauses.GC()
-		c.pauses.Next(pool.Name, now)
+	if _, failed := c.failed.LoadAndDelete(pool.Name); failed && !c.backoff.IsInBackOffSinceUpdate(pool.Name, now) {
+		c.backoff.GC()
+		c.backoff.Next(pool.Name, now)
 	}
-	if c.pauses.IsInBackOffSinceUpdate(pool.Name, now) || c.env.Cloud.Class(pool.Spec.Template.Spec.NodeClassRef.Name).Pending {
-		return max(c.pauses.Get(pool.Name)/4, nextRound)
+	if c.backoff.IsInBackOffSinceUpdate(pool.Name, now) || c.env.Cloud.Class(pool.Spec.Template.Spec.NodeClassRef.Name).Pending {
+		return max(c.backoff.Get(pool.Name)/4, nextSync)
 	}
-	// The grower says this too, but only after a survey of the cluster.
-	if pause := provisioner.LaunchBackoff(pool, now); pause != "" {
-		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %s", pause)
+	// The grower says this too, but only after it has listed every node.
+	if cause := provisioner.LaunchBackoff(pool, now); cause != "" {
+		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %s", cause)
 		return retryAfter
 	}
-	if err := c.grower.Grow(ctx, pool, min(tally.Missing(), perRound)); err != nil {
+	if err := c.grower.Grow(ctx, pool, min(counts.Missing(), maxPerSync)); err != nil {
 		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %v", err)
 		return retryAfter
 	}
-	return nextRound
+	return nextSync
 }
 
 func (c *Controller) shrink(ctx context.Context, pool *karpv1.NodePool, claims []*karpv1.NodeClaim) error {
@@ -188,7 +188,7 @@ func (c *Controller) shrink(ctx context.Context, pool *karpv1.NodePool, claims [
 		members[i] = c.member(claim, now)
 	}
 	surplus := static.Shrink(pool, members)
-	for _, claim := range surplus[:min(len(surplus), perRound)] {
+	for _, claim := range surplus[:min(len(surplus), maxPerSync)] {
 		if err := c.env.Writer.DeleteClaim(ctx, claim, "scaled_down"); err != nil {
 			return err
 		}

@@ -25,9 +25,9 @@ import (
 )
 
 var (
-	keep        = flag.String("keep", "", "a folder in which BenchmarkLive leaves its logs, its profiles and its figures as they come")
-	liveNodes   = flag.Int("live-nodes", 1000, "the full size of BenchmarkLive")
-	mostPending = flag.Int("most-pending", 5000, "how many pods BenchmarkLive lets be pending at once; a control plane on two cores is swamped by more")
+	keep       = flag.String("keep", "", "a folder in which BenchmarkLive leaves its logs, its profiles and its figures as they come")
+	liveNodes  = flag.Int("live-nodes", 1000, "the full size of BenchmarkLive")
+	maxPending = flag.Int("most-pending", 5000, "how many pods BenchmarkLive lets be pending at once; a control plane on two cores is swamped by more")
 )
 
 const (
@@ -71,7 +71,7 @@ type live struct {
 	// unasked are the services that have yet to be given their replicas, and asked counts those of the others.
 	unasked []service
 	asked   int
-	census  *census
+	counter *counter
 	began   time.Time
 	journal *os.File
 }
@@ -88,7 +88,7 @@ func startLive(b *testing.B, all []service) *live {
 	})
 	must(b, err)
 	b.Cleanup(s.Close)
-	l := &live{B: b, Sandbox: s, services: all, census: takeCensus(b, s), began: time.Now()}
+	l := &live{B: b, Sandbox: s, services: all, counter: newCounter(b, s), began: time.Now()}
 	l.journal, err = os.Create(filepath.Join(dir, "journal.txt"))
 	must(b, err)
 	b.Cleanup(func() { must(b, l.journal.Close()) })
@@ -149,10 +149,10 @@ func (l *live) setBudget(nodes string) {
 	must(l.B, err)
 }
 
-// grow gives as many more services their replicas as mostPending allows.
+// grow gives as many more services their replicas as maxPending allows.
 func (l *live) grow() {
-	running, n := l.census.now().running, 0
-	for ; n < len(l.unasked) && l.asked-running < *mostPending; n++ {
+	running, n := l.counter.now().running, 0
+	for ; n < len(l.unasked) && l.asked-running < *maxPending; n++ {
 		l.asked += l.unasked[n].replicas
 	}
 	l.scale(l.unasked[:n], 1)
@@ -171,25 +171,25 @@ func (l *live) rise() {
 	before, pods := l.read(), l.pods(1)
 	l.unasked, l.asked = l.services, 0
 	l.await("a launch", func() bool { return len(l.Launches()) > 0 })
-	first := l.census.now().firstPod
+	first := l.counter.now().firstPod
 	l.report("first-launch-s", l.Launches()[0].Launched.Sub(first).Seconds())
 
 	var slowest time.Duration
 	// These families are too dear to be bought for the others.
 	urgent := []string{"c7i", "m7i", "r7i"}
 	for n, family := range urgent {
-		l.await("more pods to be created", func() bool { return l.census.now().pods >= pods*(5+2*n)/10 })
+		l.await("more pods to be created", func() bool { return l.counter.now().pods >= pods*(5+2*n)/10 })
 		slowest = max(slowest, l.timeUrgentPod(family))
 	}
 	l.report("urgent-claim-s", slowest.Seconds())
 
-	l.await("every pod to run", func() bool { return l.census.now().running >= pods+len(urgent) })
+	l.await("every pod to run", func() bool { return l.counter.now().running >= pods+len(urgent) })
 	l.report("all-running-s", time.Since(first).Seconds())
-	l.await("every instance to be tagged", func() bool { return l.census.now().coming == 0 })
+	l.await("every instance to be tagged", func() bool { return l.counter.now().coming == 0 })
 	after, launched := l.read(), len(l.Launches())
 	l.report("nodes-launched", float64(launched))
 	l.report("rise-cpu-s", after.cpu-before.cpu)
-	l.report("rise-most-MiB", after.mostResident)
+	l.report("rise-most-MiB", after.maxResident)
 	l.report("share-in-slots", after.inSlots/float64(pods+len(urgent)))
 	l.reportCalls("aws-calls/node", after.aws.since(before.aws), launched)
 	l.reportCalls("provisioner-calls/node", after.provisioner.since(before.provisioner), launched)
@@ -207,25 +207,25 @@ func (l *live) timeUrgentPod(family string) time.Duration {
 	must(l.B, err)
 	created := time.Now()
 	var claimed time.Time
-	l.await("the urgent pod's claim", func() bool { claimed = l.census.claimedAt(pod); return !claimed.IsZero() })
+	l.await("the urgent pod's claim", func() bool { claimed = l.counter.claimedAt(pod); return !claimed.IsZero() })
 	l.note("an urgent pod had its claim after %s", claimed.Sub(created).Round(time.Millisecond))
 	return claimed.Sub(created)
 }
 
 func (l *live) fall() {
 	defer l.profile("fall")()
-	before, began, left := l.read(), time.Now(), l.census.now().pods-l.pods(1)+l.pods(3)
+	before, began, left := l.read(), time.Now(), l.counter.now().pods-l.pods(1)+l.pods(3)
 	l.scale(l.services, 3)
-	l.await("the pods to go", func() bool { return l.census.now().pods <= left })
+	l.await("the pods to go", func() bool { return l.counter.now().pods <= left })
 	l.report("pods-gone-s", time.Since(began).Seconds())
 	l.awaitCalm()
-	l.report("first-calm-s", l.census.now().changed.Sub(began).Seconds())
+	l.report("first-calm-s", l.counter.now().changed.Sub(began).Seconds())
 	l.report("fall-cpu-s", l.read().cpu-before.cpu)
 }
 
 func (l *live) awaitCalm() {
 	l.await("the cluster to be calm", func() bool {
-		now := l.census.now()
+		now := l.counter.now()
 		return now.running == now.pods && now.coming+now.going == 0 && time.Since(now.changed) >= calmTime
 	})
 }
@@ -240,10 +240,10 @@ type stretch struct {
 func (l *live) watch(since time.Time, length time.Duration) (s stretch, calm bool) {
 	s.before = l.readCollected()
 	began, cpu := time.Now(), l.cpu()
-	l.await("the stretch to end", func() bool { return time.Since(began) >= length || l.census.now().changed.After(since) })
+	l.await("the stretch to end", func() bool { return time.Since(began) >= length || l.counter.now().changed.After(since) })
 	s.percentOfCore = 100 * (l.cpu() - cpu) / time.Since(began).Seconds()
 	s.after = l.readCollected()
-	return s, !l.census.now().changed.After(since)
+	return s, !l.counter.now().changed.After(since)
 }
 
 // rest measures the first two stretches after the last change: one while the cluster settles, and one at rest.
@@ -251,9 +251,9 @@ func (l *live) rest(name string) {
 	var settling, resting stretch
 	for calm := false; !calm; {
 		l.awaitCalm()
-		changed := l.census.now().changed
+		changed := l.counter.now().changed
 		if settling, calm = l.watch(changed, settlingTime); calm {
-			l.await("the cluster to settle", func() bool { return time.Since(changed) >= settleTime || l.census.now().changed.After(changed) })
+			l.await("the cluster to settle", func() bool { return time.Since(changed) >= settleTime || l.counter.now().changed.After(changed) })
 			resting, calm = l.watch(changed, restTime)
 		}
 	}
@@ -261,7 +261,7 @@ func (l *live) rest(name string) {
 	l.reportCalls(name+"-settling-writes", resting.before.writes.since(settling.before.writes), 1)
 	before, after := resting.before, resting.after
 	l.report(name+"-%-of-core", resting.percentOfCore)
-	l.report(name+"-nodes", float64(l.census.now().claims))
+	l.report(name+"-nodes", float64(l.counter.now().claims))
 	l.reportCalls(name+"-writes", after.writes.since(before.writes), 1)
 	_, requests := after.provisioner.since(before.provisioner).per(1)
 	l.note("the provisioner's requests at rest: %s", strings.Join(requests, ", "))
@@ -269,7 +269,7 @@ func (l *live) rest(name string) {
 	l.report(name+"-heap-growth-MiB", after.heap-before.heap)
 	l.report(name+"-goroutines", after.goroutines)
 	l.report(name+"-goroutine-growth", after.goroutines-before.goroutines)
-	l.report(name+"-most-MiB", after.mostResident)
+	l.report(name+"-most-MiB", after.maxResident)
 	l.report(name+"-scrape-cpu-s", after.scrapeCPU)
 	l.save(name+"-heap.prof", l.fetchProfile("heap"))
 }
@@ -281,7 +281,7 @@ func (l *live) await(what string, holds func() bool) {
 	await(l.B, what, patience, 250*time.Millisecond, func() bool {
 		must(l.B, errors.Join(append(l.Product().Exits(), l.Err())...))
 		if time.Since(noted) >= 10*time.Second {
-			now := l.census.now()
+			now := l.counter.now()
 			noted = time.Now()
 			l.note("awaiting %s: %d pods, %d running, %d claims, %d coming, %d going, %.1f CPU s", what, now.pods, now.running, now.claims, now.coming, now.going, l.cpu())
 		}

@@ -22,10 +22,10 @@ const mebibyte = 1 << 20
 
 // reading is what the product has spent so far, and what it holds. Memory is in MiB and CPU in seconds.
 type reading struct {
-	cpu, scrapeCPU     float64
-	mostResident, heap float64
-	goroutines         float64
-	inSlots            float64
+	cpu, scrapeCPU    float64
+	maxResident, heap float64
+	goroutines        float64
+	inSlots           float64
 	// api has the scheduler's requests as well as the provisioner's. writes leaves out leases.
 	aws, provisioner, api, writes calls
 }
@@ -52,7 +52,7 @@ func (l *live) readCollected() reading {
 func (l *live) read() reading {
 	status, err := l.process().NewStatus()
 	must(l.B, err)
-	r := reading{cpu: l.cpu(), mostResident: float64(status.VmHWM) / mebibyte, aws: calls{}}
+	r := reading{cpu: l.cpu(), maxResident: float64(status.VmHWM) / mebibyte, aws: calls{}}
 	product := l.parse(l.Product().Metrics(l.Context()))
 	r.scrapeCPU = l.cpu() - r.cpu
 	r.heap, r.goroutines = product.by("go_gc_heap_live_bytes")[""]/mebibyte, product.by("go_goroutines")[""]
@@ -80,9 +80,9 @@ func (l *live) read() reading {
 	return r
 }
 
-type page map[string]*dto.MetricFamily
+type scrape map[string]*dto.MetricFamily
 
-func (l *live) parse(text []byte, err error) page {
+func (l *live) parse(text []byte, err error) scrape {
 	must(l.B, err)
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
@@ -91,7 +91,7 @@ func (l *live) parse(text []byte, err error) page {
 }
 
 // by sums a metric, or a histogram's count, by the values of some labels.
-func (p page) by(name string, labels ...string) calls {
+func (p scrape) by(name string, labels ...string) calls {
 	sums := calls{}
 	for _, metric := range p[name].GetMetric() {
 		values := make([]string, len(labels))

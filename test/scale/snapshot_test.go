@@ -28,7 +28,7 @@ func atBothSizes(b *testing.B, nodes int, measure func(b *testing.B, nodes int))
 func BenchmarkPlan(b *testing.B) {
 	const burst = 1000
 	atBothSizes(b, 5000, func(b *testing.B, nodes int) {
-		s := newStage(b, nodes, fullMilliCPU)
+		s := newFixture(b, nodes, fullMilliCPU)
 		// Half of the pods join services that run, whose spreads and anti-affinities then count.
 		growing := services("service", nodes*podsPerNode, fullMilliCPU)
 		var pods []*corev1.Pod
@@ -37,14 +37,14 @@ func BenchmarkPlan(b *testing.B) {
 				pods = append(pods, s.unschedulable(service))
 			}
 		}
-		var spent tally
+		var spent usageTotal
 		for b.Loop() {
 			claims := len(s.env.Cache.Claims())
 			spent.measure(b, func() {
 				for _, pod := range pods {
 					s.podEvents.Add(pod)
 				}
-				s.await("every pod to have a slot", func() bool { return s.placesOpen() == burst && s.stored.Load() >= burst })
+				s.await("every pod to have a slot", func() bool { return s.openSlots() == burst && s.stored.Load() >= burst })
 			})
 			b.ReportMetric(float64(len(s.env.Cache.Claims())-claims), "nodes-bought")
 			s.withdraw(pods)
@@ -54,18 +54,18 @@ func BenchmarkPlan(b *testing.B) {
 }
 
 // BenchmarkConsolidate takes all the processor time of passes in a row over a cluster that is two thirds
-// full: snapshot, gate, search, and the start of each move with its last verification.
+// full: snapshot, disruption executor, search, and the start of each move with its last verification.
 func BenchmarkConsolidate(b *testing.B) {
 	atBothSizes(b, 5000, func(b *testing.B, nodes int) {
-		s := newStage(b, nodes, looseMilliCPU)
-		var spent tally
+		s := newFixture(b, nodes, looseMilliCPU)
+		var spent usageTotal
 		for b.Loop() {
 			spent.measure(b, func() {
 				_, err := s.consolidator.Pass(b.Context())
 				must(b, err)
 			})
 		}
-		moves := s.gate.Moving()
+		moves := s.executor.Moving()
 		if moves == 0 {
 			b.Fatal("no move was started")
 		}
@@ -75,7 +75,7 @@ func BenchmarkConsolidate(b *testing.B) {
 }
 
 // unschedulable returns a pod that the scheduler has found no node for.
-func (s *stage) unschedulable(of service) *corev1.Pod {
+func (s *fixture) unschedulable(of service) *corev1.Pod {
 	pod := s.newPod(of, "ReplicaSet")
 	pod.CreationTimestamp = metav1.Now()
 	pod.Status = corev1.PodStatus{Phase: corev1.PodPending,
@@ -83,22 +83,22 @@ func (s *stage) unschedulable(of service) *corev1.Pod {
 	return pod
 }
 
-// tally sums what this whole process spends on some pieces of work.
-type tally struct {
-	cpu, mostCPU time.Duration
-	allocated    uint64
+// usageTotal sums what this whole process spends on some pieces of work.
+type usageTotal struct {
+	cpu, maxCPU time.Duration
+	allocated   uint64
 }
 
-func (t *tally) measure(b *testing.B, work func()) {
+func (t *usageTotal) measure(b *testing.B, work func()) {
 	cpu, allocated := spentSoFar(b)
 	work()
 	cpuAfter, allocatedAfter := spentSoFar(b)
-	t.cpu, t.mostCPU, t.allocated = t.cpu+cpuAfter-cpu, max(t.mostCPU, cpuAfter-cpu), t.allocated+allocatedAfter-allocated
+	t.cpu, t.maxCPU, t.allocated = t.cpu+cpuAfter-cpu, max(t.maxCPU, cpuAfter-cpu), t.allocated+allocatedAfter-allocated
 }
 
-func (t *tally) report(b *testing.B) {
+func (t *usageTotal) report(b *testing.B) {
 	b.ReportMetric(t.cpu.Seconds()/float64(b.N), "cpu-s/op")
-	b.ReportMetric(t.mostCPU.Seconds(), "most-cpu-s")
+	b.ReportMetric(t.maxCPU.Seconds(), "most-cpu-s")
 	b.ReportMetric(float64(t.allocated>>20)/float64(b.N), "MiB-allocated/op")
 }
 

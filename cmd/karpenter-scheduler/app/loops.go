@@ -19,7 +19,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodeoverlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodepool"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/staticpool"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/termination"
 )
@@ -28,14 +27,15 @@ import (
 type loops []interface{ Run(ctx context.Context) }
 
 // newLoops registers the loops' informers and handlers. It starts nothing.
-func (s *settings) newLoops(env *provisioner.Env, room *provision.Provisioner, searchFilters planner.Filters) (loops, error) {
-	static := s.gates.enabled[gateStaticCapacity]
+func (s *settings) newLoops(env *provisioner.Env, core core, searchFilters planner.Filters) (loops, error) {
+	static, room := s.gates.enabled[gateStaticCapacity], core.replacer.Room()
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: static})
 	claims, claimsErr := lifecycle.New(env, pools)
 	disrupter, disrupterErr := disruption.New(env, room, disruption.Options{NodeRepair: s.gates.enabled[gateNodeRepair], Surge: s.surge, StaticCapacity: static})
 	terminator, terminatorErr := termination.New(env, room, disrupter.Surge())
-	consolidator, consolidatorErr := consolidation.New(env, room, disrupter, searchFilters,
-		consolidation.Options{SpotToSpot: s.gates.enabled[gateSpotToSpot], DeletionCosts: s.gates.enabled[gateDeletionCosts]})
+	consolidator, consolidatorErr := consolidation.New(
+		consolidation.Reader{Env: env, State: core.state, Disrupter: disrupter, Filters: searchFilters, SpotToSpot: s.gates.enabled[gateSpotToSpot]},
+		core.replacer, core.slots, consolidation.Options{DeletionCosts: s.gates.enabled[gateDeletionCosts]})
 	if err := errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr, consolidatorErr); err != nil {
 		return nil, fmt.Errorf("setting up the node loops: %w", err)
 	}
@@ -44,9 +44,9 @@ func (s *settings) newLoops(env *provisioner.Env, room *provision.Provisioner, s
 		return nil, err
 	}
 	all := loops{reporter, pools, claims, terminator, disrupter, consolidator, lifecycle.NewCollector(env), interruption.New(env)}
-	all = append(all, makeroom.New(makeroom.Reader{Env: env, Provisioner: room, Executor: disrupter.Executor(), Filters: searchFilters}))
+	all = append(all, makeroom.New(makeroom.Reader{Env: env, State: core.state, Executor: disrupter.Executor(), Filters: searchFilters}, core.replacer))
 	if static {
-		scaler, err := staticpool.New(env, room)
+		scaler, err := staticpool.New(env, core.provisioner)
 		if err != nil {
 			return nil, fmt.Errorf("setting up static pools: %w", err)
 		}

@@ -32,7 +32,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/reference"
 )
 
@@ -153,9 +153,9 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 		}
 	}
 	for _, key := range []string{
-		slot.Annotation, headroom.Annotation, provision.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
+		slot.Annotation, headroom.Annotation, state.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
-		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, provision.AnnotationOverLimit,
+		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, state.AnnotationOverLimit,
 	} {
 		stored("annotation", key)
 	}

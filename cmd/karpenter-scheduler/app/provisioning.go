@@ -9,9 +9,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/slots"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -32,11 +35,7 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 		return nil, fmt.Errorf("setting up the cloud provider: %w", err)
 	}
 	env := provisioner.NewEnv(connection, metrics.Cloud(provider, connection.Cache))
-	filters, err := sched.Filters(ctx)
-	if err != nil {
-		return nil, err
-	}
-	buyer, err := provision.New(env, sched.Ledger, sched, filters, s.provision)
+	core, err := s.newCore(ctx, sched, env)
 	if err != nil {
 		return nil, err
 	}
@@ -44,17 +43,17 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	if err != nil {
 		return nil, err
 	}
-	all, err := s.newLoops(env, buyer, searchFilters)
+	all, err := s.newLoops(env, core, searchFilters)
 	if err != nil {
 		return nil, err
 	}
-	all = append(all, env.Cloud, buyer)
+	all = append(all, env.Cloud, core.state, core.slots, core.provisioner)
 	if s.gates.enabled[gateCapacityBuffer] {
-		buffers, err := keepSpareRoom(ctx, sched, env, buyer)
+		headroomLoops, err := newHeadroomLoops(ctx, sched, connection, core)
 		if err != nil {
 			return nil, fmt.Errorf("setting up CapacityBuffers: %w", err)
 		}
-		all = append(all, buffers)
+		all = append(all, headroomLoops...)
 	}
 	guard, err := s.newGuard(sched, env)
 	if err != nil {
@@ -75,8 +74,33 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	}, nil
 }
 
-func keepSpareRoom(ctx context.Context, sched *scheduler.Scheduler, env *provisioner.Env, buyer *provision.Provisioner) (*buffer.Controller, error) {
-	buffers, err := buffer.New(env.Cluster, func(name string) bool {
+// core is the state of the nodes, and the loops that hold room on them for pods. The other loops build on it.
+type core struct {
+	state       *state.Cluster
+	queue       *provisioning.Queue
+	slots       *slots.Controller
+	provisioner *provisioning.Provisioner
+	replacer    *provisioning.Replacer
+}
+
+func (s *settings) newCore(ctx context.Context, sched *scheduler.Scheduler, env *provisioner.Env) (c core, err error) {
+	filters, err := sched.Filters(ctx)
+	if err != nil {
+		return c, err
+	}
+	if c.state, err = state.New(env, sched.Ledger, sched, state.Options{Filters: filters, Planner: s.provision.Planner}); err != nil {
+		return c, err
+	}
+	c.queue = provisioning.NewQueue(env.Cache, c.state, s.provision.Options)
+	c.slots = slots.New(env.Cluster, c.state, env.Cloud, c.queue, s.provision.Reservation)
+	c.provisioner = provisioning.New(env.Cluster, c.state, c.queue, c.slots)
+	c.replacer = provisioning.NewReplacer(c.provisioner.Launcher)
+	return c, nil
+}
+
+// newHeadroomLoops returns the loop that reads the CapacityBuffers, and the one that keeps their room.
+func newHeadroomLoops(ctx context.Context, sched *scheduler.Scheduler, connection *kube.Cluster, core core) (loops, error) {
+	buffers, err := buffer.New(connection, func(name string) bool {
 		return sched.HasProfile(name) || sched.Ledger.BuysFor(name)
 	})
 	if err != nil {
@@ -86,5 +110,6 @@ func keepSpareRoom(ctx context.Context, sched *scheduler.Scheduler, env *provisi
 	if err != nil {
 		return nil, err
 	}
-	return buffers, buyer.KeepSpareRoom(buffers, filters)
+	controller, err := headroom.New(headroom.Config{Kube: connection, State: core.state, Buffers: buffers, Provisioner: core.provisioner, Queue: core.queue, Filters: filters})
+	return loops{buffers, controller}, err
 }

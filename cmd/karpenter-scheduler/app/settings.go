@@ -12,9 +12,10 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provision"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -22,7 +23,7 @@ import (
 type settings struct {
 	scheduler *scheduler.Options
 	policy    slot.Policy
-	provision provision.Options
+	provision provisionSettings
 	takeover  takeover.Options
 	aws       aws.Options
 	gates     *gates
@@ -36,6 +37,12 @@ type settings struct {
 	sections cliflag.NamedFlagSets
 	// twinned are the flags that can also be set in the environment.
 	twinned []*pflag.Flag
+}
+
+// provisionSettings say when to plan, and how.
+type provisionSettings struct {
+	provisioning.Options
+	Planner planner.Options
 }
 
 func newSettings() *settings {

@@ -1,0 +1,22 @@
+// Package state is the leader's knowledge of the nodes: each node's NodeClaim, its Phase, and the slots
+// that hold room on it for pods that have yet to arrive. It hands out snapshots for the planner.
+//
+// Three loops work on it. They do not import one another:
+//
+//   - Package slots compares each group's pods with its slots, closes slots, and publishes the rest to
+//     the scheduler. It is quick, and runs after every change.
+//   - Package provisioning plans for the pods that have no slot, adds slots, and creates NodeClaims.
+//   - Package headroom keeps the spare room that CapacityBuffers ask for.
+//
+// # Locks
+//
+// Locks are taken in this order:
+//
+//  1. The planning lock, Cluster.LockPlanning. It is held from the snapshot that a plan is made on until
+//     the plan is committed, so that no two plans count on the same room.
+//  2. A node's write lock, which keeps the patches of Cluster.Persist in order.
+//  3. The state lock, Cluster.Lock. It guards every NodeState, Node, Slot and Group. The loops also keep
+//     under it whatever must change in one step with the slots, such as the open batch. It is never held
+//     during a request to the API server or while the planner runs.
+//  4. The locks inside PoolBackoff and slot.PendingPods.
+package state

@@ -1,0 +1,129 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
+)
+
+// AllNodes lists the nodes with their pods, from one moment of the scheduler's cache, in order of ID.
+func (l Locked) AllNodes(now time.Time) []*Node {
+	cached := l.c.scheduler.Nodes()
+	objects := make([]*corev1.Node, 0, len(cached))
+	for _, node := range cached {
+		objects = append(objects, node.Node)
+	}
+	nodes := l.pairWithClaims(objects, now)
+	for _, n := range nodes {
+		if n.Node != nil {
+			n.loadPods(cached[n.Node.Name])
+		}
+	}
+	findDisplaced(nodes, l.c.env.Workloads.View())
+	findTerminating(nodes, now)
+	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
+	return nodes
+}
+
+// ActiveNodes also lists all nodes, in no order, but is much cheaper than AllNodes. It loads the pods
+// only of the nodes that have slots, are new, or are leaving.
+func (l Locked) ActiveNodes(now time.Time) []*Node {
+	objects, _ := l.c.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
+	nodes := l.pairWithClaims(objects, now)
+	for _, n := range nodes {
+		if n.Node == nil || len(n.Slots) == 0 && !n.IsNew && !n.Phase.Leaving() {
+			continue
+		}
+		cached, known := l.c.scheduler.Node(n.Node.Name)
+		if cached.Node != n.Node {
+			// The scheduler is behind the informer. Pods that were woken for this node now would fail in vain.
+			l.c.NotifyChanged()
+			if n.Startup == Ready && n.Claim != nil && (!known || cached.Node.Labels[karpv1.LabelInitialized] != n.Node.Labels[karpv1.LabelInitialized]) {
+				if n.Startup = Starting; n.Phase == Ready {
+					n.Phase = Starting
+				}
+				signal(l.c.nodeInitialized)
+			}
+		}
+		n.loadPods(cached)
+	}
+	findDisplaced(nodes, l.c.env.Workloads.View())
+	findTerminating(nodes, now)
+	return nodes
+}
+
+// pairWithClaims returns a Node for each claim, and for each Node object that has none. It adds a
+// NodeState for those that are new, and forgets those that are gone.
+func (l Locked) pairWithClaims(objects []*corev1.Node, now time.Time) []*Node {
+	claims := l.c.env.Cache.Claims()
+	nodes := make([]*Node, 0, max(len(claims), len(objects)))
+	byProviderID := make(map[string]*Node, len(claims))
+	listed := make(map[*NodeState]bool, cap(nodes))
+	for _, claim := range claims {
+		n := &Node{NodeState: l.stateOf(ClaimID(claim.Name), claim), cluster: l.c, Claim: claim}
+		n.assumed = nil
+		if claim.Status.ProviderID != "" {
+			byProviderID[claim.Status.ProviderID] = n
+		}
+		nodes, listed[n.NodeState] = append(nodes, n), true
+	}
+	for _, object := range objects {
+		if n := byProviderID[object.Spec.ProviderID]; n != nil && n.Node == nil {
+			n.Node = object
+			continue
+		}
+		n := &Node{NodeState: l.stateOf(unmanagedID(object.Name), object), cluster: l.c, Node: object}
+		nodes, listed[n.NodeState] = append(nodes, n), true
+	}
+	for id, s := range l.c.nodes {
+		switch {
+		case listed[s]:
+		case s.assumed != nil && (s.assumedUntil.IsZero() || now.Before(s.assumedUntil)):
+			nodes = append(nodes, &Node{NodeState: s, cluster: l.c, Claim: s.assumed})
+		case len(s.Slots) == 0 || !isUnmanagedNode(l.c.env.Cache, id):
+			// A node that only the scheduler's cache is late to show keeps its slots.
+			delete(l.c.nodes, id)
+		}
+	}
+	for _, n := range nodes {
+		n.setPhase(now)
+	}
+	return nodes
+}
+
+// isUnmanagedNode reports whether the ID is that of a node which exists and has no claim.
+func isUnmanagedNode(cache *kube.Cache, id NodeID) bool {
+	name, isNode := strings.CutPrefix(string(id), nodePrefix)
+	if !isNode {
+		return false
+	}
+	node, err := cache.Nodes.Get(name)
+	return err == nil && cache.ClaimOf(node) == nil
+}
+
+// podCounts are a node's pods by group, and the pods that were counted.
+type podCounts struct {
+	counts slot.PodCounts
+	pods   []*corev1.Pod
+}
+
+func (n *Node) loadPods(cached cluster.Node) {
+	n.Pods, n.PodIndex, n.Requested = cached.Pods, cached.PodIndex, cached.Requested
+	if len(n.Slots) == 0 && !n.IsNew {
+		n.podCounts = podCounts{}
+		return
+	}
+	if !slices.Equal(n.podCounts.pods, cached.Pods) {
+		n.podCounts = podCounts{n.cluster.PendingPods.CountPods(slices.Values(cached.Pods)), cached.Pods}
+	}
+	n.Present = n.podCounts.counts
+}
