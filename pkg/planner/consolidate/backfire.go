@@ -2,6 +2,7 @@ package consolidate
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -9,104 +10,130 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
+// A move has backfired if a node has to be bought for pods that it had found room for. The cause is something that
+// plans do not see, so the move would backfire again, and the workload's pods are left alone for a while.
 const (
-	// aftermath is how long after a move's end a purchase, or the pod that it is for, is put down to the move.
-	aftermath = time.Minute
-	// After a backfire a workload rests for firstRest, and twice as long after each further one.
-	firstRest, longestRest = 10 * time.Minute, 24 * time.Hour
+	// backfireWindow is how long after a move's end a new node, or the pod that it is bought for, is put down to the move.
+	backfireWindow = time.Minute
+	// A workload is left alone for initialBackoff after its first backfire, and twice as long after each further one.
+	initialBackoff, maxBackoff = 10 * time.Minute, 24 * time.Hour
 )
 
-// backfires finds the nodes that were bought for moved workloads that have not grown, and rests those.
-// Each node is judged once, by the pods that it has when it is first seen with any.
-func (h *history) backfires(r *reading) (backfires []Backfire) {
-	judged := sets.New[string]()
-	defer func() { h.judged = judged }()
-	if len(h.records) == 0 {
+// baseline is how many pods there were when a move was planned. It tells a backfire from a scale-up.
+type baseline struct {
+	// replicas counts the pods of each moved workload, in the whole cluster.
+	replicas map[workload.ID]int
+	// movableCount is clusterState.movableCount.
+	movableCount int
+}
+
+// backoff is until when a workload's pods are not moved, and the delays after its next backfires.
+type backoff struct {
+	until  time.Time
+	delays wait.Backoff
+}
+
+// backoffUntil returns when the pod may be moved again, which may be in the past.
+func (h *history) backoffUntil(pod *corev1.Pod) time.Time {
+	if len(h.backoffs) == 0 {
+		return time.Time{}
+	}
+	return h.backoffs[h.workloadOf(pod)].until
+}
+
+// findBackfires finds the nodes that were bought for moved workloads that have not grown, and backs off from those
+// workloads. Each node is checked once, by the pods that it has when it is first seen with any.
+func (h *history) findBackfires(c *clusterState) (backfires []Backfire) {
+	checkedBefore := h.checked
+	h.checked = sets.New[string]()
+	if len(h.moves) == 0 {
 		return nil
 	}
-	for _, rec := range h.records {
-		judged.Insert(rec.destinations...)
+	for _, move := range h.moves {
+		h.checked.Insert(move.destinations...)
 	}
-	since := func(n *node) bool { return n.Claim != nil && n.Claim.CreationTimestamp.After(h.records[0].started) }
-	replicas := sync.OnceValue(func() map[workload.ID]int { return r.replicas(since) })
-	for _, n := range r.nodes {
-		if !since(n) || judged.Has(n.Claim.Name) {
+	isNew := func(n *node) bool { return n.Claim != nil && n.Claim.CreationTimestamp.After(h.moves[0].started) }
+	replicas := sync.OnceValue(func() map[workload.ID]int { return c.countReplicas(isNew) })
+	for _, n := range c.nodes {
+		if !isNew(n) || h.checked.Has(n.Claim.Name) {
 			continue
 		}
-		_, replaces := n.Claim.Annotations[cluster.AnnotationMove]
-		if replaces || h.judged.Has(n.Claim.Name) {
-			judged.Insert(n.Claim.Name)
+		if _, isReplacement := n.Claim.Annotations[cluster.AnnotationMove]; isReplacement || checkedBefore.Has(n.Claim.Name) {
+			h.checked.Insert(n.Claim.Name)
 			continue
 		}
-		for _, pod := range r.view(n).Pods {
-			if !r.Pods.Movable(pod) {
-				continue
-			}
-			judged.Insert(n.Claim.Name)
-			if i := slices.IndexFunc(h.records, func(rec *record) bool { return rec.blames(n, pod, replicas, r) }); i >= 0 {
-				backfires = append(backfires, h.rest(h.records[i].culprits(pod, r), n, r.Now)...)
+		for _, pod := range n.movable {
+			h.checked.Insert(n.Claim.Name)
+			if i := slices.IndexFunc(h.moves, func(move *moveRecord) bool { return move.caused(c, n, pod, replicas) }); i >= 0 {
+				backfires = append(backfires, h.backOff(h.moves[i].workloadsToBackOff(c, pod), n, c.Now)...)
 			}
 		}
 	}
 	return backfires
 }
 
-func (h *history) rest(workloads []workload.ID, bought *node, now time.Time) (backfires []Backfire) {
-	for _, w := range workloads {
-		if h.rests[w].until.After(now) {
+// backOff starts the next backoff of each workload that is not in one already.
+func (h *history) backOff(workloads []workload.ID, bought *node, now time.Time) (backfires []Backfire) {
+	for _, id := range workloads {
+		b, known := h.backoffs[id]
+		if !known {
+			b.delays = wait.Backoff{Duration: initialBackoff, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}
+		} else if b.until.After(now) {
 			continue
 		}
-		length := min(max(2*h.rests[w].length, firstRest), longestRest)
-		h.rests[w] = rest{length, now.Add(length)}
-		backfires = append(backfires, Backfire{Claim: bought.Claim.Name, Workload: string(w), Until: h.rests[w].until})
+		b.until = now.Add(b.delays.Step())
+		h.backoffs[id] = b
+		backfires = append(backfires, Backfire{Claim: bought.Claim.Name, Workload: string(id), Until: b.until})
 	}
 	return backfires
 }
 
-// blames reports whether a move is why a node was bought for the pod.
-func (rec *record) blames(n *node, pod *corev1.Pod, replicas func() map[workload.ID]int, r *reading) bool {
-	soonAfter := func(t metav1.Time) bool {
-		return !t.Time.Before(rec.started.Truncate(time.Second)) && (rec.ended.IsZero() || t.Sub(rec.ended) <= aftermath)
+// caused reports whether the move is why a node was bought for the pod. replicas counts each workload's pods now.
+func (m *moveRecord) caused(c *clusterState, bought *node, pod *corev1.Pod, replicas func() map[workload.ID]int) bool {
+	inWindow := func(t metav1.Time) bool {
+		return !t.Time.Before(m.started.Truncate(time.Second)) && (m.ended.IsZero() || t.Sub(m.ended) <= backfireWindow)
 	}
-	if !n.Claim.CreationTimestamp.After(rec.started) {
+	if !bought.Claim.CreationTimestamp.After(m.started) {
 		return false
 	}
 	// Spare room is bought again whenever a pod takes it, so the move is at fault only if the cluster has no more pods than before.
 	if headroom.IsSpare(pod) {
-		return soonAfter(n.Claim.CreationTimestamp) && !slices.ContainsFunc(r.view(n).Pods, r.isRealMover) && r.demand() <= rec.demand
+		return inWindow(bought.Claim.CreationTimestamp) && countRealPods(bought.movable) == 0 && c.movableCount <= m.baseline.movableCount
 	}
-	w := r.Pods.Workload(pod)
-	if rec.replicas[w] == 0 || !soonAfter(n.Claim.CreationTimestamp) && !soonAfter(pod.CreationTimestamp) || r.Pods.Draining(pod) {
+	id := c.Pods.Workload(pod)
+	if m.baseline.replicas[id] == 0 || !inWindow(bought.Claim.CreationTimestamp) && !inWindow(pod.CreationTimestamp) || c.Pods.Draining(pod) {
 		return false
 	}
-	if grown, known := r.Pods.GrownSince(pod, rec.started); known {
+	if grown, known := c.Pods.GrownSince(pod, m.started); known {
 		return !grown
 	}
-	return replicas()[w] <= rec.replicas[w]
+	return replicas()[id] <= m.baseline.replicas[id]
 }
 
-// culprits are the workloads that must rest, so that a move that was blamed for the pod is not made again.
-func (rec *record) culprits(pod *corev1.Pod, r *reading) []workload.ID {
-	if !headroom.IsSpare(pod) {
-		return []workload.ID{r.Pods.Workload(pod)}
+// workloadsToBackOff returns those to leave alone, so that a move that had a node bought for the pod is not made again.
+// Any of the moved workloads may have taken the room of a spare pod.
+func (m *moveRecord) workloadsToBackOff(c *clusterState, pod *corev1.Pod) []workload.ID {
+	if headroom.IsSpare(pod) {
+		return slices.Sorted(maps.Keys(m.baseline.replicas))
 	}
-	return slices.Sorted(maps.Keys(rec.replicas))
+	return []workload.ID{c.Pods.Workload(pod)}
 }
 
-// replicas counts each workload's bound pods, and those that room is held for on some nodes.
-func (r *reading) replicas(withHeld func(*node) bool) map[workload.ID]int {
+// countReplicas counts each workload's bound pods. On the nodes that withHeld selects, it also counts those that room is held for.
+func (c *clusterState) countReplicas(withHeld func(*node) bool) map[workload.ID]int {
 	counts := map[workload.ID]int{}
-	for _, n := range r.nodes {
+	for _, n := range c.nodes {
 		held := withHeld(n)
-		for _, pod := range r.view(n).Pods {
-			if w := r.Pods.Workload(pod); w != "" && pod.DeletionTimestamp == nil && (held || pod.Spec.NodeName != "") {
-				counts[w]++
+		for _, pod := range c.info(n).Pods {
+			if id := c.Pods.Workload(pod); id != "" && pod.DeletionTimestamp == nil && (held || pod.Spec.NodeName != "") {
+				counts[id]++
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package consolidate
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -10,79 +9,57 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
-// seat is a pod's place on a node or, without one, on one of the move's purchases.
-type seat struct {
-	*resident
-	node     string
-	purchase int
+// Confirm checks that the move still holds, and returns it as a plan for the input. In the input, the move's nodes are
+// drained and their pods are the groups. It places nothing anew: if the move no longer holds, the error is a *Blocked.
+func (m *Move) Confirm(ctx context.Context, in planner.Input) (*planner.Plan, error) {
+	return m.confirm(ctx, snapshot.New(in))
 }
 
-// Confirm returns the move as a plan for a question in which its nodes are emptied and their pods
-// are the groups. It places nothing anew: if the move no longer holds, the error is a *Stay.
-func (m *Move) Confirm(ctx context.Context, in planner.Input) (*planner.Plan, error) {
-	groups, left := map[nodeless.Key]*nodeless.Group{}, map[nodeless.Key]int{}
-	for i := range in.Groups {
-		groups[in.Groups[i].Key], left[in.Groups[i].Key] = &in.Groups[i], len(in.Groups[i].Names)
+// confirm is Confirm on a snapshot, which it leaves as it is.
+func (m *Move) confirm(ctx context.Context, s *snapshot.Snapshot) (*planner.Plan, error) {
+	groups, unmatched := map[nodeless.Key]*nodeless.Group{}, map[nodeless.Key]int{}
+	for i := range s.Groups {
+		g := &s.Groups[i]
+		groups[g.Key], unmatched[g.Key] = g, len(g.Names)
 	}
-	for _, at := range m.seats {
-		left[at.group.key]--
+	for _, at := range m.placements {
+		unmatched[at.pod.group.key]--
 	}
-	for _, count := range left {
+	for _, count := range unmatched {
 		if count != 0 {
 			return nil, because(Busy, "pods have come or gone since the move was planned")
 		}
 	}
-	if stay := m.affordable(slices.Clone(in.Pools)); stay != nil {
-		return nil, stay
+	if blocked := m.checkReplacements(slices.Clone(s.Pools)); blocked != nil {
+		return nil, blocked
 	}
-	if err := m.verify(ctx, in, groups); err != nil {
+	if err := m.runFilters(ctx, s.Fork(), groups); err != nil {
 		return nil, err
 	}
-
-	plan := &planner.Plan{Nodes: slices.Clone(m.purchases)}
-	named := map[nodeless.Key]int{}
-	for _, at := range m.seats {
-		var shares *[]planner.Share
-		if at.node == "" {
-			shares = &plan.Nodes[at.purchase].Pods
-		} else {
-			i := slices.IndexFunc(plan.Existing, func(p planner.Placement) bool { return p.NodeName == at.node })
-			if i < 0 {
-				i, plan.Existing = len(plan.Existing), append(plan.Existing, planner.Placement{NodeName: at.node})
-			}
-			shares = &plan.Existing[i].Pods
-		}
-		group := groups[at.group.key]
-		i := slices.IndexFunc(*shares, func(s planner.Share) bool { return s.Group == group })
-		if i < 0 {
-			i, *shares = len(*shares), append(*shares, planner.Share{Group: group})
-		}
-		(*shares)[i].Names = append((*shares)[i].Names, group.Names[named[group.Key]])
-		named[group.Key]++
-	}
-	return plan, nil
+	return m.planFor(groups), nil
 }
 
-// affordable checks that each new node is still on sale, at its price and within its pool's limits.
-func (m *Move) affordable(pools []planner.Pool) *Blocked {
-	for _, purchase := range m.purchases {
-		name := purchase.Pool.Name
-		i := slices.IndexFunc(pools, func(p planner.Pool) bool { return p.NodePool.Name == name })
-		if i < 0 || pools[i].NodePool.UID != purchase.Pool.UID || pools[i].NodePool.Generation != purchase.Pool.Generation || pools[i].Unusable != "" {
+// checkReplacements checks that each new node is still on sale, at its price and within its pool's limits. It charges them to the pools.
+func (m *Move) checkReplacements(pools []planner.Pool) *Blocked {
+	for _, planned := range m.replacements {
+		name := planned.Pool.Name
+		pool := planner.PoolNamed(pools, name)
+		if pool == nil || pool.NodePool.UID != planned.Pool.UID || pool.NodePool.Generation != planned.Pool.Generation || pool.Unusable != "" {
 			return because(Busy, "NodePool %s has changed since the move was planned", name)
 		}
-		t := slices.IndexFunc(pools[i].InstanceTypes, func(t offering.InstanceType) bool { return t.Name == purchase.InstanceType.Name })
-		if t < 0 || !slices.ContainsFunc(pools[i].InstanceTypes[t].Offerings, func(o offering.Offering) bool {
-			return o.Zone == purchase.Offering.Zone && o.CapacityType == purchase.Offering.CapacityType && o.Unavailable == "" && o.Price <= purchase.Offering.Price
+		t := slices.IndexFunc(pool.InstanceTypes, func(t offering.InstanceType) bool { return t.Name == planned.InstanceType.Name })
+		if t < 0 || !slices.ContainsFunc(pool.InstanceTypes[t].Offerings, func(o offering.Offering) bool {
+			return o.Zone == planned.Offering.Zone && o.CapacityType == planned.Offering.CapacityType && o.Unavailable == "" && o.Price <= planned.Offering.Price
 		}) {
-			return because(NoCheaperReplacement, "%s is no longer on sale at $%.4f an hour", purchase.InstanceType.Name, purchase.Offering.Price)
+			return because(NoCheaperReplacement, "%s is no longer on sale at $%.4f an hour", planned.InstanceType.Name, planned.Offering.Price)
 		}
-		planner.Charge(pools, purchase.Pool.Name, purchase.Charge, 1)
-		for resource, limit := range purchase.Pool.Spec.Limits {
-			_, charged := purchase.Charge[resource]
-			if (charged || resource == karpv1.ResourceNodes) && cluster.Amount(resource, pools[i].Used[resource]) > cluster.Amount(resource, limit) {
+		planner.Charge(pools, name, planned.Charge, 1)
+		for resource, limit := range planned.Pool.Spec.Limits {
+			_, charged := planned.Charge[resource]
+			if (charged || resource == karpv1.ResourceNodes) && cluster.Amount(resource, pool.Used[resource]) > cluster.Amount(resource, limit) {
 				return because(NoRoom, "its replacement would exceed the limits of NodePool %s", name)
 			}
 		}
@@ -90,59 +67,74 @@ func (m *Move) affordable(pools []planner.Pool) *Blocked {
 	return nil
 }
 
-// verify has the filters judge every seat. A pod that is refused waits for the others, as it would in the scheduler's queue.
-func (m *Move) verify(ctx context.Context, in planner.Input, groups map[nodeless.Key]*nodeless.Group) error {
-	nodes := slices.Clone(in.Cluster.Nodes)
-	index := map[string]int{}
-	for _, at := range m.seats {
-		if _, known := index[at.node]; known || at.node == "" {
+// runFilters has the scheduler's filters judge every placement, on a snapshot that it may change. A pod that is refused
+// is tried again after the others, as it would be in the scheduler's queue, for as long as fewer are refused each time.
+func (m *Move) runFilters(ctx context.Context, s *snapshot.Snapshot, groups map[nodeless.Key]*nodeless.Group) error {
+	for _, at := range m.placements {
+		if at.onReplacement() {
 			continue
 		}
-		i := slices.IndexFunc(nodes, func(n cluster.Node) bool { return n.Node.Name == at.node })
-		if i < 0 || nodes[i].Closed {
+		if !s.IsOpen(at.node) {
 			return because(Busy, "node %s no longer takes pods", at.node)
 		}
-		if index[at.node] = i; nodes[i].AwaitsDaemons {
-			nodes[i] = withDaemons(nodes[i], in.Cluster)
-		}
+		s.HoldDaemons(s.Node(at.node))
 	}
-	for i := range m.purchases {
-		nodes = append(nodes, expected(&m.purchases[i], fmt.Sprintf("replacement-%d", i), in.Cluster))
+	replacements := s.Apply(&planner.Plan{Nodes: m.replacements}, "Replacement")
+	for _, name := range replacements {
+		s.HoldDaemons(s.Node(name))
 	}
-	for refused := len(m.seats) + 1; ; {
-		moves := make([]planner.Assignment, len(m.seats))
-		for i, at := range m.seats {
-			moves[i] = planner.Assignment{Pod: groups[at.group.key].Pod, Node: len(in.Cluster.Nodes) + at.purchase, Count: 1}
-			if at.node != "" {
-				moves[i].Node = index[at.node]
+	for lastRefused := len(m.placements) + 1; ; {
+		assignments := make([]planner.Assignment, len(m.placements))
+		for i, at := range m.placements {
+			name := at.node
+			if at.onReplacement() {
+				name = replacements[at.replacement]
 			}
+			assignments[i] = planner.Assignment{Pod: groups[at.pod.group.key].Pod, Node: s.Index(name), Count: 1}
 		}
-		refusals, err := in.Filters.Verify(ctx, nodes, moves)
+		refusals, err := s.Filters.Verify(ctx, s.Cluster.Nodes, assignments)
 		if err != nil || len(refusals) == 0 {
 			return err
 		}
-		if first := m.seats[refusals[0].Assignment]; len(refusals) >= refused {
-			return because(NoRoom, "pod %s is refused by the node planned for it: %s", first.resident, refusals[0].Reason).about(first.resident)
+		if len(refusals) >= lastRefused {
+			pod := m.placements[refusals[0].Assignment].pod
+			return because(NoRoom, "pod %s is refused by the node planned for it: %s", pod, refusals[0].Reason).withPod(pod.Pod)
 		}
-		refused = len(refusals)
-		var again []seat
+		lastRefused = len(refusals)
+		var requeued []placement
 		for _, refusal := range slices.Backward(refusals) {
-			again = append(again, m.seats[refusal.Assignment])
-			m.seats = slices.Delete(m.seats, refusal.Assignment, refusal.Assignment+1)
+			requeued = append(requeued, m.placements[refusal.Assignment])
+			m.placements = slices.Delete(m.placements, refusal.Assignment, refusal.Assignment+1)
 		}
-		slices.Reverse(again)
-		m.seats = append(m.seats, again...)
+		slices.Reverse(requeued)
+		m.placements = append(m.placements, requeued...)
 	}
 }
 
-// expected returns a new node with its DaemonSets.
-func expected(purchase *planner.Node, name string, snapshot cluster.Snapshot) cluster.Node {
-	node := purchase.Expected(name)
-	return withDaemons(cluster.Node{Node: node, VolumeLimits: purchase.InstanceType.VolumeLimits}, snapshot)
-}
-
-func withDaemons(node cluster.Node, snapshot cluster.Snapshot) cluster.Node {
-	daemons := snapshot.DaemonPods()
-	node.Pods, node.Requested, node.AwaitsDaemons = slices.Concat(node.Pods, node.MissingDaemons(daemons)), nil, false
-	return node
+// planFor writes the placements as a plan for the groups. The pods of a group are alike, so any name will do for any placement.
+func (m *Move) planFor(groups map[nodeless.Key]*nodeless.Group) *planner.Plan {
+	plan := &planner.Plan{Nodes: slices.Clone(m.replacements)}
+	named := map[nodeless.Key]int{}
+	for _, at := range m.placements {
+		var shares *[]planner.Share
+		if at.onReplacement() {
+			shares = &plan.Nodes[at.replacement].Pods
+		} else {
+			i := slices.IndexFunc(plan.Existing, func(p planner.Placement) bool { return p.NodeName == at.node })
+			if i < 0 {
+				i = len(plan.Existing)
+				plan.Existing = append(plan.Existing, planner.Placement{NodeName: at.node})
+			}
+			shares = &plan.Existing[i].Pods
+		}
+		g := groups[at.pod.group.key]
+		i := slices.IndexFunc(*shares, func(s planner.Share) bool { return s.Group == g })
+		if i < 0 {
+			i = len(*shares)
+			*shares = append(*shares, planner.Share{Group: g})
+		}
+		(*shares)[i].Names = append((*shares)[i].Names, g.Names[named[g.Key]])
+		named[g.Key]++
+	}
+	return plan
 }

@@ -14,11 +14,12 @@ import (
 // AnnotationDeletionCost repeats the pod-deletion-cost that we wrote, so that a user's can be told from ours.
 const AnnotationDeletionCost = "karpenter-scheduler/deletion-cost.v1"
 
-// A deletion cost is negative, and made of a band, the minute of the node's birth and a tie-break.
+// A deletion cost is negative, and made of a band, the minute of the node's creation and a tie-break, from the high bits down.
+// A ReplicaSet deletes the pods of the lowest cost first.
 const (
 	tieBits    = 9
 	minuteBits = 20
-	// underused is the share of its processors and memory below which a node is emptied before the others.
+	// underused is the share of its CPU and memory below which a node is emptied before the others.
 	underused = 0.5
 )
 
@@ -34,47 +35,47 @@ func HasOwnDeletionCost(pod *corev1.Pod) bool {
 // changes only with its band, or once a year. Nodes that would stay even if they were empty have none.
 func DeletionCosts(in Input, report *Report) map[string]int32 {
 	costs := map[string]int32{}
-	for _, view := range in.Cluster.Nodes {
-		name := view.Node.Name
+	for _, info := range in.Cluster.Nodes {
+		name := info.Node.Name
 		claim := in.Managed[name].Claim
-		stay, stays := report.Blocked[name]
+		blocked, stays := report.Blocked[name]
 		var band int32
 		switch {
-		case claim == nil || stay.Cause == Unmanaged || stay.Cause == Disabled || stay.Cause == DoNotDisrupt:
+		case claim == nil || blocked.Cause == Unmanaged || blocked.Cause == Disabled || blocked.Cause == DoNotDisrupt:
 			continue
-		case !stays || stay.Cause == Leaving || stay.Cause == AwaitsTurn || condition.IsTrue(claim, karpv1.ConditionDrifted):
+		case !stays || blocked.Cause == Leaving || blocked.Cause == AwaitsTurn || condition.IsTrue(claim, karpv1.ConditionDrifted):
 			band = 2
-		case use(view) < underused:
+		case utilization(info) < underused:
 			band = 1
 		}
 		tie := fnv.New32a()
 		_, _ = tie.Write([]byte(name)) // Hashes do not fail.
-		minute := birthMinute(claim.CreationTimestamp.Time, in.Now)
+		minute := creationMinute(claim.CreationTimestamp.Time, in.Now)
 		costs[name] = -1 - (band<<(minuteBits+tieBits) | minute<<tieBits | int32(tie.Sum32()&(1<<tieBits-1)))
 	}
 	return costs
 }
 
-// birthMinute counts the minutes from the start of a window of about two years, in whose second half
+// creationMinute counts the minutes from the start of a window of about two years, in whose second half
 // now lies. The window advances by half its length at a time, so that pods are seldom written again.
-// Nodes that were born before it are equally old.
-func birthMinute(born, now time.Time) int32 {
+// Nodes that were created before it are equally old.
+func creationMinute(created, now time.Time) int32 {
 	const half = 1 << (minuteBits - 1)
 	start := (now.Unix()/60/half - 1) * half
-	return int32(min(max(born.Unix()/60-start, 0), 2*half-1))
+	return int32(min(max(created.Unix()/60-start, 0), 2*half-1))
 }
 
-// use is the greater of the shares of a node's processors and memory that are requested.
-func use(view cluster.Node) (share float64) {
-	requested := view.Requested
+// utilization is the greater of the shares of a node's CPU and memory that are requested.
+func utilization(info cluster.Node) (share float64) {
+	requested := info.Requested
 	if requested == nil {
 		requested = cluster.Resources{}
-		for _, pod := range view.Pods {
+		for _, pod := range info.Pods {
 			requested.Add(cluster.Requests(pod), 1)
 		}
 	}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		share = max(share, float64(requested[name])/float64(max(cluster.Amount(name, view.Node.Status.Allocatable[name]), 1)))
+		share = max(share, float64(requested[name])/float64(max(cluster.Amount(name, info.Node.Status.Allocatable[name]), 1)))
 	}
 	return share
 }

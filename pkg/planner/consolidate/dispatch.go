@@ -5,212 +5,212 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
+// Planning and verifying a move takes time in proportion to the cluster's pods. So a pass plans as many moves as
+// podsPlannedPerPass divided by those pods, but from minPlansPerPass to maxPlansPerPass.
 const (
-	// Asking the planner or the filters takes time in proportion to the cluster's pods. A pass asks
-	// about podsAsked pods in all, within these bounds on the number of questions.
-	podsAsked                      = 3_000_000
-	fewestQuestions, mostQuestions = 8, 64
-	// unsteeredSettle is how long it takes to see where another scheduler has put a move's pods.
-	unsteeredSettle = 15 * time.Second
+	podsPlannedPerPass               = 3_000_000
+	minPlansPerPass, maxPlansPerPass = 8, 64
 )
 
-// dispatcher turns the goal's steps into moves.
+// dispatcher decides which steps of the target layout start in this pass, and has them planned as moves.
 type dispatcher struct {
 	*pass
-	// present is the layout, and world the snapshot, with only this pass's moves made.
-	present   *layout
-	world     *world
+	// current is the layout with only this pass's moves made. It is built when it is first needed.
+	current *layout
+	moves   *movePlanner
+	// budgets are what this pass's moves have left of the disruption budgets.
 	budgets   map[string]Budget
-	questions int
-}
-
-// settled is false while the room held for unsteered pods says little about where they are. A drain that
-// evicts in turns takes longer than unsteeredSettle, and is waited for up to patience.
-func (p *pass) settled() bool {
-	return p.Now.Sub(p.lastUnsteered) >= unsteeredSettle && !slices.ContainsFunc(p.history.records, func(rec *record) bool {
-		return rec.unsteered && p.Now.Sub(rec.started) < patience && slices.ContainsFunc(rec.Nodes, p.drains)
-	})
-}
-
-func (p *pass) drains(name string) bool {
-	n := p.byName[name]
-	return n != nil && n.Claim != nil && !condition.IsTrue(n.Claim, karpv1.ConditionInstanceTerminating)
+	plansLeft int
 }
 
 // dispatch adds to the report the moves that can start, and returns the steps that wait.
 func (p *pass) dispatch(ctx context.Context) (waiting []step, err error) {
-	if !p.settled() {
-		return p.steps(), nil
+	if p.awaitsOtherScheduler() {
+		return p.target.steps(), nil
 	}
-	d := &dispatcher{pass: p, world: newWorld(p.reading), budgets: maps.Clone(p.Budgets),
-		questions: min(max(podsAsked/p.movable, fewestQuestions), mostQuestions)}
-	for _, s := range p.steps() {
-		now := d.allowed(s.nodes())
-		if now == 0 || d.questions <= 0 || !d.ready(s) {
-			p.report.Unfinished = p.report.Unfinished || d.questions <= 0
+	d := &dispatcher{pass: p, moves: newMovePlanner(p.clusterState), budgets: maps.Clone(p.Budgets),
+		plansLeft: min(max(podsPlannedPerPass/p.movableCount, minPlansPerPass), maxPlansPerPass)}
+	for _, s := range p.target.steps() {
+		allowed := d.allowedByBudgets(s.nodes()...)
+		if allowed == 0 || d.plansLeft <= 0 || !d.isReady(s) {
+			p.report.Unfinished = p.report.Unfinished || d.plansLeft <= 0
 			waiting = append(waiting, s)
 			continue
 		}
-		var stay *Blocked
-		if err := d.take(ctx, s, now); errors.As(err, &stay) {
-			p.refuse(s.nodes(), stay, len(s.bins) > 0)
-			p.drop(s)
-			for _, h := range s.sources {
-				p.sweep.searched.Delete(h.name)
-			}
-			p.report.Unfinished = true
+		err := d.startStep(ctx, s, allowed)
+		if blocked, rejected := errors.AsType[*Blocked](err); rejected {
+			d.dropStep(s, blocked)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	if err := d.restoreShares(ctx); err != nil {
+	if err := d.restoreSpotShares(ctx); err != nil {
 		return nil, err
 	}
-	return waiting, d.settleDoubts(ctx)
+	return waiting, d.planSingleNodes(ctx)
 }
 
-// allowed is how many of the nodes, from the first, the budgets let go now. A step that the budgets
-// could never take whole goes in instalments, each as large as they allow.
-func (d *dispatcher) allowed(nodes []*node) int {
+// allowedByBudgets is how many of the nodes, from the first, the disruption budgets let go now. That is all or none,
+// unless they are more than a budget ever allows at once. Then they go in several moves, each as large as it allows.
+func (d *dispatcher) allowedByBudgets(nodes ...*node) int {
 	asked := map[string]int{}
-	now, tooLarge := len(nodes), false
+	allowed, tooLarge := len(nodes), false
 	for i, n := range nodes {
-		name := n.pool.NodePool.Name
+		name := n.pool.name()
 		if budget, limited := d.budgets[name]; limited {
 			if asked[name]++; asked[name] > budget.Left {
-				now = min(now, i)
+				allowed = min(allowed, i)
 			}
 			tooLarge = tooLarge || asked[name] > budget.Limit && budget.Left == budget.Limit
 		}
 	}
-	if now < len(nodes) && !tooLarge {
+	if allowed < len(nodes) && !tooLarge {
 		return 0
 	}
-	return now
+	return allowed
 }
 
-func (d *dispatcher) ready(s step) bool {
-	return !slices.ContainsFunc(s.residents(), func(r *resident) bool {
-		to := d.at[r.index]
-		return r.home.stay != nil || !to.isBin() && !to.open
+// isReady reports whether all of a step's nodes may go now, and all nodes that it sends pods to take them now.
+func (d *dispatcher) isReady(s step) bool {
+	return !slices.ContainsFunc(s.pods(), func(pod *movablePod) bool {
+		to := d.target.at[pod.index]
+		return pod.origin.blocked != nil || !to.isReplacement() && !to.openNow
 	})
 }
 
-// take makes a move of a step. A *Stay says why it cannot.
-func (d *dispatcher) take(ctx context.Context, s step, now int) error {
-	if d.present == nil {
-		d.present = newLayout(d.reading)
+// startStep makes a move of a step, of whose nodes the first few go now. If it cannot, the error is a *Blocked.
+func (d *dispatcher) startStep(ctx context.Context, s step, goingNow int) error {
+	if d.current == nil {
+		d.current = newLayout(d.clusterState)
 	}
-	d.present.journal = d.present.journal[:0]
-	for _, h := range s.sources {
-		d.present.remove(d.present.hosts[h.index], nil)
+	d.current.commit()
+	for _, n := range s.sources {
+		d.current.remove(d.current.existing[n.index], nil)
 	}
-	seats, err := d.seat(s)
+	move, err := d.planStep(ctx, s, goingNow)
 	if err != nil {
-		d.present.undo(0)
-		return err
-	}
-	d.questions--
-	move, err := d.world.build(ctx, s.nodes(), now, seats)
-	if isStay(err) {
-		move, err = d.plan(ctx, s.nodes(), now)
-	}
-	if err != nil {
-		d.present.undo(0)
+		d.current.rollback()
 		return err
 	}
 	d.start(move)
 	return nil
 }
 
-func isStay(err error) bool {
-	var stay *Blocked
-	return errors.As(err, &stay)
+// planStep tries the places that the target layout has for a step's pods, and then lets the planner choose others.
+func (d *dispatcher) planStep(ctx context.Context, s step, goingNow int) (*Move, error) {
+	placements, err := d.placementsFor(s)
+	if err != nil {
+		return nil, err
+	}
+	d.plansLeft--
+	move, err := d.moves.planWithPlacements(ctx, s.nodes(), goingNow, placements)
+	if isBlocked(err) {
+		return d.planFreely(ctx, s.nodes(), goingNow)
+	}
+	return move, err
 }
 
-// seat finds the places of a step's pods on nodes that exist, in an order in which they can be taken.
-func (d *dispatcher) seat(s step) ([]seat, error) {
-	residents := s.residents()
-	if slices.ContainsFunc(residents, func(r *resident) bool { return r.group.unsteered }) {
-		seats, err := d.rehearse(s)
-		if err != nil || len(s.bins) == 0 {
-			for _, at := range seats {
-				d.present.put(at.resident, d.present.hosts[d.byName[at.node].index])
+// dropStep takes a step that has been rejected out of the target layout, and has its nodes searched again.
+func (d *dispatcher) dropStep(s step, blocked *Blocked) {
+	d.recordRejection(s.nodes(), blocked, len(s.replacements) > 0)
+	for _, n := range s.sources {
+		d.target.restore(n)
+		d.search.scan.searchAgain(n.name)
+	}
+	d.report.Unfinished = true
+}
+
+// placementsFor puts a step's pods in their places in the current layout. It returns those on existing nodes, in an
+// order in which they can be bound. The other pods are left for the planner to place.
+func (d *dispatcher) placementsFor(s step) ([]placement, error) {
+	if s.hasOtherSchedulersPods() {
+		predicted, err := (&schedulerSimulation{layout: d.current, target: d.target, afterMoves: d.moves.afterMoves}).run(s)
+		if err != nil {
+			return nil, err
+		}
+		if len(s.replacements) == 0 {
+			for _, at := range predicted {
+				d.current.put(at.pod, d.current.existing[d.byName[at.node].index])
 			}
-			return seats, err
+			return predicted, nil
 		}
 	}
-	bins := map[*host]*host{}
-	for _, bin := range s.bins {
-		bins[bin] = d.present.standIn(bin)
+	launched := map[*layoutNode]*layoutNode{}
+	for _, n := range s.replacements {
+		launched[n] = d.asLaunched(n)
 	}
-	var seats []seat
-	sit := func(r *resident) bool {
-		to := bins[d.at[r.index]]
+	var placements []placement
+	place := func(pod *movablePod) bool {
+		inTarget := d.target.at[pod.index]
+		to := launched[inTarget]
 		if to == nil {
-			to = d.present.hosts[d.at[r.index].index]
+			to = d.current.existing[inTarget.index]
 		}
-		if !d.present.suits(r, to.site) {
+		if !d.current.allowsTemplate(pod, to.template) {
 			return false
 		}
-		if d.present.put(r, to); to.name != "" {
-			seats = append(seats, seat{resident: r, node: to.name})
+		d.current.put(pod, to)
+		if !inTarget.isReplacement() {
+			placements = append(placements, placement{pod: pod, node: to.name})
 		}
 		return true
 	}
-	for len(residents) > 0 {
-		before := len(residents)
-		if residents = slices.DeleteFunc(residents, sit); len(residents) == before && !slices.ContainsFunc(residents, d.swap) {
+	// A spread constraint may let a pod into its domain only after others are in theirs, so this takes several rounds.
+	for pods := s.pods(); len(pods) > 0; {
+		before := len(pods)
+		pods = slices.DeleteFunc(pods, place)
+		if len(pods) == before && !slices.ContainsFunc(pods, d.swapPlace) {
 			break
 		}
 	}
-	// Those that are left are for the planner to place.
-	return seats, nil
+	return placements, nil
 }
 
-// swap gives a pod the place of a classmate from a later step, if its spread lets it go there now.
-func (d *dispatcher) swap(r *resident) bool {
-	mine := d.at[r.index]
-	if mine.isBin() {
+// swapPlace helps a pod whose spread constraints do not let it go to its place yet. It exchanges that place, in the
+// target layout, for that of a pod of the same group in a later step, and reports whether it found one that will do.
+func (d *dispatcher) swapPlace(pod *movablePod) bool {
+	mine := d.target.at[pod.index]
+	if mine.isReplacement() {
 		return false
 	}
-	for _, other := range r.group.residents {
-		theirs := d.at[other.index]
-		if theirs.isBin() || theirs.node == other.home || !theirs.open || d.present.at[other.index] != d.present.home(other) || !d.present.suits(r, theirs.site) {
+	for _, other := range pod.group.pods {
+		theirs := d.target.at[other.index]
+		movesLater := theirs.node != other.origin && d.current.at[other.index] == d.current.originOf(other)
+		if !movesLater || theirs.isReplacement() || !theirs.openNow || !d.current.allowsTemplate(pod, theirs.template) {
 			continue
 		}
-		d.put(r, theirs)
-		d.put(other, mine)
+		d.target.put(pod, theirs)
+		d.target.put(other, mine)
 		return true
 	}
 	return false
 }
 
-// standIn returns a nameless node of the size that a bin of the goal has.
-func (l *layout) standIn(bin *host) *host {
-	n := &node{size: bin.ware.Room}
-	n.ground.Room, n.ground.Counts = bin.ware.Room, l.terrain.OfferingSets[bin.stall].Counts
-	return &host{node: n, site: bin.site, room: slices.Clone(bin.ware.Room), tally: slices.Clone(n.ground.Counts)}
+// asLaunched returns a replacement of the target layout as an empty existing node without a name, whose size is fixed.
+func (c *clusterState) asLaunched(replacement *layoutNode) *layoutNode {
+	room := replacement.offering.Room
+	return newLayoutNode(&node{allocatable: room,
+		base: planner.ExistingNode{Template: replacement.template, Room: room, Counts: c.model.OfferingSets[replacement.offeringSet].Counts}})
 }
 
-// plan leaves it to the planner where the pods of some nodes go.
-func (d *dispatcher) plan(ctx context.Context, nodes []*node, now int) (*Move, error) {
-	d.questions--
-	return d.world.plan(ctx, nodes, now, residentsOf(nodes), d.staysOpen, d.saves(nodes))
+// planFreely leaves it to the planner where the pods of some nodes go.
+func (d *dispatcher) planFreely(ctx context.Context, nodes []*node, goingNow int) (*Move, error) {
+	d.plansLeft--
+	return d.moves.planFreely(ctx, moveRequest{sources: nodes, goingNow: goingNow, unplaced: podsOf(nodes), mustSave: true}, d.takesPods)
 }
 
-func (d *dispatcher) staysOpen(n *node) bool { return n.open && !d.hosts[n.index].gone }
+// takesPods reports whether a node is open now, and stays in the target layout.
+func (d *dispatcher) takesPods(n *node) bool { return n.openNow && !d.target.existing[n.index].removed }
 
+// start adds a move to the report, and takes it into account for those that follow.
 func (d *dispatcher) start(move *Move) {
-	d.world.make(move)
+	d.moves.apply(move)
 	for _, name := range move.Nodes {
-		pool := d.byName[name].pool.NodePool.Name
+		pool := d.byName[name].pool.name()
 		if budget, limited := d.budgets[pool]; limited {
 			d.budgets[pool] = Budget{Limit: budget.Limit, Left: budget.Left - 1}
 		}
@@ -218,32 +218,32 @@ func (d *dispatcher) start(move *Move) {
 	d.report.Moves = append(d.report.Moves, move)
 }
 
-// settleDoubts asks the planner about the nodes whose pods the terrain describes only in part,
-// those first that it was asked about longest ago.
-func (d *dispatcher) settleDoubts(ctx context.Context) error {
-	doubted := slices.DeleteFunc(slices.Clone(d.candidates), func(n *node) bool {
-		f, h := d.findings[n.name], d.hosts[n.index]
-		return f == nil || !f.doubtful || n.stay != nil || h.gone || len(h.pods) != len(n.residents) || len(h.pods) == 0
+// planSingleNodes asks the planner, node by node, about the candidates whose pods the model describes only in part.
+// Those that it was asked about longest ago come first.
+func (d *dispatcher) planSingleNodes(ctx context.Context) error {
+	outcomes := d.search.outcomes
+	nodes := slices.DeleteFunc(slices.Clone(d.candidates), func(n *node) bool {
+		last := outcomes[n.name]
+		return last == nil || !last.askPlanner || n.blocked != nil || !d.target.existing[n.index].isUntouched() || len(n.ownPods) == 0
 	})
-	slices.SortStableFunc(doubted, func(a, b *node) int { return d.findings[a.name].at.Compare(d.findings[b.name].at) })
-	for _, n := range doubted {
-		allowed := d.allowed([]*node{n}) > 0
-		if d.world.received.Has(n.name) || d.world.nodes[n.index].Closed || !allowed && d.findings[n.name].Cause == AwaitsTurn {
+	slices.SortStableFunc(nodes, func(a, b *node) int { return outcomes[a.name].plannedAt.Compare(outcomes[b.name].plannedAt) })
+	for _, n := range nodes {
+		allowed := d.allowedByBudgets(n) > 0
+		if d.moves.involves(n) || !allowed && outcomes[n.name].blocked.Cause == AwaitsTurn {
 			continue
 		}
-		if d.questions <= 0 {
+		if d.plansLeft <= 0 {
 			d.report.Unfinished = true
 			break
 		}
-		move, err := d.plan(ctx, []*node{n}, 1)
-		var stay *Blocked
-		switch {
-		case errors.As(err, &stay):
-			d.refuse([]*node{n}, stay, true)
+		move, err := d.planFreely(ctx, []*node{n}, 1)
+		switch blocked, rejected := errors.AsType[*Blocked](err); {
+		case rejected:
+			d.recordRejection([]*node{n}, blocked, true)
 		case err != nil:
 			return err
 		case !allowed:
-			d.findings[n.name] = &finding{Blocked: awaitsTurn(move.Price, move.ReplacementPrice), doubtful: true, at: d.Now}
+			outcomes[n.name] = &outcome{blocked: awaitsTurn(move.Price, move.ReplacementPrice), askPlanner: true, plannedAt: d.Now}
 		default:
 			d.start(move)
 		}

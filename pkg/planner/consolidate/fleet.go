@@ -10,68 +10,73 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// spotTypes is how many cheaper types a lone spot node's replacement must choose from. It is offered
-// only the cheapest so many, so whichever Fleet launches has too few below it to be replaced in turn.
-const spotTypes = 15
+// minSpotTypes is how many cheaper instance types the replacement of a single spot node must be able to choose from.
+// Fleet is offered only the cheapest so many, so whichever it launches has too few below it to be replaced in turn.
+const minSpotTypes = 15
 
 func spotToSpotDisabled() *Blocked {
 	return because(SpotToSpotDisabled, "its pods would need another spot node, and the feature gate SpotToSpotConsolidation is off")
 }
 
-// narrow takes from the new nodes every choice with which Fleet could undo the saving.
-func (r *reading) narrow(sources []*node, purchases []planner.Node) *Blocked {
-	price, toll := sums(sources)
-	planned := (&planner.Plan{Nodes: purchases}).HourlyCost()
+// narrowFleetChoices takes from the replacements every instance type and zone with which the move would save less than
+// its minimum. It says why the sources stay if too few choices are left.
+func (c *clusterState) narrowFleetChoices(sources []*node, replacements []planner.Node) *Blocked {
+	price, plannedPrice := totalPrice(sources), (&planner.Plan{Nodes: replacements}).HourlyCost()
+	maxTotal := price - totalMinSaving(sources)
 	fromSpot := !slices.ContainsFunc(sources, func(n *node) bool { return !n.spot })
-	for i := range purchases {
-		purchase := &purchases[i]
-		spotToSpot := fromSpot && purchase.Offering.CapacityType == offering.Spot
-		if spotToSpot && !r.SpotToSpot {
-			return spotToSpotDisabled().comparing(price, planned)
+	for i := range replacements {
+		planned := &replacements[i]
+		spotToSpot := fromSpot && planned.Offering.CapacityType == offering.Spot
+		if spotToSpot && !c.SpotToSpot {
+			return spotToSpotDisabled().withPrices(price, plannedPrice)
 		}
-		types := r.within(purchase, max(purchase.Offering.Price*(price-toll)/planned, purchase.Offering.Price)+priceNoise)
+		// Each replacement gets a part of what all may cost, in proportion to its planned price.
+		maxPrice := max(planned.Offering.Price*maxTotal/plannedPrice, planned.Offering.Price) + priceEpsilon
+		types := c.limitPrice(planned, maxPrice)
 		if spotToSpot && len(sources) == 1 {
-			if len(types) < spotTypes {
-				return because(TooFewTypes, "a spot node is replaced only if %d cheaper types hold its pods, and %d do", spotTypes, len(types)).comparing(price, planned)
+			if len(types) < minSpotTypes {
+				return because(TooFewTypes, "a spot node is replaced only if %d cheaper types hold its pods, and %d do", minSpotTypes, len(types)).
+					withPrices(price, plannedPrice)
 			}
-			kept := spotTypes
-			for kept < len(types) && shortOf(purchase, types[:kept]) != "" {
+			kept := minSpotTypes
+			for kept < len(types) && unmetMinValues(planned, types[:kept]) != "" {
 				kept++
 			}
 			types = types[:kept]
 		}
-		if key := shortOf(purchase, types); key != "" {
-			return because(TooFewTypes, "too few of the types that hold its pods are cheaper to meet the minValues of NodePool %s for %s", purchase.Pool.Name, key).comparing(price, planned)
+		if key := unmetMinValues(planned, types); key != "" {
+			return because(TooFewTypes, "too few of the types that hold its pods are cheaper to meet the minValues of NodePool %s for %s", planned.Pool.Name, key).
+				withPrices(price, plannedPrice)
 		}
-		offer(purchase, types)
+		setChoices(planned, types)
 	}
 	return nil
 }
 
-// within drops the zones in which the planned type costs more than the ceiling, and returns the
-// types that cost no more in any of the others.
-func (r *reading) within(purchase *planner.Node, ceiling float64) []*offering.InstanceType {
-	dearIn := func(t *offering.InstanceType, zone string) bool {
+// limitPrice drops the node's zones in which its planned type costs more than maxPrice. It returns those of its types
+// that cost no more in any zone that is left.
+func (c *clusterState) limitPrice(planned *planner.Node, maxPrice float64) []*offering.InstanceType {
+	tooExpensive := func(t *offering.InstanceType, zone string) bool {
 		return slices.ContainsFunc(t.Offerings, func(o offering.Offering) bool {
-			return o.Zone == zone && o.CapacityType == purchase.Offering.CapacityType && o.Price > ceiling
+			return o.Zone == zone && o.CapacityType == planned.Offering.CapacityType && o.Price > maxPrice
 		})
 	}
-	purchase.Zones = slices.DeleteFunc(slices.Clone(purchase.Zones), func(zone string) bool {
-		return zone != purchase.Offering.Zone && dearIn(purchase.InstanceType, zone)
+	planned.Zones = slices.DeleteFunc(slices.Clone(planned.Zones), func(zone string) bool {
+		return zone != planned.Offering.Zone && tooExpensive(planned.InstanceType, zone)
 	})
-	types := []*offering.InstanceType{purchase.InstanceType}
-	for _, name := range purchase.InstanceTypes[1:] {
-		t := r.pools[purchase.Pool.Name].types[name]
-		if !slices.ContainsFunc(purchase.Zones, func(zone string) bool { return dearIn(t, zone) }) {
+	types := []*offering.InstanceType{planned.InstanceType}
+	for _, name := range planned.InstanceTypes[1:] {
+		t := c.pools[planned.Pool.Name].types[name]
+		if !slices.ContainsFunc(planned.Zones, func(zone string) bool { return tooExpensive(t, zone) }) {
 			types = append(types, t)
 		}
 	}
 	return types
 }
 
-// shortOf returns a key of which the types and the node's zones have fewer values than its minValues, or "".
-func shortOf(purchase *planner.Node, types []*offering.InstanceType) string {
-	for _, r := range purchase.Requirements {
+// unmetMinValues returns a key of which the types and the node's zones have fewer values than its minValues, or "".
+func unmetMinValues(planned *planner.Node, types []*offering.InstanceType) string {
+	for _, r := range planned.Requirements {
 		if r.MinValues == nil {
 			continue
 		}
@@ -84,7 +89,7 @@ func shortOf(purchase *planner.Node, types []*offering.InstanceType) string {
 			}
 		}
 		if r.Key == corev1.LabelTopologyZone {
-			values.Insert(purchase.Zones...)
+			values.Insert(planned.Zones...)
 		}
 		if len(values) > 0 && len(values) < *r.MinValues {
 			return r.Key
@@ -93,17 +98,18 @@ func shortOf(purchase *planner.Node, types []*offering.InstanceType) string {
 	return ""
 }
 
-func offer(purchase *planner.Node, types []*offering.InstanceType) {
-	purchase.InstanceTypes, purchase.Requirements = nil, slices.Clone(purchase.Requirements)
+// setChoices gives the node these instance types, and writes them and its zones into its requirements.
+func setChoices(planned *planner.Node, types []*offering.InstanceType) {
+	planned.InstanceTypes, planned.Requirements = nil, slices.Clone(planned.Requirements)
 	for _, t := range types {
-		purchase.InstanceTypes = append(purchase.InstanceTypes, t.Name)
+		planned.InstanceTypes = append(planned.InstanceTypes, t.Name)
 	}
-	for i := range purchase.Requirements {
-		switch r := &purchase.Requirements[i]; r.Key {
+	for i := range planned.Requirements {
+		switch r := &planned.Requirements[i]; r.Key {
 		case corev1.LabelInstanceTypeStable:
-			r.Values = purchase.InstanceTypes
+			r.Values = planned.InstanceTypes
 		case corev1.LabelTopologyZone:
-			r.Values = purchase.Zones
+			r.Values = planned.Zones
 		}
 	}
 }

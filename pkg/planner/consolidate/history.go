@@ -12,90 +12,88 @@ import (
 )
 
 const (
-	// A pod that has been moved stays for leftAlone, and is more reluctant to move for recentlyMoved.
-	leftAlone, recentlyMoved = 3 * time.Minute, time.Hour
+	// A node keeps a pod that was moved to it for justMovedTime at least.
+	justMovedTime = 3 * time.Minute
+	// For recentlyMovedTime after its move, a pod has a higher disruption cost.
+	recentlyMovedTime = time.Hour
 )
 
-// history is the moves of the last hour, and what came of them.
+// history is the moves of about the last hour, and what came of them.
 type history struct {
-	records []*record
+	// moves are in the order in which they started, and byWorkload has them by the workloads that they moved.
+	moves      []*moveRecord
+	byWorkload map[workload.ID][]*moveRecord
+	// receiving are the NodeClaims that the moves under way send pods to.
+	receiving sets.Set[string]
+	// lastOtherSchedulerMove is when the last move of another scheduler's pods started.
+	lastOtherSchedulerMove time.Time
+	// checked are the NodeClaims that are known to be backfires, or not to be.
+	checked sets.Set[string]
+	// backoffs are for the workloads whose moves have backfired.
+	backoffs map[workload.ID]backoff
 	// workloadOf is Pods.Workload of the current pass.
 	workloadOf func(*corev1.Pod) workload.ID
-	// judged are the claims that are known to be backfires, or not to be.
-	judged     sets.Set[string]
-	byWorkload map[workload.ID][]*record
-	// receiving are the claims that moves under way send pods to.
-	receiving sets.Set[string]
-	rests     map[workload.ID]rest
 }
 
-type record struct {
-	*Move
-	// destinations are claims.
-	destinations []string
-	// ended is zero while one of the nodes is there.
+// moveRecord is a move that has started.
+type moveRecord struct {
+	// nodes are those that it removes, and destinations the NodeClaims that their pods go to.
+	nodes, destinations []string
+	// ended is zero while one of the nodes exists.
 	started, ended time.Time
-}
-
-type rest struct {
-	length time.Duration
-	until  time.Time
+	// otherScheduler is set if another scheduler places some of its pods.
+	otherScheduler bool
+	baseline       baseline
 }
 
 // Started tells the search that one of the last report's moves has begun, and the names of the
-// claims, old and new, that its pods go to.
+// NodeClaims, old and new, that its pods go to.
 func (s *Search) Started(move *Move, destinations []string, now time.Time) {
-	kept := &Move{Nodes: move.Nodes, replicas: move.replicas, demand: move.demand, unsteered: move.unsteered}
-	s.history.records = append(s.history.records, &record{Move: kept, destinations: destinations, started: now})
-	if move.unsteered {
-		s.lastUnsteered = now
+	record := &moveRecord{nodes: move.Nodes, destinations: destinations, started: now,
+		otherScheduler: hasOtherSchedulersPods(move.placements), baseline: move.baseline}
+	s.history.moves = append(s.history.moves, record)
+	if record.otherScheduler {
+		s.history.lastOtherSchedulerMove = now
 	}
 }
 
-// review notes which moves have ended, and forgets those that were dropped or are long past.
-func (h *history) review(r *reading) {
-	h.records = slices.DeleteFunc(h.records, func(rec *record) bool {
-		if !rec.ended.IsZero() {
-			// The stepped toll looks back by up to lapseStep.
-			return r.Now.Sub(rec.ended) > recentlyMoved+lapseStep
+// update notes which moves have ended, and forgets those that were rolled back or are long past.
+func (h *history) update(c *clusterState) {
+	h.moves = slices.DeleteFunc(h.moves, func(move *moveRecord) bool {
+		if !move.ended.IsZero() {
+			// The coarse minimum saving looks back by up to coarseTimeStep.
+			return c.Now.Sub(move.ended) > recentlyMovedTime+coarseTimeStep
 		}
-		there := slices.DeleteFunc(slices.Clone(rec.Nodes), func(name string) bool { return r.byName[name] == nil })
-		if len(there) == 0 {
-			rec.ended = r.Now
+		remaining := slices.DeleteFunc(slices.Clone(move.nodes), func(name string) bool { return c.byName[name] == nil })
+		if len(remaining) == 0 {
+			move.ended = c.Now
+			return false
 		}
-		return len(there) > 0 && !slices.ContainsFunc(there, func(name string) bool { return r.view(r.byName[name]).Closed })
+		// If none of its nodes is still leaving, it was rolled back.
+		return !slices.ContainsFunc(remaining, func(name string) bool { return c.info(c.byName[name]).Closed })
 	})
-	h.byWorkload, h.receiving = map[workload.ID][]*record{}, sets.New[string]()
-	for _, rec := range h.records {
-		for w := range rec.replicas {
-			h.byWorkload[w] = append(h.byWorkload[w], rec)
+	h.byWorkload, h.receiving = map[workload.ID][]*moveRecord{}, sets.New[string]()
+	for _, move := range h.moves {
+		for id := range move.baseline.replicas {
+			h.byWorkload[id] = append(h.byWorkload[id], move)
 		}
-		if rec.ended.IsZero() {
-			h.receiving.Insert(rec.destinations...)
+		if move.ended.IsZero() {
+			h.receiving.Insert(move.destinations...)
 		}
 	}
-	maps.DeleteFunc(h.rests, func(_ workload.ID, rest rest) bool { return r.Now.Sub(rest.until) > longestRest })
+	maps.DeleteFunc(h.backoffs, func(_ workload.ID, b backoff) bool { return c.Now.Sub(b.until) > maxBackoff })
 }
 
-func (h *history) receives(claim string) bool { return h.receiving.Has(claim) }
+func (h *history) movesUnderWay() bool { return len(h.receiving) > 0 }
 
-func (h *history) restsUntil(pod *corev1.Pod) time.Time {
-	if len(h.rests) == 0 {
-		return time.Time{}
-	}
-	return h.rests[h.workloadOf(pod)].until
-}
-
-// movedWithin reports whether the pod is a recent successor of one that was evicted. Pods do not
-// say whom they succeed, so it is any that its controller created during the move.
-func (h *history) movedWithin(pod *corev1.Pod, span time.Duration, now time.Time) bool {
-	born := pod.CreationTimestamp.Time
-	if len(h.records) == 0 || now.Sub(born) >= span {
+// movedWithin reports whether the pod is the successor of one that a move evicted, and is younger than maxAge. Pods do
+// not say which they succeed, so a successor is any pod that its controller created during the move.
+func (h *history) movedWithin(pod *corev1.Pod, maxAge time.Duration, now time.Time) bool {
+	created := pod.CreationTimestamp.Time
+	if len(h.moves) == 0 || now.Sub(created) >= maxAge {
 		return false
 	}
-	return slices.ContainsFunc(h.byWorkload[h.workloadOf(pod)], func(rec *record) bool { return rec.during(born) })
-}
-
-func (rec *record) during(t time.Time) bool {
-	return t.After(rec.started) && (rec.ended.IsZero() || !t.After(rec.ended))
+	return slices.ContainsFunc(h.byWorkload[h.workloadOf(pod)], func(move *moveRecord) bool {
+		return created.After(move.started) && (move.ended.IsZero() || !created.After(move.ended))
+	})
 }

@@ -1,324 +1,290 @@
 package consolidate
 
 import (
-	"math"
 	"slices"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
 const (
-	// mostTogether is how many nodes one move may replace.
-	mostTogether = 4
-	// margin is the part of a node's processors and memory that the goal keeps from unsteered pods.
-	margin = 0.04
-	// newNodeFactor makes a new node count for more than its price: it is paid for twice while it boots, and may be sold out.
-	newNodeFactor = 1.03
+	// maxNodesPerMove is how many nodes one move may replace.
+	maxNodesPerMove = 4
+	// replacementFactor makes a new node count for more than its price: both it and the old one are paid for while it
+	// boots, and it may be sold out.
+	replacementFactor = 1.03
 )
 
-// layout is a place for every resident. Each change is journalled, so that any can be taken back.
+// layout is an arrangement of the cluster on the planner's model: which candidates are removed, which replacements are
+// bought, and where each movable pod is. A new one shows the cluster as it is. Changes are logged, so that they can be undone.
+//
+// This file does the bookkeeping and checks nothing. fit.go says where a pod may be put.
 type layout struct {
-	*reading
-	// hosts has an entry for each node, and at for each resident. A resident is nowhere only during a change.
-	hosts, at []*host
-	bins      []*host
-	// counts is by counter and domain. arrivals is the moved pods, by spread and domain.
-	counts, arrivals [][]int
-	// zoneLoads is the replicas by balanced pool and zone. One that is nowhere counts where it comes from.
-	zoneLoads [][]int
-	// cost is what the layout adds to the present prices, tolls included.
+	*clusterState
+	// existing has an entry for each node of the cluster, by the node's index.
+	existing []*layoutNode
+	// replacements are the new nodes. Each has at least one pod.
+	replacements []*layoutNode
+	// at has each movable pod's node, by the pod's index. It is nil, for unplaced, only in the middle of a change.
+	at []*layoutNode
+
+	// domainCounts has the pods that topology spread constraints select, by the model's counter and then by domain.
+	domainCounts [][]int
+	// arrivals has the moved pods of the group that a constraint belongs to, by constraint and then by domain.
+	arrivals [][]int
+	// zoneReplicas has the replicas by balanced pool and then by zone. An unplaced one counts in the zone of its origin.
+	zoneReplicas [][]int
+
+	// cost is what the layout adds to the cluster's hourly price, with the minimum savings of the removed nodes counted
+	// as costs. A layout that is worth moving to has a negative one.
 	cost    float64
-	journal []change
+	undoLog []change
 }
 
-// host is a node of the snapshot or, if it has a stall, a bin: a new node that grows with its load.
-type host struct {
+// layoutNode is a node in a layout: an existing one, or a replacement whose instance type grows and shrinks with its pods.
+type layoutNode struct {
+	// node is nil for a replacement.
 	*node
-	site int
-	// room is for a node, and load for a bin.
-	room, load pack.Vector
-	tally      pack.Counts
-	pods       []*resident
-	gone       bool
+	template int
+	// pods are the movable pods that the layout puts here.
+	pods []*movablePod
+	// ruleCounts counts the pods here for the rules that hold within one node, such as host ports and anti-affinity.
+	ruleCounts pack.Counts
+	// mergeSet is the one that a replacement is bought for, or that an existing node is in while it has pods on replacements.
+	mergeSet *mergeSet
 
-	stall int
-	ware  *planner.PricedRoom
-	// crew is the nodes that go in one move with a bin. A node is in one while it has pods in bins.
-	crew   *crew
-	binned int
+	// These are for an existing node.
+	free    pack.Vector
+	removed bool
+	// podsOnReplacements counts those of its own pods that the layout puts on replacements.
+	podsOnReplacements int
+
+	// These are for a replacement. offering is the cheapest of the offering set that holds what is requested.
+	requested   pack.Vector
+	offeringSet int
+	offering    *planner.PricedRoom
 }
 
-type crew struct{ members int }
+// mergeSet stands for the existing nodes whose pods share replacements, and which must therefore go in one move.
+type mergeSet struct{ size int }
 
-// change is a resident's move from a host, or else a host's going or coming back.
+// change is an entry of the undo log. With a pod, it says that the pod was taken from the node, or was unplaced if that
+// is nil. Without one, it says that the node was removed or restored.
 type change struct {
-	resident *resident
-	host     *host
+	pod  *movablePod
+	node *layoutNode
 }
 
-func newLayout(r *reading) *layout {
-	l := &layout{reading: r, at: make([]*host, len(r.residents)), arrivals: make([][]int, r.spreads)}
-	for _, p := range r.balanced {
-		l.zoneLoads = append(l.zoneLoads, slices.Clone(p.zones.loads))
+func newLayout(c *clusterState) *layout {
+	l := &layout{clusterState: c, at: make([]*layoutNode, len(c.movablePods)), arrivals: make([][]int, c.spreadCount)}
+	for _, p := range c.balancedPools {
+		l.zoneReplicas = append(l.zoneReplicas, slices.Clone(p.spread.zones.replicas))
 	}
-	for _, c := range r.terrain.Counters {
-		l.counts = append(l.counts, slices.Clone(c.Existing))
+	for _, counter := range c.model.Counters {
+		l.domainCounts = append(l.domainCounts, slices.Clone(counter.Existing))
 	}
-	for _, g := range r.groups {
-		for i, s := range g.Spreads {
-			l.arrivals[g.firstSpread+i] = make([]int, len(l.counts[s.Counter]))
+	for _, g := range c.groups {
+		for i, spread := range g.Spreads {
+			l.arrivals[g.firstSpread+i] = make([]int, len(l.domainCounts[spread.Counter]))
 		}
 	}
-	for _, n := range r.nodes {
-		l.hosts = append(l.hosts, &host{node: n, site: n.ground.Template, room: slices.Clone(n.ground.Room), tally: slices.Clone(n.ground.Counts)})
+	for _, n := range c.nodes {
+		l.existing = append(l.existing, newLayoutNode(n))
 	}
-	for _, one := range r.residents {
-		l.enter(one, l.home(one))
+	for _, pod := range c.movablePods {
+		l.addPod(pod, l.originOf(pod))
 	}
 	return l
 }
 
-func (h *host) isBin() bool { return h.node == nil }
+func newLayoutNode(n *node) *layoutNode {
+	return &layoutNode{node: n, template: n.base.Template, free: slices.Clone(n.base.Room), ruleCounts: slices.Clone(n.base.Counts)}
+}
 
-func (l *layout) home(r *resident) *host { return l.hosts[r.home.index] }
-
-// newBin returns a bin that joins the layout with its first pod.
-func (l *layout) newBin(stall int, c *crew) *host {
-	if c == nil {
-		c = &crew{}
+// newReplacement returns a new node that joins the layout with its first pod. Without a merge set, it starts one.
+func (l *layout) newReplacement(offeringSet int, merge *mergeSet) *layoutNode {
+	if merge == nil {
+		merge = &mergeSet{}
 	}
-	at := &l.terrain.OfferingSets[stall]
-	return &host{site: at.Template, stall: stall, crew: c, load: make(pack.Vector, len(l.terrain.Resources)), tally: slices.Clone(at.Counts)}
+	set := &l.model.OfferingSets[offeringSet]
+	return &layoutNode{template: set.Template, offeringSet: offeringSet, mergeSet: merge,
+		requested: make(pack.Vector, len(l.model.Resources)), ruleCounts: slices.Clone(set.Counts)}
 }
 
-// put moves a resident to a host, or with nil to nowhere. It checks nothing.
-func (l *layout) put(r *resident, to *host) {
-	l.journal = append(l.journal, change{r, l.at[r.index]})
-	l.shift(r, to)
+func (n *layoutNode) isReplacement() bool { return n.node == nil }
+
+// receivesPods reports whether the layout sends pods of other nodes to an existing node.
+func (n *layoutNode) receivesPods() bool { return len(n.pods) > len(n.ownPods) }
+
+// isUntouched reports whether the layout keeps an existing node with just the pods that it has.
+func (n *layoutNode) isUntouched() bool { return !n.removed && len(n.pods) == len(n.ownPods) }
+
+func (l *layout) originOf(pod *movablePod) *layoutNode { return l.existing[pod.origin.index] }
+
+func (l *layout) candidateNodes() []*layoutNode {
+	nodes := make([]*layoutNode, len(l.candidates))
+	for i, n := range l.candidates {
+		nodes[i] = l.existing[n.index]
+	}
+	return nodes
 }
 
-func (l *layout) shift(r *resident, to *host) {
-	if from := l.at[r.index]; from != nil {
-		l.leave(r, from)
+// put moves a pod to a node, or with nil leaves it unplaced.
+func (l *layout) put(pod *movablePod, to *layoutNode) {
+	l.undoLog = append(l.undoLog, change{pod, l.at[pod.index]})
+	l.putUnlogged(pod, to)
+}
+
+// remove takes a node out. It appends the pods that were on it to unplaced, and returns that.
+func (l *layout) remove(n *layoutNode, unplaced []*movablePod) []*movablePod {
+	for len(n.pods) > 0 {
+		pod := n.pods[len(n.pods)-1]
+		l.put(pod, nil)
+		unplaced = append(unplaced, pod)
+	}
+	l.undoLog = append(l.undoLog, change{node: n})
+	l.toggleRemoved(n)
+	return unplaced
+}
+
+// restore brings a removed node back, with its own pods.
+func (l *layout) restore(n *layoutNode) {
+	l.undoLog = append(l.undoLog, change{node: n})
+	l.toggleRemoved(n)
+	for _, pod := range n.ownPods {
+		l.put(pod, n)
+	}
+}
+
+// mark returns a point to which undoTo can go back, until the next commit.
+func (l *layout) mark() int { return len(l.undoLog) }
+
+// undoTo takes back the changes since a mark.
+func (l *layout) undoTo(mark int) {
+	for _, c := range slices.Backward(l.undoLog[mark:]) {
+		if c.pod == nil {
+			l.toggleRemoved(c.node)
+		} else {
+			l.putUnlogged(c.pod, c.node)
+		}
+	}
+	l.undoLog = l.undoLog[:mark]
+}
+
+// commit makes the changes so far final, and rollback takes back those since the last commit.
+func (l *layout) commit()   { l.undoLog = l.undoLog[:0] }
+func (l *layout) rollback() { l.undoTo(0) }
+
+// checkpoint is a state of a layout that can be gone back to even across commits.
+type checkpoint struct {
+	at      []*layoutNode
+	removed []bool
+}
+
+func (l *layout) checkpoint() checkpoint {
+	saved := checkpoint{at: slices.Clone(l.at)}
+	for _, n := range l.existing {
+		saved.removed = append(saved.removed, n.removed)
+	}
+	return saved
+}
+
+func (l *layout) revertTo(saved checkpoint) {
+	changed := slices.DeleteFunc(slices.Clone(l.movablePods), func(pod *movablePod) bool { return l.at[pod.index] == saved.at[pod.index] })
+	for _, pod := range changed {
+		l.putUnlogged(pod, nil)
+	}
+	for i, n := range l.existing {
+		if n.removed != saved.removed[i] {
+			l.toggleRemoved(n)
+		}
+	}
+	for _, pod := range changed {
+		l.putUnlogged(pod, saved.at[pod.index])
+	}
+	l.commit()
+}
+
+func (l *layout) toggleRemoved(n *layoutNode) {
+	n.removed = !n.removed
+	if n.removed {
+		l.cost -= n.price - n.minSaving
+	} else {
+		l.cost += n.price - n.minSaving
+	}
+}
+
+func (l *layout) putUnlogged(pod *movablePod, to *layoutNode) {
+	if from := l.at[pod.index]; from != nil {
+		l.removePod(pod, from)
 	}
 	if to != nil {
-		l.enter(r, to)
+		l.addPod(pod, to)
 	}
 }
 
-func (l *layout) enter(r *resident, h *host) {
-	l.at[r.index], h.pods = h, append(h.pods, r)
-	h.tally = h.tally.Add(r.group.Rules, 1)
-	l.account(r, h, 1)
+func (l *layout) addPod(pod *movablePod, n *layoutNode) {
+	l.at[pod.index] = n
+	n.pods = append(n.pods, pod)
+	n.ruleCounts = n.ruleCounts.Add(pod.group.Rules, 1)
+	l.account(pod, n, 1)
 }
 
-func (l *layout) leave(r *resident, h *host) {
-	i, last := slices.Index(h.pods, r), len(h.pods)-1
-	h.pods[i] = h.pods[last]
-	l.at[r.index], h.pods = nil, h.pods[:last]
-	if len(r.group.Rules) > 0 {
-		if h.isBin() {
-			h.tally = append(h.tally[:0], l.terrain.OfferingSets[h.stall].Counts...)
+func (l *layout) removePod(pod *movablePod, n *layoutNode) {
+	l.at[pod.index] = nil
+	i, last := slices.Index(n.pods, pod), len(n.pods)-1
+	n.pods[i] = n.pods[last]
+	n.pods = n.pods[:last]
+	// Rules cannot be subtracted, so those of the remaining pods are counted again.
+	if len(pod.group.Rules) > 0 {
+		if n.isReplacement() {
+			n.ruleCounts = append(n.ruleCounts[:0], l.model.OfferingSets[n.offeringSet].Counts...)
 		} else {
-			h.tally = append(h.tally[:0], h.ground.Counts...)
+			n.ruleCounts = append(n.ruleCounts[:0], n.base.Counts...)
 		}
-		for _, other := range h.pods {
-			h.tally = h.tally.Add(other.group.Rules, 1)
+		for _, other := range n.pods {
+			n.ruleCounts = n.ruleCounts.Add(other.group.Rules, 1)
 		}
 	}
-	l.account(r, h, -1)
+	l.account(pod, n, -1)
 }
 
-func (l *layout) account(r *resident, h *host, pods int) {
-	g := r.group
-	for _, c := range g.Counted {
-		if domain := l.terrain.Counters[c].DomainOf[h.site]; domain >= 0 {
-			l.counts[c][domain] += pods
-		}
+// account updates the counts, the room and the cost for a pod that has come to a node (delta 1) or has left it (-1).
+func (l *layout) account(pod *movablePod, n *layoutNode, delta int) {
+	l.countInDomains(pod, n, delta)
+	if n.node != pod.origin {
+		l.countInZone(pod, n, delta)
 	}
-	if h.node != r.home {
-		l.countCrossing(r, h, pods)
-		for i, s := range g.Spreads {
-			l.arrivals[g.firstSpread+i][l.terrain.Counters[s.Counter].DomainOf[h.site]] += pods
-		}
-	}
-	if !h.isBin() {
-		h.room.Add(g.Size, -pods)
+	if !n.isReplacement() {
+		n.free.Add(pod.group.Size, -delta)
 		return
 	}
-	switch home := l.home(r); {
-	case home.binned == 0:
-		home.binned, home.crew = 1, h.crew
-		h.crew.members++
-	case home.binned+pods == 0:
-		home.binned, home.crew = 0, nil
-		h.crew.members--
-	default:
-		home.binned += pods
+	origin := l.originOf(pod)
+	if origin.podsOnReplacements == 0 {
+		origin.mergeSet = n.mergeSet
+		n.mergeSet.size++
 	}
-	h.load.Add(g.Size, pods)
-	l.reprice(h)
+	if origin.podsOnReplacements += delta; origin.podsOnReplacements == 0 {
+		origin.mergeSet = nil
+		n.mergeSet.size--
+	}
+	n.requested.Add(pod.group.Size, delta)
+	l.resize(n)
 }
 
-func (l *layout) reprice(bin *host) {
-	if bin.ware == nil {
-		l.bins = append(l.bins, bin)
+// resize gives a replacement the cheapest offering that holds its pods. It joins the layout with its first pod, and leaves with its last.
+func (l *layout) resize(replacement *layoutNode) {
+	if replacement.offering == nil {
+		l.replacements = append(l.replacements, replacement)
 	} else {
-		l.cost -= bin.ware.Price * newNodeFactor
+		l.cost -= replacement.offering.Price * replacementFactor
 	}
-	if len(bin.pods) == 0 {
-		i := slices.Index(l.bins, bin)
-		l.bins, bin.ware = slices.Delete(l.bins, i, i+1), nil
+	if len(replacement.pods) == 0 {
+		i := slices.Index(l.replacements, replacement)
+		l.replacements = slices.Delete(l.replacements, i, i+1)
+		replacement.offering = nil
 		return
 	}
-	bin.ware = l.wareFor(bin.stall, bin.load, nil)
-	l.cost += bin.ware.Price * newNodeFactor
-}
-
-// wareFor returns the stall's cheapest ware that holds the load and the extra, or nil.
-func (l *layout) wareFor(stall int, load, extra pack.Vector) *planner.PricedRoom {
-	wares := l.terrain.OfferingSets[stall].Offerings
-	for i := range wares {
-		if holdsBoth(wares[i].Room, load, extra) {
-			return &wares[i]
-		}
-	}
-	return nil
-}
-
-func holdsBoth(room, size, extra pack.Vector) bool {
-	for d, amount := range size {
-		if extra != nil {
-			amount += extra[d]
-		}
-		if amount > 0 && amount > room[d] {
-			return false
-		}
-	}
-	return true
-}
-
-// remove takes a node out, and returns homeless with the pods that were on it.
-func (l *layout) remove(h *host, homeless []*resident) []*resident {
-	for len(h.pods) > 0 {
-		r := h.pods[len(h.pods)-1]
-		l.put(r, nil)
-		homeless = append(homeless, r)
-	}
-	l.journal = append(l.journal, change{host: h})
-	l.toggle(h)
-	return homeless
-}
-
-// restore brings a node back, with its own pods.
-func (l *layout) restore(h *host) {
-	l.journal = append(l.journal, change{host: h})
-	l.toggle(h)
-	for _, r := range h.residents {
-		l.put(r, h)
-	}
-}
-
-func (l *layout) toggle(h *host) {
-	if h.gone = !h.gone; h.gone {
-		l.cost -= h.price - h.toll
-	} else {
-		l.cost += h.price - h.toll
-	}
-}
-
-// undo takes back all changes since the journal had this length.
-func (l *layout) undo(length int) {
-	for _, c := range slices.Backward(l.journal[length:]) {
-		if c.resident == nil {
-			l.toggle(c.host)
-		} else {
-			l.shift(c.resident, c.host)
-		}
-	}
-	l.journal = l.journal[:length]
-}
-
-// fits reports whether a resident that is nowhere could be bound to a node.
-func (l *layout) fits(r *resident, h *host) bool {
-	return !h.gone && holdsBoth(h.room, r.group.Size, nil) && l.suits(r, h.site) && h.tally.Copies(r.group.Rules) > 0
-}
-
-// welcomes is fits for the goal, which asks more.
-func (l *layout) welcomes(r *resident, h *host) bool {
-	return h.welcoming && l.fits(r, h) && (!r.group.unsteered || h.room[l.cpu]-r.group.Size[l.cpu] >= h.spare[l.cpu] &&
-		h.room[l.memory]-r.group.Size[l.memory] >= h.spare[l.memory]) && l.keepsZones(r, h.site) && l.keepsNodes(r, h)
-}
-
-// grown returns what a bin would have to be to take a resident too, or nil if it cannot.
-func (l *layout) grown(r *resident, bin *host) *planner.PricedRoom {
-	own := l.home(r).crew
-	if own != bin.crew && (own != nil || bin.crew.members >= mostTogether) || !slices.Contains(r.group.OfferingSets, bin.stall) ||
-		!l.sells(bin.stall, r) || bin.tally.Copies(r.group.Rules) == 0 || !l.keepsNodes(r, bin) {
-		return nil
-	}
-	return l.wareFor(bin.stall, bin.load, r.group.Size)
-}
-
-// sells reports whether one of a resident's stalls is of use to it now.
-func (l *layout) sells(stall int, r *resident) bool {
-	site := l.terrain.OfferingSets[stall].Template
-	return !r.home.unreplaceable && !l.spotToSpotBars(stall, r) && l.suits(r, site) && l.keepsZones(r, site)
-}
-
-func (l *layout) spotToSpotBars(stall int, r *resident) bool {
-	return r.home.spot && !l.SpotToSpot && l.terrain.OfferingSets[stall].CapacityType == offering.Spot
-}
-
-// suits judges a site by all but its room. Under an affinity of any kind, a pod keeps to its domain.
-func (l *layout) suits(r *resident, site int) bool {
-	g := r.group
-	if !g.Templates.Has(site) || g.HasHostAffinity {
-		return false
-	}
-	for _, domainOf := range g.AffinityDomains {
-		if domainOf[site] != domainOf[r.home.ground.Template] {
-			return false
-		}
-	}
-	for i := range g.Spreads {
-		s := &g.Spreads[i]
-		if domain := l.terrain.Counters[s.Counter].DomainOf[site]; domain < 0 || l.counts[s.Counter][domain]+s.Self > l.ceiling(s) {
-			return false
-		}
-	}
-	return true
-}
-
-// ceiling is the most pods that a domain may have once it has taken one.
-func (l *layout) ceiling(s *planner.Spread) int {
-	if len(s.Domains) == 0 || len(s.Domains) < s.MinDomains {
-		return s.MaxSkew
-	}
-	least := math.MaxInt
-	for _, domain := range s.Domains {
-		least = min(least, l.counts[s.Counter][domain])
-	}
-	return least + s.MaxSkew
-}
-
-// misplaced returns a moved pod of the group that later changes have left in too full a domain, or nil.
-func (l *layout) misplaced(g *group) *resident {
-	for i := range g.Spreads {
-		s := &g.Spreads[i]
-		ceiling, domainOf := l.ceiling(s), l.terrain.Counters[s.Counter].DomainOf
-		for domain, arrived := range l.arrivals[g.firstSpread+i] {
-			if arrived == 0 || l.counts[s.Counter][domain] <= ceiling {
-				continue
-			}
-			for _, r := range g.residents {
-				if h := l.at[r.index]; h != nil && h.node != r.home && domainOf[h.site] == domain {
-					return r
-				}
-			}
-		}
-	}
-	return nil
+	replacement.offering = l.cheapestOffering(replacement.offeringSet, replacement.requested, nil)
+	l.cost += replacement.offering.Price * replacementFactor
 }

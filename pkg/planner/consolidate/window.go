@@ -13,25 +13,27 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
 )
 
+// A window is the candidates that are searched together. It has up to maxWindowCandidates of them, and up to
+// maxWindowDestinations other nodes are offered to their pods.
 const (
-	// A window has up to windowSources candidates, and up to windowTargets other nodes to take their pods.
-	windowSources = 96
-	windowTargets = 64
+	maxWindowCandidates   = 96
+	maxWindowDestinations = 64
 )
 
-// sweep is one search of every candidate, which may take many passes.
-type sweep struct {
+// scan is the progress of one search of every candidate, window by window, which may take many passes.
+type scan struct {
 	searched sets.Set[string]
 	// lastPool had the last window.
 	lastPool string
-	// grounds are those of the pass that began the sweep.
-	grounds grounds
+	// fingerprint is that of the cluster when the scan began.
+	fingerprint fingerprint
 }
 
-// grounds is a hash that changes when a search could come out differently.
-type grounds uint64
+// fingerprint is a hash of the cluster that changes whenever a search could come out differently.
+type fingerprint uint64
 
-func (l *layout) grounds() grounds {
+// fingerprint must be taken before the layout is changed.
+func (l *layout) fingerprint() fingerprint {
 	hash := fnv.New64a()
 	var bytes []byte
 	flush := func() uint64 {
@@ -42,125 +44,134 @@ func (l *layout) grounds() grounds {
 	for _, p := range l.Pools {
 		bytes = binary.AppendVarint(append(bytes, p.NodePool.Name...), p.NodePool.Generation)
 	}
-	for _, stall := range l.terrain.OfferingSets {
-		for _, ware := range stall.Offerings {
-			bytes = binary.AppendUvarint(bytes, math.Float64bits(ware.Price))
+	for _, set := range l.model.OfferingSets {
+		for _, o := range set.Offerings {
+			bytes = binary.AppendUvarint(bytes, math.Float64bits(o.Price))
 		}
 	}
-	for _, h := range l.hosts {
-		if !h.candidate && !h.welcoming {
+	for _, n := range l.existing {
+		if !n.candidate && !n.openInTarget {
 			continue
 		}
-		bytes = append(bytes, h.name...)
-		for _, number := range []int64{int64(h.site), int64(len(h.residents)), h.room[l.cpu], h.room[l.memory], int64(h.steppedToll * 1e3),
-			int64(math.Float64bits(h.price)), flag(h.candidate), flag(h.welcoming)} {
+		bytes = append(bytes, n.name...)
+		for _, number := range []int64{int64(n.template), int64(len(n.ownPods)), n.free[l.cpu], n.free[l.memory], int64(n.coarseMinSaving * 1e3),
+			int64(math.Float64bits(n.price)), bit(n.candidate), bit(n.openInTarget)} {
 			bytes = binary.AppendVarint(bytes, number)
 		}
 		flush()
 	}
-	return grounds(flush())
+	return fingerprint(flush())
 }
 
-func flag(set bool) int64 {
+func bit(set bool) int64 {
 	if set {
 		return 1
 	}
 	return 0
 }
 
-// resume begins a new sweep if the last is complete and the cluster has changed since it began.
-func (s *sweep) resume(r *reading, now grounds) {
-	maps.DeleteFunc(s.searched, func(name string, _ sets.Empty) bool { return r.byName[name] == nil || !r.byName[name].candidate })
-	if now != s.grounds && (len(s.searched) == len(r.candidates) || len(r.candidates) <= windowSources) || len(s.searched) == 0 {
-		s.searched, s.grounds = sets.New[string](), now
+// resume starts the scan over if the cluster has changed since it began. A scan of several windows is completed first.
+func (s *scan) resume(c *clusterState, current fingerprint) {
+	maps.DeleteFunc(s.searched, func(name string, _ sets.Empty) bool { return c.byName[name] == nil || !c.byName[name].candidate })
+	mayRestart := len(s.searched) == len(c.candidates) || len(c.candidates) <= maxWindowCandidates
+	if current != s.fingerprint && mayRestart || len(s.searched) == 0 {
+		s.searched, s.fingerprint = sets.New[string](), current
 	}
 }
 
-// next returns the next window's candidates, or nil if the sweep is complete. Pools take turns,
+// searchAgain has a node included in a later window of this scan.
+func (s *scan) searchAgain(name string) { s.searched.Delete(name) }
+
+// nextWindow returns the next candidates to search, or nil if the scan is complete. Pools take turns,
 // and within a pool the emptiest nodes come first.
-func (s *sweep) next(l *layout) []*host {
-	waiting := map[string][]*host{}
+func (s *scan) nextWindow(l *layout) []*layoutNode {
+	unsearched := map[string][]*layoutNode{}
 	for _, n := range l.candidates {
 		if !s.searched.Has(n.name) {
-			waiting[n.pool.NodePool.Name] = append(waiting[n.pool.NodePool.Name], l.hosts[n.index])
+			unsearched[n.pool.name()] = append(unsearched[n.pool.name()], l.existing[n.index])
 		}
 	}
-	if len(waiting) == 0 {
+	if len(unsearched) == 0 {
 		return nil
 	}
-	pools := slices.Sorted(maps.Keys(waiting))
+	pools := slices.Sorted(maps.Keys(unsearched))
 	first, found := slices.BinarySearch(pools, s.lastPool)
 	if found {
 		first++
 	}
-	var window []*host
+	var window []*layoutNode
 	for i := range pools {
 		name := pools[(first+i)%len(pools)]
-		if i > 0 && len(window)+len(waiting[name]) > windowSources {
+		nodes := unsearched[name]
+		if i > 0 && len(window)+len(nodes) > maxWindowCandidates {
 			break
 		}
-		l.emptiestFirst(waiting[name])
-		window, s.lastPool = append(window, waiting[name][:min(len(waiting[name]), windowSources)]...), name
+		l.sortEmptiestFirst(nodes)
+		window = append(window, nodes[:min(len(nodes), maxWindowCandidates)]...)
+		s.lastPool = name
 	}
 	// Nodes that were searched before may still be worth merging with these.
-	if len(l.candidates) <= windowSources {
-		window = l.hostsOf(l.candidates)
-		l.emptiestFirst(window)
-		slices.SortStableFunc(window, func(a, b *host) int { return cmp.Compare(a.pool.NodePool.Name, b.pool.NodePool.Name) })
-	} else if len(window) < windowSources/2 {
-		earlier := slices.DeleteFunc(l.hostsOf(l.candidates), func(h *host) bool { return !s.searched.Has(h.name) || h.pool != window[0].pool })
-		l.emptiestFirst(earlier)
-		window = append(window, earlier[:min(len(earlier), windowSources/2)]...)
+	if len(l.candidates) <= maxWindowCandidates {
+		window = l.candidateNodes()
+		l.sortEmptiestFirst(window)
+		slices.SortStableFunc(window, func(a, b *layoutNode) int { return cmp.Compare(a.pool.name(), b.pool.name()) })
+	} else if len(window) < maxWindowCandidates/2 {
+		earlier := slices.DeleteFunc(l.candidateNodes(), func(n *layoutNode) bool { return !s.searched.Has(n.name) || n.pool != window[0].pool })
+		l.sortEmptiestFirst(earlier)
+		window = append(window, earlier[:min(len(earlier), maxWindowCandidates/2)]...)
 	}
-	for _, h := range window {
-		s.searched.Insert(h.name)
+	for _, n := range window {
+		s.searched.Insert(n.name)
 	}
 	return window
 }
 
-// emptiestFirst sorts nodes by the part of them that is free.
-func (l *layout) emptiestFirst(hosts []*host) {
-	free := make(map[*host]float64, len(hosts))
-	for _, h := range hosts {
-		for _, d := range []int{l.cpu, l.memory} {
-			free[h] += float64(h.room[d]) / float64(max(h.size[d], 1))
+// sortEmptiestFirst sorts existing nodes by the part of their CPU and memory that is free.
+func (l *layout) sortEmptiestFirst(nodes []*layoutNode) {
+	free := make(map[*layoutNode]float64, len(nodes))
+	for _, n := range nodes {
+		for _, resource := range []int{l.cpu, l.memory} {
+			free[n] += float64(n.free[resource]) / float64(max(n.allocatable[resource], 1))
 		}
 	}
-	slices.SortStableFunc(hosts, func(a, b *host) int { return cmp.Compare(free[b], free[a]) })
+	slices.SortStableFunc(nodes, func(a, b *layoutNode) int { return cmp.Compare(free[b], free[a]) })
 }
 
-// targetsFor returns the window's own nodes, and a sample of the others that have room for some of its pods.
-func (l *layout) targetsFor(window []*host) []*host {
-	var targets []*host
-	var sites bitset.Set
+// destinationsFor returns the nodes that may take a window's pods: its own, and a sample of the others that have room for some.
+func (l *layout) destinationsFor(window []*layoutNode) []*layoutNode {
+	var destinations []*layoutNode
+	// templates are those that any of the pods may run on.
+	var templates bitset.Set
+	minCPU, minMemory := int64(math.MaxInt64), int64(math.MaxInt64)
+	for _, n := range window {
+		if n.openInTarget {
+			destinations = append(destinations, n)
+		}
+		for _, pod := range n.ownPods {
+			if templates == nil {
+				templates = make(bitset.Set, len(pod.group.Templates))
+			}
+			for i, word := range pod.group.Templates {
+				templates[i] |= word
+			}
+			minCPU, minMemory = min(minCPU, pod.group.Size[l.cpu]), min(minMemory, pod.group.Size[l.memory])
+		}
+	}
 	inWindow := sets.New(window...)
-	leastCPU, leastMemory := int64(math.MaxInt64), int64(math.MaxInt64)
-	for _, h := range window {
-		if h.welcoming {
-			targets = append(targets, h)
-		}
-		for _, r := range h.residents {
-			if sites == nil {
-				sites = make(bitset.Set, len(r.group.Templates))
-			}
-			for i, word := range r.group.Templates {
-				sites[i] |= word
-			}
-			leastCPU, leastMemory = min(leastCPU, r.group.Size[l.cpu]), min(leastMemory, r.group.Size[l.memory])
-		}
-	}
-	others := slices.DeleteFunc(slices.Clone(l.hosts), func(h *host) bool {
-		return sites == nil || inWindow.Has(h) || !h.welcoming || h.gone || !sites.Has(h.site) || h.room[l.cpu] < leastCPU || h.room[l.memory] < leastMemory
+	others := slices.DeleteFunc(slices.Clone(l.existing), func(n *layoutNode) bool {
+		return templates == nil || inWindow.Has(n) || !n.openInTarget || n.removed || !templates.Has(n.template) ||
+			n.free[l.cpu] < minCPU || n.free[l.memory] < minMemory
 	})
-	if len(others) <= windowTargets {
-		return append(targets, others...)
+	if len(others) <= maxWindowDestinations {
+		return append(destinations, others...)
 	}
-	// The roomiest take the large pods. The rest come from all over, or the nodes that are best emptied would be filled.
-	l.emptiestFirst(others)
-	const roomiest = windowTargets / 4
-	targets, others = append(targets, others[:roomiest]...), others[roomiest:]
-	for i := range windowTargets - roomiest {
-		targets = append(targets, others[i*len(others)/(windowTargets-roomiest)])
+	// The emptiest few are there for the large pods. The rest are sampled evenly, or the nodes that are best emptied would be filled.
+	l.sortEmptiestFirst(others)
+	const emptiest = maxWindowDestinations / 4
+	const sampled = maxWindowDestinations - emptiest
+	destinations, others = append(destinations, others[:emptiest]...), others[emptiest:]
+	for i := range sampled {
+		destinations = append(destinations, others[i*len(others)/sampled])
 	}
-	return targets
+	return destinations
 }

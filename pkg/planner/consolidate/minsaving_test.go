@@ -23,16 +23,16 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 	}
 	quiet := func(n *node, _ *history, at time.Time) { n.QuietAt = at }
 	moved := func(n *node, h *history, at time.Time) {
-		pod := n.residents[0].Pod
+		pod := n.ownPods[0].Pod
 		pod.CreationTimestamp = metav1.NewTime(at)
 		pod.OwnerReferences = []metav1.OwnerReference{{Name: n.name, Controller: new(true)}}
-		h.records = append(h.records, &record{Move: &Move{replicas: map[workload.ID]int{workload.ControllerID(pod): 1}}, started: at.Add(-time.Second), ended: at})
+		h.moves = append(h.moves, &moveRecord{baseline: baseline{replicas: map[workload.ID]int{workload.ControllerID(pod): 1}}, started: at.Add(-time.Second), ended: at})
 	}
 	for name, tt := range map[string]struct {
-		nodes       int
-		date        func(*node, *history, time.Time)
-		span        time.Duration
-		least, most int
+		nodes                  int
+		date                   func(*node, *history, time.Time)
+		span                   time.Duration
+		minChanges, maxChanges int
 	}{
 		"nodes age":                           {500, launched, life / 10, 1, 10},
 		"nodes grow steady":                   {500, quiet, 2 * time.Hour, 3, 3},
@@ -40,27 +40,27 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 		"a small cluster's nodes grow steady": {20, quiet, 2 * time.Hour, 20, 20},
 		"a small cluster's moves are past":    {20, moved, 2 * time.Hour, 20, 20},
 	} {
-		l, past := &layout{reading: &reading{terrain: &planner.Model{}}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
+		l, past := &layout{clusterState: &clusterState{model: &planner.Model{}}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
 		only := &pool{Pool: planner.Pool{NodePool: &karpv1.NodePool{}}, price: float64(tt.nodes), pods: 30 * tt.nodes}
 		for i := range tt.nodes {
 			n := &node{Managed: Managed{Claim: &karpv1.NodeClaim{}}, name: strconv.Itoa(i), pool: only, candidate: true, price: 1}
 			n.Claim.Spec.ExpireAfter = karpv1.Never
 			for range 30 {
-				n.residents = append(n.residents, &resident{Pod: &corev1.Pod{}})
+				n.ownPods = append(n.ownPods, &movablePod{Pod: &corev1.Pod{}})
 			}
 			tt.date(n, past, began.Add(-time.Duration(i)*time.Hour/time.Duration(tt.nodes)))
-			l.candidates, l.hosts = append(l.candidates, n), append(l.hosts, &host{node: n, room: make(pack.Vector, 1)})
+			l.candidates, l.existing = append(l.candidates, n), append(l.existing, &layoutNode{node: n, free: make(pack.Vector, 1)})
 		}
-		changes, last := -1, grounds(0)
+		changes, last := -1, fingerprint(0)
 		for l.Now = began; l.Now.Sub(began) < tt.span; l.Now = l.Now.Add(tt.span / 120) {
-			past.review(l.reading)
-			l.setTolls(past)
-			if current := l.grounds(); current != last {
+			past.update(l.clusterState)
+			l.setMinSavings(past)
+			if current := l.fingerprint(); current != last {
 				changes, last = changes+1, current
 			}
 		}
-		if changes < tt.least || changes > tt.most {
-			t.Errorf("%s: in %s the grounds changed %d times, want %d to %d", name, tt.span, changes, tt.least, tt.most)
+		if changes < tt.minChanges || changes > tt.maxChanges {
+			t.Errorf("%s: in %s the fingerprint changed %d times, want %d to %d", name, tt.span, changes, tt.minChanges, tt.maxChanges)
 		}
 	}
 }

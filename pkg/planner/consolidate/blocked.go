@@ -1,8 +1,11 @@
 package consolidate
 
 import (
+	"errors"
 	"fmt"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
@@ -68,12 +71,17 @@ type Blocked struct { //nolint:errname // It is an answer first, and only someti
 	Pod string
 	// Price and ReplacementPrice, in dollars an hour, are set if they were compared.
 	Price, ReplacementPrice float64
-	// Until is when the cause lapses, if time alone ends it.
+	// Until is when the cause ends, if time alone ends it.
 	Until time.Time
 }
 
-// Error lets a Stay be returned as the reason why a move cannot be made.
-func (s *Blocked) Error() string { return s.Message }
+// Error lets a Blocked be returned as the reason why a move cannot be made.
+func (b *Blocked) Error() string { return b.Message }
+
+func isBlocked(err error) bool {
+	var blocked *Blocked
+	return errors.As(err, &blocked)
+}
 
 // BlockedBy returns the reason why a node stays, given why one of its pods does.
 func BlockedBy(blocked *workload.BlockedError) *Blocked {
@@ -85,20 +93,20 @@ func because(cause Cause, format string, args ...any) *Blocked {
 }
 
 func awaitsTurn(price, replacement float64) *Blocked {
-	return because(AwaitsTurn, "it is to go, and waits for its NodePool's disruption budget or for other nodes").comparing(price, replacement)
+	return because(AwaitsTurn, "it is to go, and waits for its NodePool's disruption budget or for other nodes").withPrices(price, replacement)
 }
 
-func (s *Blocked) about(r *resident) *Blocked {
-	s.Pod = r.String()
-	return s
+func (b *Blocked) withPod(pod *corev1.Pod) *Blocked {
+	b.Pod = describe(pod)
+	return b
 }
 
-func (s *Blocked) until(lapse time.Time) *Blocked {
-	s.Until = lapse
-	return s
+func (b *Blocked) withUntil(until time.Time) *Blocked {
+	b.Until = until
+	return b
 }
 
-func (s *Blocked) comparing(price, replacement float64) *Blocked {
-	s.Price, s.ReplacementPrice = price, replacement
-	return s
+func (b *Blocked) withPrices(price, replacement float64) *Blocked {
+	b.Price, b.ReplacementPrice = price, replacement
+	return b
 }
