@@ -99,7 +99,7 @@ Resources:
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${AMIParameters}
 
-          # A fleet calls RunInstances with the controller's rights. Subnets, groups and
+          # A fleet calls RunInstances with the controller's permissions. Subnets, groups and
           # reservations may be shared from other accounts.
           - Sid: LaunchWithWhatClassesSelect
             Effect: Allow

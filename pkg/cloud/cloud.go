@@ -1,4 +1,4 @@
-// Package cloud is the contract between the provisioner and the cloud that sells it machines.
+// Package cloud is the contract between the provisioner and the cloud that it buys instances from.
 package cloud
 
 import (
@@ -20,11 +20,11 @@ type Provider interface {
 	Health
 
 	// Run keeps node classes, offerings and prices current until the context ends. It writes to the
-	// cluster, so only the leader calls it. It outlasts every outage of the cloud.
+	// cluster, so only the leader calls it. It keeps retrying through any outage of the cloud.
 	Run(ctx context.Context)
 }
 
-// Classes answers from memory: no method does I/O.
+// Classes tells what can be launched from each node class. It answers from memory: no method does I/O.
 type Classes interface {
 	// ClassLabel is the label whose presence marks a Node as this provider's.
 	ClassLabel() string
@@ -36,7 +36,7 @@ type Classes interface {
 	// OnChange registers a function that is called, and must not block, when a class's status,
 	// instance types or drift may have changed.
 	OnChange(notify func(class string))
-	// Observe learns a type's true memory from the Node that registered for a claim. It is cheap to
+	// Observe learns an instance type's true memory from the Node that registered for a claim. It is cheap to
 	// repeat, and nothing is stored: call it for every registered claim after a start.
 	Observe(claim *karpv1.NodeClaim, node *corev1.Node)
 	// Drift says why a launched claim no longer matches its class, or nothing if it does or if
@@ -60,7 +60,7 @@ type ClassStatus struct {
 	Message string
 }
 
-// Drift is the verdict on a claim. The zero value means that there is none.
+// Drift says whether a claim still matches its node class. The zero value means that this is not known.
 type Drift struct {
 	// Known is false while a failed or unfinished lookup leaves the answer open. The claim's
 	// Drifted condition should then stay as it is.
@@ -70,7 +70,7 @@ type Drift struct {
 	Message string
 }
 
-// Instances launches, finds and ends machines. Concurrent calls are merged into few requests and
+// Instances launches, finds and terminates instances. Concurrent calls are batched into few requests and
 // block until theirs is answered, so callers should allow hundreds at once.
 type Instances interface {
 	// Launch returns the claim's instance, starting it unless an earlier call, in this process or
@@ -85,7 +85,7 @@ type Instances interface {
 	// For a claim without a provider ID it finds what an unrecorded launch started, so call it
 	// before releasing such a claim. An instance too new to be visible is reported as pending.
 	Find(ctx context.Context, claim *karpv1.NodeClaim) (Instance, error)
-	// List returns all of this cluster's instances that have not terminated, or an error; never a part.
+	// List returns all of this cluster's instances that have not terminated, or an error; never a partial list.
 	List(ctx context.Context) ([]Instance, error)
 	// Terminate returns nil while the instance is shutting down, and ErrInstanceNotFound once it is gone.
 	Terminate(ctx context.Context, providerID string) error
@@ -94,7 +94,7 @@ type Instances interface {
 	Tag(ctx context.Context, claim *karpv1.NodeClaim) (map[string]string, error)
 }
 
-// Launched is what a claim records of its instance.
+// Launched describes a new instance, for its claim's status, labels and annotations.
 type Launched struct {
 	ProviderID string
 	ImageID    string
@@ -116,7 +116,7 @@ const (
 	InstanceTerminating InstanceState = "terminating"
 )
 
-// Instance is a machine of this cluster.
+// Instance is an instance that was launched for this cluster.
 type Instance struct {
 	ProviderID string
 	State      InstanceState

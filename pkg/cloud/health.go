@@ -43,7 +43,7 @@ type Message struct {
 	Receipt string
 }
 
-// Interruption is news of one instance.
+// Interruption says that one instance is about to be taken away, or has failed.
 type Interruption struct {
 	Kind InterruptionKind
 	// InstanceID is the last segment of a provider ID: see InstanceID. Notices do not name the zone.
@@ -63,7 +63,7 @@ const (
 	Stopped                InterruptionKind = "instance_stopped"
 	Terminated             InterruptionKind = "instance_terminated"
 	ReservationInterrupted InterruptionKind = "capacity_reservation_interrupted"
-	// StatusCheckFailed means that the machine cannot be reached, so a drain would never finish.
+	// StatusCheckFailed means that the instance cannot be reached, so a drain would never finish.
 	StatusCheckFailed InterruptionKind = "instance_status_failure"
 )
 

@@ -24,43 +24,43 @@ var catalogPath = flag.String("catalog", "", "a catalogue of Karpenter's figures
 
 // difference is a label or a quantity on which a catalogue disagrees with what the provider makes of moto's description.
 type difference struct {
-	machine api.InstanceType
+	instanceType api.InstanceType
 	// field is a label's key, or "capacity" or "allocatable" and a resource.
 	field        string
 	ours, listed string
 }
 
 func TestCataloguesAgreeWithMotosTypes(t *testing.T) {
-	machines := must(must(api.Connect(t.Context(), config())).InstanceTypes(t.Context()))
-	t.Run("built-in", func(t *testing.T) { compare(t, machines, builtin.Catalog(), explainBuiltIn) })
+	types := must(must(api.Connect(t.Context(), config())).InstanceTypes(t.Context()))
+	t.Run("built-in", func(t *testing.T) { compare(t, types, builtin.Catalog(), explainBuiltIn) })
 	if *catalogPath != "" {
-		t.Run("given", func(t *testing.T) { compare(t, machines, must(offering.LoadCatalog(*catalogPath)), explainKarpenter) })
+		t.Run("given", func(t *testing.T) { compare(t, types, must(offering.LoadCatalog(*catalogPath)), explainKarpenter) })
 	}
 }
 
-func compare(t *testing.T, machines []api.InstanceType, catalog *offering.Catalog, explain func(difference) string) {
+func compare(t *testing.T, types []api.InstanceType, catalog *offering.Catalog, explain func(difference) string) {
 	listed := map[string]offering.InstanceType{}
 	for _, instanceType := range catalog.InstanceTypes {
 		listed[instanceType.Name] = instanceType
 	}
 	var shared, values, equal int
 	explained, unexplained := map[string]sets.Set[string]{}, map[string][]string{}
-	for _, machine := range machines {
-		entry, both := listed[machine.Name]
+	for _, instanceType := range types {
+		entry, both := listed[instanceType.Name]
 		if !both {
 			continue
 		}
 		shared++
-		ours, theirs := fields(sizing.Default().InstanceType(machine.Machine)), fields(entry)
+		ours, theirs := fields(sizing.Default().InstanceType(instanceType.Machine)), fields(entry)
 		for field := range sets.KeySet(ours).Union(sets.KeySet(theirs)) {
-			d := difference{machine, field, ours[field], theirs[field]}
+			d := difference{instanceType, field, ours[field], theirs[field]}
 			values++
 			if d.ours == d.listed {
 				equal++
 			} else if reason := explain(d); reason != "" {
-				explained[reason] = sets.New(machine.Name).Union(explained[reason])
+				explained[reason] = sets.New(instanceType.Name).Union(explained[reason])
 			} else {
-				unexplained[field] = append(unexplained[field], fmt.Sprintf("%s: %s, listed %s", machine.Name, cmp.Or(d.ours, "none"), cmp.Or(d.listed, "none")))
+				unexplained[field] = append(unexplained[field], fmt.Sprintf("%s: %s, listed %s", instanceType.Name, cmp.Or(d.ours, "none"), cmp.Or(d.listed, "none")))
 			}
 		}
 	}
@@ -86,7 +86,7 @@ func fields(t offering.InstanceType) map[string]string {
 	return all
 }
 
-func (d difference) on(names ...string) bool { return slices.Contains(names, d.machine.Name) }
+func (d difference) on(names ...string) bool { return slices.Contains(names, d.instanceType.Name) }
 
 // explainBuiltIn allows only what the table says that it approximates.
 func explainBuiltIn(d difference) string {
@@ -102,7 +102,7 @@ func explainBuiltIn(d difference) string {
 
 // explainKarpenter knows where a catalogue of Karpenter's figures departs from DescribeInstanceTypes.
 func explainKarpenter(d difference) string {
-	family, size, _ := strings.Cut(d.machine.Name, ".")
+	family, size, _ := strings.Cut(d.instanceType.Name, ".")
 	eighthNetwork := strings.HasSuffix(family, "8gn")
 	switch {
 	case strings.HasSuffix(family, "6f") && d.ours == "1" && (d.field == awsv1.LabelInstanceGPUCount || strings.HasSuffix(d.field, string(awsv1.ResourceNVIDIAGPU))):
@@ -114,7 +114,7 @@ func explainKarpenter(d difference) string {
 		return "moto's description has half the listed EBS bandwidth"
 	case d.field != awsv1.LabelInstanceNetworkBandwidth:
 		return ""
-	case d.listed == "" && !d.machine.Nitro:
+	case d.listed == "" && !d.instanceType.Nitro:
 		return "Karpenter has no network bandwidth for old types that EC2 gives a baseline for"
 	case d.on("i7i.12xlarge", "i8g.12xlarge", "i8g.metal-48xl", "i8ge.48xlarge", "i8ge.metal-48xl"):
 		return "Karpenter's table of network bandwidths disagrees with moto's description"

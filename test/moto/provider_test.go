@@ -151,7 +151,7 @@ func (w *world) createClass() {
 			SecurityGroupSelectorTerms: []awsv1.SecurityGroupSelectorTerm{{Tags: discovery}},
 		},
 	}, metav1.CreateOptions{}))
-	await(w.t, "a verdict on the class", func() bool {
+	await(w.t, "the class to be resolved", func() bool {
 		ready := condition.Get(w.class(), condition.Ready)
 		return ready != nil && ready.Status != metav1.ConditionUnknown
 	})

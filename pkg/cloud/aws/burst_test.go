@@ -18,7 +18,7 @@ func (w *world) burst(interval time.Duration) time.Duration {
 	for i := range claims {
 		shape := i % 20
 		types := convert(families, func(family string) string { return family + "." + sizes[shape%5] })
-		claim := w.draft(ofType(types...), inZone(zones[i%3:][:3]...), []karpv1.Requirement{spot, onDemand}[shape/5%2])
+		claim := w.newClaim(ofType(types...), inZone(zones[i%3:][:3]...), []karpv1.Requirement{spot, onDemand}[shape/5%2])
 		claim.Labels[karpv1.LabelNodePool], claim.Spec.Resources = []string{"general", "batch"}[shape/10], requests("pods", "10")
 		claims[i] = w.create(claim)
 	}
@@ -26,7 +26,7 @@ func (w *world) burst(interval time.Duration) time.Duration {
 	var running sync.WaitGroup
 	for i, claim := range claims {
 		running.Go(func() {
-			for try := 1; try < 20 && (try == 1 || ending(answers[i]) == "call again"); try++ {
+			for try := 1; try < 20 && (try == 1 || outcomeOf(answers[i]) == "call again"); try++ {
 				time.Sleep(time.Duration(try-1) * 100 * time.Millisecond)
 				answers[i].Launched, answers[i].err = w.Launch(w.process, claim, w.layerOf(claim))
 			}
@@ -34,7 +34,7 @@ func (w *world) burst(interval time.Duration) time.Duration {
 		time.Sleep(interval)
 	}
 	running.Wait()
-	w.expectEndings(answers, map[string]int{"launched": len(claims)})
+	w.expectOutcomes(answers, map[string]int{"launched": len(claims)})
 	w.expectInstances(len(claims))
 	return time.Since(began)
 }

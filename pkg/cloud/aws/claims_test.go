@@ -31,7 +31,7 @@ var (
 	spot     = requires(karpv1.LabelCapacityType, karpv1.CapacityTypeSpot)
 )
 
-func (w *world) draft(requirements ...karpv1.Requirement) *karpv1.NodeClaim {
+func (w *world) newClaim(requirements ...karpv1.Requirement) *karpv1.NodeClaim {
 	w.serial++
 	name := fmt.Sprintf("general-%d", w.serial)
 	return &karpv1.NodeClaim{
@@ -45,7 +45,7 @@ func (w *world) draft(requirements ...karpv1.Requirement) *karpv1.NodeClaim {
 
 func (w *world) addPool(requirements ...karpv1.Requirement) {
 	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "general"}}
-	pool.Spec.Template.Spec.NodeClassRef, pool.Spec.Template.Spec.Requirements = w.draft().Spec.NodeClassRef, requirements
+	pool.Spec.Template.Spec.NodeClassRef, pool.Spec.Template.Spec.Requirements = w.newClaim().Spec.NodeClassRef, requirements
 	_, err := w.api.KarpenterV1().NodePools().Create(w.Context(), pool, metav1.CreateOptions{})
 	w.must(err)
 	w.wait()
@@ -58,7 +58,7 @@ func (w *world) create(claim *karpv1.NodeClaim) *karpv1.NodeClaim {
 }
 
 func (w *world) claim(requirements ...karpv1.Requirement) *karpv1.NodeClaim {
-	return w.create(w.draft(requirements...))
+	return w.create(w.newClaim(requirements...))
 }
 
 func (w *world) batch(count int, requirements ...karpv1.Requirement) []*karpv1.NodeClaim {

@@ -33,7 +33,7 @@ func (w *world) limitWrites(allowed int64) (lift func()) {
 func (w *world) finish(claims []*karpv1.NodeClaim) []answer {
 	w.Helper()
 	answers := w.launchAll(claims...)
-	w.expectEndings(answers, map[string]int{"launched": len(claims)})
+	w.expectOutcomes(answers, map[string]int{"launched": len(claims)})
 	w.expectInstances(len(claims))
 	return answers
 }
@@ -154,7 +154,7 @@ func TestWhenTheCallCannotBeRepeatedInstancesAreFoundByTag(t *testing.T) {
 				w.start()
 				w.sim.ForgetFleetReplies()
 				w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: code})
-				w.expectEndings(w.launchAll(claims...), map[string]int{"call again": 3})
+				w.expectOutcomes(w.launchAll(claims...), map[string]int{"call again": 3})
 				w.pass(time.Minute)
 				w.finish(claims)
 			})
@@ -184,12 +184,12 @@ func TestADeletedClaimFindsItsUnrecordedInstance(t *testing.T) {
 func TestAForeignRecordLaunchesNothingTwice(t *testing.T) {
 	withClass(t, func(w *world) {
 		original := w.node(ofType("m5.large"), onDemand)
-		copied := w.draft(ofType("m5.large"), onDemand)
+		copied := w.newClaim(ofType("m5.large"), onDemand)
 		copied.Annotations = original.Annotations
 		w.check(w.launch(w.create(copied)).Status.ProviderID != original.Status.ProviderID, "a copied claim took the original's instance")
 
 		for _, text := range []string{`{"version":2}`, `{"version":1,"token":"t","members":["a"]}`, `{`} {
-			claim := w.draft(ofType("m5.large"), onDemand)
+			claim := w.newClaim(ofType("m5.large"), onDemand)
 			claim.Annotations = map[string]string{launch.Annotation: text}
 			err := w.launchAll(w.create(claim))[0].err
 			w.check(err != nil && strings.Contains(err.Error(), claim.Name+": annotation "+launch.Annotation), "record %s: %v", text, err)

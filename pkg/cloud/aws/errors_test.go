@@ -37,7 +37,7 @@ func TestReactionsToErrors(t *testing.T) {
 		{codes: "InsufficientFreeAddressesInSubnet", ends: "no capacity", unavailable: subnet, event: "SubnetFull"},
 		{codes: "AuthFailure.ServiceLinkedRoleCreationNotPermitted", market: spot,
 			ends: "no capacity", unavailable: "c5.2xlarge spot b, m5.xlarge spot a", event: "AWSServiceRoleForEC2Spot"},
-		// Beside a dry run, a policy's refusal of one override has a test of its own.
+		// Beside a dry run, a policy's denial of one override has a test of its own.
 		{codes: "UnauthorizedOperation AccessDenied", noDryRun: true, ends: "class not ready", event: "lacks the permission ec2:CreateFleet"},
 		{codes: "AuthFailure PendingVerification", ends: "class not ready", event: "AccessDenied"},
 		{codes: "InvalidAMIID.NotFound InvalidUserData.Malformed", ends: "class not ready", event: "LaunchRefused"},
@@ -58,7 +58,7 @@ func TestReactionsToErrors(t *testing.T) {
 						}
 						w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: code, Message: test.message, InFleetErrors: inside})
 						claim := w.claim(ofType("m5.xlarge"), inZone(zoneA), market)
-						w.expectEndings(w.launchAll(claim), map[string]int{test.ends: 1})
+						w.expectOutcomes(w.launchAll(claim), map[string]int{test.ends: 1})
 						w.pass(time.Second)
 						if test.event != "" {
 							w.expectEvent(test.event)
@@ -101,7 +101,7 @@ func TestAnUnknownErrorEndsInAFallback(t *testing.T) {
 		w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: "SomethingNew", InFleetErrors: true})
 		claim := w.claim(ofType("m5.xlarge"), inZone(zoneA), onDemand)
 		for _, want := range []string{"call again", "call again", "no capacity"} {
-			w.expectEndings(w.launchAll(claim), map[string]int{want: 1})
+			w.expectOutcomes(w.launchAll(claim), map[string]int{want: 1})
 		}
 		w.check(strings.Contains(w.offering("m5.xlarge", zoneA, offering.OnDemand).Unavailable, "SomethingNew"), "the offering does not name the error")
 	})
@@ -112,7 +112,7 @@ func TestAPolicyThatForbidsSomeTypes(t *testing.T) {
 		w.sim.DenyTypes("m5.large", "m5.xlarge", "m6g.large", "t3.large", "c5.large")
 		w.addPool(ofType("c5.2xlarge"))
 		w.ready(nil)
-		w.expectEndings(w.launchAll(w.claim(ofType("m5.xlarge"), inZone(zoneA), onDemand)), map[string]int{"no capacity": 1})
+		w.expectOutcomes(w.launchAll(w.claim(ofType("m5.xlarge"), inZone(zoneA), onDemand)), map[string]int{"no capacity": 1})
 		w.expectEvent("a service control policy forbids ec2:RunInstances on arn:")
 		w.pass(10 * time.Second)
 		w.check(w.unavailable() == "m5.xlarge on-demand a", "unavailable: %s", w.unavailable())
@@ -124,7 +124,7 @@ func TestAPermissionThatIsTakenAway(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sim.Deny("iam:PassRole")
 		claim := w.claim(ofType("m5.xlarge"), onDemand)
-		w.expectEndings(w.launchAll(claim), map[string]int{"no capacity": 1})
+		w.expectOutcomes(w.launchAll(claim), map[string]int{"no capacity": 1})
 		w.pass(10 * time.Second)
 		w.expectCondition(awsv1.ConditionValidationSucceeded, metav1.ConditionFalse, "iam:PassRole on arn:aws:iam::111122223333:role/KarpenterNodeRole-sandbox")
 		w.sim.Allow("iam:PassRole")

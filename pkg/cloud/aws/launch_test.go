@@ -23,8 +23,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 
-// ending sorts Launch's answers as its caller does.
-func ending(a answer) string {
+// outcomeOf sorts Launch's answers as its caller does.
+func outcomeOf(a answer) string {
 	if _, ok := errors.AsType[*cloud.CapacityError](a.err); ok {
 		return "no capacity"
 	}
@@ -37,11 +37,11 @@ func ending(a answer) string {
 	return "launched"
 }
 
-func (w *world) expectEndings(answers []answer, want map[string]int) {
+func (w *world) expectOutcomes(answers []answer, want map[string]int) {
 	w.Helper()
 	got, ids := map[string]int{}, sets.New[string]()
 	for _, a := range answers {
-		if got[ending(a)]++; a.err == nil {
+		if got[outcomeOf(a)]++; a.err == nil {
 			w.check(!ids.Has(a.ProviderID), "two claims got %s", a.ProviderID)
 			ids.Insert(a.ProviderID)
 		}
@@ -65,7 +65,7 @@ func requests(pairs ...string) karpv1.ResourceRequirements {
 func TestIdenticalClaimsShareAFleet(t *testing.T) {
 	withClass(t, func(w *world) {
 		claims := slices.Concat(w.batch(30, ofType("m5.large", "m6i.large", "m6g.large"), spot), w.batch(20, ofType("c5.large"), onDemand))
-		w.expectEndings(w.launchAll(claims...), map[string]int{"launched": 50})
+		w.expectOutcomes(w.launchAll(claims...), map[string]int{"launched": 50})
 		strategies := map[string]int{}
 		for _, fleet := range w.sim.Fleets() {
 			strategies[fleet.Strategy] = fleet.Target
@@ -82,7 +82,7 @@ func TestIdenticalClaimsShareAFleet(t *testing.T) {
 
 func TestClaimsThatDifferGetTheirOwnUserData(t *testing.T) {
 	withClass(t, func(w *world) {
-		plain, tainted := w.draft(ofType("m5.large"), onDemand), w.draft(ofType("m5.large"), onDemand)
+		plain, tainted := w.newClaim(ofType("m5.large"), onDemand), w.newClaim(ofType("m5.large"), onDemand)
 		tainted.Spec.StartupTaints = []corev1.Taint{{Key: "example.com/cni", Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())}}
 		answers := w.launchAll(w.create(plain), w.create(tainted))
 		first, second := w.instanceOf(w.record(plain, answers[0])).UserData, w.instanceOf(w.record(tainted, answers[1])).UserData
@@ -92,7 +92,7 @@ func TestClaimsThatDifferGetTheirOwnUserData(t *testing.T) {
 
 func TestAHandWrittenClaimGetsTheCheapestThatHoldsIt(t *testing.T) {
 	withClass(t, func(w *world) {
-		claim := w.draft(requires("beta.kubernetes.io/arch", "amd64"), requires("team", "a"), karpv1.Requirement{
+		claim := w.newClaim(requires("beta.kubernetes.io/arch", "amd64"), requires("team", "a"), karpv1.Requirement{
 			Key: awsv1.LabelInstanceGeneration, Operator: corev1.NodeSelectorOpGt, Values: []string{"5"}})
 		claim.Labels, claim.Spec.Resources = nil, requests("cpu", "3")
 		instance := w.instanceOf(w.launch(w.create(claim)))
@@ -108,9 +108,9 @@ func TestAHandWrittenClaimGetsTheCheapestThatHoldsIt(t *testing.T) {
 		instance = w.instanceOf(w.node(ofType("m5.large")))
 		w.check(instance.CapacityType == offering.OnDemand && time.Since(began) < time.Second, "launched %s after %s", instance.CapacityType, time.Since(began))
 
-		huge := w.draft()
+		huge := w.newClaim()
 		huge.Spec.Resources = requests("cpu", "9000")
-		w.expectEndings(w.launchAll(w.create(huge)), map[string]int{"no capacity": 1})
+		w.expectOutcomes(w.launchAll(w.create(huge)), map[string]int{"no capacity": 1})
 	}, allTypes)
 }
 
@@ -120,7 +120,7 @@ func TestPartialSuccess(t *testing.T) {
 		w.must(w.sim.SetCapacity(awssim.Pool{InstanceType: "m5.large"}, 4))
 		claims, began := w.batch(10, ofType("c5.large", "m5.large"), onDemand), time.Now()
 		answers := w.launchAll(claims...)
-		w.expectEndings(answers, map[string]int{"launched": 7, "no capacity": 3})
+		w.expectOutcomes(answers, map[string]int{"launched": 7, "no capacity": 3})
 		w.expectInstances(7)
 		w.check(time.Since(began) < time.Second && len(w.sim.Fleets()) == 1, "%d fleets in %s", len(w.sim.Fleets()), time.Since(began))
 		for i, a := range answers {
@@ -141,28 +141,28 @@ func TestASoldOutOfferingIsProbedByOneLaunch(t *testing.T) {
 		fifty := func() []answer { return w.launchAll(w.batch(50, ofType("g5.xlarge"), inZone(zoneA), onDemand)...) }
 		state := func() offering.Offering { return w.offering("g5.xlarge", zoneA, offering.OnDemand) }
 		w.must(w.sim.SellOut(gpus))
-		w.expectEndings(fifty(), map[string]int{"no capacity": 50})
-		w.expectEndings(fifty(), map[string]int{"no capacity": 50})
-		w.check(len(w.sim.Fleets()) == 1, "a resting offering was tried: %d fleets", len(w.sim.Fleets()))
+		w.expectOutcomes(fifty(), map[string]int{"no capacity": 50})
+		w.expectOutcomes(fifty(), map[string]int{"no capacity": 50})
+		w.check(len(w.sim.Fleets()) == 1, "a blocked offering was tried: %d fleets", len(w.sim.Fleets()))
 
 		w.OnChange(func(string) { changes.Add(1) })
 		w.pass(catalog.BlockTime + time.Second)
-		w.check(changes.Load() > 0 && state().Unavailable == "" && state().Stock.Left == 1, "after the rest: %+v, %d changes", state(), changes.Load())
-		w.expectEndings(fifty(), map[string]int{"no capacity": 50})
+		w.check(changes.Load() > 0 && state().Unavailable == "" && state().Stock.Left == 1, "after the block: %+v, %d changes", state(), changes.Load())
+		w.expectOutcomes(fifty(), map[string]int{"no capacity": 50})
 		w.check(len(w.sim.Fleets()) == 2 && w.sim.Fleets()[1].Target == 1 && state().Unavailable != "", "fleets: %+v", w.sim.Fleets())
 
 		w.sim.Restock(gpus)
 		w.pass(catalog.BlockTime + time.Second)
 		w.node(ofType("g5.xlarge"), inZone(zoneA), onDemand)
-		w.check(state().Stock == nil, "the probation goes on after a success")
-		w.expectEndings(fifty(), map[string]int{"launched": 50})
+		w.check(state().Stock == nil, "probing goes on after a success")
+		w.expectOutcomes(fifty(), map[string]int{"launched": 50})
 	})
 }
 
 func TestASpentQuotaLeavesSmallerTypes(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sim.SetVCPUQuota(offering.OnDemand, 10)
-		w.expectEndings(w.launchAll(w.batch(3, ofType("m5.xlarge"), onDemand)...), map[string]int{"launched": 2, "no capacity": 1})
+		w.expectOutcomes(w.launchAll(w.batch(3, ofType("m5.xlarge"), onDemand)...), map[string]int{"launched": 2, "no capacity": 1})
 		w.node(ofType("c5.large"), onDemand)
 		w.node(ofType("m5.xlarge"), spot)
 	})
@@ -177,7 +177,7 @@ func TestSubnetsAreChosenByFreeAddresses(t *testing.T) {
 		w.ready(nil)
 		left := func() int { return w.offering("m5.large", zoneA, offering.OnDemand).Addresses.Left }
 		launch := func() *karpv1.NodeClaim {
-			claim := w.draft(ofType("m5.large"), inZone(zoneA), onDemand)
+			claim := w.newClaim(ofType("m5.large"), inZone(zoneA), onDemand)
 			claim.Spec.Resources = requests("pods", "24")
 			return w.launch(w.create(claim))
 		}
@@ -208,7 +208,7 @@ func TestLaunchingWhileEC2Lags(t *testing.T) {
 		w.expectReady()
 
 		claim := w.claim(ofType("m5.large"), onDemand)
-		w.expectEndings(w.launchAll(claim), map[string]int{"call again": 1})
+		w.expectOutcomes(w.launchAll(claim), map[string]int{"call again": 1})
 		w.pass(8 * time.Second)
 		claim = w.launch(claim)
 		for range 2 {

@@ -106,7 +106,7 @@ func TestMemoryIsLearntFromNodes(t *testing.T) {
 		observe("1900Mi", "1457Mi")
 		expect("1340Mi")
 
-		needy := w.draft(ofType("c6g.medium", "c6g.large"), onDemand)
+		needy := w.newClaim(ofType("c6g.medium", "c6g.large"), onDemand)
 		needy.Spec.Resources = requests("cpu", "500m", "memory", "1380Mi")
 		w.check(w.instanceOf(w.launch(w.create(needy))).Type == "c6g.large", "a second launch was wasted")
 
@@ -140,7 +140,7 @@ func TestReservationsAreCountedAndUsedFirst(t *testing.T) {
 				id := w.reserve(reservation)
 				w.ready(selectReservations)
 				left := func() int { return w.offering("m5.large", zoneB, offering.Reserved).Stock.Left }
-				w.check(w.instanceOf(w.node(ofType("m5.large"), inZone(zoneB), onDemand)).ReservationID == "" && left() == 3, "an on-demand launch took a slot")
+				w.check(w.instanceOf(w.node(ofType("m5.large"), inZone(zoneB), onDemand)).ReservationID == "" && left() == 3, "an on-demand launch used the reservation")
 
 				claims := w.batch(5, ofType("m5.large"))
 				var reserved []*karpv1.NodeClaim
@@ -158,7 +158,7 @@ func TestReservationsAreCountedAndUsedFirst(t *testing.T) {
 				w.pass(10 * time.Second)
 				w.remove(reserved[0])
 				w.pass(6 * time.Second)
-				w.check(left() == 1, "%d slots after a termination", left())
+				w.check(left() == 1, "%d reserved instances are free after a termination", left())
 			})
 		})
 	}
@@ -170,7 +170,7 @@ func TestAReservationThatOthersHaveFilled(t *testing.T) {
 		w.ready(selectReservations)
 		w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Times: 1, Code: "ReservationCapacityExceeded", InFleetErrors: true})
 		w.check(w.instanceOf(w.node(ofType("m5.large"))).CapacityType == offering.Spot, "no fallback")
-		w.check(w.offering("m5.large", zoneB, offering.Reserved).Stock.Left == 0 && w.offering("m5.large", zoneB, offering.OnDemand).Unavailable == "", "the wrong offering rests")
+		w.check(w.offering("m5.large", zoneB, offering.Reserved).Stock.Left == 0 && w.offering("m5.large", zoneB, offering.OnDemand).Unavailable == "", "the wrong offering is blocked")
 	})
 }
 

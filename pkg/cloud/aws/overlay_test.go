@@ -69,11 +69,11 @@ func TestOverlaidCapacityIsLaunchedAndRecorded(t *testing.T) {
 	const fuse = "smarter-devices/fuse"
 	withClass(t, func(w *world) {
 		needy := func() *karpv1.NodeClaim {
-			claim := w.draft(ofType("m5.large", "m5.xlarge"), onDemand)
+			claim := w.newClaim(ofType("m5.large", "m5.xlarge"), onDemand)
 			claim.Spec.Resources = requests(fuse, "2")
 			return w.create(claim)
 		}
-		w.expectEndings(w.launchAll(needy()), map[string]int{"no capacity": 1})
+		w.expectOutcomes(w.launchAll(needy()), map[string]int{"no capacity": 1})
 		w.overlay(v1alpha1.NodeOverlaySpec{Capacity: requests(fuse, "3").Requests}, ofType("m5.xlarge"))
 		claim := w.launch(needy())
 		capacity, allocatable := claim.Status.Capacity[fuse], claim.Status.Allocatable[fuse]

@@ -138,7 +138,7 @@ func TestEFAsAreAttachedOnRequest(t *testing.T) {
 		plain := w.node(ofType("p4d.24xlarge"), onDemand)
 		_, promised := plain.Status.Allocatable[awsv1.ResourceEFA]
 		w.check(!promised && w.instanceOf(plain).Interfaces == 1, "without a request: %v", plain.Status.Allocatable)
-		claim := w.draft(ofType("p4d.24xlarge"), onDemand)
+		claim := w.newClaim(ofType("p4d.24xlarge"), onDemand)
 		claim.Spec.Resources = requests(string(awsv1.ResourceEFA), "1")
 		claim = w.launch(w.create(claim))
 		efas := claim.Status.Allocatable[awsv1.ResourceEFA]
@@ -170,11 +170,11 @@ func TestDedicatedTenancyOnlyOnRequest(t *testing.T) {
 			w.check(w.instanceOf(claim).Tenancy == want && claim.Labels[awsv1.LabelInstanceTenancy] == want, "%v gave %s", allowed, w.instanceOf(claim).Tenancy)
 		}
 		w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Times: 1, Code: "Unsupported"})
-		w.expectEndings(w.launchAll(w.claim(ofType("m5.large"), requires(awsv1.LabelInstanceTenancy, "dedicated"))), map[string]int{"no capacity": 1})
+		w.expectOutcomes(w.launchAll(w.claim(ofType("m5.large"), requires(awsv1.LabelInstanceTenancy, "dedicated"))), map[string]int{"no capacity": 1})
 		w.node(ofType("m5.large"), onDemand)
 		w.must(w.sim.SellOut(awssim.Pool{InstanceType: "c5.large"}))
 		fleets := len(w.sim.Fleets())
-		w.expectEndings(w.launchAll(w.claim(ofType("c5.large"), onDemand)), map[string]int{"no capacity": 1})
+		w.expectOutcomes(w.launchAll(w.claim(ofType("c5.large"), onDemand)), map[string]int{"no capacity": 1})
 		w.check(len(w.sim.Fleets()) == fleets+1, "dedicated tenancy was tried as a fallback")
 	})
 }

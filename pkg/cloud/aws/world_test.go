@@ -38,7 +38,7 @@ const (
 	zoneC = "us-east-1c"
 )
 
-// The provider's limits and times that stories depend on.
+// The provider's limits and times that tests depend on.
 const (
 	maxFleetTypes    = 60
 	priceWait        = time.Minute
@@ -60,7 +60,7 @@ type world struct {
 	kube    *kubefake.Clientset
 	api     *fake.Clientset
 	options Options
-	// overlays bear on every claim, from the next start on.
+	// overlays apply to every claim, from the next start on.
 	overlays func(*karpv1.NodeClaim) *overlay.Layer
 	// regionless makes connecting fail.
 	regionless atomic.Bool
@@ -75,23 +75,23 @@ type world struct {
 	serial   int
 }
 
-// inWorld runs a story in virtual time, under the shipped IAM policy and Karpenter's. Nothing runs until start.
-func inWorld(t *testing.T, story func(w *world), configure ...func(*awssim.Config)) {
+// inWorld runs a test in virtual time, under the shipped IAM policy and Karpenter's. Nothing runs until start.
+func inWorld(t *testing.T, test func(w *world), configure ...func(*awssim.Config)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, synctest.Wait, configure...)
 		defer time.Sleep(time.Minute) // Batches that were gathering run out.
 		defer w.close()
-		story(w)
+		test(w)
 	})
 }
 
 // withClass is inWorld with the class "default" ready.
-func withClass(t *testing.T, story func(w *world), configure ...func(*awssim.Config)) {
+func withClass(t *testing.T, test func(w *world), configure ...func(*awssim.Config)) {
 	t.Helper()
 	inWorld(t, func(w *world) {
 		w.ready(nil)
-		story(w)
+		test(w)
 	}, configure...)
 }
 

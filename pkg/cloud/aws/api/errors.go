@@ -200,7 +200,7 @@ func (e Error) Throttled() bool {
 // NoSuchInstance reports whether EC2 does not know an instance that the call named.
 func (e Error) NoSuchInstance() bool { return strings.HasPrefix(e.Code, "InvalidInstanceID.") }
 
-// LacksPermission tells a policy's refusal from trouble with the credentials or the account.
+// LacksPermission reports whether a policy denied the call, as opposed to a problem with the credentials or the account.
 func (e Error) LacksPermission() bool {
 	return e.Code == "UnauthorizedOperation" || strings.HasPrefix(e.Code, "AccessDenied")
 }

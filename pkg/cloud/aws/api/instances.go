@@ -18,7 +18,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
-// MaxFilterValues is the most IDs that InstancesByID takes.
+// MaxFilterValues is the maximum number of IDs that InstancesByID takes.
 const MaxFilterValues = 200
 
 // MaxVisibilityDelay is how long EC2, which is eventually consistent, is said to take at most to show a new instance.

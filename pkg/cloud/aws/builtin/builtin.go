@@ -17,7 +17,7 @@ import (
 const Region = "us-east-1"
 
 type row struct {
-	machine sizing.Machine
+	hardware sizing.Machine
 	// price is on demand, in dollars an hour.
 	price float64
 }
@@ -37,15 +37,15 @@ var table = sync.OnceValue(func() []row {
 	for i := range rows {
 		rows[i].price = roundPrice(rows[i].price)
 	}
-	slices.SortFunc(rows, func(a, b row) int { return strings.Compare(a.machine.Name, b.machine.Name) })
+	slices.SortFunc(rows, func(a, b row) int { return strings.Compare(a.hardware.Name, b.hardware.Name) })
 	return rows
 })
 
-// Machines returns the hardware of every type in the table, by name.
+// Machines returns the hardware of every type in the table, sorted by name.
 func Machines() []sizing.Machine {
 	machines := make([]sizing.Machine, len(table()))
 	for i, r := range table() {
-		machines[i] = r.machine
+		machines[i] = r.hardware
 	}
 	return machines
 }
@@ -56,7 +56,7 @@ func Catalog() *offering.Catalog {
 	catalog := &offering.Catalog{Region: Region, Zones: []string{Region + "a", Region + "b", Region + "c"}}
 	sizer := sizing.Default()
 	for _, r := range table() {
-		t := sizer.InstanceType(r.machine)
+		t := sizer.InstanceType(r.hardware)
 		for _, zone := range catalog.Zones {
 			share := 0.3 + 0.2*float64(crc32.ChecksumIEEE([]byte(zone+t.Name)))/math.MaxUint32
 			t.Offerings = append(t.Offerings,
@@ -71,7 +71,7 @@ func Catalog() *offering.Catalog {
 // Price returns the on-demand price of a type in the table, in dollars an hour.
 func Price(instanceType string) (price float64, listed bool) {
 	i, listed := slices.BinarySearchFunc(table(), instanceType, func(r row, name string) int {
-		return strings.Compare(r.machine.Name, name)
+		return strings.Compare(r.hardware.Name, name)
 	})
 	if !listed {
 		return 0, false
@@ -79,7 +79,7 @@ func Price(instanceType string) (price float64, listed bool) {
 	return table()[i].price, true
 }
 
-// EstimatePrice returns a machine's price from the table, or else a guess from its hardware.
+// EstimatePrice returns an instance type's price from the table, or else a guess from its hardware.
 // The guess is meant to be high, so that types whose price is known are bought first.
 func EstimatePrice(m sizing.Machine) float64 {
 	if price, listed := Price(m.Name); listed {

@@ -70,7 +70,7 @@ func (s series) rows() []row {
 			continue
 		}
 		for _, vCPUs := range s.vCPUs {
-			m := machine(category+s.suffix+"."+sizeName(vCPUs), s.processor, vCPUs, vCPUs*2048<<i)
+			m := typicalHardware(category+s.suffix+"."+sizeName(vCPUs), s.processor, vCPUs, vCPUs*2048<<i)
 			m.EncryptionInTransit = s.encryptionInTransit
 			if s.dedicatedAttachments {
 				m.SharedAttachments, m.EBSAttachments = false, dedicatedAttachments(vCPUs)
@@ -117,7 +117,7 @@ func (b burstable) rows() []row {
 		{"xlarge", 4, 16384, 4, 15},
 		{"2xlarge", 8, 32768, 4, 15},
 	} {
-		m := machine(b.name+"."+size.name, b.processor, size.vCPUs, size.memoryMiB)
+		m := typicalHardware(b.name+"."+size.name, b.processor, size.vCPUs, size.memoryMiB)
 		m.ENIs, m.IPv4PerENI = size.enis, size.ipv4PerENI
 		if m.Name == "t3a.small" {
 			m.ENIs = 2
@@ -192,7 +192,7 @@ var accelerateds = []accelerated{
 func (a accelerated) rows() []row {
 	var rows []row
 	for _, size := range a.sizes {
-		m := machine(a.name+"."+sizeName(size.vCPUs), a.processor, size.vCPUs, size.memoryGiB*1024)
+		m := typicalHardware(a.name+"."+sizeName(size.vCPUs), a.processor, size.vCPUs, size.memoryGiB*1024)
 		m.ENIs, m.IPv4PerENI, m.EFAs, m.LocalNVMeGB = size.enis, size.ipv4PerENI, size.efas, size.localNVMeGB
 		m.EncryptionInTransit = true
 		if a.dedicatedAttachments {
@@ -210,8 +210,8 @@ func (a accelerated) rows() []row {
 	return rows
 }
 
-// machine returns typical hardware for a size. The bandwidths are rough.
-func machine(name string, p processor, vCPUs, memoryMiB int64) sizing.Machine {
+// typicalHardware returns typical hardware for a size. The bandwidths are rough.
+func typicalHardware(name string, p processor, vCPUs, memoryMiB int64) sizing.Machine {
 	m := sizing.Machine{
 		Name:                 name,
 		Architecture:         p.architecture,

@@ -21,11 +21,11 @@ func ForNodeClass(catalog *offering.Catalog, class *awsv1.EC2NodeClass) ([]offer
 	plain := Default()
 	types := make([]offering.InstanceType, 0, len(catalog.InstanceTypes))
 	for _, listed := range catalog.InstanceTypes {
-		machine := MachineOf(listed)
-		if !sizer.Supports(machine) {
+		hardware := MachineOf(listed)
+		if !sizer.Supports(hardware) {
 			continue
 		}
-		before, after := plain.InstanceType(machine), sizer.InstanceType(machine)
+		before, after := plain.InstanceType(hardware), sizer.InstanceType(hardware)
 		listed.Labels = withChanges(listed.Labels, before.Labels, after.Labels, equal)
 		listed.Capacity = withChanges(listed.Capacity, before.Capacity, after.Capacity, resource.Quantity.Equal)
 		listed.Allocatable = withChanges(listed.Allocatable, before.Allocatable, after.Allocatable, resource.Quantity.Equal)
@@ -127,7 +127,7 @@ func MachineOf(t offering.InstanceType) Machine {
 	return m
 }
 
-// advertisedMemory is the least MiB whose estimate reaches the machine's usable memory.
+// advertisedMemory is the smallest size in MiB whose estimate reaches the hardware's usable memory.
 func advertisedMemory(m Machine) int64 {
 	m.MemoryMiB = int64(float64(m.UsableMemory/mebibyte) / (1 - DefaultOptions.MemoryOverhead))
 	for estimateMemory(m, DefaultOptions.MemoryOverhead) < m.UsableMemory {

@@ -33,7 +33,7 @@ type Machine struct {
 	// LocalNVMeGB is the total size of the NVMe instance store, in decimal gigabytes.
 	LocalNVMeGB      int64
 	EBSBandwidthMbps int64
-	// EBSAttachments is the most volumes that can be attached, or zero if unknown.
+	// EBSAttachments is the maximum number of volumes that can be attached, or zero if unknown.
 	EBSAttachments int64
 	// SharedAttachments says that extra network interfaces count against EBSAttachments.
 	SharedAttachments bool
@@ -50,7 +50,7 @@ type Machine struct {
 	Accelerator Device
 }
 
-// Device is a machine's GPUs or its Neuron accelerators. The zero value means that it has none.
+// Device is an instance type's GPUs or its Neuron accelerators. The zero value means that it has none.
 type Device struct {
 	Name         string
 	Manufacturer string
@@ -60,7 +60,7 @@ type Device struct {
 	Cores     int64
 }
 
-// EBSDriver is the CSI driver whose attachments a machine limits.
+// EBSDriver is the CSI driver whose attachments an instance type limits.
 const EBSDriver = "ebs.csi.aws.com"
 
 var (

@@ -33,7 +33,7 @@ type Options struct {
 // DefaultOptions are those that catalogues are sized with.
 var DefaultOptions = Options{MemoryOverhead: 0.075}
 
-// Sizer sizes machines for one node class. It is safe for concurrent use.
+// Sizer computes instance types' capacity and allocatable resources for one node class. It is safe for concurrent use.
 type Sizer struct {
 	options Options
 	system  system
@@ -69,12 +69,12 @@ func newSizer(system system, options Options) *Sizer {
 	}
 }
 
-// Supports reports whether the class's operating system runs on the machine.
+// Supports reports whether the class's operating system runs on the hardware.
 func (s *Sizer) Supports(m Machine) bool {
 	return !s.system.windows() || m.Architecture == amd64
 }
 
-// InstanceType sizes a machine. The caller adds the offerings.
+// InstanceType returns the labels and resources of a node with this hardware. The caller adds the offerings.
 func (s *Sizer) InstanceType(m Machine) offering.InstanceType {
 	labels := m.Labels()
 	labels[corev1.LabelOSStable] = string(corev1.Linux)
@@ -98,7 +98,7 @@ type Kubelet struct {
 	SystemReserved corev1.ResourceList
 }
 
-// Kubelet returns the pod limit and reservations for a machine.
+// Kubelet returns the pod limit and reserved resources for the hardware.
 func (s *Sizer) Kubelet(m Machine) Kubelet {
 	pods := s.pods(m)
 	reserveFor := m.ENIPods(0)

@@ -30,7 +30,7 @@ const (
 	Windows
 )
 
-// Node is all that a machine must be told.
+// Node is everything that an instance needs to know to join the cluster.
 type Node struct {
 	Cluster Cluster
 	// Kubelet has the JSON names of the kubelet's own configuration file.
