@@ -28,6 +28,15 @@ type Fleet struct {
 	Priorities []int `json:"priorities,omitempty"`
 }
 
+// Placement is how an instance is paid for, and where in its zone it runs. Group is a placement group.
+type Placement struct {
+	CapacityType offering.CapacityType `json:"capacityType"`
+	Reservation  string                `json:"reservation,omitempty"`
+	Dedicated    bool                  `json:"dedicated,omitempty"`
+	Group        string                `json:"group,omitempty"`
+	Partition    int32                 `json:"partition,omitempty"`
+}
+
 // FleetSubnet is where a fleet may launch.
 type FleetSubnet struct {
 	ID     string `json:"id"`
@@ -201,7 +210,7 @@ func (f *Fleet) result(out *ec2.CreateFleetOutput) FleetResult {
 		subnet := f.subnet(aws.ToString(cmp.Or(entry.SubnetId, echo.SubnetId)), aws.ToString(cmp.Or(entry.AvailabilityZone, echo.AvailabilityZone)))
 		instance := Instance{
 			CapacityPool: CapacityPool{string(cmp.Or(entry.InstanceType, echo.InstanceType)), subnet.Zone},
-			Placement:    f.Placement, Subnet: subnet.ID, State: cloud.InstancePending, LaunchTime: time.Now(),
+			Reservation:  f.Reservation, Subnet: subnet.ID, State: cloud.InstancePending, LaunchTime: time.Now(),
 		}
 		for _, template := range f.Templates {
 			if slices.Contains(template.Types, instance.InstanceType) {

@@ -15,7 +15,6 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
 // MaxFilterValues is the maximum number of IDs that InstancesByID takes.
@@ -42,22 +41,14 @@ func stateOf(state *ec2types.InstanceState) cloud.InstanceState {
 	return cmp.Or(states[orEmpty(state).Name], cloud.InstancePending)
 }
 
-// Placement is how an instance is paid for, and where in its zone it runs. Group is a placement group.
-type Placement struct {
-	CapacityType offering.CapacityType `json:"capacityType"`
-	Reservation  string                `json:"reservation,omitempty"`
-	Dedicated    bool                  `json:"dedicated,omitempty"`
-	Group        string                `json:"group,omitempty"`
-	Partition    int32                 `json:"partition,omitempty"`
-}
-
 // Instance is an EC2 instance.
 type Instance struct {
 	ID string
 	CapacityPool
-	Placement
-	Subnet string
-	Image  string
+	// Reservation is the capacity reservation that it runs in, if any.
+	Reservation string
+	Subnet      string
+	Image       string
 	// SecurityGroups are the primary interface's, sorted.
 	SecurityGroups []string
 	State          cloud.InstanceState
@@ -127,24 +118,12 @@ func (c *Client) instances(ctx context.Context, query filters) ([]Instance, erro
 var expectedTermination = regexp.MustCompile(`InitiatedShutdown$|^Server\.(Spot|Scheduled)|^pending$`)
 
 func newInstance(i *ec2types.Instance) Instance {
-	placement := orEmpty(i.Placement)
 	instance := Instance{
 		ID:           aws.ToString(i.InstanceId),
-		CapacityPool: CapacityPool{string(i.InstanceType), aws.ToString(placement.AvailabilityZone)},
-		Placement: Placement{
-			CapacityType: offering.OnDemand,
-			Reservation:  aws.ToString(i.CapacityReservationId),
-			Dedicated:    placement.Tenancy == ec2types.TenancyDedicated,
-			Group:        aws.ToString(placement.GroupId),
-			Partition:    aws.ToInt32(placement.PartitionNumber),
-		},
-		Subnet: aws.ToString(i.SubnetId), Image: aws.ToString(i.ImageId),
+		CapacityPool: CapacityPool{string(i.InstanceType), aws.ToString(orEmpty(i.Placement).AvailabilityZone)},
+		Reservation:  aws.ToString(i.CapacityReservationId),
+		Subnet:       aws.ToString(i.SubnetId), Image: aws.ToString(i.ImageId),
 		State: stateOf(i.State), LaunchTime: aws.ToTime(i.LaunchTime), Tags: tagMap(i.Tags),
-	}
-	if i.InstanceLifecycle == ec2types.InstanceLifecycleTypeSpot {
-		instance.CapacityType = offering.Spot
-	} else if instance.Reservation != "" {
-		instance.CapacityType = offering.Reserved
 	}
 	reason := orEmpty(i.StateReason)
 	if code := aws.ToString(reason.Code); code != "" && !expectedTermination.MatchString(code) && (instance.State == Terminated || instance.State == cloud.InstanceTerminating) {

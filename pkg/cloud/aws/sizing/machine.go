@@ -124,8 +124,8 @@ func labelText(s string) string {
 	return strings.Trim(notLabelText.ReplaceAllString(strings.ToLower(s), "-"), "-._")
 }
 
-// Devices returns the extended resources that a Linux node advertises once its device plugins run.
-func (m Machine) Devices() corev1.ResourceList {
+// devices returns the extended resources that a Linux node advertises once its device plugins run.
+func (m Machine) devices() corev1.ResourceList {
 	devices := corev1.ResourceList{}
 	if name, known := gpuResources[labelText(m.GPU.Manufacturer)]; known {
 		setCount(devices, name, m.GPU.Count)
@@ -148,9 +148,9 @@ func setCount(list corev1.ResourceList, name corev1.ResourceName, count int64) {
 	list[name] = *resource.NewQuantity(count, resource.DecimalSI)
 }
 
-// ENIPods is the number of pods that the VPC CNI can address with some interfaces set aside.
+// eniPods is the number of pods that the VPC CNI can address with some interfaces set aside.
 // Each interface keeps an address for itself, and two system pods use the host's network.
-func (m Machine) ENIPods(reservedENIs int64) int64 {
+func (m Machine) eniPods(reservedENIs int64) int64 {
 	usable := m.ENIs - reservedENIs
 	if usable <= 0 {
 		return 0
@@ -158,9 +158,9 @@ func (m Machine) ENIPods(reservedENIs int64) int64 {
 	return usable*(m.IPv4PerENI-1) + 2
 }
 
-// VolumeLimit is the number of EBS volumes left for pods on an instance that was launched with
+// volumeLimit is the number of EBS volumes left for pods on an instance that was launched with
 // the given numbers of volumes and network interfaces.
-func (m Machine) VolumeLimit(volumes, interfaces int64) int64 {
+func (m Machine) volumeLimit(volumes, interfaces int64) int64 {
 	limit := m.EBSAttachments - max(volumes, 1)
 	if m.SharedAttachments {
 		// EC2's figure allows for the primary interface, but not for the spare that the VPC CNI attaches.

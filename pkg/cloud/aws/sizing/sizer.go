@@ -85,7 +85,7 @@ func (s *Sizer) InstanceType(m Machine) offering.InstanceType {
 	t := offering.InstanceType{Name: m.Name, Labels: labels, Capacity: s.capacity(m)}
 	t.Allocatable = s.allocatable(t.Capacity, s.Kubelet(m))
 	if m.EBSAttachments > 0 {
-		t.VolumeLimits = map[string]int32{EBSDriver: clampInt32(m.VolumeLimit(s.volumes, s.interfaces))}
+		t.VolumeLimits = map[string]int32{EBSDriver: clampInt32(m.volumeLimit(s.volumes, s.interfaces))}
 	}
 	return t
 }
@@ -101,17 +101,17 @@ type Kubelet struct {
 // Kubelet returns the pod limit and reserved resources for the hardware.
 func (s *Sizer) Kubelet(m Machine) Kubelet {
 	pods := s.pods(m)
-	reserveFor := m.ENIPods(0)
+	reserveFor := m.eniPods(0)
 	if s.system.reservesForPodLimit {
 		reserveFor = pods
 	}
-	reserved := DefaultKubeReserved(m.VCPUs, reserveFor)
+	reserved := defaultKubeReserved(m.VCPUs, reserveFor)
 	maps.Copy(reserved, s.kubeReserved)
 	return Kubelet{MaxPods: clampInt32(pods), KubeReserved: reserved, SystemReserved: maps.Clone(s.systemReserved)}
 }
 
-// DefaultKubeReserved is what the EKS images set aside for the kubelet and the container runtime.
-func DefaultKubeReserved(vCPUs, pods int64) corev1.ResourceList {
+// defaultKubeReserved is what the EKS images set aside for the kubelet and the container runtime.
+func defaultKubeReserved(vCPUs, pods int64) corev1.ResourceList {
 	cores := func(from, to int64) int64 { return max(min(vCPUs, to)-from, 0) }
 	milliCPU := 60*cores(0, 1) + 10*cores(1, 2) + 5*cores(2, 4) + 5*cores(4, vCPUs)/2
 	return corev1.ResourceList{
@@ -129,7 +129,7 @@ func (s *Sizer) pods(m Machine) int64 {
 	case s.system.windows():
 		pods = windowsPods
 	default:
-		pods = m.ENIPods(s.options.ReservedENIs + s.efaOnlyOnDefaultCard)
+		pods = m.eniPods(s.options.ReservedENIs + s.efaOnlyOnDefaultCard)
 	}
 	if s.podsPerCore > 0 && !s.system.ignoresPodsPerCore {
 		pods = min(pods, s.podsPerCore*m.VCPUs)
@@ -146,7 +146,7 @@ func (s *Sizer) capacity(m Machine) corev1.ResourceList {
 	if s.raid0 && m.LocalNVMeGB > 0 && !s.system.windows() {
 		disk = resource.NewQuantity(m.LocalNVMeGB*gigabyte, resource.DecimalSI)
 	}
-	capacity := m.Devices()
+	capacity := m.devices()
 	capacity[corev1.ResourceCPU] = *resource.NewQuantity(m.VCPUs, resource.DecimalSI)
 	capacity[corev1.ResourceMemory] = *resource.NewQuantity(memory, resource.BinarySI)
 	capacity[corev1.ResourceEphemeralStorage] = *disk

@@ -1,7 +1,6 @@
 package userdata
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -25,7 +24,7 @@ func merged(t *testing.T, format Format, userData string) string {
 	node.UserData = userData
 	data, err := Render(format, node)
 	if err != nil {
-		_, tooLarge := errors.AsType[*TooLargeError](err)
+		tooLarge := isTooLarge(err)
 		if said := err.Error(); !tooLarge && !strings.HasPrefix(said, "not ") && !strings.HasSuffix(said, "must be a TOML table") {
 			t.Fatalf("the error names no cause: %v", err)
 		}

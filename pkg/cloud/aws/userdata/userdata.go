@@ -15,8 +15,8 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 )
 
-// MaxBytes is EC2's limit on user data before base64.
-const MaxBytes = 16 << 10
+// maxBytes is EC2's limit on user data before base64.
+const maxBytes = 16 << 10
 
 // Format is the kind of user data that an operating system reads.
 type Format int
@@ -53,13 +53,6 @@ type Cluster struct {
 	ServiceCIDR netip.Prefix
 }
 
-// TooLargeError means that the rendered data exceeds MaxBytes.
-type TooLargeError struct{ Bytes int }
-
-func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("user data is %d bytes with the bootstrap settings added, and EC2 allows %d", e.Bytes, MaxBytes)
-}
-
 // Render returns the user data, not yet in base64.
 func Render(format Format, node Node) (string, error) {
 	data, err := node.UserData, error(nil)
@@ -77,8 +70,8 @@ func Render(format Format, node Node) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if len(data) > MaxBytes {
-		return "", &TooLargeError{Bytes: len(data)}
+	if len(data) > maxBytes {
+		return "", fmt.Errorf("user data is %d bytes with the bootstrap settings added, and EC2 allows %d", len(data), maxBytes)
 	}
 	return data, nil
 }

@@ -1,7 +1,6 @@
 package userdata
 
 import (
-	"errors"
 	"flag"
 	"net/netip"
 	"os"
@@ -138,13 +137,13 @@ func TestBadUserDataIsExplained(t *testing.T) {
 
 func TestSizeLimit(t *testing.T) {
 	node := fullNode()
-	node.UserData = strings.Repeat("#", MaxBytes)
+	node.UserData = strings.Repeat("#", maxBytes)
 	if got := render(t, Custom, node); got != node.UserData {
 		t.Error("Custom changed the user's data")
 	}
 	_, err := Render(AL2023, node)
-	if _, ok := errors.AsType[*TooLargeError](err); !ok {
-		t.Errorf("error %v, want a TooLargeError", err)
+	if !isTooLarge(err) {
+		t.Errorf("error %v, want one that names EC2's limit", err)
 	}
 }
 
@@ -199,4 +198,8 @@ func TestAwkwardTextStaysText(t *testing.T) {
 			t.Errorf("%d closing tags", n)
 		}
 	})
+}
+
+func isTooLarge(err error) bool {
+	return err != nil && strings.HasSuffix(err.Error(), "and EC2 allows 16384")
 }
