@@ -9,9 +9,10 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// blockedDomains finds the domains where the pod would break, or be broken by, the required anti-affinity of a
-// pod that a slot awaits or another scheduler has nominated. The stock filter sees only the pods that have come.
-func (p *Plugin) blockedDomains(a *search, pod *corev1.Pod) map[string]sets.Set[string] {
+// blockedDomains finds the topology domains that required anti-affinity, in either direction, rules out
+// between this pod and one that has a slot or another scheduler's nomination. InterPodAffinity sees only
+// the pods that are on their nodes already.
+func (p *Plugin) blockedDomains(s *search, pod *corev1.Pod) map[string]sets.Set[string] {
 	blocked, keysByGroup := map[string]sets.Set[string]{}, map[nodeless.Key][]string{}
 	block := func(other *corev1.Pod, group nodeless.Key, node *corev1.Node) {
 		if !hasAntiAffinity(pod) && !hasAntiAffinity(other) {
@@ -31,20 +32,20 @@ func (p *Plugin) blockedDomains(a *search, pod *corev1.Pod) map[string]sets.Set[
 			}
 		}
 	}
-	for name, nominated := range a.nominated {
+	for name, nominated := range s.nominated {
 		for _, other := range nominated {
-			if node, err := p.nodes.Get(name); err == nil && a.respectsNomination(other) {
+			if node, err := p.nodes.Get(name); err == nil && s.respectsNomination(other) {
 				block(other, p.pending.Key(other), node)
 			}
 		}
 	}
-	if a.slotsOnly {
+	if s.slotsOnly {
 		// The plan has kept the slots apart from each other.
 		return blocked
 	}
-	for _, onNode := range a.slots.Nodes {
+	for _, onNode := range s.slots.Nodes {
 		for i := range onNode.Slots {
-			if openSlot := &onNode.Slots[i]; openSlot.Group != a.Key && !a.mayTakeSlot(openSlot) {
+			if openSlot := &onNode.Slots[i]; openSlot.Group != s.Key && !s.mayTakeSlot(openSlot) {
 				block(openSlot.Pod, openSlot.Group, onNode.Node)
 			}
 		}
@@ -56,7 +57,7 @@ func hasAntiAffinity(pod *corev1.Pod) bool {
 	return len(fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) > 0
 }
 
-// antiAffinityKeys returns the topology keys by which the pod refuses to be near the other.
+// antiAffinityKeys returns the topology keys of the pod's required anti-affinity terms that select the other.
 func (p *Plugin) antiAffinityKeys(pod, other *corev1.Pod) []string {
 	// A term that does not parse keeps the pod off every node anyway.
 	terms, _ := fwk.GetAffinityTerms(pod, fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity))

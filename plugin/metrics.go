@@ -33,8 +33,8 @@ var (
 	})
 )
 
-// CountConflict notes if a pod that another scheduler has just bound overfills its node, which
-// then turns a pod away. The node may or may not list the pod already.
+// CountConflict counts a pod that another scheduler has just bound, if it overfills its node so that the
+// kubelet will reject a pod. The node may or may not list the pod already.
 func CountConflict(pod *corev1.Pod, node fwk.NodeInfo) {
 	listed := hasPod(node, pod.UID)
 	for name, amount := range cluster.Requests(pod) {

@@ -14,27 +14,40 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
-// maxYielding bounds how long a pod gives way, without a break, to pods that have been unschedulable before.
-// Where room is freed all the time, one that can never run would otherwise keep ours off for good.
+// maxYielding bounds how long a pod keeps yielding to pods that have been unschedulable before. Where
+// room is freed all the time, one that can never run would otherwise keep ours off for good.
 const maxYielding = 3 * contention.Window
 
-// respectsNomination reports whether a nominated pod's room is held against this one, as kube-scheduler holds it for its own.
-func (a *search) respectsNomination(nominated *corev1.Pod) bool {
-	return corehelpers.PodPriority(nominated) >= a.pod.priority
+// nominatedByOthers leaves out our own nominations, which the scheduler's filters count already.
+func (p *Plugin) nominatedByOthers() map[string][]*corev1.Pod {
+	nominated := p.pending.Nominated()
+	for node, pods := range nominated {
+		nominated[node] = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return p.pending.Serves(pod.Spec.SchedulerName) })
+		if len(nominated[node]) == 0 {
+			delete(nominated, node)
+		}
+	}
+	return nominated
 }
 
-// checkNominations judges a node by the pods that other schedulers have nominated for it, and adds them to the room that is taken.
-func (a *search) checkNominations(info fwk.NodeInfo, heldRoom cluster.Resources) *fwk.Status {
-	for _, nominated := range a.nominated[info.Node().Name] {
-		if !a.respectsNomination(nominated) || hasPod(info, nominated.UID) {
+// respectsNomination reports whether a nominated pod's room is held against this one, as kube-scheduler holds it for its own.
+func (s *search) respectsNomination(nominated *corev1.Pod) bool {
+	return corehelpers.PodPriority(nominated) >= s.pod.priority
+}
+
+// checkNominations checks the node against the pods that other schedulers have nominated for it, and
+// adds their requests to heldRoom.
+func (s *search) checkNominations(info fwk.NodeInfo, heldRoom cluster.Resources) *fwk.Status {
+	for _, nominated := range s.nominated[info.Node().Name] {
+		if !s.respectsNomination(nominated) || hasPod(info, nominated.UID) {
 			continue
 		}
-		if a.pod.conflictsOnPorts(nominated) {
+		if s.pod.conflictsOnPorts(nominated) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNominated)
 		}
 		heldRoom.Add(cluster.Requests(nominated), 1)
 	}
-	if !a.pod.fitsBeside(heldRoom, info) {
+	if !s.pod.fitsBeside(heldRoom, info) {
 		return fwk.NewStatus(fwk.Unschedulable, reasonNominated)
 	}
 	return nil
@@ -42,22 +55,24 @@ func (a *search) checkNominations(info fwk.NodeInfo, heldRoom cluster.Resources)
 
 // checkContenders keeps the pod off room that another scheduler may be giving to its own pod at this moment.
 // If both did, the kubelet would fail one of them.
-func (a *search) checkContenders(pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	if a.contenders == nil || a.preempting {
+func (s *search) checkContenders(pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+	if s.contenders == nil || s.preempting {
 		return nil
 	}
-	// A pod that has made the room by preemption would only have to preempt again.
-	insists := a.pod.critical || pod.Status.NominatedNodeName == info.Node().Name
+	// A critical pod need not yield to a lower priority. Nor need one that has made the room by preemption,
+	// which would only have to preempt again.
+	takesPrecedence := s.pod.critical || pod.Status.NominatedNodeName == info.Node().Name
 	heldRoom := cluster.Resources{}
-	for c := range a.contenders.For(contendedNode{info}) {
-		if a.yieldedTooLong && c.Tried || insists && !c.Bound && corehelpers.PodPriority(c.Pod) < a.pod.priority && !slot.Critical(c.Pod) {
+	for c := range s.contenders.For(contendedNode{info}) {
+		outranked := !c.Bound && corehelpers.PodPriority(c.Pod) < s.pod.priority && !slot.Critical(c.Pod)
+		if s.yieldedTooLong && c.Tried || takesPrecedence && outranked {
 			continue
 		}
-		if c.MustPreempt && corehelpers.PodPriority(c.Pod) <= a.pod.priority {
+		if c.MustPreempt && corehelpers.PodPriority(c.Pod) <= s.pod.priority {
 			continue
 		}
-		if heldRoom.Add(c.Requests, c.Count); !a.pod.fitsBeside(heldRoom, info) || a.pod.conflictsOnPorts(c.Pod) {
-			a.yielded.Store(true)
+		if heldRoom.Add(c.Requests, c.Count); !s.pod.fitsBeside(heldRoom, info) || s.pod.conflictsOnPorts(c.Pod) {
+			s.yielded.Store(true)
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonYielded)
 		}
 	}

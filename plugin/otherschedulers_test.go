@@ -18,10 +18,10 @@ import (
 func critical(pod *corev1.Pod) { pod.Spec.Priority = new(int32(2_000_000_000)) }
 
 // filterReason runs PreFilter and Filter, and returns the reason why the node is refused, or "".
-func filterReason(t *testing.T, p *Plugin, a *search, pod *corev1.Pod, info *framework.NodeInfo) string {
+func filterReason(t *testing.T, p *Plugin, s *search, pod *corev1.Pod, info *framework.NodeInfo) string {
 	t.Helper()
-	a.Key, a.slots = nodeless.KeyOf(pod), p.pending.Slots()
-	state := stateOf(a)
+	s.Key, s.slots = nodeless.KeyOf(pod), p.pending.Slots()
+	state := stateOf(s)
 	if _, status := p.PreFilter(t.Context(), state, pod, nil); status.IsSkip() {
 		return ""
 	}
@@ -46,8 +46,8 @@ func TestAnotherSchedulersNominationHoldsRoom(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := newNode("a")
-			a := &search{nominated: map[string][]*corev1.Pod{node.Name: {c.nominated}}}
-			if got := filterReason(t, newPlugin(t, &slot.Slots{}, node), a, c.pod, infoOf(node, c.pods...)); got != c.want {
+			s := &search{nominated: map[string][]*corev1.Pod{node.Name: {c.nominated}}}
+			if got := filterReason(t, newPlugin(t, &slot.Slots{}, node), s, c.pod, infoOf(node, c.pods...)); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
@@ -71,12 +71,12 @@ func TestWeYieldWhereBothCouldTakeTheRoom(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			others, now := contention.New(func(string) bool { return false }), time.Now()
 			others.Observe(c.theirs, nodeless.KeyOf(c.theirs), now)
-			p, a := newPlugin(t, &slot.Slots{}), &search{contenders: others.View(now)}
-			if got := filterReason(t, p, a, c.ours, infoOf(newNode("a"))); got != c.want {
+			p, s := newPlugin(t, &slot.Slots{}), &search{contenders: others.View(now)}
+			if got := filterReason(t, p, s, c.ours, infoOf(newNode("a"))); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
-			if _, status := p.PostFilter(t.Context(), stateOf(a), c.ours, nil); (status.Code() == fwk.UnschedulableAndUnresolvable) != (c.want != "") {
-				t.Errorf("a pod must not preempt exactly if it gave way, and the status is %v", status)
+			if _, status := p.PostFilter(t.Context(), stateOf(s), c.ours, nil); (status.Code() == fwk.UnschedulableAndUnresolvable) != (c.want != "") {
+				t.Errorf("a pod must not preempt exactly if it yielded, and the status is %v", status)
 			}
 		})
 	}
@@ -109,8 +109,8 @@ func TestYieldingEndsOnlyForPodsThatHaveBeenUnschedulable(t *testing.T) {
 		theirs.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason}}
 		others.Observe(theirs, nodeless.KeyOf(theirs), now)
 		others.Freed("a", now)
-		a := &search{contenders: others.View(now), yieldedTooLong: true}
-		if got := filterReason(t, newPlugin(t, &slot.Slots{}), a, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
+		s := &search{contenders: others.View(now), yieldedTooLong: true}
+		if got := filterReason(t, newPlugin(t, &slot.Slots{}), s, newPod("ours", "3"), infoOf(newNode("a"))); got != want {
 			t.Errorf("with the reason %q: got %q, want %q", reason, got, want)
 		}
 	}
@@ -123,8 +123,8 @@ func TestPlaceholdersRoomIsTakenOnAnyNode(t *testing.T) {
 		pods  []*corev1.Pod
 	}{"held": {slots: []slot.OpenSlot{held(4, placeholder)}}, "running": {pods: []*corev1.Pod{placeholder}}} {
 		p := newPlugin(t, &slot.Slots{Nodes: map[string]*slot.NodeSlots{node.Spec.ProviderID: {Node: node, AsPlannedSince: time.Now(), Slots: c.slots}}})
-		a := &search{Route: slot.Route{PlannedAt: time.Now().Add(-time.Minute)}}
-		if got := filterReason(t, p, a, newPod("web", "1"), infoOf(node, c.pods...)); got != "" {
+		s := &search{Route: slot.Route{PlannedAt: time.Now().Add(-time.Minute)}}
+		if got := filterReason(t, p, s, newPod("web", "1"), infoOf(node, c.pods...)); got != "" {
 			t.Errorf("%s: %s", name, got)
 		}
 	}

@@ -1,9 +1,8 @@
-// Package plugin is Karpenter's part in a scheduling cycle. It reports the pods that fit nowhere,
-// steers pods into their slots, holds that room against others, and packs the rest.
 package plugin
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +23,7 @@ const Name = "Karpenter"
 
 // Plugin is one instance that all profiles share. It does nothing until Attach is called.
 type Plugin struct {
-	// Unsimulated names the other plugins that plans leave out.
+	// Unsimulated names the plugins that a user has added, which the planner's simulation leaves out.
 	Unsimulated []string
 	// Pools tells which pools have turned the default spread off. While it is nil, none has.
 	Pools karplisters.NodePoolLister
@@ -44,10 +43,13 @@ var (
 	_ fwk.PreFilterPlugin   = (*Plugin)(nil)
 	_ fwk.FilterPlugin      = (*Plugin)(nil)
 	_ fwk.PostFilterPlugin  = (*Plugin)(nil)
+	_ fwk.PreScorePlugin    = (*Plugin)(nil)
 	_ fwk.ScorePlugin       = (*Plugin)(nil)
 	_ fwk.ReservePlugin     = (*Plugin)(nil)
 	_ fwk.PostBindPlugin    = (*Plugin)(nil)
 )
+
+var errTakesNoArgs = errors.New("this plugin takes no args: it is configured by flags")
 
 // Factory is what the scheduler's registry calls for each profile.
 func (p *Plugin) Factory(_ context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
@@ -67,17 +69,17 @@ func (p *Plugin) PreEnqueue(_ context.Context, pod *corev1.Pod) *fwk.Status {
 	if !p.pending.Serves(pod.Spec.SchedulerName) {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotServed)
 	}
-	if route := p.pending.Route(pod); route.Parked && len(route.Nodes) == 0 {
+	if route := p.pending.AssignRoute(pod); route.Parked && len(route.Nodes) == 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
 	}
 	return nil
 }
 
-// EventsToRegister lists what may make room beside the room that is held. The ledger wakes pods for
-// all that concerns the slots themselves.
+// EventsToRegister lists the events that may make room beside the room that is held. Changes to the slots
+// are no cluster events: slot.PendingPods wakes pods for those.
 func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	unlessParked := func(_ klog.Logger, pod *corev1.Pod, _, _ any) (fwk.QueueingHint, error) {
-		if p.pending.Route(pod).Parked {
+		if p.pending.AssignRoute(pod).Parked {
 			return fwk.QueueSkip, nil
 		}
 		return fwk.Queue, nil
@@ -89,28 +91,28 @@ func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 	}, nil
 }
 
-// Reserve runs once the scheduler's cache shows the pod on its node. Whoever taints a node for
-// removal looks at that cache afterwards, so either they see the pod or we see the taint.
+// Reserve rejects a node that has been tainted for removal since the filters ran.
+//
+// It runs once the scheduler's cache shows the pod on the node. Whoever taints a node for removal looks
+// at that cache afterwards, so either they see the pod or we see the taint.
 func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
 	node, err := p.nodes.Get(nodeName)
 	if err == nil && cluster.KeptOffForRemoval(pod, node) {
 		return fwk.NewStatus(fwk.Unschedulable, reasonNodeLeaving)
 	}
-	p.pending.Assume(pod, true)
-	p.pending.CountOnNode(pod, nodeName)
+	p.pending.Assume(pod, nodeName)
 	return nil
 }
 
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
 	p.pending.Unassume(pod, nodeName)
-	p.pending.CountOnNode(pod, "")
 }
 
-// PostBind counts whether the plan was kept.
+// PostBind counts whether the pod went into its slot.
 func (*Plugin) PostBind(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ string) {
 	placement := placementFreeRoom
-	if a := searchOf(state); a != nil && a.slotsOnly {
+	if s := searchOf(state); s != nil && s.slotsOnly {
 		placement = placementSlot
 	}
 	podsBound.WithLabelValues(placement).Inc()

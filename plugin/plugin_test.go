@@ -104,9 +104,9 @@ func awaiting(daemon *corev1.Pod, all ...slot.OpenSlot) slot.NodeSlots {
 	return slot.NodeSlots{Slots: all, Daemons: []slot.Daemon{{Owner: cluster.Owner{Namespace: daemon.Namespace, UID: "agent"}, Pod: daemon, Requests: cluster.Requests(daemon)}}}
 }
 
-func stateOf(a *search) fwk.CycleState {
+func stateOf(s *search) fwk.CycleState {
 	state := framework.NewCycleState()
-	state.Write(searchKey, a)
+	state.Write(searchKey, s)
 	return state
 }
 

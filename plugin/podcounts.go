@@ -10,32 +10,32 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
-// cachedPodCounts is who is on a node, assumed pods included.
+// cachedPodCounts is valid while the node's NodeInfo has this generation.
 type cachedPodCounts struct {
 	slot.PodCounts
 	generation int64
 }
 
-// podCountCache saves counting a node's pods again until they change. It starts afresh with each board,
-// and so forgets the nodes that no longer hold anything.
+// podCountCache saves counting a node's pods again until they change. It is emptied whenever new slots
+// are published, and so forgets the nodes that no longer hold anything.
 type podCountCache struct {
 	mu     sync.Mutex
 	slots  *slot.Slots
 	byNode map[string]*cachedPodCounts
 }
 
-func (t *podCountCache) of(published *slot.Slots, info fwk.NodeInfo, pending *slot.PendingPods) *cachedPodCounts {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.slots != published {
-		t.slots, t.byNode = published, map[string]*cachedPodCounts{}
+func (c *podCountCache) of(published *slot.Slots, info fwk.NodeInfo, pending *slot.PendingPods) slot.PodCounts {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.slots != published {
+		c.slots, c.byNode = published, map[string]*cachedPodCounts{}
 	}
-	if known := t.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
-		return known
+	if known := c.byNode[info.Node().Name]; known != nil && known.generation == info.GetGeneration() {
+		return known.PodCounts
 	}
 	counted := &cachedPodCounts{generation: info.GetGeneration(), PodCounts: pending.CountPods(podsOf(info))}
-	t.byNode[info.Node().Name] = counted
-	return counted
+	c.byNode[info.Node().Name] = counted
+	return counted.PodCounts
 }
 
 func podsOf(info fwk.NodeInfo) iter.Seq[*corev1.Pod] {

@@ -23,47 +23,33 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// taintLag lets other schedulers see a node's taint before they see its victims go.
-const taintLag = 100 * time.Millisecond
+// taintPropagationDelay lets other schedulers see a node's taint before they see its victims go. They
+// watch nodes and pods separately, and give no sign of what they have seen.
+const taintPropagationDelay = 100 * time.Millisecond
 
-// PostFilter runs just before preemption. While a node can be bought instead, it leaves preemption only the placeholders.
-func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	a := searchOf(state)
-	if a != nil && a.yielded.Load() {
-		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNoPreemptionAfterYield)
-	}
-	victims := slot.NoVictims
-	if a == nil || !a.slotsOnly {
-		victims = p.pending.AskToPreempt(pod)
-	}
-	switch victims {
-	case slot.NoVictims:
-		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonProvisionFirst)
-	case slot.Placeholders:
+// prepareForPreemption is called just before DefaultPreemption runs for the pod.
+func (p *Plugin) prepareForPreemption(state fwk.CycleState, pod *corev1.Pod, victims slot.Victims) {
+	if victims == slot.Placeholders {
 		p.placeholdersOnly.Store(&pod.UID)
-	case slot.AnyVictims:
+	} else {
 		p.placeholdersOnly.Store(nil)
 	}
-	if a != nil {
-		a.preempting = true
-	}
-	a.overlookInPreemption(state, pod)
-	return nil, fwk.NewStatus(fwk.Unschedulable)
-}
-
-// overlookInPreemption has Filter judge taints in place of the stock filter. Preemption reads the
-// pod afresh, without the tolerations that we add, and would find no node with one of our taints.
-func (a *search) overlookInPreemption(state fwk.CycleState, pod *corev1.Pod) {
-	if a == nil || !a.canReplaceTaintFilter {
+	s := searchOf(state)
+	if s == nil {
 		return
 	}
-	a.tolerantPod = slot.Overlooking(pod)
-	state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Delete(Name).Insert(names.TaintToleration))
+	s.preempting = true
+	if s.canReplaceTaintFilter {
+		// Preemption reads the pod afresh, without the tolerations that the search added, and would find no
+		// node that has the reserved or the exclusive taint. So our Filter takes over from TaintToleration.
+		s.tolerantPod = slot.Overlooking(pod)
+		state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Delete(Name).Insert(names.TaintToleration))
+	}
 }
 
-// attachPreemption narrows the victims of the profile's stock preemption, and keeps the room that it
-// frees from other schedulers.
-func (p *Plugin) attachPreemption(profile framework.Framework) {
+// wrapPreemption narrows the victims of the profile's DefaultPreemption, and keeps other schedulers off
+// the room that it frees.
+func (p *Plugin) wrapPreemption(profile framework.Framework) {
 	for _, extension := range profile.EnqueueExtensions() {
 		stock, found := extension.(*defaultpreemption.DefaultPreemption)
 		if !found {
@@ -75,7 +61,7 @@ func (p *Plugin) attachPreemption(profile framework.Framework) {
 		preempt := stock.Executor.PreemptPod
 		stock.Executor.PreemptPod = func(ctx context.Context, c preemption.Candidate, preemptor preemption.ExecutorPreemptor, victim *corev1.Pod, plugin string) (bool, error) {
 			if p.isContested(c) {
-				if err := reserve(ctx, profile.ClientSet(), c.Name()); err != nil {
+				if err := addReservedTaint(ctx, profile.ClientSet(), c.Name()); err != nil {
 					klog.FromContext(ctx).Error(err, "Preempting although another scheduler may take the room")
 				}
 			}
@@ -84,6 +70,7 @@ func (p *Plugin) attachPreemption(profile framework.Framework) {
 	}
 }
 
+// mayPreempt reports whether a pod of lower priority may be the preemptor's victim.
 func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) bool {
 	// A pod that is stuck in its termination frees nothing, and a nomination would keep a node from being bought.
 	if slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool {
@@ -99,7 +86,7 @@ func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) boo
 // for the victims' room. It would take the room, and we would preempt again, without end.
 func (p *Plugin) isContested(c preemption.Candidate) bool {
 	node, err := p.nodes.Get(c.Name())
-	// Only a provisioner that is at work lifts the taint again.
+	// Only a provisioner that is at work removes the taint again.
 	if err != nil || !p.pending.Slots().Reserves {
 		return false
 	}
@@ -107,8 +94,9 @@ func (p *Plugin) isContested(c preemption.Candidate) bool {
 		slices.ContainsFunc(c.Victims().Pods, func(victim *corev1.Pod) bool { return !p.pending.Serves(victim.Spec.SchedulerName) })
 }
 
-// reserve puts the reserved taint on a node. The provisioner lifts it once no pod of ours is nominated there.
-func reserve(ctx context.Context, client kubernetes.Interface, name string) error {
+// addReservedTaint keeps other schedulers off a node. The provisioner removes the taint once no pod of
+// ours is nominated there.
+func addReservedTaint(ctx context.Context, client kubernetes.Interface, name string) error {
 	nodes := client.CoreV1().Nodes()
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
@@ -123,6 +111,6 @@ func reserve(ctx context.Context, client kubernetes.Interface, name string) erro
 	if err != nil {
 		return fmt.Errorf("adding the taint %s to node %s: %w", slot.TaintReserved.Key, name, err)
 	}
-	reconcile.Sleep(ctx, taintLag)
+	reconcile.Sleep(ctx, taintPropagationDelay)
 	return nil
 }

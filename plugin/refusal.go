@@ -12,8 +12,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
-// reportRefusals records the nodes on which a search failed for a cause that plans do not see: an
-// extender, or a plugin that is not simulated. The tried nodes are those of the pod's slots, if any.
+// reportRefusals records the nodes on which a search failed for a cause that the planner cannot see: an
+// extender, or a plugin that is not simulated. tried has the nodes of the pod's slots if the search was of those.
 func (p *Plugin) reportRefusals(pod *corev1.Pod, tried []string, err error) {
 	fit, noFit := errors.AsType[*framework.FitError](err)
 	if !noFit || slot.TiedToNode(pod) {

@@ -12,8 +12,8 @@ import (
 )
 
 // filter returns what the plugin's PreFilter and Filter say against a node, or "".
-func filter(t *testing.T, p *Plugin, a *search, pod *corev1.Pod, node *corev1.Node) string {
-	state := stateOf(a)
+func filter(t *testing.T, p *Plugin, s *search, pod *corev1.Pod, node *corev1.Node) string {
+	state := stateOf(s)
 	if _, status := p.PreFilter(t.Context(), state, pod, nil); status.IsSkip() {
 		return ""
 	}

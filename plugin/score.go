@@ -19,19 +19,18 @@ import (
 const Weight = 2
 
 const (
-	// nearlyEmptyPercent is the percentage of use under which a node is better emptied than filled.
+	// nearlyEmptyPercent is the utilization under which a node is better emptied than filled.
 	nearlyEmptyPercent = 25
-	// minStayingScore is the least score of a node that is expected to stay.
+	// minStayingScore is the lowest score of a node that is expected to stay.
 	minStayingScore = fwk.MaxScore / 2
 	// overfullScore is the score of a node that has room only because some of its pods request nothing.
 	overfullScore = 5
 
-	// For a pod that is spread by default, the nodes that spread it best score from bestSpreadScore up, by how well they
-	// pack, and the others score worseSpreadScore. Both are high, so that spreading does not draw it to a node that is to go.
+	// For a pod that is spread by default, the nodes that spread it best score from bestSpreadScore up, by how
+	// well they pack, and the others score worseSpreadScore. Both are high, so that spreading does not draw the
+	// pod to a node that is due for replacement.
 	bestSpreadScore, worseSpreadScore = 70, 60
 )
-
-var _ fwk.PreScorePlugin = (*Plugin)(nil)
 
 const preScoreKey fwk.StateKey = "PreScore" + Name
 
@@ -41,13 +40,13 @@ type preScoreState struct {
 	milliCPU, memory int64
 	// requestsNothing is set if the pod requests neither of them.
 	requestsNothing bool
-	// spread has the stock default spread's raw score of each node on which it comes before packing. Lower is
-	// better, and leastSpread is the lowest.
+	// spread has PodTopologySpread's raw score of each node on which the default spread comes before packing.
+	// Lower is better, and minSpread is the lowest.
 	spread    map[string]int64
 	minSpread int64
 }
 
-func (s *preScoreState) Clone() fwk.StateData { return s }
+func (pre *preScoreState) Clone() fwk.StateData { return pre }
 
 func newPreScoreState(pod *corev1.Pod) *preScoreState {
 	counted := (&framework.PodInfo{Pod: pod}).CalculateResource()
@@ -67,23 +66,23 @@ func preScoreStateOf(state fwk.CycleState, pod *corev1.Pod) *preScoreState {
 // PreScore finds the nodes that the stock default spread likes best. Its own score cannot be relied on to pick
 // them, because the difference that one replica makes to that score shrinks as the workload grows.
 func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) *fwk.Status {
-	s, a := newPreScoreState(pod), searchOf(state)
-	state.Write(preScoreKey, s)
-	if a != nil && a.slotsOnly || !mayBeSpreadByDefault(pod) {
+	pre, s := newPreScoreState(pod), searchOf(state)
+	state.Write(preScoreKey, pre)
+	if s != nil && s.slotsOnly || !mayBeSpreadByDefault(pod) {
 		return nil
 	}
 	// The stock Score reads nothing but what the profile's own instance has left in the state, so it follows that profile's arguments.
 	var stock podtopologyspread.PodTopologySpread
-	s.spread, s.minSpread = map[string]int64{}, math.MaxInt64
+	pre.spread, pre.minSpread = map[string]int64{}, math.MaxInt64
 	for _, info := range nodes {
-		if p.avoids(a, info.Node()) || !p.spreadsByDefault(info.Node()) {
+		if p.avoids(s, info.Node()) || !p.spreadsByDefault(info.Node()) {
 			continue
 		}
 		score, status := stock.Score(ctx, state, pod, info)
 		if !status.IsSuccess() {
 			break // It has left nothing, so the profile does not spread this pod.
 		}
-		s.spread[info.Node().Name], s.minSpread = score, min(s.minSpread, score)
+		pre.spread[info.Node().Name], pre.minSpread = score, min(pre.minSpread, score)
 	}
 	return nil
 }
@@ -107,42 +106,43 @@ func (p *Plugin) spreadsByDefault(node *corev1.Node) bool {
 
 // Score ranks the nodes that will stay by the pod's default spread, if it has one, and then by how well they pack.
 func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	a := searchOf(state)
-	if p.avoids(a, info.Node()) {
+	s := searchOf(state)
+	if p.avoids(s, info.Node()) {
 		return 0, nil
 	}
-	if a != nil && a.slotsOnly {
+	if s != nil && s.slotsOnly {
 		// All of these nodes will be filled, so one that has just come need not wait for the others.
 		return fwk.MaxScore - utilization(info), nil
 	}
-	s := preScoreStateOf(state, pod)
-	packing := s.packing(info)
-	switch spread, spreads := s.spread[info.Node().Name]; {
+	pre := preScoreStateOf(state, pod)
+	packing := pre.packing(info)
+	switch spread, spreads := pre.spread[info.Node().Name]; {
 	case hasPreferences(pod):
 		// One point can only break a tie between nodes that the pod's own wishes rank alike.
 		return min(packing/minStayingScore, 1), nil
 	case !spreads:
 		return packing, nil
-	case spread > s.minSpread:
+	case spread > pre.minSpread:
 		return worseSpreadScore, nil
 	default:
 		return bestSpreadScore + packing*(fwk.MaxScore-bestSpreadScore)/fwk.MaxScore, nil
 	}
 }
 
-// avoids reports whether the node has drifted, is about to expire, or is on the wrong side of the pod's spot share.
-func (p *Plugin) avoids(a *search, node *corev1.Node) bool {
-	return p.pending.Slots().DueForReplacement[node.Name] || a != nil && a.capacityType != "" && a.capacityType != spotshare.CapacityTypeOf(node)
+// avoids reports whether the node has drifted, is about to expire, or is not of the capacity type that the
+// pod's spot share lacks.
+func (p *Plugin) avoids(s *search, node *corev1.Node) bool {
+	return p.pending.Slots().DueForReplacement[node.Name] || s != nil && s.capacityType != "" && s.capacityType != spotshare.CapacityTypeOf(node)
 }
 
 // packing prefers the fullest node, then the nearly empty, then the overfull.
-func (s *preScoreState) packing(info fwk.NodeInfo) int64 {
+func (pre *preScoreState) packing(info fwk.NodeInfo) int64 {
 	all, used := info.GetAllocatable(), info.GetNonZeroRequested()
 	_, removable := info.Node().Labels[karpv1.LabelNodePool]
 	switch percentUsed := utilization(info); {
-	case used.GetMilliCPU()+s.milliCPU > all.GetMilliCPU() || used.GetMemory()+s.memory > all.GetMemory():
+	case used.GetMilliCPU()+pre.milliCPU > all.GetMilliCPU() || used.GetMemory()+pre.memory > all.GetMemory():
 		return overfullScore
-	case s.requestsNothing:
+	case pre.requestsNothing:
 		// No filter limits how many of these share a node, and they run on what the other pods leave. So they
 		// go to the emptiest node, as with the stock scheduler.
 		return fwk.MaxScore - percentUsed/2
@@ -171,10 +171,10 @@ func percent(part, whole int64) int64 {
 }
 
 func hasPreferences(pod *corev1.Pod) bool {
-	if a := pod.Spec.Affinity; a != nil {
-		if a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
-			a.PodAffinity != nil && len(a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
-			a.PodAntiAffinity != nil && len(a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
+	if affinity := pod.Spec.Affinity; affinity != nil {
+		if affinity.NodeAffinity != nil && len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+			affinity.PodAffinity != nil && len(affinity.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+			affinity.PodAntiAffinity != nil && len(affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 			return true
 		}
 	}

@@ -1,10 +1,3 @@
-// Package slot keeps plans: it records the room that is held on a node for a group of pods, and is
-// where the scheduler and the provisioner meet.
-//
-//	planned -> open -> filled     the group's pods on the node reach the count
-//	                -> released   no pod is left that needs it
-//	                -> broken     the node goes, or turns out not to hold the pods
-//	                -> expired    the node takes pods, and these do not come
 package slot
 
 import (
@@ -12,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
@@ -25,6 +16,8 @@ const (
 	version = 1
 	// maxPerNode is more than any node has pods, and keeps the annotation under 100 KiB.
 	maxPerNode = 1000
+	// maxCount bounds the pods that plans have to simulate for a damaged annotation.
+	maxCount = 1 << 16
 )
 
 // Slot is room on one node for the pods of one group.
@@ -38,6 +31,7 @@ type Slot struct {
 	Move bool `json:"move,omitempty"`
 }
 
+// stored is the annotation's JSON.
 type stored struct {
 	Version int    `json:"version"`
 	Slots   []Slot `json:"slots"`
@@ -85,28 +79,4 @@ func Decode(text string) ([]Slot, error) {
 		seen[slot.Group] = true
 	}
 	return s.Slots, nil
-}
-
-// maxCount bounds the stand-ins that a damaged annotation can ask for.
-const maxCount = 1 << 16
-
-// Two taints keep other schedulers off a node. This scheduler overlooks both.
-var (
-	// TaintReserved is on a new node until its slots are filled, for a bounded time.
-	TaintReserved = corev1.Taint{Key: "karpenter-scheduler/reserved", Effect: corev1.TaintEffectNoSchedule}
-	// TaintExclusive is what a user puts in a NodePool that no other scheduler may use.
-	TaintExclusive = corev1.Taint{Key: "karpenter-scheduler/exclusive", Effect: corev1.TaintEffectNoSchedule}
-)
-
-// IsReserved reports whether the taint is TaintReserved.
-func IsReserved(taint corev1.Taint) bool { return taint.MatchTaint(&TaintReserved) }
-
-// Overlooking returns a shallow copy of the pod that tolerates both taints. It is for filters to
-// judge, and has another key than the pod.
-func Overlooking(pod *corev1.Pod) *corev1.Pod {
-	tolerant := *pod
-	tolerant.Spec.Tolerations = append(slices.Clip(pod.Spec.Tolerations),
-		corev1.Toleration{Key: TaintReserved.Key, Operator: corev1.TolerationOpExists, Effect: TaintReserved.Effect},
-		corev1.Toleration{Key: TaintExclusive.Key, Operator: corev1.TolerationOpExists, Effect: TaintExclusive.Effect})
-	return &tolerant
 }

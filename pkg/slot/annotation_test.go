@@ -95,7 +95,7 @@ func TestOverlooking(t *testing.T) {
 		key, effect, _ := strings.Cut(taint, ":")
 		node := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: key, Effect: corev1.TaintEffect(effect)}}}}
 		if got := cluster.Tolerates(tolerant, node, corev1.TaintEffect(effect)); got != want {
-			t.Errorf("%s: overlooked is %t", taint, got)
+			t.Errorf("%s: tolerated is %t", taint, got)
 		}
 	}
 }

@@ -10,133 +10,158 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// Rejection is how an attempt to schedule a pod ended without a node.
+// HandOver gives the provisioner a pod that fits on no node. The pod's whole group then shows in Demand as stuck.
+func (s *PendingPods) HandOver(pod *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.findOrAdd(pod); p != nil {
+		s.handOver(p, time.Now())
+	}
+}
+
+func (s *PendingPods) handOver(p *pendingPod, now time.Time) {
+	p.group.rejectedAt, p.group.unfitAt = now, now
+	s.markUnschedulable(p, now)
+}
+
+func (s *PendingPods) markUnschedulable(p *pendingPod, now time.Time) {
+	if p.unschedulableAt.IsZero() {
+		p.unschedulableAt = now
+		s.signal()
+	}
+}
+
+// Rejection is how a scheduling attempt ended without a binding.
 type Rejection struct {
-	// NoRoom is false if the attempt failed by an error, which a new node would not mend.
+	// NoRoom is false if the attempt failed by an error, which a new node would not mend. If it is set,
+	// the pod is handed over, unless it has been already.
 	NoRoom bool
-	// RoomWasHeld is set if room held for others stood in the way.
+	// RoomWasHeld is set if room that is held for other pods stood in the way.
 	RoomWasHeld bool
 	// Nominated names the node on which the pod has just preempted others, if it has.
 	Nominated string
 	// LostNomination is set if preemption can no longer make room for the pod.
 	LostNomination bool
-	// Denial, if set, is why admission denied the binding to the node that Unassume was last told of.
+	// Denial, if set, is why admission denied the binding to the node that was last given to Unassume.
 	Denial string
 }
 
-// Rejected records a failed attempt.
-func (l *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p := l.find(pod)
+// Rejected records the end of a failed attempt, after any preemption.
+func (s *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, now := s.findOrAdd(pod), time.Now()
 	if p == nil {
 		return
 	}
-	now := time.Now()
-	l.groups[p.key].rejected = now
+	p.group.rejectedAt = now
 	if rejection.NoRoom {
-		l.groups[p.key].unfit = now
+		s.handOver(p, now)
 	}
-	p.assumed, p.told.turnedAway = false, rejection.RoomWasHeld
-	if !p.told.gaveWay {
-		p.givingWaySince = time.Time{}
+
+	p.waits.set(waitForHeldRoom, rejection.RoomWasHeld)
+	if !p.waits.has(waitAfterYield) {
+		p.yieldingSince = time.Time{}
 	}
-	p.triedPreemption = p.triedPreemption || !p.told.deniedPreemption && now.Sub(p.arrived) >= l.PreemptionWait
+	if !p.waits.has(waitToPreempt) && s.rules(now).preemptionWaitIsOver(p) {
+		p.triedPreemption = true
+	}
+
 	if rejection.Nominated != "" {
-		l.nominate(p.pod, rejection.Nominated).ours = true
+		s.nominations.add(p.pod, rejection.Nominated).preemptedByUs = true
 	} else if rejection.LostNomination {
-		l.endNomination(pod.UID)
+		s.nominations.end(pod.UID)
 	}
-	if p.preempting {
-		p.preempting = false
-		l.signal()
+	if p.state == statePreempting {
+		s.signal()
 	}
-	if rejection.Denial != "" && p.unassumed != "" {
-		l.Refusals.Add(p.key, p.unassumed, Refusal{Reason: rejection.Denial, Certainty: Denied})
-		l.signalIfPlanned(p.key)
+	p.state = s.stateBetweenAttempts(pod.UID)
+
+	if rejection.Denial != "" && p.unassumedFrom != "" {
+		s.Refusals.Add(p.group.key, p.unassumedFrom, Refusal{Reason: rejection.Denial, Certainty: Denied})
+		s.signalIfPlanned(p.group.key)
 	}
-	p.unassumed = ""
-	if rejection.NoRoom && p.failed.IsZero() {
-		p.failed = now
-		l.signal()
+	p.unassumedFrom = ""
+}
+
+// Yielded records that the pod has left room to another scheduler's pod. It is woken shortly, in case
+// that one does not take the room.
+func (s *PendingPods) Yielded(pod *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.findOrAdd(pod); p != nil {
+		p.waits |= waitAfterYield
+		p.yieldingSince = cmp.Or(p.yieldingSince, time.Now())
 	}
 }
 
-// Yielded records that the pod left room to another scheduler's. It is woken shortly, to see what became of that.
-func (l *PendingPods) Yielded(pod *corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p := l.find(pod); p != nil {
-		p.told.gaveWay, p.givingWaySince = true, cmp.Or(p.givingWaySince, time.Now())
-	}
-}
-
-// YieldingFor is for how long every attempt of the pod has given way.
-func (l *PendingPods) YieldingFor(pod *corev1.Pod) time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p := l.pending[pod.UID]; p != nil && !p.givingWaySince.IsZero() {
-		return time.Since(p.givingWaySince)
+// YieldingFor is for how long every attempt of the pod has yielded.
+func (s *PendingPods) YieldingFor(pod *corev1.Pod) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.pods[pod.UID]; p != nil && !p.yieldingSince.IsZero() {
+		return time.Since(p.yieldingSince)
 	}
 	return 0
 }
 
-// Placed records that the scheduler has chosen a node for a pod of this route. It is called before the
-// scheduler's cache shows the pod there, lest its group seem to be a place short.
-func (l *PendingPods) Placed(pod *corev1.Pod, route Route, node string) {
-	l.scheduler.Wake(l.placed(pod, route, node))
+// Placed records that the scheduler has chosen a node for a pod with this route. Call it before the
+// scheduler's cache shows the pod there. Otherwise the provisioner could see the slot filled while the
+// pod still needs one, and buy another node.
+func (s *PendingPods) Placed(pod *corev1.Pod, route Route, node string) {
+	s.scheduler.Wake(s.placed(pod, route, node))
 }
 
-// placed returns the pod whose turn it is to look for room beyond the slots, if this one found some.
-func (l *PendingPods) placed(pod *corev1.Pod, route Route, node string) (next []*corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p := l.find(pod)
+// placed returns the pod whose turn it is to search beyond the slots, if this one has found room there.
+func (s *PendingPods) placed(pod *corev1.Pod, route Route, node string) (next []*corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.findOrAdd(pod)
 	if p == nil {
 		return nil
 	}
-	p.assumed = true
-	l.signalIfPlanned(p.key)
-	if !p.covered || slices.Contains(route.Nodes, node) {
+	key := p.group.key
+	p.state = stateAssumed
+	s.signalIfPlanned(key)
+	if !p.hasSlot || slices.Contains(route.Nodes, node) {
 		return nil
 	}
-	if l.placedElsewhere == nil {
-		l.placedElsewhere = map[nodeless.Key][]string{}
+	if s.placedElsewhere == nil {
+		s.placedElsewhere = map[nodeless.Key][]string{}
 	}
-	l.placedElsewhere[p.key] = append(l.placedElsewhere[p.key], node)
-	if oldest := l.groups[p.key].oldest(); oldest != nil && oldest.told.parked {
-		oldest.told.parked = false
+	s.placedElsewhere[key] = append(s.placedElsewhere[key], node)
+	if oldest := p.group.oldest(); oldest != nil && oldest.waits.has(waitParked) {
+		oldest.waits &^= waitParked
 		return []*corev1.Pod{oldest.pod}
 	}
 	return nil
 }
 
-// Assume records that the scheduler has chosen a node for the pod, or has taken that back.
-func (l *PendingPods) Assume(pod *corev1.Pod, assumed bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p := l.find(pod); p != nil {
-		p.assumed, p.preempting = assumed, false
-		l.signalIfPlanned(p.key)
+// Assume records that the scheduler has reserved the node for the pod, and is about to bind it.
+func (s *PendingPods) Assume(pod *corev1.Pod, node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.findOrAdd(pod); p != nil {
+		p.state = stateAssumed
+		s.spotShares.setNode(pod.UID, node)
+		s.signalIfPlanned(p.group.key)
 	}
 }
 
 // Unassume records that the pod will not be bound to the node that was chosen for it.
-func (l *PendingPods) Unassume(pod *corev1.Pod, node string) {
-	l.Assume(pod, false)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p := l.pending[pod.UID]; p != nil {
-		p.unassumed = node
+func (s *PendingPods) Unassume(pod *corev1.Pod, node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.findOrAdd(pod); p != nil {
+		p.state, p.unassumedFrom = s.stateBetweenAttempts(pod.UID), node
+		s.spotShares.setNode(pod.UID, "")
+		s.signalIfPlanned(p.group.key)
 	}
 }
 
-// ForgetRefusalsBy drops the refusals of a node that is gone, or has changed so that it may answer
-// otherwise. The pods that were kept off it are woken.
-func (l *PendingPods) ForgetRefusalsBy(node string) {
-	if l.Refusals.forgetNode(node) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.loosened = true
-	}
+// Binding reports, of a pod that the scheduler's cache has on a node, whether it is only assumed there so far.
+func (s *PendingPods) Binding(pod *corev1.Pod) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pods[pod.UID] != nil
 }

@@ -1,6 +1,7 @@
 package slot
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -8,12 +9,13 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// Demand is a group's pods that have no room yet.
+// Demand is the pods of a group that need a node, whether or not they have a slot.
 type Demand struct {
+	// Pod is one of them.
 	Pod   *corev1.Pod
 	Count int
-	// Stuck is set once one pod has failed: that speaks for its classmates, which the scheduler
-	// may take minutes to get to.
+	// Stuck is set once one of them has been found unschedulable, or has a slot. The pods are alike, so
+	// that goes for them all, though the scheduler may take minutes to try each.
 	Stuck bool
 	// Latest is when the group got stuck or last grew.
 	Latest time.Time
@@ -24,106 +26,93 @@ type Demand struct {
 }
 
 // Demand returns the groups that nodes may be bought for.
-func (l *PendingPods) Demand() map[nodeless.Key]Demand {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	demand := make(map[nodeless.Key]Demand, len(l.groups))
-	for key, group := range l.groups {
-		d := Demand{Rejected: group.rejected, Unfit: group.unfit}
-		var stuckAt time.Time
-		for _, p := range group.pods {
-			if !p.wantsNode() {
-				continue
-			}
-			d.Pod = p.pod
-			d.Count++
-			d.Stuck = d.Stuck || p.covered || !p.failed.IsZero()
-			if p.arrived.After(d.Latest) {
-				d.Latest = p.arrived
-			}
-			if !p.failed.IsZero() && (stuckAt.IsZero() || p.failed.Before(stuckAt)) {
-				stuckAt = p.failed
-			}
-		}
-		if stuckAt.After(d.Latest) {
-			d.Latest = stuckAt
-		}
-		if d.Count > 0 && (l.Serves(d.Pod.Spec.SchedulerName) || l.BuysFor(d.Pod.Spec.SchedulerName)) {
+func (s *PendingPods) Demand() map[nodeless.Key]Demand {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	demand := make(map[nodeless.Key]Demand, len(s.groups))
+	for key, group := range s.groups {
+		if d := group.demand(); d.Count > 0 && (s.Serves(d.Pod.Spec.SchedulerName) || s.BuysFor(d.Pod.Spec.SchedulerName)) {
 			demand[key] = d
 		}
 	}
 	return demand
 }
 
-// BeginPlanning returns the pods of the groups that have no room yet, those without a slot first.
-// Until EndPlanning they do not preempt for want of a node, so that no pod both does that and is bought for.
-func (l *PendingPods) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*corev1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (g *pendingGroup) demand() Demand {
+	d := Demand{Rejected: g.rejectedAt, Unfit: g.unfitAt}
+	var stuckAt time.Time
+	for _, p := range g.pods {
+		if !p.needsNode() {
+			continue
+		}
+		unschedulable := !p.unschedulableAt.IsZero()
+		d.Pod = p.pod
+		d.Count++
+		d.Stuck = d.Stuck || p.hasSlot || unschedulable
+		if p.addedAt.After(d.Latest) {
+			d.Latest = p.addedAt
+		}
+		if unschedulable && (stuckAt.IsZero() || p.unschedulableAt.Before(stuckAt)) {
+			stuckAt = p.unschedulableAt
+		}
+	}
+	if stuckAt.After(d.Latest) {
+		d.Latest = stuckAt
+	}
+	return d
+}
+
+// Wanting returns a group's pods that need a node, those without a slot first.
+func (s *PendingPods) Wanting(key nodeless.Key) []*corev1.Pod {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if group := s.groups[key]; group != nil {
+		return group.needingNode()
+	}
+	return nil
+}
+
+// Seeking reports whether one of the group's pods is neither assumed nor nominated. Unlike Demand, it
+// counts a pod during each of its tries at preemption.
+func (s *PendingPods) Seeking(key nodeless.Key) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	group := s.groups[key]
+	return group != nil && slices.ContainsFunc(group.pods, func(p *pendingPod) bool {
+		return p.needsNode() || p.state == statePreempting && !s.nominations.isActive(p.pod.UID)
+	})
+}
+
+// BeginPlanning returns what Wanting does for each of the groups. Until EndPlanning their pods may not
+// preempt, so that no pod both preempts and has a node bought for it.
+func (s *PendingPods) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*corev1.Pod {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	pods := make(map[nodeless.Key][]*corev1.Pod, len(keys))
 	for _, key := range keys {
-		if group := l.groups[key]; group != nil {
+		if group := s.groups[key]; group != nil {
 			group.planning = true
-			pods[key] = group.wanting()
+			pods[key] = group.needingNode()
 		}
 	}
 	return pods
 }
 
 // EndPlanning follows BeginPlanning, once the outcome is published.
-func (l *PendingPods) EndPlanning() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, group := range l.groups {
+func (s *PendingPods) EndPlanning() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, group := range s.groups {
 		group.planning = false
 	}
 }
 
-// Seeking reports whether one of the group's pods has neither a node nor a nomination. Unlike Demand,
-// it counts a pod during each of its tries at preemption.
-func (l *PendingPods) Seeking(key nodeless.Key) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if group := l.groups[key]; group != nil {
-		for _, p := range group.pods {
-			if !p.assumed && !p.nominated {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// Wanting returns a group's pods that have no room yet, those without a slot first.
-func (l *PendingPods) Wanting(key nodeless.Key) []*corev1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if group := l.groups[key]; group != nil {
-		return group.wanting()
-	}
-	return nil
-}
-
-func (g *pendingGroup) wanting() []*corev1.Pod {
-	var uncovered, covered []*corev1.Pod
-	for _, p := range g.pods {
-		switch {
-		case !p.wantsNode():
-		case p.covered:
-			covered = append(covered, p.pod)
-		default:
-			uncovered = append(uncovered, p.pod)
-		}
-	}
-	return append(uncovered, covered...)
-}
-
 // TakePlacedElsewhere returns, by group, the node of each pod that had a slot and has taken other room
-// since the last call. As many of the group's places may no longer be needed.
-func (l *PendingPods) TakePlacedElsewhere() map[nodeless.Key][]string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	placed := l.placedElsewhere
-	l.placedElsewhere = nil
+// since the last call. The group's slots may be reduced by as many pods.
+func (s *PendingPods) TakePlacedElsewhere() map[nodeless.Key][]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	placed := s.placedElsewhere
+	s.placedElsewhere = nil
 	return placed
 }

@@ -13,59 +13,108 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// nomination is a scheduler's word that a pod will go to a node, mostly once the victims of its
-// preemption have ended there. Any scheduler's counts, and a DaemonSet's pod's too.
+// minNominationTime is what a scheduler may need to try a pod again, whatever Policy.Wait says.
+const minNominationTime = 15 * time.Second
+
+// nomination is a pod's status.nominatedNodeName: a scheduler means to bind the pod to that node, usually
+// once the victims of its preemption have ended there.
 //
-// A nomination that stands holds room, and nothing is bought for its pod. It stands while the node
-// exists and is not being removed, and for Policy.Wait after it was made or its last victim has ended. Nothing need ever
-// remove one that has been overtaken, such as that of a pod that may not preempt.
+// An active nomination holds room, and nothing is bought for its pod. A nomination cannot stay active for
+// as long as the pod shows it, since a scheduler need never remove one that has come to nothing. It is active
+// while the node exists and is not being removed, for Policy.Wait after it was made or its last victim ended.
 type nomination struct {
-	pod  *corev1.Pod
-	node string
-	// activeAt is when it was made, which is madeAt, or a victim was last seen terminating.
-	madeAt, activeAt time.Time
-	stands           bool
-	// ours is set if this process has preempted for it.
-	ours bool
+	pod    *corev1.Pod
+	node   string
+	active bool
+	madeAt time.Time
+	// renewedAt is when a victim was last seen terminating, or else madeAt.
+	renewedAt time.Time
+	// preemptedByUs is set if this process has preempted for it.
+	preemptedByUs bool
 }
 
-// observeNomination is given a pod that has no node.
-func (l *PendingPods) observeNomination(pod *corev1.Pod) {
-	n, node := l.nominations[pod.UID], pod.Status.NominatedNodeName
+// nominations has the nominations of every scheduler, those of DaemonSets' pods included. It has no lock of its own.
+type nominations struct {
+	policy    *Policy
+	scheduler Scheduler
+	// onChange is called after a pod's nomination has become active or ceased to be.
+	onChange func(pod types.UID, active bool)
+	byPod    map[types.UID]*nomination
+}
+
+// observe reads the nomination of a pod that has no node.
+func (all *nominations) observe(pod *corev1.Pod) {
+	n, node := all.byPod[pod.UID], pod.Status.NominatedNodeName
 	switch {
 	case pod.DeletionTimestamp != nil:
-		l.endNomination(pod.UID)
+		all.end(pod.UID)
 	case n != nil && (n.pod.Status.NominatedNodeName == node || n.node == node):
-		// Our own scheduler reports a nomination before the pod shows it.
+		// Our own scheduler reports a nomination before the pod shows it, so only a change in the status counts.
 		n.pod = pod
 	case node == "":
-		l.endNomination(pod.UID)
+		all.end(pod.UID)
 	default:
-		l.nominate(pod, node)
+		all.add(pod, node)
 	}
 }
 
-func (l *PendingPods) nominate(pod *corev1.Pod, node string) *nomination {
-	l.endNomination(pod.UID)
-	n := &nomination{pod: pod, node: node, madeAt: time.Now(), activeAt: time.Now()}
-	l.nominations[pod.UID] = n
-	l.judgeNomination(n, n.activeAt)
+// add replaces the pod's nomination.
+func (all *nominations) add(pod *corev1.Pod, node string) *nomination {
+	all.end(pod.UID)
+	now := time.Now()
+	n := &nomination{pod: pod, node: node, madeAt: now, renewedAt: now}
+	all.byPod[pod.UID] = n
+	all.refresh(n, now)
 	return n
 }
 
-func (l *PendingPods) endNomination(uid types.UID) {
-	if n := l.nominations[uid]; n != nil {
-		l.setStands(n, false)
-		delete(l.nominations, uid)
+func (all *nominations) end(uid types.UID) {
+	if n := all.byPod[uid]; n != nil {
+		all.setActive(n, false)
+		delete(all.byPod, uid)
 	}
 }
 
-func (l *PendingPods) judgeNomination(n *nomination, now time.Time) {
-	node, exists := l.scheduler.Node(n.node)
-	if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool { return workload.Ending(pod, now) && n.isVictim(pod) }) {
-		n.activeAt = now
+// review refreshes every nomination, and returns the pods of those that have ceased to be active.
+func (all *nominations) review(now time.Time) (ended []*corev1.Pod) {
+	for _, n := range all.byPod {
+		wasActive := n.active
+		all.refresh(n, now)
+		if wasActive && !n.active {
+			ended = append(ended, n.pod)
+		}
 	}
-	l.setStands(n, exists && !cluster.KeptOffForRemoval(n.pod, node.Node) && now.Sub(n.activeAt) < max(l.Wait, minNominationTime))
+	return ended
+}
+
+func (all *nominations) refresh(n *nomination, now time.Time) {
+	node, exists := all.scheduler.Node(n.node)
+	if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool { return workload.Ending(pod, now) && n.isVictim(pod) }) {
+		n.renewedAt = now
+	}
+	expired := now.Sub(n.renewedAt) >= max(all.policy.Wait, minNominationTime)
+	all.setActive(n, exists && !cluster.KeptOffForRemoval(n.pod, node.Node) && !expired)
+}
+
+func (all *nominations) setActive(n *nomination, active bool) {
+	if n.active != active {
+		n.active = active
+		all.onChange(n.pod.UID, active)
+	}
+}
+
+func (all *nominations) isActive(uid types.UID) bool {
+	n := all.byPod[uid]
+	return n != nil && n.active
+}
+
+// active iterates over the active nominations.
+func (all *nominations) active(yield func(*nomination) bool) {
+	for _, n := range all.byPod {
+		if n.active && !yield(n) {
+			return
+		}
+	}
 }
 
 // isVictim tells a terminating pod that makes room for the nominated one from a pod that merely ends on
@@ -73,73 +122,4 @@ func (l *PendingPods) judgeNomination(n *nomination, now time.Time) {
 func (n *nomination) isVictim(pod *corev1.Pod) bool {
 	deletedAt := pod.DeletionTimestamp.Add(-time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second)
 	return corehelpers.PodPriority(pod) < corehelpers.PodPriority(n.pod) && (deletedAt.Sub(n.madeAt) < minNominationTime || workload.Preempted(pod))
-}
-
-// minNominationTime is what a scheduler may need to try a pod again, whatever Policy.Wait says.
-const minNominationTime = 15 * time.Second
-
-func (l *PendingPods) setStands(n *nomination, stands bool) {
-	if n.stands == stands {
-		return
-	}
-	n.stands, l.loosened = stands, l.loosened || !stands
-	if p := l.pending[n.pod.UID]; p != nil {
-		p.nominated = stands
-	}
-	l.signal()
-}
-
-// reviewNominations returns the pods whose nomination has just ceased to stand.
-func (l *PendingPods) reviewNominations(now time.Time) (woken []*corev1.Pod) {
-	for _, n := range l.nominations {
-		stood := n.stands
-		if l.judgeNomination(n, now); stood && !n.stands {
-			woken = append(woken, n.pod)
-		}
-	}
-	return woken
-}
-
-// ReviewNominations is for a ledger that does not run, and may have been told of pods before their nodes.
-func (l *PendingPods) ReviewNominations() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.reviewNominations(time.Now())
-}
-
-// Nominated returns, by node name, the pods whose nomination stands and that are not being bound yet.
-func (l *PendingPods) Nominated() map[string][]*corev1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var nominated map[string][]*corev1.Pod
-	for uid, n := range l.nominations {
-		if p := l.pending[uid]; n.stands && (p == nil || !p.assumed) {
-			if nominated == nil {
-				nominated = map[string][]*corev1.Pod{}
-			}
-			nominated[n.node] = append(nominated[n.node], n.pod)
-		}
-	}
-	return nominated
-}
-
-// NominationStands reports whether the pod has a nomination that holds room.
-func (l *PendingPods) NominationStands(pod *corev1.Pod) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	n := l.nominations[pod.UID]
-	return n != nil && n.stands
-}
-
-// Preempting reports whether one of our pods has made room on the node by preemption, and is not bound yet.
-func (l *PendingPods) Preempting(node string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for uid, n := range l.nominations {
-		// The scheduler also nominates a pod whose binding takes time, without any preemption.
-		if p := l.pending[uid]; n.node == node && n.stands && p != nil && (n.ours || !p.assumed && l.Serves(n.pod.Spec.SchedulerName)) {
-			return true
-		}
-	}
-	return false
 }

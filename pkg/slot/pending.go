@@ -1,13 +1,10 @@
 package slot
 
 import (
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -15,31 +12,9 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
-// Policy is whose pods nodes are bought for, and how long they wait for one.
-type Policy struct {
-	// Others names the schedulers, besides this one's profiles, whose unschedulable pods get nodes.
-	// It may have AnyScheduler.
-	Others []string
-	// Wait is the longest that a pod keeps off the room that its plan left unused on other new nodes.
-	Wait time.Duration
-	// PreemptionWait is how long a pod that a node can be bought for refrains from preempting pods
-	// whose priority is zero or more.
-	PreemptionWait time.Duration
-}
-
-// AnyScheduler stands for every scheduler name in Policy.Others.
-const AnyScheduler = "*"
-
-// BuysFor reports whether the unschedulable pods of another scheduler get nodes.
-func (p Policy) BuysFor(schedulerName string) bool {
-	return slices.Contains(p.Others, AnyScheduler) || slices.Contains(p.Others, schedulerName)
-}
-
-// Scheduler is the part of the scheduler that a ledger needs.
+// Scheduler is the part of the scheduler that PendingPods needs.
 type Scheduler interface {
 	// Serves reports whether pods of this scheduler name are ours to bind just now.
 	Serves(schedulerName string) bool
@@ -49,210 +24,196 @@ type Scheduler interface {
 	Node(name string) (cluster.Node, bool)
 }
 
-// PendingPods matches pending pods with slots. The scheduler reports to it and asks it what each pod
-// should do; the provisioner reads the demand from it and publishes the supply.
+// PendingPods matches the pods that have no node with slots. The scheduler reports each attempt to it,
+// and asks it where each pod should go. The provisioner reads the demand from it, and publishes slots.
 //
-// The scheduler's queue calls in while holding its own lock, so nothing is woken under ours.
+// It is safe for concurrent use. The scheduler's queue calls in while it holds its own lock, so
+// Scheduler.Wake must never be called under mu.
 type PendingPods struct {
 	Policy
 	// Refusals has a lock of its own, which is taken after mu.
 	Refusals Refusals
+	groupKeys
+	publishedSlots
 
 	scheduler Scheduler
-	pods      corelisters.PodLister
+	lister    corelisters.PodLister
 	changed   chan struct{}
-	published chan struct{}
-	expected  atomic.Bool
-	// board is nil while no provisioner is at work. It is replaced under mu.
-	board atomic.Pointer[Slots]
-	// keys maps every pod's UID to its group. A bound pod stays in the group that it was bound in.
-	keys sync.Map
 
 	mu          sync.Mutex
-	pending     map[types.UID]*pendingPod
+	pods        map[types.UID]*pendingPod
 	groups      map[nodeless.Key]*pendingGroup
+	nominations nominations
 	spotShares  spotShares
-	nominations map[types.UID]*nomination
 	// placeholders has the bound pods of negative priority.
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
 	placedElsewhere map[nodeless.Key][]string
-	// arrivals numbers the pending pods.
-	arrivals    uint64
-	publishedAt time.Time
-	// loosened is set from the release of some room until the pods turned away have been woken.
-	loosened     bool
-	readmittedAt time.Time
+	// lastSequence is that of the pod that was added last.
+	lastSequence uint64
+	// roomReleased is set when room ceases to be held, until the pods that wait for that have been
+	// woken, which last happened at releaseHandledAt.
+	roomReleased     bool
+	releaseHandledAt time.Time
 }
 
-// NewPendingPods returns an empty ledger. Feed it with Observe and Forget from the lister's informer.
-func NewPendingPods(policy Policy, scheduler Scheduler, pods corelisters.PodLister) *PendingPods {
-	return &PendingPods{
-		Policy:       policy,
-		scheduler:    scheduler,
-		pods:         pods,
-		changed:      make(chan struct{}, 1),
-		published:    make(chan struct{}),
-		pending:      map[types.UID]*pendingPod{},
-		groups:       map[nodeless.Key]*pendingGroup{},
-		nominations:  map[types.UID]*nomination{},
-		placeholders: sets.New[types.UID](),
-		spotShares:   spotShares{members: map[types.UID]member{}, counts: map[spotshare.Workload]map[berth]int{}},
+// NewPendingPods returns an empty set. Feed it with Observe and Forget from the lister's informer.
+func NewPendingPods(policy Policy, scheduler Scheduler, lister corelisters.PodLister) *PendingPods {
+	s := &PendingPods{
+		Policy:         policy,
+		publishedSlots: publishedSlots{first: make(chan struct{})},
+		scheduler:      scheduler,
+		lister:         lister,
+		changed:        make(chan struct{}, 1),
+		pods:           map[types.UID]*pendingPod{},
+		groups:         map[nodeless.Key]*pendingGroup{},
+		spotShares:     newSpotShares(),
+		placeholders:   sets.New[types.UID](),
 	}
+	s.nominations = nominations{policy: &s.Policy, scheduler: scheduler, onChange: s.nominationChanged, byPod: map[types.UID]*nomination{}}
+	return s
 }
 
 // Serves reports whether pods of this scheduler name are bound by this scheduler just now.
-func (l *PendingPods) Serves(schedulerName string) bool { return l.scheduler.Serves(schedulerName) }
+func (s *PendingPods) Serves(schedulerName string) bool { return s.scheduler.Serves(schedulerName) }
 
-// Key returns the pod's group, without working it out again.
-func (l *PendingPods) Key(pod *corev1.Pod) nodeless.Key {
-	if key, known := l.keys.Load(pod.UID); known {
-		return key.(nodeless.Key)
+// Observe takes note of a new or changed pod, whether or not it has a node.
+func (s *PendingPods) Observe(pod *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.observe(pod)
+}
+
+func (s *PendingPods) observe(pod *corev1.Pod) {
+	key := s.groupKeys.observe(pod)
+	if pod.Spec.NodeName == "" {
+		s.observeUnbound(pod, key)
+		s.nominations.observe(pod)
+	} else {
+		s.observeBound(pod)
 	}
-	return nodeless.KeyOf(pod)
+	s.spotShares.observe(pod, key)
+}
+
+func (s *PendingPods) observeUnbound(pod *corev1.Pod, key nodeless.Key) {
+	if pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 || TiedToNode(pod) {
+		s.remove(pod.UID)
+		return
+	}
+	p := s.pods[pod.UID]
+	if p == nil || p.group.key != key {
+		p = s.add(pod, key)
+	}
+	p.pod = pod
+	// This is how the pods of other schedulers, and those that an earlier leader tried, reach the provisioner.
+	if MarkedUnschedulable(pod) {
+		s.markUnschedulable(p, time.Now())
+	}
+}
+
+func (s *PendingPods) observeBound(pod *corev1.Pod) {
+	if p := s.pods[pod.UID]; p != nil {
+		s.Refusals.forget(p.group.key, pod.Spec.NodeName)
+	}
+	if isPlaceholder(pod) {
+		s.placeholders.Insert(pod.UID)
+	}
+	s.nominations.end(pod.UID)
+	s.remove(pod.UID)
+}
+
+// Forget takes note of a pod that is gone or has finished.
+func (s *PendingPods) Forget(pod *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.nominations.end(pod.UID)
+	s.remove(pod.UID)
+	s.spotShares.remove(pod.UID)
+	s.placeholders.Delete(pod.UID)
+	s.groupKeys.forget(pod.UID)
+	if pod.Spec.NodeName != "" && len(s.Slots().Groups) > 0 {
+		// Pods that wait for a node may take the room that this one leaves.
+		s.signal()
+	}
+}
+
+// findOrAdd returns the pod's entry even if the scheduler's event handler has seen the pod before ours
+// has. It returns nil for a pod that is not pending.
+func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
+	if s.pods[pod.UID] == nil {
+		// If the lister still has the pod, the informer has yet to report its deletion, so the entry cannot leak.
+		if current, err := s.lister.Pods(pod.Namespace).Get(pod.Name); err == nil && current.UID == pod.UID {
+			s.observe(current)
+		}
+	}
+	return s.pods[pod.UID]
+}
+
+func (s *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
+	s.lastSequence++
+	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), sequence: s.lastSequence}
+	if old := s.pods[pod.UID]; old != nil {
+		// An edit has moved the pod to another group. If it waits for the old group's slots, it must still be woken.
+		p.unschedulableAt, p.waits = old.unschedulableAt, old.waits
+		if old.state == stateAssumed {
+			p.state = stateAssumed
+		}
+		s.remove(pod.UID)
+	}
+	if s.groups[key] == nil {
+		s.groups[key] = &pendingGroup{key: key, priority: corehelpers.PodPriority(pod)}
+	}
+	s.pods[pod.UID] = p
+	s.groups[key].insert(p)
+	s.signalIfPlanned(key)
+	return p
+}
+
+func (s *PendingPods) remove(uid types.UID) {
+	p := s.pods[uid]
+	if p == nil {
+		return
+	}
+	delete(s.pods, uid)
+	p.group.delete(p)
+	if len(p.group.pods) == 0 {
+		delete(s.groups, p.group.key)
+	}
+	s.signalIfPlanned(p.group.key)
+}
+
+// stateBetweenAttempts is the state of a pod that is neither preempting nor being bound.
+func (s *PendingPods) stateBetweenAttempts(uid types.UID) podState {
+	if s.nominations.isActive(uid) {
+		return stateNominated
+	}
+	return stateNeedsNode
+}
+
+// nominationChanged is called, under mu, when a pod's nomination begins or ceases to hold room.
+func (s *PendingPods) nominationChanged(uid types.UID, active bool) {
+	if p := s.pods[uid]; p != nil && (p.state == stateNeedsNode || p.state == stateNominated) {
+		p.state = s.stateBetweenAttempts(uid)
+	}
+	if !active {
+		s.roomReleased = true
+	}
+	s.signal()
 }
 
 // Changed receives after the demand may have changed. It is for one reader.
-func (l *PendingPods) Changed() <-chan struct{} { return l.changed }
+func (s *PendingPods) Changed() <-chan struct{} { return s.changed }
 
-func (l *PendingPods) signal() {
+func (s *PendingPods) signal() {
 	select {
-	case l.changed <- struct{}{}:
+	case s.changed <- struct{}{}:
 	default:
 	}
 }
 
-// Observe takes note of a new or changed pod.
-func (l *PendingPods) Observe(pod *corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.observe(pod)
-}
-
-func (l *PendingPods) observe(pod *corev1.Pod) {
-	defer l.enrol(pod)
-	if pod.Spec.NodeName != "" {
-		l.observeBound(pod)
-		return
+// signalIfPlanned signals only for a group that the provisioner knows, so that pods which simply fit cost it nothing.
+func (s *PendingPods) signalIfPlanned(key nodeless.Key) {
+	if s.Slots().Groups[key] != nil {
+		s.signal()
 	}
-	key := nodeless.KeyOf(pod)
-	l.keys.Store(pod.UID, key)
-	defer l.observeNomination(pod)
-	if pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 || TiedToNode(pod) {
-		l.remove(pod.UID)
-		return
-	}
-	p := l.pending[pod.UID]
-	if p == nil || p.key != key {
-		p = l.add(pod, key)
-	}
-	p.pod = pod
-	if p.failed.IsZero() && MarkedUnschedulable(pod) {
-		p.failed = time.Now()
-		l.signal()
-	}
-}
-
-func (l *PendingPods) observeBound(pod *corev1.Pod) {
-	if _, known := l.keys.Load(pod.UID); !known {
-		l.keys.Store(pod.UID, nodeless.KeyOf(surge.Restored(pod)))
-	}
-	if p := l.pending[pod.UID]; p != nil {
-		l.Refusals.forget(p.key, pod.Spec.NodeName)
-	}
-	if isPlaceholder(pod) {
-		l.placeholders.Insert(pod.UID)
-	}
-	l.endNomination(pod.UID)
-	l.remove(pod.UID)
-}
-
-func (l *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
-	l.arrivals++
-	p := &pendingPod{pod: pod, key: key, arrived: time.Now(), arrival: l.arrivals}
-	if old := l.pending[pod.UID]; old != nil {
-		// An edit moved the pod to another group. It may be parked for the old one's slots.
-		p.failed, p.assumed, p.told = old.failed, old.assumed, old.told
-		l.remove(pod.UID)
-	}
-	if n := l.nominations[pod.UID]; n != nil {
-		p.nominated = n.stands
-	}
-	group := l.groups[key]
-	if group == nil {
-		group = &pendingGroup{priority: corehelpers.PodPriority(pod)}
-		l.groups[key] = group
-	}
-	l.pending[pod.UID] = p
-	group.insert(p)
-	l.signalIfPlanned(key)
-	return p
-}
-
-// find returns the pod's entry even if the scheduler has seen the pod before the ledger has.
-func (l *PendingPods) find(pod *corev1.Pod) *pendingPod {
-	if l.pending[pod.UID] == nil {
-		// What the lister still has, the informer has yet to report as gone, so nothing leaks.
-		if current, err := l.pods.Pods(pod.Namespace).Get(pod.Name); err == nil && current.UID == pod.UID {
-			l.observe(current)
-		}
-	}
-	return l.pending[pod.UID]
-}
-
-// Forget takes note of a pod that is gone or has finished.
-func (l *PendingPods) Forget(pod *corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.endNomination(pod.UID)
-	l.remove(pod.UID)
-	l.spotShares.strike(pod.UID)
-	l.placeholders.Delete(pod.UID)
-	l.keys.Delete(pod.UID)
-	if pod.Spec.NodeName != "" && len(l.Slots().Groups) > 0 {
-		// Pods that wait for a node may have the room that this one leaves.
-		l.signal()
-	}
-}
-
-func (l *PendingPods) remove(uid types.UID) {
-	p := l.pending[uid]
-	if p == nil {
-		return
-	}
-	delete(l.pending, uid)
-	group := l.groups[p.key]
-	if group.delete(p); len(group.pods) == 0 {
-		delete(l.groups, p.key)
-	}
-	l.signalIfPlanned(p.key)
-}
-
-// signalIfPlanned spares the provisioner the news of pods that simply fit.
-func (l *PendingPods) signalIfPlanned(key nodeless.Key) {
-	if l.Slots().Groups[key] != nil {
-		l.signal()
-	}
-}
-
-// TiedToNode reports whether the pod belongs to one node, so that no other is of use to it.
-func TiedToNode(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node")
-}
-
-// MarkedUnschedulable reports whether the pod's scheduler has found no node for it. That includes a
-// denied binding, which is all that another scheduler shows of it.
-func MarkedUnschedulable(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse &&
-			(c.Reason == corev1.PodReasonUnschedulable || c.Reason == corev1.PodReasonSchedulerError && describesDenial(c.Message))
-	})
-}
-
-// Binding reports whether the scheduler has chosen a node for the pod, and the pod does not show it yet.
-func (l *PendingPods) Binding(pod *corev1.Pod) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.pending[pod.UID] != nil
 }

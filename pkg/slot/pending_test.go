@@ -24,7 +24,7 @@ const (
 	preemptionWait = 5 * time.Minute
 )
 
-// fixture is a running ledger in virtual time. It plays the scheduler.
+// fixture is a running PendingPods in virtual time. It plays the scheduler.
 type fixture struct {
 	*testing.T
 	*PendingPods
@@ -36,54 +36,54 @@ type fixture struct {
 	woken   []string
 }
 
-func runFixture(t *testing.T, test func(r *fixture)) {
+func runFixture(t *testing.T, test func(f *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &fixture{T: t, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
+		f := &fixture{T: t, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
 		policy := Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: preemptionWait}
-		r.PendingPods = NewPendingPods(policy, r, corelisters.NewPodLister(r.store))
-		r.setNode("a")
-		go r.PendingPods.Run(t.Context())
-		r.Publish(&Slots{})
-		test(r)
+		f.PendingPods = NewPendingPods(policy, f, corelisters.NewPodLister(f.store))
+		f.setNode("a")
+		go f.PendingPods.Run(t.Context())
+		f.Publish(&Slots{})
+		test(f)
 	})
 }
 
-func (r *fixture) Serves(name string) bool { return name == ours }
+func (f *fixture) Serves(name string) bool { return name == ours }
 
-func (r *fixture) Node(name string) (cluster.Node, bool) {
-	node, exists := r.nodes.Load(name)
+func (f *fixture) Node(name string) (cluster.Node, bool) {
+	node, exists := f.nodes.Load(name)
 	if !exists {
 		return cluster.Node{}, false
 	}
 	return node.(cluster.Node), true
 }
 
-func (r *fixture) setNode(name string, pods ...*corev1.Pod) {
-	r.nodes.Store(name, cluster.Node{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Pods: pods})
+func (f *fixture) setNode(name string, pods ...*corev1.Pod) {
+	f.nodes.Store(name, cluster.Node{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Pods: pods})
 }
 
-func (r *fixture) Wake(pods []*corev1.Pod) {
-	r.wokenMu.Lock()
-	defer r.wokenMu.Unlock()
+func (f *fixture) Wake(pods []*corev1.Pod) {
+	f.wokenMu.Lock()
+	defer f.wokenMu.Unlock()
 	for _, pod := range pods {
-		r.woken = append(r.woken, pod.Name)
+		f.woken = append(f.woken, pod.Name)
 	}
 }
 
-func (r *fixture) takeWoken() []string {
-	r.wokenMu.Lock()
-	defer r.wokenMu.Unlock()
-	woken := r.woken
-	r.woken = nil
+func (f *fixture) takeWoken() []string {
+	f.wokenMu.Lock()
+	defer f.wokenMu.Unlock()
+	woken := f.woken
+	f.woken = nil
 	slices.Sort(woken)
 	return slices.Compact(woken)
 }
 
-func (r *fixture) wantWoken(want ...string) {
-	r.Helper()
-	if got := r.takeWoken(); !slices.Equal(got, want) {
-		r.Errorf("woke %v, want %v", got, want)
+func (f *fixture) wantWoken(want ...string) {
+	f.Helper()
+	if got := f.takeWoken(); !slices.Equal(got, want) {
+		f.Errorf("woke %v, want %v", got, want)
 	}
 }
 
@@ -100,49 +100,49 @@ func newPod(app string, n int, edits ...func(*corev1.Pod)) *corev1.Pod {
 }
 
 // addPods adds pods of one group, each a moment after the other.
-func (r *fixture) addPods(app string, count int, edits ...func(*corev1.Pod)) ([]*corev1.Pod, nodeless.Key) {
+func (f *fixture) addPods(app string, count int, edits ...func(*corev1.Pod)) ([]*corev1.Pod, nodeless.Key) {
 	pods := make([]*corev1.Pod, count)
 	for n := range pods {
 		pods[n] = newPod(app, n, edits...)
-		r.Observe(pods[n])
+		f.Observe(pods[n])
 		time.Sleep(time.Millisecond)
 	}
 	return pods, nodeless.KeyOf(pods[0])
 }
 
-func (r *fixture) publishGroup(key nodeless.Key, groupSlots GroupSlots) {
-	r.Publish(&Slots{Groups: map[nodeless.Key]*GroupSlots{key: &groupSlots}})
+func (f *fixture) publishGroup(key nodeless.Key, groupSlots GroupSlots) {
+	f.Publish(&Slots{Groups: map[nodeless.Key]*GroupSlots{key: &groupSlots}})
 }
 
 // pass lets time pass while the provisioner stays alive and has no news.
-func (r *fixture) pass(d time.Duration) {
+func (f *fixture) pass(d time.Duration) {
 	for ; d > 0; d -= time.Second {
 		time.Sleep(min(d, time.Second))
-		r.Publish(r.Slots())
+		f.Publish(f.Slots())
 	}
 	synctest.Wait()
 }
 
-func (r *fixture) wantAwaiting(pods []*corev1.Pod, want ...bool) {
-	r.Helper()
+func (f *fixture) wantAwaiting(pods []*corev1.Pod, want ...bool) {
+	f.Helper()
 	for i, pod := range pods {
-		if got := r.Route(pod).AwaitsNode; got != want[i] {
-			r.Errorf("%s awaits its node: %t", pod.Name, got)
+		if got := f.AssignRoute(pod).AwaitsNode; got != want[i] {
+			f.Errorf("%s awaits its node: %t", pod.Name, got)
 		}
 	}
 }
 
 func TestOneFailureCountsForTheWholeGroup(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 5)
-		_, other := r.addPods("api", 2)
-		r.Rejected(pods[0], Rejection{})
-		if r.Demand()[key].Stuck {
-			r.Error("an error that no node would mend made the group stuck")
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 5)
+		_, other := f.addPods("api", 2)
+		f.Rejected(pods[0], Rejection{})
+		if f.Demand()[key].Stuck {
+			f.Error("an error that no node would mend made the group stuck")
 		}
-		r.Rejected(pods[0], Rejection{NoRoom: true})
-		if demand := r.Demand(); !demand[key].Stuck || demand[key].Count != 5 || demand[other].Stuck {
-			r.Errorf("demand is %+v", demand)
+		f.Rejected(pods[0], Rejection{NoRoom: true})
+		if demand := f.Demand(); !demand[key].Stuck || demand[key].Count != 5 || demand[other].Stuck {
+			f.Errorf("demand is %+v", demand)
 		}
 	})
 }
@@ -167,12 +167,12 @@ func TestWhoseDemandCounts(t *testing.T) {
 		"daemon":             {ownedBy("DaemonSet"), false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			runFixture(t, func(r *fixture) {
-				_, key := r.addPods("web", 1, c.edit, func(pod *corev1.Pod) {
+			runFixture(t, func(f *fixture) {
+				_, key := f.addPods("web", 1, c.edit, func(pod *corev1.Pod) {
 					pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
 				})
-				if got := r.Demand()[key].Stuck; got != c.want {
-					r.Errorf("a node is wanted: %t", got)
+				if got := f.Demand()[key].Stuck; got != c.want {
+					f.Errorf("a node is wanted: %t", got)
 				}
 			})
 		})
@@ -180,126 +180,126 @@ func TestWhoseDemandCounts(t *testing.T) {
 }
 
 func TestPodThatTheInformerHasYetToReport(t *testing.T) {
-	runFixture(t, func(r *fixture) {
+	runFixture(t, func(f *fixture) {
 		early, gone := newPod("web", 0), newPod("web", 1)
-		if err := r.store.Add(early); err != nil {
-			r.Fatal(err)
+		if err := f.store.Add(early); err != nil {
+			f.Fatal(err)
 		}
-		r.Rejected(early, Rejection{NoRoom: true})
-		r.Rejected(gone, Rejection{NoRoom: true})
-		r.Observe(early)
-		if d := r.Demand()[r.Key(early)]; !d.Stuck || d.Count != 1 {
-			r.Errorf("demand is %+v", d)
+		f.Rejected(early, Rejection{NoRoom: true})
+		f.Rejected(gone, Rejection{NoRoom: true})
+		f.Observe(early)
+		if d := f.Demand()[f.Key(early)]; !d.Stuck || d.Count != 1 {
+			f.Errorf("demand is %+v", d)
 		}
-		r.Forget(early)
-		if len(r.pending)+len(r.groups) > 0 {
-			r.Error("a pod that is gone is remembered")
+		f.Forget(early)
+		if len(f.pods)+len(f.groups) > 0 {
+			f.Error("a pod that is gone is remembered")
 		}
 	})
 }
 
 func TestAssumedPodWantsNoNodeUntilItsBindingFails(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 2)
-		r.Assume(pods[0], true)
-		if count := r.Demand()[key].Count; count != 1 || !r.Binding(pods[0]) {
-			r.Errorf("%d pods want a node", count)
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 2)
+		f.Assume(pods[0], "a")
+		if count := f.Demand()[key].Count; count != 1 || !f.Binding(pods[0]) {
+			f.Errorf("%d pods want a node", count)
 		}
-		r.Assume(pods[0], false)
-		if count := r.Demand()[key].Count; count != 2 {
-			r.Errorf("%d pods want a node", count)
+		f.Unassume(pods[0], "a")
+		if count := f.Demand()[key].Count; count != 2 {
+			f.Errorf("%d pods want a node", count)
 		}
 	})
 }
 
 func TestBoundPodKeepsItsGroup(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		_, key := r.addPods("web", 1)
+	runFixture(t, func(f *fixture) {
+		_, key := f.addPods("web", 1)
 		bound := newPod("web", 0, func(pod *corev1.Pod) { pod.Spec.NodeName, pod.Labels["role"] = "a", "leader" })
-		r.Observe(bound)
-		if r.Key(bound) != key || r.Binding(bound) {
-			r.Error("a label reopened the pod's slot")
+		f.Observe(bound)
+		if f.Key(bound) != key || f.Binding(bound) {
+			f.Error("a label reopened the pod's slot")
 		}
 	})
 }
 
 func TestNoMorePodsWaitThanThereAreSlots(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 4)
-		r.publishGroup(key, GroupSlots{Open: 3, Since: time.Now()})
-		r.wantAwaiting(pods, true, true, true, false)
-		r.wantWoken()
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 4)
+		f.publishGroup(key, GroupSlots{Open: 3, Since: time.Now()})
+		f.wantAwaiting(pods, true, true, true, false)
+		f.wantWoken()
 
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		r.wantAwaiting(pods, true, false, false, false)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		f.wantAwaiting(pods, true, false, false, false)
 
-		r.publishGroup(key, GroupSlots{})
-		r.wantWoken("web-0", "web-1", "web-2", "web-3")
+		f.publishGroup(key, GroupSlots{})
+		f.wantWoken("web-0", "web-1", "web-2", "web-3")
 	})
 }
 
 func TestReadyNodeWakesAsManyOfTheOldestPodsAsItHolds(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 6)
-		r.publishGroup(key, GroupSlots{Open: 6, Since: time.Now()})
-		r.publishGroup(key, GroupSlots{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
-		r.wantWoken("web-0", "web-1")
-		if route := r.Route(pods[0]); !route.AwaitsNode || !slices.Equal(route.Nodes, []string{"a"}) {
-			r.Errorf("the route is %+v", route)
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 6)
+		f.publishGroup(key, GroupSlots{Open: 6, Since: time.Now()})
+		f.publishGroup(key, GroupSlots{Open: 6, Since: time.Now(), Ready: 2, ReadyNodes: []string{"a"}})
+		f.wantWoken("web-0", "web-1")
+		if route := f.AssignRoute(pods[0]); !route.AwaitsNode || !slices.Equal(route.Nodes, []string{"a"}) {
+			f.Errorf("the route is %+v", route)
 		}
-		r.pass(readySlotRetryInterval / 2)
-		r.wantWoken()
-		r.pass(readySlotRetryInterval / 2)
-		r.wantWoken("web-0", "web-1")
+		f.pass(readySlotRetryInterval / 2)
+		f.wantWoken()
+		f.pass(readySlotRetryInterval / 2)
+		f.wantWoken("web-0", "web-1")
 	})
 }
 
 func TestWaitIsBoundedAcrossReplans(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 1)
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		r.pass(slotWait - time.Second)
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		r.wantAwaiting(pods, true)
-		r.wantWoken()
-		r.pass(time.Second)
-		r.wantWoken("web-0")
-		r.wantAwaiting(pods, false)
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 1)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		f.pass(slotWait - time.Second)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		f.wantAwaiting(pods, true)
+		f.wantWoken()
+		f.pass(time.Second)
+		f.wantWoken("web-0")
+		f.wantAwaiting(pods, false)
 	})
 }
 
 func TestWaitIsBoundedAcrossRestarts(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 1)
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
-		r.wantAwaiting(pods, true)
-		r.pass(time.Second)
-		r.wantWoken("web-0")
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 1)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now().Add(time.Second - slotWait)})
+		f.wantAwaiting(pods, true)
+		f.pass(time.Second)
+		f.wantWoken("web-0")
 	})
 }
 
 func TestSilentProvisionerHoldsNobody(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 1)
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		r.wantAwaiting(pods, true)
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 1)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		f.wantAwaiting(pods, true)
 		time.Sleep(slotsLifetime + time.Second)
-		r.wantWoken("web-0")
-		r.wantAwaiting(pods, false)
-		if r.AskToPreempt(pods[0]) != AnyVictims {
-			r.Error("the pod may not preempt, though nothing will be bought")
+		f.wantWoken("web-0")
+		f.wantAwaiting(pods, false)
+		if f.AskToPreempt(pods[0]) != AnyVictims {
+			f.Error("the pod may not preempt, though nothing will be bought")
 		}
 	})
 }
 
 func TestEditedPodIsNotLeftParked(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 1)
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		r.wantAwaiting(pods, true)
-		r.Observe(newPod("web", 0, func(pod *corev1.Pod) { pod.Labels["role"] = "leader" }))
-		r.pass(time.Second)
-		r.wantWoken("web-0")
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 1)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		f.wantAwaiting(pods, true)
+		f.Observe(newPod("web", 0, func(pod *corev1.Pod) { pod.Labels["role"] = "leader" }))
+		f.pass(time.Second)
+		f.wantWoken("web-0")
 	})
 }
 
@@ -317,40 +317,40 @@ func TestReleasedRoomWakesThePodsThatItWasHeldAgainst(t *testing.T) {
 		"slot lapsed":   func(h *NodeSlots) { h.Slots = []OpenSlot{lapsed} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			runFixture(t, func(r *fixture) {
-				pods, _ := r.addPods("web", 2)
-				r.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": before}})
-				r.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
-				r.Rejected(pods[1], Rejection{NoRoom: true})
-				r.pass(time.Second)
-				r.wantWoken()
+			runFixture(t, func(f *fixture) {
+				pods, _ := f.addPods("web", 2)
+				f.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": before}})
+				f.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
+				f.Rejected(pods[1], Rejection{NoRoom: true})
+				f.pass(time.Second)
+				f.wantWoken()
 				after := *before
 				release(&after)
-				r.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": &after}})
-				r.wantWoken("web-0")
+				f.Publish(&Slots{Nodes: map[string]*NodeSlots{"a": &after}})
+				f.wantWoken("web-0")
 			})
 		})
 	}
 }
 
 func TestHigherPriorityIsWokenWithTheNodesOwnPods(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		_, key := r.addPods("web", 1)
-		r.addPods("peer", 1)
-		r.addPods("vip", 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1000)) })
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		r.wantWoken()
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
-		r.wantWoken("vip-0", "web-0")
+	runFixture(t, func(f *fixture) {
+		_, key := f.addPods("web", 1)
+		f.addPods("peer", 1)
+		f.addPods("vip", 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1000)) })
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		f.wantWoken()
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		f.wantWoken("vip-0", "web-0")
 	})
 }
 
 func TestPendingPodsLeaveTheSlotsOfAMove(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		r.publishGroup(nodeless.KeyOf(newPod("web", 0)), GroupSlots{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
-		pods, _ := r.addPods("web", 2)
-		if first, second := r.Route(pods[0]), r.Route(pods[1]); first.SlotsTaken || len(first.Nodes) != 1 || !second.SlotsTaken || len(second.Nodes) != 0 {
-			r.Errorf("the routes are %+v and %+v", first, second)
+	runFixture(t, func(f *fixture) {
+		f.publishGroup(nodeless.KeyOf(newPod("web", 0)), GroupSlots{Open: 1, Ready: 4, ReadyNodes: []string{"a"}})
+		pods, _ := f.addPods("web", 2)
+		if first, second := f.AssignRoute(pods[0]), f.AssignRoute(pods[1]); first.SlotsTaken || len(first.Nodes) != 1 || !second.SlotsTaken || len(second.Nodes) != 0 {
+			f.Errorf("the routes are %+v and %+v", first, second)
 		}
 	})
 }

@@ -1,117 +1,103 @@
 package slot
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// pendingGroup is the pending pods of one group.
-type pendingGroup struct {
-	// pods are in the order of byAge.
-	pods     []*pendingPod
-	priority int32
-	// covered counts the pods that the group's open places have been given to.
-	covered int
-	// short is set while some pod that wants a node has no place.
-	short bool
-	// awaiting is set if, at the last review, its oldest pod awaited a node.
-	awaiting bool
-	// queued is set while maxSearching older groups look for other room, so that all pods of this one are parked.
-	queued bool
-	// planning is set while the planner has the group's pods.
-	planning bool
-	nudged   time.Time
-	// rejected is when one of its pods last failed an attempt, and unfit when that was for want of a node.
-	rejected, unfit time.Time
+// podState is how far a pending pod is from having a node. Nodes are bought, and slots assigned, only
+// for pods in stateNeedsNode.
+//
+//	               Observe
+//	                  │       AskToPreempt allows any victim
+//	                  ▼      ───────────────────────────────▶
+//	┌───────────▶ NeedsNode                                   Preempting
+//	│              │ │  ▲    ◀───────────────────────────────   ▲    │
+//	│              │ │  │          Rejected: no victims         │    │
+//	│              │ │  │ the nomination ends      AskToPreempt │    │ Rejected:
+//	│              │ │  └─────────────────────── Nominated ─────┘    │ victims found
+//	│              │ └─────────────────────────▶  │  ▲  ▲            │
+//	│      Placed, │   it preempts placeholders,  │  │  └────────────┘
+//	│       Assume │   or its status shows a      │  │
+//	│              ▼   nomination                 │  │
+//	└────────── Assumed ◀─────────────────────────┘  │
+//	 Unassume,     │ │        Placed, Assume         │
+//	 Rejected      │ └───────────────────────────────┘
+//	               ▼     Unassume or Rejected, if it is still nominated
+//	             bound
+//
+// A pod that is bound or deleted is dropped, whatever its state.
+type podState int
+
+const (
+	// stateNeedsNode is that of a pod for which no room has been found.
+	stateNeedsNode podState = iota
+	// statePreempting lasts from PostFilter to the end of the attempt, for a pod that may preempt any pod.
+	statePreempting
+	// stateNominated is that of a pod with an active nomination, from any scheduler.
+	stateNominated
+	// stateAssumed is that of a pod that our scheduler has chosen a node for, and is binding.
+	stateAssumed
+)
+
+// waitReasons is the set of things that the scheduler has held a pod back for. No cluster event marks
+// the end of any of them, so the scheduler's queue would not try the pod again: PendingPods wakes it.
+type waitReasons uint8
+
+const (
+	// waitParked lasts while it is an older pod's turn to search beyond the slots. A parked pod is
+	// woken for none of the other reasons.
+	waitParked waitReasons = 1 << iota
+	// waitForNode lasts while the node that was planned for the pod is worth waiting for.
+	waitForNode
+	// waitToPreempt lasts until the pod may preempt any pod.
+	waitToPreempt
+	// waitForCapacityType lasts while the pod is kept to the capacity type that its spot share lacks.
+	waitForCapacityType
+	// waitForHeldRoom lasts until some room that was held for other pods is released.
+	waitForHeldRoom
+	// waitAfterYield lasts until the next periodic review, after the pod has left room to another scheduler.
+	waitAfterYield
+)
+
+func (w waitReasons) has(reason waitReasons) bool { return w&reason != 0 }
+
+func (w *waitReasons) set(reason waitReasons, waits bool) {
+	if waits {
+		*w |= reason
+	} else {
+		*w &^= reason
+	}
 }
 
+// pendingPod is a pod that has no node, and that a new node could help.
 type pendingPod struct {
-	pod *corev1.Pod
-	key nodeless.Key
-	// arrival orders the pods that were created in the same second.
-	arrival uint64
-	arrived time.Time
-	// failed is when a scheduler first found no node for it.
-	failed time.Time
-	// covered is set while an open place is counted as this pod's, which was first so at firstCovered.
-	covered      bool
-	firstCovered time.Time
-	assumed      bool
-	// unassumed is the node that the pod was last taken back from, until Rejected says why.
-	unassumed string
-	// nominated is set while the pod has a nomination that stands.
-	nominated bool
-	// victims is whom the pod was last allowed to preempt, and preempting is set while it tries any.
-	victims         Victims
-	preempting      bool
+	pod   *corev1.Pod
+	group *pendingGroup
+	state podState
+	waits waitReasons
+
+	// hasSlot is set while room in the group's open slots is counted as this pod's. It is not a state,
+	// because the pod keeps it until the next review: an attempt that comes to nothing costs it no slot.
+	hasSlot bool
+	// firstSlotAt is when it first had one.
+	firstSlotAt time.Time
+
+	addedAt time.Time
+	// sequence orders the pods that were created in the same second.
+	sequence uint64
+	// unschedulableAt is when a scheduler first found no node for it.
+	unschedulableAt time.Time
+	// yieldingSince is the first of an unbroken series of attempts that left room to another scheduler.
+	yieldingSince time.Time
+
+	// victims is whom the pod was last allowed to preempt.
+	victims Victims
+	// triedPreemption is set once it has had its try at preemption after Policy.PreemptionWait.
 	triedPreemption bool
-	// givingWaySince is set while each attempt leaves room to another scheduler.
-	givingWaySince time.Time
-	told           told
+	// unassumedFrom is the node of a binding that has failed, from Unassume until Rejected gives the cause.
+	unassumedFrom string
 }
 
-// told records what a pod was last told, so that it is woken when that changes.
-type told struct {
-	parked, awaitsNode, deniedPreemption, turnedAway, gaveWay, sided bool
-}
-
-// wantsNode is false for a pod that has found room, or is making some.
-func (p *pendingPod) wantsNode() bool { return !p.assumed && !p.preempting && !p.nominated }
-
-func byAge(a, b *pendingPod) int {
-	return cmp.Or(a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.arrival, b.arrival))
-}
-
-func (g *pendingGroup) insert(p *pendingPod) {
-	at, _ := slices.BinarySearchFunc(g.pods, p, byAge)
-	g.pods = slices.Insert(g.pods, at, p)
-}
-
-func (g *pendingGroup) delete(p *pendingPod) {
-	at := slices.Index(g.pods, p)
-	g.pods = slices.Delete(g.pods, at, at+1)
-}
-
-// oldest returns the oldest pod that wants a node, or nil.
-func (g *pendingGroup) oldest() *pendingPod {
-	if i := slices.IndexFunc(g.pods, (*pendingPod).wantsNode); i >= 0 {
-		return g.pods[i]
-	}
-	return nil
-}
-
-// isOldest is p == g.oldest() for a pod that wants a node. It looks back from the pod, since in a burst
-// the list begins with thousands of pods that are being bound.
-func (g *pendingGroup) isOldest(p *pendingPod) bool {
-	at, _ := slices.BinarySearchFunc(g.pods, p, byAge)
-	for _, older := range slices.Backward(g.pods[:at]) {
-		if older.wantsNode() {
-			return false
-		}
-	}
-	return true
-}
-
-// cover gives the open places to the oldest pods, and reports whether a pod that had none got one.
-func (g *pendingGroup) cover(open int, now time.Time) (gained bool) {
-	g.covered, g.short = 0, false
-	for _, p := range g.pods {
-		if !p.wantsNode() || g.covered == open {
-			p.covered, g.short = false, g.short || p.wantsNode()
-			continue
-		}
-		gained = gained || !p.covered
-		g.givePlace(p, now)
-	}
-	return gained
-}
-
-func (g *pendingGroup) givePlace(p *pendingPod, now time.Time) {
-	g.covered++
-	p.covered, p.firstCovered = true, cmp.Or(p.firstCovered, now)
-}
+func (p *pendingPod) needsNode() bool { return p.state == stateNeedsNode }

@@ -4,60 +4,88 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 )
 
 // Victims is which pods of a lower priority a pod may preempt.
 type Victims int
 
-// The zero value is that of a pod whose nomination was made by an earlier leader, which keeps its right.
 const (
+	// AnyVictims is the zero value, so that a pod keeps a nomination that an earlier leader made for it.
 	AnyVictims Victims = iota
-	// Placeholders are the pods of negative priority. They exist to be preempted, so nobody waits for a node beside them.
+	// Placeholders are the pods of negative priority. They exist to be preempted, so no pod waits for a
+	// new node while it could have a placeholder's room.
 	Placeholders
+	// NoVictims leaves the pod to the provisioner.
 	NoVictims
 )
 
-// systemCritical is the priority of system-cluster-critical. Only system-node-critical is higher.
-const systemCritical = 2_000_000_000
-
-// Critical reports whether the pod has one of the two system priority classes. Such a pod never waits for a purchase.
-func Critical(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) >= systemCritical }
-
-func isPlaceholder(pod *corev1.Pod) bool { return corehelpers.PodPriority(pod) < 0 }
-
-// AskToPreempt says whom a pod that fits no node may preempt. If that is not any pod, it is woken when it may.
-func (l *PendingPods) AskToPreempt(pod *corev1.Pod) Victims {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p := l.find(pod)
+// AskToPreempt decides whom a pod that fits no node may preempt. If that is any pod, nothing is bought
+// for it until Rejected ends the attempt. Otherwise it is woken once it may preempt any pod.
+func (s *PendingPods) AskToPreempt(pod *corev1.Pod) Victims {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.findOrAdd(pod)
 	switch {
 	case p == nil:
 		return AnyVictims
-	case l.mayPreemptAny(p, time.Now()):
-		// Nothing is bought for the pod until Rejected says that it found no victims.
-		p.victims, p.preempting = AnyVictims, true
-	case p.nominated:
-		// The stock plugin keeps a nomination only while it finds the pod's victims terminating.
-	case len(l.placeholders) > 0:
+	case s.rules(time.Now()).mayPreemptAny(p):
+		p.victims, p.state = AnyVictims, statePreempting
+	case s.nominations.isActive(pod.UID):
+		// The last answer holds. DefaultPreemption has to run, and see the victims terminating, to keep the nomination.
+	case len(s.placeholders) > 0:
 		p.victims = Placeholders
 	default:
 		p.victims = NoVictims
 	}
-	p.told.deniedPreemption = p.victims != AnyVictims
+	p.waits.set(waitToPreempt, p.victims != AnyVictims)
 	return p.victims
 }
 
-// mayPreemptAny reports whether the pod is done waiting for a node to be bought.
-func (l *PendingPods) mayPreemptAny(p *pendingPod, now time.Time) bool {
-	slots := l.board.Load()
-	switch {
-	case slots == nil || Critical(p.pod):
-		return true
-	// A pod that is kept to one side of its spot share may well fit on the other.
-	case l.groups[p.key].planning || l.awaitsNode(p, now) || p.told.sided:
-		return false
-	default:
-		return now.Sub(p.arrived) >= l.PreemptionWait || !p.covered && slots.OfGroup(p.key).Unschedulable != ""
+// Preempting reports whether one of our pods has made room on the node by preemption, and is not bound yet.
+func (s *PendingPods) Preempting(node string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for n := range s.nominations.active {
+		p := s.pods[n.pod.UID]
+		if n.node != node || p == nil {
+			continue
+		}
+		// The scheduler also nominates an assumed pod whose binding takes time, without any preemption.
+		if n.preemptedByUs || p.state != stateAssumed && s.Serves(n.pod.Spec.SchedulerName) {
+			return true
+		}
 	}
+	return false
+}
+
+// Nominated returns, by node name, the pods that have an active nomination and are not being bound yet.
+func (s *PendingPods) Nominated() map[string][]*corev1.Pod {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var nominated map[string][]*corev1.Pod
+	for n := range s.nominations.active {
+		if p := s.pods[n.pod.UID]; p != nil && p.state == stateAssumed {
+			continue
+		}
+		if nominated == nil {
+			nominated = map[string][]*corev1.Pod{}
+		}
+		nominated[n.node] = append(nominated[n.node], n.pod)
+	}
+	return nominated
+}
+
+// NominationStands reports whether the pod has an active nomination, which holds room for it.
+func (s *PendingPods) NominationStands(pod *corev1.Pod) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.nominations.isActive(pod.UID)
+}
+
+// ReviewNominations decides again which nominations are active. Run does so all the time. A caller that
+// does not use Run needs it because pods may have been observed before their nodes were known.
+func (s *PendingPods) ReviewNominations() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.nominations.review(time.Now())
 }

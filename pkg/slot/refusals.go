@@ -9,7 +9,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// A refusal stands for minRefusalTime, and twice as long each time that it is repeated after it has
+// A refusal lasts for minRefusalTime, and twice as long each time that it is repeated after it has
 // ended. Once it has been over for maxRefusalTime, the count starts again.
 const (
 	minRefusalTime = 5 * time.Minute
@@ -45,11 +45,11 @@ type refusalRecord struct {
 	Refusal
 	length time.Duration
 	until  time.Time
-	// ended is set once expire has reported the record.
+	// ended is set once expire has seen that the refusal is over. The record is kept for its length.
 	ended bool
 }
 
-// Add records a refusal. One that still stands is not made longer, but may be made more certain.
+// Add records a refusal. One that has not ended is not made longer, but may be made more certain.
 func (r *Refusals) Add(key nodeless.Key, node string, refusal Refusal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -79,7 +79,7 @@ func put[A, B comparable](index *map[A]map[B]*refusalRecord, outer A, inner B, r
 	(*index)[outer][inner] = record
 }
 
-// By returns the refusals of a node that stand, or nil.
+// By returns the refusals of a node that have not ended, or nil.
 func (r *Refusals) By(node string) map[nodeless.Key]Refusal {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -140,7 +140,7 @@ func (r *Refusals) drop(key nodeless.Key, node string) {
 	}
 }
 
-// expire drops the records that no longer count, and reports whether a denial has ended since the last call.
+// expire drops the records that have been over for maxRefusalTime, and reports whether a denial has ended since the last call.
 func (r *Refusals) expire(now time.Time) (denialEnded bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

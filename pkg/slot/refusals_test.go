@@ -10,28 +10,28 @@ import (
 )
 
 // denied has admission deny the binding of a pending pod, and then has the scheduler find it no other node.
-func (r *fixture) denied(node string) *corev1.Pod {
+func (f *fixture) denied(node string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", UID: "web"}, Spec: corev1.PodSpec{SchedulerName: ours}}
-	r.Observe(pod)
-	r.Assume(pod, true)
-	r.Unassume(pod, node)
-	r.Rejected(pod, Rejection{Denial: "no"})
-	r.Rejected(pod, Rejection{NoRoom: true, RoomWasHeld: true})
+	f.Observe(pod)
+	f.Assume(pod, node)
+	f.Unassume(pod, node)
+	f.Rejected(pod, Rejection{Denial: "no"})
+	f.Rejected(pod, Rejection{NoRoom: true, RoomWasHeld: true})
 	return pod
 }
 
 func TestDenialIsForgottenEverMoreSlowly(t *testing.T) {
-	runFixture(t, func(r *fixture) {
+	runFixture(t, func(f *fixture) {
 		wantFor := func(length time.Duration) {
 			t.Helper()
-			key := r.Key(r.denied("a"))
+			key := f.Key(f.denied("a"))
 			time.Sleep(length - time.Second)
-			if r.takeWoken(); !r.Refusals.Denying(key).Has("a") || r.Refusals.By("a")[key].Reason != "no" {
-				t.Fatalf("the denial did not stand for %s", length)
+			if f.takeWoken(); !f.Refusals.Denying(key).Has("a") || f.Refusals.By("a")[key].Reason != "no" {
+				t.Fatalf("the denial did not last for %s", length)
 			}
 			time.Sleep(2 * time.Second)
-			if r.wantWoken("web"); r.Refusals.Denying(key) != nil || r.Refusals.By("a") != nil {
-				t.Fatalf("the denial stands after %s", length)
+			if f.wantWoken("web"); f.Refusals.Denying(key) != nil || f.Refusals.By("a") != nil {
+				t.Fatalf("the denial is still there after %s", length)
 			}
 		}
 		for _, minutes := range []int{5, 10, 20, 30, 30} {
@@ -43,17 +43,17 @@ func TestDenialIsForgottenEverMoreSlowly(t *testing.T) {
 }
 
 func TestRefusalEndsWhenTheNodeChangesOrTakesAPod(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		r.denied("a")
-		pod := r.denied("b")
-		r.ForgetRefusalsBy("a")
+	runFixture(t, func(f *fixture) {
+		f.denied("a")
+		pod := f.denied("b")
+		f.ForgetRefusalsBy("a")
 		time.Sleep(time.Second)
-		if r.wantWoken("web"); r.Refusals.By("a") != nil || r.Refusals.By("b") == nil {
-			t.Errorf("the group is denied %v", r.Refusals.Denying(r.Key(pod)))
+		if f.wantWoken("web"); f.Refusals.By("a") != nil || f.Refusals.By("b") == nil {
+			t.Errorf("the group is denied %v", f.Refusals.Denying(f.Key(pod)))
 		}
 		bound := pod.DeepCopy()
 		bound.Spec.NodeName = "b"
-		if r.Observe(bound); r.Refusals.By("b") != nil {
+		if f.Observe(bound); f.Refusals.By("b") != nil {
 			t.Error("a node that has taken a pod still counts as refusing it")
 		}
 	})

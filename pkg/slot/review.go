@@ -13,61 +13,33 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
+// A review assigns the open slots to pods, and finds the pods whose wait is over. There is one
+// whenever slots are published, and one at each reviewInterval for the waits that end by the clock.
+
 const (
-	// slotsLifetime is how long a board binds the scheduler after the provisioner falls silent.
-	slotsLifetime  = 30 * time.Second
 	reviewInterval = 500 * time.Millisecond
-	// readySlotRetryInterval is how often pods are offered a ready slot that they have not taken.
+	// readySlotRetryInterval is how often pods are woken for a slot on a ready node that they have not taken.
 	readySlotRetryInterval = 2 * time.Second
-	// maxSearchingGroups bounds the groups that look for other room while they await their nodes. The scheduler
-	// tries each of them again whenever a node comes or a pod goes.
+	// maxSearchingGroups bounds the groups that search for other room while they await their nodes. The
+	// scheduler tries a pod of each again whenever a node comes or a pod goes.
 	maxSearchingGroups = 500
 )
 
-var noSlots = &Slots{}
+// Publish replaces the slots, and wakes the pods that stand to gain. Nil says that no provisioner is at work.
+func (s *PendingPods) Publish(slots *Slots) { s.scheduler.Wake(s.publish(slots, time.Now())) }
 
-// Slots returns the current board, which is empty while no provisioner is at work.
-func (l *PendingPods) Slots() *Slots {
-	if slots := l.board.Load(); slots != nil {
-		return slots
+func (s *PendingPods) publish(slots *Slots, now time.Time) (wake []*corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	previous := s.publishedSlots.replace(slots, now)
+	if s.Slots().holdsLessThan(previous) {
+		s.roomReleased = true
 	}
-	return noSlots
-}
-
-// Published is closed by the first Publish.
-func (l *PendingPods) Published() <-chan struct{} { return l.published }
-
-// Expect says that a provisioner has started, and is about to publish.
-func (l *PendingPods) Expect() { l.expected.Store(true) }
-
-// Expected reports whether Expect has been called.
-func (l *PendingPods) Expected() bool { return l.expected.Load() }
-
-// Publish replaces the board, and wakes the pods that stand to gain.
-func (l *PendingPods) Publish(slots *Slots) { l.scheduler.Wake(l.publish(slots)) }
-
-func (l *PendingPods) publish(slots *Slots) []*corev1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	if l.publishedAt.IsZero() {
-		close(l.published)
-	}
-	l.publishedAt = now
-	earlier := l.replace(slots)
-	woken := append(l.review(earlier, now), l.outranking(earlier)...)
-	return append(woken, l.readmit(now)...)
-}
-
-func (l *PendingPods) replace(slots *Slots) (earlier *Slots) {
-	earlier = l.Slots()
-	l.board.Store(slots)
-	l.loosened = l.loosened || l.Slots().looserThan(earlier)
-	return earlier
+	return slices.Concat(s.review(previous, now), s.higherPriorityPods(previous), s.endWaitsForHeldRoom(now))
 }
 
 // Run ends waits on time, whatever becomes of the provisioner, until the context ends.
-func (l *PendingPods) Run(ctx context.Context) {
+func (s *PendingPods) Run(ctx context.Context) {
 	ticker := time.NewTicker(reviewInterval)
 	defer ticker.Stop()
 	for {
@@ -75,116 +47,89 @@ func (l *PendingPods) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			if err := reconcile.Safely(func() error { l.scheduler.Wake(l.tick(time.Now())); return nil }); err != nil {
+			if err := reconcile.Safely(func() error { s.scheduler.Wake(s.tick(time.Now())); return nil }); err != nil {
 				klog.FromContext(ctx).Error(err, "Could not review the pending pods; will retry")
 			}
 		}
 	}
 }
 
-func (l *PendingPods) tick(now time.Time) []*corev1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if now.Sub(l.publishedAt) > slotsLifetime {
-		l.replace(nil)
+func (s *PendingPods) tick(now time.Time) (wake []*corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	slotsExpired, denialEnded := s.publishedSlots.expire(now), s.Refusals.expire(now)
+	if slotsExpired || denialEnded {
+		s.roomReleased = true
 	}
-	l.loosened = l.Refusals.expire(now) || l.loosened
-	return slices.Concat(l.review(l.Slots(), now), l.readmit(now), l.retryAfterGivingWay())
+	return slices.Concat(s.review(s.Slots(), now), s.endWaitsForHeldRoom(now), s.endWaits(waitAfterYield))
 }
 
-// readmit returns the pods that held room turned away, if some has been released. A burst releases
-// some all the time, so it does that only every so often.
-func (l *PendingPods) readmit(now time.Time) []*corev1.Pod {
-	if !l.loosened || now.Sub(l.readmittedAt) < reviewInterval {
-		return nil
+// ForgetRefusalsBy drops the refusals of a node that is gone, or has changed so that it may answer
+// otherwise. The next review wakes the pods that were kept off it.
+func (s *PendingPods) ForgetRefusalsBy(node string) {
+	if s.Refusals.forgetNode(node) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.roomReleased = true
 	}
-	l.loosened, l.readmittedAt = false, now
-	var woken []*corev1.Pod
-	for _, p := range l.pending {
-		if p.told.turnedAway && !p.told.parked {
-			p.told.turnedAway = false
-			woken = append(woken, p.pod)
-		}
-	}
-	return woken
 }
 
-// outranking returns the pods without a slot that are more important than those whose node has just
-// come. Woken with them, they bind first, and need not preempt them a moment later.
-func (l *PendingPods) outranking(earlier *Slots) []*corev1.Pod {
-	lowest := int32(math.MaxInt32)
-	for key, group := range l.groups {
-		if l.Slots().OfGroup(key).betterThan(earlier.OfGroup(key)) {
-			lowest = min(lowest, group.priority)
-		}
+// review is given the slots as they were at the last one.
+func (s *PendingPods) review(previous *Slots, now time.Time) (wake []*corev1.Pod) {
+	wake = s.nominations.review(now)
+	s.throttleGroups()
+	rules := s.rules(now)
+	for key, group := range s.groups {
+		wake = append(wake, group.review(rules, previous.OfGroup(key))...)
 	}
-	var woken []*corev1.Pod
-	for _, group := range l.groups {
-		if group.priority <= lowest {
+	return wake
+}
+
+func (g *pendingGroup) review(rules rules, previous *GroupSlots) (wake []*corev1.Pod) {
+	groupSlots, wasShort := rules.slots.OfGroup(g.key), g.shortOfSlots
+	gained := g.assignSlots(groupSlots.Open, rules.now)
+	// Waking no more pods than the ready nodes have slots for keeps a large group from flooding the queue.
+	ready := 0
+	if groupSlots.Ready > 0 && (gained || groupSlots.moreReadyThan(previous) || rules.now.Sub(g.wokenForSlotsAt) >= readySlotRetryInterval) {
+		ready, g.wokenForSlotsAt = groupSlots.Ready, rules.now
+	}
+	oldest := g.oldest()
+	g.oldestAwaitsNode = oldest != nil && rules.awaitsNode(oldest)
+	for _, p := range g.pods {
+		if !p.needsNode() {
 			continue
 		}
-		for _, p := range group.pods {
-			if p.wantsNode() && !p.covered {
-				woken = append(woken, p.pod)
-			}
+		waitEnded := p.updateWaits(rules, p == oldest)
+		// Once the group is short of slots, its oldest pod need not keep off spare room: see Route.PlannedAt.
+		mayTakeSpareRoom := p == oldest && g.shortOfSlots && !wasShort && p.waits.has(waitForNode) && p.waits.has(waitForHeldRoom)
+		hasReadySlot := p.hasSlot && ready > 0
+		if hasReadySlot {
+			ready--
+		}
+		if waitEnded || mayTakeSpareRoom || hasReadySlot {
+			wake = append(wake, p.pod)
 		}
 	}
-	return woken
+	return wake
 }
 
-// review hands out the slots, and returns the pods for which something has changed.
-func (l *PendingPods) review(earlier *Slots, now time.Time) []*corev1.Pod {
-	woken := l.reviewNominations(now)
-	l.queueGroups()
-	for key, group := range l.groups {
-		woken = append(woken, l.reviewGroup(group, l.Slots().OfGroup(key), earlier.OfGroup(key), now)...)
-	}
-	return woken
+// updateWaits brings the waits that the rules decide up to date, and reports whether the pod may do more than before.
+func (p *pendingPod) updateWaits(rules rules, isOldest bool) (ended bool) {
+	before := p.waits
+	p.waits.set(waitParked, rules.isParked(p, isOldest))
+	p.waits.set(waitForNode, rules.awaitsNode(p))
+	p.waits.set(waitForCapacityType, before.has(waitForCapacityType) && rules.awaitsCapacityType(p))
+	p.waits.set(waitToPreempt, before.has(waitToPreempt) && !rules.mayPreemptAny(p))
+	return before&^p.waits != 0 && !p.waits.has(waitParked)
 }
 
-func (l *PendingPods) reviewGroup(group *pendingGroup, groupSlots, earlier *GroupSlots, now time.Time) (woken []*corev1.Pod) {
-	wasShort := group.short
-	gained := group.cover(groupSlots.Open, now)
-	// Waking no more pods than there are places keeps a large group from trampling the queue.
-	places := 0
-	if groupSlots.Ready > 0 && (gained || groupSlots.betterThan(earlier) || now.Sub(group.nudged) >= readySlotRetryInterval) {
-		places, group.nudged = groupSlots.Ready, now
-	}
-	oldest := group.oldest()
-	group.awaiting = oldest != nil && l.awaitsNode(oldest, now)
-	for _, p := range group.pods {
-		if !p.wantsNode() {
-			continue
-		}
-		wake := l.retell(p, p == oldest, now)
-		if p == oldest && p.told.awaitsNode && p.told.turnedAway && group.short && !wasShort {
-			// It may now take the room that its plan left unused.
-			wake = true
-		}
-		if p.covered && places > 0 {
-			places, wake = places-1, true
-		}
-		if wake {
-			woken = append(woken, p.pod)
-		}
-	}
-	return woken
-}
-
-// retell brings what a pod was told up to date, and reports whether it may now do more.
-func (l *PendingPods) retell(p *pendingPod, oldest bool, now time.Time) (wake bool) {
-	was, is := p.told, &p.told
-	is.parked, is.awaitsNode = l.isParked(p, oldest, now), l.awaitsNode(p, now)
-	is.sided = was.sided && l.keepsSide(p, now)
-	is.deniedPreemption = was.deniedPreemption && !l.mayPreemptAny(p, now)
-	return !is.parked && (was.parked || was.awaitsNode && !is.awaitsNode || was.deniedPreemption != is.deniedPreemption || was.sided != is.sided)
-}
-
-// queueGroups lets only the oldest of the groups that have slots look for other room.
-func (l *PendingPods) queueGroups() {
+// throttleGroups lets only maxSearchingGroups of the groups that have slots search for other room: those
+// of the highest priority, and then the oldest.
+func (s *PendingPods) throttleGroups() {
 	var planned []*pendingGroup
-	for key, group := range l.groups {
-		if group.queued = false; l.Slots().OfGroup(key).Open > 0 {
+	for key, group := range s.groups {
+		group.throttled = false
+		if s.Slots().OfGroup(key).Open > 0 {
 			planned = append(planned, group)
 		}
 	}
@@ -195,17 +140,49 @@ func (l *PendingPods) queueGroups() {
 		return cmp.Or(cmp.Compare(b.priority, a.priority), byAge(a.pods[0], b.pods[0]))
 	})
 	for _, group := range planned[maxSearchingGroups:] {
-		group.queued = true
+		group.throttled = true
 	}
 }
 
-// retryAfterGivingWay returns the pods that left room to another scheduler, which may not have taken it.
-func (l *PendingPods) retryAfterGivingWay() (woken []*corev1.Pod) {
-	for _, p := range l.pending {
-		if p.told.gaveWay && !p.told.parked {
-			p.told.gaveWay = false
-			woken = append(woken, p.pod)
+// higherPriorityPods returns the pods without a slot whose priority is above that of a group whose node
+// has just become ready. Woken with that group, they bind first, and need not preempt its pods a moment later.
+func (s *PendingPods) higherPriorityPods(previous *Slots) (wake []*corev1.Pod) {
+	lowest := int32(math.MaxInt32)
+	for key, group := range s.groups {
+		if s.Slots().OfGroup(key).moreReadyThan(previous.OfGroup(key)) {
+			lowest = min(lowest, group.priority)
 		}
 	}
-	return woken
+	for _, group := range s.groups {
+		if group.priority <= lowest {
+			continue
+		}
+		for _, p := range group.pods {
+			if p.needsNode() && !p.hasSlot {
+				wake = append(wake, p.pod)
+			}
+		}
+	}
+	return wake
+}
+
+// endWaitsForHeldRoom returns the pods that wait for held room, if some has been released. A burst
+// releases some all the time, so this happens at most once in a reviewInterval.
+func (s *PendingPods) endWaitsForHeldRoom(now time.Time) (wake []*corev1.Pod) {
+	if !s.roomReleased || now.Sub(s.releaseHandledAt) < reviewInterval {
+		return nil
+	}
+	s.roomReleased, s.releaseHandledAt = false, now
+	return s.endWaits(waitForHeldRoom)
+}
+
+// endWaits ends this wait for every pod that is not parked, and returns those pods.
+func (s *PendingPods) endWaits(reason waitReasons) (wake []*corev1.Pod) {
+	for _, p := range s.pods {
+		if p.waits.has(reason) && !p.waits.has(waitParked) {
+			p.waits &^= reason
+			wake = append(wake, p.pod)
+		}
+	}
+	return wake
 }

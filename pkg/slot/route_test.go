@@ -11,117 +11,131 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-func (r *fixture) wantParked(pods []*corev1.Pod, want ...bool) {
-	r.Helper()
+func (f *fixture) wantParked(pods []*corev1.Pod, want ...bool) {
+	f.Helper()
 	for i, pod := range pods {
-		if got := r.Route(pod).Parked; got != want[i] {
-			r.Errorf("%s is parked: %t", pod.Name, got)
+		if got := f.AssignRoute(pod).Parked; got != want[i] {
+			f.Errorf("%s is parked: %t", pod.Name, got)
 		}
 	}
 }
 
 func TestPodsTakeTurnsAtOtherRoomOldestFirst(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 3)
-		r.publishGroup(key, GroupSlots{Open: 3, Since: time.Now()})
-		r.wantParked(pods, false, true, true)
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 3)
+		f.publishGroup(key, GroupSlots{Open: 3, Since: time.Now()})
+		f.wantParked(pods, false, true, true)
 
-		r.Placed(pods[0], r.Route(pods[0]), "freed")
-		r.wantWoken("web-1")
-		r.wantParked(pods[1:], false, true)
-		if placed := r.TakePlacedElsewhere(); !slices.Equal(placed[key], []string{"freed"}) || len(r.TakePlacedElsewhere()) > 0 {
-			r.Errorf("the provisioner is told of %v, or told twice", placed)
+		f.Placed(pods[0], f.AssignRoute(pods[0]), "freed")
+		f.wantWoken("web-1")
+		f.wantParked(pods[1:], false, true)
+		if placed := f.TakePlacedElsewhere(); !slices.Equal(placed[key], []string{"freed"}) || len(f.TakePlacedElsewhere()) > 0 {
+			f.Errorf("the provisioner is told of %v, or told twice", placed)
 		}
 
-		r.publishGroup(key, GroupSlots{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
-		r.Placed(pods[1], r.Route(pods[1]), "a")
-		if placed := r.TakePlacedElsewhere(); len(placed) > 0 {
-			r.Errorf("a pod that took its slot counts as placed elsewhere: %v", placed)
+		f.publishGroup(key, GroupSlots{Open: 2, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		f.Placed(pods[1], f.AssignRoute(pods[1]), "a")
+		if placed := f.TakePlacedElsewhere(); len(placed) > 0 {
+			f.Errorf("a pod that took its slot counts as placed elsewhere: %v", placed)
 		}
 	})
 }
 
 func TestAgeGoesByCreationAndNotByWhenAPodIsSeen(t *testing.T) {
-	runFixture(t, func(r *fixture) {
+	runFixture(t, func(f *fixture) {
 		createdAt := func(at time.Time) func(*corev1.Pod) {
 			return func(pod *corev1.Pod) { pod.CreationTimestamp = metav1.NewTime(at) }
 		}
 		young, old := newPod("web", 0, createdAt(time.Now())), newPod("web", 1, createdAt(time.Now().Add(-time.Minute)))
-		r.Observe(young)
-		r.Observe(old)
-		r.publishGroup(nodeless.KeyOf(old), GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
-		r.wantWoken("web-1")
-		if route := r.Route(young); !route.SlotsTaken || len(route.Nodes) > 0 {
-			r.Errorf("the younger pod may take the older one's slot: %+v", route)
+		f.Observe(young)
+		f.Observe(old)
+		f.publishGroup(nodeless.KeyOf(old), GroupSlots{Open: 1, Since: time.Now(), Ready: 1, ReadyNodes: []string{"a"}})
+		f.wantWoken("web-1")
+		if route := f.AssignRoute(young); !route.SlotsTaken || len(route.Nodes) > 0 {
+			f.Errorf("the younger pod may take the older one's slot: %+v", route)
 		}
 	})
 }
 
 func TestNewPodDoesNotOvertakeThoseThatWait(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, key := r.addPods("web", 1)
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
-		if r.Route(pods[0]).PlannedAt.IsZero() {
-			r.Error("the pod may take the room that its plan left unused")
+	runFixture(t, func(f *fixture) {
+		pods, key := f.addPods("web", 1)
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+		if f.AssignRoute(pods[0]).PlannedAt.IsZero() {
+			f.Error("the pod may take the room that its plan left unused")
 		}
-		r.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
+		f.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
 
 		late := newPod("web", 1)
-		r.Observe(late)
-		r.pass(time.Second)
-		r.wantWoken("web-0")
-		r.wantParked([]*corev1.Pod{pods[0], late}, false, true)
-		if !r.Route(pods[0]).PlannedAt.IsZero() || r.Demand()[key].Count != 2 {
-			r.Error("the older pod is kept from unused room, or nothing is bought for the new one")
+		f.Observe(late)
+		f.pass(time.Second)
+		f.wantWoken("web-0")
+		f.wantParked([]*corev1.Pod{pods[0], late}, false, true)
+		if !f.AssignRoute(pods[0]).PlannedAt.IsZero() || f.Demand()[key].Count != 2 {
+			f.Error("the older pod is kept from unused room, or nothing is bought for the new one")
 		}
 
-		r.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
-		r.wantWoken("web-1")
+		f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now(), Unschedulable: "limits"})
+		f.wantWoken("web-1")
 	})
 }
 
 func TestOnlyTheOldestOfManyGroupsLookForOtherRoom(t *testing.T) {
-	runFixture(t, func(r *fixture) {
+	runFixture(t, func(f *fixture) {
 		slots := &Slots{Groups: map[nodeless.Key]*GroupSlots{}}
 		var pods []*corev1.Pod
 		for n := range maxSearchingGroups + 1 {
 			pod := newPod("job", n, func(pod *corev1.Pod) { pod.Labels["app"] = pod.Name })
-			r.Observe(pod)
+			f.Observe(pod)
 			pods, slots.Groups[nodeless.KeyOf(pod)] = append(pods, pod), &GroupSlots{Open: 1, Since: time.Now()}
 		}
-		r.Publish(slots)
-		r.wantParked(pods[maxSearchingGroups-1:], false, true)
-		r.Forget(pods[0])
-		r.pass(time.Second)
-		r.wantWoken(pods[maxSearchingGroups].Name)
+		f.Publish(slots)
+		f.wantParked(pods[maxSearchingGroups-1:], false, true)
+		f.Forget(pods[0])
+		f.pass(time.Second)
+		f.wantWoken(pods[maxSearchingGroups].Name)
 	})
 }
 
 func TestPodThatYieldedIsTriedAgain(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, _ := r.addPods("web", 2)
-		r.Yielded(pods[0])
-		r.pass(reviewInterval)
-		r.wantWoken("web-0")
-		r.pass(time.Minute)
-		r.wantWoken()
+	runFixture(t, func(f *fixture) {
+		pods, _ := f.addPods("web", 2)
+		f.Yielded(pods[0])
+		f.pass(reviewInterval)
+		f.wantWoken("web-0")
+		f.pass(time.Minute)
+		f.wantWoken()
 	})
 }
 
 func TestYieldingIsTimedOnlyWhileItLasts(t *testing.T) {
-	runFixture(t, func(r *fixture) {
-		pods, _ := r.addPods("web", 1)
+	runFixture(t, func(f *fixture) {
+		pods, _ := f.addPods("web", 1)
 		for range 3 {
-			r.Yielded(pods[0])
-			r.Rejected(pods[0], Rejection{NoRoom: true})
-			r.pass(time.Second)
+			f.Yielded(pods[0])
+			f.Rejected(pods[0], Rejection{NoRoom: true})
+			f.pass(time.Second)
 		}
-		if got := r.YieldingFor(pods[0]); got != 3*time.Second {
-			r.Errorf("the pod has given way for %s", got)
+		if got := f.YieldingFor(pods[0]); got != 3*time.Second {
+			f.Errorf("the pod has yielded for %s", got)
 		}
-		r.Rejected(pods[0], Rejection{NoRoom: true})
-		if got := r.YieldingFor(pods[0]); got != 0 {
-			r.Errorf("after an attempt that did not, it has given way for %s", got)
+		f.Rejected(pods[0], Rejection{NoRoom: true})
+		if got := f.YieldingFor(pods[0]); got != 0 {
+			f.Errorf("after an attempt that did not, it has yielded for %s", got)
+		}
+	})
+}
+
+func TestAskingForARouteChangesNothing(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		f.publishGroup(nodeless.KeyOf(newPod("web", 0)), GroupSlots{Open: 1, Since: time.Now()})
+		pods, _ := f.addPods("web", 1)
+		before := f.entry(pods[0])
+		if route := f.Route(pods[0]); route.AwaitsNode || f.entry(pods[0]) != before {
+			f.Errorf("the route is %+v, and the pod has become %+v", route, f.entry(pods[0]))
+		}
+		if !f.AssignRoute(pods[0]).AwaitsNode || !f.Route(pods[0]).AwaitsNode {
+			f.Error("the pod was not given the open slot")
 		}
 	})
 }

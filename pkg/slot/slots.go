@@ -13,16 +13,16 @@ import (
 // Slots is all that the provisioner tells the scheduler, at one moment. It never changes once published.
 type Slots struct {
 	// Nodes are keyed by the node's provider ID, which is known before the node registers, or by
-	// its name if it has no claim.
+	// its name if it has no NodeClaim.
 	Nodes  map[string]*NodeSlots
 	Groups map[nodeless.Key]*GroupSlots
 	// DueForReplacement names the nodes that have drifted or are about to expire.
 	DueForReplacement map[string]bool
-	// Reserves is set if TaintReserved is in use, so that the provisioner lifts it from any node.
+	// Reserves is set if TaintReserved is in use. The provisioner then removes it from any node that no longer needs it.
 	Reserves bool
 }
 
-// NodeSlots is what is kept from pods on one node.
+// NodeSlots is the room that is held on one node.
 type NodeSlots struct {
 	// Node is the node as it will be once it takes pods.
 	Node *corev1.Node
@@ -30,22 +30,23 @@ type NodeSlots struct {
 	Starting bool
 	// AwaitsVolumeLimits is set while a storage driver has yet to say how many volumes fit.
 	AwaitsVolumeLimits bool
-	// AsPlannedSince is when a new node began to take pods. It is zero once room has been freed on it: until
-	// then, what room it has was left unused by the plans made before that time, as for a spread.
+	// AsPlannedSince is when a new node began to take pods. Any plan from before that time has left the
+	// node's spare room unused on purpose, as for a spread, so that plan's pods keep off it. It is zero
+	// once room has been freed on the node.
 	AsPlannedSince time.Time
 	Slots          []OpenSlot
 	// Daemons are the DaemonSets whose pod is yet to come.
 	Daemons []Daemon
 }
 
-// OpenSlot is an open slot.
+// OpenSlot is a slot that is not filled yet.
 type OpenSlot struct {
 	Slot
-	// Pod stands for the group's pods.
+	// Pod stands for the group's pods, and Requests are those of one.
 	Pod      *corev1.Pod
 	Requests cluster.Resources
-	// Lapsed is set once a move has kept the room unused for long. It then yields to pods that no
-	// node can be bought for, since a drain can be blocked for ever.
+	// Lapsed is set once a move has kept the room unused for long. Pods that no node can be bought for
+	// may then take it, since a drain can be blocked for ever.
 	Lapsed bool
 }
 
@@ -56,11 +57,12 @@ type Daemon struct {
 	Requests cluster.Resources
 }
 
-// GroupSlots is what a group's pending pods can expect.
+// GroupSlots sums up one group's slots on all nodes.
 type GroupSlots struct {
-	// Open counts the places in the group's slots that are not for pods which still run elsewhere.
-	// Ready counts all places on nodes that take pods now.
-	Open, Ready int
+	// Open is how many pending pods the slots have room for. Room for pods that still run elsewhere is left out.
+	Open int
+	// Ready is how many pods the slots on nodes that take pods now have room for, with nothing left out.
+	Ready int
 	// ReadyNodes names those nodes, in order.
 	ReadyNodes []string
 	// Since is when the newest slot worth waiting for was planned. It is zero if there is none.
@@ -70,49 +72,56 @@ type GroupSlots struct {
 }
 
 // OnNode returns what is held on a node, or nil.
-func (b *Slots) OnNode(node *corev1.Node) *NodeSlots {
-	if hold := b.Nodes[node.Spec.ProviderID]; hold != nil {
-		return hold
+func (s *Slots) OnNode(node *corev1.Node) *NodeSlots {
+	if onNode := s.Nodes[node.Spec.ProviderID]; onNode != nil {
+		return onNode
 	}
-	return b.Nodes[node.Name]
+	return s.Nodes[node.Name]
 }
 
 var noGroupSlots = &GroupSlots{}
 
-// OfGroup returns what the group can expect, which may be nothing but is never nil.
-func (b *Slots) OfGroup(key nodeless.Key) *GroupSlots {
-	if groupSlots := b.Groups[key]; groupSlots != nil {
+// OfGroup returns the group's slots. It never returns nil.
+func (s *Slots) OfGroup(key nodeless.Key) *GroupSlots {
+	if groupSlots := s.Groups[key]; groupSlots != nil {
 		return groupSlots
 	}
 	return noGroupSlots
 }
 
-// looserThan reports whether a pod that the earlier board kept off a node might be let on now.
-func (b *Slots) looserThan(earlier *Slots) bool {
-	for id, was := range earlier.Nodes {
-		is := b.Nodes[id]
-		if is == nil || was.Starting && !is.Starting || was.AwaitsVolumeLimits && !is.AwaitsVolumeLimits ||
-			!was.AsPlannedSince.IsZero() && is.AsPlannedSince.IsZero() || len(is.Daemons) < len(was.Daemons) || is.places() < was.places() {
+// holdsLessThan reports whether a pod that the previous slots kept off some node might pass these.
+func (s *Slots) holdsLessThan(previous *Slots) bool {
+	for id, was := range previous.Nodes {
+		if is := s.Nodes[id]; is == nil || is.holdsLessThan(was) {
 			return true
 		}
 	}
 	return false
 }
 
-// places counts those that are held against all pods of their priority.
-func (h *NodeSlots) places() int {
-	var places int
-	for i := range h.Slots {
-		if !h.Slots[i].Lapsed {
-			places += h.Slots[i].Count
-		}
-	}
-	return places
+func (n *NodeSlots) holdsLessThan(previous *NodeSlots) bool {
+	return previous.Starting && !n.Starting ||
+		previous.AwaitsVolumeLimits && !n.AwaitsVolumeLimits ||
+		!previous.AsPlannedSince.IsZero() && n.AsPlannedSince.IsZero() ||
+		len(n.Daemons) < len(previous.Daemons) ||
+		n.heldPods() < previous.heldPods()
 }
 
-func (p *GroupSlots) betterThan(earlier *GroupSlots) bool {
-	return p.Ready > earlier.Ready || slices.ContainsFunc(p.ReadyNodes, func(name string) bool {
-		_, known := slices.BinarySearch(earlier.ReadyNodes, name)
+// heldPods sums the counts of the slots that have not lapsed.
+func (n *NodeSlots) heldPods() int {
+	var pods int
+	for i := range n.Slots {
+		if !n.Slots[i].Lapsed {
+			pods += n.Slots[i].Count
+		}
+	}
+	return pods
+}
+
+// moreReadyThan reports whether the group has gained room on ready nodes, or another such node.
+func (g *GroupSlots) moreReadyThan(previous *GroupSlots) bool {
+	return g.Ready > previous.Ready || slices.ContainsFunc(g.ReadyNodes, func(name string) bool {
+		_, known := slices.BinarySearch(previous.ReadyNodes, name)
 		return !known
 	})
 }

@@ -10,124 +10,136 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 
-// spotShares is where the pods that ask for a spot share are, assumed ones included.
+// CapacityTypeOfNode returns the capacity type of the node with this name, or "" if it is gone.
+type CapacityTypeOfNode func(name string) spotshare.CapacityType
+
+// AssignCapacityType returns the capacity type that the pod's spot share lacks, if it lacks only one. If
+// that is required, the pod is to wait rather than take the other, and is woken when the wait is over.
+func (s *PendingPods) AssignCapacityType(pod *corev1.Pod, typeOf CapacityTypeOfNode) (lacking spotshare.CapacityType, required bool) {
+	workload, hasShare := spotshare.Of(pod)
+	if !hasShare {
+		return "", false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.findOrAdd(pod)
+	// A pod gives up its slot if it finds other room, so its own group's slots must not count for it.
+	var ignored nodeless.Key
+	if p != nil && p.hasSlot {
+		ignored = p.group.key
+	}
+	lacking = lackingCapacityType(workload, s.spotShares.count(workload, typeOf, s.Slots(), ignored))
+	if p == nil {
+		return lacking, false
+	}
+	required = lacking != "" && s.rules(time.Now()).awaitsCapacityType(p)
+	p.waits.set(waitForCapacityType, required)
+	return lacking, required
+}
+
+// lackingCapacityType returns "" if the workload lacks pods of both capacity types, or of neither.
+func lackingCapacityType(workload spotshare.Workload, counts spotshare.Counts) spotshare.CapacityType {
+	switch spot, onDemand := workload.Lacks(spotshare.Spot, counts) > 0, workload.Lacks(spotshare.OnDemand, counts) > 0; {
+	case spot == onDemand:
+		return ""
+	case spot:
+		return spotshare.Spot
+	default:
+		return spotshare.OnDemand
+	}
+}
+
+// spotShares counts the pods that ask for a spot share by where they are, assumed ones included. It has
+// no lock of its own.
 type spotShares struct {
-	members map[types.UID]member
-	counts  map[spotshare.Workload]map[berth]int
+	members map[types.UID]shareMember
+	counts  map[spotshare.Workload]map[nodeAndGroup]int
 }
 
-type member struct {
+type shareMember struct {
 	workload spotshare.Workload
-	berth
+	nodeAndGroup
 }
 
-// berth has no node for pods that have none.
-type berth struct {
+type nodeAndGroup struct {
+	// node is empty for pods that have none.
 	node  string
 	group nodeless.Key
 }
 
-func (r *spotShares) enter(uid types.UID, m member) {
-	r.strike(uid)
-	if r.counts[m.workload] == nil {
-		r.counts[m.workload] = map[berth]int{}
-	}
-	r.members[uid] = m
-	r.counts[m.workload][m.berth]++
+func newSpotShares() spotShares {
+	return spotShares{members: map[types.UID]shareMember{}, counts: map[spotshare.Workload]map[nodeAndGroup]int{}}
 }
 
-func (r *spotShares) strike(uid types.UID) {
-	m, known := r.members[uid]
-	if !known {
-		return
-	}
-	delete(r.members, uid)
-	counts := r.counts[m.workload]
-	if counts[m.berth]--; counts[m.berth] == 0 {
-		delete(counts, m.berth)
-	}
-	if len(counts) == 0 {
-		delete(r.counts, m.workload)
-	}
-}
-
-func (l *PendingPods) enrol(pod *corev1.Pod) {
-	workload, asks := spotshare.Of(pod)
-	if !asks || pod.DeletionTimestamp != nil {
-		l.spotShares.strike(pod.UID)
+func (s *spotShares) observe(pod *corev1.Pod, group nodeless.Key) {
+	workload, hasShare := spotshare.Of(pod)
+	if !hasShare || pod.DeletionTimestamp != nil {
+		s.remove(pod.UID)
 		return
 	}
 	node := pod.Spec.NodeName
 	if node == "" {
-		node = l.spotShares.members[pod.UID].node
+		// The pod may be assumed on a node that it does not show yet.
+		node = s.members[pod.UID].node
 	}
-	l.spotShares.enter(pod.UID, member{workload, berth{node, l.Key(pod)}})
+	s.put(pod.UID, shareMember{workload, nodeAndGroup{node, group}})
 }
 
-// CountOnNode records the node that the scheduler has chosen for the pod, or with "" that it has taken that back.
-func (l *PendingPods) CountOnNode(pod *corev1.Pod, node string) {
-	if _, asks := spotshare.Of(pod); !asks {
+// setNode records the node that a pending pod is assumed on, or with "" that it is on none.
+func (s *spotShares) setNode(uid types.UID, node string) {
+	if m, known := s.members[uid]; known {
+		m.node = node
+		s.put(uid, m)
+	}
+}
+
+func (s *spotShares) put(uid types.UID, m shareMember) {
+	s.remove(uid)
+	if s.counts[m.workload] == nil {
+		s.counts[m.workload] = map[nodeAndGroup]int{}
+	}
+	s.members[uid] = m
+	s.counts[m.workload][m.nodeAndGroup]++
+}
+
+func (s *spotShares) remove(uid types.UID) {
+	m, known := s.members[uid]
+	if !known {
 		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	// A pod that is no longer pending shows its node, or has left the roll.
-	if m, known := l.spotShares.members[pod.UID]; known && l.pending[pod.UID] != nil {
-		m.node = node
-		l.spotShares.enter(pod.UID, m)
+	delete(s.members, uid)
+	counts := s.counts[m.workload]
+	if counts[m.nodeAndGroup]--; counts[m.nodeAndGroup] == 0 {
+		delete(counts, m.nodeAndGroup)
+	}
+	if len(counts) == 0 {
+		delete(s.counts, m.workload)
 	}
 }
 
-// CapacityTypeFor returns the side that the pod's spot share lacks, if only one does, and whether the pod should
-// rather wait than go to the other. If so, it is woken when the wait is over. sideOf returns "" for
-// a node that is gone.
-func (l *PendingPods) CapacityTypeFor(pod *corev1.Pod, sideOf func(node string) spotshare.CapacityType) (capacityType spotshare.CapacityType, only bool) {
-	workload, asks := spotshare.Of(pod)
-	if !asks {
-		return "", false
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p, counts := l.find(pod), l.spotShares.counts[workload]
-	var tally spotshare.Counts
-	for at, pods := range counts {
+// count returns how many of the workload's pods are of each capacity type. Pending pods count as being
+// where their group has open slots, except for those of the ignored group.
+func (s *spotShares) count(workload spotshare.Workload, typeOf CapacityTypeOfNode, slots *Slots, ignored nodeless.Key) spotshare.Counts {
+	var total spotshare.Counts
+	pods := s.counts[workload]
+	for at, count := range pods {
 		if at.node == "" {
-			tally.Add("", pods)
-		} else if capacityType := sideOf(at.node); capacityType != "" {
-			tally.Add(capacityType, pods)
+			total.Unplaced += count
+		} else if capacityType := typeOf(at.node); capacityType != "" {
+			total.Add(capacityType, count)
 		}
 	}
-	// A pod that has a slot gives it up if it finds other room, so its group's slots decide nothing for it.
-	var own nodeless.Key
-	if p != nil && p.covered {
-		own = p.key
-	}
-	for _, hold := range l.Slots().Nodes {
-		for i := range hold.Slots {
-			// A move's pods are counted where they still run.
-			if h := &hold.Slots[i]; !h.Move && h.Group != own && counts[berth{group: h.Group}] > 0 {
-				open := min(max(h.Count-counts[berth{hold.Node.Name, h.Group}], 0), tally.Unplaced)
-				tally.Add("", -open)
-				tally.Add(spotshare.CapacityTypeOf(hold.Node), open)
+	for _, onNode := range slots.Nodes {
+		for i := range onNode.Slots {
+			slot := &onNode.Slots[i]
+			// The pods of a move are counted where they still run.
+			if slot.Move || slot.Group == ignored || pods[nodeAndGroup{group: slot.Group}] == 0 {
+				continue
 			}
+			open := min(max(slot.Count-pods[nodeAndGroup{onNode.Node.Name, slot.Group}], 0), total.Unplaced)
+			total.Unplaced -= open
+			total.Add(spotshare.CapacityTypeOf(onNode.Node), open)
 		}
 	}
-	switch spot, onDemand := workload.Lacks(spotshare.Spot, tally) > 0, workload.Lacks(spotshare.OnDemand, tally) > 0; {
-	case spot == onDemand:
-	case spot:
-		capacityType = spotshare.Spot
-	default:
-		capacityType = spotshare.OnDemand
-	}
-	if p == nil {
-		return capacityType, false
-	}
-	p.told.sided = capacityType != "" && l.keepsSide(p, time.Now())
-	return capacityType, p.told.sided
-}
-
-// keepsSide reports whether the planner may yet find the pod room on its side.
-func (l *PendingPods) keepsSide(p *pendingPod, now time.Time) bool {
-	slots := l.board.Load()
-	return slots != nil && !Critical(p.pod) && now.Sub(p.arrived) < l.Wait && slots.OfGroup(p.key).Unschedulable == ""
+	return total
 }
