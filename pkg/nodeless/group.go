@@ -19,7 +19,7 @@ type Group struct {
 	Pod *corev1.Pod
 	// Names are all of their names, the lowest ordinal first.
 	Names []string
-	// CapacityType, if set, is the side of their spot share that they must be on. Otherwise a planner chooses.
+	// CapacityType, if set, is the one that their spot share requires of them. Otherwise a planner chooses.
 	CapacityType spotshare.CapacityType
 }
 

@@ -24,9 +24,9 @@ const (
 	OnDemand CapacityType = karpv1.CapacityTypeOnDemand
 )
 
-// Other returns the opposite side.
-func (s CapacityType) Other() CapacityType {
-	if s == Spot {
+// Other returns the other capacity type.
+func (t CapacityType) Other() CapacityType {
+	if t == Spot {
 		return OnDemand
 	}
 	return Spot
@@ -35,10 +35,10 @@ func (s CapacityType) Other() CapacityType {
 // labelManagedGroup is how EKS marks the nodes of its managed groups.
 const labelManagedGroup = "eks.amazonaws.com/capacityType"
 
-// Labels are the node labels that SideOf reads.
+// Labels are the node labels that CapacityTypeOf reads.
 var Labels = []string{labelManagedGroup, karpv1.LabelCapacityType}
 
-// CapacityTypeOf returns the side that a node is on.
+// CapacityTypeOf returns the part of a share that a node's pods count towards.
 func CapacityTypeOf(node *corev1.Node) CapacityType {
 	if node.Labels[karpv1.LabelCapacityType] == karpv1.CapacityTypeSpot || node.Labels[labelManagedGroup] == "SPOT" {
 		return Spot
@@ -99,41 +99,41 @@ type Counts struct {
 	Unplaced int
 }
 
-// Add counts pods on a side, or without one as unplaced.
-func (t *Counts) Add(capacityType CapacityType, pods int) {
+// Add counts pods of a capacity type, or with "" as unplaced.
+func (c *Counts) Add(capacityType CapacityType, pods int) {
 	switch capacityType {
 	case Spot:
-		t.Spot += pods
+		c.Spot += pods
 	case OnDemand:
-		t.OnDemand += pods
+		c.OnDemand += pods
 	default:
-		t.Unplaced += pods
+		c.Unplaced += pods
 	}
 }
 
 // Pods is how many there are in all.
-func (t Counts) Pods() int { return t.Spot + t.OnDemand + t.Unplaced }
+func (c Counts) Pods() int { return c.Spot + c.OnDemand + c.Unplaced }
 
-// Lacks is how many more pods a side is to have, and negative if it has too many. Spot's part is
-// rounded down, and neither side's part falls as the workload grows, so that pods placed one at a
+// Lacks is how many more pods a capacity type is to have, and negative if it has too many. Spot's part is
+// rounded down, and neither part falls as the workload grows, so that pods placed one at a
 // time end up as they would all at once.
-func (w Workload) Lacks(capacityType CapacityType, t Counts) int {
-	spot := t.Pods() * w.Percent / 100
+func (w Workload) Lacks(capacityType CapacityType, c Counts) int {
+	spot := c.Pods() * w.Percent / 100
 	if capacityType == Spot {
-		return spot - t.Spot
+		return spot - c.Spot
 	}
-	return t.Pods() - spot - t.OnDemand
+	return c.Pods() - spot - c.OnDemand
 }
 
-// WorkloadCounts are by workload.
+// WorkloadCounts has the Counts of each workload that asks for a share.
 type WorkloadCounts map[Workload]Counts
 
 // Add counts a pod so many times, if it asks for a share and is not ending.
 func (all WorkloadCounts) Add(pod *corev1.Pod, capacityType CapacityType, times int) {
 	if w, asks := Of(pod); asks && pod.DeletionTimestamp == nil {
-		t := all[w]
-		t.Add(capacityType, times)
-		all[w] = t
+		c := all[w]
+		c.Add(capacityType, times)
+		all[w] = c
 	}
 }
 

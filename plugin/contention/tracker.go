@@ -105,7 +105,7 @@ func (t *Tracker) Forget(pod *corev1.Pod) {
 	defer t.mu.Unlock()
 	t.remove(pod.UID)
 	if incoming := t.incoming[pod.Spec.NodeName]; len(incoming) > 0 {
-		t.incoming[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(incoming), func(a incomingPod) bool { return a.bound && a.pod.UID == pod.UID })
+		t.incoming[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(incoming), func(in incomingPod) bool { return in.bound && in.pod.UID == pod.UID })
 		t.view = nil
 	}
 }
@@ -164,7 +164,7 @@ func (t *Tracker) expire(now time.Time) {
 	maps.DeleteFunc(t.freed, func(_ string, at time.Time) bool { return old(at) })
 	for node, incoming := range t.incoming {
 		// They are in the order of their times, and a view may share them.
-		if i := slices.IndexFunc(incoming, func(a incomingPod) bool { return !old(a.at) }); i >= 0 {
+		if i := slices.IndexFunc(incoming, func(in incomingPod) bool { return !old(in.at) }); i >= 0 {
 			t.incoming[node] = incoming[i:]
 		} else {
 			delete(t.incoming, node)

@@ -51,47 +51,47 @@ func unschedulable(pod *corev1.Pod) {
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
 }
 
-func (r *fixture) observe(pod *corev1.Pod) *corev1.Pod {
-	r.Observe(pod, nodeless.KeyOf(pod), r.now)
+func (f *fixture) observe(pod *corev1.Pod) *corev1.Pod {
+	f.Observe(pod, nodeless.KeyOf(pod), f.now)
 	return pod
 }
 
-func (r *fixture) want(when string, want int) {
-	r.Helper()
+func (f *fixture) want(when string, want int) {
+	f.Helper()
 	var got int
-	if view := r.View(r.now); view != nil {
-		for c := range view.For(&r.node) {
+	if view := f.View(f.now); view != nil {
+		for c := range view.For(&f.node) {
 			got += c.Count
 		}
 	}
 	if got != want {
-		r.Errorf("%s: %d pods contend, want %d", when, got, want)
+		f.Errorf("%s: %d pods contend, want %d", when, got, want)
 	}
 }
 
 func TestUnschedulablePodsContendOnlyJustAfterRoomIsFreed(t *testing.T) {
-	r := newFixture(t)
-	r.observe(newPod("1", unschedulable))
-	r.observe(newPod("1", unschedulable))
-	r.want("at first", 0)
-	r.Freed("b", r.now)
-	r.want("after room was freed on another node", 0)
-	r.Freed("a", r.now)
-	r.want("after room was freed", 2)
-	r.now = r.now.Add(Window)
-	r.want("once they have had their chance", 0)
+	f := newFixture(t)
+	f.observe(newPod("1", unschedulable))
+	f.observe(newPod("1", unschedulable))
+	f.want("at first", 0)
+	f.Freed("b", f.now)
+	f.want("after room was freed on another node", 0)
+	f.Freed("a", f.now)
+	f.want("after room was freed", 2)
+	f.now = f.now.Add(Window)
+	f.want("once they have had their chance", 0)
 }
 
 func TestNewPodContendsUntilItIsTried(t *testing.T) {
-	r := newFixture(t)
-	pod := r.observe(newPod("1"))
-	r.observe(newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "not-running" }))
-	r.want("at first", 2)
+	f := newFixture(t)
+	pod := f.observe(newPod("1"))
+	f.observe(newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "not-running" }))
+	f.want("at first", 2)
 	unschedulable(pod)
-	r.observe(pod)
-	r.want("after one has failed", 1)
-	r.now = r.now.Add(Window)
-	r.want("later", 0)
+	f.observe(pod)
+	f.want("after one has failed", 1)
+	f.now = f.now.Add(Window)
+	f.want("later", 0)
 }
 
 func TestPodsThatCannotComeDoNotContend(t *testing.T) {
@@ -101,55 +101,55 @@ func TestPodsThatCannotComeDoNotContend(t *testing.T) {
 		"gated":          newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "wait"}} }),
 		"ours by now":    newPod("1", func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" }),
 	} {
-		r := newFixture(t)
-		r.observe(pod)
-		r.want(name, 0)
+		f := newFixture(t)
+		f.observe(pod)
+		f.want(name, 0)
 	}
-	r := newFixture(t)
-	r.node.node.Spec.Taints = []corev1.Taint{{Key: "reserved", Effect: corev1.TaintEffectNoSchedule}}
-	r.observe(newPod("1"))
-	r.want("kept off by a taint", 0)
+	f := newFixture(t)
+	f.node.node.Spec.Taints = []corev1.Taint{{Key: "reserved", Effect: corev1.TaintEffectNoSchedule}}
+	f.observe(newPod("1"))
+	f.want("kept off by a taint", 0)
 }
 
 func TestBoundPodContendsUntilTheSnapshotShowsIt(t *testing.T) {
-	r := newFixture(t)
-	pod := r.observe(newPod("1", unschedulable))
+	f := newFixture(t)
+	pod := f.observe(newPod("1", unschedulable))
 	pod.Spec.NodeName = "a"
-	r.observe(pod)
-	r.want("just bound", 1)
-	r.node.pods = []*corev1.Pod{pod}
-	r.want("in the snapshot", 0)
-	r.node.pods = nil
-	r.Forget(pod)
-	r.want("deleted", 0)
+	f.observe(pod)
+	f.want("just bound", 1)
+	f.node.pods = []*corev1.Pod{pod}
+	f.want("in the snapshot", 0)
+	f.node.pods = nil
+	f.Forget(pod)
+	f.want("deleted", 0)
 }
 
 func TestDaemonsRoomIsLeftToItsSuccessor(t *testing.T) {
 	daemon := func(pod *corev1.Pod) {
 		pod.Spec.NodeName, pod.OwnerReferences = "a", []metav1.OwnerReference{{Kind: "DaemonSet", UID: "agent", Controller: new(true)}}
 	}
-	r := newFixture(t)
+	f := newFixture(t)
 	gone := newPod("1", daemon)
-	r.DaemonGone(gone, r.now)
-	r.Forget(gone)
-	r.want("before the successor is created", 1)
-	r.node.pods = []*corev1.Pod{newPod("1", daemon)}
-	r.want("once it has come", 0)
-	r.node.pods, r.now = nil, r.now.Add(Window)
-	r.want("if none comes", 0)
-	if len(r.incoming) > 0 {
+	f.DaemonGone(gone, f.now)
+	f.Forget(gone)
+	f.want("before the successor is created", 1)
+	f.node.pods = []*corev1.Pod{newPod("1", daemon)}
+	f.want("once it has come", 0)
+	f.node.pods, f.now = nil, f.now.Add(Window)
+	f.want("if none comes", 0)
+	if len(f.incoming) > 0 {
 		t.Error("the pod is remembered")
 	}
 }
 
 func TestPreemptorContendsBeforeItsNominationShows(t *testing.T) {
-	r := newFixture(t)
+	f := newFixture(t)
 	victim := newPod("1", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) })
-	r.node.pods = []*corev1.Pod{victim}
-	r.observe(newPod("3"))
-	r.want("beside a pod that merely ends", 0)
+	f.node.pods = []*corev1.Pod{victim}
+	f.observe(newPod("3"))
+	f.want("beside a pod that merely ends", 0)
 	victim.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: corev1.PodReasonPreemptionByScheduler}}
-	r.want("beside its victim", 1)
+	f.want("beside its victim", 1)
 }
 
 func TestNewDaemonThatMustPreemptContendsUntilItIsTried(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// viewLifetime is how late a view that nothing has outdated may be to show that a Window has ended.
+// viewLifetime is how long a view is reused if no event outdates it. The end of a Window shows that much later.
 const viewLifetime = 100 * time.Millisecond
 
 // View is the contenders at one moment. It never changes.
@@ -84,8 +84,8 @@ func (t *Tracker) View(now time.Time) *View {
 func (v *View) For(node Node) iter.Seq[Contender] {
 	return func(yield func(Contender) bool) {
 		name := node.Node().Name
-		for _, a := range v.incoming[name] {
-			if !a.isOn(node) && !yield(Contender{Pod: a.pod, Requests: a.requests, Count: 1, Bound: a.bound}) {
+		for _, in := range v.incoming[name] {
+			if !in.isOn(node) && !yield(Contender{Pod: in.pod, Requests: in.requests, Count: 1, Bound: in.bound}) {
 				return
 			}
 		}
@@ -112,10 +112,10 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 	}
 }
 
-// isOn reports whether the node shows the pod that was to arrive.
-func (a incomingPod) isOn(node Node) bool {
+// isOn reports whether the node shows the pod already, or the successor of a DaemonSet's pod.
+func (in incomingPod) isOn(node Node) bool {
 	for pod := range node.Pods() {
-		if pod.UID == a.pod.UID || !a.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(a.pod, "DaemonSet") {
+		if pod.UID == in.pod.UID || !in.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(in.pod, "DaemonSet") {
 			return true
 		}
 	}
@@ -134,8 +134,8 @@ func preemptedOn(node Node) cluster.Resources {
 	return requests
 }
 
-func (s podConstraints) fits(node Node, preempted cluster.Resources) bool {
-	for name, amount := range s.requests {
+func (c podConstraints) fits(node Node, preempted cluster.Resources) bool {
+	for name, amount := range c.requests {
 		if amount > node.Free(name)+preempted[name] {
 			return false
 		}
@@ -143,7 +143,7 @@ func (s podConstraints) fits(node Node, preempted cluster.Resources) bool {
 	return true
 }
 
-func (s podConstraints) matches(node *corev1.Node) bool {
-	matches, _ := s.affinity.Match(node) // A broken term matches nothing.
-	return matches && cluster.Tolerates(s.pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+func (c podConstraints) matches(node *corev1.Node) bool {
+	matches, _ := c.affinity.Match(node) // A broken term matches nothing.
+	return matches && cluster.Tolerates(c.pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
 }

@@ -21,7 +21,7 @@ const (
 )
 
 // confirmingBinder is a profile that finds out whether a binding without a clear answer took effect. The
-// stock scheduler takes it that it did not, and gives the pod's room to others until its cache catches up.
+// stock scheduler assumes that it did not, and gives the pod's room to others until its cache catches up.
 type confirmingBinder struct{ framework.Framework }
 
 func (b confirmingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) (status *fwk.Status) {
@@ -38,7 +38,8 @@ func (b confirmingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleSta
 	return status
 }
 
-// outcomeUnknown includes a conflict, which is what a repeat of a binding that took effect gets.
+// outcomeUnknown reports whether a binding may have taken effect despite its error. That includes a
+// conflict, which is the answer to a repeat of a binding that did.
 func outcomeUnknown(err error) bool {
 	var answer apierrors.APIStatus
 	return !errors.As(err, &answer) || answer.Status().Code >= http.StatusInternalServerError || apierrors.IsConflict(err)

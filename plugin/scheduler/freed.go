@@ -14,8 +14,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
-// freedRoomCache reports room that is freed before the scheduler can see it. A handler of our own on the
-// informers could come too late, since each handler has its own goroutine.
+// freedRoomCache tells the contention tracker of freed room before the scheduler can see that room. An
+// event handler of our own could come too late, since each handler has its own goroutine.
 type freedRoomCache struct {
 	schedulercache.Cache
 	contention *contention.Tracker

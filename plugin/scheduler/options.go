@@ -1,15 +1,20 @@
 package scheduler
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/compatibility"
+	"k8s.io/component-base/featuregate"
 	logsapi "k8s.io/component-base/logs/api/v1"
+	"k8s.io/klog/v2"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
@@ -99,4 +104,32 @@ func (o *Options) restConfig() (*rest.Config, error) {
 		return nil, fmt.Errorf("finding the API server (outside a pod, pass --kubeconfig): %w", err)
 	}
 	return config, nil
+}
+
+// apply settles what is global to the process: the emulated version, feature gates and logging.
+func (o *Options) apply(ctx context.Context) error {
+	warning, err := o.emulateServer(ctx)
+	if err != nil {
+		return err
+	}
+	registry := o.scheduler.ComponentGlobalsRegistry
+	if err := registry.Set(); err != nil {
+		return fmt.Errorf("--feature-gates or --emulated-version: %w", err)
+	}
+	gates := registry.FeatureGateFor(compatibility.DefaultKubeComponent)
+	if err := o.applyLogging(gates); err != nil {
+		return err
+	}
+	if warning != "" {
+		klog.Warning(warning)
+	}
+	klog.FromContext(ctx).Info("Scheduling as Kubernetes", "version", registry.EffectiveVersionFor(compatibility.DefaultKubeComponent).EmulationVersion().String())
+	if m := o.scheduler.Metrics; m.AllowListMapping == nil && m.AllowListMappingManifest == "" {
+		// With neither, the stock set-up logs an error about an empty manifest.
+		m.AllowListMapping = map[string]string{}
+	}
+	gates.(featuregate.MutableFeatureGate).AddMetrics()
+	registry.AddMetrics()
+	o.scheduler.InformerName, err = cache.NewInformerName("kube-scheduler")
+	return err
 }

@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// Up to crowd, unschedulable pods stay in the queue, where the stock metrics count them.
+	// Up to maxUnschedulableInQueue, parked pods stay in the queue, where the stock metrics count them.
 	maxUnschedulableInQueue = 500
 	sweepInterval           = 500 * time.Millisecond
 )
 
-// parkedPods takes a crowd of pods out of the scheduler's queue while their nodes are on their way. The
-// queue looks at each of its unschedulable pods whenever a node changes or a pod is bound, which in a
-// burst takes time in the square of its size.
+// parkedPods takes parked pods out of the scheduler's queue once it has many, and puts each back when its
+// wait is over. The queue looks at each of its unschedulable pods whenever a node changes or a pod is
+// bound, so a burst would take time in the square of its size.
 //
-// A pod may be in both places, and then loses nothing. Like the queue, the lobby goes by names, so that
-// a namesake that it has taken out by mistake is put back.
+// It does no harm if a pod is both here and in the queue. Pods are kept by name, as in the queue, so if a
+// recreated pod is taken out in place of its predecessor, it is put back too.
 type parkedPods struct {
 	queue schedulerqueue.SchedulingQueue
 	pods  corelisters.PodLister
@@ -39,59 +39,59 @@ type parkedPods struct {
 	outOfQueue sets.Set[cache.ObjectName]
 }
 
-func (l *parkedPods) run(ctx context.Context) {
+func (p *parkedPods) run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := reconcile.Safely(func() error { l.sweep(ctx); return nil }); err != nil {
+		if err := reconcile.Safely(func() error { p.sweep(ctx); return nil }); err != nil {
 			klog.FromContext(ctx).Error(err, "Could not review the parked pods; will retry")
 		}
 	}, sweepInterval)
 }
 
 // sweep takes out the pods that can only wait, and puts back those that no longer do.
-func (l *parkedPods) sweep(ctx context.Context) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for name := range l.outOfQueue {
-		if pod := l.pending(name); pod == nil || !l.route(pod).Parked {
-			l.requeue(ctx, name)
+func (p *parkedPods) sweep(ctx context.Context) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for name := range p.outOfQueue {
+		if pod := p.pending(name); pod == nil || !p.route(pod).Parked {
+			p.requeue(ctx, name)
 		}
 	}
-	unschedulable := l.queue.UnschedulablePods()
-	if len(unschedulable)+len(l.outOfQueue) <= maxUnschedulableInQueue {
+	unschedulable := p.queue.UnschedulablePods()
+	if len(unschedulable)+len(p.outOfQueue) <= maxUnschedulableInQueue {
 		return
 	}
 	for _, pod := range unschedulable {
-		if route := l.route(pod); route.Parked && len(route.Nodes) == 0 {
-			l.queue.Delete(klog.FromContext(ctx), pod)
-			l.outOfQueue.Insert(cache.MetaObjectToName(pod))
+		if route := p.route(pod); route.Parked && len(route.Nodes) == 0 {
+			p.queue.Delete(klog.FromContext(ctx), pod)
+			p.outOfQueue.Insert(cache.MetaObjectToName(pod))
 		}
 	}
 }
 
 // wake has pods tried again at once, wherever they are.
-func (l *parkedPods) wake(ctx context.Context, pods map[string]*corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (p *parkedPods) wake(ctx context.Context, pods map[string]*corev1.Pod) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, pod := range pods {
-		if name := cache.MetaObjectToName(pod); l.outOfQueue.Has(name) {
-			l.requeue(ctx, name)
+		if name := cache.MetaObjectToName(pod); p.outOfQueue.Has(name) {
+			p.requeue(ctx, name)
 		}
 	}
-	l.queue.Activate(klog.FromContext(ctx), pods)
+	p.queue.Activate(klog.FromContext(ctx), pods)
 }
 
-func (l *parkedPods) requeue(ctx context.Context, name cache.ObjectName) {
-	l.outOfQueue.Delete(name)
-	if pod := l.pending(name); pod != nil {
+func (p *parkedPods) requeue(ctx context.Context, name cache.ObjectName) {
+	p.outOfQueue.Delete(name)
+	if pod := p.pending(name); pod != nil {
 		// Unlike Add, this adds the pod only if the queue does not have it.
-		l.queue.Update(ctx, pod, pod)
+		p.queue.Update(ctx, pod, pod)
 	}
 }
 
 // pending returns the pod of this name, if it is ours to bind.
-func (l *parkedPods) pending(name cache.ObjectName) *corev1.Pod {
-	pod, err := l.pods.Pods(name.Namespace).Get(name.Name)
-	if err != nil || pod.Spec.NodeName != "" || !l.ours(pod.Spec.SchedulerName) {
+func (p *parkedPods) pending(name cache.ObjectName) *corev1.Pod {
+	pod, err := p.pods.Pods(name.Namespace).Get(name.Name)
+	if err != nil || pod.Spec.NodeName != "" || !p.ours(pod.Spec.SchedulerName) {
 		return nil
 	}
 	return pod

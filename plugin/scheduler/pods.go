@@ -24,7 +24,7 @@ func (s *Scheduler) Wake(pods []*corev1.Pod) {
 	}
 }
 
-// watchPods feeds the ledger, and the tracker of other schedulers' pods.
+// watchPods feeds the pending pods, and the tracker of other schedulers' pods.
 func (s *Scheduler) watchPods() (cache.ResourceEventHandlerRegistration, error) {
 	return s.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
 		if old != nil && (pod == nil || old.UID != pod.UID) {
@@ -34,7 +34,7 @@ func (s *Scheduler) watchPods() (cache.ResourceEventHandlerRegistration, error) 
 		if pod == nil {
 			return
 		}
-		// The pod is a contender for its node before it ceases to be nominated, so that its room is never unheld.
+		// The tracker hears of a bound pod before its nomination ends, so that its room is held without a gap.
 		if pod.Spec.NodeName != "" {
 			s.contention.Observe(pod, "", time.Now())
 		}

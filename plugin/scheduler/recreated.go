@@ -12,7 +12,8 @@ import (
 // the watch is down, the informer reports one update, and the stock cache ends the process if the node differs.
 type recreatedPodCache struct {
 	schedulercache.Cache
-	// enqueue is for a successor without a node, which the stock handler takes for bound.
+	// enqueue adds a successor without a node to the queue. The stock event handler does not, since it
+	// takes the update of a bound pod for that of a pod that is still bound.
 	enqueue func(*corev1.Pod)
 }
 

@@ -1,5 +1,3 @@
-// Package scheduler runs the real kube-scheduler with the plugin in it, and lends the provisioner its
-// informers, its cache and its leadership.
 package scheduler
 
 import (
@@ -17,8 +15,6 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/component-base/compatibility"
-	"k8s.io/component-base/featuregate"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
@@ -26,6 +22,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
+	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
@@ -36,8 +33,8 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"
 )
 
-// A new leader holds back pods until its predecessor's slots are loaded: for provisionerStartTimeout if the
-// provisioner does not start, as it never does while the CRDs are missing, and for slotsLoadTimeout more if it does.
+// A new leader binds no pod until the slots that its predecessor stored are loaded. It waits for the
+// provisioner to start, which it never does while the CRDs are missing, and then for it to publish.
 const (
 	provisionerStartTimeout = 3 * time.Second
 	slotsLoadTimeout        = 30 * time.Second
@@ -46,6 +43,7 @@ const (
 // Scheduler is a scheduler that is set up and not yet running.
 type Scheduler struct {
 	*Cache
+	// Ledger is what the plugin shares with the provisioner.
 	Ledger *slot.PendingPods
 	// Informers are started by Run, so register with them before that.
 	Informers  informers.SharedInformerFactory
@@ -70,11 +68,11 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 	if err := o.apply(ctx); err != nil {
 		return nil, err
 	}
-	s, karpenter := &Scheduler{outOfTree: o.addedNames}, &plugin.Plugin{Unsimulated: o.addedNames}
-	s.contention, s.plugin = contention.New(s.Serves), karpenter
+	s := &Scheduler{outOfTree: o.addedNames, plugin: &plugin.Plugin{Unsimulated: o.addedNames}}
+	s.contention = contention.New(s.Serves)
 	var err error
 	o.withDefaults(func() {
-		s.config, s.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, karpenter.Factory))...)
+		s.config, s.scheduler, err = app.Setup(ctx, o.scheduler, append(slices.Clip(o.added), app.WithPlugin(plugin.Name, s.plugin.Factory))...)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up the scheduler: %w", err)
@@ -84,19 +82,15 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 			return nil, fmt.Errorf("profile %s: plugins.multiPoint.disabled: %s is part of every profile", profile.SchedulerName, plugin.Name)
 		}
 	}
+	s.Informers, s.RESTConfig = s.config.InformerFactory, s.config.KubeConfig
+	pods := s.Informers.Core().V1().Pods().Lister()
+	s.Ledger = slot.NewPendingPods(policy, s, pods)
+	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: pods, route: s.Ledger.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
+	s.wrapCache(ctx)
 	for name, profile := range s.scheduler.Profiles {
 		s.scheduler.Profiles[name] = confirmingBinder{profile}
 	}
-	s.scheduler.Cache = recreatedPodCache{freedRoomCache{s.scheduler.Cache, s.contention, s.Serves}, func(pod *corev1.Pod) {
-		if s.HasProfile(pod.Spec.SchedulerName) {
-			s.scheduler.SchedulingQueue.Add(ctx, pod)
-		}
-	}}
-	s.Cache, s.Informers, s.RESTConfig = CacheOf(s.scheduler.Cache), s.config.InformerFactory, s.config.KubeConfig
-	s.Ledger = slot.NewPendingPods(policy, s, s.Informers.Core().V1().Pods().Lister())
-	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: s.Informers.Core().V1().Pods().Lister(),
-		route: s.Ledger.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
-	karpenter.Attach(s.scheduler, s.Ledger, s.contention)
+	s.plugin.Attach(s.scheduler, s.Ledger, s.contention)
 	if s.podHandler, err = s.watchPods(); err != nil {
 		return nil, err
 	}
@@ -111,33 +105,22 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 	return s, nil
 }
 
-// apply settles what is global to the process: the emulated version, feature gates and logging.
-func (o *Options) apply(ctx context.Context) error {
-	warning, err := o.emulateServer(ctx)
-	if err != nil {
-		return err
+// wrapCache puts our layers around the scheduler's cache. The event handlers and the scheduling cycle
+// all reach it through that field.
+func (s *Scheduler) wrapCache(ctx context.Context) {
+	s.Cache = CacheOf(s.scheduler.Cache)
+	s.scheduler.Cache = recreatedPodCache{
+		Cache: freedRoomCache{Cache: s.scheduler.Cache, contention: s.contention, serves: s.Serves},
+		enqueue: func(pod *corev1.Pod) {
+			if s.HasProfile(pod.Spec.SchedulerName) {
+				s.scheduler.SchedulingQueue.Add(ctx, pod)
+			}
+		},
 	}
-	registry := o.scheduler.ComponentGlobalsRegistry
-	if err := registry.Set(); err != nil {
-		return fmt.Errorf("--feature-gates or --emulated-version: %w", err)
-	}
-	gates := registry.FeatureGateFor(compatibility.DefaultKubeComponent)
-	if err := o.applyLogging(gates); err != nil {
-		return err
-	}
-	if warning != "" {
-		klog.Warning(warning)
-	}
-	klog.FromContext(ctx).Info("Scheduling as Kubernetes", "version", registry.EffectiveVersionFor(compatibility.DefaultKubeComponent).EmulationVersion().String())
-	if m := o.scheduler.Metrics; m.AllowListMapping == nil && m.AllowListMappingManifest == "" {
-		// With neither, the stock set-up logs an error about an empty manifest.
-		m.AllowListMapping = map[string]string{}
-	}
-	gates.(featuregate.MutableFeatureGate).AddMetrics()
-	registry.AddMetrics()
-	o.scheduler.InformerName, err = cache.NewInformerName("kube-scheduler")
-	return err
 }
+
+// UsePools lets scoring read the NodePools. Call it before Run. Scheduling does not wait for the lister's cache to fill.
+func (s *Scheduler) UsePools(pools karplisters.NodePoolLister) { s.plugin.Pools = pools }
 
 // Serves implements slot.Scheduler.
 func (s *Scheduler) Serves(schedulerName string) bool {
@@ -166,7 +149,7 @@ func (s *Scheduler) Ready() bool {
 // Run schedules until the context ends, and calls lead in a goroutine if this replica becomes the
 // leader. With leader election it does not return: losing or giving up the lease ends the process.
 func (s *Scheduler) Run(ctx context.Context, lead func(context.Context)) error {
-	// The process ends with the scheduler, which therefore outlasts the release of the seat.
+	// The process ends with the scheduler, which therefore outlasts the release of the stock lease.
 	schedulerCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	go func() {
@@ -201,7 +184,7 @@ func (s *Scheduler) Run(ctx context.Context, lead func(context.Context)) error {
 	return nil
 }
 
-// awaitSlots keeps a new leader from giving away planned room. It reports false if the slots are not to be waited for any longer.
+// awaitSlots keeps a new leader from giving away planned room. It reports false if it has timed out.
 func awaitSlots(ctx context.Context, pending *slot.PendingPods) bool {
 	loaded := func(within time.Duration) bool {
 		select {

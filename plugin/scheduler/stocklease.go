@@ -13,18 +13,18 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// stockLeaseName is held by the cluster's own scheduler, in kube-system.
+// stockLeaseName names the lease of the cluster's own scheduler, in kube-system.
 const stockLeaseName = "kube-scheduler"
 
-// stockLease is the right to serve default-scheduler, which goes with the stock scheduler's lease.
-// Holding it also keeps a stock scheduler that is started later on standby.
+// stockLease is our bid for the lease of the cluster's own scheduler. We bind the pods of default-scheduler
+// only while we hold it, which also keeps a stock scheduler that is started later on standby.
 type stockLease struct {
 	config leaderelection.LeaderElectionConfig
 	held   atomic.Bool
 }
 
-// leaderOnlyLock lets a standby watch the lease but not take it. Having seen the lease go unrenewed,
-// it need not wait out another term once it leads.
+// leaderOnlyLock lets a standby replica watch the lease but not take it. If it has seen the lease go
+// unrenewed, it need not wait for another lease duration once it leads.
 type leaderOnlyLock struct {
 	resourcelock.Interface
 	leading *atomic.Bool
@@ -90,10 +90,10 @@ func newStockLease(lock resourcelock.Interface, election baseconfig.LeaderElecti
 	return s, err
 }
 
-// contend takes the seat whenever it is free, until the context ends.
+// contend takes the lease whenever it is free, until the context ends.
 func (s *stockLease) contend(ctx context.Context) {
 	for ctx.Err() == nil {
-		// newSeat has checked the configuration.
+		// newStockLease has checked the configuration.
 		leaderelection.RunOrDie(ctx, s.config)
 	}
 }

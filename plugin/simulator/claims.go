@@ -21,7 +21,7 @@ func (s *snapshot) addFreshClaims(pod *corev1.Pod) {
 	}
 }
 
-// withFreshClaims is the scheduler's informers, with the world's made-up claims beside the real ones.
+// withFreshClaims is the scheduler's informers, with the snapshot's made-up claims beside the real ones.
 // The volume plugins offer no other way to give them a claim, so each step to the cache is wrapped.
 type withFreshClaims struct {
 	informers.SharedInformerFactory
@@ -76,7 +76,7 @@ type claimIndexer struct {
 }
 
 // GetByKey implements cache.Indexer. Outside a cycle it is called only for claims that a Reserve has
-// assumed, and the simulation runs none, so the lock of the world is held.
+// assumed, and the simulation runs none, so the lock of the snapshot is held.
 func (i claimIndexer) GetByKey(key string) (item any, exists bool, err error) {
 	if item, exists, err = i.Indexer.GetByKey(key); exists || err != nil {
 		return item, exists, err

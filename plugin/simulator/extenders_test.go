@@ -23,11 +23,11 @@ func TestAskExtenders(t *testing.T) {
 	}))
 	defer server.Close()
 	for name, c := range map[string]struct {
-		extender        config.Extender
-		objection, fail string
+		extender     config.Extender
+		reason, fail string
 	}{
 		"passes":                 {extender: config.Extender{FilterVerb: "pass"}},
-		"refuses":                {extender: config.Extender{FilterVerb: "refuse"}, objection: "no licence"},
+		"refuses":                {extender: config.Extender{FilterVerb: "refuse"}, reason: "no licence"},
 		"fails":                  {extender: config.Extender{FilterVerb: "fail"}, fail: "out of order"},
 		"fails and is ignorable": {extender: config.Extender{FilterVerb: "fail", Ignorable: true}},
 		"is for other pods":      {extender: config.Extender{FilterVerb: "refuse", ManagedResources: []config.ExtenderManagedResource{{Name: "example.com/card"}}}},
@@ -38,7 +38,7 @@ func TestAskExtenders(t *testing.T) {
 			t.Fatal(err)
 		}
 		reason, err := (&Filters{extenders: []fwk.Extender{extender}}).AskExtenders(&corev1.Pod{}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
-		if (reason == "") != (c.objection == "") || !strings.HasSuffix(reason, c.objection) || (err == nil) != (c.fail == "") || err != nil && !strings.HasSuffix(err.Error(), c.fail) {
+		if (reason == "") != (c.reason == "") || !strings.HasSuffix(reason, c.reason) || (err == nil) != (c.fail == "") || err != nil && !strings.HasSuffix(err.Error(), c.fail) {
 			t.Errorf("an extender that %s: got %q, %v", name, reason, err)
 		}
 	}

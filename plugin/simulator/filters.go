@@ -34,20 +34,20 @@ type Config struct {
 	Client    kubernetes.Interface
 	// Without names plugins to leave out.
 	Without []string
-	// UnsimulatedFilters has, by scheduler name, a filter among those that the real profile runs.
+	// UnsimulatedFilters has, by scheduler name, one of the plugins in Without that the real profile runs as a filter.
 	UnsimulatedFilters map[string]string
 	// Extenders are the real scheduler's.
 	Extenders []fwk.Extender
 }
 
-// Filters judges each pod by the profile that it names. It is safe for concurrent use.
+// Filters runs, for each pod, the filters of the profile that it names. It is safe for concurrent use.
 type Filters struct {
 	profiles map[string]*profile
-	// stock judges the pods of schedulers that are not ours.
+	// stock is for the pods of schedulers that are not ours.
 	stock     *profile
 	extenders []fwk.Extender
 
-	// mu guards world, which the frameworks read.
+	// mu guards snapshot, which the frameworks read.
 	mu       sync.Mutex
 	snapshot *snapshot
 }
@@ -112,12 +112,12 @@ func (f *Filters) profileOf(pod *corev1.Pod) *profile {
 // View returns the pod as the filters of its profile see it.
 func (f *Filters) View(pod *corev1.Pod) planner.View { return f.profileOf(pod).view(pod) }
 
-// cycle is one PreFilter's findings about a pod.
+// cycle is a scheduling cycle for one pod, once PreFilter has run.
 type cycle struct {
 	*profile
 	pod   *corev1.Pod
 	state fwk.CycleState
-	// preFilterResult is the nodes that PreFilter narrowed the pod to; verdict is its refusal of them all.
+	// preFilterResult has the nodes that PreFilter narrowed the pod to. preFilterStatus may reject all nodes.
 	preFilterResult *fwk.PreFilterResult
 	preFilterStatus *fwk.Status
 }
@@ -129,7 +129,7 @@ func (f *Filters) startCycle(ctx context.Context, pod *corev1.Pod) *cycle {
 	return c
 }
 
-// rejection returns why the pod may not go on the node, or "". A plugin's failure counts as an
+// rejection returns why the pod may not go on the node, or "". A plugin's failure counts as a
 // rejection, since it concerns this pod alone and must not hold up the others.
 func (c *cycle) rejection(ctx context.Context, node fwk.NodeInfo) string {
 	status := c.preFilterStatus
@@ -144,7 +144,7 @@ func (c *cycle) rejection(ctx context.Context, node fwk.NodeInfo) string {
 	return fmt.Sprintf("filter %s: %s", status.Plugin(), strings.Join(status.Reasons(), ", "))
 }
 
-// Screen judges the pod by each node's labels and taints alone.
+// Screen filters the nodes by their labels and taints alone. It returns why each rejects the pod, or "".
 func (f *Filters) Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) ([]string, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

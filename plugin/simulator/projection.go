@@ -14,8 +14,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// project returns a cluster that gives the pod the same PreFilter as the whole one would, and the
-// nodes in it that stand for the domains of its spreads.
+// project returns a small cluster that gives the pod the same PreFilter result as the whole one would.
+// The probes are one node for each domain of its topology spread constraints: see refreshMinimum.
 func (v *verification) project(pod *corev1.Pod, assignments []planner.Assignment) (nodes, probes []fwk.NodeInfo) {
 	targets := make([]int, len(assignments))
 	for n, assignment := range assignments {
@@ -52,7 +52,7 @@ func (v *verification) project(pod *corev1.Pod, assignments []planner.Assignment
 			probes = append(probes, &partialNodeInfo{node: v.nodes[n].Node})
 		}
 		if byHostname {
-			// A new host can always be had, so the emptiest host holds none of the pods.
+			// A new node can always be bought, so the minimum of a spread by hostname is zero.
 			empty := &partialNodeInfo{node: v.emptyCopy(n)}
 			nodes, probes = append(nodes, empty), append(probes, empty)
 		}

@@ -10,27 +10,29 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// relatedPods knows, for each pod that is to move, which other pods could bear on it: those that it
-// selects, and those whose anti-affinity selects it. It errs towards too many.
+// relatedPods finds, for each pod that a plan assigns, the other pods that can affect where it may go: those
+// that its spread and affinity terms select, and those whose anti-affinity selects it. It may find too many.
 type relatedPods struct {
 	assigned           map[*corev1.Pod]*assignedPod
 	podSets            map[podSetID]*podSet
 	selected           cluster.SelectorIndex[*podSet]
 	antiAffinityOwners cluster.SelectorIndex[*podSet]
-	// memberships caches the circles of pods that are added many times.
+	// memberships caches the sets that each assigned pod belongs to, since one pod stands for its whole group.
 	memberships map[*corev1.Pod][]*podSet
 	lastID      int
 	// domains caches, by label keys, a node for each combination of their values.
 	domains map[string][]int
 }
 
+// assignedPod is a pod that the plan puts on nodes.
 type assignedPod struct {
 	// constrained is the pod as its profile sees it.
 	constrained *corev1.Pod
-	selects     []*podSet
+	// selects has the pods that its own terms select.
+	selects []*podSet
 }
 
-// podSet is the pods that one selector matches, or that have one anti-affinity selector.
+// podSet is the pods that one selector matches, or else those that have it in an anti-affinity term.
 type podSet struct {
 	podSetID
 	selector cluster.PodSelector
@@ -39,9 +41,10 @@ type podSet struct {
 
 type podSetID struct {
 	selector string
-	// ownsAntiAffinity is set for the owners of an anti-affinity. local is set if only the pods on the node
-	// being judged matter.
-	ownsAntiAffinity, sameNodeOnly bool
+	// ownsAntiAffinity is set if the pods are those that have the selector in an anti-affinity term.
+	ownsAntiAffinity bool
+	// sameNodeOnly is set if the topology key is the hostname, so that only the pods on the filtered node matter.
+	sameNodeOnly bool
 }
 
 // placedPod is one pod on a node.
@@ -77,7 +80,7 @@ func (r *relatedPods) newAssignedPod(pod *corev1.Pod) *assignedPod {
 	}
 	affinity, antiAffinity := cluster.RequiredAffinity(pod)
 	for i := range affinity {
-		// Never local: whether any such pod exists anywhere decides if this one may be the first.
+		// Pods on all nodes matter: only if there is none anywhere may this one be the first.
 		m.selects = append(m.selects, r.podSetFor(cluster.AffinitySelector(pod, &affinity[i]), false, false))
 	}
 	for i := range antiAffinity {
@@ -134,7 +137,7 @@ func (r *relatedPods) addTo(pod *corev1.Pod, podSets []*podSet, node int) {
 	}
 }
 
-// affecting returns, by node, the pods that could bear on the pod's moves to the targets.
+// affecting returns, by node, the pods that can affect whether the pod may go on the target nodes.
 func (r *relatedPods) affecting(pod *corev1.Pod, targets []int) map[int][]placedPod {
 	podSets := slices.Clone(r.assigned[pod].selects)
 	for c := range r.antiAffinityOwners.Candidates(pod) {

@@ -22,11 +22,12 @@ type snapshot struct {
 	// SharedLister is nil. It stands in for the listers of gangs, which no filter here reads.
 	fwk.SharedLister
 	nodes []fwk.NodeInfo
-	// claimInUse and targets are nil while pods are screened. The targets are the nodes that pods move to.
+	// claimInUse and targets are nil during Screen. The targets are the nodes that a plan assigns pods to.
 	claimInUse func(key string) bool
 	targets    map[string]*cluster.Node
 	drivers    storagelisters.CSIDriverLister
-	// listers have the real claims, and freshClaims those that successors will have, by their keys.
+	// listers have the real volume claims. freshClaims has, by key, those that ephemeral volumes will get
+	// when their pods are recreated.
 	listers     cluster.Listers
 	freshClaims map[string]*corev1.PersistentVolumeClaim
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// verification replays a plan. A PreFilter for each pod over the whole cluster would take an hour
-// on a large plan, so each run of equal pods shares one, over only the pods that concern it.
-// Every single pod still passes Filter against its full node.
+// verification replays a plan. A PreFilter for each pod over the whole cluster would take an hour on a
+// large plan. So consecutive assignments of one group share a PreFilter, which sees only the pods that
+// can affect that group. Every single pod still passes Filter against its whole node.
 type verification struct {
 	*Filters
 	nodes []cluster.Node
-	// nodeInfos has a NodeInfo for each node that a pod was moved to.
+	// nodeInfos has a NodeInfo for each node that a pod was assigned to.
 	nodeInfos   []*framework.NodeInfo
 	podInfos    map[*corev1.Pod]fwk.PodInfo
 	emptyCopies map[int]*corev1.Node
@@ -27,7 +27,7 @@ type verification struct {
 	claims map[string]int
 }
 
-// Verify makes the moves in order on a copy of the nodes, and returns those that a filter refused.
+// Verify applies the assignments in order to a copy of the nodes, and returns those that a filter refused.
 func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, assignments []planner.Assignment) ([]planner.Refusal, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -57,7 +57,8 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, assignments 
 	return refusals, nil
 }
 
-// verifyRun makes moves of one pod.
+// verifyRun applies assignments that all have the same pod. A rejection counts only if it comes from a
+// fresh PreFilter, since one that has been updated pod by pod may be too strict.
 func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assignment) []planner.Refusal {
 	pod := assignments[0].Pod
 	info := v.podInfo(pod)
@@ -69,7 +70,7 @@ func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assi
 		v.snapshot.nodes, probes = v.project(pod, assignments)
 		c, fresh = v.startCycle(ctx, pod), true
 	}
-	// A pod with a claim of its own may exclude its like, which only a new PreFilter notices.
+	// A ReadWriteOncePod claim rules out the group's second pod, which only a fresh PreFilter notices.
 	hasClaims := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 	prepare()
 	for n, assignment := range assignments {

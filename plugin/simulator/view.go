@@ -23,8 +23,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
-// profileRules knows what a profile's plugin arguments add to a pod's own constraints, and which of those
-// the profile does not enforce.
+// profileRules is how a profile departs from a pod's own spec: the constraints that its plugins' arguments
+// add, and those that it does not enforce.
 type profileRules struct {
 	spreads, hasAffinity bool
 	added                []karpv1.Requirement
@@ -40,40 +40,40 @@ func newProfileRules(profile *config.KubeSchedulerProfile, filters []config.Plug
 	enabled := func(name string) bool {
 		return slices.ContainsFunc(filters, func(p config.Plugin) bool { return p.Name == name })
 	}
-	v := profileRules{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity)}
+	r := profileRules{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity)}
 	if enabled(names.NodeVolumeLimits) && utilfeature.DefaultFeatureGate.Enabled(features.VolumeLimitScaling) {
-		v.drivers = factory.Storage().V1().CSIDrivers().Lister()
+		r.drivers = factory.Storage().V1().CSIDrivers().Lister()
 	}
 	for _, plugin := range profile.PluginConfig {
 		switch args := plugin.Args.(type) {
 		case *config.NodeAffinityArgs:
 			if args.AddedAffinity != nil {
-				v.added = requirement.InSelector(args.AddedAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+				r.added = requirement.InSelector(args.AddedAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 			}
 		case *config.NodeResourcesFitArgs:
-			v.fit = *args
+			r.fit = *args
 		case *config.PodTopologySpreadArgs:
 			// Default spreading that is only a preference never buys a node.
-			v.defaultSpread = slices.DeleteFunc(slices.Clone(args.DefaultConstraints), func(c corev1.TopologySpreadConstraint) bool {
+			r.defaultSpread = slices.DeleteFunc(slices.Clone(args.DefaultConstraints), func(c corev1.TopologySpreadConstraint) bool {
 				return c.WhenUnsatisfiable != corev1.DoNotSchedule
 			})
 		}
 	}
-	if v.spreads && len(v.defaultSpread) > 0 {
+	if r.spreads && len(r.defaultSpread) > 0 {
 		services, controllers := factory.Core().V1().Services().Lister(), factory.Core().V1().ReplicationControllers().Lister()
 		replicaSets, statefulSets := factory.Apps().V1().ReplicaSets().Lister(), factory.Apps().V1().StatefulSets().Lister()
-		v.defaultSelector = func(pod *corev1.Pod) labels.Selector {
+		r.defaultSelector = func(pod *corev1.Pod) labels.Selector {
 			return helper.DefaultSelector(pod, services, controllers, replicaSets, statefulSets)
 		}
 	}
-	return v
+	return r
 }
 
-func (v *profileRules) view(pod *corev1.Pod) planner.View {
-	view := planner.View{Pod: v.constrained(pod), Requests: cluster.Requests(pod), Added: v.added, RequiredDrivers: v.requiredDrivers(pod), Unasked: v.unsimulatedFilter}
+func (r *profileRules) view(pod *corev1.Pod) planner.View {
+	view := planner.View{Pod: r.constrained(pod), Requests: cluster.Requests(pod), Added: r.added, RequiredDrivers: r.requiredDrivers(pod), Unasked: r.unsimulatedFilter}
 	for name := range view.Requests {
 		group, _, _ := strings.Cut(string(name), "/")
-		if (slices.Contains(v.fit.IgnoredResources, string(name)) || slices.Contains(v.fit.IgnoredResourceGroups, group)) &&
+		if (slices.Contains(r.fit.IgnoredResources, string(name)) || slices.Contains(r.fit.IgnoredResourceGroups, group)) &&
 			v1helper.IsExtendedResourceName(name) {
 			delete(view.Requests, name)
 		}
@@ -81,13 +81,13 @@ func (v *profileRules) view(pod *corev1.Pod) planner.View {
 	return view
 }
 
-func (v *profileRules) requiredDrivers(pod *corev1.Pod) (required []string) {
-	if v.drivers == nil || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+func (r *profileRules) requiredDrivers(pod *corev1.Pod) (required []string) {
+	if r.drivers == nil || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
 	}) {
 		return nil
 	}
-	drivers, _ := v.drivers.List(labels.Everything()) // A cache cannot fail to list.
+	drivers, _ := r.drivers.List(labels.Everything()) // A cache cannot fail to list.
 	for _, driver := range drivers {
 		if ptr.Deref(driver.Spec.PreventPodSchedulingIfMissing, false) {
 			required = append(required, driver.Name)
@@ -97,23 +97,23 @@ func (v *profileRules) requiredDrivers(pod *corev1.Pod) (required []string) {
 }
 
 // constrained returns the pod with the inter-pod constraints that the profile enforces.
-func (v *profileRules) constrained(pod *corev1.Pod) *corev1.Pod {
-	if v.spreads && v.hasAffinity && v.defaultSelector == nil {
+func (r *profileRules) constrained(pod *corev1.Pod) *corev1.Pod {
+	if r.spreads && r.hasAffinity && r.defaultSelector == nil {
 		return pod
 	}
 	seen := *pod
-	if !v.hasAffinity && pod.Spec.Affinity != nil {
+	if !r.hasAffinity && pod.Spec.Affinity != nil {
 		seen.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
-	if !v.spreads {
+	if !r.spreads {
 		seen.Spec.TopologySpreadConstraints = nil
 	}
-	if v.defaultSelector == nil || len(pod.Spec.TopologySpreadConstraints) > 0 {
+	if r.defaultSelector == nil || len(pod.Spec.TopologySpreadConstraints) > 0 {
 		return &seen
 	}
-	if selected := v.defaultSelector(pod); !selected.Empty() {
+	if selected := r.defaultSelector(pod); !selected.Empty() {
 		if selector, err := metav1.ParseToLabelSelector(selected.String()); err == nil {
-			seen.Spec.TopologySpreadConstraints = slices.Clone(v.defaultSpread)
+			seen.Spec.TopologySpreadConstraints = slices.Clone(r.defaultSpread)
 			for i := range seen.Spec.TopologySpreadConstraints {
 				seen.Spec.TopologySpreadConstraints[i].LabelSelector = selector
 			}
