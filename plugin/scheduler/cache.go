@@ -11,58 +11,73 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// Cache reads the scheduler's cache, which has the pods that it is binding too. What it returns is
-// shared between callers until the node or its pods change.
+// Cache reads the scheduler's cache, which also has the pods that are being bound. The nodes that it
+// returns are shared between callers, so never modify them.
 type Cache struct {
-	cache schedulercache.Cache
+	source      schedulercache.Cache
+	takeChanges func() nodeChanges
 
+	// mu is held from reading a node until it is stored, so that an older copy never replaces a newer one.
 	mu    sync.Mutex
-	views map[string]view
+	nodes map[string]cluster.Node
+	// generations has that of the NodeInfo which each node was made from.
+	generations map[string]int64
 }
 
-type view struct {
-	cluster.Node
-	generation int64
+// TrackCache returns a reader that copies only the nodes that have changed since it last read. All
+// writes must from then on go to the returned cache, and not to the given one.
+func TrackCache(source schedulercache.Cache) (*Cache, schedulercache.Cache) {
+	tracking := &changeTrackingCache{Cache: source}
+	return newCache(source, tracking.takeChanges), tracking
 }
 
-// CacheOf returns a reader of the cache.
-func CacheOf(cache schedulercache.Cache) *Cache {
-	return &Cache{cache: cache, views: map[string]view{}}
+// CacheOf returns a reader of a cache that is written to directly. It copies every node at each call of Nodes.
+func CacheOf(source schedulercache.Cache) *Cache {
+	return newCache(source, func() nodeChanges { return allNodes(source) })
 }
 
-// Nodes returns the scheduler's view of all nodes at one moment.
+func newCache(source schedulercache.Cache, takeChanges func() nodeChanges) *Cache {
+	return &Cache{source: source, takeChanges: takeChanges, nodes: map[string]cluster.Node{}, generations: map[string]int64{}}
+}
+
+// Nodes returns all nodes and their pods at one moment, by name.
 func (c *Cache) Nodes() map[string]cluster.Node {
-	// UpdateSnapshot would be cheaper, but it consumes changes that the scheduler's own snapshot needs.
-	dump := c.cache.Dump()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	nodes := make(map[string]cluster.Node, len(dump.Nodes))
-	for name, info := range dump.Nodes {
-		if info.Node() != nil {
-			nodes[name] = c.convert(name, info)
+	changes := c.takeChanges()
+	for name, info := range changes.infos {
+		c.store(name, info)
+	}
+	if changes.complete {
+		for name := range c.nodes {
+			if changes.infos[name] == nil {
+				c.store(name, nil)
+			}
 		}
 	}
-	if len(c.views) > len(nodes) {
-		maps.DeleteFunc(c.views, func(name string, _ view) bool { return nodes[name].Node == nil })
-	}
-	return nodes
+	return maps.Clone(c.nodes)
 }
 
-// Node returns the scheduler's view of one node.
+// Node returns one node and its pods, if it exists.
 func (c *Cache) Node(name string) (cluster.Node, bool) {
-	info, err := c.cache.GetNode(name)
-	if err != nil || info.Node() == nil {
-		return cluster.Node{}, false
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.convert(name, info), true
+	info, _ := c.source.GetNode(name) // It fails only for a node that is gone.
+	c.store(name, info)
+	node, exists := c.nodes[name]
+	return node, exists
 }
 
-func (c *Cache) convert(name string, info *framework.NodeInfo) cluster.Node {
-	last, known := c.views[name]
-	if known && last.generation == info.Generation {
-		return last.Node
+// store brings a node up to date with its NodeInfo. The scheduler keeps one without a Node for as long as
+// pods name a node that is gone.
+func (c *Cache) store(name string, info *framework.NodeInfo) {
+	if info == nil || info.Node() == nil {
+		delete(c.nodes, name)
+		delete(c.generations, name)
+		return
+	}
+	if generation, known := c.generations[name]; known && generation == info.Generation {
+		return
 	}
 	node := cluster.Node{Node: info.Node(), Requested: cluster.Resources{
 		corev1.ResourceCPU:              info.Requested.MilliCPU,
@@ -71,7 +86,6 @@ func (c *Cache) convert(name string, info *framework.NodeInfo) cluster.Node {
 		corev1.ResourcePods:             int64(len(info.Pods)),
 	}}
 	node.Requested.Add(info.Requested.ScalarResources, 1)
-	node.Pods, node.PodIndex = cluster.NewPodIndex(info.Pods, last.PodIndex)
-	c.views[name] = view{node, info.Generation}
-	return node
+	node.Pods, node.PodIndex = cluster.NewPodIndex(info.Pods, c.nodes[name].PodIndex)
+	c.nodes[name], c.generations[name] = node, info.Generation
 }

@@ -108,7 +108,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 // wrapCache puts our layers around the scheduler's cache. The event handlers and the scheduling cycle
 // all reach it through that field.
 func (s *Scheduler) wrapCache(ctx context.Context) {
-	s.Cache = CacheOf(s.scheduler.Cache)
+	s.Cache, s.scheduler.Cache = TrackCache(s.scheduler.Cache)
 	s.scheduler.Cache = recreatedPodCache{
 		Cache: freedRoomCache{Cache: s.scheduler.Cache, contention: s.contention, serves: s.Serves},
 		enqueue: func(pod *corev1.Pod) {
