@@ -113,6 +113,23 @@ func TestSlotExpiresIfItsPodsDoNotCome(t *testing.T) {
 	})
 }
 
+func TestNewSlotDoesNotInheritTheWaitOfAFilledOne(t *testing.T) {
+	story(t, func(r *rig) {
+		lost := r.losses(state.Expired)
+		first := r.pending("web", 1, ofStockScheduler)
+		r.pass(moment)
+		name := r.wantClaims(1)[0].Name
+		r.boot(name)
+		r.bind(name, first...)
+		r.pass(2 * slotWait)
+
+		second := r.pending("api", 1, ofStockScheduler)[0]
+		r.pass(2 * moment)
+		r.check(lost() == 0 && r.slotsOf(second).Ready == 1, "the slots of %d pods expired, and the pod has the slots %+v", lost(), r.slotsOf(second))
+		r.wantClaims(1)
+	})
+}
+
 func TestSlotsOutlastTheQueueOfABurst(t *testing.T) {
 	story(t, func(r *rig) {
 		lost := r.losses(state.Expired)

@@ -163,6 +163,8 @@ func (c *Controller) sync(ctx context.Context) (idle bool) {
 	for _, n := range nodes {
 		if len(n.Slots) > 0 && n.Phase != state.Stalled {
 			c.check(ctx, n, groups, c.InBurst(), now)
+		} else {
+			c.history.stopWaiting(n)
 		}
 		if n.IsNew {
 			c.history.of(n).countPods(n)

@@ -35,6 +35,13 @@ func (h history) of(n *state.Node) *nodeHistory {
 	return h[n.NodeState]
 }
 
+// stopWaiting is for a node that awaits no pod. Its next slot gets the whole timeout.
+func (h history) stopWaiting(n *state.Node) {
+	if known := h[n.NodeState]; known != nil {
+		known.waitingSince = time.Time{}
+	}
+}
+
 // prune forgets the nodes that are gone from the state.
 func (h history) prune(locked state.Locked) {
 	maps.DeleteFunc(h, func(s *state.NodeState, _ *nodeHistory) bool { return locked.State(s.ID) != s })
