@@ -4,12 +4,10 @@ package forecast
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 )
 
@@ -28,8 +26,9 @@ type Forecast struct {
 
 // Make plans for the input's groups, which take the room on the static pools' new nodes first.
 func Make(ctx context.Context, in planner.Input, growths []Growth, buffers []headroom.Buffer) (*Forecast, error) {
-	f, fixed := &Forecast{Shortfalls: map[string]string{}}, map[string]int{}
-	in.Cluster.Nodes = slices.Clip(in.Cluster.Nodes)
+	f, s := &Forecast{Shortfalls: map[string]string{}}, snapshot.New(in)
+	// staticNodes has the index in f.Nodes of each new node of a static pool, by its name in the snapshot.
+	staticNodes := map[string]int{}
 	for _, growth := range growths {
 		nodes, shortfall := static.Plan(ctx, in, growth.Pool, growth.Nodes)
 		if ctx.Err() != nil {
@@ -37,26 +36,25 @@ func Make(ctx context.Context, in planner.Input, growths []Growth, buffers []hea
 		} else if shortfall != nil {
 			f.Shortfalls[growth.Pool.NodePool.Name] = shortfall.Error()
 		}
-		for _, node := range nodes {
-			name := fmt.Sprintf("Static-%d", len(f.Nodes)) // No real node's name has a capital.
-			fixed[name], f.Nodes = len(f.Nodes), append(f.Nodes, node)
-			in.Cluster.Nodes = append(in.Cluster.Nodes, cluster.Node{Node: node.Expected(name), AwaitsDaemons: true, VolumeLimits: node.InstanceType.VolumeLimits})
+		for i, name := range s.Apply(&planner.Plan{Nodes: nodes}, "Static") {
+			staticNodes[name] = len(f.Nodes)
+			f.Nodes = append(f.Nodes, nodes[i])
 		}
 	}
 	var err error
 	plan := &planner.Plan{}
 	if len(in.Groups) > 0 {
-		if plan, err = planner.Solve(ctx, in); err != nil {
+		if plan, err = planner.Solve(ctx, s.Input); err != nil {
 			return nil, err
 		}
 	}
 	if len(buffers) > 0 {
-		if plan, err = headroom.Extend(ctx, in, plan, buffers); err != nil {
+		if plan, err = headroom.Extend(ctx, s.Input, plan, buffers); err != nil {
 			return nil, err
 		}
 	}
 	for _, placement := range plan.Existing {
-		if i, isNew := fixed[placement.NodeName]; isNew {
+		if i, isStatic := staticNodes[placement.NodeName]; isStatic {
 			f.Nodes[i].Pods = append(f.Nodes[i].Pods, placement.Pods...)
 		} else {
 			f.Existing = append(f.Existing, placement)
@@ -66,7 +64,7 @@ func Make(ctx context.Context, in planner.Input, growths []Growth, buffers []hea
 	return f, nil
 }
 
-// Split tells the shares of real pods from those of spare ones, which it counts by buffer.
+// Split returns the shares that are of real pods, and counts the spare pods in the others by buffer.
 func Split(shares []planner.Share) (pods []planner.Share, spare map[string]int) {
 	for _, share := range shares {
 		buffer, isSpare := headroom.Of(share.Group.Pod)

@@ -1,8 +1,11 @@
-// Package headroom turns CapacityBuffers into spare pods, which exist in memory only, and finds them
-// seats. It does no I/O and reads no clock.
+// Package headroom turns CapacityBuffers into spare pods, which exist in memory only, and finds a slot on
+// a node for each. It does no I/O and reads no clock.
 //
-// A seat is room that is known to be free. It is held against no pod: neither the scheduler nor a
-// plan for real pods sees it. Only what would remove a node does.
+// A spare pod's slot is room that is known to be free. Unlike a pending pod's, it keeps no pod out: neither the
+// scheduler nor a plan for real pods sees it. Only what would remove a node does.
+//
+// [Resolve] reads a CapacityBuffer (buffer.go). [Place] then keeps the slots that still fit (keep.go), gives way to
+// pending pods (yield.go), plans the slots that are missing (place.go), and moves slots off idle nodes (vacate.go).
 package headroom
 
 import (
@@ -34,7 +37,7 @@ const (
 	KindReplicaSet  = "ReplicaSet"
 )
 
-// Buffer is what a CapacityBuffer comes to.
+// Buffer is a resolved CapacityBuffer: how many spare pods it asks for, and what they look like.
 type Buffer struct {
 	// Name is namespace/name.
 	Name     string
@@ -81,7 +84,7 @@ func ResolveAsAdmitted(object *autoscalingv1beta1.CapacityBuffer, find Find, sam
 		b.Notes = append(b.Notes, "the pods' volumes are left out, so the room may be in any zone and counts no attachments")
 	}
 	makeSpare(pod, object)
-	if err := b.size(&object.Spec, from); err != nil {
+	if err := b.setReplicas(&object.Spec, from); err != nil {
 		return Buffer{}, err
 	}
 	return b, nil
@@ -169,7 +172,8 @@ func overlaid[M ~map[K]V, K comparable, V any](under, over M) M {
 	return both
 }
 
-func (b *Buffer) size(spec *autoscalingv1beta1.CapacityBufferSpec, from source) error {
+// setReplicas works out the number of pods from spec.replicas, spec.percentage and spec.limits.
+func (b *Buffer) setReplicas(spec *autoscalingv1beta1.CapacityBufferSpec, from source) error {
 	size, sized := int64(ptr.Deref(spec.Replicas, 0)), spec.Replicas != nil
 	if spec.Percentage != nil && from.workload != nil {
 		size, sized = max(size, (int64(*spec.Percentage)*int64(ptr.Deref(from.replicas, 1))+99)/100), true
@@ -198,8 +202,8 @@ func (b *Buffer) size(spec *autoscalingv1beta1.CapacityBufferSpec, from source) 
 	return nil
 }
 
-// makeSpare keeps the pod's labels, so that its seats obey the rules that a real one would meet. It
-// drops the annotations, whose wishes are about running pods.
+// makeSpare keeps the pod's labels, so that it is placed under the rules that a real one would meet. It
+// drops the annotations, such as do-not-disrupt, which are about running pods.
 func makeSpare(pod *corev1.Pod, object *autoscalingv1beta1.CapacityBuffer) {
 	pod.ObjectMeta = metav1.ObjectMeta{
 		Namespace: object.Namespace, Name: object.Name, UID: types.UID(uidPrefix + object.Namespace + "/" + object.Name),

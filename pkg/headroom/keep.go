@@ -11,70 +11,76 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
-// mostHearings is how often a seat is judged. One that depends on other pods may be refused only for coming too soon.
-const mostHearings = 4
+// maxFilterRounds is how often a slot is put to the filters. A pod that depends on others may be refused only for coming before them.
+const maxFilterRounds = 4
 
-// keep returns the held seats that are still wanted and that the filters still accept. It packs nothing.
-func (q *Request) keep(ctx context.Context, s *stage) (Layout, error) {
-	waiting := q.heldMoves(s)
-	nodes := withDaemons(s.Cluster, waiting)
+// keep returns the held slots that are still wanted and that the filters still accept. It packs nothing.
+func (r *Request) keep(ctx context.Context, s *snapshot.Snapshot) (Layout, error) {
+	waiting := r.heldAssignments(s)
+	s = s.Fork()
+	nodes := s.Cluster.Nodes
+	for _, assignment := range waiting {
+		s.HoldDaemons(&nodes[assignment.Node])
+	}
 	var accepted []planner.Assignment
-	for hearing := 0; hearing < mostHearings && len(waiting) > 0; hearing++ {
-		moves := slices.Concat(accepted, waiting)
-		refusals, err := s.Filters.Verify(ctx, nodes, moves)
+	for round := 0; round < maxFilterRounds && len(waiting) > 0; round++ {
+		assignments := slices.Concat(accepted, waiting)
+		refusals, err := s.Filters.Verify(ctx, nodes, assignments)
 		if err != nil {
 			return nil, fmt.Errorf("judging the spare room: %w", err)
 		}
 		waiting = nil
 		for _, refusal := range refusals {
-			move := &moves[refusal.Assignment]
-			if move.Count -= refusal.Count; dependsOnOthers(move.Pod) {
-				waiting = append(waiting, planner.Assignment{Pod: move.Pod, Node: move.Node, Count: refusal.Count})
+			assignment := &assignments[refusal.Assignment]
+			if assignment.Count -= refusal.Count; dependsOnOthers(assignment.Pod) {
+				waiting = append(waiting, planner.Assignment{Pod: assignment.Pod, Node: assignment.Node, Count: refusal.Count})
 			}
 		}
-		accepted = slices.DeleteFunc(moves, func(move planner.Assignment) bool { return move.Count == 0 })
+		accepted = slices.DeleteFunc(assignments, func(assignment planner.Assignment) bool { return assignment.Count == 0 })
 	}
 	kept := Layout{}
-	for _, move := range accepted {
-		buffer, _ := Of(move.Pod)
-		kept.add(nodes[move.Node].Node.Name, buffer, move.Count)
+	for _, assignment := range accepted {
+		buffer, _ := Of(assignment.Pod)
+		kept.add(nodes[assignment.Node].Node.Name, buffer, assignment.Count)
 	}
 	return kept, nil
 }
 
-// heldMoves lists the held seats on open nodes. A buffer that has shrunk leaves first the nodes that it can free.
-func (q *Request) heldMoves(s *stage) []planner.Assignment {
-	homes, rank := map[string][]string{}, map[string]int{}
-	for _, name := range slices.Sorted(maps.Keys(q.Held)) {
-		if _, exists := s.index[name]; !exists || s.node(name).Closed {
+// heldAssignments lists the held slots on open nodes. A buffer that has shrunk loses first those on idle nodes,
+// and there those on the nodes with the fewest, so that whole nodes are freed.
+func (r *Request) heldAssignments(s *snapshot.Snapshot) []planner.Assignment {
+	nodesOf, rank := map[string][]string{}, map[string]int{}
+	for _, name := range slices.Sorted(maps.Keys(r.Held)) {
+		if !s.IsOpen(name) {
 			continue
 		}
-		for buffer := range q.Held[name] {
-			homes[buffer] = append(homes[buffer], name)
+		for buffer := range r.Held[name] {
+			nodesOf[buffer] = append(nodesOf[buffer], name)
 		}
-		if rank[name] = q.Held[name].Total(); !q.Idle.Has(name) {
+		if rank[name] = r.Held[name].Total(); !r.Idle.Has(name) {
 			rank[name] += MaxReplicas
 		}
 	}
-	var moves []planner.Assignment
-	for _, b := range q.Buffers {
-		slices.SortStableFunc(homes[b.Name], func(x, y string) int { return cmp.Compare(rank[y], rank[x]) })
+	var assignments []planner.Assignment
+	for _, b := range r.Buffers {
+		slices.SortStableFunc(nodesOf[b.Name], func(x, y string) int { return cmp.Compare(rank[y], rank[x]) })
 		var own []planner.Assignment
 		left := b.Replicas
-		for _, name := range homes[b.Name] {
-			if count := min(q.Held[name][b.Name], left); count > 0 {
-				own, left = append(own, planner.Assignment{Pod: b.Pod, Node: s.index[name], Count: count}), left-count
+		for _, name := range nodesOf[b.Name] {
+			if count := min(r.Held[name][b.Name], left); count > 0 {
+				own, left = append(own, planner.Assignment{Pod: b.Pod, Node: s.Index(name), Count: count}), left-count
 			}
 		}
-		moves = append(moves, inTurns(own, b.Pod, s.Cluster.Nodes)...)
+		assignments = append(assignments, roundRobin(own, b.Pod, s.Cluster.Nodes)...)
 	}
-	return moves
+	return assignments
 }
 
-// inTurns orders a spread pod's moves as they could be bound: one to each domain, and then the next.
-func inTurns(moves []planner.Assignment, pod *corev1.Pod, nodes []cluster.Node) []planner.Assignment {
+// roundRobin orders the assignments of a pod with a DoNotSchedule spread as they could be bound: one to each domain, and then the next.
+func roundRobin(assignments []planner.Assignment, pod *corev1.Pod, nodes []cluster.Node) []planner.Assignment {
 	var key string
 	for _, c := range pod.Spec.TopologySpreadConstraints {
 		if c.WhenUnsatisfiable == corev1.DoNotSchedule && (key == "" || key == corev1.LabelHostname) {
@@ -82,19 +88,19 @@ func inTurns(moves []planner.Assignment, pod *corev1.Pod, nodes []cluster.Node) 
 		}
 	}
 	if key == "" {
-		return moves
+		return assignments
 	}
 	var turns [][]planner.Assignment
 	taken := map[string]int{}
-	for ; len(moves) > 0; moves = slices.DeleteFunc(moves, func(move planner.Assignment) bool { return move.Count == 0 }) {
-		for i := range moves {
-			domain := nodes[moves[i].Node].Node.Labels[key]
+	for ; len(assignments) > 0; assignments = slices.DeleteFunc(assignments, func(assignment planner.Assignment) bool { return assignment.Count == 0 }) {
+		for i := range assignments {
+			domain := nodes[assignments[i].Node].Node.Labels[key]
 			if taken[domain] == len(turns) {
 				turns = append(turns, nil)
 			}
-			turns[taken[domain]] = append(turns[taken[domain]], planner.Assignment{Pod: pod, Node: moves[i].Node, Count: 1})
+			turns[taken[domain]] = append(turns[taken[domain]], planner.Assignment{Pod: pod, Node: assignments[i].Node, Count: 1})
 			taken[domain]++
-			moves[i].Count--
+			assignments[i].Count--
 		}
 	}
 	return slices.Concat(turns...)
@@ -103,16 +109,4 @@ func inTurns(moves []planner.Assignment, pod *corev1.Pod, nodes []cluster.Node) 
 func dependsOnOthers(pod *corev1.Pod) bool {
 	near, _ := cluster.RequiredAffinity(pod)
 	return len(near) > 0 || len(pod.Spec.TopologySpreadConstraints) > 0
-}
-
-// withDaemons returns the nodes, with the DaemonSet pods that are yet to come on those that the moves go to.
-func withDaemons(snapshot cluster.Snapshot, moves []planner.Assignment) []cluster.Node {
-	daemons := snapshot.DaemonPods()
-	nodes := slices.Clone(snapshot.Nodes)
-	for _, move := range moves {
-		if node := &nodes[move.Node]; node.AwaitsDaemons {
-			node.Pods, node.Requested, node.AwaitsDaemons = slices.Concat(node.Pods, node.MissingDaemons(daemons)), nil, false
-		}
-	}
-	return nodes
 }

@@ -8,120 +8,131 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
-// Request asks where the buffers' pods sit.
+// Request asks where the buffers' spare pods go.
 type Request struct {
-	// Input has no spare pods. Its groups are the real pods that wait for a node, and come first.
+	// Input has no spare pods. Its groups are the real pods that wait for a node, which are served first.
 	planner.Input
 	Buffers []Buffer
-	// Held is the last answer. A pod keeps its seat for as long as it fits there.
+	// Held is the Layout of the last result. A spare pod keeps its slot for as long as it fits there.
 	Held Layout
-	// Idle names the nodes that no real pod needs. Spendable are those of them that could yield to waiting pods.
+	// Idle names the nodes that no real pod needs. Spendable are those of them that could be given up for pending pods.
 	Idle      sets.Set[string]
 	Spendable []Spendable
-	// Vacate are idle nodes to free of their seats, if all of a node's fit on the Hosts, which are not idle.
+	// Vacate are idle nodes whose slots are to move to Hosts, which are not idle, if all of a node's fit there.
 	Vacate []string
 	Hosts  sets.Set[string]
-	// Paused says, by buffer, why it is to get no new seats just now.
+	// Paused says, by buffer, why it is to get no new slots just now.
 	Paused map[string]string
-	// MaxPods bounds the pods that are seated anew, and with them the planner's time.
+	// MaxPods bounds the spare pods that get a new slot, and with them the planner's time.
 	MaxPods int
 	// Solve is planner.Solve, or a guard around it.
 	Solve func(context.Context, planner.Input) (*planner.Plan, error)
 }
 
-// Result is where the buffers' pods sit.
+// Result is where the buffers' spare pods go.
 type Result struct {
-	// Layout has the seats on the question's nodes, and Purchases the nodes to buy for the rest.
-	// Pods that fit on the nodes that waiting pods will get are in neither.
+	// Layout has the slots on the request's nodes, and Purchases the nodes to buy for the rest.
+	// Spare pods that fit on the nodes that pending pods will get are in neither.
 	Layout    Layout
 	Purchases []planner.Node
-	// Obstacles says, by buffer, why some of its pods have no seat.
+	// Obstacles says, by buffer, why some of its pods have no slot.
 	Obstacles map[string]string
-	// Yielded are the nodes that buffers leave, so that waiting pods can have their share of a pool's limits.
+	// Yielded are the nodes that buffers leave, so that pending pods can have their share of a pool's limits.
 	Yielded []string
-	// Partial is set if Most left out pods that may well find a seat, and Unfinished if asking again at once would get further.
+	// Partial is set if MaxPods left out pods that may well find a slot, and Unfinished if asking again at once would get further.
 	Partial, Unfinished bool
 }
 
-// Place seats the buffers' pods. While all keep their seats and no node is to be vacated, it costs one verification and no solve.
-func Place(ctx context.Context, q Request) (*Result, error) {
-	s := newStage(q.Input)
-	kept, err := q.keep(ctx, s)
+// plannedPrefix begins the names, in a snapshot, of the nodes that are planned for real pods.
+const plannedPrefix = "Planned"
+
+// Place finds slots for the buffers' pods. While all keep their slots and no node is to be vacated, it runs the filters
+// once and does not call the planner.
+func Place(ctx context.Context, r Request) (*Result, error) {
+	before := snapshot.New(r.Input)
+	kept, err := r.keep(ctx, before)
 	if err != nil {
 		return nil, err
 	}
-	answer := &Result{Layout: kept, Obstacles: map[string]string{}}
-	if len(q.Groups) > 0 && len(q.Spendable)+len(q.Vacate)+len(q.missing(kept)) > 0 {
-		if answer.Yielded, err = q.serveWaiting(ctx, s); err != nil {
+	result := &Result{Layout: kept, Obstacles: map[string]string{}}
+	// s is the cluster with room set aside for the pending pods, and without spare ones.
+	s := before.Fork()
+	if len(r.Groups) > 0 && len(r.Spendable)+len(r.Vacate)+len(r.missing(kept)) > 0 {
+		if result.Yielded, err = r.servePending(ctx, s); err != nil {
 			return nil, err
 		}
-		if answer.Layout, err = q.keep(ctx, s); err != nil {
+		if result.Layout, err = r.keep(ctx, s); err != nil {
 			return nil, err
 		}
 	}
 
-	missing := q.missing(answer.Layout)
-	for i := range q.Buffers {
-		switch b := &q.Buffers[i]; {
+	missing := r.missing(result.Layout)
+	var groups []nodeless.Group
+	for i := range r.Buffers {
+		switch b := &r.Buffers[i]; {
 		case missing[b.Name] == 0:
-		case q.Paused[b.Name] != "":
-			answer.Obstacles[b.Name] = q.Paused[b.Name]
+		case r.Paused[b.Name] != "":
+			result.Obstacles[b.Name] = r.Paused[b.Name]
 		default:
-			s.Groups = append(s.Groups, b.group(min(missing[b.Name], max(q.MaxPods/len(missing), 1))))
+			groups = append(groups, b.group(min(missing[b.Name], max(r.MaxPods/len(missing), 1))))
 		}
 	}
-	bare := newStage(s.Input)
-	if len(s.Groups) > 0 {
-		q.furnish(s, answer.Layout)
-		plan, err := q.Solve(ctx, s.Input)
+	if len(groups) > 0 {
+		withSpare := r.withSlots(s, result.Layout)
+		withSpare.Groups = groups
+		plan, err := r.Solve(ctx, withSpare.Input)
 		if err != nil {
 			return nil, err
 		}
-		answer.enter(plan, s, missing)
+		awaitsNodes := result.addPlan(plan, before)
+		result.Partial = slices.ContainsFunc(groups, func(group nodeless.Group) bool {
+			buffer, _ := Of(group.Pod)
+			return len(group.Names) < missing[buffer] && result.Obstacles[buffer] == ""
+		})
+		result.Unfinished = result.Partial && !awaitsNodes
 	}
-	if len(answer.Purchases) == 0 && !answer.Partial {
-		if answer.Layout, err = q.vacate(ctx, bare, answer.Layout); err != nil {
+	if len(result.Purchases) == 0 && !result.Partial {
+		if result.Layout, err = r.vacate(ctx, s, result.Layout); err != nil {
 			return nil, err
 		}
 	}
-	return answer, nil
+	return result, nil
 }
 
-func (a *Result) enter(plan *planner.Plan, s *stage, missing map[string]int) {
-	a.Purchases = plan.Nodes
-	awaited := false
+// addPlan takes in a plan for spare pods. It reports whether the plan puts some on nodes that are not among the
+// existing ones, because they have yet to be bought for pending pods.
+func (r *Result) addPlan(plan *planner.Plan, existing *snapshot.Snapshot) (awaitsNodes bool) {
+	r.Purchases = plan.Nodes
 	for _, placement := range plan.Existing {
-		if _, planned := s.planned[placement.NodeName]; planned {
-			awaited = true
+		if existing.Index(placement.NodeName) < 0 {
+			awaitsNodes = true
 			continue
 		}
 		for _, share := range placement.Pods {
 			buffer, _ := Of(share.Group.Pod)
-			a.Layout.add(placement.NodeName, buffer, len(share.Names))
+			r.Layout.add(placement.NodeName, buffer, len(share.Names))
 		}
 	}
-	for _, u := range plan.Unplaced {
-		buffer, _ := Of(u.Group.Pod)
-		a.Obstacles[buffer] = u.Reason
+	for _, unplaced := range plan.Unplaced {
+		buffer, _ := Of(unplaced.Group.Pod)
+		r.Obstacles[buffer] = unplaced.Reason
 	}
-	for _, group := range s.Groups {
-		buffer, _ := Of(group.Pod)
-		a.Partial = a.Partial || len(group.Names) < missing[buffer] && a.Obstacles[buffer] == ""
-	}
-	a.Unfinished = a.Partial && !awaited
+	return awaitsNodes
 }
 
-// missing counts the pods without a seat, for each buffer that has some.
-func (q *Request) missing(layout Layout) map[string]int {
-	missing := make(map[string]int, len(q.Buffers))
-	for _, b := range q.Buffers {
+// missing counts the pods without a slot, for each buffer that has some.
+func (r *Request) missing(layout Layout) map[string]int {
+	missing := make(map[string]int, len(r.Buffers))
+	for _, b := range r.Buffers {
 		missing[b.Name] = b.Replicas
 	}
-	for _, seats := range layout {
-		for buffer, count := range seats {
+	for _, slots := range layout {
+		for buffer, count := range slots {
 			missing[buffer] -= count
 		}
 	}
@@ -129,13 +140,15 @@ func (q *Request) missing(layout Layout) map[string]int {
 	return missing
 }
 
-func (q *Request) furnish(s *stage, layout Layout) {
-	byName := ByName(q.Buffers)
-	for node, seats := range layout {
-		for _, buffer := range slices.Sorted(maps.Keys(seats)) {
-			s.seat(node, byName[buffer].Pod, seats[buffer])
+// withSlots returns a fork of the snapshot that has the spare pods of a layout.
+func (r *Request) withSlots(s *snapshot.Snapshot, layout Layout) *snapshot.Snapshot {
+	fork, byName := s.Fork(), ByName(r.Buffers)
+	for node, slots := range layout {
+		for _, buffer := range slices.Sorted(maps.Keys(slots)) {
+			fork.Hold(node, byName[buffer].Pod, slots[buffer])
 		}
 	}
+	return fork
 }
 
 // ByName indexes the buffers.
@@ -150,7 +163,8 @@ func ByName(buffers []Buffer) map[string]*Buffer {
 // Extend returns the plan for an input with the buffers' pods added: in the room that the real pods
 // leave, and on further nodes. The real pods' part is unchanged.
 func Extend(ctx context.Context, in planner.Input, plan *planner.Plan, buffers []Buffer) (*planner.Plan, error) {
-	s := newStage(in)
+	s := snapshot.New(in)
+	s.Groups = nil
 	for i := range buffers {
 		if b := &buffers[i]; b.Replicas > 0 {
 			s.Groups = append(s.Groups, b.group(b.Replicas))
@@ -159,15 +173,15 @@ func Extend(ctx context.Context, in planner.Input, plan *planner.Plan, buffers [
 	if len(s.Groups) == 0 {
 		return plan, nil
 	}
-	s.enact(plan)
+	planned := s.Apply(plan, plannedPrefix)
 	spare, err := planner.Solve(ctx, s.Input)
 	if err != nil {
 		return nil, err
 	}
 	both := &planner.Plan{Nodes: slices.Concat(plan.Nodes, spare.Nodes), Existing: slices.Clone(plan.Existing), Unplaced: slices.Concat(plan.Unplaced, spare.Unplaced)}
 	for _, placement := range spare.Existing {
-		i, planned := s.planned[placement.NodeName]
-		if !planned {
+		i := slices.Index(planned, placement.NodeName)
+		if i < 0 {
 			both.Existing = append(both.Existing, placement)
 			continue
 		}

@@ -54,9 +54,9 @@ func (b *Buffer) Bound(node string, count int) []*corev1.Pod {
 	return pods
 }
 
-// Blind returns a real pod as it is to be judged among spare ones, which the scheduler will not see:
-// they meet none of its affinities and even out none of its spreads. A hard spread must hold both
-// with them and without, since they stand for pods that are to fit later.
+// Blind returns a real pod whose selectors leave spare pods out, for the filters to judge in a snapshot that has some.
+// The scheduler will not see them, so they must meet none of its affinities and even out none of its spreads. A
+// DoNotSchedule spread must hold both with them and without, since they stand for pods that are to fit later.
 func Blind(pod *corev1.Pod, buffers []Buffer) *corev1.Pod {
 	sees := func(selector *metav1.LabelSelector) bool {
 		parsed := cluster.AffinitySelector(pod, &corev1.PodAffinityTerm{LabelSelector: selector}).Labels

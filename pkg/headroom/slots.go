@@ -7,20 +7,20 @@ import (
 	"slices"
 )
 
-// Annotation holds a node's seats: on its NodeClaim, or on the Node if it has no claim. Packing
+// Annotation holds a node's slots for spare pods: on its NodeClaim, or on the Node if it has no claim. Packing
 // afresh might need more nodes than were bought, so a new leader starts from these.
 const Annotation = "karpenter-scheduler/headroom"
 
 const (
 	version = 1
-	// mostBuffersPerNode keeps the annotation under 100 KiB. The others are seated afresh after a restart.
-	mostBuffersPerNode = 250
+	// maxBuffersPerNode keeps the annotation under 100 KiB. The others are placed afresh after a restart.
+	maxBuffersPerNode = 250
 )
 
 // Slots counts the spare pods on one node, by buffer.
 type Slots map[string]int
 
-// Layout has each node's seats, by the node's name.
+// Layout has each node's slots, by the node's name.
 type Layout map[string]Slots
 
 // Total is the number of spare pods.
@@ -52,13 +52,13 @@ type stored struct {
 	Buffers Slots `json:"buffers"`
 }
 
-// Encode returns the annotation's value, which is empty if there are no seats.
+// Encode returns the annotation's value, which is empty if there are no slots.
 func (s Slots) Encode() string {
 	if len(s) == 0 {
 		return ""
 	}
 	kept := Slots{}
-	for _, buffer := range slices.Sorted(maps.Keys(s))[:min(len(s), mostBuffersPerNode)] {
+	for _, buffer := range slices.Sorted(maps.Keys(s))[:min(len(s), maxBuffersPerNode)] {
 		kept[buffer] = s[buffer]
 	}
 	text, _ := json.Marshal(stored{Version: version, Buffers: kept}) // Strings and numbers cannot fail.
@@ -87,9 +87,9 @@ func Decode(text string) (Slots, error) {
 
 // Status is how much of a buffer's room is there.
 type Status struct {
-	// Ready counts the seats on nodes that take pods now, and Starting those on nodes on their way.
+	// Ready counts the slots on nodes that take pods now, and Starting those on nodes on their way.
 	Ready, Starting int
-	// Obstacle, if set, is why the other pods have no seat.
+	// Obstacle, if set, is why the other pods have no slot.
 	Obstacle string
 	// Launched names the claims that have just been created for the buffer.
 	Launched []string

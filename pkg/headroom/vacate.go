@@ -4,16 +4,18 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
-// vacate moves the seats of the nodes in Vacate to the Hosts, each node's all or none. Seats only
-// ever go from idle nodes to busy ones, so no later pass has a reason to undo it.
-func (q *Request) vacate(ctx context.Context, bare *stage, layout Layout) (Layout, error) {
-	for _, name := range q.Vacate {
+// vacate moves the slots of the nodes in Vacate to the Hosts, each node's all or none. Slots only
+// ever go from idle nodes to busy ones, so no later call has a reason to undo it. The snapshot has no spare pods.
+func (r *Request) vacate(ctx context.Context, s *snapshot.Snapshot, layout Layout) (Layout, error) {
+	for _, name := range r.Vacate {
 		if len(layout[name]) == 0 {
 			continue
 		}
-		moved, err := q.without(ctx, bare, layout, name)
+		moved, err := r.moveSlotsOff(ctx, s, layout, name)
 		if err != nil {
 			return nil, err
 		}
@@ -24,21 +26,18 @@ func (q *Request) vacate(ctx context.Context, bare *stage, layout Layout) (Layou
 	return layout, nil
 }
 
-// without returns the layout with a node's seats on the hosts, or nil if they do not all fit there.
-func (q *Request) without(ctx context.Context, bare *stage, layout Layout, name string) (Layout, error) {
-	moved, s := maps.Clone(layout), newStage(bare.Input)
+// moveSlotsOff returns the layout with a node's slots on the Hosts, or nil if they do not all fit there.
+func (r *Request) moveSlotsOff(ctx context.Context, s *snapshot.Snapshot, layout Layout, name string) (Layout, error) {
+	moved := maps.Clone(layout)
 	delete(moved, name)
-	q.furnish(s, moved)
-	s.Pools = nil
-	for i := range s.Cluster.Nodes {
-		node := &s.Cluster.Nodes[i]
-		node.Closed = node.Closed || !q.Hosts.Has(node.Node.Name)
-	}
-	byName := ByName(q.Buffers)
+	fork := r.withSlots(s, moved)
+	fork.Pools, fork.Groups = nil, nil
+	fork.CloseIf(func(node string) bool { return !r.Hosts.Has(node) })
+	byName := ByName(r.Buffers)
 	for _, buffer := range slices.Sorted(maps.Keys(layout[name])) {
-		s.Groups = append(s.Groups, byName[buffer].group(layout[name][buffer]))
+		fork.Groups = append(fork.Groups, byName[buffer].group(layout[name][buffer]))
 	}
-	plan, err := q.Solve(ctx, s.Input)
+	plan, err := r.Solve(ctx, fork.Input)
 	if err != nil || len(plan.Unplaced) > 0 {
 		return nil, err
 	}
@@ -49,11 +48,11 @@ func (q *Request) without(ctx context.Context, bare *stage, layout Layout, name 
 		}
 	}
 
-	// The seats that stay may have counted on those that left, for a spread or an affinity. If the
-	// next pass dropped one, it would buy the node back.
-	next := *q
+	// The slots that stay may have counted on those that left, for a spread or an affinity. If the
+	// next call dropped one, it would buy the node back.
+	next := *r
 	next.Held = moved
-	kept, err := next.keep(ctx, bare)
+	kept, err := next.keep(ctx, s)
 	if err != nil || !maps.EqualFunc(kept, moved, maps.Equal) {
 		return nil, err
 	}

@@ -20,30 +20,30 @@ func (s *Search) Decide(ctx context.Context, need Need) (*Move, error) {
 	if need.Node == "" {
 		return s.repack(ctx, need)
 	}
-	clearing, clearErr := s.clear(ctx, need)
-	if clearErr == nil && len(clearing.For) == len(need.Pods) {
-		return clearing, nil
+	evicting, evictErr := s.evictSome(ctx, need)
+	if evictErr == nil && len(evicting.For) == len(need.Pods) {
+		return evicting, nil
 	}
 	replacing, replaceErr := s.replace(ctx, need)
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case replaceErr == nil && (clearErr != nil || len(replacing.For) > len(clearing.For)):
+	case replaceErr == nil && (evictErr != nil || len(replacing.For) > len(evicting.For)):
 		return replacing, nil
-	case clearErr == nil:
-		return clearing, nil
-	case errors.Is(clearErr, errWouldEmpty) || clearErr.Error() == replaceErr.Error():
+	case evictErr == nil:
+		return evicting, nil
+	case errors.Is(evictErr, errWouldEmpty) || evictErr.Error() == replaceErr.Error():
 		return nil, replaceErr
 	default:
-		return nil, fmt.Errorf("%w; and %w", clearErr, replaceErr)
+		return nil, fmt.Errorf("%w; and %w", evictErr, replaceErr)
 	}
 }
 
 // replace plans all of the node's pods afresh, together with those that wait for it.
 func (s *Search) replace(ctx context.Context, need Need) (*Move, error) {
 	// Every new node is planned with its DaemonSets, so their pods are not asked for.
-	daemons := where(need.Pods, func(pod *corev1.Pod) bool { return !resizing(pod) && workload.Daemon(pod) })
-	pending := where(need.Pods, func(pod *corev1.Pod) bool { return !resizing(pod) && !workload.Daemon(pod) })
+	daemons := filter(need.Pods, func(pod *corev1.Pod) bool { return !resizing(pod) && workload.Daemon(pod) })
+	pending := filter(need.Pods, func(pod *corev1.Pod) bool { return !resizing(pod) && !workload.Daemon(pod) })
 	if len(daemons)+len(pending) == 0 {
 		return nil, errors.New("a larger node would not help, since a pod loses its resize when it is evicted")
 	}
@@ -90,21 +90,21 @@ func (s *Search) checkReplaceable(ctx context.Context, need Need, daemons []*cor
 	}
 	// Without this check, a DaemonSet that no type can hold would drive all pods out of the pool.
 	for _, pod := range daemons {
-		in, owner := s.in.Input, cluster.OwnerOf(pod, "DaemonSet")
-		i := slices.IndexFunc(in.Cluster.DaemonSets, func(set *appsv1.DaemonSet) bool { return set.UID == owner.UID })
+		fork, owner := s.snapshot.Fork(), cluster.OwnerOf(pod, "DaemonSet")
+		i := slices.IndexFunc(fork.Cluster.DaemonSets, func(set *appsv1.DaemonSet) bool { return set.UID == owner.UID })
 		if i < 0 {
 			return fmt.Errorf("the DaemonSet of pod %s is gone", nameOf(pod))
 		}
-		alone := cluster.DaemonPod(in.Cluster.DaemonSets[i])
-		in.Cluster.DaemonSets = slices.Delete(slices.Clone(in.Cluster.DaemonSets), i, i+1)
-		if objection, err := s.planAlone(ctx, in, *pool, alone); err != nil {
+		daemonPod := cluster.DaemonPod(fork.Cluster.DaemonSets[i])
+		fork.Cluster.DaemonSets = slices.Delete(slices.Clone(fork.Cluster.DaemonSets), i, i+1)
+		if reason, err := s.planAlone(ctx, fork, *pool, daemonPod); err != nil {
 			return err
-		} else if objection != "" {
-			return fmt.Errorf("no new node would hold pod %s: %s", nameOf(pod), objection)
+		} else if reason != "" {
+			return fmt.Errorf("no new node would hold pod %s: %s", nameOf(pod), reason)
 		}
 	}
-	if !slices.ContainsFunc(s.node(need.Node).Pods, movable) && len(daemons) == len(need.Pods) {
+	if !slices.ContainsFunc(s.snapshot.Node(need.Node).Pods, movable) && len(daemons) == len(need.Pods) {
 		return errors.New("the node runs no pod that needs it, so no other is bought in its place")
 	}
-	return s.obstacle(need.Node)
+	return s.checkDisruptable(need.Node)
 }

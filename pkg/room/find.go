@@ -12,23 +12,24 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// maxHosts is how many nodes are tried for a group whose pods could run on any of several.
-const maxHosts = 8
+// maxTiedNodes is how many nodes are tried for a group whose pods could run on any of several.
+const maxTiedNodes = 8
 
-// Search is the needs of one snapshot. It is not safe for concurrent use.
+// Search has the needs that were found in one snapshot, and decides on moves for them. It is not safe for concurrent use.
 type Search struct {
 	// Needs has the most urgent first. A pod that could run on any of several nodes is in the need of each.
 	Needs []Need
 
 	in Input
-	// index has the place of each node in the snapshot, by name.
-	index map[string]int
-	// lowest is what lowestPriorities has returned.
-	lowest []int32
-	// replicas counts each controller's pods, once alone has been asked.
+	// snapshot has the input's nodes in order of name. It is never changed: moves are tried on forks.
+	snapshot *snapshot.Snapshot
+	// lowestPriority is by the pool's index in the input. See lowestPriorities.
+	lowestPriority []int32
+	// replicas counts each controller's pods, once isOnlyReplica has been called.
 	replicas map[workload.ID]int
 }
 
@@ -36,29 +37,26 @@ type Search struct {
 // for, that will fit once terminating pods have ended, or that a filter refuses for some other reason than room.
 func Find(ctx context.Context, in Input) (*Search, error) {
 	in.Cluster.Nodes = slices.SortedFunc(slices.Values(in.Cluster.Nodes), func(a, b cluster.Node) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
-	s := &Search{in: in, index: make(map[string]int, len(in.Cluster.Nodes))}
-	for i := range in.Cluster.Nodes {
-		s.index[in.Cluster.Nodes[i].Node.Name] = i
-	}
-	s.lowest = s.lowestPriorities()
+	s := &Search{in: in, snapshot: snapshot.New(in.Input)}
+	s.lowestPriority = s.lowestPriorities()
 	waiting := slices.SortedFunc(slices.Values(in.Waiting), byUrgency)
 	byNode, err := s.waitingOnOwnNodes(ctx, waiting)
 	if err != nil {
 		return nil, err
 	}
-	groups, err := s.unplaceable(ctx, where(waiting, func(pod *corev1.Pod) bool { return !resizing(pod) && !workload.Daemon(pod) }))
+	groups, err := s.unplaceable(ctx, filter(waiting, func(pod *corev1.Pod) bool { return !resizing(pod) && !workload.Daemon(pod) }))
 	if err != nil {
 		return nil, err
 	}
 	for _, pods := range groups {
-		hosts, err := s.hostsFor(ctx, pods)
+		byTiedNode, err := s.podsByTiedNode(ctx, pods)
 		if err != nil {
 			return nil, err
 		}
-		for name, accepted := range hosts {
+		for name, accepted := range byTiedNode {
 			byNode[name] = append(byNode[name], accepted...)
 		}
-		if len(hosts) > 0 {
+		if len(byTiedNode) > 0 {
 			continue
 		}
 		if err := s.findAtLimits(ctx, pods); err != nil {
@@ -75,36 +73,33 @@ func Find(ctx context.Context, in Input) (*Search, error) {
 	return s, nil
 }
 
-func (s *Search) node(name string) *cluster.Node { return &s.in.Cluster.Nodes[s.index[name]] }
-
 func (s *Search) poolOf(node string) string { return s.in.Claims[node].Labels[karpv1.LabelNodePool] }
 
 // open reports whether the node belongs to a pool and is not leaving.
 func (s *Search) open(name string) bool {
-	_, exists := s.index[name]
-	return exists && s.in.Claims[name] != nil && !s.node(name).Closed
+	return s.snapshot.IsOpen(name) && s.in.Claims[name] != nil
 }
 
 // waitingOnOwnNodes returns, by node, the pods that wait to be resized, and the DaemonSet pods that lack only room.
 func (s *Search) waitingOnOwnNodes(ctx context.Context, waiting []*corev1.Pod) (map[string][]*corev1.Pod, error) {
 	byNode := map[string][]*corev1.Pod{}
-	nodes := slices.Clone(s.in.Cluster.Nodes)
+	fork := s.snapshot.Fork()
 	var daemons []*corev1.Pod
-	var moves []planner.Assignment
+	var assignments []planner.Assignment
 	for _, pod := range waiting {
 		switch name := OwnNode(pod); {
 		case !s.open(name):
 		case resizing(pod):
 			byNode[name] = append(byNode[name], pod)
 		default:
-			enlarge(&nodes[s.index[name]], pod)
-			daemons, moves = append(daemons, pod), append(moves, planner.Assignment{Pod: s.in.Rules.AsJudged(pod), Node: s.index[name], Count: 1})
+			enlarge(fork.Node(name), pod)
+			daemons, assignments = append(daemons, pod), append(assignments, planner.Assignment{Pod: s.in.Rules.AsJudged(pod), Node: fork.Index(name), Count: 1})
 		}
 	}
-	if len(moves) == 0 {
+	if len(assignments) == 0 {
 		return byNode, nil
 	}
-	refusals, err := s.in.Filters.Verify(ctx, nodes, moves)
+	refusals, err := s.in.Filters.Verify(ctx, fork.Cluster.Nodes, assignments)
 	for _, refusal := range refusals {
 		daemons[refusal.Assignment] = nil
 	}
@@ -116,18 +111,18 @@ func (s *Search) waitingOnOwnNodes(ctx context.Context, waiting []*corev1.Pod) (
 	return byNode, err
 }
 
-// enlarge gives a copy of a node plenty of whatever the pod asks for, so that the filters judge all but its room.
+// enlarge gives a node of a fork plenty of whatever the pod asks for, so that the filters judge all but its room.
 // A resource that the node does not have at all stays missing, since moving pods would not bring it.
-func enlarge(view *cluster.Node, pod *corev1.Pod) {
+func enlarge(info *cluster.Node, pod *corev1.Pod) {
 	const plenty = 1 << 50
-	node := *view.Node
+	node := *info.Node
 	node.Status.Allocatable = maps.Clone(node.Status.Allocatable)
 	for name := range cluster.Requests(pod) {
 		if have := node.Status.Allocatable[name]; !have.IsZero() {
 			node.Status.Allocatable[name] = cluster.Quantity(name, plenty)
 		}
 	}
-	view.Node = &node
+	info.Node = &node
 }
 
 // unplaceable returns, group by group, the pending pods that have no slot and that provisioning cannot place.
@@ -141,12 +136,12 @@ func (s *Search) unplaceable(ctx context.Context, pending []*corev1.Pod) ([][]*c
 		}
 	}
 	// A queue of ordinary pods at a pool's limits is common, may be long, and is no reason to plan.
-	pending = where(pending, func(pod *corev1.Pod) bool {
+	pending = filter(pending, func(pod *corev1.Pod) bool {
 		if key := s.in.Rules.Key(pod); slots[key] > 0 {
 			slots[key]--
 			return false
 		}
-		return len(hostAffinities(pod)) > 0 || mayNameNodes(pod) || slices.ContainsFunc(s.lowest, func(p int32) bool { return p < priority(pod) })
+		return len(hostAffinities(pod)) > 0 || mayNameNodes(pod) || slices.ContainsFunc(s.lowestPriority, func(p int32) bool { return p < priority(pod) })
 	})
 	if len(pending) == 0 {
 		return nil, nil
@@ -161,25 +156,25 @@ func (s *Search) unplaceable(ctx context.Context, pending []*corev1.Pod) ([][]*c
 	var groups [][]*corev1.Pod
 	for _, group := range in.Groups {
 		if count := unplaced[group.Key]; count > 0 {
-			pods := where(pending, func(pod *corev1.Pod) bool { return s.in.Rules.Key(pod) == group.Key })
+			pods := filter(pending, func(pod *corev1.Pod) bool { return s.in.Rules.Key(pod) == group.Key })
 			groups = append(groups, pods[len(pods)-count:])
 		}
 	}
 	return groups, nil
 }
 
-// hostsFor returns, for a group that is tied to some nodes, those of its pods that each would take if it had room.
-func (s *Search) hostsFor(ctx context.Context, pods []*corev1.Pod) (map[string][]*corev1.Pod, error) {
-	judged := s.in.Rules.AsJudged(pods[0])
-	tied, err := s.tiedTo(ctx, judged)
+// podsByTiedNode returns, for a group that is tied to some nodes, those of its pods that each would take if it had room.
+func (s *Search) podsByTiedNode(ctx context.Context, pods []*corev1.Pod) (map[string][]*corev1.Pod, error) {
+	asJudged := s.in.Rules.AsJudged(pods[0])
+	tied, err := s.tiedTo(ctx, asJudged)
 	if err != nil {
 		return nil, err
 	}
-	hosts := map[string][]*corev1.Pod{}
-	for _, name := range tied[:min(len(tied), maxHosts)] {
-		nodes := slices.Clone(s.in.Cluster.Nodes)
-		enlarge(&nodes[s.index[name]], judged)
-		refusals, err := s.in.Filters.Verify(ctx, nodes, []planner.Assignment{{Pod: judged, Node: s.index[name], Count: len(pods)}})
+	byTiedNode := map[string][]*corev1.Pod{}
+	for _, name := range tied[:min(len(tied), maxTiedNodes)] {
+		fork := s.snapshot.Fork()
+		enlarge(fork.Node(name), asJudged)
+		refusals, err := s.in.Filters.Verify(ctx, fork.Cluster.Nodes, []planner.Assignment{{Pod: asJudged, Node: fork.Index(name), Count: len(pods)}})
 		if err != nil {
 			return nil, err
 		}
@@ -187,11 +182,11 @@ func (s *Search) hostsFor(ctx context.Context, pods []*corev1.Pod) (map[string][
 		for _, refusal := range refusals {
 			accepted -= refusal.Count
 		}
-		if _, refuses := s.node(name).Refuses[string(s.in.Rules.Key(pods[0]))]; accepted > 0 && !refuses {
-			hosts[name] = pods[:accepted]
+		if _, refuses := s.snapshot.Node(name).Refuses[string(s.in.Rules.Key(pods[0]))]; accepted > 0 && !refuses {
+			byTiedNode[name] = pods[:accepted]
 		}
 	}
-	return hosts, nil
+	return byTiedNode, nil
 }
 
 // tiedTo returns the open nodes that the pod may run on although it could not on a new node just like them:
@@ -201,25 +196,25 @@ func (s *Search) tiedTo(ctx context.Context, pod *corev1.Pod) (names []string, e
 	if len(affinities) == 0 && !mayNameNodes(pod) {
 		return nil, nil
 	}
-	// Each node is followed by a copy with another name.
+	// Each node is followed by a copy with another name. A pod that passes only the original names the node.
 	var pairs []*corev1.Node
 	for i := range s.in.Cluster.Nodes {
-		view := &s.in.Cluster.Nodes[i]
-		accompanied := len(affinities) == 0 || slices.ContainsFunc(view.Pods, func(other *corev1.Pod) bool { return s.selects(affinities, other) })
-		if s.open(view.Node.Name) && accompanied {
-			renamed := *view.Node
+		info := &s.in.Cluster.Nodes[i]
+		hasRequiredPods := len(affinities) == 0 || slices.ContainsFunc(info.Pods, func(other *corev1.Pod) bool { return s.selects(affinities, other) })
+		if s.open(info.Node.Name) && hasRequiredPods {
+			renamed := *info.Node
 			renamed.Name += "-renamed"
 			renamed.Labels = maps.Clone(renamed.Labels)
 			renamed.Labels[corev1.LabelHostname] = renamed.Name
-			pairs = append(pairs, view.Node, &renamed)
+			pairs = append(pairs, info.Node, &renamed)
 		}
 	}
-	objections, err := s.in.Filters.Screen(ctx, pod, pairs)
+	refusals, err := s.in.Filters.Screen(ctx, pod, pairs)
 	if err != nil {
 		return nil, err
 	}
 	for i := 0; i < len(pairs); i += 2 {
-		if objections[i] == "" && (len(affinities) > 0 || objections[i+1] != "") {
+		if refusals[i] == "" && (len(affinities) > 0 || refusals[i+1] != "") {
 			names = append(names, pairs[i].Name)
 		}
 	}
@@ -233,9 +228,9 @@ func (s *Search) selects(selectors []cluster.PodSelector, pod *corev1.Pod) bool 
 // shortage is what a node lacks for the waiting pods, once the evicted ones and those that are terminating have gone.
 // A pod that waits to be resized is on the node already, and counts at its new size, as it does for the scheduler.
 func (s *Search) shortage(name string, waiting, evicted []*corev1.Pod) cluster.Resources {
-	view := s.node(name)
+	info := s.snapshot.Node(name)
 	used, asked := cluster.Resources{}, cluster.Resources{}
-	for _, pod := range view.Pods {
+	for _, pod := range info.Pods {
 		if pod.DeletionTimestamp == nil && !has(evicted, pod) {
 			used.Add(cluster.Requests(pod), 1)
 		}
@@ -248,7 +243,7 @@ func (s *Search) shortage(name string, waiting, evicted []*corev1.Pod) cluster.R
 	}
 	lacks := cluster.Resources{}
 	for resource := range asked {
-		if over := used[resource] - cluster.Amount(resource, view.Node.Status.Allocatable[resource]); over > 0 {
+		if over := used[resource] - cluster.Amount(resource, info.Node.Status.Allocatable[resource]); over > 0 {
 			lacks[resource] = over
 		}
 	}

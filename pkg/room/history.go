@@ -3,20 +3,23 @@ package room
 import (
 	"fmt"
 	"maps"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
-	// A workload pauses for firstPause after a move that did not help it, and twice as long after each further one.
-	firstPause, maxPause = 5 * time.Minute, 24 * time.Hour
+	// No room is made for a workload for initialBackoff after a move that did not help it, and twice as long after each further one.
+	initialBackoff, maxBackoff = 5 * time.Minute, 24 * time.Hour
 	// A wait that comes back later than repeatWindow after its move has some new cause.
 	repeatWindow = time.Hour
-	// A workload is forgotten when it has had neither a move nor a pause for this long.
+	// A workload is forgotten when it has had neither a move nor a backoff for this long.
 	forgetAfter = 24 * time.Hour
 )
 
@@ -29,20 +32,22 @@ type History struct {
 // attempts are the moves that were made for one workload.
 type attempts struct {
 	// served has the waits that those moves should have ended, and when.
-	served map[wait]time.Time
-	pause  time.Duration
+	served map[waitID]time.Time
+	// until is the end of the current or last backoff, and delays gives the lengths of the next.
 	until  time.Time
-	// last is the later of the last move and the end of the last pause.
+	delays wait.Backoff
+	// last is the later of the last move and the end of the last backoff.
 	last time.Time
 }
 
-// wait tells one wait for room from another: it is that of a pod, or for a DaemonSet that on a node, at one size.
-type wait struct {
+// waitID tells one wait for room from another.
+type waitID struct {
+	// subject is the UID of the pod or, for a DaemonSet, the name of the claim whose node it waits for. size is the pod's requests.
 	subject, size string
 }
 
-func waitOf(pod *corev1.Pod, claim string) wait {
-	w := wait{subject: string(pod.UID), size: fmt.Sprint(cluster.Requests(pod))}
+func waitOf(pod *corev1.Pod, claim string) waitID {
+	w := waitID{subject: string(pod.UID), size: fmt.Sprint(cluster.Requests(pod))}
 	if workload.Daemon(pod) {
 		w.subject = claim
 	}
@@ -65,11 +70,11 @@ func (h *History) Made(pods []*corev1.Pod, claims []string, now time.Time) {
 	for _, pod := range pods {
 		a := h.workloads[workloadOf(pod)]
 		if a == nil {
-			a = &attempts{served: map[wait]time.Time{}}
+			a = &attempts{served: map[waitID]time.Time{}, delays: wait.Backoff{Duration: initialBackoff, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}}
 			h.workloads[workloadOf(pod)] = a
 		}
 		a.last = now
-		maps.DeleteFunc(a.served, func(_ wait, at time.Time) bool { return now.Sub(at) >= repeatWindow })
+		maps.DeleteFunc(a.served, func(_ waitID, at time.Time) bool { return now.Sub(at) >= repeatWindow })
 		if !workload.Daemon(pod) {
 			a.served[waitOf(pod, "")] = now
 			continue
@@ -80,7 +85,8 @@ func (h *History) Made(pods []*corev1.Pod, claims []string, now time.Time) {
 	}
 }
 
-// Check takes note that the pod needs room, on the claim's node if it is a DaemonSet's. It fails while its workload pauses.
+// Check takes note that the pod needs room, on the claim's node if it is a DaemonSet's. If a move should have
+// given it that room, a backoff starts. It fails for as long as the pod's workload is in one.
 func (h *History) Check(pod *corev1.Pod, claim string, now time.Time) error {
 	a := h.workloads[workloadOf(pod)]
 	if a == nil {
@@ -88,8 +94,7 @@ func (h *History) Check(pod *corev1.Pod, claim string, now time.Time) error {
 	}
 	if at, served := a.served[waitOf(pod, claim)]; served && now.Sub(at) < repeatWindow {
 		clear(a.served)
-		a.pause = min(max(2*a.pause, firstPause), maxPause)
-		a.until = now.Add(a.pause)
+		a.until = now.Add(a.delays.Step())
 		a.last = a.until
 	}
 	if now.Before(a.until) {

@@ -17,13 +17,13 @@ func podOf(kind, name, cpu string) *corev1.Pod {
 	}
 }
 
-func TestOnlyAWaitThatAMoveShouldHaveEndedPauses(t *testing.T) {
+func TestOnlyAWaitThatAMoveShouldHaveEndedBacksOff(t *testing.T) {
 	daemon, replica := podOf("DaemonSet", "a", "1"), podOf("ReplicaSet", "a", "1")
 	for name, c := range map[string]struct {
 		helped, waits *corev1.Pod
 		claim         string
 		after         time.Duration
-		pauses        bool
+		backsOff      bool
 	}{
 		"the same pod":                        {replica, replica, "other", time.Minute, true},
 		"another replica":                     {replica, podOf("ReplicaSet", "b", "1"), "new", time.Minute, false},
@@ -36,7 +36,7 @@ func TestOnlyAWaitThatAMoveShouldHaveEndedPauses(t *testing.T) {
 		var history History
 		start := time.Now()
 		history.Made([]*corev1.Pod{c.helped}, []string{"new"}, start)
-		if err := history.Check(c.waits, c.claim, start.Add(c.after)); (err != nil) != c.pauses {
+		if err := history.Check(c.waits, c.claim, start.Add(c.after)); (err != nil) != c.backsOff {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -51,7 +51,7 @@ func TestMovesThatNeverHelpBecomeRare(t *testing.T) {
 			moves++
 		}
 	}
-	// Nine pauses double from 5 minutes, and then each lasts a day.
+	// Nine backoffs double from 5 minutes, and then each lasts a day.
 	if moves != 15 {
 		t.Errorf("%d moves in a week, want 15", moves)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/drain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
 // closedNodes are the nodes that a move's pods must not go to.
@@ -20,18 +21,18 @@ type closedNodes struct {
 	names sets.Set[string]
 }
 
-// Solve plans the move's pods as Decide did, for a caller that has asked the same question of a later snapshot.
+// Solve plans the move's pods as Decide did, but on a later input, in which the caller has taken them off their nodes.
 func (m *Move) Solve(ctx context.Context, in planner.Input) (*planner.Plan, error) {
-	in.Cluster.Nodes = slices.Clone(in.Cluster.Nodes)
-	for i := range in.Cluster.Nodes {
-		if node := &in.Cluster.Nodes[i]; m.closed.all || m.closed.names.Has(node.Node.Name) {
-			node.Closed = true
-		}
-	}
-	return planner.Solve(ctx, in)
+	return m.closed.solve(ctx, snapshot.New(in))
 }
 
-// unsuitable are the nodes that pods would soon have to leave again, and those that lack room themselves.
+// solve closes the nodes in the snapshot, and plans its groups.
+func (c closedNodes) solve(ctx context.Context, s *snapshot.Snapshot) (*planner.Plan, error) {
+	s.CloseIf(func(name string) bool { return c.all || c.names.Has(name) })
+	return planner.Solve(ctx, s.Input)
+}
+
+// unsuitable returns the nodes that pods would soon have to leave again, and those that lack room themselves.
 func (s *Search) unsuitable() closedNodes {
 	names := sets.New[string]()
 	for name, claim := range s.in.Claims {
@@ -45,23 +46,23 @@ func (s *Search) unsuitable() closedNodes {
 	return closedNodes{names: names}
 }
 
-// strandedError means that a pod which a move would evict has nowhere to go.
-type strandedError struct {
+// noPlaceError means that a pod which a move would evict has nowhere to go.
+type noPlaceError struct {
 	pod    *corev1.Pod
 	reason string
 }
 
-func (e *strandedError) Error() string {
+func (e *noPlaceError) Error() string {
 	return fmt.Sprintf("pod %s has nowhere to go: %s", nameOf(e.pod), e.reason)
 }
 
 // plan fills in the move's Plan, and narrows its Placed to the pods that the plan has a place for. It fails unless every
 // evicted pod has a place that it can reach in the order of the evictions, and one of Placed too, if there are any.
 func (s *Search) plan(ctx context.Context, m *Move) error {
-	in, sources, evicted := s.without(m)
+	after, drains, evicted := s.afterEvictions(m)
 	// The waiting pods come last in their groups, so they are the ones that a plan leaves out.
-	in.Groups = s.groups(slices.Concat(evicted, m.Placed))
-	plan, err := m.Solve(ctx, in)
+	after.Groups = s.groups(slices.Concat(evicted, m.Placed))
+	plan, err := m.closed.solve(ctx, after.Fork())
 	if err != nil {
 		return err
 	}
@@ -76,18 +77,18 @@ func (s *Search) plan(ctx context.Context, m *Move) error {
 	for _, unplaced := range plan.Unplaced {
 		if key := unplaced.Group.Key; left[key] > 0 {
 			first := slices.IndexFunc(evicted, func(pod *corev1.Pod) bool { return s.in.Rules.Key(pod) == key })
-			return &strandedError{evicted[first], nearestMiss(unplaced)}
+			return &noPlaceError{evicted[first], nearestMiss(unplaced)}
 		}
 	}
 	if wanted > 0 && len(m.Placed) == 0 {
 		return fmt.Errorf("the waiting pod would still have no place: %s", nearestMiss(plan.Unplaced[0]))
 	}
 	m.Plan = plan
-	_, err = drain.Verify(ctx, drain.Move{Input: in, Plan: plan, Nodes: sources, Limit: s.in.Rules.Limit})
+	_, err = drain.Verify(ctx, drain.Move{Input: after.Input, Plan: plan, Nodes: drains, Limit: s.in.Rules.Limit})
 	return err
 }
 
-// nearestMiss is the reason of the pool that comes closest. Those of all pools would drown it.
+// nearestMiss is the reason of the pool that comes closest to having a node for the pods. Those of all pools would be too long.
 func nearestMiss(unplaced planner.Unplaced) string {
 	if len(unplaced.Pools) == 0 {
 		return unplaced.Reason
@@ -95,27 +96,26 @@ func nearestMiss(unplaced planner.Unplaced) string {
 	return fmt.Sprintf("NodePool %s: %s", unplaced.Pools[0].NodePool, unplaced.Pools[0].Reason)
 }
 
-// without returns the cluster as it is once the move's pods have left, the drains that this takes, and those pods.
-func (s *Search) without(m *Move) (in planner.Input, sources []drain.Node, evicted []*corev1.Pod) {
-	in = s.in.Input
-	in.Cluster.Nodes, in.Pools = slices.Clone(in.Cluster.Nodes), slices.Clone(in.Pools)
-	in.Leaving = slices.Clone(in.Leaving)
+// afterEvictions returns the cluster as it is once the move's pods have left, the drains that this takes, and those pods.
+func (s *Search) afterEvictions(m *Move) (after *snapshot.Snapshot, drains []drain.Node, evicted []*corev1.Pod) {
+	after = s.snapshot.Fork()
+	after.Leaving = slices.Clip(after.Leaving)
 	for _, name := range m.Nodes {
-		in.Leaving = append(in.Leaving, *s.node(name))
+		after.Leaving = append(after.Leaving, *s.snapshot.Node(name))
 	}
 	if len(m.Evict) > 0 {
-		view := &in.Cluster.Nodes[s.index[m.Nodes[0]]]
-		view.Pods = where(view.Pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && !has(m.Evict, pod) })
-		view.Requested, view.Closed = nil, true
-		return in, []drain.Node{drain.Part(view.Node, m.Evict)}, m.Evict
+		name := m.Nodes[0]
+		after.Drain(name, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || has(m.Evict, pod) })
+		return after, []drain.Node{drain.Part(after.Node(name).Node, m.Evict)}, m.Evict
 	}
 	for _, name := range m.Nodes {
-		view := s.node(name)
-		sources, evicted = append(sources, drain.Node{Node: view.Node, Pods: view.Pods}), append(evicted, where(view.Pods, movable)...)
-		planner.Charge(in.Pools, s.poolOf(name), s.in.Claims[name].Status.Capacity, -1)
+		info := s.snapshot.Node(name)
+		drains = append(drains, drain.Node{Node: info.Node, Pods: info.Pods})
+		evicted = append(evicted, filter(info.Pods, movable)...)
+		after.Release(s.poolOf(name), s.in.Claims[name].Status.Capacity)
 	}
-	in.Cluster.Nodes = slices.DeleteFunc(in.Cluster.Nodes, func(view cluster.Node) bool { return slices.Contains(m.Nodes, view.Node.Name) })
-	return in, sources, evicted
+	after.Remove(m.Nodes...)
+	return after, drains, evicted
 }
 
 // groups keeps the order of the pods, within each group and among the groups.
@@ -139,20 +139,20 @@ func unplacedByGroup(plan *planner.Plan) map[nodeless.Key]int {
 	return counts
 }
 
-// obstacle says what keeps the node from going or, if pods are given, those from being evicted.
-func (s *Search) obstacle(name string, only ...*corev1.Pod) error {
+// checkDisruptable says what keeps the node from going or, if pods are given, those from being evicted.
+func (s *Search) checkDisruptable(name string, only ...*corev1.Pod) error {
 	if err := s.in.Rules.Obstacle(s.in.Claims[name], only...); err != nil {
 		return err
 	}
-	view := s.node(name)
-	if slices.ContainsFunc(view.Pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }) {
+	info := s.snapshot.Node(name)
+	if slices.ContainsFunc(info.Pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }) {
 		return fmt.Errorf("pods are on their way to node %s", name)
 	}
 	if len(only) == 0 {
-		only = where(view.Pods, movable)
+		only = filter(info.Pods, movable)
 	}
 	for _, pod := range only {
-		if cluster.TiedTo(pod, view.Node) {
+		if cluster.TiedTo(pod, info.Node) {
 			return fmt.Errorf("pod %s can run on no other node", nameOf(pod))
 		}
 		if plugin := s.in.Filters.View(pod).Unasked; plugin != "" {
@@ -163,11 +163,13 @@ func (s *Search) obstacle(name string, only ...*corev1.Pod) error {
 }
 
 // planAlone reports why the planner could not buy a node for one pod from this pool if the pool had no limits, or "".
-func (s *Search) planAlone(ctx context.Context, in planner.Input, pool planner.Pool, pod *corev1.Pod) (objection string, err error) {
+// It changes the fork.
+func (s *Search) planAlone(ctx context.Context, fork *snapshot.Snapshot, pool planner.Pool, pod *corev1.Pod) (reason string, err error) {
 	unlimited := *pool.NodePool
 	unlimited.Spec.Limits, pool.NodePool = nil, &unlimited
-	in.Pools, in.Groups = []planner.Pool{pool}, []nodeless.Group{{Key: nodeless.KeyOf(pod), Pod: s.in.Rules.AsJudged(pod), Names: []string{pod.Name}}}
-	plan, err := (&Move{closed: closedNodes{all: true}}).Solve(ctx, in)
+	fork.Pools = []planner.Pool{pool}
+	fork.Groups = []nodeless.Group{{Key: nodeless.KeyOf(pod), Pod: s.in.Rules.AsJudged(pod), Names: []string{pod.Name}}}
+	plan, err := closedNodes{all: true}.solve(ctx, fork)
 	if err != nil || len(plan.Unplaced) == 0 {
 		return "", err
 	}

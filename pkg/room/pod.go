@@ -79,7 +79,7 @@ func has(pods []*corev1.Pod, pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pods, func(other *corev1.Pod) bool { return other.UID == pod.UID })
 }
 
-// where returns a new slice of the pods that pass the test.
-func where(pods []*corev1.Pod, test func(*corev1.Pod) bool) []*corev1.Pod {
+// filter returns a new slice of the pods that pass the test.
+func filter(pods []*corev1.Pod, test func(*corev1.Pod) bool) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !test(pod) })
 }

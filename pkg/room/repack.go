@@ -29,7 +29,7 @@ func (s *Search) lowestPriorities() []int32 {
 		}
 		nodes, empty := s.nodesOf(pool.NodePool.Name), true
 		for _, name := range nodes {
-			for _, pod := range s.node(name).Pods {
+			for _, pod := range s.snapshot.Node(name).Pods {
 				if workload.Movable(pod) {
 					lowest[i], empty = min(lowest[i], priority(pod)), false
 				}
@@ -51,12 +51,12 @@ func (s *Search) nodesOf(pool string) []string {
 // a pod of lower priority. Pods that outrank none wait their turn, as a limit means them to.
 func (s *Search) findAtLimits(ctx context.Context, pods []*corev1.Pod) error {
 	for i, pool := range s.in.Pools {
-		if priority(pods[0]) <= s.lowest[i] {
+		if priority(pods[0]) <= s.lowestPriority[i] {
 			continue
 		}
-		if objection, err := s.planAlone(ctx, s.in.Input, pool, pods[0]); err != nil {
+		if reason, err := s.planAlone(ctx, s.snapshot.Fork(), pool, pods[0]); err != nil {
 			return err
-		} else if objection == "" {
+		} else if reason == "" {
 			s.Needs = append(s.Needs, Need{Pool: pool.NodePool.Name, Pods: pods})
 		}
 	}
@@ -66,38 +66,38 @@ func (s *Search) findAtLimits(ctx context.Context, pods []*corev1.Pod) error {
 // repack plans the pods of some of a pool's nodes afresh, with the waiting pods and within the limits. It takes
 // as few nodes as it can, and the emptiest, since those count the most against the limits for what they hold.
 func (s *Search) repack(ctx context.Context, need Need) (*Move, error) {
-	var obstacle error
+	var blocked error
 	nodes := slices.DeleteFunc(s.nodesOf(need.Pool), func(name string) bool {
-		err := s.obstacle(name)
-		obstacle = cmp.Or(obstacle, err)
+		err := s.checkDisruptable(name)
+		blocked = cmp.Or(blocked, err)
 		return err != nil
 	})
 	if len(nodes) == 0 {
-		return nil, fmt.Errorf("none of its nodes can be replaced: %w", obstacle)
+		return nil, fmt.Errorf("none of its nodes can be replaced: %w", blocked)
 	}
 	load, outranks := map[string]float64{}, map[string]bool{}
 	for _, name := range nodes {
-		load[name] = loadOf(s.node(name))
-		outranks[name] = slices.ContainsFunc(s.node(name).Pods, func(pod *corev1.Pod) bool { return movable(pod) && priority(pod) >= priority(need.Pods[0]) })
+		load[name] = loadOf(s.snapshot.Node(name))
+		outranks[name] = slices.ContainsFunc(s.snapshot.Node(name).Pods, func(pod *corev1.Pod) bool { return movable(pod) && priority(pod) >= priority(need.Pods[0]) })
 	}
 	slices.SortStableFunc(nodes, func(a, b string) int {
 		return cmp.Or(compare.Bools(outranks[a], outranks[b]), cmp.Compare(load[a], load[b]))
 	})
 	nodes = nodes[:min(len(nodes), maxRepacked)]
-	var rival error
+	var competition error
 	for count := len(need.Pods); count > 0 && ctx.Err() == nil; count /= 2 {
 		if m := s.fewestNodes(ctx, nodes, need.Pods[:count]); m != nil {
-			if rival = s.checkRivals(ctx, m); rival == nil {
+			if competition = s.checkCompetingPods(ctx, m); competition == nil {
 				return m, nil
 			}
 		}
 	}
-	if err := cmp.Or(ctx.Err(), rival); err != nil {
+	if err := cmp.Or(ctx.Err(), competition); err != nil {
 		return nil, err
 	}
 	err := fmt.Errorf("the pods of %d %s and the waiting pod would not fit within the limits together, even if planned afresh", len(nodes), plural("node", len(nodes)))
-	if obstacle != nil {
-		return nil, fmt.Errorf("%w, and the other nodes stay: %w", err, obstacle)
+	if blocked != nil {
+		return nil, fmt.Errorf("%w, and the other nodes stay: %w", err, blocked)
 	}
 	return nil, err
 }
@@ -129,14 +129,14 @@ func (s *Search) fewestNodes(ctx context.Context, nodes []string, pods []*corev1
 	return best
 }
 
-// loadOf is the larger of the shares of a node's processors and of its memory that its movable pods ask for.
-func loadOf(view *cluster.Node) (load float64) {
+// loadOf is the larger of the shares of a node's CPU and of its memory that its movable pods ask for.
+func loadOf(info *cluster.Node) (load float64) {
 	requests := cluster.Resources{}
-	for _, pod := range where(view.Pods, movable) {
+	for _, pod := range filter(info.Pods, movable) {
 		requests.Add(cluster.Requests(pod), 1)
 	}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		load = max(load, float64(requests[name])/float64(max(cluster.Amount(name, view.Node.Status.Allocatable[name]), 1)))
+		load = max(load, float64(requests[name])/float64(max(cluster.Amount(name, info.Node.Status.Allocatable[name]), 1)))
 	}
 	return load
 }

@@ -76,7 +76,7 @@ func (n Need) String() string {
 	return fmt.Sprintf("on node %s, which lacks %s", n.Node, strings.Join(amounts, " and "))
 }
 
-// Move is a way to make room.
+// Move is a way to make room: evicting some pods from a node that stays, or replacing nodes.
 type Move struct {
 	// Nodes are drained and removed, unless Evict is set.
 	Nodes []string
@@ -89,6 +89,7 @@ type Move struct {
 	// Plan has the new nodes, and a place for each evicted pod.
 	Plan *planner.Plan
 
+	// closed are the nodes that Plan was made without.
 	closed closedNodes
 }
 
@@ -130,11 +131,11 @@ func plural(noun string, count int) string {
 
 // list joins the first few items, so that an event stays short.
 func list(items []string) string {
-	const most = 3
-	if len(items) <= most {
+	const maxItems = 3
+	if len(items) <= maxItems {
 		return strings.Join(items, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:maxItems], ", "), len(items)-maxItems)
 }
 
 func byUrgency(a, b *corev1.Pod) int {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,13 +11,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
-// MaxAtOnce bounds the nodes of one plan, whatever a pool's replicas say.
-const MaxAtOnce = 10000
+// maxNodesPerPlan bounds the nodes of one plan, whatever a pool's replicas say.
+const maxNodesPerPlan = 10000
 
 // Plan returns up to count nodes for a static pool, each the cheapest that holds its DaemonSets and
 // one pod more. If they are fewer, the error says why. The input's groups, pools and nodes are not read.
@@ -26,13 +25,14 @@ func Plan(ctx context.Context, in planner.Input, pool planner.Pool, count int) (
 	if count <= 0 {
 		return nil, nil
 	}
-	in.Groups, in.Cluster.Nodes = []nodeless.Group{loners(min(count, MaxAtOnce))}, nil
+	in.Groups, in.Cluster.Nodes = []nodeless.Group{placeholderPods(min(count, maxNodesPerPlan))}, nil
 	plan, err := solveWithin(ctx, in, pool, nil)
 	if err != nil {
 		return nil, err
 	}
 	for i := range plan.Nodes {
 		node := &plan.Nodes[i]
+		// Take the placeholder off again.
 		node.Pods = nil
 		node.Requests[corev1.ResourcePods] = *resource.NewQuantity(max(node.Requests.Pods().Value()-1, 0), resource.DecimalSI)
 	}
@@ -41,14 +41,14 @@ func Plan(ctx context.Context, in planner.Input, pool planner.Pool, count int) (
 		err = errors.New(plan.Unplaced[0].Pools[0].Reason)
 	case len(plan.Unplaced) > 0:
 		err = errors.New(plan.Unplaced[0].Reason)
-	case count > MaxAtOnce:
-		err = fmt.Errorf("no more than %d nodes are planned at once", MaxAtOnce)
+	case count > maxNodesPerPlan:
+		err = fmt.Errorf("no more than %d nodes are planned at once", maxNodesPerPlan)
 	}
 	return plan.Nodes, err
 }
 
-// loners are pods that ask for nothing but a node each.
-func loners(count int) nodeless.Group {
+// placeholderPods returns pods that request nothing and must each have a node of their own, so that the planner buys count nodes.
+func placeholderPods(count int) nodeless.Group {
 	own := map[string]string{"karpenter-scheduler/static": "true"}
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "0", Labels: own},
@@ -86,12 +86,10 @@ func solveWithin(ctx context.Context, in planner.Input, pool planner.Pool, limit
 // Replace plans for the pods of a static pool's node, which are the input's groups. The plan has
 // exactly one node of the pool, the cheapest that holds them; those that it cannot hold go where any pod would.
 func Replace(ctx context.Context, in planner.Input, pool planner.Pool) (*planner.Plan, error) {
-	alone := in
-	alone.Cluster.Nodes = slices.Clone(in.Cluster.Nodes)
-	for i := range alone.Cluster.Nodes {
-		alone.Cluster.Nodes[i].Closed = true
-	}
-	plan, err := solveWithin(ctx, alone, pool, corev1.ResourceList{karpv1.ResourceNodes: *resource.NewQuantity(1, resource.DecimalSI)})
+	s := snapshot.New(in)
+	closed := s.Fork()
+	closed.CloseAll()
+	plan, err := solveWithin(ctx, closed.Input, pool, corev1.ResourceList{karpv1.ResourceNodes: *resource.NewQuantity(1, resource.DecimalSI)})
 	if err != nil {
 		return nil, err
 	}
@@ -105,18 +103,16 @@ func Replace(ctx context.Context, in planner.Input, pool planner.Pool) (*planner
 	}
 
 	// The new node is there only so that its pods count for the others' affinities and spread.
-	filled := cluster.Node{Node: plan.Nodes[0].Expected("replacement." + pool.NodePool.Name), Closed: true}
-	for _, share := range plan.Nodes[0].Pods {
-		filled.Pods = append(filled.Pods, slices.Repeat([]*corev1.Pod{share.Group.Pod}, len(share.Names))...)
-	}
-	in.Groups, in.Cluster.Nodes = nil, append(slices.Clip(in.Cluster.Nodes), filled)
+	replacement := s.Node(s.Apply(plan, "Replacement")[0])
+	replacement.Closed, replacement.AwaitsDaemons = true, false
+	s.Groups = nil
 	for _, left := range plan.Unplaced {
-		in.Groups = append(in.Groups, nodeless.Group{Key: left.Group.Key, Pod: left.Group.Pod, Names: left.Names})
+		s.Groups = append(s.Groups, nodeless.Group{Key: left.Group.Key, Pod: left.Group.Pod, Names: left.Names})
 	}
-	rest, err := planner.Solve(ctx, in)
+	remaining, err := planner.Solve(ctx, s.Input)
 	if err != nil {
 		return nil, err
 	}
-	rest.Nodes = append(plan.Nodes, rest.Nodes...)
-	return rest, nil
+	remaining.Nodes = append(plan.Nodes, remaining.Nodes...)
+	return remaining, nil
 }

@@ -11,7 +11,7 @@ import (
 // Member is a claim of a static pool, and what its removal would disturb.
 type Member struct {
 	Claim *karpv1.NodeClaim
-	// Occupied is set if it runs pods that would have to move, and Cost is how much they mind.
+	// Occupied is set if it runs pods that would have to move, and Cost is their disruption cost.
 	Occupied bool
 	Cost     float64
 	// Protected is set if the node or one of its pods has do-not-disrupt.
@@ -25,9 +25,9 @@ func Shrink(pool *karpv1.NodePool, members []Member) []*karpv1.NodeClaim {
 		claims[i] = m.Claim
 	}
 	surplus := Count(pool, claims).Surplus()
-	members = slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Claim.DeletionTimestamp != nil || marked(m.Claim) })
+	members = slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Claim.DeletionTimestamp != nil || isDisrupted(m.Claim) })
 	slices.SortFunc(members, func(a, b Member) int {
-		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Cost, b.Cost), cmp.Compare(a.fitness(), b.fitness()),
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Cost, b.Cost), cmp.Compare(a.health(), b.health()),
 			a.Claim.CreationTimestamp.Compare(b.Claim.CreationTimestamp.Time), cmp.Compare(a.Claim.Name, b.Claim.Name))
 	})
 	for i := range surplus {
@@ -36,14 +36,15 @@ func Shrink(pool *karpv1.NodePool, members []Member) []*karpv1.NodeClaim {
 	return claims[:surplus]
 }
 
+// rank is lowest for the member that goes first.
 func (m Member) rank() int {
 	switch {
 	case m.Protected:
 		return 4
 	case m.Occupied:
 		return 3
-	case provisional(m.Claim):
-		// If its move has failed, the gate deletes it too, and the two must not remove a node each.
+	case isReplacement(m.Claim):
+		// If its move has failed, the disruption executor deletes it too, and the two must not remove a node each.
 		return 0
 	case m.Claim.Status.ProviderID == "":
 		return 1
@@ -52,8 +53,8 @@ func (m Member) rank() int {
 	}
 }
 
-// fitness decides between nodes whose pods mind alike.
-func (m Member) fitness() int {
+// health decides between nodes of equal rank and cost. The lowest goes first.
+func (m Member) health() int {
 	switch {
 	case !condition.IsTrue(m.Claim, karpv1.ConditionInitialized):
 		return 0

@@ -15,18 +15,18 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 )
 
-func (s scene) wantTypes(want ...string) {
+func (s testCluster) wantTypes(want ...string) {
 	s.t.Helper()
 	if got := s.types(); !slices.Equal(got, want) || s.Pending() > 0 {
 		s.t.Fatalf("the nodes are %.200s with %d pods pending, want %.200s; the last report has %.900s", fmt.Sprint(got), s.Pending(), fmt.Sprint(want), fmt.Sprint(s.Report.Blocked))
 	}
 }
 
-func (s scene) wantStay(report *consolidate.Report, n *Node, cause consolidate.Cause, fragments ...string) {
+func (s testCluster) wantBlocked(report *consolidate.Report, n *Node, cause consolidate.Cause, fragments ...string) {
 	s.t.Helper()
-	stay := report.Blocked[n.Name]
-	if stay.Cause != cause || slices.ContainsFunc(fragments, func(f string) bool { return !strings.Contains(stay.Message, f) }) {
-		s.t.Fatalf("the node of %v stays for %+v, want %s with %q", n.Pods(), stay, cause, fragments)
+	blocked := report.Blocked[n.Name]
+	if blocked.Cause != cause || slices.ContainsFunc(fragments, func(f string) bool { return !strings.Contains(blocked.Message, f) }) {
+		s.t.Fatalf("the node of %v stays for %+v, want %s with %q", n.Pods(), blocked, cause, fragments)
 	}
 }
 
@@ -38,7 +38,7 @@ func protected(n *Node) *Node {
 }
 
 func TestPlanIsKept(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.launch("m6i.xlarge", s.workload("small", "1000m", "1Gi"), s.workload("large", "2500m", "1Gi"))
 	b := protected(s.launch("m6i.xlarge", s.workload("b", "1320m", "1Gi")))
 	c := protected(s.launch("m6i.xlarge", s.workload("c", "2820m", "1Gi")))
@@ -50,7 +50,7 @@ func TestPlanIsKept(t *testing.T) {
 }
 
 func TestSplitBigNode(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("c6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("c6i")))
 	w := s.workload("web", "3", "1Gi")
 	s.launch("c6i.4xlarge", w, w, w)
 	s.run(5 * time.Minute)
@@ -59,8 +59,8 @@ func TestSplitBigNode(t *testing.T) {
 	}
 }
 
-// The pool's default budget lets only one of the two go at a time, so the merge is made in instalments.
-func TestNeedleInHaystack(t *testing.T) {
+// The pool's default budget lets only one of the two go at a time, so the merge is made in two moves.
+func TestOneMergeIsFoundAmongManyPools(t *testing.T) {
 	for _, name := range []string{"a-needle", "z-needle"} {
 		t.Run(name, func(t *testing.T) {
 			pools := []*karpv1.NodePool{newPool(name, ofTypes("m6i.2xlarge", "r6i.2xlarge"))}
@@ -69,7 +69,7 @@ func TestNeedleInHaystack(t *testing.T) {
 				pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: pool.Name, Effect: corev1.TaintEffectNoSchedule}}
 				pools = append(pools, pool)
 			}
-			s := newScene(t, pools...)
+			s := newTestCluster(t, pools...)
 			needle := s.workload("needle", "3", "25Gi")
 			s.launch("m6i.2xlarge", needle)
 			s.launch("m6i.2xlarge", needle)
@@ -91,7 +91,7 @@ func TestNeedleInHaystack(t *testing.T) {
 }
 
 func TestReplacementSoldOut(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.2xlarge", "r6i.2xlarge", "r6i.4xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.2xlarge", "r6i.2xlarge", "r6i.4xlarge")))
 	n := s.launch("r6i.2xlarge", s.workload("db", "6", "20Gi"))
 	planned := s.dryRun().Moves[0]
 	if offered := planned.Plan.Nodes[0].InstanceTypes; !slices.Equal(offered, []string{"m6i.2xlarge"}) {
@@ -108,12 +108,12 @@ func TestReplacementSoldOut(t *testing.T) {
 			}
 		}
 	}
-	if _, err := planned.Confirm(t.Context(), s.questionWithout(n)); err == nil || !strings.Contains(err.Error(), "no longer on sale") {
+	if _, err := planned.Confirm(t.Context(), s.inputWithout(n)); err == nil || !strings.Contains(err.Error(), "no longer on sale") {
 		t.Errorf("the move that was planned before is confirmed with %v", err)
 	}
 	s.run(time.Hour)
 	s.wantTypes("r6i.2xlarge")
-	s.wantStay(s.Report, n, consolidate.NoCheaperReplacement)
+	s.wantBlocked(s.Report, n, consolidate.NoCheaperReplacement)
 
 	s.Types = onSale
 	s.run(2 * time.Minute)
@@ -121,7 +121,7 @@ func TestReplacementSoldOut(t *testing.T) {
 }
 
 func TestSayWhy(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	guarded := s.workload("guarded", "1", "1Gi")
 	guarded.MaxUnavailable = new(0)
 	budgeted := s.launch("m6i.xlarge", guarded)
@@ -131,9 +131,9 @@ func TestSayWhy(t *testing.T) {
 	spare := s.launch("m6i.xlarge", s.workload("spare", "1", "1Gi"))
 
 	report := s.dryRun()
-	s.wantStay(report, budgeted, consolidate.DisruptionBudget, "guarded")
-	s.wantStay(report, pinned, consolidate.NoRoom, "shop/pinned-", "disk")
-	s.wantStay(report, full, consolidate.NoCheaperReplacement, "$0.1920")
+	s.wantBlocked(report, budgeted, consolidate.DisruptionBudget, "guarded")
+	s.wantBlocked(report, pinned, consolidate.NoRoom, "shop/pinned-", "disk")
+	s.wantBlocked(report, full, consolidate.NoCheaperReplacement, "$0.1920")
 	if len(report.Moves) != 1 || !slices.Equal(report.Moves[0].Nodes, []string{spare.Name}) || !equal(report.Moves[0].Saving(), 0.192) ||
 		report.Moves[0].Plan.Existing[0].NodeName != budgeted.Name || len(report.Blocked) != 3 {
 		t.Errorf("the report is %+v", report)

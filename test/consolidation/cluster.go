@@ -47,13 +47,15 @@ type Cluster struct {
 	DaemonSets []*appsv1.DaemonSet
 	Workloads  []*Workload
 	Nodes      []*Node
-	// Unsteered leaves all binding to a stock scheduler. The other two are the feature gates.
-	Unsteered, DeletionCosts, SpotToSpot bool
-	Now                                  time.Time
+	// OtherScheduler leaves all binding to the default scheduler, which knows nothing of slots.
+	OtherScheduler bool
+	// DeletionCosts and SpotToSpot are the feature gates.
+	DeletionCosts, SpotToSpot bool
+	Now                       time.Time
 	// Trace, if set, gets a line for each move.
 	Trace io.Writer
 
-	Tally
+	Totals
 	// Report is that of the last pass.
 	Report *consolidate.Report
 
@@ -72,8 +74,8 @@ type Cluster struct {
 	serial  int
 }
 
-// Tally is what has happened so far.
-type Tally struct {
+// Totals is what has happened so far.
+type Totals struct {
 	// Moves are those that were started, and Backfires those that were noticed.
 	Moves     []*consolidate.Move
 	Backfires []consolidate.Backfire
@@ -99,9 +101,9 @@ type Workload struct {
 
 	key  nodeless.Key
 	pods []*Pod
-	// owed counts the evicted pods that have no successor yet.
-	owed         int
-	surplusSince time.Time
+	// missingSuccessors counts the evicted pods that have no successor yet.
+	missingSuccessors int
+	surplusSince      time.Time
 	// lastReplicas is Replicas as the controller last saw it, and grown when that last rose.
 	lastReplicas int
 	grown        time.Time
@@ -132,7 +134,8 @@ type Node struct {
 	readyAt   time.Time
 	lastEvent time.Time
 	leaving   bool
-	shunned   bool
+	// tainted stands for consolidate.TaintConsolidating.
+	tainted bool
 	// drainSince is zero until the claim is deleted.
 	drainSince time.Time
 }

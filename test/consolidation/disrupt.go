@@ -58,14 +58,14 @@ func (c *Cluster) obstacle(view *workload.View, n *Node) *consolidate.Blocked {
 		return &consolidate.Blocked{Cause: consolidate.Busy, Message: "pods are on their way to it"}
 	}
 	for _, pod := range n.pods {
-		if stay := keeps(view, pod); stay != nil {
-			return stay
+		if blocked := podBlocked(view, pod); blocked != nil {
+			return blocked
 		}
 	}
 	return nil
 }
 
-func keeps(view *workload.View, pod *Pod) *consolidate.Blocked {
+func podBlocked(view *workload.View, pod *Pod) *consolidate.Blocked {
 	err := cmp.Or(view.Protection(pod.Pod, workload.Saving), workload.CheckPDBs(pod.Pod, view.Source.PDBs(pod.Pod), view.Now),
 		view.Brake(pod.Pod, workload.Drain{Motive: workload.Saving}))
 	if blocked, is := errors.AsType[*workload.BlockedError](err); is {
@@ -105,7 +105,7 @@ func (c *Cluster) consolidate(ctx context.Context) (err error) {
 		c.costs = consolidate.DeletionCosts(in, c.Report)
 	}
 	for _, n := range c.Nodes {
-		n.shunned = slices.Contains(c.Report.ToTaint, n.Name)
+		n.tainted = slices.Contains(c.Report.ToTaint, n.Name)
 	}
 	for _, proposed := range c.Report.Moves {
 		m := &move{destinations: c.reserve(proposed.Plan, true), started: c.Now}
@@ -142,7 +142,7 @@ func (c *Cluster) removeEmpty() {
 	}
 }
 
-// drain is the gate's last check, and termination.
+// drain is the disruption executor's last check, and termination.
 func (c *Cluster) drain() {
 	view := c.workloads()
 	c.records = view.Review(c.records, func(pod *corev1.Pod) bool { n := c.byUID[pod.UID].node; return n != nil && n.leaving })
@@ -164,11 +164,11 @@ func (c *Cluster) drain() {
 			continue
 		}
 		for _, pod := range slices.Clone(n.pods) {
-			if keeps(&workload.View{Source: source{c}, Now: c.Now, Records: c.records, Failing: view.Failing}, pod) != nil {
+			if podBlocked(&workload.View{Source: source{c}, Now: c.Now, Records: c.records, Failing: view.Failing}, pod) != nil {
 				continue
 			}
 			c.remove(pod)
-			pod.workload.owed++
+			pod.workload.missingSuccessors++
 			c.Evictions, c.LastEviction = c.Evictions+1, c.Now
 			if pod.successor {
 				c.Reevictions++

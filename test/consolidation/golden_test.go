@@ -23,9 +23,9 @@ func TestGoldenMovesOfSmallClusters(t *testing.T) {
 			s := shrunken(t)
 			s.Trace = &moves
 			s.run(20 * time.Minute)
-			stays := s.dryRun().Blocked
-			for _, node := range slices.Sorted(maps.Keys(stays)) {
-				fmt.Fprintf(&moves, "%s stays: %s: %s\n", node, stays[node].Cause, stays[node].Message)
+			blocked := s.dryRun().Blocked
+			for _, node := range slices.Sorted(maps.Keys(blocked)) {
+				fmt.Fprintf(&moves, "%s stays: %s: %s\n", node, blocked[node].Cause, blocked[node].Message)
 			}
 			return moves.String()
 		}).Example(seed))

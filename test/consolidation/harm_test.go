@@ -19,7 +19,7 @@ func ready(w *Workload) int {
 }
 
 func TestAtMostAQuarterIsLostToSuccessorsThatAreNeverReady(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "100%"
 	w := s.workload("web", "100m", "256Mi")
 	for range 20 {
@@ -39,7 +39,7 @@ func TestAtMostAQuarterIsLostToSuccessorsThatAreNeverReady(t *testing.T) {
 }
 
 func TestNoMorePodsAreMovedWhileASuccessorFailsToStart(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "1"
 	w := s.workload("web", "100m", "256Mi")
 	// This budget would let every replica go.
@@ -63,7 +63,7 @@ func TestNoMorePodsAreMovedWhileASuccessorFailsToStart(t *testing.T) {
 
 func TestNoPodIsMovedWhileThoseOfManyWorkloadsFailToStart(t *testing.T) {
 	const nodes = 60
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "1"
 	for i := range nodes {
 		w := s.workload(fmt.Sprint("app-", i), "100m", "256Mi")
@@ -75,7 +75,7 @@ func TestNoPodIsMovedWhileThoseOfManyWorkloadsFailToStart(t *testing.T) {
 	}
 	for _, n := range s.Nodes {
 		if !n.leaving {
-			s.wantStay(s.Report, n, consolidate.Stopped)
+			s.wantBlocked(s.Report, n, consolidate.Stopped)
 		}
 	}
 	for _, w := range s.Workloads {
@@ -91,7 +91,7 @@ func TestReplicasThatNeedEachOtherAreMovedOnlyIfTheyMayGoTogether(t *testing.T) 
 		maxUnavailable *int
 		want           string
 	}{{nil, "m6i.2xlarge"}, {new(1), "m6i.2xlarge"}, {new(3), "m6i.large"}} {
-		s := newScene(t, newPool("default", ofTypes("m6i.large", "m6i.2xlarge")))
+		s := newTestCluster(t, newPool("default", ofTypes("m6i.large", "m6i.2xlarge")))
 		w := s.workload("cache", "400m", "256Mi", near("cache", corev1.LabelHostname))
 		w.MaxUnavailable = tt.maxUnavailable
 		n := s.launch("m6i.2xlarge", w, w, w)
@@ -100,7 +100,7 @@ func TestReplicasThatNeedEachOtherAreMovedOnlyIfTheyMayGoTogether(t *testing.T) 
 			t.Errorf("%d replicas are Ready", ready(w))
 		}
 		if tt.want == "m6i.2xlarge" {
-			s.wantStay(s.Report, n, consolidate.EvictionOrder, "only 1 at a time")
+			s.wantBlocked(s.Report, n, consolidate.EvictionOrder, "only 1 at a time")
 		}
 	}
 }
@@ -108,7 +108,7 @@ func TestReplicasThatNeedEachOtherAreMovedOnlyIfTheyMayGoTogether(t *testing.T) 
 func TestEmptyNodeGoesAndNotItsTwin(t *testing.T) {
 	for emptyFirst := range 2 {
 		for _, after := range []karpv1.Duration{"0s", "30s"} {
-			s := newScene(t, newPool("default", ofTypes("m6i.large")))
+			s := newTestCluster(t, newPool("default", ofTypes("m6i.large")))
 			s.Pools[0].Spec.Disruption.ConsolidateAfter = after
 			workloads := [][]*Workload{{s.workload("web", "1", "1Gi")}, nil}
 			s.launch("m6i.large", workloads[emptyFirst]...)
@@ -131,7 +131,7 @@ func TestEmptyNodeGoesAndNotItsTwin(t *testing.T) {
 
 func TestStatefulSetsPodMustSaveMore(t *testing.T) {
 	for kind, want := range map[string]string{workload.KindReplicaSet: "m6a.4xlarge", workload.KindStatefulSet: "m6i.4xlarge"} {
-		s := newScene(t, newPool("default", ofTypes("m6i.4xlarge", "m6a.4xlarge")))
+		s := newTestCluster(t, newPool("default", ofTypes("m6i.4xlarge", "m6a.4xlarge")))
 		w := s.workload("db", "12", "1Gi")
 		w.Template.OwnerReferences[0].Kind = kind
 		s.launch("m6i.4xlarge", w)
@@ -141,7 +141,7 @@ func TestStatefulSetsPodMustSaveMore(t *testing.T) {
 }
 
 func TestScaleUpThatIsOverBeforeTheNextPassIsNoBackfire(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	w := s.workload("web", "1900m", "1Gi")
 	s.launch("m6i.xlarge", w)
 	s.launch("m6i.xlarge", w)
@@ -169,7 +169,7 @@ func (f withPlugin) View(pod *corev1.Pod) planner.View {
 }
 
 func TestNoPodIsMovedOnTheWordOfFiltersThatWereNotAsked(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.large", "m6i.2xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.large", "m6i.2xlarge")))
 	n := s.launch("m6i.2xlarge", s.workload("web", "1", "1Gi"))
 	in := s.Input()
 	in.Filters = withPlugin{in.Filters}
@@ -177,5 +177,5 @@ func TestNoPodIsMovedOnTheWordOfFiltersThatWereNotAsked(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.wantStay(report, n, consolidate.UnaskedFilter, "Licences")
+	s.wantBlocked(report, n, consolidate.UnaskedFilter, "Licences")
 }

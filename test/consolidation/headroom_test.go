@@ -21,31 +21,31 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 )
 
-// roomy is a scene with buffers. It plays the provisioner's part for them, between the scene's own ticks.
-type roomy struct {
-	scene
+// bufferCluster is a testCluster with buffers. It plays the provisioner's part for them, between the testCluster's own ticks.
+type bufferCluster struct {
+	testCluster
 	buffers []headroom.Buffer
 	layout  headroom.Layout
-	// bought counts the nodes that were launched for missing seats, and solves the times that the planner was asked.
+	// bought counts the nodes that were launched for missing slots, and solves the times that the planner was asked.
 	bought, solves int
 	own            *consolidate.Search
 }
 
-func newRoomy(t tester, pool *karpv1.NodePool) *roomy {
-	s := &roomy{scene: newScene(t, pool), layout: headroom.Layout{}, own: consolidate.NewSearch()}
-	// The scene's own passes know of no buffers.
+func newBufferCluster(t tester, pool *karpv1.NodePool) *bufferCluster {
+	s := &bufferCluster{testCluster: newTestCluster(t, pool), layout: headroom.Layout{}, own: consolidate.NewSearch()}
+	// The testCluster's own passes know of no buffers.
 	s.nextPass = Epoch.AddDate(1, 0, 0)
 	return s
 }
 
-func (s *roomy) must(err error) {
+func (s *bufferCluster) must(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatalf("%v", err)
 	}
 }
 
-func (s *roomy) buffer(w *Workload, replicas int32) {
+func (s *bufferCluster) buffer(w *Workload, replicas int32) {
 	b, err := headroom.Resolve(&autoscalingv1beta1.CapacityBuffer{ObjectMeta: w.Template.ObjectMeta,
 		Spec: autoscalingv1beta1.CapacityBufferSpec{PodTemplateRef: &autoscalingv1beta1.LocalObjectRef{}, Replicas: &replicas}},
 		func(_, _, _ string) (runtime.Object, error) {
@@ -55,8 +55,8 @@ func (s *roomy) buffer(w *Workload, replicas int32) {
 	s.buffers = append(s.buffers, b)
 }
 
-// sit enters the shares that are spare in the layout, and returns the others.
-func (s *roomy) sit(node string, shares []planner.Share) []planner.Share {
+// addSlots enters the shares of spare pods in the layout, and returns the others.
+func (s *bufferCluster) addSlots(node string, shares []planner.Share) []planner.Share {
 	return slices.DeleteFunc(slices.Clone(shares), func(share planner.Share) bool {
 		buffer, spare := headroom.Of(share.Group.Pod)
 		if spare {
@@ -66,47 +66,47 @@ func (s *roomy) sit(node string, shares []planner.Share) []planner.Share {
 	})
 }
 
-func (s *roomy) enact(plan *planner.Plan) (destinations []*Node) {
+func (s *bufferCluster) apply(plan *planner.Plan) (destinations []*Node) {
 	for _, node := range plan.Nodes {
 		n := s.Cluster.launch(&node)
 		plan.Existing = append(plan.Existing, planner.Placement{NodeName: n.Name, Pods: node.Pods})
 	}
 	for _, placement := range plan.Existing {
-		placement.Pods = s.sit(placement.NodeName, placement.Pods)
+		placement.Pods = s.addSlots(placement.NodeName, placement.Pods)
 		destinations = append(destinations, s.reserve(&planner.Plan{Existing: []planner.Placement{placement}}, true)...)
 	}
 	return destinations
 }
 
-func (s *roomy) seat() {
-	answer, err := headroom.Place(s.t.Context(), headroom.Request{Input: s.snapshot(), Buffers: s.buffers, Held: s.layout, MaxPods: 1000,
+func (s *bufferCluster) placeBuffers() {
+	result, err := headroom.Place(s.t.Context(), headroom.Request{Input: s.snapshot(), Buffers: s.buffers, Held: s.layout, MaxPods: 1000,
 		Solve: func(ctx context.Context, in planner.Input) (*planner.Plan, error) {
 			s.solves++
 			return planner.Solve(ctx, in)
 		}})
 	s.must(err)
-	if len(answer.Obstacles) > 0 {
-		s.t.Fatalf("seats are missing: %v", answer.Obstacles)
+	if len(result.Obstacles) > 0 {
+		s.t.Fatalf("slots are missing: %v", result.Obstacles)
 	}
-	s.layout, s.bought = answer.Layout, s.bought+len(answer.Purchases)
-	s.enact(&planner.Plan{Nodes: answer.Purchases})
+	s.layout, s.bought = result.Layout, s.bought+len(result.Purchases)
+	s.apply(&planner.Plan{Nodes: result.Purchases})
 }
 
-func (s *roomy) Key(pod *corev1.Pod) nodeless.Key {
+func (s *bufferCluster) Key(pod *corev1.Pod) nodeless.Key {
 	if buffer, spare := headroom.Of(pod); spare {
 		return headroom.Key(buffer)
 	}
 	return s.Cluster.Key(pod)
 }
 
-func (s *roomy) AsJudged(pod *corev1.Pod) *corev1.Pod {
+func (s *bufferCluster) AsJudged(pod *corev1.Pod) *corev1.Pod {
 	if buffer, spare := headroom.Of(pod); spare {
 		return headroom.ByName(s.buffers)[buffer].Pod
 	}
 	return headroom.Blind(s.Cluster.AsJudged(pod), s.buffers)
 }
 
-func (s *roomy) search() {
+func (s *bufferCluster) search() {
 	in := s.Input()
 	in.Pods = s
 	for i := range in.Cluster.Nodes {
@@ -120,7 +120,7 @@ func (s *roomy) search() {
 	s.must(err)
 	s.Backfires = append(s.Backfires, s.Report.Backfires...)
 	for _, proposed := range s.Report.Moves {
-		m := &move{destinations: s.enact(proposed.Plan), started: s.Now}
+		m := &move{destinations: s.apply(proposed.Plan), started: s.Now}
 		for _, name := range proposed.Nodes {
 			m.sources, s.node(name).leaving = append(m.sources, s.node(name)), true
 			delete(s.layout, name)
@@ -134,11 +134,11 @@ func (s *roomy) search() {
 	}
 }
 
-func (s *roomy) play(length time.Duration) {
+func (s *bufferCluster) play(length time.Duration) {
 	for end := s.Now.Add(length); s.Now.Before(end); {
-		s.seat()
+		s.placeBuffers()
 		s.search()
-		// Only emptiness heeds protection in between, and must leave the nodes with seats.
+		// Only emptiness heeds protection in between, and must leave the nodes with slots.
 		for _, n := range s.Nodes {
 			n.Protected = len(s.layout[n.Name]) > 0
 		}
@@ -151,12 +151,12 @@ func (s *roomy) play(length time.Duration) {
 
 func TestSpareRoomIsLeftAlone(t *testing.T) {
 	for _, policy := range []karpv1.ConsolidationPolicy{karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized, karpv1.ConsolidationPolicyWhenEmpty} {
-		s := newRoomy(t, newPool("default", ofTypes("m6i.large")))
+		s := newBufferCluster(t, newPool("default", ofTypes("m6i.large")))
 		s.Pools[0].Spec.Disruption.ConsolidationPolicy = policy
 		s.buffer(s.workload("web", "1500m", "1Gi"), 4)
 		s.play(10 * time.Minute)
 		s.wantTypes("m6i.large", "m6i.large", "m6i.large", "m6i.large")
-		s.wantStay(s.Report, s.Nodes[0], consolidate.Headroom, "CapacityBuffer shop/web")
+		s.wantBlocked(s.Report, s.Nodes[0], consolidate.Headroom, "CapacityBuffer shop/web")
 		if s.bought != 4 || s.solves != 1 || len(s.Moves) > 0 {
 			t.Errorf("%d launches, %d solves and %d moves", s.bought, s.solves, len(s.Moves))
 		}
@@ -164,17 +164,17 @@ func TestSpareRoomIsLeftAlone(t *testing.T) {
 }
 
 func TestBufferPinsNoWastefulNode(t *testing.T) {
-	s := newRoomy(t, newPool("default", ofFamilies("m6i")))
+	s := newBufferCluster(t, newPool("default", ofFamilies("m6i")))
 	s.launch("m6i.8xlarge")
 	s.buffer(s.workload("web", "1500m", "1Gi"), 2)
 	s.play(10 * time.Minute)
 	if !equal(s.Cost(), 0.192) || s.bought != 0 || len(s.Moves) != 1 || s.Moves[0].Evictions() != 0 {
-		t.Errorf("%v are left at $%.3f, after %d moves and %d launches for missing seats", s.types(), s.Cost(), len(s.Moves), s.bought)
+		t.Errorf("%v are left at $%.3f, after %d moves and %d launches for missing slots", s.types(), s.Cost(), len(s.Moves), s.bought)
 	}
 }
 
 func TestSpareRoomMovesBeforePodsDo(t *testing.T) {
-	s := newRoomy(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newBufferCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	web := s.workload("web", "1", "1Gi")
 	busy, idle := s.launch("m6i.xlarge", web), s.launch("m6i.xlarge")
 	s.buffer(web, 2)
@@ -190,7 +190,7 @@ func TestSparePodsEvenOutNoSpread(t *testing.T) {
 	for _, when := range []corev1.UnsatisfiableConstraintAction{corev1.DoNotSchedule, corev1.ScheduleAnyway} {
 		pool := newPool("default", ofTypes("m6i.xlarge"))
 		pool.Spec.Template.Spec.Requirements = append(pool.Spec.Template.Spec.Requirements, in(corev1.LabelTopologyZone, zones[:2]...))
-		s := newRoomy(t, pool)
+		s := newBufferCluster(t, pool)
 		web := s.workload("web", "1500m", "1Gi", spreadByZone)
 		web.Template.Spec.TopologySpreadConstraints[0].WhenUnsatisfiable = when
 		web.key = nodeless.KeyOf(web.Template)
@@ -210,7 +210,7 @@ func TestSparePodsEvenOutNoSpread(t *testing.T) {
 }
 
 func TestMoveThatCostsSpareRoomIsNotRepeated(t *testing.T) {
-	s := newRoomy(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newBufferCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	web := s.workload("web", "1", "1Gi")
 	busy, idle := s.launch("m6i.xlarge", web), s.launch("m6i.xlarge")
 	s.buffer(web, 2)
@@ -225,7 +225,7 @@ func TestMoveThatCostsSpareRoomIsNotRepeated(t *testing.T) {
 
 func TestBuffersAndConsolidationSettle(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s := newRoomy(t, newPool("default", ofTypes("m6i.large", "m6i.xlarge", "m6i.2xlarge")))
+		s := newBufferCluster(t, newPool("default", ofTypes("m6i.large", "m6i.xlarge", "m6i.2xlarge")))
 		s.Pools[0].Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "100%"}}
 		rules := []func(*corev1.Pod){func(*corev1.Pod) {}, spreadByZone, onePer(corev1.LabelHostname)}
 		for i := range rapid.IntRange(1, 2).Draw(t, "workloads") {
@@ -235,7 +235,7 @@ func TestBuffersAndConsolidationSettle(t *testing.T) {
 			}
 			s.buffer(w, rapid.Int32Range(1, 4).Draw(t, "spare"))
 		}
-		s.seat()
+		s.placeBuffers()
 		bought, cost := s.bought, s.Cost()
 		s.play(5 * time.Minute)
 		if s.bought > bought || s.Bought > 0 || s.Pending() > 0 || !s.Busy() && s.Cost() > cost+1e-9 {
@@ -245,26 +245,26 @@ func TestBuffersAndConsolidationSettle(t *testing.T) {
 }
 
 func TestPlanIsExtendedBySpareRoom(t *testing.T) {
-	s := newRoomy(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newBufferCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	web := s.workload("web", "1", "1Gi")
 	s.buffer(web, 4)
-	question := s.snapshot()
-	question.Groups = []nodeless.Group{{Key: web.key, Pod: web.Template, Names: []string{"web-0"}}}
-	plan, err := planner.Solve(t.Context(), question)
+	input := s.snapshot()
+	input.Groups = []nodeless.Group{{Key: web.key, Pod: web.Template, Names: []string{"web-0"}}}
+	plan, err := planner.Solve(t.Context(), input)
 	s.must(err)
-	both, err := headroom.Extend(t.Context(), question, plan, s.buffers)
+	both, err := headroom.Extend(t.Context(), input, plan, s.buffers)
 	s.must(err)
 	if len(both.Nodes) != 2 || len(both.Nodes[0].Pods) != 2 || both.Nodes[0].Requests.Cpu().Value() != 3 || len(plan.Nodes[0].Pods) != 1 {
 		t.Errorf("the plan %+v became %+v", plan, both)
 	}
 }
 
-// A large buffer is seated over many passes, each of which must accept the seats of those before.
+// A large buffer is placed over many passes, each of which must accept the slots of those before.
 func TestLargeSpreadBufferSettles(t *testing.T) {
-	s := newRoomy(t, newPool("default", ofTypes("m6i.4xlarge")))
+	s := newBufferCluster(t, newPool("default", ofTypes("m6i.4xlarge")))
 	s.buffer(s.workload("web", "500m", "1Gi", spreadByZone), 2790)
 	for range 5 {
-		s.seat()
+		s.placeBuffers()
 	}
 	// A node holds 31.
 	if s.solves != 3 || s.bought != 90 {
@@ -273,7 +273,7 @@ func TestLargeSpreadBufferSettles(t *testing.T) {
 }
 
 func BenchmarkSpareRoomCheck(b *testing.B) {
-	s := newRoomy(b, newPool("default", ofTypes("m6i.4xlarge")))
+	s := newBufferCluster(b, newPool("default", ofTypes("m6i.4xlarge")))
 	web := s.workload("web", "500m", "1Gi", spreadByZone)
 	for n := range 999 {
 		node := s.launchAs(s.Pools[0], "m6i.4xlarge", zones[n%3], offering.OnDemand, slices.Repeat([]*Workload{web}, 29)...)
@@ -281,7 +281,7 @@ func BenchmarkSpareRoomCheck(b *testing.B) {
 	}
 	s.buffer(web, 2*999)
 	for b.Loop() {
-		s.seat()
+		s.placeBuffers()
 	}
 	if s.solves > 0 {
 		b.Errorf("the planner was asked %d times", s.solves)

@@ -31,14 +31,14 @@ type tester interface {
 	Context() context.Context
 }
 
-// scene is a cluster whose errors end the test.
-type scene struct {
+// testCluster is a cluster whose errors end the test.
+type testCluster struct {
 	*Cluster
 	t tester
 }
 
-// newScene sells only the types that a pool names, if all name some: the planner reads every type on every pass.
-func newScene(t tester, pools ...*karpv1.NodePool) scene {
+// newTestCluster sells only the types that a pool names, if all name some: the planner reads every type on every pass.
+func newTestCluster(t tester, pools ...*karpv1.NodePool) testCluster {
 	t.Helper()
 	types := slices.DeleteFunc(slices.Clone(catalog().InstanceTypes), func(it offering.InstanceType) bool {
 		return !slices.ContainsFunc(pools, func(pool *karpv1.NodePool) bool {
@@ -55,10 +55,10 @@ func newScene(t tester, pools ...*karpv1.NodePool) scene {
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return scene{c, t}
+	return testCluster{c, t}
 }
 
-func (s scene) run(length time.Duration) {
+func (s testCluster) run(length time.Duration) {
 	s.t.Helper()
 	if err := s.Run(s.t.Context(), length); err != nil {
 		s.t.Fatalf("%v", err)
@@ -66,12 +66,12 @@ func (s scene) run(length time.Duration) {
 }
 
 // launch adds an on-demand node of the first pool, in the first zone.
-func (s scene) launch(instanceType string, workloads ...*Workload) *Node {
+func (s testCluster) launch(instanceType string, workloads ...*Workload) *Node {
 	s.t.Helper()
 	return s.launchAs(s.Pools[0], instanceType, zones[0], offering.OnDemand, workloads...)
 }
 
-func (s scene) launchAs(pool *karpv1.NodePool, instanceType, zone string, capacityType offering.CapacityType, workloads ...*Workload) *Node {
+func (s testCluster) launchAs(pool *karpv1.NodePool, instanceType, zone string, capacityType offering.CapacityType, workloads ...*Workload) *Node {
 	s.t.Helper()
 	n, err := s.Launch(pool, instanceType, zone, capacityType, workloads...)
 	if err != nil {
@@ -81,7 +81,7 @@ func (s scene) launchAs(pool *karpv1.NodePool, instanceType, zone string, capaci
 }
 
 // workload adds one that has no replicas yet.
-func (s scene) workload(name, cpu, memory string, edits ...func(*corev1.Pod)) *Workload {
+func (s testCluster) workload(name, cpu, memory string, edits ...func(*corev1.Pod)) *Workload {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{"app": name}}, Spec: podSpec(cpu, memory)}
 	for _, edit := range edits {
 		edit(pod)
@@ -90,7 +90,7 @@ func (s scene) workload(name, cpu, memory string, edits ...func(*corev1.Pod)) *W
 }
 
 // dryRun is one pass of a search that remembers nothing.
-func (s scene) dryRun() *consolidate.Report {
+func (s testCluster) dryRun() *consolidate.Report {
 	s.t.Helper()
 	report, err := consolidate.NewSearch().Pass(s.t.Context(), s.Input())
 	if err != nil {
@@ -99,7 +99,7 @@ func (s scene) dryRun() *consolidate.Report {
 	return report
 }
 
-func (s scene) types() []string {
+func (s testCluster) types() []string {
 	var names []string
 	for _, n := range s.Nodes {
 		names = append(names, n.Labels[corev1.LabelInstanceTypeStable])
@@ -170,13 +170,13 @@ func newPool(name string, requirements ...karpv1.Requirement) *karpv1.NodePool {
 	return pool
 }
 
-// questionWithout is what a move of the node is confirmed on.
-func (s scene) questionWithout(n *Node) planner.Input {
+// inputWithout is the input on which a move of the node is confirmed.
+func (s testCluster) inputWithout(n *Node) planner.Input {
 	n.leaving = true
 	defer func() { n.leaving = false }()
-	question := s.snapshot()
+	input := s.snapshot()
 	for _, pod := range n.pods {
-		question.Groups = append(question.Groups, nodeless.Group{Key: pod.workload.key, Pod: pod.workload.Template, Names: []string{pod.Name}})
+		input.Groups = append(input.Groups, nodeless.Group{Key: pod.workload.key, Pod: pod.workload.Template, Names: []string{pod.Name}})
 	}
-	return question
+	return input
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestOnlyTheReplicasThatMustGoTogetherDo(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	api, cache := s.workload("api", "100m", "256Mi", near("cache", corev1.LabelHostname)), s.workload("cache", "100m", "256Mi", near("cache", corev1.LabelHostname))
 	n := s.launch("m6i.xlarge", api, api, api, cache, cache, cache)
 	move := drain.Move{Input: s.snapshot(), Nodes: []drain.Node{{Node: n.Node, Pods: objects(n.pods)}},
@@ -46,7 +46,7 @@ func TestMoveWaitsForPodsThatItsAffinitiesDependOn(t *testing.T) {
 		"the awaited pod needs no other":       {leaving: "cache", awaited: "cache"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+			s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 			workloads := map[string]*Workload{
 				"cache": s.workload("cache", "100m", "256Mi"),
 				"web":   s.workload("web", "100m", "256Mi", near("cache", corev1.LabelTopologyZone)),
@@ -54,7 +54,7 @@ func TestMoveWaitsForPodsThatItsAffinitiesDependOn(t *testing.T) {
 			}
 			source := s.launch("m6i.xlarge", workloads[c.leaving])
 			s.launch("m6i.xlarge", workloads[c.staying]).slots = []slot{{workload: workloads[c.awaited], move: true}}
-			move := drain.Move{Input: s.questionWithout(source), Nodes: []drain.Node{{Node: source.Node, Pods: objects(source.pods)}},
+			move := drain.Move{Input: s.inputWithout(source), Nodes: []drain.Node{{Node: source.Node, Pods: objects(source.pods)}},
 				Limit: func(pod *corev1.Pod) workload.Limit { return s.workloads().Limit(pod, workload.Renewal) }}
 			var err error
 			if move.Plan, err = planner.Solve(t.Context(), move.Input); err != nil || len(move.Plan.Unplaced) > 0 {

@@ -21,8 +21,8 @@ func (c *Cluster) create(w *Workload) *Pod {
 	object := *w.Template
 	object.Name, object.CreationTimestamp = c.name(w.Template.Name), metav1.NewTime(c.Now)
 	object.UID = types.UID(object.Name)
-	pod := &Pod{Pod: &object, workload: w, successor: w.owed > 0}
-	w.pods, w.owed = append(w.pods, pod), max(w.owed-1, 0)
+	pod := &Pod{Pod: &object, workload: w, successor: w.missingSuccessors > 0}
+	w.pods, w.missingSuccessors = append(w.pods, pod), max(w.missingSuccessors-1, 0)
 	if c.byUID == nil {
 		c.byUID = map[types.UID]*Pod{}
 	}
@@ -104,18 +104,18 @@ func (c *Cluster) schedule(ctx context.Context) error {
 			}
 		}
 	}
-	in := planner.Input{}
+	var groups []nodeless.Group
 	for _, w := range c.Workloads {
 		if unserved := c.balance(w); len(unserved) > 0 {
-			in.Groups = append(in.Groups, nodeless.Group{Key: w.key, Pod: w.Template, Names: unserved})
+			groups = append(groups, nodeless.Group{Key: w.key, Pod: w.Template, Names: unserved})
 		}
 	}
-	if len(in.Groups) == 0 {
+	if len(groups) == 0 {
 		return nil
 	}
-	question := c.snapshot()
-	question.Groups = in.Groups
-	plan, err := planner.Solve(ctx, question)
+	in := c.snapshot()
+	in.Groups = groups
+	plan, err := planner.Solve(ctx, in)
 	if err == nil {
 		c.Bought += len(plan.Nodes)
 		c.reserve(plan, false)
@@ -185,7 +185,7 @@ func (c *Cluster) reserve(plan *planner.Plan, move bool) (destinations []*Node) 
 	return destinations
 }
 
-// choose is the scheduler: ours, which keeps to the slots, or the stock one.
+// choose is the scheduler: ours, which keeps to the slots, or the default scheduler.
 func (c *Cluster) choose(ctx context.Context, pod *Pod) (*Node, error) {
 	w := pod.workload
 	var nodes []*Node
@@ -193,9 +193,9 @@ func (c *Cluster) choose(ctx context.Context, pod *Pod) (*Node, error) {
 	var waits, covered int
 	scores := map[*Node]float64{}
 	for _, n := range c.Nodes {
-		held := !c.Unsteered && slices.ContainsFunc(n.slots, func(s slot) bool { return s.workload == w })
+		held := !c.OtherScheduler && slices.ContainsFunc(n.slots, func(s slot) bool { return s.workload == w })
 		for _, s := range n.slots {
-			if s.workload == w && !s.move && !c.Unsteered {
+			if s.workload == w && !s.move && !c.OtherScheduler {
 				covered++
 			}
 		}
@@ -203,7 +203,7 @@ func (c *Cluster) choose(ctx context.Context, pod *Pod) (*Node, error) {
 			continue
 		}
 		view := n.view(false)
-		if !held && !c.Unsteered {
+		if !held && !c.OtherScheduler {
 			for _, s := range n.slots {
 				view.Pods = append(view.Pods, s.workload.Template)
 			}
@@ -253,10 +253,10 @@ func (c *Cluster) score(pod *Pod, n *Node, view cluster.Node) (score float64, ro
 			score -= 30
 		}
 	}
-	if n.shunned {
+	if n.tainted {
 		score -= 300
 	}
-	if !c.Unsteered {
+	if !c.OtherScheduler {
 		score += 100 * max(use[0], use[1])
 	}
 	return score, max(use[0], use[1]) <= 1

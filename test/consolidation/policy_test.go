@@ -39,19 +39,19 @@ func TestWhatKeepsAnOversizedNode(t *testing.T) {
 		}, consolidate.NoRoom},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, newPool("default", ofTypes("m6i.large", "m6i.xlarge", "m6i.2xlarge")))
+			s := newTestCluster(t, newPool("default", ofTypes("m6i.large", "m6i.xlarge", "m6i.2xlarge")))
 			n := s.launch("m6i.2xlarge", s.workload("web", "1", "1Gi"))
 			if len(s.dryRun().Moves) != 1 {
 				t.Fatal("the node stays as it is")
 			}
 			tt.edit(s.Pools[0], n)
-			s.wantStay(s.dryRun(), n, tt.want)
+			s.wantBlocked(s.dryRun(), n, tt.want)
 		})
 	}
 }
 
 func TestPoolAtItsLimitReplacesItsNode(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("m6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("m6i")))
 	s.Pools[0].Spec.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8"), karpv1.ResourceNodes: resource.MustParse("1")}
 	s.launch("m6i.2xlarge", s.workload("web", "1", "1Gi"))
 	s.run(time.Minute)
@@ -59,7 +59,7 @@ func TestPoolAtItsLimitReplacesItsNode(t *testing.T) {
 }
 
 func TestUnmanagedNodeTakesPodsAndStays(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("m6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("m6i")))
 	ours, theirs := s.launch("m6i.large", s.workload("web", "1", "1Gi")), s.launch("m6i.4xlarge")
 	theirs.Claim = nil
 	s.run(time.Minute)
@@ -69,7 +69,7 @@ func TestUnmanagedNodeTakesPodsAndStays(t *testing.T) {
 }
 
 func TestConsolidateAfterClosesANodeToMovedPods(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.Pools[0].Spec.Disruption.ConsolidateAfter = "5m"
 	s.launch("m6i.xlarge", s.workload("old", "1", "1Gi"))
 	s.run(10 * time.Minute)
@@ -91,7 +91,7 @@ func TestBalancedAsksMore(t *testing.T) {
 		{karpv1.ConsolidationPolicyBalanced, "3", 0.68},
 		{karpv1.ConsolidationPolicyBalanced, "2", 0.34},
 	} {
-		s := newScene(t, newPool("default", ofFamilies("c6i")))
+		s := newTestCluster(t, newPool("default", ofFamilies("c6i")))
 		s.Pools[0].Spec.Disruption.ConsolidationPolicy = tt.policy
 		w := s.workload("web", tt.cpu, "1Gi")
 		s.launch("c6i.4xlarge", w, w, w)
@@ -102,23 +102,23 @@ func TestBalancedAsksMore(t *testing.T) {
 }
 
 func TestSmallSavingWaitsForASteadyNode(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge", "m6a.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge", "m6a.xlarge")))
 	w := s.workload("web", "1", "1Gi")
 	n := s.launch("m6i.xlarge", w, w, w)
 	s.run(59 * time.Minute)
-	s.wantStay(s.Report, n, consolidate.SavingTooSmall, "$0.0192")
+	s.wantBlocked(s.Report, n, consolidate.SavingTooSmall, "$0.0192")
 	s.run(3 * time.Minute)
 	s.wantTypes("m6a.xlarge")
 }
 
 func TestSavingUnderFivePercentIsNeverTaken(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.2xlarge", "m7i.2xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.2xlarge", "m7i.2xlarge")))
 	n := s.launch("m7i.2xlarge", s.workload("web", "6", "1Gi"))
 	s.run(2 * time.Hour)
-	s.wantStay(s.Report, n, consolidate.SavingTooSmall)
+	s.wantBlocked(s.Report, n, consolidate.SavingTooSmall)
 }
 
-func TestTheNodeThatMindsLeastGoes(t *testing.T) {
+func TestTheNodeOfLowestDisruptionCostGoes(t *testing.T) {
 	annotate := func(key string) func(*corev1.Pod) {
 		return func(pod *corev1.Pod) { pod.Annotations = map[string]string{key: "1000000000"} }
 	}
@@ -136,7 +136,7 @@ func TestTheNodeThatMindsLeastGoes(t *testing.T) {
 	} {
 		// Neither the nodes' order nor their names may be what decides.
 		for keeper := range 2 {
-			s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+			s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 			plain, minding := s.workload("plain", "500m", "1Gi"), s.workload("minding", "500m", "1Gi", tt.pod)
 			for i := range 2 {
 				if i == keeper {
@@ -153,14 +153,14 @@ func TestTheNodeThatMindsLeastGoes(t *testing.T) {
 }
 
 func TestPodJustMovedIsLeftAlone(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("m6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("m6i")))
 	w := s.workload("web", "1", "1Gi")
 	s.launch("m6i.4xlarge", w, w, w)
 	s.run(time.Minute)
 	s.wantTypes("m6i.xlarge")
 	w.Replicas = 1
 	s.run(2 * time.Minute)
-	s.wantStay(s.Report, s.Nodes[0], consolidate.JustMoved)
+	s.wantBlocked(s.Report, s.Nodes[0], consolidate.JustMoved)
 	if got, want := s.Report.Blocked[s.Nodes[0].Name].Until, w.pods[0].CreationTimestamp.Add(3*time.Minute); !got.Equal(want) {
 		t.Errorf("the node is to stay until %s, want %s", got, want)
 	}
@@ -169,7 +169,7 @@ func TestPodJustMovedIsLeftAlone(t *testing.T) {
 }
 
 func TestMovesRunSideBySideWithinTheBudget(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "3"
 	w := s.workload("web", "900m", "1Gi")
 	for range 12 {
@@ -186,17 +186,17 @@ func TestMovesRunSideBySideWithinTheBudget(t *testing.T) {
 
 func TestSpotToSpot(t *testing.T) {
 	spot := in(karpv1.LabelCapacityType, karpv1.CapacityTypeSpot)
-	oversized := func(requirement karpv1.Requirement, gate bool) (scene, *Node) {
-		s := newScene(t, newPool("default", spot, requirement))
+	oversized := func(requirement karpv1.Requirement, gate bool) (testCluster, *Node) {
+		s := newTestCluster(t, newPool("default", spot, requirement))
 		s.SpotToSpot = gate
 		return s, s.launchAs(s.Pools[0], "m6i.8xlarge", zones[0], offering.Spot, s.workload("web", "1", "1Gi"))
 	}
 	many := in("karpenter.k8s.aws/instance-category", "c", "m", "r")
 
 	s, n := oversized(many, false)
-	s.wantStay(s.dryRun(), n, consolidate.SpotToSpotDisabled)
+	s.wantBlocked(s.dryRun(), n, consolidate.SpotToSpotDisabled)
 	s, n = oversized(ofFamilies("m6i"), true)
-	s.wantStay(s.dryRun(), n, consolidate.TooFewTypes, "15")
+	s.wantBlocked(s.dryRun(), n, consolidate.TooFewTypes, "15")
 
 	s, _ = oversized(many, true)
 	s.run(2 * time.Hour)
@@ -210,7 +210,7 @@ func TestSpotToSpot(t *testing.T) {
 	}
 
 	// Merging needs no 15 types, and deleting no gate.
-	s = newScene(t, newPool("default", spot, ofTypes("m6i.2xlarge", "r6i.2xlarge")))
+	s = newTestCluster(t, newPool("default", spot, ofTypes("m6i.2xlarge", "r6i.2xlarge")))
 	s.SpotToSpot = true
 	w := s.workload("db", "3", "25Gi")
 	for range 2 {
@@ -225,7 +225,7 @@ func TestSpotToSpot(t *testing.T) {
 }
 
 func TestAffinitiesHold(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("m6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("m6i")))
 	cache := s.workload("cache", "500m", "1Gi", onePer(corev1.LabelTopologyZone))
 	web := s.workload("web", "500m", "1Gi", near("cache", corev1.LabelHostname))
 	for _, zone := range zones {
@@ -245,36 +245,36 @@ func TestAffinitiesHold(t *testing.T) {
 	}
 }
 
-func TestPreferenceIsNotSold(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+func TestPreferenceIsNotGivenUpForASaving(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	n := s.launch("m6i.xlarge", s.workload("web", "1", "1Gi", func(pod *corev1.Pod) {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
 			Weight: 1, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "disk", Operator: corev1.NodeSelectorOpExists}}}}}}}
 	}))
 	n.Labels["disk"] = "fast"
 	protected(s.launch("m6i.xlarge", s.workload("other", "1", "1Gi")))
-	s.wantStay(s.dryRun(), n, consolidate.NoRoom, "preferred node affinity")
+	s.wantBlocked(s.dryRun(), n, consolidate.NoRoom, "preferred node affinity")
 }
 
-func TestMoveIsNotConfirmedOnceTheWorldHasChanged(t *testing.T) {
-	for want, change := range map[string]func(s scene, from, to *Node){
-		"":                      func(scene, *Node, *Node) {},
-		"Insufficient cpu":      func(s scene, _, to *Node) { s.bind(s.create(s.workload("late", "2500m", "1Gi")), to) },
-		"no longer takes pods":  func(_ scene, _, to *Node) { to.leaving = true },
-		"pods have come or gon": func(s scene, from, _ *Node) { s.bind(s.create(s.workload("late", "100m", "1Gi")), from) },
+func TestMoveIsNotConfirmedOnceTheClusterHasChanged(t *testing.T) {
+	for want, change := range map[string]func(s testCluster, from, to *Node){
+		"":                      func(testCluster, *Node, *Node) {},
+		"Insufficient cpu":      func(s testCluster, _, to *Node) { s.bind(s.create(s.workload("late", "2500m", "1Gi")), to) },
+		"no longer takes pods":  func(_ testCluster, _, to *Node) { to.leaving = true },
+		"pods have come or gon": func(s testCluster, from, _ *Node) { s.bind(s.create(s.workload("late", "100m", "1Gi")), from) },
 	} {
-		s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+		s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 		from, to := s.launch("m6i.xlarge", s.workload("web", "1", "1Gi")), protected(s.launch("m6i.xlarge", s.workload("db", "1", "1Gi")))
 		move := s.dryRun().Moves[0]
 		change(s, from, to)
-		if _, err := move.Confirm(t.Context(), s.questionWithout(from)); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if _, err := move.Confirm(t.Context(), s.inputWithout(from)); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
 func TestDeletionCostsRankNodes(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	full, half := s.workload("full", "3500m", "1Gi"), s.workload("half", "1", "1Gi", onePer(corev1.LabelHostname), selecting("disk", "fast"))
 	older := s.launch("m6i.xlarge", full)
 	underused := s.launch("m6i.xlarge", half)

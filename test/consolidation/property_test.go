@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 }
 
 // shrunken draws a cluster that was bought for more pods than it has now.
-func shrunken(t *rapid.T) scene {
+func shrunken(t *rapid.T) testCluster {
 	families := []string{"c6i", "m6i", "r6i", "m6a", "c6g"}
 	var pools []*karpv1.NodePool
 	for i := range rapid.IntRange(1, 2).Draw(t, "pools") {
@@ -39,7 +39,7 @@ func shrunken(t *rapid.T) scene {
 		pool.Spec.Disruption.Budgets[0].Nodes = rapid.SampledFrom([]string{"10%", "2", "100%"}).Draw(t, "budget")
 		pools = append(pools, pool)
 	}
-	s := newScene(t, pools...)
+	s := newTestCluster(t, pools...)
 	s.SpotToSpot = rapid.Bool().Draw(t, "spot to spot")
 	s.DaemonSets = []*appsv1.DaemonSet{daemonSet("logs", "100m", "128Mi")}
 	constraints := []func(*corev1.Pod){func(*corev1.Pod) {}, func(*corev1.Pod) {}, spreadByZone, spreadByZone, onePer(corev1.LabelHostname),

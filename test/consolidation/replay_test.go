@@ -36,7 +36,7 @@ var (
 
 // script is a cluster and the steps that scale its workloads.
 type script struct {
-	scene
+	testCluster
 	steps []replay.Step
 }
 
@@ -45,7 +45,7 @@ func madeUp(t tester, seed uint64) script {
 	pool := newPool("default", ofFamilies("c6a", "c6i", "c7i", "m6a", "m6i", "m7i", "r6a", "r6i", "r7i"),
 		in("karpenter.k8s.aws/instance-size", "large", "xlarge", "2xlarge", "4xlarge"))
 	pool.Spec.Disruption.ConsolidateAfter = "30s"
-	s := script{scene: newScene(t, pool)}
+	s := script{testCluster: newTestCluster(t, pool)}
 	s.DaemonSets = []*appsv1.DaemonSet{daemonSet("network", "150m", "0"), daemonSet("logs", "100m", "128Mi")}
 	for _, at := range []float64{0, 40, 80, 180, 900} {
 		s.steps = append(s.steps, replay.Step{AtSeconds: at, Replicas: map[string]int32{}})
@@ -82,7 +82,7 @@ func fromFiles(t tester, dir, catalogPath string) script {
 	must(err)
 	manifests, err := manifest.Load([]string{filepath.Join(dir, replay.ClusterFile)}, nil)
 	must(err)
-	s := script{scene: newScene(t, manifests.NodePools...), steps: loaded.Steps}
+	s := script{testCluster: newTestCluster(t, manifests.NodePools...), steps: loaded.Steps}
 	if s.DaemonSets = manifests.DaemonSets; catalogPath != "" {
 		listed, err := offering.LoadCatalog(catalogPath)
 		must(err)
@@ -136,22 +136,22 @@ func (s script) play() (afterFall float64) {
 }
 
 // afresh is what the planner would pay for the cluster's pods if it had no nodes.
-func (s scene) afresh() float64 {
-	question := s.snapshot()
-	question.Cluster.Nodes = nil
+func (s testCluster) afresh() float64 {
+	input := s.snapshot()
+	input.Cluster.Nodes = nil
 	for _, w := range s.Workloads {
 		if w.Replicas > 0 {
-			question.Groups = append(question.Groups, nodeless.Group{Key: w.key, Pod: w.Template, Names: make([]string, w.Replicas)})
+			input.Groups = append(input.Groups, nodeless.Group{Key: w.key, Pod: w.Template, Names: make([]string, w.Replicas)})
 		}
 	}
-	plan, err := planner.Solve(s.t.Context(), question)
+	plan, err := planner.Solve(s.t.Context(), input)
 	if err != nil {
 		s.t.Fatalf("%v", err)
 	}
 	return plan.HourlyCost()
 }
 
-func (s scene) replicas() (pods int) {
+func (s testCluster) replicas() (pods int) {
 	for _, w := range s.Workloads {
 		pods += w.Replicas
 	}
@@ -162,9 +162,9 @@ var modes = []struct {
 	name string
 	set  func(*Cluster)
 }{
-	{"steered", func(*Cluster) {}},
+	{"our-scheduler", func(*Cluster) {}},
 	{"deletion-costs", func(c *Cluster) { c.DeletionCosts = true }},
-	{"unsteered", func(c *Cluster) { c.Unsteered = true }},
+	{"other-scheduler", func(c *Cluster) { c.OtherScheduler = true }},
 }
 
 // BenchmarkReplay reports what the search's constants are tuned on.
@@ -209,7 +209,7 @@ func TestRiseAndFall(t *testing.T) {
 			s.Trace = &moves
 			s.play()
 			excess, moved := 1.06, 0.4
-			if s.Unsteered {
+			if s.OtherScheduler {
 				excess, moved = 1.12, 0.55
 			} else if s.Reevictions > 0 {
 				t.Errorf("%d pods were moved twice", s.Reevictions)

@@ -18,12 +18,12 @@ import (
 
 // large has nodes of 30 pods, about two thirds full, in pools whose pods keep to them. A workload has about
 // 50 replicas; a quarter of them spread over zones, and an eighth keep one to a node.
-func large(t tester, nodesByPool ...int) scene {
+func large(t tester, nodesByPool ...int) testCluster {
 	var pools []*karpv1.NodePool
 	for i := range nodesByPool {
 		pools = append(pools, newPool(fmt.Sprintf("pool%d", i), in("karpenter.k8s.aws/instance-category", "c", "m", "r")))
 	}
-	s := newScene(t, pools...)
+	s := newTestCluster(t, pools...)
 	s.DaemonSets = []*appsv1.DaemonSet{daemonSet("network", "150m", "0"), daemonSet("logs", "100m", "128Mi")}
 	random := rand.New(rand.NewPCG(1, 2))
 	for p, nodes := range nodesByPool {
@@ -39,13 +39,13 @@ func large(t tester, nodesByPool ...int) scene {
 			workloads[i] = s.workload(fmt.Sprintf("p%d-w%d", p, i), fmt.Sprintf("%dm", cpu), fmt.Sprintf("%dMi", cpu*(2+random.IntN(4))), edits...)
 		}
 		for n := range nodes {
-			var residents []*Workload
-			for len(residents) < 30 {
-				if w := workloads[random.IntN(len(workloads))]; !slices.Contains(residents, w) {
-					residents = append(residents, w)
+			var onNode []*Workload
+			for len(onNode) < 30 {
+				if w := workloads[random.IntN(len(workloads))]; !slices.Contains(onNode, w) {
+					onNode = append(onNode, w)
 				}
 			}
-			s.launchAs(pools[p], "m6a.4xlarge", zones[n%len(zones)], offering.OnDemand, residents...)
+			s.launchAs(pools[p], "m6a.4xlarge", zones[n%len(zones)], offering.OnDemand, onNode...)
 		}
 	}
 	return s
@@ -65,8 +65,8 @@ func TestSearchIsFairAndResumes(t *testing.T) {
 			t.Fatal(err)
 		}
 		left := map[string]int{}
-		for name, stay := range report.Blocked {
-			if stay.Cause == consolidate.NotSearched {
+		for name, blocked := range report.Blocked {
+			if blocked.Cause == consolidate.NotSearched {
 				left[input.Managed[name].Claim.Labels[karpv1.LabelNodePool]]++
 			}
 		}

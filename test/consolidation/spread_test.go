@@ -14,7 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 )
 
-func (s scene) launchIn(zone, instanceType string, workloads ...*Workload) *Node {
+func (s testCluster) launchIn(zone, instanceType string, workloads ...*Workload) *Node {
 	s.t.Helper()
 	return s.launchAs(s.Pools[0], instanceType, zone, offering.OnDemand, workloads...)
 }
@@ -32,7 +32,7 @@ func domainsOf(w *Workload, key string) int {
 }
 
 // fill adds full nodes, of one pod each, to the zones in turn.
-func (s scene) fill(nodes int, in ...string) {
+func (s testCluster) fill(nodes int, in ...string) {
 	for i := range nodes {
 		s.launchIn(in[i%len(in)], "c6i.xlarge", s.workload(fmt.Sprint("full", i), "3900m", "1Gi"))
 	}
@@ -42,7 +42,7 @@ func TestSmallSavingDoesNotGatherReplicas(t *testing.T) {
 	for name, in := range map[string][]string{"zones": zones, "nodes of one zone": {zones[0], zones[0]}} {
 		for _, spreads := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, " ", spreads), func(t *testing.T) {
-				s := newScene(t, newPool("default", ofTypes("c6i.xlarge")))
+				s := newTestCluster(t, newPool("default", ofTypes("c6i.xlarge")))
 				s.Pools[0].Annotations = map[string]string{karpv1.AnnotationDefaultSpread: fmt.Sprint(spreads)}
 				s.fill(6, in...)
 				web := s.workload("web", "500m", "1Gi")
@@ -51,7 +51,7 @@ func TestSmallSavingDoesNotGatherReplicas(t *testing.T) {
 				s.run(2 * time.Hour)
 				if !spreads {
 					s.wantTypes(slices.Repeat([]string{"c6i.xlarge"}, 7)...)
-				} else if s.wantStay(s.Report, n, consolidate.Spread, "default spread"); s.Evictions > 0 {
+				} else if s.wantBlocked(s.Report, n, consolidate.Spread, "default spread"); s.Evictions > 0 {
 					t.Errorf("%d pods were evicted", s.Evictions)
 				}
 			})
@@ -60,7 +60,7 @@ func TestSmallSavingDoesNotGatherReplicas(t *testing.T) {
 }
 
 func TestLargeSavingGathersReplicasInOneMove(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("c6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("c6i")))
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "100%"
 	web := s.workload("web", "100m", "128Mi")
 	s.launchIn(zones[0], "c6i.4xlarge", web)
@@ -74,7 +74,7 @@ func TestLargeSavingGathersReplicasInOneMove(t *testing.T) {
 func TestReplacementsKeepReplicasInTwoZones(t *testing.T) {
 	for _, capacity := range []offering.CapacityType{offering.OnDemand, offering.Spot} {
 		t.Run(string(capacity), func(t *testing.T) {
-			s := newScene(t, newPool("default", ofFamilies("c5", "c6a", "c6i", "m5", "m6a", "m6i"), in(karpv1.LabelCapacityType, string(capacity))))
+			s := newTestCluster(t, newPool("default", ofFamilies("c5", "c6a", "c6i", "m5", "m6a", "m6i"), in(karpv1.LabelCapacityType, string(capacity))))
 			s.SpotToSpot = true
 			web := s.workload("web", "1500m", "1Gi")
 			for _, zone := range zones[1:] {
@@ -94,7 +94,7 @@ func TestReplacementsKeepReplicasInTwoZones(t *testing.T) {
 }
 
 func TestSmallSavingDoesNotPutOverHalfInAZone(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("c6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("c6i.xlarge")))
 	s.fill(6, zones[0])
 	for i := range 6 {
 		s.launchIn(zones[1+i%2], "c6i.xlarge", s.workload(fmt.Sprint("other", i), "3900m", "1Gi"))
@@ -102,11 +102,11 @@ func TestSmallSavingDoesNotPutOverHalfInAZone(t *testing.T) {
 	protected(s.launchIn(zones[0], "c6i.xlarge", s.workload("here", "1", "1Gi")))
 	n := s.launchIn(zones[1], "c6i.xlarge", s.workload("there", "1", "1Gi"))
 	s.run(10 * time.Minute)
-	s.wantStay(s.Report, n, consolidate.Spread)
+	s.wantBlocked(s.Report, n, consolidate.Spread)
 }
 
 func TestNoNodeIsReplacedMerelyToSpread(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("c6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("c6i")))
 	web := s.workload("web", "1500m", "1Gi")
 	s.launch("c6i.xlarge", web, web)
 	if s.run(2 * time.Hour); s.Evictions > 0 {
@@ -116,7 +116,7 @@ func TestNoNodeIsReplacedMerelyToSpread(t *testing.T) {
 
 // Seven replicas fit on one c6i.2xlarge, and cost a quarter more in three zones.
 func TestPremiumThatWasPaidIsNotTakenBack(t *testing.T) {
-	s := newScene(t, newPool("default", ofFamilies("c6i")))
+	s := newTestCluster(t, newPool("default", ofFamilies("c6i")))
 	web := s.workload("web", "1", "1Gi")
 	web.Replicas = 7
 	s.run(3 * time.Hour)

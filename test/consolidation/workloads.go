@@ -21,7 +21,7 @@ func (c *Cluster) Key(pod *corev1.Pod) nodeless.Key { return c.byUID[pod.UID].wo
 func (c *Cluster) AsJudged(pod *corev1.Pod) *corev1.Pod { return c.byUID[pod.UID].workload.Template }
 
 // Schedules implements consolidate.Pods.
-func (c *Cluster) Schedules(*corev1.Pod) bool { return !c.Unsteered }
+func (c *Cluster) Schedules(*corev1.Pod) bool { return !c.OtherScheduler }
 
 // Workload implements consolidate.Pods.
 func (*Cluster) Workload(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }

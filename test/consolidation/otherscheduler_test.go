@@ -7,36 +7,36 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 )
 
-// A stock scheduler would put the small pod on the emptier node, which only the large one needs.
-func TestUnsteeredPodsGetAMargin(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
-	s.Unsteered = true
+// The default scheduler would put the small pod on the emptier node, which only the large one needs.
+func TestOtherSchedulersPodsGetAMargin(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	s.OtherScheduler = true
 	n := s.launch("m6i.xlarge", s.workload("small", "1000m", "1Gi"), s.workload("large", "2500m", "1Gi"))
 	protected(s.launch("m6i.xlarge", s.workload("b", "1000m", "1Gi")))
 	protected(s.launch("m6i.xlarge", s.workload("c", "2500m", "1Gi")))
 	s.run(time.Hour)
-	if s.wantStay(s.Report, n, consolidate.NoMargin, "shop/large-"); s.Evictions > 0 {
+	if s.wantBlocked(s.Report, n, consolidate.NoMargin, "shop/large-"); s.Evictions > 0 {
 		t.Errorf("%d evictions", s.Evictions)
 	}
 }
 
-func TestUnsteeredPodsAreKeptOffTheNodesThatGoNext(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
-	s.Unsteered = true
+func TestOtherSchedulersPodsAreKeptOffTheNodesThatGoNext(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	s.OtherScheduler = true
 	w := s.workload("web", "900m", "1Gi")
 	for range 12 {
 		s.launch("m6i.xlarge", w)
 	}
 	s.run(10 * time.Minute)
 	if s.wantTypes("m6i.xlarge", "m6i.xlarge", "m6i.xlarge"); s.Evictions != 9 || len(s.Report.ToTaint) > 0 {
-		t.Errorf("%d evictions removed 9 nodes of one pod each, and %v are still shunned", s.Evictions, s.Report.ToTaint)
+		t.Errorf("%d evictions removed 9 nodes of one pod each, and %v are still tainted", s.Evictions, s.Report.ToTaint)
 	}
 }
 
 // The room is taken whenever the pod is evicted, by something that the search cannot see.
 func TestBackfiresAreBackedOffFrom(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
-	s.Unsteered = true
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	s.OtherScheduler = true
 	s.launch("m6i.xlarge", s.workload("web", "2", "1Gi"))
 	trap := protected(s.launch("m6i.xlarge", s.workload("db", "1", "1Gi")))
 	rival := s.workload("rival", "2", "1Gi")
@@ -50,14 +50,14 @@ func TestBackfiresAreBackedOffFrom(t *testing.T) {
 			rival.Replicas = 0
 		}
 	}
-	// The rests are of 10, 20, 40, 80 and 160 minutes.
+	// The backoffs are of 10, 20, 40, 80 and 160 minutes.
 	if s.Evictions != 5 || len(s.Backfires) != 5 || s.Backfires[0].Workload != "shop/ReplicaSet/web" {
 		t.Errorf("%d evictions in three hours, and the backfires %+v", s.Evictions, s.Backfires)
 	}
 }
 
 func TestScaleUpIsNoBackfire(t *testing.T) {
-	s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	w := s.workload("web", "1900m", "1Gi")
 	s.launch("m6i.xlarge", w)
 	s.launch("m6i.xlarge", w)

@@ -11,7 +11,7 @@ import (
 
 // Two pods must leave their node, and the large one fits only on the node that has more CPU free. The move is
 // safe only if the other scheduler would send the small one to the fuller node.
-func TestMovesAreRehearsedWithTheClustersScoring(t *testing.T) {
+func TestOtherSchedulerIsSimulatedWithTheClustersScoring(t *testing.T) {
 	only := func(name corev1.ResourceName) map[corev1.ResourceName]int64 {
 		return map[corev1.ResourceName]int64{name: 1}
 	}
@@ -29,8 +29,8 @@ func TestMovesAreRehearsedWithTheClustersScoring(t *testing.T) {
 		"MostAllocated, but for a third scheduler": {scoring: cluster.ResourceScoring{MostAllocated: true}, scheduler: "batch"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, newPool("default", ofTypes("m6i.xlarge")))
-			s.Unsteered = true
+			s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+			s.OtherScheduler = true
 			scheduled := func(pod *corev1.Pod) { pod.Spec.SchedulerName = c.scheduler }
 			small, neighbour := s.workload("small", "1000m", "1Gi", scheduled), s.workload("neighbour", "1000m", "1Gi")
 			if c.sibling {
@@ -47,7 +47,7 @@ func TestMovesAreRehearsedWithTheClustersScoring(t *testing.T) {
 				t.Fatal(err)
 			}
 			if !c.moves {
-				s.wantStay(report, source, consolidate.NoMargin, "shop/large-")
+				s.wantBlocked(report, source, consolidate.NoMargin, "shop/large-")
 			} else if len(report.Moves) != 1 {
 				t.Errorf("the node stays: %+v", report.Blocked[source.Name])
 			}
