@@ -7,6 +7,7 @@ import (
 	"time"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 )
 
 // AnnotationLaunches holds a pool's LaunchHistory as JSON, while a recent launch has timed out.
@@ -16,7 +17,7 @@ const (
 	launchesRemembered = 4
 	unhealthyTimeouts  = 2
 	firstPause         = 5 * time.Minute
-	longestPause       = time.Hour
+	maxPause           = time.Hour
 )
 
 // LaunchHistory is how a pool's latest launches ended. A launch succeeds when its node initialises.
@@ -48,8 +49,7 @@ func (h LaunchHistory) With(timedOut bool, now time.Time) LaunchHistory {
 	case !timedOut:
 		h.Pauses, h.PausedUntil = 0, time.Time{}
 	case h.Unhealthy() && !now.Before(h.PausedUntil):
-		pause := min(firstPause<<min(max(h.Pauses, 0), 8), longestPause)
-		h.Pauses, h.PausedUntil = h.Pauses+1, now.Add(pause).UTC().Truncate(time.Second)
+		h.Pauses, h.PausedUntil = h.Pauses+1, now.Add(backoff.After(h.Pauses+1, firstPause, maxPause)).UTC().Truncate(time.Second)
 	}
 	return h
 }

@@ -118,7 +118,7 @@ func (o *Offerings) OverlayStatuses() []overlay.Status {
 		listed, _ := o.cloud.InstanceTypes(class) // A class that is not ready has no news.
 		o.noteTypes(class, listed)
 	}
-	return o.resolved().Verdicts
+	return o.resolved().Statuses
 }
 
 // layerOfPool takes the types of the pool's class, if the caller has them.

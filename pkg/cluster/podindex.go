@@ -30,7 +30,7 @@ type indexedPod struct {
 // keep the same pods away. It is zero for a pod that has host ports or volume claims.
 type signature = unique.Handle[string]
 
-// NewPodIndex returns the records' pods and their roster. It takes what it can from the node's last.
+// NewPodIndex returns the pods of a node and their index. It reuses what it can of the node's last index.
 func NewPodIndex[R PodInfo](records []R, last PodIndex) ([]*corev1.Pod, PodIndex) {
 	pods, entries := make([]*corev1.Pod, len(records)), make([]indexedPod, len(records))
 	for i, record := range records {
@@ -84,7 +84,7 @@ func (n *Node) entry(i int) indexedPod {
 // PodInfo returns the record of the ith pod, or nil.
 func (n *Node) PodInfo(i int) PodInfo { return n.entry(i).info }
 
-// BySignature asks a question of one pod for all its kin. The answer may depend on the pod's namespace, labels,
+// BySignature calls a function for one pod of each signature, and reuses the result for the others. The answer may depend on the pod's namespace, labels,
 // required anti-affinity, host ports and volume claims, and on nothing else of it.
 type BySignature[T any] struct {
 	ask     func(*corev1.Pod) T

@@ -11,21 +11,21 @@ import (
 // Resources are amounts in the scheduler's units: thousandths of a CPU, and whole units of the rest.
 type Resources map[corev1.ResourceName]int64
 
-// mostOfAnything leaves room to add up absurd requests without overflow.
-const mostOfAnything = math.MaxInt64 >> 10
+// maxAmount leaves room to add up absurd requests without overflow.
+const maxAmount = math.MaxInt64 >> 10
 
 // Amount converts a quantity to the scheduler's units.
 func Amount(name corev1.ResourceName, quantity resource.Quantity) int64 {
 	// An exact comparison would first write out a quantity such as 1e9999999 in full.
 	roughly := quantity.AsApproximateFloat64()
 	if name == corev1.ResourceCPU {
-		if roughly > mostOfAnything/1000 {
-			return mostOfAnything
+		if roughly > maxAmount/1000 {
+			return maxAmount
 		}
 		return quantity.MilliValue()
 	}
-	if roughly > mostOfAnything {
-		return mostOfAnything
+	if roughly > maxAmount {
+		return maxAmount
 	}
 	return quantity.Value()
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// leastSweep is the size below which a backlog is not worth sweeping.
-const leastSweep = 64
+// minSweep is the size below which a backlog is not worth sweeping.
+const minSweep = 64
 
 // backlog holds the keys of a loop that does not run yet. A work queue would not do: no key can be
 // taken out of one.
@@ -32,7 +32,7 @@ func (b *backlog) hold(key string, delay time.Duration) bool {
 	if b.due == nil {
 		b.due = map[string]time.Time{}
 	}
-	if b.exists != nil && len(b.due) >= max(2*b.swept, leastSweep) {
+	if b.exists != nil && len(b.due) >= max(2*b.swept, minSweep) {
 		maps.DeleteFunc(b.due, func(key string, _ time.Time) bool { return !b.exists(key) })
 		b.swept = len(b.due)
 	}

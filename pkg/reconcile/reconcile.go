@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	firstRetry   = 100 * time.Millisecond
-	longestRetry = 30 * time.Second
+	firstRetry = 100 * time.Millisecond
+	maxRetry   = 30 * time.Second
 )
 
 // Func brings one object to its wanted state. A positive duration asks for another call after
@@ -32,7 +32,7 @@ type Loop struct {
 // NewLoop returns a loop that collects keys until Run is called.
 func NewLoop(name string, sync Func) *Loop {
 	return &Loop{name: name, sync: sync, queue: workqueue.NewTypedRateLimitingQueueWithConfig(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, longestRetry),
+		workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, maxRetry),
 		workqueue.TypedRateLimitingQueueConfig[string]{Name: name})}
 }
 

@@ -60,7 +60,7 @@ func TestAStandbyKeepsOnlyTheKeysOfWhatExists(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		loop.Run(ctx, 1)
-		if len(calls) > leastSweep || calls["now"] != time.Second || calls["later"] != time.Minute {
+		if len(calls) > minSweep || calls["now"] != time.Second || calls["later"] != time.Minute {
 			t.Errorf("%d keys were kept; those that exist were called after %s and %s", len(calls), calls["now"], calls["later"])
 		}
 	})

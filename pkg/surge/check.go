@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	usualPatience, longestPatience = 10 * time.Minute, time.Hour
-	longestMinReady                = time.Hour
-	// LongestWait bounds every surge, whatever its pod and its Deployment say.
-	LongestWait = longestPatience + longestMinReady
+	defaultTimeout, maxTimeout = 10 * time.Minute, time.Hour
+	maxMinReady                = time.Hour
+	// MaxWait bounds every surge, whatever its pod and its Deployment say.
+	MaxWait = maxTimeout + maxMinReady
 )
 
 // Asked reports whether a pod opts in. Its own annotation wins over that of its Deployment, which may be nil.
@@ -40,11 +40,11 @@ func Asked(pod *corev1.Pod, deployment *appsv1.Deployment) (bool, error) {
 
 // Timeout is how long a successor has to become available: as long as the Deployment gives a step of a rollout.
 func Timeout(deployment *appsv1.Deployment) time.Duration {
-	patience := usualPatience
+	patience := defaultTimeout
 	if seconds := deployment.Spec.ProgressDeadlineSeconds; seconds != nil {
 		patience = time.Duration(*seconds) * time.Second
 	}
-	return min(patience, longestPatience+minReady(deployment), LongestWait)
+	return min(patience, maxTimeout+minReady(deployment), MaxWait)
 }
 
 func minReady(deployment *appsv1.Deployment) time.Duration {
@@ -94,8 +94,8 @@ func (s Subject) checkOwner() error {
 		return fmt.Errorf("the strategy of Deployment %s is Recreate, so its pods are never doubled", s.Deployment.Name)
 	case s.Deployment.Spec.Template.Spec.NodeName != "":
 		return fmt.Errorf("the template of Deployment %s names a node", s.Deployment.Name)
-	case minReady(s.Deployment) > longestMinReady:
-		return fmt.Errorf("the minReadySeconds of Deployment %s is over %.0f", s.Deployment.Name, longestMinReady.Seconds())
+	case minReady(s.Deployment) > maxMinReady:
+		return fmt.Errorf("the minReadySeconds of Deployment %s is over %.0f", s.Deployment.Name, maxMinReady.Seconds())
 	case s.ReplicaSet != nil && (s.ReplicaSet.Spec.Selector == nil || s.ReplicaSet.Spec.Selector.MatchLabels[labelHash] == "" || s.Pod.Labels[labelHash] == ""):
 		return fmt.Errorf("ReplicaSet %s does not select it by the label %s", s.ReplicaSet.Name, labelHash)
 	}

@@ -17,7 +17,7 @@ func FuzzRecord(f *testing.F) {
 		released := release(t, pod, 1, noon)
 		released.Annotations[AnnotationReleased] = text
 		record, intact := RecordOf(released)
-		if intact != (record.Serving > 0) || record.Deadline.Sub(record.Since) > LongestWait {
+		if intact != (record.Serving > 0) || record.Deadline.Sub(record.Since) > MaxWait {
 			t.Errorf("read %+v, intact: %t", record, intact)
 		}
 		set := &appsv1.ReplicaSet{Spec: appsv1.ReplicaSetSpec{Selector: byHash}}

@@ -55,7 +55,7 @@ func RecordOf(pod *corev1.Pod) (record Record, intact bool) {
 	if json.Unmarshal([]byte(pod.Annotations[AnnotationReleased]), &record) != nil || record.Serving <= 0 {
 		return Record{}, false
 	}
-	if last := record.Since.Add(LongestWait); record.Deadline.After(last) {
+	if last := record.Since.Add(MaxWait); record.Deadline.After(last) {
 		record.Deadline = last
 	}
 	return record, true

@@ -101,7 +101,7 @@ func TestWorkloadThatWasBrokenHoldsUpNoDrift(t *testing.T) {
 			fake.Edit(w, pod, func(pod *corev1.Pod) { pod.Status.Conditions = nil })
 		}
 		w.Pass(2 * time.Minute)
-		err := w.Gate.Check(underutilized, machines[0].Claim)
+		err := w.Executor.Check(underutilized, machines[0].Claim)
 		w.Check(err != nil && strings.Contains(err.Error(), "2 of 4 replicas unavailable"), "consolidation is told %v", err)
 		w.EditPool(pool, relabel)
 		w.Within(5*time.Minute, "the drift has mended it", func() bool { return fake.Count(machines, fake.Machine.Gone) == 2 && web.Ready() == 4 })

@@ -44,23 +44,23 @@ func (e *BudgetError) Error() string {
 }
 
 // Budget returns how many of a pool's nodes may be disrupted at once for a reason, and how many more may start now.
-func (g *Executor) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	nodes, disrupted := g.count(pool, reason, nil, spending(reason, g.leaving))
+func (e *Executor) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	nodes, disrupted := e.count(pool, reason, nil, spending(reason, e.leaving))
 	limit, _ = Limit(pool.Spec.Disruption.Budgets, reason, nodes, time.Now())
 	return limit, max(limit-disrupted, 0)
 }
 
 // withinBudgets checks that each pool can spare its share of the claims beside the others that are leaving.
-func (g *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) error {
+func (e *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) error {
 	moving, checked := sets.New[types.UID](), sets.New[string]()
 	for _, claim := range claims {
 		moving.Insert(claim.UID)
 	}
-	mends := slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool { return g.mends(reason, claim) })
+	mayFix := slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool { return e.mayFixFailingSuccessors(reason, claim) })
 	for _, claim := range claims {
-		pool := g.env.Cache.PoolOf(claim)
+		pool := e.env.Cache.PoolOf(claim)
 		if pool == nil {
 			return fmt.Errorf("NodeClaim %s belongs to no NodePool", claim.Name)
 		}
@@ -68,13 +68,13 @@ func (g *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv
 			continue
 		}
 		checked.Insert(pool.Name)
-		nodes, disrupted := g.count(pool, reason, moving, spending(reason, leaving))
+		nodes, disrupted := e.count(pool, reason, moving, spending(reason, leaving))
 		// A pool none of whose nodes ever came up can still be repaired.
 		limit, err := Limit(pool.Spec.Disruption.Budgets, reason, max(nodes, 1), time.Now())
-		if mends {
+		if mayFix {
 			// Drains that wait for failing successors must not keep the node that those fail on. No more are
 			// left out than the budgets allow, since a replacement may mend nothing and then waits too.
-			disrupted -= min(g.awaitingSuccessors(pool), limit)
+			disrupted -= min(e.awaitingSuccessors(pool), limit)
 		}
 		if disrupted > limit {
 			return &BudgetError{Pool: pool.Name, Reason: reason, Limit: limit, Invalid: err}
@@ -93,8 +93,8 @@ func spending(reason karpv1.DisruptionReason, leaving func(*karpv1.NodeClaim) bo
 }
 
 // awaitingSuccessors counts the pool's drains that the brake holds because successors fail.
-func (g *Executor) awaitingSuccessors(pool *karpv1.NodePool) (drains int) {
-	for _, claim := range g.env.Cache.ClaimsOf(pool.Name) {
+func (e *Executor) awaitingSuccessors(pool *karpv1.NodePool) (drains int) {
+	for _, claim := range e.env.Cache.ClaimsOf(pool.Name) {
 		if drainReason(claim) == provisioner.ReasonAwaitingSuccessors && !condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
 			drains++
 		}
@@ -120,8 +120,8 @@ func drainReason(claim *karpv1.NodeClaim) string {
 }
 
 // count returns the nodes that a pool's percentages are of, and those that spend its budgets.
-func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, moving sets.Set[types.UID], leaving func(*karpv1.NodeClaim) bool) (nodes, disrupted int) {
-	for _, claim := range g.env.Cache.ClaimsOf(pool.Name) {
+func (e *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, moving sets.Set[types.UID], leaving func(*karpv1.NodeClaim) bool) (nodes, disrupted int) {
+	for _, claim := range e.env.Cache.ClaimsOf(pool.Name) {
 		if condition.IsTrue(claim, karpv1.ConditionInstanceTerminating) {
 			continue
 		}
@@ -129,7 +129,7 @@ func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, 
 		if provisioner.Initialized(claim) {
 			nodes++
 			spends = spends || condition.IsTrue(claim, karpv1.ConditionRebooting) ||
-				reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(g.env.Cache.NodeOf(claim))
+				reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(e.env.Cache.NodeOf(claim))
 		} else {
 			// It serves no pods yet, but its repair takes a turn like any other.
 			spends = spends && claim.DeletionTimestamp == nil
@@ -141,9 +141,9 @@ func (g *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, 
 	return nodes, disrupted
 }
 
-func (g *Executor) reportLimits(report meter.Report) {
-	for _, pool := range g.env.Cache.Pools() {
-		nodes, _ := g.count(pool, karpv1.DisruptionReasonUnhealthy, nil, provisioner.Leaving)
+func (e *Executor) reportLimits(report meter.Report) {
+	for _, pool := range e.env.Cache.Pools() {
+		nodes, _ := e.count(pool, karpv1.DisruptionReasonUnhealthy, nil, provisioner.Leaving)
 		for _, reason := range []karpv1.DisruptionReason{
 			karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonUnhealthy,
 		} {

@@ -99,7 +99,7 @@ func TestNodesThatAreDownOrLeavingSpendTheBudget(t *testing.T) {
 		want := func(reason karpv1.DisruptionReason, limit, left int) {
 			w.Helper()
 			w.Pass(fake.Moment)
-			gotLimit, gotLeft := w.Gate.Budget(fake.Now(w, pool), reason)
+			gotLimit, gotLeft := w.Executor.Budget(fake.Now(w, pool), reason)
 			w.Check(gotLimit == limit && gotLeft == left, "%s: %d of %d left, want %d of %d", reason, gotLeft, gotLimit, left, limit)
 		}
 		w.Claim(pool) // It is not initialised, or 30% would be four.
@@ -110,9 +110,9 @@ func TestNodesThatAreDownOrLeavingSpendTheBudget(t *testing.T) {
 		machines[1].Pod("job", fake.DoNotDisrupt("true"))
 		w.Delete(machines[1].Claim)
 		want(drifted, 3, 1)
-		err := w.Gate.Check(underutilized, machines[2].Claim, machines[3].Claim)
+		err := w.Executor.Check(underutilized, machines[2].Claim, machines[3].Claim)
 		w.Check(isBudgetError(err), "two nodes may go together with room for one: %v", err)
-		w.Must(w.Gate.Check(underutilized, machines[2].Claim))
+		w.Must(w.Executor.Check(underutilized, machines[2].Claim))
 	})
 }
 

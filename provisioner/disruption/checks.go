@@ -20,7 +20,7 @@ import (
 // for the replacements, whatever makes the move pointless.
 func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 	env := m.executor.env
-	closed, view := time.Since(m.tainted) >= taintSettle, env.Workloads.View()
+	closed, view := time.Since(m.tainted) >= taintPropagation, env.Workloads.View()
 	for _, claim := range claims {
 		if m.Recheck != nil {
 			if err := m.Recheck(claim); err != nil {
@@ -37,7 +37,7 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 			continue
 		}
 		m.closed.Insert(claim.UID)
-		if err := m.inspect(view, claim, node, among(env.Cache.PodsOn(node.Name), m.Only)); err != nil {
+		if err := m.inspect(view, claim, node, onlyThese(env.Cache.PodsOn(node.Name), m.Only)); err != nil {
 			return false, err
 		}
 	}
@@ -55,7 +55,7 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 			if _, err := env.Karpenter.KarpenterV1().NodeClaims().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 				return false, fmt.Errorf("the replacement %s failed", name)
 			}
-		} else if provisioner.Leaving(claim) || m.executor.holds(claim) {
+		} else if provisioner.Leaving(claim) || m.executor.isInMove(claim) {
 			return false, fmt.Errorf("the replacement %s failed", name)
 		}
 		if claim == nil || !provisioner.Initialized(claim) || !provisioner.NodeReady(env.Cache.NodeOf(claim)) {
@@ -73,12 +73,12 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 		}
 	}
 	if !open {
-		m.tell("DisruptionWaitingReadiness", "No pod is evicted until the replacements are ready")
+		m.recordEvent("DisruptionWaitingReadiness", "No pod is evicted until the replacements are ready")
 	}
 	return open, nil
 }
 
-// lastCheck repeats the gate's checks now that no more pods can come, first on the caches, which is
+// lastCheck repeats the executor's checks now that no more pods can come, first on the caches, which is
 // cheap to repeat, and then on what the API server says.
 func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	view := m.executor.env.Workloads.View()
@@ -100,13 +100,13 @@ func (m *move) lastCheck(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		m.nextCheck = time.Now().Add(surgePoll)
 		return err
 	}
-	if err := m.executor.condemn(m.Reason, claims); err != nil {
+	if err := m.executor.spendBudget(m.Reason, claims); err != nil {
 		m.nextCheck = time.Now().Add(budgetPoll)
 		return err
 	}
 	err := m.checkLive(ctx, claims)
 	if err != nil {
-		m.executor.reprieve(claims)
+		m.executor.returnBudget(claims)
 	}
 	return err
 }
@@ -122,7 +122,7 @@ func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		if err != nil {
 			return err
 		}
-		pods = among(pods, m.Only)
+		pods = onlyThese(pods, m.Only)
 		if err := m.inspect(view, claim, node, pods); err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ func TestAWriteInDoubtSpendsTheBudget(t *testing.T) {
 					return nil
 				})
 				start := func(m fake.Machine) error {
-					return w.Gate.Start(w.Process, disruption.Move{Reason: underutilized, Claims: []*karpv1.NodeClaim{m.Claim}})
+					return w.Executor.Start(w.Process, disruption.Move{Reason: underutilized, Claims: []*karpv1.NodeClaim{m.Claim}})
 				}
 				_ = start(machines[0]) // It fails now or later.
 				for began := time.Now(); time.Since(began) < 10*time.Second; w.Pass(10 * time.Millisecond) {

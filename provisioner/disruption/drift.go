@@ -1,107 +1,87 @@
 package disruption
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
-const (
-	reasonPoolDrifted         = "NodePoolDrifted"
-	reasonRequirementsDrifted = "RequirementsDrifted"
-	reasonTypeNotFound        = "InstanceTypeNotFound"
-	// typeGrace covers a type or an offering that is newer than our list of them.
-	typeGrace = time.Hour
-)
+// drift replaces the nodes whose claims have the condition Drifted.
+type drift struct{}
 
-// restamp gives a claim with a hash of another version, or none, the pool's present hash, so that
-// neither a takeover nor an upgrade drifts a node. One already found to differ keeps differing.
-func restamp(claim *karpv1.NodeClaim, pool *karpv1.NodePool) {
-	if claim.Annotations[karpv1.AnnotationNodePoolHashVersion] == provisioner.PoolHashVersion {
-		return
-	}
-	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, karpv1.AnnotationNodePoolHashVersion, provisioner.PoolHashVersion)
-	if drift := condition.Get(claim, karpv1.ConditionDrifted); drift == nil || drift.Reason != reasonPoolDrifted {
-		claim.Annotations[karpv1.AnnotationNodePoolHash] = provisioner.PoolHash(pool)
-	}
-}
+func (drift) reason() karpv1.DisruptionReason { return karpv1.DisruptionReasonDrifted }
 
-// markDrift sets or removes the Drifted condition. A question that cannot be answered just now
-// neither sets it nor takes back its own earlier answer.
-func (m *marker) markDrift(claim *karpv1.NodeClaim, now time.Time) {
-	pool := m.env.Cache.PoolOf(claim)
-	if pool == nil {
-		return
-	}
-	ofPool, ofType, ofClass := poolDrift(claim, m.env.Cache.NodeOf(claim), pool), m.typeDrift(claim, now), m.env.Cloud.Drift(claim)
-	for _, drift := range []cloud.Drift{ofPool, ofClass, ofType} {
-		if drift.Reason != "" {
-			condition.Set(claim, karpv1.ConditionDrifted, metav1.ConditionTrue, drift.Reason, drift.Message, now)
-			return
+func (drift) propose(candidates []candidate, _ time.Time) (proposals []proposal, next time.Duration) {
+	for _, candidate := range candidates {
+		if provisioner.Initialized(candidate.claim) && isDrifted(candidate.claim) {
+			drifted := condition.Get(candidate.claim, karpv1.ConditionDrifted)
+			proposals = append(proposals, proposal{candidate, fmt.Sprintf("%s: %s", drifted.Reason, drifted.Message), drifted.LastTransitionTime.Time})
 		}
 	}
-	was := condition.Get(claim, karpv1.ConditionDrifted)
-	if was == nil {
-		return
-	}
-	source := ofClass
-	switch was.Reason {
-	case reasonPoolDrifted, reasonRequirementsDrifted:
-		source = ofPool
-	case reasonTypeNotFound:
-		source = ofType
-	}
-	if source.Known {
-		condition.Remove(claim, karpv1.ConditionDrifted)
-	}
+	return proposals, 0
 }
 
-func poolDrift(claim *karpv1.NodeClaim, node *corev1.Node, pool *karpv1.NodePool) cloud.Drift {
-	if provisioner.TemplateChanged(pool, claim) {
-		return cloud.Drift{Known: true, Reason: reasonPoolDrifted, Message: fmt.Sprintf("the template of NodePool %s has changed", pool.Name)}
+func (drift) recheck(claim *karpv1.NodeClaim) error {
+	if !isDrifted(claim) {
+		return errors.New("the node is no longer drifted")
 	}
-	if node == nil {
-		// Some labels are the kubelet's to set.
-		return cloud.Drift{}
+	return nil
+}
+
+func isDrifted(claim *karpv1.NodeClaim) bool { return condition.IsTrue(claim, karpv1.ConditionDrifted) }
+
+// driftedZone returns the drifted claims that share the candidate's pool and zone, if the pool no longer
+// allows that zone and there are several.
+//
+// A zone counts for a topology spread as long as one node is left in it. So pods that are spread over
+// zones can leave it only if all of its nodes go together.
+func driftedZone(of candidate, claims []*karpv1.NodeClaim) []*karpv1.NodeClaim {
+	zone := of.claim.Labels[corev1.LabelTopologyZone]
+	allowed := !slices.ContainsFunc(of.pool.Spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool {
+		return karpv1.CanonicalLabel(r.Key) == corev1.LabelTopologyZone && !requirement.Allows(r, zone, true)
+	})
+	if drifted := condition.Get(of.claim, karpv1.ConditionDrifted); allowed && (drifted == nil || drifted.Reason != cloud.DriftSubnet) {
+		return nil
 	}
-	labels := map[string]string{}
-	maps.Copy(labels, node.Labels)
-	maps.Copy(labels, claim.Labels)
-	for _, r := range pool.Spec.Template.Spec.Requirements {
-		if value, present := labels[karpv1.CanonicalLabel(r.Key)]; !requirement.Allows(r, value, present) {
-			return cloud.Drift{Known: true, Reason: reasonRequirementsDrifted,
-				Message: fmt.Sprintf("NodePool %s requires %s, which the node does not meet", pool.Name, requirement.Text(r))}
+	claims = slices.DeleteFunc(slices.Clone(claims), func(claim *karpv1.NodeClaim) bool {
+		return claim.Labels[corev1.LabelTopologyZone] != zone || !isDrifted(claim) || provisioner.Leaving(claim)
+	})
+	if len(claims) < 2 {
+		return nil
+	}
+	slices.SortFunc(claims, compare.Objects)
+	return claims
+}
+
+// startWithZone is start for a drifted node whose pods cannot move while the other nodes of its zone stay.
+// The error that the node met alone stands unless they can all go together.
+func (c *Controller) startWithZone(ctx context.Context, move Move, of candidate, alone error) error {
+	if move.Claims = driftedZone(of, c.env.Cache.ClaimsOf(of.pool.Name)); move.Claims == nil || isStatic(of.pool) {
+		return alone
+	}
+	// The checks come first, since they cost far less than a plan for a whole zone.
+	err := c.executor.Check(move.Reason, move.Claims...)
+	if err == nil {
+		if move.Replacement, err = c.room.PlanWithout(ctx, move.Reason, move.Claims); err != nil {
+			return alone
 		}
+		err = c.executor.Start(ctx, move)
 	}
-	return cloud.Drift{Known: true}
-}
-
-// typeDrift finds a node that its class could not launch today. Being sold out does not count.
-func (m *marker) typeDrift(claim *karpv1.NodeClaim, now time.Time) cloud.Drift {
-	name, zone := claim.Labels[corev1.LabelInstanceTypeStable], claim.Labels[corev1.LabelTopologyZone]
-	if name == "" || now.Sub(claim.CreationTimestamp.Time) < typeGrace {
-		return cloud.Drift{Known: true}
+	if err != nil {
+		// The second is not wrapped, because the pool's other nodes may well fit into its budgets.
+		return fmt.Errorf("%w; pods that are spread over zones can leave %s only if all %d nodes there go at once, and %s",
+			alone, of.claim.Labels[corev1.LabelTopologyZone], len(move.Claims), err.Error())
 	}
-	types, err := m.env.Cloud.InstanceTypes(claim.Spec.NodeClassRef.Name)
-	if err != nil || len(types) == 0 {
-		return cloud.Drift{}
-	}
-	// The capacity type is left out: an offering is also missing when only its price is.
-	i := slices.IndexFunc(types, func(t offering.InstanceType) bool { return t.Name == name })
-	if i >= 0 && slices.ContainsFunc(types[i].Offerings, func(o offering.Offering) bool { return o.Zone == zone }) {
-		return cloud.Drift{Known: true}
-	}
-	return cloud.Drift{Known: true, Reason: reasonTypeNotFound,
-		Message: fmt.Sprintf("%s %s no longer offers %s in %s", claim.Spec.NodeClassRef.Kind, claim.Spec.NodeClassRef.Name, name, zone)}
+	return nil
 }

@@ -68,15 +68,15 @@ func TestFailedLookupNeitherDriftsNorClears(t *testing.T) {
 		w.Start()
 		m := w.Machine(w.Pool(frozen))
 		for _, step := range []struct {
-			verdict cloud.Drift
-			want    string
+			drift cloud.Drift
+			want  string
 		}{
 			{cloud.Drift{}, ""},
 			{cloud.Drift{Known: true, Reason: "AMIDrift", Message: "there is a newer image"}, "AMIDrift"},
 			{cloud.Drift{}, "AMIDrift"},
 			{cloud.Drift{Known: true}, ""},
 		} {
-			w.Cloud.Set(func(b *fake.Behaviour) { b.Drift = step.verdict })
+			w.Cloud.Set(func(b *fake.Behaviour) { b.Drift = step.drift })
 			wantDrift(w, m, step.want)
 		}
 		w.WantEvent(m.Claim.Name, karpv1.ConditionDrifted, "there is a newer image")

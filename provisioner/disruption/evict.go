@@ -21,8 +21,8 @@ const (
 	evictionPoll = 500 * time.Millisecond
 	// evictionRetry is the time between two requests to evict one pod.
 	evictionRetry = 5 * time.Second
-	// successorPatience is how long a node that stays is kept tainted for successors that have no node yet.
-	successorPatience = time.Minute
+	// maxSuccessorWait is how long a node that stays is kept tainted for successors that have no node yet.
+	maxSuccessorWait = time.Minute
 )
 
 // eviction is the last step of a move whose node stays. It evicts the move's pods under the rules of a
@@ -52,7 +52,7 @@ func (e *eviction) step(ctx context.Context) (done bool, err error) {
 	m := e.move
 	if len(m.remaining()) == 0 {
 		// Something else is removing the node, and its drain takes over.
-		return true, m.disown(ctx)
+		return true, m.clearReasonOfDeleted(ctx)
 	}
 	view := m.executor.env.Workloads.View()
 	pods := m.podsOf(e.claim)
@@ -80,7 +80,7 @@ func (e *eviction) step(ctx context.Context) (done bool, err error) {
 		e.emptiedAt = view.Now
 	}
 	unbound := slices.ContainsFunc(m.Only, func(pod *corev1.Pod) bool { return view.AwaitsNode(pod, e.drain.Began) })
-	return !unbound || view.Now.Sub(e.emptiedAt) >= successorPatience, nil
+	return !unbound || view.Now.Sub(e.emptiedAt) >= maxSuccessorWait, nil
 }
 
 // evict evicts the pod if it is its turn. An error means that waiting for that is of no use.

@@ -30,7 +30,7 @@ func TestOnlySomePodsGoInTurnAndTheirNodeStays(t *testing.T) {
 		kept := m.Pod("kept", fake.DoNotDisrupt("true"))
 		w.Pass(2 * time.Minute)
 		moved := web.Pods()[:3]
-		w.Must(w.Gate.Start(w.Process, clearing(w, m, moved...)))
+		w.Must(w.Executor.Start(w.Process, clearing(w, m, moved...)))
 		node := fake.Now(w, m.Node)
 		w.Check(provisioner.HasTaint(node, cluster.TaintSurging) && !provisioner.HasTaint(node, karpv1.TaintDisrupted), "the node must stay in its load balancers: %v", node.Spec.Taints)
 
@@ -69,7 +69,7 @@ func TestClearingStops(t *testing.T) {
 				evicted := func() int {
 					return len(slices.DeleteFunc(slices.Clone(move.Only), func(pod *corev1.Pod) bool { return !w.Removal(pod).Evicted }))
 				}
-				w.Must(w.Gate.Start(w.Process, move))
+				w.Must(w.Executor.Start(w.Process, move))
 				w.Within(5*time.Minute, "the first eviction", func() bool { return evicted() > 0 })
 				interfere(w, web, &enough)
 				w.Pass(time.Hour)
@@ -113,8 +113,8 @@ func TestNothingGivesWayToMakeRoom(t *testing.T) {
 					}
 				})
 				w.Pass(fake.Moment)
-				whole := w.Gate.Check(workload.ReasonUndersized, m.Claim)
-				part := w.Gate.Start(w.Process, clearing(w, m, pod))
+				whole := w.Executor.Check(workload.ReasonUndersized, m.Claim)
+				part := w.Executor.Start(w.Process, clearing(w, m, pod))
 				w.Check((whole == nil) == c.allowed && (part == nil) == c.allowed, "replacing the node: %v; evicting the pod: %v", whole, part)
 			})
 		})

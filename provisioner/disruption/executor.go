@@ -24,11 +24,11 @@ import (
 )
 
 const (
-	firstRest   = 10 * time.Second
-	longestRest = 10 * time.Minute
+	initialBackoff = 10 * time.Second
+	maxBackoff     = 10 * time.Minute
 )
 
-// ErrBusy means that a node is part of another move, awaits pods, or rests after a move that failed.
+// ErrBusy means that a node is part of another move, awaits pods, or backs off after a move that failed.
 // It passes by itself.
 var ErrBusy = errors.New("the node is busy")
 
@@ -50,8 +50,8 @@ type Move struct {
 
 func (m Move) nodeStays() bool { return len(m.Only) > 0 }
 
-// among narrows a node's pods, in place, to those that are in only. If that is empty, it keeps them all.
-func among(pods, only []*corev1.Pod) []*corev1.Pod {
+// onlyThese narrows a node's pods, in place, to those that are in only. If that is empty, it keeps them all.
+func onlyThese(pods, only []*corev1.Pod) []*corev1.Pod {
 	if len(only) == 0 {
 		return pods
 	}
@@ -78,102 +78,102 @@ type Executor struct {
 	room     Awaiter
 	surge    *surge.Controller
 	rollback *reconcile.Loop
-	rests    *flowcontrol.Backoff
+	backoff  *flowcontrol.Backoff
 	running  sync.WaitGroup
 
 	mu    sync.Mutex
 	moves map[string]*move
-	// held are the claims that moves are removing, which the cache may not show yet.
-	held sets.Set[types.UID]
-	// condemned are those of them whose move has its turn to delete them.
-	condemned sets.Set[types.UID]
-	// unsettled are the claims of failed moves, by name. A write that seemed to fail may have marked or
+	// inMove has the claims that moves are removing, which the cache may not show yet.
+	inMove sets.Set[types.UID]
+	// deleting has those of them whose move has passed its last check of the budgets.
+	deleting sets.Set[types.UID]
+	// unconfirmed are the claims of failed moves, by name. A write that seemed to fail may have marked or
 	// deleted one, so they spend their budget until the rollback has asked the API server.
-	unsettled map[string]types.UID
+	unconfirmed map[string]types.UID
 }
 
-// NewExecutor registers the gate's handlers.
+// NewExecutor registers the executor's handlers.
 func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Executor, error) {
-	g := &Executor{
-		env:       env,
-		room:      room,
-		surge:     surger,
-		rests:     flowcontrol.NewBackOff(firstRest, longestRest),
-		moves:     map[string]*move{},
-		held:      sets.New[types.UID](),
-		condemned: sets.New[types.UID](),
-		unsettled: map[string]types.UID{},
+	e := &Executor{
+		env:         env,
+		room:        room,
+		surge:       surger,
+		backoff:     flowcontrol.NewBackOff(initialBackoff, maxBackoff),
+		moves:       map[string]*move{},
+		inMove:      sets.New[types.UID](),
+		deleting:    sets.New[types.UID](),
+		unconfirmed: map[string]types.UID{},
 	}
-	g.rollback = reconcile.NewLoop("rollback", g.rollBack).Over(env.Cache.HasClaim)
-	return g, g.watchLeftovers()
+	e.rollback = reconcile.NewLoop("rollback", e.rollBack).Over(env.Cache.HasClaim)
+	return e, e.watchLeftovers()
 }
 
 // Run rolls back failed moves, and those of earlier processes, until the context ends.
-func (g *Executor) Run(ctx context.Context) {
-	defer meter.Expose(meter.PoolAllowedDisruptions, g.reportLimits)()
-	g.running.Go(func() {
-		provisioner.Every(ctx, "rests", longestRest, func(context.Context) error { g.rests.GC(); return nil })
+func (e *Executor) Run(ctx context.Context) {
+	defer meter.Expose(meter.PoolAllowedDisruptions, e.reportLimits)()
+	e.running.Go(func() {
+		provisioner.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); return nil })
 	})
-	g.rollback.Run(ctx, rollbackWorkers)
-	g.running.Wait()
+	e.rollback.Run(ctx, rollbackWorkers)
+	e.running.Wait()
 }
 
 // Check says why the claims cannot go together just now, if they cannot. It changes nothing.
-func (g *Executor) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim) error {
-	return g.check(g.env.Workloads.View(), Move{Reason: reason, Claims: claims})
+func (e *Executor) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeClaim) error {
+	return e.check(e.env.Workloads.View(), Move{Reason: reason, Claims: claims})
 }
 
-func (g *Executor) check(view *workload.View, move Move) error {
+func (e *Executor) check(view *workload.View, move Move) error {
 	for _, claim := range move.Claims {
-		if err := g.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
+		if err := e.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
 			return err
 		}
-		if err := g.checkStatic(claim); err != nil && !move.nodeStays() {
+		if err := e.checkStatic(claim); err != nil && !move.nodeStays() {
 			return err
 		}
 	}
 	// The budgets come last, because they take a look at every node of the pool.
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.withinBudgets(move.Reason, move.Claims, g.leaving)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.withinBudgets(move.Reason, move.Claims, e.leaving)
 }
 
 // Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one
 // view to all the calls of a pass, so that each workload is counted once.
-func (g *Executor) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
-	return g.ObstacleAmong(view, reason, claim, nil)
+func (e *Executor) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+	return e.ObstacleAmong(view, reason, claim, nil)
 }
 
 // ObstacleAmong is Obstacle for a move that evicts only these of the node's pods, or all of them if none is given.
-func (g *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, only []*corev1.Pod) error {
-	g.mu.Lock()
-	busy := g.busy(reason, claim)
-	g.mu.Unlock()
-	node := g.env.Cache.NodeOf(claim)
-	if busy || node == nil || node.DeletionTimestamp != nil || g.rests.IsInBackOffSinceUpdate(string(claim.UID), time.Now()) || g.awaitsPods(reason, claim) {
+func (e *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, only []*corev1.Pod) error {
+	e.mu.Lock()
+	busy := e.busy(reason, claim)
+	e.mu.Unlock()
+	node := e.env.Cache.NodeOf(claim)
+	if busy || node == nil || node.DeletionTimestamp != nil || e.backoff.IsInBackOffSinceUpdate(string(claim.UID), time.Now()) || e.awaitsPods(reason, claim) {
 		return ErrBusy
 	}
-	pods := among(g.env.Cache.PodsOn(node.Name), only)
-	if err := g.checkProtection(view, reason, claim, node, pods); err != nil {
+	pods := onlyThese(e.env.Cache.PodsOn(node.Name), only)
+	if err := e.checkProtection(view, reason, claim, node, pods); err != nil {
 		return err
 	}
-	if !overrulesPods(reason, claim) && slices.ContainsFunc(pods, g.surge.Surging) {
+	if !ignoresPodProtection(reason, claim) && slices.ContainsFunc(pods, e.surge.Surging) {
 		// A move has ended, and the pod is yet to be put back.
 		return ErrBusy
 	}
-	return g.checkAvailability(view, reason, claim, pods)
+	return e.checkAvailability(view, reason, claim, pods)
 }
 
 // CheckPDBs says what, other than an annotation, keeps a pod on its node, given that it may surge.
-func (g *Executor) CheckPDBs(pod *corev1.Pod) error { return g.surge.CheckPDBs(pod) }
+func (e *Executor) CheckPDBs(pod *corev1.Pod) error { return e.surge.CheckPDBs(pod) }
 
 // checkStatic says why a static pool cannot launch a node's replacement, if it cannot.
-func (g *Executor) checkStatic(claim *karpv1.NodeClaim) error {
-	pool := g.env.Cache.PoolOf(claim)
+func (e *Executor) checkStatic(claim *karpv1.NodeClaim) error {
+	pool := e.env.Cache.PoolOf(claim)
 	if !isStatic(pool) {
 		return nil
 	}
-	tally := static.Count(pool, g.env.Cache.ClaimsOf(pool.Name))
+	tally := static.Count(pool, e.env.Cache.ClaimsOf(pool.Name))
 	if tally.Surplus() > 0 {
 		// The node may be one of those that go anyway.
 		return ErrBusy
@@ -182,30 +182,30 @@ func (g *Executor) checkStatic(claim *karpv1.NodeClaim) error {
 }
 
 // Moving counts the moves that have yet to delete their claims.
-func (g *Executor) Moving() int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return len(g.moves)
+func (e *Executor) Moving() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.moves)
 }
 
-func (g *Executor) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+func (e *Executor) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	// Pods that wait for a broken node are better off without it.
-	return reason != karpv1.DisruptionReasonUnhealthy && g.room.Awaited(claim) && !g.mends(reason, claim)
+	return reason != karpv1.DisruptionReasonUnhealthy && e.room.Awaited(claim) && !e.mayFixFailingSuccessors(reason, claim)
 }
 
-// mends reports whether the claim's node has to go anyway, and holds a successor that fails.
-func (g *Executor) mends(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	return workload.MotiveOf(reason) == workload.Renewal && g.env.Workloads.View().Mends(g.env.Cache.PodsOn(claim.Status.NodeName))
+// mayFixFailingSuccessors reports whether the claim's node has to go anyway, and holds a successor that fails.
+func (e *Executor) mayFixFailingSuccessors(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+	return workload.MotiveOf(reason) == workload.Renewal && e.env.Workloads.View().Mends(e.env.Cache.PodsOn(claim.Status.NodeName))
 }
 
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,
 // so the next plan can be made; the rest goes on until it is done or the context ends.
-func (g *Executor) Start(ctx context.Context, proposed Move) error {
-	if err := g.check(g.env.Workloads.View(), proposed); err != nil {
+func (e *Executor) Start(ctx context.Context, proposed Move) error {
+	if err := e.check(e.env.Workloads.View(), proposed); err != nil {
 		return err
 	}
-	m := &move{Move: proposed, id: reasonLabel(proposed.Reason) + "/" + string(uuid.NewUUID()), executor: g, expected: sets.New[types.UID]()}
-	if err := g.hold(m); err != nil {
+	m := &move{Move: proposed, id: reasonLabel(proposed.Reason) + "/" + string(uuid.NewUUID()), executor: e, expected: sets.New[types.UID]()}
+	if err := e.admit(m); err != nil {
 		return err
 	}
 	if err := reconcile.Safely(func() error { return m.begin(ctx) }); err != nil {
@@ -213,95 +213,95 @@ func (g *Executor) Start(ctx context.Context, proposed Move) error {
 		return err
 	}
 	meter.Decisions.WithLabelValues(m.labels()...).Inc()
-	g.running.Go(func() { m.run(ctx) })
+	e.running.Go(func() { m.run(ctx) })
 	return nil
 }
 
 // BackOff keeps claims out of moves for a while, and for longer each time.
-func (g *Executor) BackOff(claims ...*karpv1.NodeClaim) {
+func (e *Executor) BackOff(claims ...*karpv1.NodeClaim) {
 	for _, claim := range claims {
-		g.rests.Next(string(claim.UID), time.Now())
+		e.backoff.Next(string(claim.UID), time.Now())
 	}
 }
 
-// hold spends the budget under the same lock that checks it.
-func (g *Executor) hold(m *move) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if slices.ContainsFunc(m.Claims, func(claim *karpv1.NodeClaim) bool { return g.busy(m.Reason, claim) }) {
+// admit spends the budget under the same lock that checks it.
+func (e *Executor) admit(m *move) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if slices.ContainsFunc(m.Claims, func(claim *karpv1.NodeClaim) bool { return e.busy(m.Reason, claim) }) {
 		return ErrBusy
 	}
-	if err := g.withinBudgets(m.Reason, m.Claims, g.leaving); err != nil {
+	if err := e.withinBudgets(m.Reason, m.Claims, e.leaving); err != nil {
 		return err
 	}
-	g.moves[m.id] = m
+	e.moves[m.id] = m
 	for _, claim := range m.Claims {
-		g.held.Insert(claim.UID)
+		e.inMove.Insert(claim.UID)
 	}
 	return nil
 }
 
-// condemn checks the budgets for the last time, and spends them under the same lock. Moves that
+// spendBudget checks the budgets for the last time, and spends them under the same lock. Moves that
 // have not come this far are left out, or a budget that shrank by one would end them all.
-func (g *Executor) condemn(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if err := g.withinBudgets(reason, claims, func(other *karpv1.NodeClaim) bool {
-		return other.DeletionTimestamp != nil || g.condemned.Has(other.UID)
+func (e *Executor) spendBudget(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := e.withinBudgets(reason, claims, func(other *karpv1.NodeClaim) bool {
+		return other.DeletionTimestamp != nil || e.deleting.Has(other.UID)
 	}); err != nil {
 		return err
 	}
 	for _, claim := range claims {
-		g.condemned.Insert(claim.UID)
+		e.deleting.Insert(claim.UID)
 	}
 	return nil
 }
 
-func (g *Executor) reprieve(claims []*karpv1.NodeClaim) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+func (e *Executor) returnBudget(claims []*karpv1.NodeClaim) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	for _, claim := range claims {
-		g.condemned.Delete(claim.UID)
+		e.deleting.Delete(claim.UID)
 	}
 }
 
-func (g *Executor) letGo(m *move, failed bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.moves, m.id)
+func (e *Executor) forget(m *move, failed bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.moves, m.id)
 	for _, claim := range m.Claims {
-		g.held.Delete(claim.UID)
+		e.inMove.Delete(claim.UID)
 		if failed {
-			g.unsettled[claim.Name] = claim.UID
+			e.unconfirmed[claim.Name] = claim.UID
 		} else {
-			g.condemned.Delete(claim.UID)
+			e.deleting.Delete(claim.UID)
 		}
 	}
 }
 
-func (g *Executor) holds(claim *karpv1.NodeClaim) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.held.Has(claim.UID)
+func (e *Executor) isInMove(claim *karpv1.NodeClaim) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.inMove.Has(claim.UID)
 }
 
 // busy needs the lock.
-func (g *Executor) busy(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	now := g.env.Cache.Claim(claim.Name)
-	if now == nil || now.UID != claim.UID || g.leaving(now) || !provisioner.Initialized(now) && reason != karpv1.DisruptionReasonUnhealthy {
+func (e *Executor) busy(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+	now := e.env.Cache.Claim(claim.Name)
+	if now == nil || now.UID != claim.UID || e.leaving(now) || !provisioner.Initialized(now) && reason != karpv1.DisruptionReasonUnhealthy {
 		return true
 	}
-	return g.isDestination(claim)
+	return e.isDestination(claim)
 }
 
 // leaving needs the lock.
-func (g *Executor) leaving(claim *karpv1.NodeClaim) bool {
-	return provisioner.Leaving(claim) || g.held.Has(claim.UID) || g.unsettled[claim.Name] == claim.UID
+func (e *Executor) leaving(claim *karpv1.NodeClaim) bool {
+	return provisioner.Leaving(claim) || e.inMove.Has(claim.UID) || e.unconfirmed[claim.Name] == claim.UID
 }
 
 // isDestination needs the lock.
-func (g *Executor) isDestination(claim *karpv1.NodeClaim) bool {
-	for _, m := range g.moves {
+func (e *Executor) isDestination(claim *karpv1.NodeClaim) bool {
+	for _, m := range e.moves {
 		if slices.Contains(m.destinations, claim.Name) {
 			return true
 		}

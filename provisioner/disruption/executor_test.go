@@ -64,7 +64,7 @@ func merge(w *fake.World, machines ...fake.Machine) <-chan error {
 	for _, m := range machines {
 		move.Claims = append(move.Claims, m.Claim)
 	}
-	w.Must(w.Gate.Start(w.Process, move))
+	w.Must(w.Executor.Start(w.Process, move))
 	return outcome
 }
 
@@ -135,7 +135,7 @@ func TestWhatKeepsANode(t *testing.T) {
 				w.Pass(fake.Moment)
 				var keeps []karpv1.DisruptionReason
 				for _, reason := range all {
-					if err := w.Gate.Check(reason, m.Claim); err != nil {
+					if err := w.Executor.Check(reason, m.Claim); err != nil {
 						keeps = append(keeps, reason)
 						w.Check(strings.Contains(err.Error(), c.says), "%s: %q does not say %q", reason, err, c.says)
 					}
@@ -282,14 +282,14 @@ func TestMovesThatRaceShareOneBudget(t *testing.T) {
 		for _, m := range append(machines, machines...) {
 			racing.Go(func() {
 				move := disruption.Move{Reason: underutilized, Claims: []*karpv1.NodeClaim{m.Claim}, Replacement: w.Room.Replacement(m.Claim, 1)}
-				if w.Gate.Start(w.Process, move) == nil {
+				if w.Executor.Start(w.Process, move) == nil {
 					started.Add(1)
 				}
 			})
 		}
 		racing.Wait()
 		tainted := fake.Count(machines, fake.Machine.Tainted)
-		w.Check(started.Load() == 2 && tainted == 2 && w.Gate.Moving() == 2, "%d moves started on %d nodes", started.Load(), tainted)
+		w.Check(started.Load() == 2 && tainted == 2 && w.Executor.Moving() == 2, "%d moves started on %d nodes", started.Load(), tainted)
 	})
 }
 

@@ -34,11 +34,11 @@ const (
 	movePoll    = 100 * time.Millisecond
 	// budgetPoll is longer, because a look at the budgets takes in every node of the pool.
 	budgetPoll = time.Second
-	// taintSettle lets other schedulers see the taint, and bindings that they made before it arrive.
-	taintSettle = time.Second
-	// savingPatience is how long a move that is only to save money waits for a spent budget of either
+	// taintPropagation lets other schedulers see the taint, and bindings that they made before it arrive.
+	taintPropagation = time.Second
+	// maxBudgetWaitToSave is how long a move that is only to save money waits for a spent budget of either
 	// kind, which another node's drain often holds for a moment. Other moves wait to their timeout.
-	savingPatience = 2 * time.Minute
+	maxBudgetWaitToSave = 2 * time.Minute
 )
 
 // move is a Move under way.
@@ -62,7 +62,7 @@ type move struct {
 	surgesBegan time.Time
 	// buys is whether any of the destinations is new.
 	buys bool
-	// destinations are the claims that the pods move to. Writing it needs the gate's lock.
+	// destinations are the claims that the pods move to. Writing it needs the executor's lock.
 	destinations []string
 	// accepted is set once the destinations are known to take the pods.
 	accepted bool
@@ -98,7 +98,7 @@ func (m *move) begin(ctx context.Context) error {
 		if m.nodeStays() {
 			which = fmt.Sprintf("%d of its pods", len(m.Only))
 		}
-		m.tell("DisruptionLaunching", "The node is %s; %s will move to %s", m.Reason, which, strings.Join(destinations[:min(len(destinations), 5)], ", "))
+		m.recordEvent("DisruptionLaunching", "The node is %s; %s will move to %s", m.Reason, which, strings.Join(destinations[:min(len(destinations), 5)], ", "))
 	}
 	return nil
 }
@@ -185,13 +185,13 @@ func (m *move) complete(ctx context.Context) error {
 
 // podsOf returns the pods of a claim's node that the move concerns.
 func (m *move) podsOf(claim *karpv1.NodeClaim) []*corev1.Pod {
-	return among(m.executor.env.Cache.PodsOn(claim.Status.NodeName), m.Only)
+	return onlyThese(m.executor.env.Cache.PodsOn(claim.Status.NodeName), m.Only)
 }
 
 // ready reports whether the claims can be deleted. An error means that waiting is of no use.
 func (m *move) ready(ctx context.Context) (bool, error) {
 	claims := m.remaining()
-	if err := m.disown(ctx); err != nil {
+	if err := m.clearReasonOfDeleted(ctx); err != nil {
 		return false, err
 	}
 	if len(claims) == 0 {
@@ -207,27 +207,27 @@ func (m *move) ready(ctx context.Context) (bool, error) {
 	if errors.Is(err, errSurging) {
 		return false, nil
 	}
-	if !passes(err) || len(m.destinations)+len(m.surged) == 0 {
+	if !isTemporary(err) || len(m.destinations)+len(m.surged) == 0 {
 		return true, err
 	}
 	if m.awaited = err.Error(); m.spentSince.IsZero() {
 		m.spentSince = time.Now()
 	}
-	if toSaveMoney(m.Reason) && time.Since(m.spentSince) >= savingPatience {
+	if toSaveMoney(m.Reason) && time.Since(m.spentSince) >= maxBudgetWaitToSave {
 		return false, err
 	}
 	return false, nil
 }
 
-// passes reports whether an obstacle is a budget that others have spent and will give back.
-func passes(obstacle error) bool {
+// isTemporary reports whether an obstacle is a budget that others have spent and will give back.
+func isTemporary(obstacle error) bool {
 	var blocked *workload.BlockedError
 	var budget *BudgetError
 	return errors.As(obstacle, &blocked) && !blocked.Lasting || errors.As(obstacle, &budget) && budget.Limit > 0
 }
 
-// disown takes the move's reason off the claims that someone else has deleted, so that they are not drained as though by choice.
-func (m *move) disown(ctx context.Context) error {
+// clearReasonOfDeleted takes the move's reason off the claims that someone else has deleted, so that they are not drained as though by choice.
+func (m *move) clearReasonOfDeleted(ctx context.Context) error {
 	for _, was := range m.Claims {
 		if claim := m.executor.env.Cache.Claim(was.Name); claim != nil && claim.UID == was.UID && claim.DeletionTimestamp != nil {
 			if _, err := m.executor.env.Writer.ClearDisruptionReason(ctx, claim); kube.IgnoreNotFound(err) != nil {
@@ -262,7 +262,7 @@ func (m *move) commit(ctx context.Context) error {
 	}
 	for _, name := range m.destinations {
 		if claim := env.Cache.Claim(name); claim != nil {
-			if err := m.executor.keep(ctx, claim); err != nil {
+			if err := m.executor.adoptReplacement(ctx, claim); err != nil {
 				return fmt.Errorf("keeping the replacement %s: %w", name, err)
 			}
 		}
@@ -292,7 +292,7 @@ func (m *move) end(ctx context.Context, failure error) {
 	if failure != nil && ctx.Err() == nil {
 		m.executor.BackOff(m.Claims...)
 		klog.FromContext(ctx).Info("Abandoned a disruption", "reason", m.Reason, "nodeClaims", klog.KObjSlice(m.Claims), "cause", failure)
-		m.tell("DisruptionBlocked", "The node is %s but stays: %v", m.Reason, failure)
+		m.recordEvent("DisruptionBlocked", "The node is %s but stays: %v", m.Reason, failure)
 		if m.Replacement != nil && !m.committed {
 			releasing, cancel := context.WithTimeout(ctx, stepTimeout)
 			defer cancel()
@@ -301,7 +301,7 @@ func (m *move) end(ctx context.Context, failure error) {
 			}
 		}
 	}
-	m.executor.letGo(m, failure != nil)
+	m.executor.forget(m, failure != nil)
 	for _, claim := range m.Claims {
 		m.executor.rollback.Add(claim.Name)
 	}
@@ -315,7 +315,7 @@ func (m *move) end(ctx context.Context, failure error) {
 	}
 }
 
-func (m *move) tell(reason, format string, args ...any) {
+func (m *move) recordEvent(reason, format string, args ...any) {
 	for _, claim := range m.Claims {
 		m.executor.env.Events.OnClaimAndNode(claim, corev1.EventTypeNormal, reason, format, args...)
 	}

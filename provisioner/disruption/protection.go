@@ -16,7 +16,7 @@ import (
 )
 
 // checkProtection names the annotation of the node or of a pod, or the pod's work, that keeps the node, if one does.
-func (g *Executor) checkProtection(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
+func (e *Executor) checkProtection(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, node *corev1.Node, pods []*corev1.Pod) error {
 	veto := karpv1.AnnotationDoNotDisrupt
 	if reason == karpv1.DisruptionReasonUnhealthy {
 		veto = karpv1.AnnotationDoNotRepair
@@ -24,12 +24,12 @@ func (g *Executor) checkProtection(view *workload.View, reason karpv1.Disruption
 	if node.Annotations[veto] == "true" {
 		return fmt.Errorf("node %s has the annotation %s", node.Name, veto)
 	}
-	if overrulesPods(reason, claim) {
+	if ignoresPodProtection(reason, claim) {
 		return nil
 	}
 	slices.SortFunc(pods, compare.Objects)
 	for _, pod := range pods {
-		g.env.Events.ReportProtection(pod, view.Now)
+		e.env.Events.ReportProtection(pod, view.Now)
 		if err := view.Protection(pod, workload.MotiveOf(reason)); err != nil {
 			return err
 		}
@@ -38,42 +38,42 @@ func (g *Executor) checkProtection(view *workload.View, reason karpv1.Disruption
 	if !motive.Optional() {
 		return nil
 	}
-	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), g.room.Schedules), motive)
+	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), e.room.Schedules), motive)
 }
 
 // checkAvailability returns a *workload.BlockedError if a PodDisruptionBudget or the brake keeps one of the pods just now.
-func (g *Executor) checkAvailability(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
+func (e *Executor) checkAvailability(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
 	slices.SortFunc(pods, compare.Objects)
 	var evicted []*corev1.Pod
 	var pdbErr error
 	motive := workload.MotiveOf(reason)
-	mends := motive == workload.Renewal && view.Mends(pods)
+	mayFix := motive == workload.Renewal && view.Mends(pods)
 	for _, pod := range pods {
 		if !workload.Evictable(pod) {
 			continue
 		}
 		// A surge takes no replica away, so only the stop for all workloads holds it up.
-		if workload.Stopped(view.Failing) != "" || !g.surge.Surges(pod) {
+		if workload.Stopped(view.Failing) != "" || !e.surge.Surges(pod) {
 			evicted = append(evicted, pod)
 		}
 		// A budget that our own evictions have spent is waited for, even with a grace period, unless the
 		// move may mend the successors that keep it spent.
-		heeded := !overrulesPods(reason, claim)
+		heeded := !ignoresPodProtection(reason, claim)
 		if view.Recovering(pod) {
-			heeded = !mends
+			heeded = !mayFix
 		}
 		if heeded && pdbErr == nil {
-			pdbErr = g.surge.CheckPDBs(pod)
+			pdbErr = e.surge.CheckPDBs(pod)
 		}
 	}
-	if _, rests := errors.AsType[*surge.RestError](pdbErr); rests {
+	if _, inBackoff := errors.AsType[*surge.BackoffError](pdbErr); inBackoff {
 		return fmt.Errorf("%w: %w", ErrBusy, pdbErr)
 	}
 	return cmp.Or(pdbErr, view.BrakeNode(evicted, motive))
 }
 
-// overrulesPods takes a grace period as its owner's consent that a node which has to go will, in the end, go.
-func overrulesPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+// ignoresPodProtection takes a grace period as its owner's consent that a node which has to go will, in the end, go.
+func ignoresPodProtection(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	_, bounded := claim.Spec.TerminationGracePeriod.Get()
 	return bounded && provisioner.UsesGracePeriod(reason)
 }

@@ -21,7 +21,7 @@ import (
 func recordWorkloads(ctx context.Context, env *provisioner.Env, claims []*karpv1.NodeClaim, only []*corev1.Pod, together map[workload.ID]int) error {
 	view := env.Workloads.View()
 	for _, claim := range claims {
-		added, pool := view.Record(among(env.Cache.PodsOn(claim.Status.NodeName), only), together), env.Cache.PoolOf(claim)
+		added, pool := view.Record(onlyThese(env.Cache.PodsOn(claim.Status.NodeName), only), together), env.Cache.PoolOf(claim)
 		if len(added) == 0 || pool == nil {
 			continue
 		}

@@ -15,8 +15,8 @@ import (
 
 const (
 	surgePoll = 500 * time.Millisecond
-	// longestSurge holds even if a pod's record is written anew again and again.
-	longestSurge = moveTimeout + surge.LongestWait + savingPatience
+	// maxSurgeWait holds even if a pod's record is written anew again and again.
+	maxSurgeWait = moveTimeout + surge.MaxWait + maxBudgetWaitToSave
 )
 
 // errSurging means that all is well, and that successors are yet to be available.
@@ -29,7 +29,7 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	var pods []*corev1.Pod
 	for _, claim := range claims {
 		// A node that has to go in the end leaves its surges to the drain, which its grace period bounds.
-		if !overrulesPods(m.Reason, claim) {
+		if !ignoresPodProtection(m.Reason, claim) {
 			pods = append(pods, m.podsOf(claim)...)
 		}
 	}
@@ -54,7 +54,7 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 			spent = env.Cache.CheckPDBs(pod)
 		}
 		if record, intact := surge.RecordOf(pod); intact && surge.Released(pod) {
-			needed := min(record.Deadline.Add(savingPatience).Sub(m.surgesBegan), longestSurge)
+			needed := min(record.Deadline.Add(maxBudgetWaitToSave).Sub(m.surgesBegan), maxSurgeWait)
 			m.deadline = latest(m.deadline, m.surgesBegan.Add(needed))
 		}
 	}
@@ -62,14 +62,14 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 		return spent
 	}
 	m.spentSince = time.Time{}
-	m.tell("DisruptionWaitingReadiness", "No pod is evicted until the successors of the pods that surge are available")
+	m.recordEvent("DisruptionWaitingReadiness", "No pod is evicted until the successors of the pods that surge are available")
 	return waiting
 }
 
 // failedSurge says why one of the move's surges was given up, if one was.
 func (m *move) failedSurge() error {
 	for _, pod := range m.surged {
-		if err := m.executor.surge.Resting(pod); err != nil {
+		if err := m.executor.surge.InBackoff(pod); err != nil {
 			return err
 		}
 	}

@@ -129,10 +129,10 @@ func TestOtherSchedulersTolerantPodsAreNotConsolidatedBeyondTheirLimit(t *testin
 		machines := w.Machines(w.Pool(), 3)
 		w.ReplicaSet("theirs", []fake.Machine{machines[0], machines[0], machines[1]}, fake.TolerateAll)
 		w.ReplicaSet("ours", []fake.Machine{machines[2], machines[2]}, fake.TolerateAll, func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" })
-		err := w.Gate.Check(underutilized, machines[0].Claim)
+		err := w.Executor.Check(underutilized, machines[0].Claim)
 		w.Check(err != nil && strings.Contains(err.Error(), "its successor could come back"), "two pods of three may go at once: %v", err)
-		w.Must(w.Gate.Check(underutilized, machines[1].Claim))
-		w.Must(w.Gate.Check(underutilized, machines[2].Claim))
+		w.Must(w.Executor.Check(underutilized, machines[1].Claim))
+		w.Must(w.Executor.Check(underutilized, machines[2].Claim))
 	})
 }
 

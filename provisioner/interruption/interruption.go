@@ -25,9 +25,9 @@ const (
 	// deliveriesAtOnce bounds the messages taken from the queue and not yet acted on.
 	deliveriesAtOnce = 32
 	// actTimeout ends before the queue delivers the message again.
-	actTimeout   = 20 * time.Second
-	firstRetry   = time.Second
-	longestRetry = 15 * time.Second
+	actTimeout = 20 * time.Second
+	firstRetry = time.Second
+	maxRetry   = 15 * time.Second
 	// launchLag is how much newer than its claim's provider ID a message about an instance can be.
 	launchLag = time.Minute
 )
@@ -81,7 +81,7 @@ func (c *Controller) listen(ctx context.Context, queue cloud.Queue) {
 		case <-ctx.Done():
 		case <-time.After(retry):
 		}
-		retry = min(2*retry, longestRetry)
+		retry = min(2*retry, maxRetry)
 	}
 }
 

@@ -30,7 +30,7 @@ func (s *slowServer) RoundTrip(request *http.Request) (*http.Response, error) {
 	return nil, errors.New("refused")
 }
 
-func TestLaneHoldsBackOnlyItsOwnRequests(t *testing.T) {
+func TestConcurrencyLimitHoldsBackOnlyItsOwnRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &slowServer{answer: make(chan struct{})}
 		clients, err := kube.Connect(&rest.Config{Host: "http://127.0.0.1", Transport: server}, 100, 100)
@@ -46,9 +46,9 @@ func TestLaneHoldsBackOnlyItsOwnRequests(t *testing.T) {
 				t.Errorf("the server has had %d requests, want %d", server.received.Load(), received)
 			}
 		}
-		lane := kube.WithConcurrencyLimit(t.Context(), 2)
+		limited := kube.WithConcurrencyLimit(t.Context(), 2)
 		for range 5 {
-			go send(lane)
+			go send(limited)
 		}
 		want(2)
 		server.answer <- struct{}{}
@@ -58,7 +58,7 @@ func TestLaneHoldsBackOnlyItsOwnRequests(t *testing.T) {
 	})
 }
 
-func TestLaneKeepsItsBacklogOutOfTheRateLimit(t *testing.T) {
+func TestConcurrencyLimitKeepsItsBacklogOutOfTheRateLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const perSecond, width = 10, 2
 		server := &slowServer{answer: make(chan struct{})}
@@ -67,15 +67,15 @@ func TestLaneKeepsItsBacklogOutOfTheRateLimit(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		claims, lane := clients.Karpenter.KarpenterV1().NodeClaims(), kube.WithConcurrencyLimit(t.Context(), width)
+		claims, limited := clients.Karpenter.KarpenterV1().NodeClaims(), kube.WithConcurrencyLimit(t.Context(), width)
 		for range 100 {
-			go func() { _ = claims.Delete(lane, "a", metav1.DeleteOptions{}) }()
+			go func() { _ = claims.Delete(limited, "a", metav1.DeleteOptions{}) }()
 		}
 		synctest.Wait()
 		began := time.Now()
 		_ = claims.Delete(t.Context(), "b", metav1.DeleteOptions{})
 		if waited := time.Since(began); waited > (width+1)*time.Second/perSecond {
-			t.Errorf("a request outside the lane waited %s", waited)
+			t.Errorf("a request without the limit waited %s", waited)
 		}
 	})
 }

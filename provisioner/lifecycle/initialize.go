@@ -19,8 +19,8 @@ import (
 const (
 	taintCloudUninitialized = "node.cloudprovider.kubernetes.io/uninitialized"
 	taintReadinessPrefix    = "readiness.k8s.io/"
-	// leastShareOfExpected is the part of its expected capacity below which a node is suspect.
-	leastShareOfExpected = 0.9
+	// minShareOfExpected is the part of its expected capacity below which a node is suspect.
+	minShareOfExpected = 0.9
 )
 
 // starting reports whether a registered node is not fit for pods and never has been. The Node's label
@@ -111,7 +111,7 @@ func passing(taint corev1.Taint) bool {
 func shortfall(claim *karpv1.NodeClaim, node *corev1.Node) string {
 	for _, name := range slices.Sorted(maps.Keys(claim.Spec.Resources.Requests)) {
 		expected, found := claim.Status.Capacity[name], node.Status.Capacity[name]
-		if found.AsApproximateFloat64() < leastShareOfExpected*expected.AsApproximateFloat64() {
+		if found.AsApproximateFloat64() < minShareOfExpected*expected.AsApproximateFloat64() {
 			return fmt.Sprintf("Node %s has a capacity of %s %s where %s was expected", node.Name, &found, name, &expected)
 		}
 	}

@@ -33,8 +33,8 @@ const (
 	requestsAtOnce = 32
 	// syncTimeout frees a worker from a call that never returns.
 	syncTimeout = 2 * time.Minute
-	// longestSleep keeps the queue from holding the timers of claims that are long gone.
-	longestSleep = time.Hour
+	// maxSleep keeps the queue from holding the timers of claims that are long gone.
+	maxSleep = time.Hour
 )
 
 // History learns how launches end.
@@ -114,7 +114,7 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 	default:
 		again, err = c.tend(ctx, claim)
 	}
-	return provisioner.Soonest(again, min(untilExpiry, longestSleep)), err
+	return provisioner.Soonest(again, min(untilExpiry, maxSleep)), err
 }
 
 // tend looks after a claim whose node has registered.

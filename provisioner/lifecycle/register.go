@@ -70,11 +70,11 @@ func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim, node *c
 			"Node %s joined without the taint %s, so pods may have bound before it had its labels and taints: have the kubelet register with it",
 			node.Name, karpv1.TaintUnregistered.ToString())
 	}
-	return c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) { dress(node, claim) })
+	return c.env.Writer.EditNode(ctx, node, func(node *corev1.Node) { syncNode(node, claim) })
 }
 
-// dress makes the node what its claim promised, in the one write that also opens it to pods.
-func dress(node *corev1.Node, claim *karpv1.NodeClaim) {
+// syncNode makes the node what its claim promised, in the one write that also opens it to pods.
+func syncNode(node *corev1.Node, claim *karpv1.NodeClaim) {
 	// A second time it would bring back startup taints that have been removed since.
 	if node.Labels[karpv1.LabelRegistered] == "true" {
 		return

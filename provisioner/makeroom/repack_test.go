@@ -53,7 +53,7 @@ func startRepack(w *fake.World, limit string) *repackTest {
 
 func (s *repackTest) restart() {
 	s.Start()
-	s.repacks = newRepacks(s.Env, s.Gate, onExistingNodes{s.Room})
+	s.repacks = newRepacks(s.Env, s.Executor, onExistingNodes{s.Room})
 }
 
 // run plays the loop until the condition holds, and checks the budget throughout.

@@ -51,7 +51,7 @@ func BenchmarkScrape(b *testing.B) {
 				b.Fatal(err)
 			}
 			env := provisioner.NewEnv(connection, &shop{})
-			reporter, err := metrics.New(env, &gate{env: env}, options)
+			reporter, err := metrics.New(env, &fakeExecutor{env: env}, options)
 			if err != nil {
 				b.Fatal(err)
 			}

@@ -52,17 +52,17 @@ func (s *shop) InstanceTypes(class string) ([]offering.InstanceType, error) {
 	}}}, nil
 }
 
-// gate has a budget of nothing, and the obstacles that it is told by claim.
-type gate struct {
+// fakeExecutor has a budget of nothing, and the obstacles that it is told by claim.
+type fakeExecutor struct {
 	sync.Map
 	env *provisioner.Env
 }
 
-func (g *gate) CheckPDBs(pod *corev1.Pod) error { return g.env.Cache.CheckPDBs(pod) }
+func (g *fakeExecutor) CheckPDBs(pod *corev1.Pod) error { return g.env.Cache.CheckPDBs(pod) }
 
-func (*gate) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, left int) { return 0, 0 }
+func (*fakeExecutor) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, left int) { return 0, 0 }
 
-func (g *gate) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+func (g *fakeExecutor) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
 	obstacle, _ := g.Load(claim.Name)
 	err, _ := obstacle.(error)
 	return err
@@ -73,7 +73,7 @@ type stage struct {
 	*testing.T
 	kube.Clients
 	shop     shop
-	executor gate
+	executor fakeExecutor
 	pool     string
 	lead     func()
 }

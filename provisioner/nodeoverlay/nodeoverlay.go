@@ -78,11 +78,11 @@ func (c *Controller) sync(ctx context.Context, _ string) (time.Duration, error) 
 	}
 	var errs []error
 	counts := map[overlay.State]float64{overlay.Applied: 0, overlay.Unused: 0, overlay.Conflict: 0, overlay.Invalid: 0}
-	for _, verdict := range c.env.Offerings.OverlayStatuses() {
-		counts[verdict.State]++
+	for _, resolved := range c.env.Offerings.OverlayStatuses() {
+		counts[resolved.State]++
 		// An overlay that has changed since has woken the loop again.
-		if current, err := c.overlays.Get(verdict.Name); err == nil && current.Generation == verdict.Generation {
-			errs = append(errs, c.report(ctx, current, verdict))
+		if current, err := c.overlays.Get(resolved.Name); err == nil && current.Generation == resolved.Generation {
+			errs = append(errs, c.report(ctx, current, resolved))
 		}
 	}
 	for state, count := range counts {
@@ -91,16 +91,16 @@ func (c *Controller) sync(ctx context.Context, _ string) (time.Duration, error) 
 	return 0, errors.Join(errs...)
 }
 
-func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, verdict overlay.Status) error {
+func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, resolved overlay.Status) error {
 	status, reason := metav1.ConditionTrue, ""
-	switch verdict.State {
+	switch resolved.State {
 	case overlay.Conflict:
 		status, reason = metav1.ConditionFalse, v1alpha1.ReasonConflict
 	case overlay.Invalid:
 		status, reason = metav1.ConditionFalse, v1alpha1.ReasonRuntimeValidation
 	}
 	judged := current.DeepCopy()
-	if !condition.Set(judged, karpv1.ConditionValidationSucceeded, status, reason, verdict.Message, time.Now()) {
+	if !condition.Set(judged, karpv1.ConditionValidationSucceeded, status, reason, resolved.Message, time.Now()) {
 		return nil
 	}
 	switch _, err := patch.Status(ctx, c.env.Karpenter.KarpenterV1alpha1().NodeOverlays(), current, judged, patch.Locked); {
@@ -109,7 +109,7 @@ func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, 
 	case err != nil:
 		return fmt.Errorf("writing the status of NodeOverlay %s: %w", current.Name, err)
 	case status == metav1.ConditionFalse:
-		c.env.Events.Warning(judged, reason, "The overlay is not applied: %s", verdict.Message)
+		c.env.Events.Warning(judged, reason, "The overlay is not applied: %s", resolved.Message)
 	}
 	return nil
 }

@@ -143,7 +143,7 @@ func TestAConflictComesWithATypeAndGoesWithAnOverlay(t *testing.T) {
 		s.expectPrices(3, 1)
 		s.expectReason("a", v1alpha1.ReasonConflict)
 
-		// An outage of the class changes no verdict, even if the overlays are resolved meanwhile.
+		// An outage of the class changes no status, even if the overlays are resolved meanwhile.
 		s.sell()
 		s.add("d", "5", "other")
 		s.expectReason("a", v1alpha1.ReasonConflict)

@@ -71,9 +71,9 @@ func TestRewrittenRecordDoesNotProlongASurgeForEver(t *testing.T) {
 	for name, c := range map[string]struct {
 		ahead, every, limit time.Duration
 	}{
-		"far deadline":      {0, never, surge.LongestWait + time.Minute},
+		"far deadline":      {0, never, surge.MaxWait + time.Minute},
 		"dated ahead":       {24 * time.Hour, never, time.Minute},
-		"renewed each hour": {0, time.Hour, surge.LongestWait + 15*time.Minute},
+		"renewed each hour": {0, time.Hour, surge.MaxWait + 15*time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake.Run(t, func(w *fake.World) {

@@ -12,6 +12,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
@@ -20,55 +22,58 @@ import (
 )
 
 const (
-	releasedPoll           = time.Second
-	firstRest, longestRest = 5 * time.Minute, time.Hour
-	// firstDeniedRest is short, because an API server that has just started denies all rights for a moment.
-	firstDeniedRest = 5 * time.Second
-	// restsRemembered is how long after its end a rest still lengthens the next.
-	restsRemembered = 2 * longestRest
-	retryRefused    = time.Minute
+	releasedPoll               = time.Second
+	initialBackoff, maxBackoff = 5 * time.Minute, time.Hour
+	// initialDeniedBackoff is short, because an API server that has just started denies all rights for a moment.
+	initialDeniedBackoff = 5 * time.Second
+	// backoffsRemembered is how long after its end a backoff still lengthens the next.
+	backoffsRemembered = 2 * maxBackoff
+	retryRefused       = time.Minute
 	// clockSkew is how far the clock of an earlier leader may have been ahead.
 	clockSkew = 5 * time.Minute
 )
 
-// RestError means that a surge of a ReplicaSet has failed, and that its pods stay where they are for a while.
-type RestError struct {
-	cause  string
-	length time.Duration
-	until  time.Time
+// BackoffError means that a surge of a ReplicaSet has failed, and that its pods stay where they are for a while.
+type BackoffError struct {
+	cause string
+	// next is how long the following backoff lasts at least.
+	next  time.Duration
+	until time.Time
 }
 
-func (e *RestError) Error() string {
-	return fmt.Sprintf("%s; the next surge is not before %s", e.cause, clock(e.until))
+func (e *BackoffError) Error() string {
+	return fmt.Sprintf("%s; the next surge is not before %s", e.cause, formatTime(e.until))
 }
 
-// Resting returns a *RestError while the pod's ReplicaSet rests.
-func (c *Controller) Resting(pod *corev1.Pod) error {
+// InBackoff returns a *BackoffError while no pod of the ReplicaSet may surge, because one has failed to.
+func (c *Controller) InBackoff(pod *corev1.Pod) error {
 	owner := surge.Owner(pod)
 	if owner == nil {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if rest := c.rests[owner.UID]; rest != nil && time.Now().Before(rest.until) {
-		return rest
+	if backoff := c.backoffs[owner.UID]; backoff != nil && time.Now().Before(backoff.until) {
+		return backoff
 	}
 	return nil
 }
 
-// rest counts the failures of pods that were released together as one.
-func (c *Controller) rest(set *appsv1.ReplicaSet, length time.Duration, cause string) *RestError {
+// backOff counts the failures of pods that were released together as one.
+func (c *Controller) backOff(set *appsv1.ReplicaSet, length time.Duration, cause string) *BackoffError {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(c.rests, func(_ types.UID, rest *RestError) bool { return now.Sub(rest.until) > restsRemembered })
-	if last := c.rests[set.UID]; last != nil && now.Before(last.until) {
+	maps.DeleteFunc(c.backoffs, func(_ types.UID, backoff *BackoffError) bool { return now.Sub(backoff.until) > backoffsRemembered })
+	if last := c.backoffs[set.UID]; last != nil && now.Before(last.until) {
 		return last
 	} else if last != nil {
-		length = min(max(2*last.length, length), longestRest)
+		length = max(last.next, length)
 	}
-	c.rests[set.UID] = &RestError{cause: cause, length: length, until: now.Add(length)}
-	return c.rests[set.UID]
+	doubling := wait.Backoff{Duration: length, Factor: 2, Cap: maxBackoff, Steps: 1}
+	until := now.Add(doubling.Step())
+	c.backoffs[set.UID] = &BackoffError{cause: cause, next: doubling.Duration, until: until}
+	return c.backoffs[set.UID]
 }
 
 func (c *Controller) podChanged(_, pod *corev1.Pod) {
@@ -87,22 +92,22 @@ func (c *Controller) sync(ctx context.Context, key string) (time.Duration, error
 		return 0, kube.IgnoreNotFound(err)
 	}
 	if at, refused := c.refused.Get(pod.UID); refused {
-		if wait := retryRefused - time.Since(at.(time.Time)); wait > 0 {
-			return wait, nil
+		if left := retryRefused - time.Since(at.(time.Time)); left > 0 {
+			return left, nil
 		}
 	}
 	node, err := c.env.Cache.Nodes.Get(pod.Spec.NodeName)
 	if err != nil {
-		// Kubernetes collects a pod without a node. Put back, it might oust its successor.
+		// Kubernetes collects a pod without a node. Put back, it might have its ReplicaSet delete the successor.
 		return releasedPoll, kube.IgnoreNotFound(err)
 	}
 	set := c.replicaSetOf(pod)
 	if why := c.whyNeedless(c.env.Writer.NewestNode(node), set); why != "" {
 		return releasedPoll, c.restore(ctx, pod, corev1.EventTypeNormal, "cancelled", why)
 	}
-	if why := whyFailed(pod, set, time.Now()); why != "" && !c.covered(pod) {
-		rest := c.rest(set, firstRest, fmt.Sprintf("the successor of pod %s %s", key, why))
-		return releasedPoll, c.restore(ctx, pod, corev1.EventTypeWarning, "failed", rest.Error())
+	if why := whyFailed(pod, set, time.Now()); why != "" && !c.hasAvailableSuccessor(pod) {
+		backoff := c.backOff(set, initialBackoff, fmt.Sprintf("the successor of pod %s %s", key, why))
+		return releasedPoll, c.restore(ctx, pod, corev1.EventTypeWarning, "failed", backoff.Error())
 	}
 	return releasedPoll, nil
 }
@@ -144,7 +149,7 @@ func whyFailed(pod *corev1.Pod, set *appsv1.ReplicaSet, now time.Time) string {
 func (c *Controller) restore(ctx context.Context, pod *corev1.Pod, eventType, step, why string) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	c.recalled.Add(versionOf(pod), nil)
+	c.restored.Add(versionOf(pod), nil)
 	switch _, err := patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, surge.PutBack(pod, c.ownerOf(pod)), patch.Locked); {
 	case kube.IsGone(err):
 		return nil
@@ -163,7 +168,7 @@ func (c *Controller) restore(ctx context.Context, pod *corev1.Pod, eventType, st
 
 // noteRefusal tells of a pod's first refusal only.
 func (c *Controller) noteRefusal(ctx context.Context, pod *corev1.Pod, refusal error) {
-	c.recalled.Remove(versionOf(pod))
+	c.restored.Remove(versionOf(pod))
 	if _, told := c.refused.Get(pod.UID); !told {
 		klog.FromContext(ctx).Error(refusal, "A pod may not be put back in its ReplicaSet; delete it once its successor is available", "pod", klog.KObj(pod))
 		c.env.Events.Warning(pod, "SurgeStranded", "The pod may not be put back in its ReplicaSet; delete it once its successor is available: %v", refusal)

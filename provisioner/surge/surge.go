@@ -1,6 +1,6 @@
 // Package surge has the successor of a Deployment's pod running before the pod is evicted.
 //
-// The gate and the drain release pods, and wait for their successors. The loop here undoes a release
+// The executor and the drain release pods, and wait for their successors. The loop here undoes a release
 // that has failed or that nothing waits for. It goes by the pod and its node alone, so it also
 // cleans up after a dead process, and it runs even if surges are off.
 package surge
@@ -30,10 +30,10 @@ import (
 )
 
 const (
-	workers           = 4
-	writeTimeout      = 15 * time.Second
-	recallsRemembered = 1 << 12
-	byReplicaSet      = "surge/replicaSet"
+	workers        = 4
+	writeTimeout   = 15 * time.Second
+	podsRemembered = 1 << 12
+	byReplicaSet   = "surge/replicaSet"
 )
 
 // Controller is safe for concurrent use.
@@ -50,16 +50,16 @@ type Controller struct {
 	services          corelisters.ServiceLister
 	volumeClaims      corelisters.PersistentVolumeClaimLister
 
-	// recalled holds the versions of pods that have been put back, which the cache may still show as released.
-	recalled *lru.Cache
+	// restored holds the versions of pods that have been put back, which the cache may still show as released.
+	restored *lru.Cache
 	// refused holds, by UID, when the API server last refused to have a pod put back.
 	refused *lru.Cache
 	// releasing keeps the times in the records in the order of the writes.
 	releasing sync.Mutex
 
 	mu sync.Mutex
-	// rests are by the UID of a ReplicaSet, so a rollout starts afresh.
-	rests map[types.UID]*RestError
+	// backoffs are by the UID of a ReplicaSet, so a rollout starts afresh.
+	backoffs map[types.UID]*BackoffError
 }
 
 // version is a pod as it was at one time.
@@ -73,7 +73,7 @@ func versionOf(pod *corev1.Pod) version { return version{pod.UID, pod.ResourceVe
 // New registers the loop's informers and handlers. Unless it is on, it releases no pod.
 func New(env *provisioner.Env, on bool) (*Controller, error) {
 	c := &Controller{env: env, on: on, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
-		rests: map[types.UID]*RestError{}, recalled: lru.New(recallsRemembered), refused: lru.New(recallsRemembered)}
+		backoffs: map[types.UID]*BackoffError{}, restored: lru.New(podsRemembered), refused: lru.New(podsRemembered)}
 	c.loop = reconcile.NewLoop("surge", c.sync).Over(env.Cache.HasPod)
 	if err := env.Cache.WatchPods(c.podChanged); err != nil || !on {
 		return c, err
@@ -106,14 +106,14 @@ func (c *Controller) Advance(ctx context.Context, pod *corev1.Pod) (awaited stri
 		}
 		return awaited, nil
 	}
-	v := c.judge(pod)
-	if v.refusal != nil {
-		c.env.Events.Warning(pod, "SurgeSkipped", "The pod is evicted like any other, because %v", v.refusal)
+	d := c.decide(pod)
+	if d.refusal != nil {
+		c.env.Events.Warning(pod, "SurgeSkipped", "The pod is evicted like any other, because %v", d.refusal)
 	}
-	if !v.surges {
-		return "", v.hold
+	if !d.surges {
+		return "", d.postponed
 	}
-	return awaited, c.release(ctx, v.Subject)
+	return awaited, c.release(ctx, d.Subject)
 }
 
 func (c *Controller) release(ctx context.Context, s surge.Subject) error {
@@ -135,25 +135,25 @@ func (c *Controller) release(ctx context.Context, s surge.Subject) error {
 		// The cache is behind, and the caller comes again.
 		return nil
 	case isRefusal(err):
-		length := firstRest
+		length := initialBackoff
 		if kube.LacksRightToPatch(err) {
-			length = firstDeniedRest
+			length = initialDeniedBackoff
 		}
-		return c.rest(s.ReplicaSet, length, fmt.Sprintf("pod %s/%s may not be taken out of its ReplicaSet: %v", pod.Namespace, pod.Name, err))
+		return c.backOff(s.ReplicaSet, length, fmt.Sprintf("pod %s/%s may not be taken out of its ReplicaSet: %v", pod.Namespace, pod.Name, err))
 	case err != nil:
 		return fmt.Errorf("taking pod %s/%s out of its ReplicaSet: %w", pod.Namespace, pod.Name, err)
 	}
 	meter.Surges.WithLabelValues("started").Inc()
 	klog.FromContext(ctx).Info("Surging", "pod", klog.KObj(pod), "node", pod.Spec.NodeName, "deadline", deadline)
 	c.env.Events.Normal(pod, "Surging", "Node %s is to go. The pod serves on, outside ReplicaSet %s, until its successor is available; that has until %s",
-		pod.Spec.NodeName, s.ReplicaSet.Name, clock(deadline))
+		pod.Spec.NodeName, s.ReplicaSet.Name, formatTime(deadline))
 	return nil
 }
 
-func (c *Controller) covered(pod *corev1.Pod) bool {
-	_, recalled := c.recalled.Get(versionOf(pod))
+func (c *Controller) hasAvailableSuccessor(pod *corev1.Pod) bool {
+	_, restored := c.restored.Get(versionOf(pod))
 	set := c.replicaSetOf(pod)
-	return c.on && !recalled && set != nil && c.family(set).Covered(pod)
+	return c.on && !restored && set != nil && c.family(set).Covered(pod)
 }
 
 // isRefusal reports whether a role or an admission policy stands in the way, so that asking again at once is of no use.
@@ -161,4 +161,4 @@ func isRefusal(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
-func clock(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

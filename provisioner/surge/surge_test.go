@@ -85,10 +85,10 @@ func TestSuccessorThatNeverServesLeavesTheOldPod(t *testing.T) {
 		s := newStage(w, 1)
 		s.startTime = never
 		cause(s)
-		for attempt, rest := range []time.Duration{5 * time.Minute, 10 * time.Minute} {
+		for attempt, backoff := range []time.Duration{5 * time.Minute, 10 * time.Minute} {
 			s.awaitSurge()
 			s.until(patience+fake.Moment, "the surge is given up", func() bool { return s.released() == 0 })
-			s.pass(rest - 5*time.Second)
+			s.pass(backoff - 5*time.Second)
 			s.wantKept()
 			w.Check(s.made == attempt+1, "%d successors were made in %d attempts", s.made, attempt+1)
 			if !s.old.Deleted() {

@@ -92,12 +92,12 @@ func (g *Guard) Run(ctx context.Context, act func(context.Context)) error {
 	go act(acting)
 	for reconcile.Sleep(acting, renewEvery) {
 		began := time.Now()
-		switch v, err := g.step(acting, g.mayKeep); {
+		switch d, err := g.step(acting, g.mayKeep); {
 		case acting.Err() != nil:
 		case err != nil:
 			klog.FromContext(ctx).Error(err, "Could not renew Karpenter's lease; will retry")
-		case v.state != Active:
-			stop(fmt.Errorf("another controller has appeared: %s", v.because))
+		case d.state != Active:
+			stop(fmt.Errorf("another controller has appeared: %s", d.because))
 		default:
 			lapse.Reset(time.Until(began.Add(renewDeadline)))
 		}
@@ -115,29 +115,29 @@ func (g *Guard) await(ctx context.Context) (at time.Time, taken bool) {
 	var toldAt time.Time
 	for {
 		began := time.Now()
-		v, err := g.step(ctx, g.mayTake)
+		d, err := g.step(ctx, g.mayTake)
 		if err != nil {
-			v = verdict{state: AwaitingLease, because: err.Error()}
+			d = decision{state: AwaitingLease, because: err.Error()}
 		}
-		if v.state == Active || ctx.Err() != nil {
+		if d.state == Active || ctx.Err() != nil {
 			return began, ctx.Err() == nil
 		}
-		report(v.state, v.gates)
-		if v.because != told || time.Since(toldAt) >= remindEvery {
-			told, toldAt = v.because, time.Now()
+		report(d.state, d.gates)
+		if d.because != told || time.Since(toldAt) >= remindEvery {
+			told, toldAt = d.because, time.Now()
 			switch {
 			case err != nil:
 				logger.Error(err, "Only scheduling, until Karpenter's lease can be taken")
-			case v.gates != "":
+			case d.gates != "":
 				g.Waiting()
-				logger.Error(nil, "Only scheduling: refusing to take over from Karpenter while a feature gate is off", "gate", v.gates, "because", v.because,
+				logger.Error(nil, "Only scheduling: refusing to take over from Karpenter while a feature gate is off", "gate", d.gates, "because", d.because,
 					"remedy", "turn the gate on or delete the objects, and keep Karpenter running until then")
-			case v.state == AwaitingTakeOver:
+			case d.state == AwaitingTakeOver:
 				g.Waiting()
-				logger.Info("Only scheduling: Karpenter manages this cluster's nodes, and --take-over is not set", "because", v.because)
+				logger.Info("Only scheduling: Karpenter manages this cluster's nodes, and --take-over is not set", "because", d.because)
 			default:
 				g.Waiting()
-				logger.Info("Only scheduling, until Karpenter is stopped", "because", v.because)
+				logger.Info("Only scheduling, until Karpenter is stopped", "because", d.because)
 			}
 		}
 		reconcile.Sleep(ctx, lookEvery)
@@ -146,49 +146,49 @@ func (g *Guard) await(ctx context.Context) (at time.Time, taken bool) {
 
 // mayTake decides for a provisioner that does not run yet. A gate that is off is named even while
 // Karpenter holds its lease, so that the user learns of it before stopping Karpenter.
-func (g *Guard) mayTake(ctx context.Context, leases []coordinationv1.Lease) (verdict, error) {
+func (g *Guard) mayTake(ctx context.Context, leases []coordinationv1.Lease) (decision, error) {
 	claims := g.Claims()
-	v := g.judge(leases, claims, time.Now())
-	if v.state == AwaitingTakeOver || !g.takesOver(leases, claims) {
-		return v, nil
+	d := g.decide(leases, claims, time.Now())
+	if d.state == AwaitingTakeOver || !g.takesOver(leases, claims) {
+		return d, nil
 	}
 	off, err := g.GatesOff(ctx)
 	if len(off) > 0 {
 		return refusal(off), nil
 	}
-	return v, err
+	return d, err
 }
 
 // mayKeep decides for a provisioner that runs, which only another holder of a lease stops.
-func (g *Guard) mayKeep(_ context.Context, leases []coordinationv1.Lease) (verdict, error) {
-	return g.judge(leases, nil, time.Now()), nil
+func (g *Guard) mayKeep(_ context.Context, leases []coordinationv1.Lease) (decision, error) {
+	return g.decide(leases, nil, time.Now()), nil
 }
 
 // step takes or renews every lease of the name, unless decide finds that something stands in the way.
-func (g *Guard) step(ctx context.Context, decide func(context.Context, []coordinationv1.Lease) (verdict, error)) (verdict, error) {
+func (g *Guard) step(ctx context.Context, decide func(context.Context, []coordinationv1.Lease) (decision, error)) (decision, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	list, err := g.Leases.Leases(g.LeaseNamespace).List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", g.LeaseName).String()})
 	if err != nil {
-		return verdict{}, fmt.Errorf("looking for the lease %s: %w", g.LeaseName, err)
+		return decision{}, fmt.Errorf("looking for the lease %s: %w", g.LeaseName, err)
 	}
-	if v, err := decide(ctx, list.Items); err != nil || v.state != Active {
-		return v, err
+	if d, err := decide(ctx, list.Items); err != nil || d.state != Active {
+		return d, err
 	}
 	if len(list.Items) == 0 {
 		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: g.LeaseName, Namespace: cmp.Or(g.LeaseNamespace, metav1.NamespaceSystem)}}
 		if _, err := g.Leases.Leases(lease.Namespace).Create(ctx, g.held(lease), metav1.CreateOptions{}); err != nil {
-			return verdict{}, fmt.Errorf("creating the lease %s: %w", klog.KObj(lease), err)
+			return decision{}, fmt.Errorf("creating the lease %s: %w", klog.KObj(lease), err)
 		}
 	}
 	for i := range list.Items {
 		// An update fails if Karpenter has written since the list.
 		lease := &list.Items[i]
 		if _, err := g.Leases.Leases(lease.Namespace).Update(ctx, g.held(lease), metav1.UpdateOptions{}); err != nil {
-			return verdict{}, fmt.Errorf("writing the lease %s: %w", klog.KObj(lease), err)
+			return decision{}, fmt.Errorf("writing the lease %s: %w", klog.KObj(lease), err)
 		}
 	}
-	return verdict{state: Active}, nil
+	return decision{state: Active}, nil
 }
 
 func (g *Guard) held(lease *coordinationv1.Lease) *coordinationv1.Lease {

@@ -55,7 +55,7 @@ func TestWhoMayAct(t *testing.T) {
 	} {
 		for takeOver, want := range map[bool]State{false: c.without, true: c.with} {
 			g := &Guard{Options: Options{TakeOver: takeOver}, Identity: us}
-			if got := g.judge(c.leases, c.claims, now); got.state != want {
+			if got := g.decide(c.leases, c.claims, now); got.state != want {
 				t.Errorf("%s, with --take-over=%t: %+v, want %s", c.name, takeOver, got, want)
 			}
 		}

@@ -20,12 +20,12 @@ import (
 const (
 	// planWait bounds the wait for the pods' room to be planned, so that a drain never hangs on the
 	// planner. hurriedPlanWait is for a machine that the cloud is about to take.
-	planWait        = 15 * time.Second
-	hurriedPlanWait = 2 * time.Second
-	planPoll        = 50 * time.Millisecond
-	// shortestDrain lets a binding that was under way when the node was tainted arrive and be seen.
-	shortestDrain = 5 * time.Second
-	drainPoll     = time.Second
+	planWait          = 15 * time.Second
+	reclaimedPlanWait = 2 * time.Second
+	planPoll          = 50 * time.Millisecond
+	// minDrain lets a binding that was under way when the node was tainted arrive and be seen.
+	minDrain  = 5 * time.Second
+	drainPoll = time.Second
 )
 
 // empty takes a node's pods and volumes off it. It returns zero once the instance may be terminated,
@@ -35,12 +35,12 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 	pods := c.env.Cache.PodsOn(m.node.Name)
 	step := nextStep(c.env.Workloads.View(), pods, m.drain)
 	if m.pastDeadline(now) {
-		c.overrule(ctx, m, step)
+		c.endDrainAtDeadline(ctx, m, step)
 		return 0, nil
 	}
 	if c.dead(ctx, m) {
 		// Nothing is left to wait for, but a pod that is evicted is replaced at once.
-		m.doomed = true
+		m.instanceDead = true
 		_, err := c.drain(ctx, m, step, pods, now)
 		return 0, err
 	}
@@ -59,7 +59,7 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 
 func (c *Controller) planWait(m *machine) time.Duration {
 	if c.reclaimed(m) {
-		return hurriedPlanWait
+		return reclaimedPlanWait
 	}
 	if !m.drain.Deadline.IsZero() {
 		// The wait comes out of the pods' time to end.
@@ -132,7 +132,7 @@ func (c *Controller) report(m *machine, w waits, now time.Time) {
 		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, provisioner.ReasonDrainBlocked, all)
 	case len(w.surging) > 0:
 		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "Surging", list(w.surging))
-	case now.Sub(m.tainted) >= shortestDrain:
+	case now.Sub(m.tainted) >= minDrain:
 		// In the first seconds of a storm, the requests are better spent on the replacements.
 		m.note(karpv1.ConditionDrained, metav1.ConditionUnknown, "Draining", cmp.Or(all, "pods are being evicted"))
 	}
@@ -146,11 +146,11 @@ func (c *Controller) awaitSuccessor(ctx context.Context, m *machine, pod *corev1
 	return c.surge.Advance(ctx, pod)
 }
 
-func (c *Controller) cannotWait(m *machine) bool { return m.doomed || c.reclaimed(m) }
+func (c *Controller) cannotWait(m *machine) bool { return m.instanceDead || c.reclaimed(m) }
 
 // finish returns zero once a node that seems drained really is, and its volumes have detached.
 func (c *Controller) finish(ctx context.Context, m *machine, pods []*corev1.Pod, now time.Time) (time.Duration, error) {
-	if wait := m.tainted.Add(shortestDrain).Sub(now); wait > 0 {
+	if wait := m.tainted.Add(minDrain).Sub(now); wait > 0 {
 		return wait, nil
 	}
 	if attached := c.awaitedVolumes(m.node, pods); len(attached) > 0 {
@@ -177,8 +177,8 @@ func (c *Controller) finish(ctx context.Context, m *machine, pods []*corev1.Pod,
 	return 0, nil
 }
 
-// overrule ends a drain whose deadline has come. A pod that cannot be deleted does not hold it up.
-func (c *Controller) overrule(ctx context.Context, m *machine, step step) {
+// endDrainAtDeadline ends a drain whose deadline has come. A pod that cannot be deleted does not hold it up.
+func (c *Controller) endDrainAtDeadline(ctx context.Context, m *machine, step step) {
 	for _, pod := range step.overdue {
 		if err := c.deletePod(ctx, m, pod, time.Now()); err != nil {
 			c.warn(m, "FailedDraining", "%v", err)
@@ -194,9 +194,9 @@ func (c *Controller) overrule(ctx context.Context, m *machine, step step) {
 
 // list joins the first few items, so that an event stays short.
 func list(items []string) string {
-	const most = 3
-	if len(items) <= most {
+	const maxListed = 3
+	if len(items) <= maxListed {
 		return strings.Join(items, "; ")
 	}
-	return fmt.Sprintf("%s; and %d more", strings.Join(items[:most], "; "), len(items)-most)
+	return fmt.Sprintf("%s; and %d more", strings.Join(items[:maxListed], "; "), len(items)-maxListed)
 }

@@ -36,7 +36,7 @@ type attempt struct {
 // evictInTurn is evict for a pod that the brake lets go. For any other, the error is the brake's.
 func (c *Controller) evictInTurn(ctx context.Context, m *machine, view *workload.View, pod *corev1.Pod) (refusal string, err error) {
 	// The pods of a dead machine serve no more, whatever their status says.
-	if m.doomed {
+	if m.instanceDead {
 		return c.evict(ctx, m, pod, view.Now), nil
 	}
 	// The view is cheap to ask again, but does not have the latest evictions.

@@ -127,7 +127,7 @@ func (c *Controller) releaseNode(ctx context.Context, node *corev1.Node) (gone b
 	}
 	if held {
 		meter.NodesTerminated.WithLabelValues(node.Labels[karpv1.LabelNodePool], node.Labels[corev1.LabelTopologyZone]).Inc()
-		c.bury(ctx, pods)
+		c.deleteReplicasOfDeadInstance(ctx, pods)
 	}
 	if claim := c.env.Cache.ClaimOf(node); claim != nil && len(others) > 0 {
 		c.env.Events.RemindClaimAndNode(claim, corev1.EventTypeNormal, "AwaitingNodeFinalizers",
@@ -137,10 +137,10 @@ func (c *Controller) releaseNode(ctx context.Context, node *corev1.Node) (gone b
 	return held && len(others) == 0, nil
 }
 
-// bury removes the replicas that died with an instance. Kubernetes would do so a minute later, and
+// deleteReplicasOfDeadInstance removes the replicas that died with an instance. Kubernetes would do so a minute later, and
 // by then the room that was bought for them would have been given back. Other pods are left to
 // Kubernetes, which tells a Job why its pod failed.
-func (c *Controller) bury(ctx context.Context, pods []*corev1.Pod) {
+func (c *Controller) deleteReplicasOfDeadInstance(ctx context.Context, pods []*corev1.Pod) {
 	for _, pod := range pods {
 		if !workload.Replica(pod) || !workload.Movable(pod) {
 			continue

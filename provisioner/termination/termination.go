@@ -73,7 +73,7 @@ type machine struct {
 	firstSeen, tainted, checked, asked, terminated time.Time
 	attempts                                       map[types.UID]attempt
 	deletedNode                                    types.UID
-	released, doomed                               bool
+	released, instanceDead                         bool
 }
 
 // New registers the loop's informers and handlers.
@@ -101,7 +101,7 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 		env.Cache.WatchPods(func(old, pod *corev1.Pod) {
 			c.wake(cmp.Or(pod, old).Spec.NodeName)
 			if pod != nil && (old == nil || workload.Serves(pod) && !workload.Serves(old)) {
-				c.successorCame(pod)
+				c.successorChanged(pod)
 			}
 		}),
 		kube.Watch(env.Cache.Informers.Policy().V1().PodDisruptionBudgets().Informer(), c.pdbChanged),
@@ -143,8 +143,8 @@ func (c *Controller) pdbChanged(old, pdb *policyv1.PodDisruptionBudget) {
 	}
 }
 
-// successorCame has the drains try again that the brake holds for the pod's workload.
-func (c *Controller) successorCame(pod *corev1.Pod) {
+// successorChanged has the drains try again that the brake holds for the pod's workload.
+func (c *Controller) successorChanged(pod *corev1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.awaited) == 0 {
@@ -226,7 +226,7 @@ func (c *Controller) advance(ctx context.Context, m *machine) (time.Duration, er
 		return 0, err
 	}
 	if m.node != nil {
-		if err := c.close(ctx, m); err != nil {
+		if err := c.taintAndDeleteNode(ctx, m); err != nil {
 			return 0, err
 		}
 		if !m.terminating() {
@@ -272,10 +272,10 @@ func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {
 	return err
 }
 
-// close keeps new pods off the node. Once no pod there has to serve on for a surge, it also keeps new
+// taintAndDeleteNode keeps new pods off the node. Once no pod there has to serve on for a surge, it also keeps new
 // connections off: the taint karpenter.sh/disrupted, the label and the Node's deletion each take it out of load balancers.
-func (c *Controller) close(ctx context.Context, m *machine) error {
-	serves := c.servesOn(m)
+func (c *Controller) taintAndDeleteNode(ctx context.Context, m *machine) error {
+	serves := c.mustKeepServing(m)
 	node, err := c.env.Writer.EditNode(ctx, m.node, func(node *corev1.Node) {
 		if serves && !cluster.MarkedForRemoval(node) {
 			provisioner.AddTaint(node, cluster.TaintSurging)
@@ -305,8 +305,8 @@ func (c *Controller) close(ctx context.Context, m *machine) error {
 	return err
 }
 
-// servesOn reports whether the drain has a pod's successor to wait for.
-func (c *Controller) servesOn(m *machine) bool {
+// mustKeepServing reports whether the drain has a pod's successor to wait for.
+func (c *Controller) mustKeepServing(m *machine) bool {
 	if m.deletedNode == m.node.UID || m.terminating() || m.pastDeadline(time.Now()) || c.cannotWait(m) {
 		return false
 	}

@@ -22,7 +22,7 @@ var asksForSurge = harness.Annotate(surge.Annotation, "true")
 
 // alwaysServed returns the only pod of "web" and its claim. From then on, the test fails if after any
 // change to a pod none is left that a Service would send to.
-func alwaysServed(env *harness.Env) (pod *corev1.Pod, claim *karpv1.NodeClaim, verdict func()) {
+func alwaysServed(env *harness.Env) (pod *corev1.Pod, claim *karpv1.NodeClaim, checkServed func()) {
 	pod = env.AwaitRunning("web", 1)[0]
 	var gaps atomic.Int32
 	serving := sets.New(pod.UID)
@@ -80,13 +80,13 @@ func TestSurgeMovesTheOnlyReplica(t *testing.T) {
 			env.Deploy("web", 1, harness.CPU("1"), harness.Annotate(kubelet.ReadyAfter, "2s"))
 			before := patchWeb(env, `{"metadata":{"annotations":{"`+surge.Annotation+`":"true"}}}`)
 			guardWeb(env, c.budget)
-			old, claim, verdict := alwaysServed(env)
+			old, claim, checkServed := alwaysServed(env)
 
 			c.cause(env, claim)
 			awaitRemoved(env, claim)
 			env.AwaitEvent(old.Name, "Evicted")
 			env.Await("one pod to be left", func() bool { return len(env.Pods("web")) == 1 })
-			verdict()
+			checkServed()
 			env.ExpectLaunches(2)
 			if after := patchWeb(env, "{}"); after.Generation != before.Generation {
 				t.Errorf("the Deployment was edited: %+v", after.Spec)
@@ -100,7 +100,7 @@ func TestSurgeThatNeverTurnsReadyLeavesTheOldPod(t *testing.T) {
 	env.Pool(harness.Types("m6i.large"))
 	env.Deploy("web", 1, harness.CPU("1"), asksForSurge)
 	patchWeb(env, `{"spec":{"progressDeadlineSeconds":3}}`)
-	old, claim, verdict := alwaysServed(env)
+	old, claim, checkServed := alwaysServed(env)
 
 	failNewPods(env)
 	env.EditPool(env.Name, newRelease)
@@ -110,7 +110,7 @@ func TestSurgeThatNeverTurnsReadyLeavesTheOldPod(t *testing.T) {
 		pods := env.Pods("web")
 		return len(pods) == 1 && pods[0].UID == old.UID && metav1.GetControllerOf(pods[0]) != nil && !surge.Released(pods[0]) && !closed(env, claim)
 	})
-	verdict()
+	checkServed()
 	env.ExpectLaunches(2)
 }
 
@@ -119,7 +119,7 @@ func TestSurgeSurvivesACrash(t *testing.T) {
 	env.Pool(harness.Types("m6i.large"))
 	env.Deploy("web", 1, harness.CPU("1"), asksForSurge, harness.Annotate(kubelet.ReadyAfter, "3s"))
 	guardWeb(env, "minAvailable: 1")
-	_, claim, verdict := alwaysServed(env)
+	_, claim, checkServed := alwaysServed(env)
 	env.EditPool(env.Name, newRelease)
 	env.Await("a successor", func() bool { return len(env.Pods("web")) == 2 })
 
@@ -129,7 +129,7 @@ func TestSurgeSurvivesACrash(t *testing.T) {
 		pods := env.Pods("web")
 		return len(pods) == 1 && metav1.GetControllerOf(pods[0]) != nil && surge.Ready(pods[0])
 	})
-	verdict()
+	checkServed()
 }
 
 func TestSurgingPodGoesWithItsDeployment(t *testing.T) {
@@ -152,12 +152,12 @@ func TestSurgeNeverDoublesAStatefulSet(t *testing.T) {
 	env.Pool(harness.Types("m6i.large"))
 	env.StatefulSet("web", 1, harness.CPU("1"), asksForSurge)
 	guardWeb(env, "minAvailable: 1")
-	old, claim, verdict := alwaysServed(env)
+	old, claim, checkServed := alwaysServed(env)
 	env.EditPool(env.Name, newRelease)
 	env.AwaitEvent(claim.Name, "DisruptionBlocked", "PodDisruptionBudget", "never doubled")
 	if pods := env.Pods("web"); len(pods) != 1 || pods[0].UID != old.UID {
 		t.Errorf("there are %d pods", len(pods))
 	}
-	verdict()
+	checkServed()
 	env.ExpectLaunches(1)
 }

@@ -84,7 +84,7 @@ func TestPolicyHandsOverPodsOnlyWhileAReplicaCanBindThem(t *testing.T) {
 		{"with two replicas again", "", 2, 2, ours},
 	} {
 		label := fmt.Sprint("step-", i)
-		r.helm("upgrade", "--install", "--reset-values", name, chart, leastValues, "--set=admissionPolicy.enabled=true,nameOverride=other,fullnameOverride="+deployment,
+		r.helm("upgrade", "--install", "--reset-values", name, chart, requiredValues, "--set=admissionPolicy.enabled=true,nameOverride=other,fullnameOverride="+deployment,
 			"--set=strategy.type=Recreate,podLabels.step="+label, "--set="+step.values)
 		r.awaitReplicas(r.namespace, label, step.pods, step.ready)
 		r.awaitScheduler(step.want, step.when)

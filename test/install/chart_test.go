@@ -35,7 +35,7 @@ func TestEmptyClusterTakesTheChartAndThePlainYAML(t *testing.T) {
 	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
 	const deployment = "/apis/apps/v1/namespaces/kube-system/deployments/karpenter-scheduler"
 
-	must(helm(kubeconfig, "install", releaseName, chart, "--namespace=kube-system", leastValues))(t)
+	must(helm(kubeconfig, "install", releaseName, chart, "--namespace=kube-system", requiredValues))(t)
 	must(helm(kubeconfig, "upgrade", releaseName, chart, "--namespace=kube-system", "--reuse-values", "--set=logLevel=debug"))(t)
 	kept := must(cluster.Apply(ctx, "", must(manifests.Examples.ReadFile("examples/nodepool.yaml"))(t)))(t)
 	kept = append(kept, must(cluster.Apply(ctx, "", must(manifests.Examples.ReadFile("examples/ec2nodeclass.yaml"))(t)))(t)...)
@@ -57,7 +57,7 @@ func TestEmptyClusterTakesTheChartAndThePlainYAML(t *testing.T) {
 	raw := cluster.Kube.Discovery().RESTClient()
 	check(t, raw.Patch(types.JSONPatchType).AbsPath(theirs).Body([]byte(`[{"op":"remove","path":"/metadata/annotations"},
 		{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/notOurs","value":{"type":"string"}}]`)).Do(ctx).Error())
-	must(helm(kubeconfig, "install", releaseName, chart, "--namespace=kube-system", leastValues))(t)
+	must(helm(kubeconfig, "install", releaseName, chart, "--namespace=kube-system", requiredValues))(t)
 	must(helm(kubeconfig, "upgrade", releaseName, chart, "--namespace=kube-system", "--reuse-values", "--set=additionalLabels.upgraded=indeed"))(t)
 	wantIn(t, "the release's CRD", string(must(raw.Get().AbsPath(ours).DoRaw(ctx))(t)), "indeed")
 	must(helm(kubeconfig, "upgrade", releaseName, chart, "--namespace=kube-system", "--reuse-values", "--set=crds.install=false"))(t)

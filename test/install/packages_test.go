@@ -35,7 +35,7 @@ func TestArchiveWorksAwayFromTheCheckout(t *testing.T) {
 	useBinaries(t, unpacked, unpacked)
 	wantIn(t, "--version", run(t, unpacked, "./kubectl-karpenter", "--version"), testVersion, "Kubernetes v1.")
 	for _, packed := range []string{filepath.Join(dist, "karpenter-scheduler-1.2.3.tgz"), filepath.Join(unpacked, chart)} {
-		wantIn(t, packed, must(helm("", "template", releaseName, packed, "--kube-version=1.34.0", leastValues))(t),
+		wantIn(t, packed, must(helm("", "template", releaseName, packed, "--kube-version=1.34.0", requiredValues))(t),
 			"karpenter-scheduler:"+testVersion, "nodepools.karpenter.sh", "karpenter-scheduler-provisioner")
 	}
 }

@@ -28,8 +28,8 @@ import (
 const (
 	chart       = "manifests/chart"
 	releaseName = "karpenter-scheduler"
-	// leastValues are those without which the chart does not render.
-	leastValues = "--set=controller.image.repository=karpenter-scheduler,settings.clusterName=" + sandbox.ClusterName
+	// requiredValues are those without which the chart does not render.
+	requiredValues = "--set=controller.image.repository=karpenter-scheduler,settings.clusterName=" + sandbox.ClusterName
 )
 
 // helm runs against the API server of the kubeconfig, and never against the user's own.
@@ -80,7 +80,7 @@ func (r *release) helm(args ...string) {
 // install returns the release's pods once they run, as `kubectl logs -l` would find them.
 func (r *release) install(values ...string) (pods []*corev1.Pod) {
 	r.T.Helper()
-	r.helm(append([]string{"install", releaseName, chart, leastValues}, values...)...)
+	r.helm(append([]string{"install", releaseName, chart, requiredValues}, values...)...)
 	r.T.Cleanup(func() { r.helm("uninstall", releaseName, "--ignore-not-found") })
 	r.Await("two running replicas", func() bool {
 		pods = must(r.Informers.Core().V1().Pods().Lister().Pods(r.namespace).List(labels.SelectorFromSet(labels.Set{"app.kubernetes.io/name": "karpenter"})))(r.T)

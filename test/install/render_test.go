@@ -19,7 +19,7 @@ import (
 const plainYAML = "manifests/install/karpenter-scheduler.yaml"
 
 func render(values ...string) (string, error) {
-	return helm("", append([]string{"template", releaseName, chart, "--namespace=kube-system", "--kube-version=1.34.0", leastValues}, values...)...)
+	return helm("", append([]string{"template", releaseName, chart, "--namespace=kube-system", "--kube-version=1.34.0", requiredValues}, values...)...)
 }
 
 // objects returns the documents of some kinds by kind and name.
@@ -37,7 +37,7 @@ func objects[T any](t testing.TB, manifest string, kinds ...string) map[string]T
 }
 
 func TestChartLints(t *testing.T) {
-	must(helm("", "lint", "--strict", chart, leastValues))(t)
+	must(helm("", "lint", "--strict", chart, requiredValues))(t)
 }
 
 func TestWrongValuesAreNamed(t *testing.T) {

@@ -25,7 +25,7 @@ import (
 const (
 	namespace     = metav1.NamespaceDefault
 	startPatience = 5 * time.Minute
-	// restPatience outlasts the product's longest rests: 3 minutes for a sold-out offering, 5 for a surge.
+	// restPatience outlasts the product's longest backoffs: 3 minutes for a sold-out offering, 5 for a surge.
 	restPatience = 10 * time.Minute
 	// emptySlack lets faults spoil several removals of one node in a row, each followed by a longer backoff.
 	emptySlack = 5 * time.Minute

@@ -44,7 +44,7 @@ func (m *mix) servingInstance(c card) (sandbox.Instance, bool) {
 
 // reclaimSpot warns most spot instances at once, with a notice that their drains may not meet.
 func (m *mix) reclaimSpot(_ context.Context, c card) error {
-	notice := c.between(5*time.Second, longestFault)
+	notice := c.between(5*time.Second, maxFault)
 	for _, instance := range m.Instances() {
 		// It fails for an instance that has just ended.
 		if instance.CapacityType == offering.Spot && c.IntN(5) > 0 && m.AWS.Interrupt(instance.ID, notice) == nil {
@@ -69,7 +69,7 @@ func (m *mix) makeNotReady(ctx context.Context, c card) error {
 		return nil
 	}
 	m.meanwhile(instance.ID, func() {
-		ctx, cancel := context.WithTimeout(ctx, c.between(3*time.Second, longestFault))
+		ctx, cancel := context.WithTimeout(ctx, c.between(3*time.Second, maxFault))
 		defer cancel()
 		sick := healthy
 		sick.NotReady = true
@@ -97,7 +97,7 @@ func (m *mix) keepFromRegistering(ctx context.Context, c card) error {
 		instance, mute := m.Launches()[before], healthy
 		mute.NeverRegister = true
 		m.Kubelets.SetBehaviour(instance.ID, mute)
-		for wait := c.between(2*healthy.BootTime, longestFault/2); reconcile.Sleep(ctx, wait); wait = lookEvery {
+		for wait := c.between(2*healthy.BootTime, maxFault/2); reconcile.Sleep(ctx, wait); wait = lookEvery {
 			if !slices.ContainsFunc(m.Instances(), func(live sandbox.Instance) bool { return live.ID == instance.ID }) {
 				return
 			}

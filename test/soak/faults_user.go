@@ -43,7 +43,7 @@ var (
 	deployments = []string{"spread", "apart", "surging", "plain", "protected"}
 )
 
-const mostReplicas = 6
+const maxReplicas = 6
 
 func (m *mix) scale(ctx context.Context, c card, sign int32) error {
 	client, name := m.Kube.AppsV1().Deployments(namespace), pick(c, deployments...)
@@ -51,7 +51,7 @@ func (m *mix) scale(ctx context.Context, c card, sign int32) error {
 	if err != nil {
 		return err
 	}
-	replicas := min(max(scale.Spec.Replicas+sign*(1+c.Int32N(4)), 0), mostReplicas)
+	replicas := min(max(scale.Spec.Replicas+sign*(1+c.Int32N(4)), 0), maxReplicas)
 	if replicas == scale.Spec.Replicas {
 		return nil
 	}
@@ -115,7 +115,7 @@ func (m *mix) deletePool(ctx context.Context, c card) error {
 	c.struck()
 	m.lasting.Go(func() {
 		defer release()
-		reconcile.Sleep(ctx, c.between(0, longestFault))
+		reconcile.Sleep(ctx, c.between(0, maxFault))
 		// The API server may be restarting.
 		for m.Err() == nil && m.apply(context.WithoutCancel(ctx), "pool.yaml.tmpl", p) != nil {
 			reconcile.Sleep(context.WithoutCancel(ctx), lookEvery)

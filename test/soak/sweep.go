@@ -22,8 +22,8 @@ import (
 const (
 	// shortCalm outlasts the second for which the product gathers writes.
 	shortCalm = 2 * time.Second
-	// mostTries bounds the runs in which a write is awaited. Some writes are made only in some timings.
-	mostTries = 3
+	// maxTries bounds the runs in which a write is awaited. Some writes are made only in some timings.
+	maxTries = 3
 )
 
 // sequence takes a cluster at rest to the state at which the next one begins.
@@ -107,7 +107,7 @@ func (a *agenda) record(t trial, crashed bool) {
 	switch t.tries++; {
 	case crashed:
 		a.crashed++
-	case t.tries < mostTries:
+	case t.tries < maxTries:
 		a.waiting = append(a.waiting, t)
 	default:
 		a.missed = append(a.missed, t)
@@ -151,7 +151,7 @@ func sweep(ctx context.Context, at place, options sweepOptions, say sayer) error
 	for i, a := range agendas {
 		fmt.Fprintf(&report, "\n  %s: %d writes, %d crashes", sequences[i].name, a.writes, a.crashed)
 		for _, t := range a.missed {
-			fmt.Fprintf(&report, "\n    not met again in %d runs: %s", mostTries, t)
+			fmt.Fprintf(&report, "\n    not met again in %d runs: %s", maxTries, t)
 		}
 	}
 	say("The sweep took %s, with no violation.%s", time.Since(began).Round(time.Second), &report)

@@ -88,7 +88,7 @@ func (q *planQuestion) applyOverlays(manifests *manifest.Set) {
 		pool := &q.Pools[i]
 		pool.InstanceTypes = set.Layer(pool.NodePool.OwnLabels()).Apply(pool.NodePool.Spec.Template.Spec.NodeClassRef.Name, pool.InstanceTypes)
 	}
-	q.report.Overlays = set.Verdicts
+	q.report.Overlays = set.Statuses
 }
 
 func (q *planQuestion) addStaticPools() {

@@ -16,8 +16,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 )
 
-// mostGroupsListed is how many of a node's groups the table names.
-const mostGroupsListed = 3
+// maxGroupsListed is how many of a node's groups the table names.
+const maxGroupsListed = 3
 
 // planReport is plan's output. Programs read it: add fields, but never change or remove one.
 type planReport struct {
@@ -142,10 +142,10 @@ func (n *plannedNode) describe(shares []planner.Share) string {
 
 func listShares(shares []planner.Share) string {
 	var parts []string
-	for _, share := range shares[:min(len(shares), mostGroupsListed)] {
+	for _, share := range shares[:min(len(shares), maxGroupsListed)] {
 		parts = append(parts, describeShare(share))
 	}
-	if len(shares) > mostGroupsListed {
+	if len(shares) > maxGroupsListed {
 		parts = append(parts, "...")
 	}
 	return strings.Join(parts, ", ")

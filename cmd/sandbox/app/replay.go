@@ -21,7 +21,7 @@ func newReplay() *cobra.Command {
 Progress goes to standard error, and the result to standard output.
 
 Without --replace-default, pods that name no scheduler are bound by the stock one: the product buys
-and removes their nodes, but steers none of them.`,
+and removes their nodes, but binds none of them.`,
 		Example: "  sandbox replay DIR --replace-default -o json -- --feature-gates=SpotToSpotConsolidation=true",
 		Args:    thenProductFlags("a replay's directory"),
 	}

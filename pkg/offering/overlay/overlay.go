@@ -1,6 +1,6 @@
 // Package overlay applies NodeOverlays to instance types. It does no I/O.
 //
-//	overlays, markets -> Resolve -> Set -> Layer, for one pool's labels -> Apply, to its class's types
+//	overlays, pools -> Resolve -> Set -> Layer, for one pool's labels -> Apply, to its class's types
 package overlay
 
 import (
@@ -37,7 +37,7 @@ type Status struct {
 	State State  `json:"state"`
 	// Message says why it is not applied.
 	Message string `json:"message,omitempty"`
-	// Generation is that of the overlay that was judged.
+	// Generation is that of the overlay that was reserveSettingsd.
 	Generation int64 `json:"-"`
 }
 
@@ -49,8 +49,8 @@ type PoolTypes struct {
 
 // Set is the overlays that are in force. It is safe for concurrent use.
 type Set struct {
-	// Verdicts has one for each overlay, sorted by name.
-	Verdicts []Status
+	// Statuses has one for each overlay, sorted by name.
+	Statuses []Status
 	// rules are in order of precedence.
 	rules []*rule
 
@@ -60,72 +60,72 @@ type Set struct {
 }
 
 // Resolve orders overlays by weight and then by descending name. It drops, whole, each that is
-// invalid or that in any market sets what an earlier one of the same weight does.
-func Resolve(overlays []*v1alpha1.NodeOverlay, markets []PoolTypes) *Set {
+// invalid or that in any pool sets what an earlier one of the same weight does.
+func Resolve(overlays []*v1alpha1.NodeOverlay, pools []PoolTypes) *Set {
 	s := &Set{layers: map[string]*Layer{}}
 	var rules []*rule
 	generations := map[string]int64{}
 	for _, o := range overlays {
 		if errs := o.Validate(); len(errs) > 0 {
-			s.Verdicts = append(s.Verdicts, Status{o.Name, Invalid, errs.ToAggregate().Error(), o.Generation})
+			s.Statuses = append(s.Statuses, Status{o.Name, Invalid, errs.ToAggregate().Error(), o.Generation})
 		} else {
 			rules, generations[o.Name] = append(rules, newRule(o)), o.Generation
 		}
 	}
 	slices.SortFunc(rules, func(a, b *rule) int { return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(b.name, a.name)) })
-	stalls, taken := stallsOf(markets, rules), map[setting]string{}
+	distinct, taken := distinctPools(pools, rules), map[setting]string{}
 	for i, r := range rules {
 		if i > 0 && rules[i-1].weight != r.weight {
 			clear(taken)
 		}
-		verdict := r.judge(stalls, taken)
-		verdict.Name, verdict.Generation = r.name, generations[r.name]
-		if s.Verdicts = append(s.Verdicts, verdict); verdict.State != Conflict {
+		status := r.reserveSettings(distinct, taken)
+		status.Name, status.Generation = r.name, generations[r.name]
+		if s.Statuses = append(s.Statuses, status); status.State != Conflict {
 			s.rules = append(s.rules, r)
 		}
 	}
-	slices.SortFunc(s.Verdicts, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Statuses, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }
 
-// stall stands for the markets that have the same types and that the same rules bear on.
-type stall struct {
+// distinctPool stands for all pools that have the same types and that the same rules apply to.
+type distinctPool struct {
 	PoolTypes
 	labels map[string]string
 }
 
-func stallsOf(markets []PoolTypes, rules []*rule) []stall {
-	type likeness struct {
+func distinctPools(pools []PoolTypes, rules []*rule) []distinctPool {
+	type signature struct {
 		types *offering.InstanceType
 		rules string
 	}
-	var stalls []stall
-	seen := map[likeness]bool{}
-	for _, m := range slices.SortedFunc(slices.Values(markets), func(a, b PoolTypes) int { return cmp.Compare(a.Pool.Name, b.Pool.Name) }) {
+	var distinct []distinctPool
+	seen := map[signature]bool{}
+	for _, m := range slices.SortedFunc(slices.Values(pools), func(a, b PoolTypes) int { return cmp.Compare(a.Pool.Name, b.Pool.Name) }) {
 		if len(m.Types) == 0 {
 			continue
 		}
 		own := m.Pool.OwnLabels()
-		if like := (likeness{&m.Types[0], names(bearingOn(own, rules))}); !seen[like] {
-			seen[like], stalls = true, append(stalls, stall{m, own})
+		if key := (signature{&m.Types[0], names(applyingTo(own, rules))}); !seen[key] {
+			seen[key], distinct = true, append(distinct, distinctPool{m, own})
 		}
 	}
-	return stalls
+	return distinct
 }
 
 // setting is one thing that an overlay can set: the price of an offering, or a resource of a type.
 type setting struct {
-	stall, instanceType, offering int
-	resource                      corev1.ResourceName
+	pool, instanceType, offering int
+	resource                     corev1.ResourceName
 }
 
-// judge enters the rule's settings in taken, unless one of them is there already.
-func (r *rule) judge(stalls []stall, taken map[setting]string) Status {
+// reserveSettings enters the rule's settings in taken, unless one of them is there already.
+func (r *rule) reserveSettings(distinct []distinctPool, taken map[setting]string) Status {
 	var wanted []setting
 	var selected []int
-	verdict := Status{State: Unused, Message: "it selects no instance type of any NodePool"}
+	status := Status{State: Unused, Message: "it selects no instance type of any NodePool"}
 	resources := slices.Sorted(maps.Keys(r.capacity))
-	for n, at := range stalls {
+	for n, at := range distinct {
 		if !requirement.Matches(r.ofPool, at.labels) {
 			continue
 		}
@@ -133,23 +133,23 @@ func (r *rule) judge(stalls []stall, taken map[setting]string) Status {
 			if selected = r.selects(&at.Types[i], selected[:0]); len(selected) == 0 {
 				continue
 			}
-			verdict = Status{State: Applied}
+			status = Status{State: Applied}
 			for _, name := range resources {
-				wanted = append(wanted, setting{stall: n, instanceType: i, resource: name})
+				wanted = append(wanted, setting{pool: n, instanceType: i, resource: name})
 			}
 			for _, j := range selected {
 				if r.reprices(&at.Types[i].Offerings[j]) {
-					wanted = append(wanted, setting{stall: n, instanceType: i, offering: j})
+					wanted = append(wanted, setting{pool: n, instanceType: i, offering: j})
 				}
 			}
 		}
 	}
-	if verdict.State == Applied && r.setsPrice && len(wanted) == 0 {
+	if status.State == Applied && r.setsPrice && len(wanted) == 0 {
 		return Status{State: Unused, Message: "it selects only reserved offerings, whose price it sets only if it requires " + karpv1.LabelCapacityType + " In reserved"}
 	}
 	for _, each := range wanted {
 		if other, clash := taken[each]; clash {
-			at := stalls[each.stall]
+			at := distinct[each.pool]
 			return Status{State: Conflict, Message: fmt.Sprintf("NodeOverlay %s has the same weight, and also sets the %s of %s in NodePool %s",
 				other, cmp.Or(each.resource, "price"), at.Types[each.instanceType].Name, at.Pool.Name)}
 		}
@@ -157,13 +157,13 @@ func (r *rule) judge(stalls []stall, taken map[setting]string) Status {
 	for _, each := range wanted {
 		taken[each] = r.name
 	}
-	return verdict
+	return status
 }
 
-// Layer returns the overlays that bear on a pool with these labels, or nil if none does. Pools that
-// the same overlays bear on share a layer, and so the planner digests their types once.
+// Layer returns the overlays that apply to a pool with these labels, or nil if none does. Pools that
+// the same overlays apply to share a layer, and so the planner digests their types once.
 func (s *Set) Layer(poolLabels map[string]string) *Layer {
-	rules := bearingOn(poolLabels, s.rules)
+	rules := applyingTo(poolLabels, s.rules)
 	if len(rules) == 0 {
 		return nil
 	}
@@ -176,13 +176,13 @@ func (s *Set) Layer(poolLabels map[string]string) *Layer {
 	return s.layers[key]
 }
 
-func bearingOn(poolLabels map[string]string, rules []*rule) (bearing []*rule) {
+func applyingTo(poolLabels map[string]string, rules []*rule) (applying []*rule) {
 	for _, r := range rules {
 		if requirement.Matches(r.ofPool, poolLabels) {
-			bearing = append(bearing, r)
+			applying = append(applying, r)
 		}
 	}
-	return bearing
+	return applying
 }
 
 func names(rules []*rule) string {

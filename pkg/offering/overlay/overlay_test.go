@@ -108,11 +108,11 @@ func TestPrices(t *testing.T) {
 					}
 				}
 			}
-			for _, verdict := range set.Verdicts {
-				states = append(states, string(verdict.State))
+			for _, status := range set.Statuses {
+				states = append(states, string(status.State))
 			}
 			if strings.Join(prices, " ") != c.prices || strings.Join(states, " ") != c.states {
-				t.Errorf("got %v and %+v, want %s and %s", prices, set.Verdicts, c.prices, c.states)
+				t.Errorf("got %v and %+v, want %s and %s", prices, set.Statuses, c.prices, c.states)
 			}
 			if !reflect.DeepEqual(sold, types()) {
 				t.Error("the shared types were changed")
@@ -141,14 +141,14 @@ func TestOnlyAnOverlayThatNamesReservedRepricesIt(t *testing.T) {
 		sold := types()
 		sold[0].Offerings = append(sold[0].Offerings, offering.Offering{Zone: "c", CapacityType: offering.Reserved, Price: paid})
 		set := resolve(t, sold, c.specs...)
-		if got := forWeb(set, sold)[0].Offerings[2]; got.Price != c.price || (got.PriceOverlay == "") != (c.price == paid) || set.Verdicts[0].State != c.state {
-			t.Errorf("%s: got %+v and %+v, want %v and %s", name, got, set.Verdicts, c.price, c.state)
+		if got := forWeb(set, sold)[0].Offerings[2]; got.Price != c.price || (got.PriceOverlay == "") != (c.price == paid) || set.Statuses[0].State != c.state {
+			t.Errorf("%s: got %+v and %+v, want %v and %s", name, got, set.Statuses, c.price, c.state)
 		}
 	}
 }
 
 func TestAConflictNamesTheOtherOverlay(t *testing.T) {
-	got := resolve(t, types(), `capacity: {x.io/a: 2}`, `capacity: {x.io/a: 1}`).Verdicts[0].Message
+	got := resolve(t, types(), `capacity: {x.io/a: 2}`, `capacity: {x.io/a: 1}`).Statuses[0].Message
 	if want := "NodeOverlay b has the same weight, and also sets the x.io/a of large in NodePool batch"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

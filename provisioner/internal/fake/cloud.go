@@ -30,7 +30,7 @@ const (
 // Behaviour is what a story can change about the cloud.
 type Behaviour struct {
 	Class cloud.ClassStatus
-	// Drift is the verdict on the claims that exist when it is set. Later ones have not drifted.
+	// Drift is the result for the claims that exist when it is set. Later ones have not drifted.
 	Drift cloud.Drift
 	Types []offering.InstanceType
 	// Launch, if set, is called before each launch and may fail it or hang.

@@ -49,10 +49,10 @@ type World struct {
 	Room  *Room
 	// Options apply from the next start.
 	Options disruption.Options
-	// Env and Gate are those of the running process, and Process ends with that process.
-	Env     *provisioner.Env
-	Gate    *disruption.Executor
-	Process context.Context
+	// Env and Executor are those of the running process, and Process ends with that process.
+	Env      *provisioner.Env
+	Executor *disruption.Executor
+	Process  context.Context
 
 	api  *api
 	stop func()
@@ -95,7 +95,7 @@ func (w *World) Start() {
 	disrupter, disrupterErr := disruption.New(env, w.Room, w.Options)
 	terminator, terminatorErr := termination.New(env, w.Room, disrupter.Surge())
 	w.Must(errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr))
-	w.Env, w.Gate, w.Process = env, disrupter.Executor(), ctx
+	w.Env, w.Executor, w.Process = env, disrupter.Executor(), ctx
 	loops := []func(context.Context){pools.Run, claims.Run, terminator.Run, disrupter.Run}
 	if w.Options.StaticCapacity {
 		scaler, err := staticpool.New(env, w.Room)

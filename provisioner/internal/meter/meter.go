@@ -40,7 +40,7 @@ var (
 		"Surges that started, and those that then completed with an eviction, failed for want of a successor, or were cancelled.", "step")
 )
 
-// What goes through the gate.
+// What goes through the executor.
 var (
 	Decisions = counter("karpenter_voluntary_disruption_decisions_total",
 		"Voluntary disruptions begun.", "decision", labelReason, "consolidation_type")

@@ -41,8 +41,8 @@ const Patience = 2 * time.Minute
 
 const (
 	pollInterval = 50 * time.Millisecond
-	// On a starved machine a wait goes on, up to longestWait, until nothing has changed for stillness.
-	stillness, longestWait = 20 * time.Second, 3 * Patience
+	// On a starved machine a wait goes on, up to maxWait, until nothing has changed for stillness.
+	stillness, maxWait = 20 * time.Second, 3 * Patience
 )
 
 // Env is one test's corner of the shared sandbox.
@@ -133,7 +133,7 @@ func (e *Env) Await(what string, holds func() bool) {
 		if current := e.version(); current != last {
 			changed, last = time.Now(), current
 		}
-		if waited := time.Since(start); waited > longestWait || waited > Patience && time.Since(changed) > stillness {
+		if waited := time.Since(start); waited > maxWait || waited > Patience && time.Since(changed) > stillness {
 			e.T.Fatalf("waited %s for %s", waited.Round(time.Second), what)
 		}
 	}

@@ -28,7 +28,7 @@ const (
 	StepsFile   = "steps.json"
 )
 
-const longestReplay = 24 * time.Hour
+const maxReplay = 24 * time.Hour
 
 // Script is a cluster's manifests, and the steps that scale its Deployments. The last step ends the run.
 type Script struct {
@@ -100,8 +100,8 @@ func (s *Script) readSteps(text []byte) error {
 	}
 	var earliest float64
 	for i, step := range s.Steps {
-		if step.AtSeconds < earliest || step.AtSeconds > longestReplay.Seconds() {
-			return fmt.Errorf("[%d].atSeconds: %g is not from %g to %g", i, step.AtSeconds, earliest, longestReplay.Seconds())
+		if step.AtSeconds < earliest || step.AtSeconds > maxReplay.Seconds() {
+			return fmt.Errorf("[%d].atSeconds: %g is not from %g to %g", i, step.AtSeconds, earliest, maxReplay.Seconds())
 		}
 		earliest = step.AtSeconds
 		for _, name := range slices.Sorted(maps.Keys(step.Replicas)) {

@@ -18,16 +18,16 @@ import (
 )
 
 const (
-	markWorkers = 10
-	driftEvery  = 5 * time.Minute
-	// classSettlePerClaim gathers a class's changes.
-	classSettlePerClaim = 20 * time.Millisecond
+	conditionWorkers = 10
+	driftEvery       = 5 * time.Minute
+	// classDebouncePerClaim gathers a class's changes.
+	classDebouncePerClaim = 20 * time.Millisecond
 	// recordEvery is the least time between two writes of a claim's lastPodEventTime.
 	recordEvery = 10 * time.Second
 )
 
-// marker keeps each claim's Drifted and Consolidatable conditions and its lastPodEventTime current.
-type marker struct {
+// conditionController keeps each claim's Drifted and Consolidatable conditions and its lastPodEventTime current.
+type conditionController struct {
 	env  *provisioner.Env
 	loop *reconcile.Loop
 
@@ -39,8 +39,8 @@ type marker struct {
 // podEvent is when a pod last came or went. The claim learns it at due, which is zero once it has.
 type podEvent struct{ at, due time.Time }
 
-func newMarker(env *provisioner.Env) (*marker, error) {
-	m := &marker{env: env, podEvents: map[string]podEvent{}}
+func newConditionController(env *provisioner.Env) (*conditionController, error) {
+	m := &conditionController{env: env, podEvents: map[string]podEvent{}}
 	m.loop = reconcile.NewLoop("marks", m.sync).Over(env.Cache.HasClaim)
 	env.Cloud.OnChange(m.classChanged)
 	return m, errors.Join(
@@ -61,12 +61,12 @@ func newMarker(env *provisioner.Env) (*marker, error) {
 	)
 }
 
-func (m *marker) run(ctx context.Context) { m.loop.Run(ctx, markWorkers) }
+func (m *conditionController) run(ctx context.Context) { m.loop.Run(ctx, conditionWorkers) }
 
 // classChanged is called for most launches. A claim that may have ceased to be drifted does not wait,
 // since its node would go for nothing.
-func (m *marker) classChanged(class string) {
-	delay := m.env.Cache.Pace(0, classSettlePerClaim)
+func (m *conditionController) classChanged(class string) {
+	delay := m.env.Cache.Pace(0, classDebouncePerClaim)
 	for _, claim := range m.env.Cache.Claims() {
 		switch {
 		case claim.Spec.NodeClassRef.Name != class:
@@ -78,7 +78,7 @@ func (m *marker) classChanged(class string) {
 	}
 }
 
-func (m *marker) poolChanged(old, pool *karpv1.NodePool) {
+func (m *conditionController) poolChanged(old, pool *karpv1.NodePool) {
 	if pool == nil || old != nil && old.UID == pool.UID && old.Generation == pool.Generation {
 		return
 	}
@@ -87,7 +87,7 @@ func (m *marker) poolChanged(old, pool *karpv1.NodePool) {
 	}
 }
 
-func (m *marker) podChanged(old, pod *corev1.Pod) {
+func (m *conditionController) podChanged(old, pod *corev1.Pod) {
 	occupies := func(pod *corev1.Pod) bool { return pod != nil && pod.Spec.NodeName != "" && workload.Movable(pod) }
 	switch {
 	case occupies(old) == occupies(pod):
@@ -115,7 +115,7 @@ func boundAt(pod *corev1.Pod) time.Time {
 
 // note takes note of a pod event. An arrival can wait, since a new leader reads it from the pod, and
 // its write then neither competes with the bindings of a burst nor has to be made twice.
-func (m *marker) note(pod *corev1.Pod, at time.Time, canWait time.Duration) {
+func (m *conditionController) note(pod *corev1.Pod, at time.Time, canWait time.Duration) {
 	m.mu.Lock()
 	event := m.podEvents[pod.Spec.NodeName]
 	due := at.Add(canWait)
@@ -132,14 +132,14 @@ func (m *marker) note(pod *corev1.Pod, at time.Time, canWait time.Duration) {
 	}
 }
 
-func (m *marker) lastPodEvent(claim *karpv1.NodeClaim) time.Time {
+func (m *conditionController) lastPodEvent(claim *karpv1.NodeClaim) time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return latest(m.podEvents[claim.Status.NodeName].at, claim.Status.LastPodEventTime.Time)
 }
 
 // consolidatableAt is when the node's consolidateAfter has run, if it ever does.
-func (m *marker) consolidatableAt(claim *karpv1.NodeClaim) (at time.Time, ever bool) {
+func (m *conditionController) consolidatableAt(claim *karpv1.NodeClaim) (at time.Time, ever bool) {
 	pool := m.env.Cache.PoolOf(claim)
 	if pool == nil || pool.Spec.Replicas != nil || !provisioner.Initialized(claim) {
 		return time.Time{}, false
@@ -154,7 +154,7 @@ func (m *marker) consolidatableAt(claim *karpv1.NodeClaim) (at time.Time, ever b
 	return latest(m.lastPodEvent(claim), initialized).Add(after), true
 }
 
-func (m *marker) sync(ctx context.Context, name string) (time.Duration, error) {
+func (m *conditionController) sync(ctx context.Context, name string) (time.Duration, error) {
 	claim := m.env.Cache.Claim(name)
 	if claim == nil || claim.DeletionTimestamp != nil || !condition.IsTrue(claim, karpv1.ConditionLaunched) {
 		return 0, nil
@@ -163,7 +163,7 @@ func (m *marker) sync(ctx context.Context, name string) (time.Duration, error) {
 	defer cancel()
 	var err error
 	if pool := m.env.Cache.PoolOf(claim); pool != nil && claim.Annotations[karpv1.AnnotationNodePoolHashVersion] != provisioner.PoolHashVersion {
-		if claim, err = m.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { restamp(claim, pool) }); err != nil {
+		if claim, err = m.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { upgradeHash(claim, pool) }); err != nil {
 			return 0, kube.IgnoreNotFound(err)
 		}
 	}
@@ -184,7 +184,7 @@ func (m *marker) sync(ctx context.Context, name string) (time.Duration, error) {
 }
 
 // recordPodEvent returns how long to wait if there is a newer event that it is too soon to record.
-func (m *marker) recordPodEvent(claim *karpv1.NodeClaim, now time.Time) time.Duration {
+func (m *conditionController) recordPodEvent(claim *karpv1.NodeClaim, now time.Time) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	event, known := m.podEvents[claim.Status.NodeName]
@@ -201,7 +201,7 @@ func (m *marker) recordPodEvent(claim *karpv1.NodeClaim, now time.Time) time.Dur
 }
 
 // markConsolidatable returns how long until the condition is due, if it is yet to be.
-func (m *marker) markConsolidatable(claim *karpv1.NodeClaim) time.Duration {
+func (m *conditionController) markConsolidatable(claim *karpv1.NodeClaim) time.Duration {
 	at, ever := m.consolidatableAt(claim)
 	now := time.Now()
 	if ever && !now.Before(at) {

@@ -16,29 +16,29 @@ import (
 
 var errOff = errors.New("surges are off; turn them on with --surge, which is the chart's settings.surge")
 
-// verdict is what is to become of a pod that is not released. One that does not ask has the zero value.
-type verdict struct {
+// decision is what is to become of a pod that is not released. One that does not ask has the zero value.
+type decision struct {
 	surge.Subject
 	surges bool
-	// refusal is why the pod is evicted like any other, and hold why it is neither surged nor evicted for now.
-	refusal, hold error
+	// refusal is why the pod is evicted like any other, and postponed why it is neither surged nor evicted for now.
+	refusal, postponed error
 }
 
-func (c *Controller) judge(pod *corev1.Pod) verdict {
+func (c *Controller) decide(pod *corev1.Pod) decision {
 	if !workload.Movable(pod) {
-		return verdict{}
+		return decision{}
 	}
 	set := c.replicaSetOf(pod)
 	deployment, known := c.deploymentOf(set)
 	switch asked, err := surge.Asked(pod, deployment); {
 	case err != nil:
-		return verdict{refusal: err}
+		return decision{refusal: err}
 	case !asked || !surge.Ready(pod):
-		return verdict{}
+		return decision{}
 	case !c.on:
-		return verdict{refusal: errOff}
+		return decision{refusal: errOff}
 	case !known:
-		return verdict{hold: fmt.Errorf("pod %s/%s asks for a surge, but Deployments cannot be read; allow list and watch on them", pod.Namespace, pod.Name)}
+		return decision{postponed: fmt.Errorf("pod %s/%s asks for a surge, but Deployments cannot be read; allow list and watch on them", pod.Namespace, pod.Name)}
 	}
 	s := surge.Subject{Pod: pod, Deployment: deployment, ReplicaSet: set, VolumeClaims: c.volumeClaims}
 	// Listers return no errors.
@@ -48,15 +48,15 @@ func (c *Controller) judge(pod *corev1.Pod) verdict {
 		s.Neighbours = c.env.Cache.PodsOn(pod.Spec.NodeName)
 	}
 	if err := surge.Check(s); err != nil {
-		return verdict{refusal: err}
+		return decision{refusal: err}
 	}
-	if err := c.Resting(pod); err != nil {
-		return verdict{hold: err}
+	if err := c.InBackoff(pod); err != nil {
+		return decision{postponed: err}
 	}
 	if err := c.env.Cache.CheckPDBsWithSuccessor(pod); err != nil {
-		return verdict{hold: err}
+		return decision{postponed: err}
 	}
-	return verdict{Subject: s, surges: true}
+	return decision{Subject: s, surges: true}
 }
 
 // Asked reports whether surges are on and the pod opts in.
@@ -67,7 +67,7 @@ func (c *Controller) Asked(pod *corev1.Pod) bool {
 }
 
 // Surges reports whether Advance would release the pod.
-func (c *Controller) Surges(pod *corev1.Pod) bool { return c.judge(pod).surges }
+func (c *Controller) Surges(pod *corev1.Pod) bool { return c.decide(pod).surges }
 
 // Surging reports whether a pod is out of its ReplicaSet, and is yet to be evicted or put back.
 func (c *Controller) Surging(pod *corev1.Pod) bool {
@@ -78,10 +78,10 @@ func (c *Controller) Surging(pod *corev1.Pod) bool {
 // surge under way, yet to begin or put off.
 func (c *Controller) AwaitsSuccessor(pod *corev1.Pod) bool {
 	if c.Surging(pod) {
-		return !c.covered(pod)
+		return !c.hasAvailableSuccessor(pod)
 	}
-	v := c.judge(pod)
-	return v.surges || v.hold != nil
+	d := c.decide(pod)
+	return d.surges || d.postponed != nil
 }
 
 // CheckPDBs is the environment's, for a pod that is surged first if it asks to be and can be. It also
@@ -90,13 +90,13 @@ func (c *Controller) CheckPDBs(pod *corev1.Pod) error {
 	if c.Surging(pod) {
 		return nil
 	}
-	v := c.judge(pod)
-	if v.surges || v.hold != nil {
-		return v.hold
+	d := c.decide(pod)
+	if d.surges || d.postponed != nil {
+		return d.postponed
 	}
 	err := c.env.Cache.CheckPDBs(pod)
-	if pdb, spent := errors.AsType[*workload.BlockedError](err); spent && v.refusal != nil {
-		pdb.Message += fmt.Sprintf(" (it gets no surge, because %v)", v.refusal)
+	if pdb, spent := errors.AsType[*workload.BlockedError](err); spent && d.refusal != nil {
+		pdb.Message += fmt.Sprintf(" (it gets no surge, because %v)", d.refusal)
 	}
 	return err
 }
@@ -106,15 +106,15 @@ func (c *Controller) Describe(pod *corev1.Pod) string {
 	name := pod.Namespace + "/" + pod.Name
 	if c.Surging(pod) {
 		record, _ := surge.RecordOf(pod)
-		return fmt.Sprintf("pod %s is surging: it serves on until its successor is available, which has until %s", name, clock(record.Deadline))
+		return fmt.Sprintf("pod %s is surging: it serves on until its successor is available, which has until %s", name, formatTime(record.Deadline))
 	}
-	switch v := c.judge(pod); {
-	case v.surges:
+	switch d := c.decide(pod); {
+	case d.surges:
 		return fmt.Sprintf("pod %s is evicted only once its successor is available", name)
-	case v.refusal != nil:
-		return fmt.Sprintf("pod %s gets no surge, because %v", name, v.refusal)
-	case v.hold != nil:
-		return fmt.Sprintf("pod %s cannot surge just now: %v", name, v.hold)
+	case d.refusal != nil:
+		return fmt.Sprintf("pod %s gets no surge, because %v", name, d.refusal)
+	case d.postponed != nil:
+		return fmt.Sprintf("pod %s cannot surge just now: %v", name, d.postponed)
 	default:
 		return ""
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
-type verdict struct {
+type decision struct {
 	state State
 	// because says what stands in the way, unless the state is Active.
 	because string
@@ -22,9 +22,9 @@ type verdict struct {
 	gates string
 }
 
-// judge says whether the provisioner may hold these leases.
-func (g *Guard) judge(leases []coordinationv1.Lease, claims []*karpv1.NodeClaim, now time.Time) verdict {
-	v := verdict{state: Active}
+// decide says whether the provisioner may hold these leases.
+func (g *Guard) decide(leases []coordinationv1.Lease, claims []*karpv1.NodeClaim, now time.Time) decision {
+	d := decision{state: Active}
 	var oursSince time.Time
 	for i := range leases {
 		lease := &leases[i]
@@ -35,15 +35,15 @@ func (g *Guard) judge(leases []coordinationv1.Lease, claims []*karpv1.NodeClaim,
 			}
 		case !g.TakeOver:
 			// Karpenter releases its lease at every restart, so a free one is no sign that it has gone.
-			return verdict{state: AwaitingTakeOver, because: fmt.Sprintf("its lease %s exists", klog.KObj(lease))}
+			return decision{state: AwaitingTakeOver, because: fmt.Sprintf("its lease %s exists", klog.KObj(lease))}
 		case holder != "" && !g.lapsed(lease, now):
-			v = verdict{state: AwaitingLease, because: fmt.Sprintf("the lease %s is held by %s", klog.KObj(lease), holder)}
+			d = decision{state: AwaitingLease, because: fmt.Sprintf("the lease %s is held by %s", klog.KObj(lease), holder)}
 		}
 	}
 	if !g.TakeOver && madeByKarpenterSince(claims, oursSince) {
-		return verdict{state: AwaitingTakeOver, because: "some NodeClaims are its own"}
+		return decision{state: AwaitingTakeOver, because: "some NodeClaims are its own"}
 	}
-	return v
+	return d
 }
 
 // takesOver reports whether Karpenter has managed the nodes since any installation of ours last did.
@@ -61,13 +61,13 @@ func (g *Guard) takesOver(leases []coordinationv1.Lease, claims []*karpv1.NodeCl
 }
 
 // refusal says which gates keep the provisioner from taking over.
-func refusal(off []Gate) verdict {
+func refusal(off []Gate) decision {
 	var names, causes []string
 	for _, gate := range off {
 		names = append(names, gate.Name)
 		causes = append(causes, fmt.Sprintf("%s, and without --feature-gates=%s=true %s", gate.Sign, gate.Name, gate.Loss()))
 	}
-	return verdict{state: AwaitingLease, because: strings.Join(causes, "; "), gates: strings.Join(names, ",")}
+	return decision{state: AwaitingLease, because: strings.Join(causes, "; "), gates: strings.Join(names, ",")}
 }
 
 // lapsed goes by our own clock, since the holder's may differ.

@@ -20,15 +20,21 @@ const (
 	maxLead = 4 * 24 * time.Hour
 )
 
-// expiring returns the nodes whose replacement has to begin now, if all are to be gone by their expireAfter.
-func expiring(candidates []candidate, now time.Time) []proposal {
+// expiration replaces nodes in turn, early enough for all to be gone by their expireAfter.
+type expiration struct{}
+
+func (expiration) reason() karpv1.DisruptionReason { return provisioner.ReasonExpired }
+
+// recheck finds nothing, since a claim's expireAfter cannot be changed.
+func (expiration) recheck(*karpv1.NodeClaim) error { return nil }
+
+func (expiration) propose(candidates []candidate, now time.Time) (proposals []proposal, next time.Duration) {
 	byPool := map[string][]candidate{}
 	for _, c := range candidates {
 		if provisioner.Initialized(c.claim) {
 			byPool[c.pool.Name] = append(byPool[c.pool.Name], c)
 		}
 	}
-	var proposals []proposal
 	for _, nodes := range byPool {
 		claims := make([]*karpv1.NodeClaim, len(nodes))
 		for i := range nodes {
@@ -42,7 +48,7 @@ func expiring(candidates []candidate, now time.Time) []proposal {
 			}
 		}
 	}
-	return proposals
+	return proposals, 0
 }
 
 // replacementStarts returns, for the claims of one pool that expire within maxLead, when each one's

@@ -1,0 +1,71 @@
+package disruption
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
+)
+
+// confirmEmpty is how long a node stays empty beyond consolidateAfter before it goes.
+const confirmEmpty = 15 * time.Second
+
+// emptiness removes the nodes that run no pod which needs them.
+type emptiness struct {
+	cache      *kube.Cache
+	room       provisioner.Room
+	executor   *Executor
+	conditions *conditionController
+	// watchingSince is when this process began to lead. Pods that left before then have left no trace.
+	watchingSince time.Time
+}
+
+func (emptiness) reason() karpv1.DisruptionReason { return karpv1.DisruptionReasonEmpty }
+
+func (e emptiness) propose(candidates []candidate, now time.Time) (proposals []proposal, next time.Duration) {
+	for _, candidate := range candidates {
+		since, allowed := e.removableSince(candidate.claim)
+		wait := latest(since, e.watchingSince).Add(confirmEmpty).Sub(now)
+		// A later search is in time for a node that has longer to wait.
+		if !allowed || wait > searchEvery || isStatic(candidate.pool) || !e.isEmpty(candidate, now) {
+			continue
+		}
+		if wait > 0 {
+			next = provisioner.Soonest(next, wait)
+			continue
+		}
+		proposals = append(proposals, proposal{candidate, "it runs no pod that needs it", since})
+	}
+	return proposals, next
+}
+
+// isEmpty is false while a pod is still within its grace period, and for a node that holds a buffer's spare room.
+func (e emptiness) isEmpty(c candidate, now time.Time) bool {
+	isEnding := func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && workload.Ending(pod, now) }
+	return !e.cache.HasMovablePods(c.node.Name) && !e.room.Buffered(c.claim) && !slices.ContainsFunc(e.cache.PodsOn(c.node.Name), isEnding)
+}
+
+// removableSince is when a node may be removed for being empty, if it ever may.
+func (e emptiness) removableSince(claim *karpv1.NodeClaim) (since time.Time, allowed bool) {
+	if e.executor.abandoned(claim) && provisioner.Initialized(claim) {
+		// It was bought for a move that failed, so consolidateAfter has no pods to keep it for.
+		return claim.CreationTimestamp.Time, true
+	}
+	return e.conditions.consolidatableAt(claim)
+}
+
+func (e emptiness) recheck(claim *karpv1.NodeClaim) error {
+	if e.room.Buffered(claim) {
+		return errors.New("it holds the spare room of a CapacityBuffer")
+	}
+	if since, allowed := e.removableSince(claim); !allowed || time.Now().Before(since) {
+		return errors.New("consolidateAfter has not passed since a pod last came or went")
+	}
+	return nil
+}
