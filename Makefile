@@ -9,7 +9,7 @@ PEER_TOOLCHAIN := go1.27.3
 DIST := dist
 BINDIR = $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 
-.PHONY: build install dist docs test test-race test-install test-moto fuzz demo sandbox soak generate lint bench bench-handover bench-live bench-scale help
+.PHONY: build install dist docs test test-race test-install test-moto test-upgrade fuzz demo sandbox soak generate lint bench bench-handover bench-live bench-scale help
 
 build: ## Build bin/karpenter-scheduler and bin/sandbox
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox
@@ -38,6 +38,9 @@ test-install: ## Test the chart, image, archives, dashboards and alerts with hel
 
 test-moto: ## Run the AWS provider against moto, which is installed into .tools; takes CATALOG=FILE
 	moto=$$(tools/moto.sh) && go test -vet=off -count=1 -v ./test/moto -moto "$$moto" $(if $(CATALOG),-catalog "$(abspath $(CATALOG))")
+
+test-upgrade: ## Upgrade from the first release with work in flight; needs git's history
+	released=$$(tools/released.sh) && go test -vet=off -count=1 -v -run TestUpgrade ./test/e2e -released "$$released"
 
 fuzz: ## Fuzz each parser in turn; takes FUZZTIME=30s for each, RUN=REGEXP and WORKERS=N
 	@tools/fuzz.sh "$(or $(FUZZTIME),30s)" '$(RUN)'
