@@ -1,5 +1,3 @@
-// Package planner decides which nodes to buy and which pods go where. It does no I/O and reads no
-// clock: equal input gives an equal plan.
 package planner
 
 import (
@@ -11,7 +9,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
-// Input is one question for the planner.
+// Input is the pods to place, and the cluster and the pools to place them in.
 type Input struct {
 	Groups  []nodeless.Group
 	Pools   []Pool
@@ -55,7 +53,7 @@ type Plan struct {
 // Node is a node to buy.
 type Node struct {
 	Pool *karpv1.NodePool
-	// InstanceType and Offering are the launch that the plan is priced on.
+	// InstanceType and Offering are what the plan is priced on.
 	InstanceType *offering.InstanceType
 	Offering     offering.Offering
 	// InstanceTypes and Zones are what Fleet may choose from, the planned one first.

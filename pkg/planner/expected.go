@@ -11,7 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
-// ExpectedNode returns the Node that a launch will have become once it is initialised.
+// ExpectedNode returns the Node that an instance of this offering will have become once it is initialised.
 func ExpectedNode(name string, poolLabels map[string]string, taints []corev1.Taint, instanceType *offering.InstanceType, o offering.Offering) *corev1.Node {
 	labels := make(map[string]string, len(poolLabels)+len(instanceType.Labels)+16)
 	maps.Copy(labels, poolLabels)

@@ -16,8 +16,8 @@ type Filters interface {
 	// Screen judges the pod by each node's labels and taints alone. It returns, for each node,
 	// the objection or "".
 	Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) ([]string, error)
-	// Verify makes the moves in order on a copy of the nodes, and returns those that a filter refused.
-	Verify(ctx context.Context, nodes []cluster.Node, moves []Assignment) ([]Refusal, error)
+	// Verify makes the assignments in order on a copy of the nodes, and returns those that a filter refused.
+	Verify(ctx context.Context, nodes []cluster.Node, assignments []Assignment) ([]Refusal, error)
 }
 
 // Extenders is what Filters also implement if they belong to a running scheduler. The planner does
@@ -50,9 +50,9 @@ type Assignment struct {
 	Count int
 }
 
-// Refusal is a move that could be made only in part, or not at all.
+// Refusal is an assignment that could be made only in part, or not at all.
 type Refusal struct {
-	// Assignment is an index into the moves.
+	// Assignment is an index into the assignments.
 	Assignment int
 	// Count is how many of its pods were refused.
 	Count  int

@@ -15,116 +15,145 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
-// Lists in a reason are cut to these lengths, so that it fits in an event.
+// A reason is cut to these lengths, so that it fits in an event.
 const (
-	mostPoolsNamed  = 5
-	mostValuesNamed = 6
+	maxPoolsNamed  = 5
+	maxValuesNamed = 6
+	// maxReasonBytes bounds what is said of one pool, which may quote the pod.
+	maxReasonBytes = 600
 )
 
-// stage is how far a pod got with a pool. The pools that it got furthest with are named first.
-type stage int
+// cause is why a pool launches nothing for a pod. A higher one is a nearer miss, and is named first.
+type cause int
 
 const (
-	notSelected stage = iota
+	// notSelected means that the pod asks for a label that no node of the pool has.
+	notSelected cause = iota
 	poolUnusable
 	screenedOut
-	// selectedButUnusable is nearer than any pool that the pod rules out.
+	// selectedButUnusable means that the pod asks for this very pool, which launches nothing just now.
 	selectedButUnusable
 	tooLarge
 	soldOut
-	outOfPlace
+	// constraintUnmet means that a topology spread, an affinity, a host port or minValues is in the way.
+	constraintUnmet
 	overLimit
 	refusedBefore
 )
 
+// finding is a cause, and the text for the pod's owner.
 type finding struct {
-	stage stage
-	pool  *pool
+	cause cause
 	text  string
 }
 
-// explainer says why pods were left out.
+// explainer says why pods were left out of a plan.
 type explainer struct {
-	*purchase
-	screened map[screenedKey]finding
-	roomiest map[*site][]*launch
+	problem        *model.Problem
+	restrictions   []assign.Restriction
+	relaxMinValues bool
+	// counts and budgets are as the plan leaves them.
+	counts  *model.DomainCounts
+	budgets []int64
+
+	// screenedOut and largest are caches, since many groups may be left out for one cause.
+	screenedOut map[screeningOfPool]finding
+	largest     map[*model.Template][]*model.Offering
 }
 
-type screenedKey struct {
-	screening *screening
-	pool      *pool
+type screeningOfPool struct {
+	screening *model.Screening
+	pool      *model.Pool
 }
 
-func newExplainer(p *purchase) *explainer {
-	return &explainer{purchase: p, screened: map[screenedKey]finding{}, roomiest: map[*site][]*launch{}}
-}
-
-func (e *explainer) reason(d *demand) (string, []Objection) {
-	if d.refusal != "" {
-		return abridge(d.refusal), nil
+func newExplainer(s *solver, assigned *assign.Result, budgets []int64) *explainer {
+	return &explainer{
+		problem: s.problem, restrictions: s.restrictions, relaxMinValues: s.relaxMinValues, counts: &assigned.DomainCounts, budgets: budgets,
+		screenedOut: map[screeningOfPool]finding{}, largest: map[*model.Template][]*model.Offering{},
 	}
-	if len(e.pools) == 0 {
+}
+
+// explain returns the Reason and the Pools of an Unplaced.
+func (e *explainer) explain(g *model.Group) (string, []Objection) {
+	if reason := e.restrictions[g.Index].Reason; reason != "" {
+		return abridge(reason), nil
+	}
+	if len(e.problem.Pools) == 0 {
 		return "there is no NodePool", nil
 	}
-	findings := make([]finding, len(e.pools))
-	for n, p := range e.pools {
-		stage, text := e.examine(d, p)
-		findings[n] = finding{stage, p, abridge(text)}
+	objections, causes := make([]Objection, len(e.problem.Pools)), map[Objection]cause{}
+	for n, p := range e.problem.Pools {
+		f := e.examine(g, p)
+		objections[n] = Objection{p.Name(), abridge(f.text)}
+		causes[objections[n]] = f.cause
 	}
-	slices.SortStableFunc(findings, func(a, b finding) int { return cmp.Compare(b.stage, a.stage) })
+	slices.SortStableFunc(objections, func(a, b Objection) int { return cmp.Compare(causes[b], causes[a]) })
 	var parts []string
-	for _, f := range findings[:min(len(findings), mostPoolsNamed)] {
-		parts = append(parts, fmt.Sprintf("NodePool %s: %s", f.pool.name(), f.text))
+	for _, o := range objections[:min(len(objections), maxPoolsNamed)] {
+		parts = append(parts, fmt.Sprintf("NodePool %s: %s", o.NodePool, o.Reason))
 	}
-	if more := len(findings) - mostPoolsNamed; more > 0 {
+	if more := len(objections) - maxPoolsNamed; more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more NodePools", more))
-	}
-	objections := make([]Objection, len(findings))
-	for n, f := range findings {
-		objections[n] = Objection{f.pool.name(), f.text}
 	}
 	return strings.Join(parts, "; "), objections
 }
 
-func (e *explainer) examine(d *demand, p *pool) (stage, string) {
-	if p.Unusable != "" && p.isSelectedBy(d.mentioned) {
-		return selectedButUnusable, p.Unusable
-	} else if p.Unusable != "" {
-		return poolUnusable, p.Unusable
+// abridge cuts the middle out of a long reason. The end is kept because it says what the pool offers.
+func abridge(reason string) string {
+	if len(reason) <= maxReasonBytes {
+		return reason
 	}
-	var sites []*site
-	for _, at := range p.sites {
-		if d.screening.allowed.Has(at.id) {
-			sites = append(sites, at)
-		}
-	}
-	if len(sites) == 0 {
-		id := screenedKey{d.screening, p}
-		f, known := e.screened[id]
-		if !known {
-			f.stage, f.text = objection(d, p)
-			e.screened[id] = f
-		}
-		return f.stage, f.text
-	}
-	if reason := d.refusingPools[p.name()]; reason != "" {
-		return refusedBefore, reason
-	}
-	if miss := e.nearestMiss(d.size, sites); miss != "" {
-		return tooLarge, miss
-	}
-	sites = slices.DeleteFunc(sites, func(at *site) bool { return e.cheapestOn(at, d.size) == nil })
-	if len(sites) == 0 {
-		return soldOut, unavailability(d, p)
-	}
-	return e.examineOffer(d, p, sites)
+	return strings.ToValidUTF8(reason[:maxReasonBytes/2]+" ... "+reason[len(reason)-maxReasonBytes/2:], "")
 }
 
-// isSelectedBy reports whether a requirement names the pool, its class or one of its template's labels.
-func (p *pool) isSelectedBy(requirements []karpv1.Requirement) bool {
+// examine applies the planner's tests to the pool's templates one after another, and returns the first that
+// leaves none.
+func (e *explainer) examine(g *model.Group, p *model.Pool) finding {
+	if p.Unusable != "" && selectsPool(g.LabelRequirements, p) {
+		return finding{selectedButUnusable, p.Unusable}
+	} else if p.Unusable != "" {
+		return finding{poolUnusable, p.Unusable}
+	}
+	var templates []*model.Template
+	for _, t := range p.Templates {
+		if g.Screening.Allowed.Has(t.ID) {
+			templates = append(templates, t)
+		}
+	}
+	if len(templates) == 0 {
+		key := screeningOfPool{g.Screening, p}
+		if _, known := e.screenedOut[key]; !known {
+			e.screenedOut[key] = whyScreenedOut(g, p)
+		}
+		return e.screenedOut[key]
+	}
+	if reason := g.RefusingPools[p.Name()]; reason != "" {
+		return finding{refusedBefore, reason}
+	}
+	if text := e.whyTooLarge(g.Size, templates); text != "" {
+		return finding{tooLarge, text}
+	}
+	templates = slices.DeleteFunc(templates, func(t *model.Template) bool { return cheapestOffering(t, g.Size) == nil })
+	if len(templates) == 0 {
+		return finding{soldOut, whyUnavailable(g, p)}
+	}
+	templates, text := e.meetingTerms(g, templates)
+	if len(templates) == 0 {
+		return finding{constraintUnmet, text}
+	}
+	if text := unmetMinValues(g.Size, p, templates); text != "" && !e.relaxMinValues {
+		return finding{constraintUnmet, text}
+	}
+	return finding{overLimit, e.tightestBudget(cheapestOffering(templates[0], g.Size))}
+}
+
+// selectsPool reports whether a requirement names the pool, its class or one of its template's labels.
+func selectsPool(requirements []karpv1.Requirement, p *model.Pool) bool {
 	own := p.NodePool.OwnLabels()
 	return slices.ContainsFunc(requirements, func(r karpv1.Requirement) bool {
 		value, set := own[r.Key]
@@ -132,28 +161,29 @@ func (p *pool) isSelectedBy(requirements []karpv1.Requirement) bool {
 	})
 }
 
-// objection explains why no node of the pool passed the filters.
-func objection(d *demand, p *pool) (stage, string) {
-	if len(p.sites) == 0 {
-		return screenedOut, emptiness(p)
+// whyScreenedOut explains why no template of the pool passed the filters.
+func whyScreenedOut(g *model.Group, p *model.Pool) finding {
+	if len(p.Templates) == 0 {
+		return finding{screenedOut, whyNoTemplates(p)}
 	}
-	reached, text := screenedOut, d.screening.objections[d.screening.verdict[p.sites[0].id]]
-	if unmet := unmetLabel(d, p); unmet != "" {
-		reached, text = notSelected, text+": "+unmet
+	first := p.Templates[0]
+	f := finding{screenedOut, g.Screening.Objections[g.Screening.ObjectionOf[first.ID]]}
+	if unmet := unmetLabel(g, p); unmet != "" {
+		f = finding{notSelected, f.text + ": " + unmet}
 	}
-	if taint, blocked := corehelpers.FindMatchingUntoleratedTaint(klog.Background(), p.sites[0].node.Spec.Taints, d.Pod.Spec.Tolerations,
+	if taint, blocked := corehelpers.FindMatchingUntoleratedTaint(klog.Background(), first.Node.Spec.Taints, g.Pod.Spec.Tolerations,
 		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true); blocked {
-		text = "the pod does not tolerate its taint " + taint.ToString()
+		f.text = "the pod does not tolerate its taint " + taint.ToString()
 	}
-	return reached, text
+	return f
 }
 
 // unmetLabel names a label that the pod asks for and no node of the pool has, or returns "".
-func unmetLabel(d *demand, p *pool) string {
-	for _, r := range d.mentioned {
+func unmetLabel(g *model.Group, p *model.Pool) string {
+	for _, r := range g.LabelRequirements {
 		values := map[string]bool{}
-		if !slices.ContainsFunc(p.sites, func(at *site) bool {
-			value, ok := at.node.Labels[r.Key]
+		if !slices.ContainsFunc(p.Templates, func(t *model.Template) bool {
+			value, ok := t.Node.Labels[r.Key]
 			if ok {
 				values[value] = true
 			}
@@ -170,88 +200,90 @@ func unmetLabel(d *demand, p *pool) string {
 
 func someOf(values map[string]bool) string {
 	names := slices.Sorted(maps.Keys(values))
-	if more := len(names) - mostValuesNamed; more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostValuesNamed], ", "), more)
+	if more := len(names) - maxValuesNamed; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxValuesNamed], ", "), more)
 	}
 	return strings.Join(names, ", ")
 }
 
-// emptiness names the requirement that leaves a pool nothing to launch.
-func emptiness(p *pool) string {
-	if len(p.catalog.machines) == 0 {
+// whyNoTemplates names the requirement that leaves a pool nothing to launch.
+func whyNoTemplates(p *model.Pool) string {
+	catalog := p.Catalog
+	if len(catalog.InstanceTypes) == 0 {
 		return "its node class has no instance types"
 	}
-	for n, r := range p.cloud {
-		soFar := p.cloud[:n+1]
-		if !slices.ContainsFunc(p.catalog.machines, func(m machine) bool {
-			return p.allowsMachine(soFar, &m) &&
-				slices.ContainsFunc(m.outlets, func(outlet int) bool { return p.allowsOutlet(soFar, p.catalog.outlets[outlet]) })
+	for n, r := range p.InstanceRequirements {
+		soFar := p.InstanceRequirements[:n+1]
+		if !slices.ContainsFunc(catalog.InstanceTypes, func(it model.InstanceType) bool {
+			return catalog.AllowsInstanceType(soFar, &it) &&
+				slices.ContainsFunc(it.LabelsOfOffering, func(i int) bool { return catalog.AllowsOfferingLabels(soFar, catalog.OfferingLabels[i]) })
 		}) {
 			return "no instance type is left after its requirement " + requirement.Text(r)
 		}
 	}
-	for _, key := range requirement.Keys(p.custom) {
-		if len(p.settings(key, nil)) == 0 {
+	for _, key := range requirement.Keys(p.CustomRequirements) {
+		if len(labelValues(p, key, nil)) == 0 {
 			return "its labels and requirements allow no value for " + key
 		}
 	}
 	return "its node class offers no instance type in any zone"
 }
 
-// nearestMiss describes the type that comes closest to holding the pod, or returns "" if one does.
-func (e *explainer) nearestMiss(size pack.Vector, sites []*site) string {
-	var nearest *launch
+// whyTooLarge describes the instance type that comes closest to holding the pod, or returns "" if one holds it.
+func (e *explainer) whyTooLarge(size pack.Vector, templates []*model.Template) string {
+	var nearest *model.Offering
 	best, scarcest := math.Inf(-1), 0
-	for _, at := range sites {
-		for _, l := range e.roomiestOn(at) {
+	for _, t := range templates {
+		for _, o := range e.largestOfferings(t) {
+			// share is the fraction of the pod that fits, in the resource of which the least does.
 			share, r := math.Inf(1), 0
 			for n, amount := range size {
-				if part := float64(l.room[n]) / float64(max(amount, 1)); l.room[n] < amount && part < share {
+				if part := float64(o.Room[n]) / float64(max(amount, 1)); o.Room[n] < amount && part < share {
 					share, r = part, n
 				}
 			}
 			if share > best {
-				nearest, best, scarcest = l, share, r
+				nearest, best, scarcest = o, share, r
 			}
 		}
 	}
 	if math.IsInf(best, 1) {
 		return ""
 	}
-	name := e.dims[scarcest]
-	needed, room := cluster.Quantity(name, size[scarcest]), cluster.Quantity(name, max(nearest.room[scarcest], 0))
+	name := e.problem.Dimensions[scarcest]
+	needed, room := cluster.Quantity(name, size[scarcest]), cluster.Quantity(name, max(nearest.Room[scarcest], 0))
 	switch {
 	case size[scarcest] == 0:
-		return fmt.Sprintf("its DaemonSets alone need more %s than %s has", name, nearest.machine.Name)
-	case nearest.machine.room[scarcest] == 0:
+		return fmt.Sprintf("its DaemonSets alone need more %s than %s has", name, nearest.InstanceType.Name)
+	case nearest.InstanceType.Room[scarcest] == 0:
 		return fmt.Sprintf("the pod needs %s %s, and no instance type that it may use has any", &needed, name)
 	default:
-		return fmt.Sprintf("the pod needs %s %s, and the nearest type, %s, has %s after DaemonSets", &needed, name, nearest.machine.Name, &room)
+		return fmt.Sprintf("the pod needs %s %s, and the nearest type, %s, has %s after DaemonSets", &needed, name, nearest.InstanceType.Name, &room)
 	}
 }
 
-// roomiestOn returns the launches that no other on the site exceeds, on sale or not.
-func (e *explainer) roomiestOn(at *site) []*launch {
-	if e.roomiest[at] == nil {
-		var largest []*launch
-		for i := range at.launches {
-			l := &at.launches[i]
-			if !slices.ContainsFunc(largest, func(x *launch) bool { return x.room.Holds(l.room) }) {
-				largest = append(slices.DeleteFunc(largest, func(x *launch) bool { return l.room.Holds(x.room) }), l)
+// largestOfferings returns the template's offerings, available or not, whose room no other exceeds.
+func (e *explainer) largestOfferings(t *model.Template) []*model.Offering {
+	if e.largest[t] == nil {
+		var largest []*model.Offering
+		for i := range t.Offerings {
+			o := &t.Offerings[i]
+			if !slices.ContainsFunc(largest, func(x *model.Offering) bool { return x.Room.Holds(o.Room) }) {
+				largest = append(slices.DeleteFunc(largest, func(x *model.Offering) bool { return o.Room.Holds(x.Room) }), o)
 			}
 		}
-		e.roomiest[at] = largest
+		e.largest[t] = largest
 	}
-	return e.roomiest[at]
+	return e.largest[t]
 }
 
-func (e *explainer) cheapestOn(at *site, size pack.Vector) *launch {
-	var cheapest *launch
-	for i := range at.shelves {
-		for _, l := range at.shelves[i].sorted() {
-			if l.room.Holds(size) {
-				if cheapest == nil || compareLaunches(l, cheapest) < 0 {
-					cheapest = l
+// cheapestOffering returns the cheapest available offering of the template that holds the pod, or nil.
+func cheapestOffering(t *model.Template, size pack.Vector) (cheapest *model.Offering) {
+	for i := range t.OfferingSets {
+		for _, o := range t.OfferingSets[i].ByPrice() {
+			if o.Room.Holds(size) {
+				if cheapest == nil || model.CompareOfferings(o, cheapest) < 0 {
+					cheapest = o
 				}
 				break
 			}
@@ -260,78 +292,79 @@ func (e *explainer) cheapestOn(at *site, size pack.Vector) *launch {
 	return cheapest
 }
 
-func unavailability(d *demand, p *pool) string {
-	for _, at := range p.sites {
-		for i := range at.launches {
-			if l := &at.launches[i]; d.screening.allowed.Has(at.id) && l.room.Holds(d.size) {
+// whyUnavailable quotes the first offering that would hold the pod if it were available.
+func whyUnavailable(g *model.Group, p *model.Pool) string {
+	for _, t := range p.Templates {
+		for i := range t.Offerings {
+			if o := &t.Offerings[i]; g.Screening.Allowed.Has(t.ID) && o.Room.Holds(g.Size) {
 				return fmt.Sprintf("nothing that holds the pod is available (%s, %s in %s: %s)",
-					l.machine.Name, l.CapacityType, l.Zone, cmp.Or(l.Unavailable, "none is left"))
+					o.InstanceType.Name, o.CapacityType, o.Zone, cmp.Or(o.Unavailable, "none is left"))
 			}
 		}
 	}
 	return "nothing that holds the pod is available"
 }
 
-// examineOffer explains why nothing was bought on sites where something on sale holds the pod.
-func (e *explainer) examineOffer(d *demand, p *pool, sites []*site) (stage, string) {
-	st := e.newStance(d, nil, false)
-	var open []*site
-	var text string
-	for _, at := range sites {
-		n := slices.IndexFunc(st.cells, func(c *cell) bool { return c.sites.Has(at.id) })
-		if n < 0 {
+// meetingTerms returns the templates on which a new node would meet the pod's required terms, and what is
+// wrong with the last of the others.
+func (e *explainer) meetingTerms(g *model.Group, templates []*model.Template) (meeting []*model.Template, text string) {
+	c := model.NewConstraints(g, nil, false, e.restrictions[g.Index].Excluded)
+	for _, t := range templates {
+		if !c.Templates.Has(t.ID) || t.Counts.Copies(c.Rules) == 0 {
 			text = "a DaemonSet's pod is in the way of the pod's host ports, anti-affinity or spread"
-		} else if c := e.obstacle(st, st.cells[n]); c != nil {
-			text = fmt.Sprintf("the %s allows no more pods in any domain where the pool can launch", &term{counter: c})
-		} else if !e.accompanied(st, at.tally) {
-			text = fmt.Sprintf("the %s finds no such pod on a node with room", st.near[0])
+		} else if counter := e.counts.Obstacle(&c, t.ID); counter != nil {
+			text = fmt.Sprintf("the %s allows no more pods in any domain where the pool can launch", counter)
+		} else if !e.counts.MeetsHostAffinities(&c, t.Counts) {
+			text = fmt.Sprintf("the %s finds no such pod on a node with room", c.HostAffinities[0].Counter)
 		} else {
-			open = append(open, at)
+			meeting = append(meeting, t)
 		}
 	}
-	if len(open) == 0 {
-		return outOfPlace, text
-	}
-	var launches []*launch
-	for _, at := range open {
-		for i := range at.shelves {
-			launches = append(launches, at.shelves[i].launches...)
-		}
-	}
-	for _, v := range minValuesOnly.varieties(p, "") {
-		if have := len(witnesses(launches, d.size, v)); have < v.values && !e.in.RelaxMinValues {
-			return outOfPlace, fmt.Sprintf("minValues asks for %d values of %s, and the types that hold the pod have %d", v.values, v.key, have)
-		}
-	}
-	return overLimit, e.shortage(e.cheapestOn(open[0], d.size))
+	return meeting, text
 }
 
-// shortage names the budget that leaves the least room for the launch.
-func (e *explainer) shortage(l *launch) string {
-	p := l.site.pool
-	text, least := "the pod must keep step with others, which a limit or minValues holds back", math.Inf(1)
-	for n, draw := range e.draws(l) {
-		room := float64(e.left[draw.Budget]) / float64(draw.PerBin+draw.PerPod)
-		if room >= least || draw.PerBin == 0 {
+// unmetMinValues names a minValues of the pool that the offerings which hold the pod cannot meet, or returns "".
+func unmetMinValues(size pack.Vector, p *model.Pool, templates []*model.Template) string {
+	var offerings []*model.Offering
+	for _, t := range templates {
+		for i := range t.OfferingSets {
+			offerings = append(offerings, t.OfferingSets[i].Offerings...)
+		}
+	}
+	for _, m := range p.MinValues {
+		if have := len(m.Examples(offerings, size)); have < m.Count {
+			return fmt.Sprintf("minValues asks for %d values of %s, and the types that hold the pod have %d", m.Count, m.Key, have)
+		}
+	}
+	return ""
+}
+
+// tightestBudget names the budget that has room for the fewest further nodes of the offering.
+func (e *explainer) tightestBudget(o *model.Offering) string {
+	pool := o.Template.Pool
+	text, fewest := "the pod must keep step with others, which a limit or minValues holds back", math.Inf(1)
+	for n, draw := range e.problem.Draws(o) {
+		nodes := float64(e.budgets[draw.Budget]) / float64(draw.PerBin+draw.PerPod)
+		if nodes >= fewest || draw.PerBin == 0 {
 			continue
 		}
-		switch least = room; {
-		case n < len(p.limits):
-			text = limitText(p, p.limits[n].resource, l)
+		switch fewest = nodes; {
+		case n < len(pool.Limits):
+			text = limitText(pool.Limits[n].Resource, o)
 		case draw.PerPod > 0:
-			text = "its subnets in " + l.Zone + " have too few free addresses"
+			text = "its subnets in " + o.Zone + " have too few free addresses"
 		default:
-			text = fmt.Sprintf("no more %s %s can be launched in %s just now", l.CapacityType, l.machine.Name, l.Zone)
+			text = fmt.Sprintf("no more %s %s can be launched in %s just now", o.CapacityType, o.InstanceType.Name, o.Zone)
 		}
 	}
 	return text
 }
 
-func limitText(p *pool, resource corev1.ResourceName, l *launch) string {
-	limit := p.NodePool.Spec.Limits[resource]
+func limitText(resource corev1.ResourceName, o *model.Offering) string {
+	limit := o.Template.Pool.NodePool.Spec.Limits[resource]
 	if resource == karpv1.ResourceNodes {
 		return fmt.Sprintf("another node would exceed limits.nodes of %s", &limit)
 	}
-	charge := cluster.Quantity(resource, l.charge(resource))
-	return fmt.Sprintf("another node would exceed limits.%s of %s (the cheapest that holds the pod, %s, counts %s)", resource, &limit, l.machine.Name, &charge)
+	charge := cluster.Quantity(resource, o.Charge(resource))
+	return fmt.Sprintf("another node would exceed limits.%s of %s (the cheapest that holds the pod, %s, counts %s)", resource, &limit, o.InstanceType.Name, &charge)
 }

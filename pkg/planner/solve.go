@@ -2,210 +2,153 @@ package planner
 
 import (
 	"context"
-	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/newnodes"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/offer"
 )
 
 const (
-	// secondChances is how often refused pods may try elsewhere before they are left out.
-	secondChances = 3
-	// Up to smallBatch pods, a second plan is tried that gathers free pods in one zone.
-	smallBatch = 300
+	// maxRetries is how often pods that were refused, or that ran into a limit, may try other nodes before
+	// the planner settles for fewer of them.
+	maxRetries = 3
+	// Up to maxPodsToGather pods, a second attempt is made that gathers pods in one zone where they have a choice.
+	maxPodsToGather = 300
 )
 
-// solver holds one input, read into the planner's own terms.
-type solver struct {
-	in Input
-	// stopped reports whether the caller has given up. Long loops then end early, and their result is thrown away.
-	stopped  func() bool
-	demands  []*demand
-	podCount int
-	daemons  []*daemon
-	dims     dimensions
-
-	// mentioned is, by key, all that is asked of node labels; keys are its keys.
-	mentioned   map[string][]karpv1.Requirement
-	heard       map[string]bool
-	keys        []string
-	zonesMatter bool
-	// replicas is nil if nothing is spread by default.
-	replicas *replicas
-
-	pools      []*pool
-	hosts      []*host
-	sites      []*site
-	everywhere bitset.Set
-	samples    map[string]siteSample
-	// budgets are what is left of the pools' limits and of the stocks.
-	budgets     []int64
-	stocks      map[string]int
-	crossChecks map[string]crossCheck
-	menus       map[string][]*launch
-
-	counters     []*counter
-	counterByID  map[string]*counter
-	selecting    cluster.SelectorIndex[*counter]
-	guards       map[*corev1.Pod][]*counter
-	portsMatter  bool
-	tiesLeft     int
-	sharedClaims map[string]*counter
-}
-
-// Solve returns the cheapest plan that it can find and that the filters accept.
-//
-// It assigns pods to existing room and to topology domains, packs the rest into new nodes, and has
-// the filters verify the whole. Whatever they refuse is planned again, never launched.
+// Solve returns the cheapest plan that it can find and that the filters accept. Whatever they refuse is
+// planned again, never launched.
 func Solve(ctx context.Context, in Input) (*Plan, error) {
-	s, err := newSolver(ctx, in, mostTies)
+	problem, restrictions, err := read(ctx, in, maxSelections)
 	if err != nil {
 		return nil, err
 	}
-	if s.spreadsByDefault() {
-		s.readReplicas()
-		s.findComponents()
+	if spreadsByDefault(in, problem) {
+		readReplicas(in, problem)
 	}
-	planned := bitset.New(len(s.sites))
-	s.findDomains(planned)
-	for chances := secondChances; ; {
-		attempt := s.arrangedAttempt()
+	s := &solver{problem: problem, restrictions: restrictions, relaxMinValues: in.RelaxMinValues}
+	planned := bitset.New(len(problem.Templates))
+	problem.FindSpreadDomains(planned)
+	for retries := maxRetries; ; {
+		best := s.bestAttempt(in.Cheapest)
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		d := attempt.draft()
-		refusals, err := d.verify(ctx)
+		proposed := newProposal(problem, best, offer.Choose(problem, best.packed))
+		refusals, err := proposed.verify(ctx, in.Filters, in.RelaxMinValues)
 		if err != nil {
 			return nil, err
 		}
 		if len(refusals) == 0 {
-			plan := d.plan()
+			plan := newPlan(problem, proposed, newExplainer(s, best.assigned, proposed.budgets))
 			if err := ctx.Err(); err != nil {
 				return nil, err
 			}
 			return plan, nil
 		}
-		// A node bought for other pods may have opened a domain that a spread has to count.
-		for _, b := range d.bins {
-			planned.Add(b.launch.site.id)
+		// A node bought for other pods may have added a domain that a topology spread has to count. That
+		// would explain the refusals, so the groups are restricted only if there is no such domain.
+		for _, n := range best.packed.Nodes {
+			planned.Add(n.Offering.Template.ID)
 		}
-		if !s.findDomains(planned) {
-			d.learn(refusals, chances > 0)
-			chances--
+		if !problem.FindSpreadDomains(planned) {
+			s.restrictRefused(proposed, refusals, retries > 0)
+			retries--
 		}
 	}
 }
 
-func newSolver(ctx context.Context, in Input, ties int) (*solver, error) {
-	s := &solver{in: in, tiesLeft: ties, mentioned: map[string][]karpv1.Requirement{}, heard: map[string]bool{},
-		samples: map[string]siteSample{}, counterByID: map[string]*counter{}, sharedClaims: map[string]*counter{},
-		crossChecks: map[string]crossCheck{}, menus: map[string][]*launch{}, stopped: func() bool { return ctx.Err() != nil }}
-	s.readGroups()
-	for _, d := range s.demands {
-		s.readTerms(d)
-	}
-	s.coupleSharers()
-	s.findGuards()
-	if s.spreadsByDefault() {
-		s.mention(anyValue(corev1.LabelTopologyZone))
-	}
-	s.keys = slices.Sorted(maps.Keys(s.mentioned))
-	s.zonesMatter = s.mentioned[corev1.LabelTopologyZone] != nil
-	s.openMarket()
-	s.surveyHosts()
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	s.everywhere = bitset.New(len(s.sites))
-	for at := range s.sites {
-		s.everywhere.Add(at)
-	}
-	if err := s.screenDemands(ctx); err != nil {
-		return nil, err
-	}
-	if s.takeCensus(); s.tiesLeft < 0 {
-		return nil, ErrEntangled
-	}
-	for _, d := range s.demands {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if !in.IgnorePreferences {
-			s.readPreferences(d)
-		}
-		s.takeSide(d)
-	}
-	s.barRefusals()
-	return s, nil
+// solver makes attempts at a problem.
+type solver struct {
+	problem *model.Problem
+	// restrictions has, for each group, what earlier attempts have shown to be out of its reach.
+	restrictions   []assign.Restriction
+	relaxMinValues bool
 }
 
-func (s *solver) arrangedAttempt() *purchase {
-	if s.replicas != nil && !s.in.Cheapest {
-		return s.spreadAttempt()
-	}
-	return s.attempt().arrange()
+// attempt is the result of the stages assign and pack.
+type attempt struct {
+	assigned *assign.Result
+	packed   *newnodes.Result
+	// quick is set if it was packed with newnodes.Options.Quick, so that a thorough packing may cost less.
+	quick bool
 }
 
-// attempt returns a purchase, without the default spread, on which every step that it keeps can stand.
-func (s *solver) attempt() *purchase {
-	p := s.assign(false, nil).purchase(false)
-	if len(p.unpacked) > 0 {
-		return s.ration(p)
-	}
-	if s.podCount <= smallBatch && len(p.zoneLoad) > 1 {
-		gathered := s.assign(true, nil).purchase(false)
-		if len(gathered.unpacked) == 0 && slices.Equal(gathered.placed, p.placed) && gathered.asChoosyAs(p.assignment) &&
-			gathered.cost() < p.cost()*(1-1e-9) {
-			return gathered
-		}
-	}
-	return p
+func (a attempt) packedAll() bool { return len(a.packed.Unpacked) == 0 }
+
+// try assigns and packs once, under the present restrictions.
+func (s *solver) try(assigning assign.Options, packing newnodes.Options) attempt {
+	packing.RelaxMinValues = s.relaxMinValues
+	assigned := assign.Assign(s.problem, s.restrictions, assigning)
+	return attempt{assigned, newnodes.Pack(s.problem, assigned, packing), packing.Quick}
 }
 
-func (a *assignment) asChoosyAs(other *assignment) bool {
-	return slices.EqualFunc(a.stances, other.stances, func(x, y *stance) bool { return len(x.held) >= len(y.held) })
+// bestAttempt returns the attempt to propose, with its nodes arranged.
+func (s *solver) bestAttempt(cheapest bool) attempt {
+	if s.problem.Replicas == nil || cheapest {
+		return s.cheapestAttempt()
+	}
+	return s.spreadAttempt()
 }
 
-// learn narrows each refused demand, so that the next attempt differs. While it has chances, it
-// avoids the sites that took none of its pods. Otherwise it keeps to the number that got in.
-func (d *draft) learn(refusals []Refusal, again bool) {
-	type visit struct {
-		mover *demand
-		at    *site
-	}
-	visitOf := func(move int) visit {
-		node := d.moves[move].Node
-		if node < len(d.hosts) {
-			return visit{d.movers[move], d.hosts[node].site}
+// cheapestAttempt returns the best attempt that ignores the default spread, with its nodes arranged.
+func (s *solver) cheapestAttempt() attempt {
+	best := s.try(assign.Options{}, newnodes.Options{})
+	if !best.packedAll() {
+		best = s.trimToLimits(best)
+	} else if s.problem.PodCount <= maxPodsToGather && best.assigned.ZonesUsed > 1 {
+		if gathered := s.try(assign.Options{GatherZones: true}, newnodes.Options{}); gathered.savesOver(best) {
+			best = gathered
 		}
-		return visit{d.movers[move], d.bins[node-len(d.hosts)].launch.site}
 	}
-	accepted, acceptedAt := make([]int, len(d.demands)), map[visit]int{}
-	count := func(move, pods int) {
-		accepted[d.movers[move].index] += pods
-		acceptedAt[visitOf(move)] += pods
+	best.packed.Arrange()
+	return best
+}
+
+// savesOver reports whether the attempt places the same pods as the other for less, and keeps as many preferences.
+func (a attempt) savesOver(other attempt) bool {
+	return a.packedAll() && slices.Equal(a.assigned.Placed, other.assigned.Placed) &&
+		slices.EqualFunc(a.assigned.PreferencesKept, other.assigned.PreferencesKept, func(x, y int) bool { return x >= y }) &&
+		a.packed.Cost() < other.packed.Cost()*(1-1e-9)
+}
+
+// restrictRefused tightens the restriction of each group that had pods refused, so that the next attempt
+// differs. If retry is set, a group is kept off a template that took none of its pods. Otherwise it is held
+// to the number of its pods that were accepted.
+func (s *solver) restrictRefused(p *proposal, refusals []Refusal, retry bool) {
+	type groupOnTemplate struct {
+		group    *model.Group
+		template *model.Template
 	}
-	for n, move := range d.moves {
-		count(n, move.Count)
+	pairOf := func(assignment int) groupOnTemplate {
+		return groupOnTemplate{p.groups[assignment], p.templates[p.assignments[assignment].Node]}
 	}
-	for _, r := range refusals {
-		count(r.Assignment, -r.Count)
+	accepted, acceptedOn := make([]int, len(s.problem.Groups)), map[groupOnTemplate]int{}
+	count := func(assignment, pods int) {
+		accepted[p.groups[assignment].Index] += pods
+		acceptedOn[pairOf(assignment)] += pods
 	}
-	for _, r := range refusals {
-		v := visitOf(r.Assignment)
-		mover, sites := v.mover, []*site{v.at}
-		mover.refusal = r.Reason
-		if !again || acceptedAt[v] > 0 {
-			mover.allowance = accepted[mover.index]
-			continue
+	for n, assignment := range p.assignments {
+		count(n, assignment.Count)
+	}
+	for _, refusal := range refusals {
+		count(refusal.Assignment, -refusal.Count)
+	}
+	for _, refusal := range refusals {
+		pair := pairOf(refusal.Assignment)
+		r := &s.restrictions[pair.group.Index]
+		r.Reason = refusal.Reason
+		switch {
+		case !retry || acceptedOn[pair] > 0:
+			r.MaxPods = accepted[pair.group.Index]
+		case pair.template.Pool != nil && accepted[pair.group.Index] == 0:
+			// None was accepted anywhere, so the pool's other templates are unlikely to do better.
+			r.Exclude(s.problem, pair.template.Pool.Templates...)
+		default:
+			r.Exclude(s.problem, pair.template)
 		}
-		if v.at.pool != nil && accepted[mover.index] == 0 {
-			sites = v.at.pool.sites
-		}
-		d.bar(mover, sites...)
 	}
 }

@@ -42,16 +42,16 @@ func BenchmarkLargeCluster(b *testing.B) {
 	for _, size := range []int{500, 5000} {
 		w := world{pools: pools(pool("p", general)), daemons: daemons(daemonSet("logs", "100m"))}
 		for n := range size {
-			resident := node(fmt.Sprint("node", n), "m6i.4xlarge", catalogue().Zones[n%3])
+			existing := node(fmt.Sprint("node", n), "m6i.4xlarge", catalogue().Zones[n%3])
 			for i := range 30 {
 				id := n/150*30 + i
 				app := fmt.Sprint("app", id)
-				resident.Pods = append(resident.Pods, boundTo(resident.Node.Name, replicas(app, 1, "500m", memory("1Gi"), constraint(app, id))[0]))
+				existing.Pods = append(existing.Pods, boundTo(existing.Node.Name, replicas(app, 1, "500m", memory("1Gi"), constraint(app, id))[0]))
 			}
 			// A live snapshot has this sum from the scheduler's cache.
-			resident.Requested = cluster.Resources{}
-			resident.Requested.Add(cluster.Requests(resident.Pods[0]), len(resident.Pods))
-			w.nodes = append(w.nodes, resident)
+			existing.Requested = cluster.Resources{}
+			existing.Requested.Add(cluster.Requests(existing.Pods[0]), len(existing.Pods))
+			w.nodes = append(w.nodes, existing)
 		}
 		for id := range 50 {
 			app := fmt.Sprint("app", id)

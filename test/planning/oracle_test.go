@@ -119,8 +119,8 @@ func daemonPods(sets []*appsv1.DaemonSet, node *corev1.Node) (pods []*corev1.Pod
 	return pods
 }
 
-// launch is something that Fleet could answer with.
-type launch struct {
+// fleetChoice is something that Fleet could answer with.
+type fleetChoice struct {
 	*offering.InstanceType
 	offering.Offering
 }
@@ -129,22 +129,22 @@ func (w world) poolOf(n *planner.Node) planner.Pool {
 	return w.pools[slices.IndexFunc(w.pools, func(p planner.Pool) bool { return p.NodePool == n.Pool })]
 }
 
-// answers returns every launch that the node's claim allows.
-func (w world) answers(n *planner.Node) (all []launch) {
+// fleetChoices returns every offering that the node's claim allows.
+func (w world) fleetChoices(n *planner.Node) (all []fleetChoice) {
 	types := w.poolOf(n).InstanceTypes
 	for _, name := range n.InstanceTypes {
 		t := typeNamed(types, name)
 		for _, o := range t.Offerings {
 			labels := planner.ExpectedNode("", n.Labels, nil, t, o).Labels
 			if o.Unavailable == "" && requirement.Matches(n.Requirements, labels) {
-				all = append(all, launch{t, o})
+				all = append(all, fleetChoice{t, o})
 			}
 		}
 	}
 	return all
 }
 
-func (w world) launched(name string, p *karpv1.NodePool, labels map[string]string, l launch) cluster.Node {
+func (w world) launched(name string, p *karpv1.NodePool, labels map[string]string, l fleetChoice) cluster.Node {
 	n := planner.ExpectedNode(name, labels, p.Spec.Template.Spec.Taints, l.InstanceType, l.Offering)
 	return cluster.Node{Node: n, Pods: daemonPods(w.daemons, n), VolumeLimits: l.VolumeLimits}
 }
@@ -158,7 +158,7 @@ func (w world) replay(t tester, r result, pick func(choices int) int) []cluster.
 	if len(r.Nodes)+len(r.Existing) > 0 {
 		existing = r.nodes[:len(w.nodes)]
 	} else {
-		r.moves = nil
+		r.assignments = nil
 	}
 	var nodes []cluster.Node
 	for _, verified := range existing {
@@ -171,8 +171,8 @@ func (w world) replay(t tester, r result, pick func(choices int) int) []cluster.
 	charged := map[*karpv1.NodePool]cluster.Resources{}
 	for i := range r.Nodes {
 		n := &r.Nodes[i]
-		answers := w.answers(n)
-		if !slices.ContainsFunc(answers, func(l launch) bool { return l.InstanceType == n.InstanceType && l.Zone == n.Offering.Zone }) {
+		answers := w.fleetChoices(n)
+		if !slices.ContainsFunc(answers, func(l fleetChoice) bool { return l.InstanceType == n.InstanceType && l.Zone == n.Offering.Zone }) {
 			t.Fatalf("the claim of a %s in %s does not allow it: %v", n.InstanceType.Name, n.Offering.Zone, n.Requirements)
 		}
 		answer := answers[pick(len(answers))]
@@ -196,36 +196,36 @@ func (w world) replay(t tester, r result, pick func(choices int) int) []cluster.
 		}
 	}
 	o := newOracle(t, w, nodes)
-	for _, move := range r.moves {
-		target := nodes[move.Node]
-		for range move.Count {
-			if objection := o.objection(move.Pod, target.Node.Name); objection != "" || target.Closed {
-				t.Fatalf("%s is refused on %s (%s): %s\n%q", move.Pod.Name, target.Node.Name, target.Node.Labels[instanceType],
+	for _, assignment := range r.assignments {
+		target := nodes[assignment.Node]
+		for range assignment.Count {
+			if objection := o.objection(assignment.Pod, target.Node.Name); objection != "" || target.Closed {
+				t.Fatalf("%s is refused on %s (%s): %s\n%q", assignment.Pod.Name, target.Node.Name, target.Node.Labels[instanceType],
 					objection, describe(r.Plan, instanceType, zone))
 			}
-			o.bind(move.Pod, target.Node.Name)
-			nodes[move.Node].Pods = append(slices.Clip(nodes[move.Node].Pods), move.Pod)
+			o.bind(assignment.Pod, target.Node.Name)
+			nodes[assignment.Node].Pods = append(slices.Clip(nodes[assignment.Node].Pods), assignment.Pod)
 		}
 	}
 	return nodes
 }
 
-// checkAccounts checks that each pod is in the plan once, and that the plan is the verified moves.
+// checkAccounts checks that each pod is in the plan once, and that the plan is the verified assignments.
 func (w world) checkAccounts(t tester, r result) {
 	t.Helper()
-	type seat struct {
+	type podOnNode struct {
 		pod  *corev1.Pod
 		node int
 	}
 	var named, waiting []string
-	planned, verified := map[seat]int{}, map[seat]int{}
+	planned, verified := map[podOnNode]int{}, map[podOnNode]int{}
 	count := func(node int, shares ...planner.Share) {
 		for _, share := range shares {
 			for _, name := range share.Names {
 				named = append(named, share.Group.Pod.Namespace+"/"+name)
 			}
 			if node >= 0 {
-				planned[seat{share.Group.Pod, node}] += len(share.Names)
+				planned[podOnNode{share.Group.Pod, node}] += len(share.Names)
 			}
 		}
 	}
@@ -250,8 +250,8 @@ func (w world) checkAccounts(t tester, r result) {
 	if slices.Sort(waiting); !slices.Equal(named, waiting) {
 		t.Fatalf("the plan names %v, and the input %v", named, waiting)
 	}
-	for _, move := range r.moves {
-		verified[seat{move.Pod, move.Node}] += move.Count
+	for _, assignment := range r.assignments {
+		verified[podOnNode{assignment.Pod, assignment.Node}] += assignment.Count
 	}
 	if len(planned) > 0 && !maps.Equal(planned, verified) {
 		t.Fatalf("the plan is not what the filters verified")

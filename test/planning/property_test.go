@@ -49,7 +49,7 @@ func TestNoPodIsLeftOutNeedlessly(t *testing.T) {
 			}
 			it := typeNamed(p.InstanceTypes, "r6i.2xlarge")
 			for _, o := range it.Offerings {
-				n := w.launched(fmt.Sprint("more-", len(after)), p.NodePool, nil, launch{it, o})
+				n := w.launched(fmt.Sprint("more-", len(after)), p.NodePool, nil, fleetChoice{it, o})
 				if o.Unavailable == "" && requirement.Matches(spec.Template.Spec.Requirements, n.Node.Labels) {
 					after = append(after, n)
 				}
@@ -93,37 +93,37 @@ func spellOut(plan *planner.Plan) []string {
 	return text
 }
 
-// The filters' short cuts give the oracle's verdict on moves made at random. They are stricter in
+// The filters' short cuts give the oracle's answer for assignments made at random. They are stricter in
 // one way only: under a spread over hosts, they count an empty host that could be bought.
 func TestFiltersAgreeWithTheScheduler(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawWorld(t)
 		w.nodes = append(w.nodes, node("spare", "m6i.2xlarge", zoneA), node("extra", "m6i.2xlarge", zoneB))
 		in := w.input(t)
-		var moves []planner.Assignment
+		var assignments []planner.Assignment
 		for range rapid.IntRange(1, 6).Draw(t, "runs") {
 			pod := oneOf(t, "group", in.Groups...).Pod
 			for range rapid.IntRange(1, 5).Draw(t, "moves") {
-				moves = append(moves, planner.Assignment{Pod: pod, Node: rapid.IntRange(0, len(w.nodes)-1).Draw(t, "node"), Count: rapid.IntRange(1, 3).Draw(t, "count")})
+				assignments = append(assignments, planner.Assignment{Pod: pod, Node: rapid.IntRange(0, len(w.nodes)-1).Draw(t, "node"), Count: rapid.IntRange(1, 3).Draw(t, "count")})
 			}
 		}
-		refusals, err := in.Filters.Verify(t.Context(), w.nodes, moves)
+		refusals, err := in.Filters.Verify(t.Context(), w.nodes, assignments)
 		must(t, err)
 		refused := map[int]planner.Refusal{}
 		for _, r := range refusals {
 			refused[r.Assignment] = r
 		}
 		o := newOracle(t, w, w.nodes)
-		for n, move := range moves {
-			target := w.nodes[move.Node].Node.Name
-			for range move.Count - refused[n].Count {
-				if objection := o.objection(move.Pod, target); objection != "" {
-					t.Fatalf("move %d: the filters let %s on %s, and the scheduler does not: %s", n, move.Pod.Name, target, objection)
+		for n, assignment := range assignments {
+			target := w.nodes[assignment.Node].Node.Name
+			for range assignment.Count - refused[n].Count {
+				if objection := o.objection(assignment.Pod, target); objection != "" {
+					t.Fatalf("move %d: the filters let %s on %s, and the scheduler does not: %s", n, assignment.Pod.Name, target, objection)
 				}
-				o.bind(move.Pod, target)
+				o.bind(assignment.Pod, target)
 			}
-			if refused[n].Count > 0 && !spreadsOverHosts(move.Pod) && o.objection(move.Pod, target) == "" {
-				t.Fatalf("move %d: the scheduler lets %s on %s, and the filters do not: %s", n, move.Pod.Name, target, refused[n].Reason)
+			if refused[n].Count > 0 && !spreadsOverHosts(assignment.Pod) && o.objection(assignment.Pod, target) == "" {
+				t.Fatalf("move %d: the scheduler lets %s on %s, and the filters do not: %s", n, assignment.Pod.Name, target, refused[n].Reason)
 			}
 		}
 	})
@@ -153,7 +153,7 @@ func TestTinyPlansAreTheCheapest(t *testing.T) {
 	})
 }
 
-// bruteForce tries every way to divide the pods among nodes, and every launch for each node.
+// bruteForce tries every way to divide the pods among nodes, and every offering for each node.
 func (w world) bruteForce(t tester) float64 {
 	all := slices.Concat(w.pods...)
 	alone := slices.Repeat([]float64{math.Inf(1)}, 1<<len(all))
@@ -162,23 +162,23 @@ func (w world) bruteForce(t tester) float64 {
 	for _, it := range w.pools[0].InstanceTypes {
 		if it.Labels[family] != "g5" {
 			o := it.Offerings[slices.IndexFunc(it.Offerings, func(o offering.Offering) bool { return o.Zone == zoneB && o.CapacityType == offering.OnDemand })]
-			hosts, prices = append(hosts, w.launched(it.Name, w.pools[0].NodePool, nil, launch{&it, o})), append(prices, o.Price)
+			hosts, prices = append(hosts, w.launched(it.Name, w.pools[0].NodePool, nil, fleetChoice{&it, o})), append(prices, o.Price)
 		}
 	}
 	o := newOracle(t, w, hosts)
-	var grow func(host, subset, next int)
-	grow = func(host, subset, next int) {
-		alone[subset] = min(alone[subset], prices[host])
+	var grow func(existing, subset, next int)
+	grow = func(existing, subset, next int) {
+		alone[subset] = min(alone[subset], prices[existing])
 		for i := next; i < len(all); i++ {
-			if name := hosts[host].Node.Name; o.objection(all[i], name) == "" {
+			if name := hosts[existing].Node.Name; o.objection(all[i], name) == "" {
 				o.bind(all[i], name)
-				grow(host, subset|1<<i, i+1)
+				grow(existing, subset|1<<i, i+1)
 				o.pods = o.pods[:len(o.pods)-1]
 			}
 		}
 	}
-	for host := range hosts {
-		grow(host, 0, 0)
+	for existing := range hosts {
+		grow(existing, 0, 0)
 	}
 	for subset := range alone {
 		for part := (subset - 1) & subset; part > 0; part = (part - 1) & subset {

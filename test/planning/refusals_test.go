@@ -29,12 +29,12 @@ func settled(n cluster.Node, drivers ...string) cluster.Node {
 	return n
 }
 
-// surveyed names the nodes that a search would try for the world's first group.
-func (w world) surveyed(t *testing.T) (names []string) {
-	terrain, err := planner.BuildModel(t.Context(), w.input(t))
+// nodesInModel names the nodes that a search would try for the world's first group.
+func (w world) nodesInModel(t *testing.T) (names []string) {
+	model, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	for name, host := range terrain.Nodes {
-		if terrain.Groups[0].Templates.Has(host.Template) {
+	for name, existing := range model.Nodes {
+		if model.Groups[0].Templates.Has(existing.Template) {
 			names = append(names, name)
 		}
 	}
@@ -45,14 +45,14 @@ func TestNodeThatRefusesAGroupIsNotPlannedFor(t *testing.T) {
 	web, api := replicas("web", 2, "1"), replicas("api", 1, "1")
 	a, b := refusing(node("a", "m6i.xlarge", zoneA), web), node("b", "m6i.xlarge", zoneA)
 	spread := replicas("web", 2, "1", spreading(zone))
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"its like is used":            {world: world{pools: xlarge, nodes: nodes(a, b), pods: pods(web)}, want: lines("b: 2 web")},
 		"or a node is bought":         {world: world{pools: xlarge, nodes: nodes(a), pods: pods(web)}, want: lines("m6i.xlarge: 2 web")},
 		"other groups still go there": {world: world{pools: xlarge, nodes: nodes(a), pods: pods(web, api)}, want: lines("a: 1 api", "m6i.xlarge: 2 web")},
 		"its zone still counts": {world: world{pools: pools(pool("p", only("m6i.xlarge"), allowing(zone, zoneB))), nodes: nodes(refusing(a, spread)), pods: pods(spread)},
 			want: lines("m6i.xlarge: 1 web", "unplaced: 1 web")},
 	})
-	if got := (world{pools: xlarge, nodes: nodes(a, b), pods: pods(web)}).surveyed(t); !slices.Equal(got, lines("b")) {
+	if got := (world{pools: xlarge, nodes: nodes(a, b), pods: pods(web)}).nodesInModel(t); !slices.Equal(got, lines("b")) {
 		t.Errorf("a search would try %v", got)
 	}
 }
@@ -64,7 +64,7 @@ func TestSettledNodeHasOnlyItsRealDrivers(t *testing.T) {
 	for insists, want := range map[bool][]string{true: {"starting", "with"}, false: {"a-without", "starting", "with"}} {
 		s.CSIDrivers = []*storagev1.CSIDriver{{ObjectMeta: metav1.ObjectMeta{Name: sizing.EBSDriver}, Spec: storagev1.CSIDriverSpec{PreventPodSchedulingIfMissing: &insists}}}
 		w := world{pools: xlarge, nodes: nodes(with, without, starting), pods: pods(db), objects: s.Objects}
-		if got := w.surveyed(t); !slices.Equal(got, want) {
+		if got := w.nodesInModel(t); !slices.Equal(got, want) {
 			t.Errorf("the driver insists: %t, and a search would try %v", insists, got)
 		}
 		for i, n := range w.nodes {

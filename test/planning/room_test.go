@@ -65,12 +65,12 @@ func (w world) makeRoom(t *testing.T) (lines []string) {
 	search, err := room.Find(t.Context(), in)
 	must(t, err)
 	for _, need := range search.Needs {
-		move, err := search.Decide(t.Context(), need)
+		assignment, err := search.Decide(t.Context(), need)
 		if err != nil {
 			lines = append(lines, fmt.Sprintf("blocked %s: %v", need, err))
 			continue
 		}
-		lines = append(lines, fmt.Sprintf("for %d: %s", len(move.For), move))
+		lines = append(lines, fmt.Sprintf("for %d: %s", len(assignment.For), assignment))
 	}
 	return lines
 }
@@ -87,8 +87,8 @@ func TestMakingRoom(t *testing.T) {
 	ofReplicaSet := func(pod *corev1.Pod) {
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: workload.KindReplicaSet, Name: pod.Labels["app"], Controller: new(true)}}
 	}
-	small := func(name string, residents ...[]*corev1.Pod) cluster.Node {
-		return node(name, "m6i.large", zoneA, residents...)
+	small := func(name string, running ...[]*corev1.Pod) cluster.Node {
+		return node(name, "m6i.large", zoneA, running...)
 	}
 	withAgent := func(set *appsv1.DaemonSet, all []planner.Pool, full cluster.Node, others ...cluster.Node) world {
 		return world{pools: all, nodes: append(others, full), daemons: daemons(set), pods: pods(daemonPodFor(set, full.Node.Name))}

@@ -22,10 +22,10 @@ func onSpot(n cluster.Node) cluster.Node {
 	return n
 }
 
-func (w world) sidesOf(plan *planner.Plan) (tally spotshare.Counts) {
-	count := func(side spotshare.CapacityType, shares ...planner.Share) {
+func (w world) capacityTypesOf(plan *planner.Plan) (counts spotshare.Counts) {
+	count := func(on spotshare.CapacityType, shares ...planner.Share) {
 		for _, share := range shares {
-			tally.Add(side, len(share.Names))
+			counts.Add(on, len(share.Names))
 		}
 	}
 	for _, n := range plan.Nodes {
@@ -41,7 +41,7 @@ func (w world) sidesOf(plan *planner.Plan) (tally spotshare.Counts) {
 	for _, u := range plan.Unplaced {
 		count("", u.Share)
 	}
-	return tally
+	return counts
 }
 
 func TestSpotShare(t *testing.T) {
@@ -99,7 +99,7 @@ func TestSpotShare(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := c.solve(t)
-			if got := c.sidesOf(r.Plan); got != c.want || len(r.refusals) > 0 {
+			if got := c.capacityTypesOf(r.Plan); got != c.want || len(r.refusals) > 0 {
 				t.Errorf("the pods are %+v, want %+v, after %d refusals: %v", got, c.want, len(r.refusals), describe(r.Plan, capacityType, zone))
 			}
 			c.replay(t, r, func(choices int) int { return choices - 1 })

@@ -43,7 +43,7 @@ func TestDefaultSpread(t *testing.T) {
 	newSet := unbound.each("", replicas("db", 2, "1500m", ownedBy("StatefulSet")))
 	oldSet := bound.each(zoneB, replicas("db", 2, "1500m", ownedBy("StatefulSet")))
 	tiny := service("web", 1, "100m")
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"replicas take two zones when that is free": {
 			world: world{pools: pools(threeZones()), pods: pods(service("web", 2, "1500m"))},
 			show:  both, want: lines("c6i.large us-east-1a: 1 web", "c6i.large us-east-1b: 1 web")},
@@ -176,7 +176,7 @@ func TestDefaultSpreadCostsNoPodAndAtMostItsPremium(t *testing.T) {
 			notSpreading(&w.pools[i])
 		}
 		plain := w.solve(t)
-		// A draft that the filters refuse is cut down by what they say, which differs from one draft to another.
+		// A proposal that the filters refuse is cut down by what they say, which differs from one proposal to another.
 		if len(spread.refusals)+len(plain.refusals) > 0 {
 			return
 		}

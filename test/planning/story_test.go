@@ -22,7 +22,7 @@ func lines(all ...string) []string { return all }
 
 func times(n int, line string) []string { return slices.Repeat([]string{line}, n) }
 
-func tell(t *testing.T, stories map[string]story) {
+func checkStories(t *testing.T, stories map[string]story) {
 	for name, s := range stories {
 		t.Run(name, func(t *testing.T) {
 			r := s.solve(t)
@@ -38,7 +38,7 @@ func tell(t *testing.T, stories map[string]story) {
 				}
 			}
 			if len(r.refusals) > 0 && !s.leftToFilters {
-				t.Errorf("the filters refused a draft: %s", r.refusals[0].Reason)
+				t.Errorf("the filters refused a proposal: %s", r.refusals[0].Reason)
 			}
 			s.replay(t, r, func(int) int { return 0 })
 			s.replay(t, r, func(choices int) int { return choices - 1 })

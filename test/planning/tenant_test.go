@@ -65,7 +65,7 @@ func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
 	preferences := func(count int) podOption {
 		return repeated(count, func(i int) podOption { return preferring(1, fmt.Sprint("key", i), "x") })
 	}
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"preferences up to the bound": {world: world{pools: pools(pool("p", only("c6i.xlarge"))), pods: pods(replicas("odd", 1, "1", preferences(100)))},
 			want: lines("c6i.xlarge: 1 odd")},
 		"preferences":   beside("has 101 preferences, pod affinity terms and spread constraints, and nodes are bought for pods with up to 100", preferences(101)),
@@ -83,10 +83,10 @@ func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
 func TestMadeUpResourcesAreNoDimensions(t *testing.T) {
 	w := world{pools: pools(pool("p")), pods: pods(replicas("train", 1, "1", requesting(gpu, "1")),
 		distinct(1000, func(i int) podOption { return requesting(madeUp(i), "1") }))}
-	terrain, err := planner.BuildModel(t.Context(), w.input(t))
+	model, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	if want := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, gpu}; !slices.Equal(terrain.Resources, want) {
-		t.Errorf("sizes have %d amounts, want those of %s", len(terrain.Resources), want)
+	if want := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, gpu}; !slices.Equal(model.Resources, want) {
+		t.Errorf("sizes have %d amounts, want those of %s", len(model.Resources), want)
 	}
 }
 
@@ -110,14 +110,14 @@ func TestSpreadReachesEveryValueThatAPoolLists(t *testing.T) {
 	}
 }
 
-func TestLabelValuesDoNotMultiplySitesWithoutBound(t *testing.T) {
+func TestLabelValuesDoNotMultiplyTemplatesWithoutBound(t *testing.T) {
 	everyType := onAnyOf(nodeTerm(instanceType, corev1.NodeSelectorOpExists))
 	w := world{pools: pools(pool("p", anyOf("team"))), pods: pods(replicas("web", 1, "1", everyType, spreading(zone)),
 		replicas("odd", 1, "1", onAnyOf(nodeTerm("team", corev1.NodeSelectorOpIn, numbered("t", 250)...))))}
-	terrain, err := planner.BuildModel(t.Context(), w.input(t))
+	model, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	if stalls := len(terrain.OfferingSets); stalls > 50_000 {
-		t.Errorf("%d types in 3 zones make %d stalls", len(catalogue().InstanceTypes), stalls)
+	if sets := len(model.OfferingSets); sets > 50_000 {
+		t.Errorf("%d types in 3 zones make %d offering sets", len(catalogue().InstanceTypes), sets)
 	}
 }
 
@@ -127,7 +127,7 @@ func TestPodsChooseOnlyValidLabelValues(t *testing.T) {
 		return onAnyOf(nodeTerm(key, corev1.NodeSelectorOpIn, values...))
 	}
 	tooLarge := memory("1Ti")
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"a preference may hold any text": {
 			world: world{pools: open, pods: pods(replicas("odd", 1, "3", preferring(1, "team", "$(reboot)", "!\n")), replicas("web", 1, "3"))},
 			show:  lines("team"), want: lines("0: 1 odd", "0: 1 web")},
@@ -173,13 +173,13 @@ func TestReasonThatQuotesAPodFitsInAnEvent(t *testing.T) {
 	}
 }
 
-// patient is a context that ends once it has been asked so many times.
-type patient struct {
+// countdownContext is a context that ends once it has been asked so many times.
+type countdownContext struct {
 	context.Context
 	left int
 }
 
-func (p *patient) Err() error {
+func (p *countdownContext) Err() error {
 	if p.left--; p.left < 0 {
 		return context.DeadlineExceeded
 	}
@@ -194,12 +194,12 @@ func TestPlannerThatIsStoppedAnywhereReturnsNoPlan(t *testing.T) {
 			distinct(15, func(i int) podOption { return memory(fmt.Sprint(i+1, "00Mi")) })),
 	}.input(t)
 	const plenty = 1 << 30
-	counting := &patient{t.Context(), plenty}
+	counting := &countdownContext{t.Context(), plenty}
 	_, err := planner.Solve(counting, in)
 	must(t, err)
 	asked := plenty - counting.left
 	for left := 0; left < asked; left += 1 + left/20 {
-		if plan, err := planner.Solve(&patient{t.Context(), left}, in); plan != nil || !errors.Is(err, context.DeadlineExceeded) {
+		if plan, err := planner.Solve(&countdownContext{t.Context(), left}, in); plan != nil || !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("stopped at look %d of %d, it returns %v, %v", left, asked, plan, err)
 		}
 	}

@@ -33,7 +33,7 @@ func TestSpread(t *testing.T) {
 	barred := node("barred", "m6i.xlarge", zoneC)
 	barred.Node.Spec.Taints = []corev1.Taint{{Key: "other", Effect: corev1.TaintEffectNoSchedule}}
 	full := node("full", "m6i.large", zoneA, replicas("web", 2, "900m", labelled("version", "1")))
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"over zones that have no node": {world: world{pools: xlarge, pods: pods(replicas("web", 6, "1", spreading(zone)))}, show: byZone, want: inEachZone("2 web")},
 		"a zone without a subnet is no domain": {world: world{pools: pools(xlarge[0], pool("phantom", allowing(zone, "us-east-1d"))),
 			pods: pods(replicas("web", 6, "1", spreading(zone, minDomains(3))))}, show: byZone, want: inEachZone("2 web")},
@@ -75,11 +75,11 @@ func TestPodAffinity(t *testing.T) {
 		{ObjectMeta: metav1.ObjectMeta{Name: "data", Labels: map[string]string{"tier": "data"}}}}}
 	inDataTier := ofApp("db", hostname)
 	inDataTier.NamespaceSelector = withLabel("tier", "data")
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"one to a host": {world: world{pools: c6i, pods: pods(replicas("web", 3, "100m", apart(ofApp("web", hostname))))}, want: times(3, "c6i.large: 1 web")},
 		"one to a zone": {world: world{pools: c6i, pods: pods(replicas("web", 4, "100m", apart(ofApp("web", zone))))},
 			show: lines(zone), want: append(inEachZone("1 web"), "unplaced: 1 web"), because: lines("pod anti-affinity by topology.kubernetes.io/zone")},
-		"a resident's anti-affinity keeps newcomers off its host": {world: world{pools: c6i,
+		"a running pod's anti-affinity keeps newcomers off its host": {world: world{pools: c6i,
 			nodes: nodes(node("old", "m6i.xlarge", zoneA, replicas("db", 1, "1", apart(ofApp("web", hostname))))), pods: pods(replicas("web", 1, "1"))},
 			want: lines("c6i.large: 1 web")},
 		"and out of its zone": {world: world{pools: pools(pool("p", only("c6i.large"), allowing(zone, zoneA, zoneB))),
@@ -89,7 +89,7 @@ func TestPodAffinity(t *testing.T) {
 			pods: pods(replicas("db", 1, "100m", inNamespace("data")), replicas("web", 1, "100m", apart(ofApp("db", hostname))))}, want: lines("c6i.large: 1 db, 1 web")},
 		"unless by its labels": {world: world{pools: c6i, objects: namespaces,
 			pods: pods(replicas("db", 1, "100m", inNamespace("data")), replicas("web", 1, "100m", apart(inDataTier)))}, want: lines("c6i.large: 1 db", "c6i.large: 1 web")},
-		"follow a resident into its zone": {world: world{pools: xlarge, nodes: nodes(node("old", "m6i.large", zoneC, replicas("db", 1, "1900m"))),
+		"follow a running pod into its zone": {world: world{pools: xlarge, nodes: nodes(node("old", "m6i.large", zoneC, replicas("db", 1, "1900m"))),
 			pods: pods(replicas("web", 2, "1", near(ofApp("db", zone))))}, show: lines(zone), want: lines(zoneC + ": 2 web")},
 		"a leader goes where its followers can": {world: world{pools: xlarge,
 			pods: pods(replicas("db", 1, "1"), replicas("web", 2, "1", near(ofApp("db", zone)), selecting(zone, zoneC)))}, show: lines(zone), want: lines(zoneC + ": 1 db, 2 web")},
@@ -108,7 +108,7 @@ func TestPreferences(t *testing.T) {
 	both := pools(pool("p", allowing(family, "c6i", "c6g")))
 	ignoring := planner.Options{IgnorePreferences: true}
 	shy := pods(replicas("web", 3, "100m", ratherApart(ofApp("web", hostname))))
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"node affinity costs money": {world: world{pools: both, pods: pods(replicas("web", 1, "1500m", preferring(1, arch, "amd64")))}, want: lines("c6i.large: 1 web")},
 		"unless ignored":            {world: world{pools: both, pods: pods(replicas("web", 1, "1500m", preferring(1, arch, "amd64"))), options: ignoring}, want: lines("c6g.large: 1 web")},
 		"the heavier of two wins": {world: world{pools: xlarge, pods: pods(replicas("web", 1, "1", preferring(1, zone, zoneB), preferring(9, zone, zoneC)))},
@@ -133,7 +133,7 @@ func TestPreferences(t *testing.T) {
 }
 
 func TestFreeResilience(t *testing.T) {
-	tell(t, map[string]story{
+	checkStories(t, map[string]story{
 		"default spreading buys no node": {world: world{pools: xlarge, pods: pods(replicas("web", 3, "1"))}, want: lines("m6i.xlarge: 3 web")},
 		"nodes are balanced over zones":  {world: world{pools: xlarge, pods: pods(replicas("web", 6, "3"))}, show: lines(zone), want: slices.Repeat(inEachZone("1 web"), 2)},
 		"equal workloads are dealt out": {world: world{pools: xlarge, pods: pods(replicas("a", 3, "1"), replicas("b", 3, "1"), replicas("c", 3, "1"))},

@@ -58,10 +58,10 @@ func typeNamed(types []offering.InstanceType, name string) *offering.InstanceTyp
 }
 
 // node is an on-demand node that exists.
-func node(name, typeName, zone string, residents ...[]*corev1.Pod) cluster.Node {
+func node(name, typeName, zone string, running ...[]*corev1.Pod) cluster.Node {
 	n := cluster.Node{Node: planner.ExpectedNode(name, nil, nil, typeNamed(catalogue().InstanceTypes, typeName),
 		offering.Offering{Zone: zone, CapacityType: offering.OnDemand})}
-	for _, pod := range slices.Concat(residents...) {
+	for _, pod := range slices.Concat(running...) {
 		n.Pods = append(n.Pods, boundTo(name, pod))
 	}
 	return n
@@ -93,24 +93,24 @@ func offerings(edit func(typeName string, o *offering.Offering)) poolOption {
 	})
 }
 
-// witness notes what the planner asks of the filters.
-type witness struct {
+// recordingFilters notes what the planner asks of the filters.
+type recordingFilters struct {
 	planner.Filters
-	nodes    []cluster.Node
-	moves    []planner.Assignment
-	refusals []planner.Refusal
+	nodes       []cluster.Node
+	assignments []planner.Assignment
+	refusals    []planner.Refusal
 }
 
-func (w *witness) Verify(ctx context.Context, nodes []cluster.Node, moves []planner.Assignment) ([]planner.Refusal, error) {
-	refusals, err := w.Filters.Verify(ctx, nodes, moves)
-	w.nodes, w.moves, w.refusals = nodes, moves, append(w.refusals, refusals...)
+func (w *recordingFilters) Verify(ctx context.Context, nodes []cluster.Node, assignments []planner.Assignment) ([]planner.Refusal, error) {
+	refusals, err := w.Filters.Verify(ctx, nodes, assignments)
+	w.nodes, w.assignments, w.refusals = nodes, assignments, append(w.refusals, refusals...)
 	return refusals, err
 }
 
-// result is a plan, and how the filters took its drafts.
+// result is a plan, and how the filters took its proposals.
 type result struct {
 	*planner.Plan
-	*witness
+	*recordingFilters
 }
 
 type record struct{ pod *corev1.Pod }
@@ -120,7 +120,7 @@ func (r record) GetPod() *corev1.Pod { return r.pod }
 func (w world) input(t tester) planner.Input {
 	filters, listers, err := simulator.Offline(t.Context(), w.objects)
 	must(t, err)
-	// With rosters, as a live snapshot has them.
+	// With the PodIndex that a live snapshot has.
 	nodes := slices.Clone(w.nodes)
 	for i := range nodes {
 		records := make([]record, len(nodes[i].Pods))
@@ -136,7 +136,7 @@ func (w world) input(t tester) planner.Input {
 func (w world) solve(t tester) result {
 	t.Helper()
 	in := w.input(t)
-	seen := &witness{Filters: in.Filters}
+	seen := &recordingFilters{Filters: in.Filters}
 	in.Filters = seen
 	plan, err := planner.Solve(t.Context(), in)
 	must(t, err)

@@ -25,7 +25,7 @@ func (e *DependencyError) Error() string { return fmt.Sprintf("pod %s %s", e.Pod
 
 // checkDependencies returns a *DependencyError if the move's successors need pods that have yet to arrive, or if
 // pods that have yet to arrive need those that the move evicts.
-func checkDependencies(move Move, evicted []mover) error {
+func checkDependencies(move Move, evicted []evictee) error {
 	for _, to := range placementsOf(move) {
 		pod := to.share.Group.Pod
 		for _, term := range affinityTerms(move, pod, to.node) {
@@ -40,7 +40,7 @@ func checkDependencies(move Move, evicted []mover) error {
 				continue
 			}
 			for _, term := range affinityTerms(move, awaited, node.Node) {
-				i := slices.IndexFunc(evicted, func(m mover) bool { return term.matches(m.pod, move.Nodes[m.node].Node) })
+				i := slices.IndexFunc(evicted, func(e evictee) bool { return term.matches(e.pod, move.Nodes[e.node].Node) })
 				if i >= 0 && !term.matchesRunning() {
 					return &DependencyError{Pod: evicted[i].pod.Namespace + "/" + evicted[i].pod.Name,
 						Reason: fmt.Sprintf("is required nearby by a pod that is on its way to node %s", node.Node.Name)}

@@ -53,22 +53,22 @@ func (e *StuckError) Error() string {
 // Verify returns a *StuckError if the drain would not end, and a *DependencyError if it must not start yet. Where it ends only because a limit yields,
 // the map says how many pods of that limit's scope have to go together.
 func Verify(ctx context.Context, move Move) (together map[workload.ID]int, err error) {
-	movers := moversOf(move)
-	if err := checkDependencies(move, movers); err != nil {
+	evictees := evicteesOf(move)
+	if err := checkDependencies(move, evictees); err != nil {
 		return nil, err
 	}
-	counts := countByScope(movers)
+	counts := countByScope(evictees)
 	together = map[workload.ID]int{}
-	play := func() error {
+	simulate := func() error {
 		// Pods that all go at once, or whose successors bind wherever the others are, cannot get stuck.
-		if !slices.ContainsFunc(movers, func(m mover) bool {
-			return counts[m.limit.Scope] > m.atOnce(together) && dependsOnOthers(move.Filters, m.successor)
+		if !slices.ContainsFunc(evictees, func(e evictee) bool {
+			return counts[e.limit.Scope] > e.atOnce(together) && dependsOnOthers(move.Filters, e.successor)
 		}) {
 			return nil
 		}
-		return newSimulation(move, movers, together).run(ctx)
+		return newSimulation(move, evictees, together).run(ctx)
 	}
-	for err = play(); err != nil; err = play() {
+	for err = simulate(); err != nil; err = simulate() {
 		stuck, isStuck := errors.AsType[*StuckError](err)
 		if !isStuck || !stuck.Limit.Yields {
 			return nil, err
@@ -77,15 +77,15 @@ func Verify(ctx context.Context, move Move) (together map[workload.ID]int, err e
 	}
 	// A workload may have been stuck only behind another, which now goes together.
 	for _, scope := range slices.Sorted(maps.Keys(together)) {
-		if delete(together, scope); play() != nil {
+		if delete(together, scope); simulate() != nil {
 			together[scope] = counts[scope]
 		}
 	}
 	return together, ctx.Err()
 }
 
-// mover is a pod that is evicted.
-type mover struct {
+// evictee is a pod that the move evicts.
+type evictee struct {
 	pod *corev1.Pod
 	// node is an index into the move's nodes.
 	node      int
@@ -94,7 +94,7 @@ type mover struct {
 	limit     workload.Limit
 }
 
-func moversOf(move Move) (movers []mover) {
+func evicteesOf(move Move) (evictees []evictee) {
 	groups := map[types.NamespacedName]*nodeless.Group{}
 	for i := range move.Groups {
 		for _, name := range move.Groups[i].Names {
@@ -105,30 +105,31 @@ func moversOf(move Move) (movers []mover) {
 		// This is the order in which a drain goes through the pods.
 		for _, pod := range slices.SortedFunc(slices.Values(node.Pods), compare.Objects) {
 			if group := groups[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}]; group != nil && !headroom.IsSpare(pod) {
-				movers = append(movers, mover{pod: pod, node: i, group: group.Key, successor: group.Pod, limit: move.Limit(pod)})
+				evictees = append(evictees, evictee{pod: pod, node: i, group: group.Key, successor: group.Pod, limit: move.Limit(pod)})
 			}
 		}
 	}
-	return movers
+	return evictees
 }
 
-func countByScope(movers []mover) map[workload.ID]int {
+func countByScope(evictees []evictee) map[workload.ID]int {
 	counts := map[workload.ID]int{}
-	for _, m := range movers {
-		counts[m.limit.Scope]++
+	for _, e := range evictees {
+		counts[e.limit.Scope]++
 	}
 	return counts
 }
 
-func (m mover) atOnce(together map[workload.ID]int) int {
-	return max(m.limit.AtOnce, together[m.limit.Scope])
+// atOnce is how many pods of the evictee's scope may be unavailable at a time.
+func (e evictee) atOnce(together map[workload.ID]int) int {
+	return max(e.limit.AtOnce, together[e.limit.Scope])
 }
 
-// dependsOnOthers reports whether pods on other nodes bear on where the pod may go.
+// dependsOnOthers reports whether pods on other nodes affect where the pod may go.
 func dependsOnOthers(filters planner.Filters, pod *corev1.Pod) bool {
 	pod = filters.View(pod).Pod
-	near, apart := cluster.RequiredAffinity(pod)
-	return len(near) > 0 ||
-		slices.ContainsFunc(apart, func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }) ||
+	affinities, antiAffinities := cluster.RequiredAffinity(pod)
+	return len(affinities) > 0 ||
+		slices.ContainsFunc(antiAffinities, func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }) ||
 		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule })
 }

@@ -6,7 +6,7 @@ import corev1 "k8s.io/api/core/v1"
 // input, with the pods that stay. The evicted ones are simulated on a copy that has another name and the
 // same labels, so they count in the same topology domains until they go.
 func Part(node *corev1.Node, evicted []*corev1.Pod) Node {
-	twin := *node
-	twin.Name += "-evicted"
-	return Node{Node: &twin, Pods: evicted}
+	renamed := *node
+	renamed.Name += "-evicted"
+	return Node{Node: &renamed, Pods: evicted}
 }

@@ -13,28 +13,28 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// simulation plays one move. It evicts what the limits allow, binds the successors that the filters
+// simulation carries out one move on a copy of the cluster. It evicts what the limits allow, binds the successors that the filters
 // accept in one of their group's slots, and does both again until all pods are evicted or nothing changes.
 type simulation struct {
 	move     Move
 	together map[workload.ID]int
 	// nodes are those that stay and those that the plan buys.
 	nodes []cluster.Node
-	// slots has, for each group, an index into nodes for each place that is still open.
+	// slots has, for each group, an index into nodes for each pod that the plan puts there and that is not bound yet.
 	slots map[nodeless.Key][]int
 	// running are the pods that are yet to be evicted, and pending those whose successors have no node yet.
-	running, pending []mover
+	running, pending []evictee
 	// refusals has the last reason for which each pod's successor was refused.
 	refusals map[*corev1.Pod]string
 }
 
-func newSimulation(move Move, movers []mover, together map[workload.ID]int) *simulation {
-	s := &simulation{move: move, together: together, running: slices.Clone(movers), slots: map[nodeless.Key][]int{}, refusals: map[*corev1.Pod]string{}}
+func newSimulation(move Move, evictees []evictee, together map[workload.ID]int) *simulation {
+	s := &simulation{move: move, together: together, running: slices.Clone(evictees), slots: map[nodeless.Key][]int{}, refusals: map[*corev1.Pod]string{}}
 	s.nodes = slices.DeleteFunc(slices.Clone(move.Cluster.Nodes), func(n cluster.Node) bool {
 		return slices.ContainsFunc(move.Nodes, func(leaving Node) bool { return leaving.Node.Name == n.Node.Name })
 	})
 	daemons := move.Cluster.DaemonPods()
-	hold := func(node int, shares []planner.Share) {
+	addSlots := func(node int, shares []planner.Share) {
 		if n := &s.nodes[node]; n.AwaitsDaemons {
 			n.Pods, n.Requested, n.AwaitsDaemons = slices.Concat(n.Pods, n.MissingDaemons(daemons)), nil, false
 		}
@@ -43,12 +43,12 @@ func newSimulation(move Move, movers []mover, together map[workload.ID]int) *sim
 		}
 	}
 	for _, placement := range move.Plan.Existing {
-		hold(slices.IndexFunc(s.nodes, func(n cluster.Node) bool { return n.Node.Name == placement.NodeName }), placement.Pods)
+		addSlots(slices.IndexFunc(s.nodes, func(n cluster.Node) bool { return n.Node.Name == placement.NodeName }), placement.Pods)
 	}
 	for i := range move.Plan.Nodes {
 		bought := &move.Plan.Nodes[i]
 		s.nodes = append(s.nodes, cluster.Node{Node: bought.Expected(fmt.Sprintf("replacement-%d", i)), VolumeLimits: bought.InstanceType.VolumeLimits, AwaitsDaemons: true})
-		hold(len(s.nodes)-1, bought.Pods)
+		addSlots(len(s.nodes)-1, bought.Pods)
 	}
 	return s
 }
@@ -61,8 +61,8 @@ func (s *simulation) run(ctx context.Context) error {
 		}
 		if len(s.pending) == waiting {
 			// A limit that yields is reported first, since the others may be stuck only behind it.
-			limit := s.running[max(slices.IndexFunc(s.running, func(m mover) bool { return m.limit.Yields }), 0)].limit
-			first := s.pending[slices.IndexFunc(s.pending, func(m mover) bool { return m.limit.Scope == limit.Scope })].pod
+			limit := s.running[max(slices.IndexFunc(s.running, func(e evictee) bool { return e.limit.Yields }), 0)].limit
+			first := s.pending[slices.IndexFunc(s.pending, func(e evictee) bool { return e.limit.Scope == limit.Scope })].pod
 			return &StuckError{Pod: first.Namespace + "/" + first.Name, Limit: limit, Reason: s.refusals[first]}
 		}
 	}
@@ -72,12 +72,12 @@ func (s *simulation) run(ctx context.Context) error {
 
 func (s *simulation) evict() {
 	unavailable := countByScope(s.pending)
-	s.running = slices.DeleteFunc(s.running, func(m mover) bool {
-		if unavailable[m.limit.Scope] >= m.atOnce(s.together) {
+	s.running = slices.DeleteFunc(s.running, func(e evictee) bool {
+		if unavailable[e.limit.Scope] >= e.atOnce(s.together) {
 			return false
 		}
-		unavailable[m.limit.Scope]++
-		s.pending = append(s.pending, m)
+		unavailable[e.limit.Scope]++
+		s.pending = append(s.pending, e)
 		return true
 	})
 }
@@ -86,31 +86,31 @@ func (s *simulation) evict() {
 func (s *simulation) bind(ctx context.Context) error {
 	tried := map[*corev1.Pod][]int{}
 	for {
-		var moves []planner.Assignment
-		var moving []mover
-		for _, m := range s.pending {
-			open := s.slots[m.group]
-			if i := slices.IndexFunc(open, func(node int) bool { return !slices.Contains(tried[m.pod], node) }); i >= 0 {
-				moves, moving = append(moves, planner.Assignment{Pod: m.successor, Node: open[i], Count: 1}), append(moving, m)
-				tried[m.pod] = append(tried[m.pod], open[i])
-				s.slots[m.group] = slices.Delete(open, i, i+1)
+		var assignments []planner.Assignment
+		var assigned []evictee
+		for _, e := range s.pending {
+			open := s.slots[e.group]
+			if i := slices.IndexFunc(open, func(node int) bool { return !slices.Contains(tried[e.pod], node) }); i >= 0 {
+				assignments, assigned = append(assignments, planner.Assignment{Pod: e.successor, Node: open[i], Count: 1}), append(assigned, e)
+				tried[e.pod] = append(tried[e.pod], open[i])
+				s.slots[e.group] = slices.Delete(open, i, i+1)
 			}
 		}
-		if len(moves) == 0 {
+		if len(assignments) == 0 {
 			return nil
 		}
-		refusals, err := s.move.Filters.Verify(ctx, slices.Concat(s.nodes, s.draining()), moves)
+		refusals, err := s.move.Filters.Verify(ctx, slices.Concat(s.nodes, s.draining()), assignments)
 		if err != nil {
 			return err
 		}
-		for i, m := range moving {
+		for i, e := range assigned {
 			if r := slices.IndexFunc(refusals, func(r planner.Refusal) bool { return r.Assignment == i }); r >= 0 {
-				s.refusals[m.pod], s.slots[m.group] = refusals[r].Reason, append(s.slots[m.group], moves[i].Node)
+				s.refusals[e.pod], s.slots[e.group] = refusals[r].Reason, append(s.slots[e.group], assignments[i].Node)
 				continue
 			}
-			node := &s.nodes[moves[i].Node]
-			node.Pods, node.Requested = append(slices.Clip(node.Pods), m.successor), nil
-			s.pending = slices.DeleteFunc(s.pending, func(other mover) bool { return other.pod == m.pod })
+			node := &s.nodes[assignments[i].Node]
+			node.Pods, node.Requested = append(slices.Clip(node.Pods), e.successor), nil
+			s.pending = slices.DeleteFunc(s.pending, func(other evictee) bool { return other.pod == e.pod })
 		}
 	}
 }
@@ -119,9 +119,9 @@ func (s *simulation) bind(ctx context.Context) error {
 func (s *simulation) draining() (nodes []cluster.Node) {
 	for i, leaving := range s.move.Nodes {
 		view := cluster.Node{Node: leaving.Node, Closed: true}
-		for _, m := range s.running {
-			if m.node == i {
-				view.Pods = append(view.Pods, m.pod)
+		for _, e := range s.running {
+			if e.node == i {
+				view.Pods = append(view.Pods, e.pod)
 			}
 		}
 		if len(view.Pods) > 0 {

@@ -15,10 +15,12 @@ type filler struct {
 	sizes []float64
 	// left is how many copies of each item are still to pack, and taken how many are in the bin.
 	left, taken []int
-	lots        []Lot
+	contents    []ItemCount
 	room        Vector
-	tally       Counts
-	candidates  []int
+	counts      Counts
+	// candidates are the items that may still fit.
+	candidates []int
+	// free is room as it was when the shortlist was made, and rates what a unit of each resource was charged then.
 	rates, free []float64
 }
 
@@ -40,7 +42,7 @@ func newFiller(items []Item, dims int) filler {
 
 // fill loads one bin of the kind with as much value as it can, from the given items. Each resource
 // is charged for by how little of it is left, so the choice leans to whatever evens them out.
-func (p *packer) fill(k int, items []int, budgets []int64) []Lot {
+func (p *packer) fill(k int, items []int, budgets []int64) []ItemCount {
 	kind := &p.Kinds[k]
 	if !Affordable(kind.Draws, budgets, 1) {
 		return nil
@@ -51,7 +53,7 @@ func (p *packer) fill(k int, items []int, budgets []int64) []Lot {
 			p.room[0] = min(p.room[0], (budgets[d.Budget]-d.PerBin)/d.PerPod)
 		}
 	}
-	p.lots, p.tally, p.candidates = p.lots[:0], p.tally[:0], p.candidates[:0]
+	p.contents, p.counts, p.candidates = p.contents[:0], p.counts[:0], p.candidates[:0]
 	for _, i := range items {
 		if p.left[i] > 0 && kind.Accepts.Has(i) {
 			p.candidates = append(p.candidates, i)
@@ -68,14 +70,14 @@ func (p *packer) fill(k int, items []int, budgets []int64) []Lot {
 	}
 	p.upgrade(kind, items)
 
-	lots := make([]Lot, 0, len(p.lots))
-	for _, lot := range p.lots {
-		if n := p.taken[lot.Item]; n > 0 {
-			lots = append(lots, Lot{lot.Item, n})
-			p.taken[lot.Item] = 0
+	contents := make([]ItemCount, 0, len(p.contents))
+	for _, entry := range p.contents {
+		if n := p.taken[entry.Item]; n > 0 {
+			contents = append(contents, ItemCount{entry.Item, n})
+			p.taken[entry.Item] = 0
 		}
 	}
-	return lots
+	return contents
 }
 
 // shortlist drops the candidates that no longer fit, and returns the best of the rest in order.
@@ -106,18 +108,18 @@ candidates:
 			kept = append(kept, i)
 			continue
 		}
-		if len(p.tally) > 0 && p.tally.Copies(p.Items[i].Rules) == 0 {
+		if len(p.counts) > 0 && p.counts.Copies(p.Items[i].Rules) == 0 {
 			continue
 		}
 		kept = append(kept, i)
-		best = rank(best, scored{i, p.value[i] / cost})
+		best = insertByScore(best, scored{i, p.value[i] / cost})
 	}
 	p.candidates = kept
 	return best
 }
 
-// rank inserts an entry into a list in order of score, dropping the last if the list is full.
-func rank(list []scored, entry scored) []scored {
+// insertByScore inserts an entry into a list in order of score, dropping the last if the list is full.
+func insertByScore(list []scored, entry scored) []scored {
 	if len(list) < cap(list) {
 		list = append(list, entry)
 	}
@@ -132,9 +134,9 @@ func rank(list []scored, entry scored) []scored {
 // takeFrom adds items until about a quarter of what is left of some resource has gone. The rates
 // are stale by then.
 func (p *packer) takeFrom(shortlist []scored) {
-	for n, entry := range shortlist {
-		item := &p.Items[entry.item]
-		copies := p.left[entry.item] - p.taken[entry.item]
+	for n, next := range shortlist {
+		item := &p.Items[next.item]
+		copies := p.left[next.item] - p.taken[next.item]
 		for r, amount := range item.Size {
 			if amount > 0 {
 				copies = min(copies, int((float64(p.room[r])-0.75*p.free[r])/float64(amount)))
@@ -147,41 +149,41 @@ func (p *packer) takeFrom(shortlist []scored) {
 			copies = 1
 		}
 		if len(item.Rules) > 0 {
-			copies = min(copies, p.tally.Copies(item.Rules))
+			copies = min(copies, p.counts.Copies(item.Rules))
 		}
 		if copies > 0 {
-			p.take(entry.item, copies)
+			p.take(next.item, copies)
 		}
 	}
 }
 
 func (p *packer) take(i, copies int) {
 	if p.taken[i] == 0 {
-		p.lots = append(p.lots, Lot{Item: i})
+		p.contents = append(p.contents, ItemCount{Item: i})
 	}
 	p.taken[i] += copies
 	p.room.Add(p.Items[i].Size, -copies)
-	p.tally = p.tally.Add(p.Items[i].Rules, copies)
+	p.counts = p.counts.Add(p.Items[i].Rules, copies)
 	p.steps += 4
 }
 
-// mostUpgraded is how many of the last lots upgrade looks at.
-const mostUpgraded = 4
+// maxUpgrades is how many of the items that were taken last upgrade tries to replace.
+const maxUpgrades = 4
 
-// upgrade uses up the gap that greed leaves, by trading single items for more valuable ones.
+// upgrade uses up the room that the greedy fill leaves, by replacing single copies with more valuable ones.
 func (p *packer) upgrade(kind *Kind, items []int) {
-	for at, tried := len(p.lots)-1, 0; at >= 0 && tried < mostUpgraded; at, tried = at-1, tried+1 {
-		out := p.lots[at].Item
+	for at, tried := len(p.contents)-1, 0; at >= 0 && tried < maxUpgrades; at, tried = at-1, tried+1 {
+		out := p.contents[at].Item
 		if p.taken[out] == 0 {
 			continue
 		}
 		p.room.Add(p.Items[out].Size, 1)
 		p.taken[out]--
-		p.retally(p.Items[out].Rules)
+		p.removeWeights(p.Items[out].Rules)
 		in := out
 		for _, i := range items {
 			if p.value[i] > p.value[in] && p.room.Holds(p.Items[i].Size) && p.taken[i] < p.left[i] &&
-				kind.Accepts.Has(i) && p.tally.Copies(p.Items[i].Rules) > 0 {
+				kind.Accepts.Has(i) && p.counts.Copies(p.Items[i].Rules) > 0 {
 				in = i
 			}
 		}
@@ -190,32 +192,32 @@ func (p *packer) upgrade(kind *Kind, items []int) {
 	}
 }
 
-// retally takes one copy's weight off. Its limits stay, which errs on the safe side.
-func (p *packer) retally(rules []Rule) {
+// removeWeights takes one copy's weights off the bin's counts. Its limits stay, which errs on the safe side.
+func (p *packer) removeWeights(rules []Rule) {
 	for _, rule := range rules {
-		at, _ := p.tally.find(rule.ID)
-		p.tally[at].Weight -= rule.Weight
+		at, _ := p.counts.find(rule.ID)
+		p.counts[at].Weight -= rule.Weight
 	}
 }
 
-func (p *packer) load(lots []Lot) Vector {
+func (p *packer) load(contents []ItemCount) Vector {
 	load := make(Vector, p.dims)
-	for _, lot := range lots {
-		load.Add(p.Items[lot.Item].Size, lot.Count)
+	for _, entry := range contents {
+		load.Add(p.Items[entry.Item].Size, entry.Count)
 	}
 	return load
 }
 
-// joined returns the lots of two bins as those of one.
-func joined(a, b []Lot) []Lot {
-	lots := slices.Concat(a, b)
-	slices.SortFunc(lots, func(x, y Lot) int { return x.Item - y.Item })
-	merged := lots[:0]
-	for _, lot := range lots {
-		if last := len(merged) - 1; last >= 0 && merged[last].Item == lot.Item {
-			merged[last].Count += lot.Count
+// joined returns the contents of two bins as those of one.
+func joined(a, b []ItemCount) []ItemCount {
+	contents := slices.Concat(a, b)
+	slices.SortFunc(contents, func(x, y ItemCount) int { return x.Item - y.Item })
+	merged := contents[:0]
+	for _, entry := range contents {
+		if last := len(merged) - 1; last >= 0 && merged[last].Item == entry.Item {
+			merged[last].Count += entry.Count
 		} else {
-			merged = append(merged, lot)
+			merged = append(merged, entry)
 		}
 	}
 	return merged

@@ -5,30 +5,31 @@ import (
 	"slices"
 )
 
-// slack is how far below the next kind's last known yield a fresh fill may be and still be bought.
+// yieldTolerance is how far below the next kind's last known yield a fresh fill may be and still be bought.
 // Without it, near-equal kinds would all be refilled for every bin.
-const slack = 0.002
+const yieldTolerance = 0.002
 
-// proposal is the last fill of a kind. Its yield, in value per dollar, only falls as items run out.
-type proposal struct {
+// candidate is the latest fill of a kind. Its yield, in value per dollar, only falls as items run out, so an
+// old yield is an upper bound, and a kind is filled again only if that bound could win.
+type candidate struct {
 	kind  int
-	lots  []Lot
+	lots  []ItemCount
 	yield float64
 }
 
 // greedy keeps buying the bin that yields the most value per dollar. It spends the budgets.
-func (p *packer) greedy(wanted []Lot, kinds []int, budgets []int64) packing {
+func (p *packer) greedy(wanted []ItemCount, kinds []int, budgets []int64) packing {
 	items := make([]int, len(wanted))
-	for n, lot := range wanted {
-		items[n], p.left[lot.Item] = lot.Item, lot.Count
+	for n, entry := range wanted {
+		items[n], p.left[entry.Item] = entry.Item, entry.Count
 	}
-	proposals := make([]proposal, 0, len(kinds))
+	candidates := make([]candidate, 0, len(kinds))
 	for _, k := range kinds {
-		proposals = append(proposals, proposal{kind: k, yield: p.highestYield(k, items)})
+		candidates = append(candidates, candidate{kind: k, yield: p.highestYield(k, items)})
 	}
 	var result packing
 	for len(items) > 0 && (p.Stopped == nil || !p.Stopped()) {
-		best := p.bestProposal(proposals, items, budgets)
+		best := p.bestCandidate(candidates, items, budgets)
 		if best == nil {
 			break
 		}
@@ -36,7 +37,7 @@ func (p *packer) greedy(wanted []Lot, kinds []int, budgets []int64) packing {
 		items = slices.DeleteFunc(items, func(i int) bool { return p.left[i] == 0 })
 	}
 	for _, i := range items {
-		result.stranded += int64(p.left[i]) * p.Items[i].Size[0]
+		result.leftOut += int64(p.left[i]) * p.Items[i].Size[0]
 		p.left[i] = 0
 	}
 	result.batches = p.mergeTail(result.batches, budgets)
@@ -46,7 +47,7 @@ func (p *packer) greedy(wanted []Lot, kinds []int, budgets []int64) packing {
 	return result
 }
 
-// highestYield is what the kind would yield if it could be filled to the brim with its best item.
+// highestYield is what the kind would yield if it could be filled completely with its best item.
 func (p *packer) highestYield(k int, items []int) (yield float64) {
 	for _, i := range items {
 		if share := float64(p.shares[k][i]); p.value[i] > yield*share {
@@ -57,30 +58,31 @@ func (p *packer) highestYield(k int, items []int) (yield float64) {
 	return yield
 }
 
-func (p *packer) bestProposal(proposals []proposal, items []int, budgets []int64) *proposal {
-	var best *proposal
+// bestCandidate returns a valid fill whose yield is within the tolerance of the best, or nil if no kind takes any item.
+func (p *packer) bestCandidate(candidates []candidate, items []int, budgets []int64) *candidate {
+	var best *candidate
 	var remaining float64
 	for _, i := range items {
 		remaining += p.value[i] * float64(p.left[i])
 	}
 	for {
-		var next *proposal
-		for n := range proposals {
-			if c := &proposals[n]; c != best && c.yield > 0 && (next == nil || c.yield > next.yield) {
+		var next *candidate
+		for n := range candidates {
+			if c := &candidates[n]; c != best && c.yield > 0 && (next == nil || c.yield > next.yield) {
 				next = c
 			}
 		}
-		p.steps += len(proposals) / 4
-		if next == nil || best != nil && best.yield >= next.yield*(1-slack) {
+		p.steps += len(candidates) / 4
+		if next == nil || best != nil && best.yield >= next.yield*(1-yieldTolerance) {
 			return best
 		}
-		if !p.stands(next, budgets) {
-			if most := min(remaining/p.price(next.kind), p.highestYield(next.kind, items)); most < next.yield*(1-slack) {
-				next.yield = most
+		if !p.stillValid(next, budgets) {
+			if highest := min(remaining/p.price(next.kind), p.highestYield(next.kind, items)); highest < next.yield*(1-yieldTolerance) {
+				next.yield = highest
 				continue
 			}
 			next.lots = p.fill(next.kind, items, budgets)
-			next.yield = p.worth(next.lots) / p.price(next.kind)
+			next.yield = p.valueOf(next.lots) / p.price(next.kind)
 		}
 		if next.yield > 0 && (best == nil || next.yield > best.yield) {
 			best = next
@@ -88,26 +90,26 @@ func (p *packer) bestProposal(proposals []proposal, items []int, budgets []int64
 	}
 }
 
-// stands reports whether a proposal can still be bought as it is.
-func (p *packer) stands(c *proposal, budgets []int64) bool {
+// stillValid reports whether a candidate can still be bought as it is.
+func (p *packer) stillValid(c *candidate, budgets []int64) bool {
 	var pods int64
-	for _, lot := range c.lots {
-		if lot.Count > p.left[lot.Item] {
+	for _, entry := range c.lots {
+		if entry.Count > p.left[entry.Item] {
 			return false
 		}
-		pods += p.Items[lot.Item].Size[0] * int64(lot.Count)
+		pods += p.Items[entry.Item].Size[0] * int64(entry.Count)
 	}
 	return pods > 0 && Affordable(p.Kinds[c.kind].Draws, budgets, pods)
 }
 
-// buy takes the proposal, in the cheapest kind that holds it, as often as items and budgets allow.
-func (p *packer) buy(c *proposal, budgets []int64) batch {
-	b := batch{Bin: Bin{Kind: c.kind, Lots: c.lots}, load: p.load(c.lots), times: math.MaxInt32}
-	if smaller := p.cheapest(b.Lots, b.load, budgets, p.Kinds[c.kind].Price); smaller >= 0 {
+// buy takes the candidate, in the cheapest kind that holds it, as often as items and budgets allow.
+func (p *packer) buy(c *candidate, budgets []int64) batch {
+	b := batch{Bin: Bin{Kind: c.kind, Contents: c.lots}, load: p.load(c.lots), times: math.MaxInt32}
+	if smaller := p.cheapest(b.Contents, b.load, budgets, p.Kinds[c.kind].Price); smaller >= 0 {
 		b.Kind = smaller
 	}
-	for _, lot := range b.Lots {
-		b.times = min(b.times, p.left[lot.Item]/lot.Count)
+	for _, entry := range b.Contents {
+		b.times = min(b.times, p.left[entry.Item]/entry.Count)
 	}
 	draws := p.Kinds[b.Kind].Draws
 	for _, d := range draws {
@@ -116,8 +118,8 @@ func (p *packer) buy(c *proposal, budgets []int64) batch {
 		}
 	}
 	Charge(draws, budgets, b.load[0], b.times)
-	for _, lot := range b.Lots {
-		p.left[lot.Item] -= lot.Count * b.times
+	for _, entry := range b.Contents {
+		p.left[entry.Item] -= entry.Count * b.times
 	}
 	return b
 }
@@ -125,7 +127,7 @@ func (p *packer) buy(c *proposal, budgets []int64) batch {
 // tailLength is how many of the last batches mergeTail pairs up.
 const tailLength = 6
 
-// mergeTail joins the last bins where one bin holds two for less. Greed leaves scraps at the end.
+// mergeTail joins the last bins where one bin holds two for less. The greedy pass ends with nearly empty ones.
 func (p *packer) mergeTail(batches []batch, budgets []int64) []batch {
 	for a := len(batches) - 1; a > 0 && a >= len(batches)-tailLength; a-- {
 		for b := a - 1; b >= 0 && b >= len(batches)-tailLength; b-- {
@@ -143,6 +145,7 @@ func (p *packer) mergeTail(batches []batch, budgets []int64) []batch {
 	return batches
 }
 
+// merge returns one bin that holds a bin of each batch for less, if there is one, and then charges it in their place.
 func (p *packer) merge(a, b *batch, budgets []int64) (batch, bool) {
 	load := p.room
 	copy(load, a.load)
@@ -150,11 +153,11 @@ func (p *packer) merge(a, b *batch, budgets []int64) (batch, bool) {
 	Charge(p.Kinds[a.Kind].Draws, budgets, a.load[0], -1)
 	Charge(p.Kinds[b.Kind].Draws, budgets, b.load[0], -1)
 	under := p.Kinds[a.Kind].Price + p.price(b.Kind)
-	if p.cheapest(a.Lots, load, budgets, under) >= 0 {
-		lots := joined(a.Lots, b.Lots)
-		if k := p.cheapest(lots, load, budgets, under); k >= 0 && p.keepsRules(lots) {
+	if p.cheapest(a.Contents, load, budgets, under) >= 0 {
+		contents := joined(a.Contents, b.Contents)
+		if k := p.cheapest(contents, load, budgets, under); k >= 0 && p.keepsRules(contents) {
 			Charge(p.Kinds[k].Draws, budgets, load[0], 1)
-			return batch{Bin: Bin{Kind: k, Lots: lots}, load: slices.Clone(load), times: 1}, true
+			return batch{Bin: Bin{Kind: k, Contents: contents}, load: slices.Clone(load), times: 1}, true
 		}
 	}
 	Charge(p.Kinds[a.Kind].Draws, budgets, a.load[0], 1)
@@ -162,10 +165,10 @@ func (p *packer) merge(a, b *batch, budgets []int64) (batch, bool) {
 	return batch{}, false
 }
 
-func (p *packer) keepsRules(lots []Lot) bool {
-	p.tally = p.tally[:0]
-	for _, lot := range lots {
-		p.tally = p.tally.Add(p.Items[lot.Item].Rules, lot.Count)
+func (p *packer) keepsRules(contents []ItemCount) bool {
+	p.counts = p.counts[:0]
+	for _, entry := range contents {
+		p.counts = p.counts.Add(p.Items[entry.Item].Rules, entry.Count)
 	}
-	return p.tally.Kept()
+	return p.counts.Kept()
 }

@@ -11,9 +11,9 @@ const (
 	baseSteps    = 150_000
 	stepsPerItem = 250
 	stepsPerBin  = 30_000
-	mostSteps    = 40_000_000
+	maxSteps     = 40_000_000
 
-	mostRounds = 60
+	maxRounds = 60
 	// closeEnough ends the search this near to the least that any packing could cost.
 	closeEnough = 1.004
 	// binPenalty, as a share of the cheapest price, makes fewer bins win at equal cost.
@@ -50,13 +50,13 @@ type batch struct {
 type packing struct {
 	batches []batch
 	cost    float64
-	// stranded is the number of pods that the budgets left out.
-	stranded int64
+	// leftOut is the number of pods that the budgets left out.
+	leftOut int64
 }
 
 func (a packing) beats(b packing) bool {
-	if a.stranded != b.stranded {
-		return a.stranded < b.stranded
+	if a.leftOut != b.leftOut {
+		return a.leftOut < b.leftOut
 	}
 	return a.cost < b.cost*(1-1e-12)
 }
@@ -64,8 +64,8 @@ func (a packing) beats(b packing) bool {
 // Pack returns the bins to buy. It leaves an item out only if no kind holds it within the budgets.
 func Pack(problem Problem) []Bin {
 	best := solve(problem)
-	if best.stranded > 0 {
-		best = stretch(problem, best)
+	if best.leftOut > 0 {
+		best = packWithinBudgets(problem, best)
 	}
 	var bins []Bin
 	for _, b := range best.batches {
@@ -103,26 +103,27 @@ func newPacker(problem Problem) *packer {
 	return p
 }
 
-func (p *packer) packable() []Lot {
-	var lots []Lot
+// packable returns the items of which some kind holds a copy within the budgets.
+func (p *packer) packable() []ItemCount {
+	var contents []ItemCount
 	for i, item := range p.Items {
-		one := []Lot{{i, 1}}
+		one := []ItemCount{{i, 1}}
 		if item.Count > 0 && Counts(nil).Copies(item.Rules) > 0 && p.cheapest(one, item.Size, p.Budgets, math.Inf(1)) >= 0 {
-			lots = append(lots, Lot{i, item.Count})
+			contents = append(contents, ItemCount{i, item.Count})
 		}
 	}
-	return lots
+	return contents
 }
 
-// cheapest returns the cheapest kind under the given price that holds the lots, or -1.
-func (p *packer) cheapest(lots []Lot, load Vector, budgets []int64, under float64) int {
+// cheapest returns the cheapest kind under the given price that holds the contents, or -1.
+func (p *packer) cheapest(contents []ItemCount, load Vector, budgets []int64, under float64) int {
 	for n, k := range p.byPrice {
 		kind := &p.Kinds[k]
 		if kind.Price >= under {
 			p.steps += n
 			return -1
 		}
-		if kind.Room.Holds(load) && accepts(kind, lots) && Affordable(kind.Draws, budgets, load[0]) {
+		if kind.Room.Holds(load) && accepts(kind, contents) && Affordable(kind.Draws, budgets, load[0]) {
 			p.steps += n
 			return k
 		}
@@ -130,9 +131,9 @@ func (p *packer) cheapest(lots []Lot, load Vector, budgets []int64, under float6
 	return -1
 }
 
-func accepts(kind *Kind, lots []Lot) bool {
-	for _, lot := range lots {
-		if !kind.Accepts.Has(lot.Item) {
+func accepts(kind *Kind, contents []ItemCount) bool {
+	for _, entry := range contents {
+		if !kind.Accepts.Has(entry.Item) {
 			return false
 		}
 	}
@@ -141,43 +142,43 @@ func accepts(kind *Kind, lots []Lot) bool {
 
 func (p *packer) price(kind int) float64 { return p.Kinds[kind].Price + p.penalty }
 
-func (p *packer) worth(lots []Lot) float64 {
-	var worth float64
-	for _, lot := range lots {
-		worth += p.value[lot.Item] * float64(lot.Count)
+func (p *packer) valueOf(contents []ItemCount) float64 {
+	var total float64
+	for _, entry := range contents {
+		total += p.value[entry.Item] * float64(entry.Count)
 	}
-	return worth
+	return total
 }
 
 // search improves on a first greedy packing until it is close enough or the steps run out.
-func (p *packer) search(all []Lot) packing {
-	p.appraise(all)
-	appraised, goal := slices.Clone(p.value), p.worth(all)*closeEnough
+func (p *packer) search(all []ItemCount) packing {
+	p.estimateValues(all)
+	estimated, goal := slices.Clone(p.value), p.valueOf(all)*closeEnough
 	p.steps = 0
 	best := p.greedy(all, p.byPrice, slices.Clone(p.Budgets))
-	if p.Hasty {
+	if p.Quick {
 		return best
 	}
 	allowed, bins := baseSteps+p.ExtraSteps, 0
 	for _, b := range best.batches {
 		bins += b.times
 	}
-	for _, lot := range all {
-		allowed += stepsPerItem * lot.Count
+	for _, entry := range all {
+		allowed += stepsPerItem * entry.Count
 	}
-	allowed = min(allowed+stepsPerBin*bins, mostSteps/max(p.Parts, 1))
+	allowed = min(allowed+stepsPerBin*bins, maxSteps/max(p.Parts, 1))
 
-	best = p.correct(all, best, goal, allowed*5/6)
-	copy(p.value, appraised)
-	return p.polish(best, goal, p.steps+allowed/6)
+	best = p.iterate(all, best, goal, allowed*5/6)
+	copy(p.value, estimated)
+	return p.repack(best, goal, p.steps+allowed/6)
 }
 
-// correct packs greedily again and again, each time moving the items' values towards what they
+// iterate packs greedily again and again, each time moving the items' values towards what they
 // really cost, and returns the best packing.
-func (p *packer) correct(wanted []Lot, first packing, goal float64, allowed int) packing {
+func (p *packer) iterate(wanted []ItemCount, first packing, goal float64, allowed int) packing {
 	best, latest := first, first
-	for round := 1; round <= mostRounds && best.cost > goal && p.steps < allowed; round++ {
-		p.revalue(latest, 0.6*math.Pow(float64(round), -0.3))
+	for round := 1; round <= maxRounds && best.cost > goal && p.steps < allowed; round++ {
+		p.adjustValues(latest, 0.6*math.Pow(float64(round), -0.3))
 		if latest = p.greedy(wanted, p.byPrice, slices.Clone(p.Budgets)); latest.beats(best) {
 			best = latest
 		}
@@ -185,15 +186,15 @@ func (p *packer) correct(wanted []Lot, first packing, goal float64, allowed int)
 	return best
 }
 
-// revalue moves each item's value part of the way to its share of the bins that it went in.
-func (p *packer) revalue(latest packing, part float64) {
+// adjustValues moves each item's value part of the way to its share of the bins that it went in.
+func (p *packer) adjustValues(latest packing, part float64) {
 	paid, copies := make([]float64, len(p.Items)), make([]float64, len(p.Items))
 	for _, b := range latest.batches {
-		markup := p.price(b.Kind) / p.worth(b.Lots)
-		for _, lot := range b.Lots {
-			n := float64(lot.Count * b.times)
-			paid[lot.Item] += n * markup
-			copies[lot.Item] += n
+		markup := p.price(b.Kind) / p.valueOf(b.Contents)
+		for _, entry := range b.Contents {
+			n := float64(entry.Count * b.times)
+			paid[entry.Item] += n * markup
+			copies[entry.Item] += n
 		}
 	}
 	for i := range p.value {

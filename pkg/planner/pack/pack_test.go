@@ -10,12 +10,12 @@ import (
 )
 
 // randomProblem sells three shapes of bin in four sizes, each less a fixed overhead.
-func randomProblem(seed uint64, items, mostCopies int) Problem {
+func randomProblem(seed uint64, items, maxCopies int) Problem {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var p Problem
 	for i := range items {
 		cpu := 100 * (1 + random.Int64N(30))
-		item := Item{Size: Vector{1, cpu, cpu * (1 + random.Int64N(7))}, Count: 1 + random.IntN(mostCopies)}
+		item := Item{Size: Vector{1, cpu, cpu * (1 + random.Int64N(7))}, Count: 1 + random.IntN(maxCopies)}
 		if random.IntN(4) == 0 {
 			item.Rules = []Rule{{ID: i % 3, Weight: 1, Limit: 1 + random.IntN(4)}}
 		}
@@ -35,24 +35,24 @@ func randomProblem(seed uint64, items, mostCopies int) Problem {
 	return p
 }
 
-// audit fails if a bin breaks a constraint, and returns the copies left out.
-func audit(t *testing.T, p Problem, bins []Bin) (left int) {
+// checkBins fails if a bin breaks a constraint, and returns the copies left out.
+func checkBins(t *testing.T, p Problem, bins []Bin) (left int) {
 	t.Helper()
 	packed, budgets := make([]int, len(p.Items)), slices.Clone(p.Budgets)
 	for _, bin := range bins {
 		kind := p.Kinds[bin.Kind]
 		room, weights := slices.Clone(kind.Room), map[int]int{}
-		for _, lot := range bin.Lots {
-			packed[lot.Item] += lot.Count
-			room.Add(p.Items[lot.Item].Size, -lot.Count)
-			for _, rule := range p.Items[lot.Item].Rules {
-				weights[rule.ID] += rule.Weight * lot.Count
+		for _, entry := range bin.Contents {
+			packed[entry.Item] += entry.Count
+			room.Add(p.Items[entry.Item].Size, -entry.Count)
+			for _, rule := range p.Items[entry.Item].Rules {
+				weights[rule.ID] += rule.Weight * entry.Count
 			}
 		}
-		for _, lot := range bin.Lots {
-			if !kind.Accepts.Has(lot.Item) || slices.Min(room) < 0 ||
-				slices.ContainsFunc(p.Items[lot.Item].Rules, func(r Rule) bool { return weights[r.ID] > r.Limit }) {
-				t.Fatalf("item %d may not be in %+v", lot.Item, bin)
+		for _, entry := range bin.Contents {
+			if !kind.Accepts.Has(entry.Item) || slices.Min(room) < 0 ||
+				slices.ContainsFunc(p.Items[entry.Item].Rules, func(r Rule) bool { return weights[r.ID] > r.Limit }) {
+				t.Fatalf("item %d may not be in %+v", entry.Item, bin)
 			}
 		}
 		Charge(kind.Draws, budgets, kind.Room[0]-room[0], 1)
@@ -73,7 +73,7 @@ func TestPackingsAreWholeValidAndRepeatable(t *testing.T) {
 	for seed := range uint64(60) {
 		p := randomProblem(seed, 1+int(seed%20), 30)
 		bins := Pack(p)
-		if left := audit(t, p, bins); left > 0 {
+		if left := checkBins(t, p, bins); left > 0 {
 			t.Errorf("seed %d: %d copies are left out", seed, left)
 		}
 		if !reflect.DeepEqual(bins, Pack(p)) {
@@ -90,7 +90,7 @@ func TestBudgetsAreKept(t *testing.T) {
 			p.Kinds[k].Draws = []Draw{{Budget: 0, PerBin: p.Kinds[k].Room[1]}, {Budget: 1, PerBin: 1, PerPod: 1}}
 		}
 		bins := Pack(p)
-		if audit(t, p, bins); len(bins) == 0 {
+		if checkBins(t, p, bins); len(bins) == 0 {
 			t.Errorf("seed %d: nothing is bought", seed)
 		}
 	}

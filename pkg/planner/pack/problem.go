@@ -1,5 +1,15 @@
-// Package pack buys bins for items at the lowest price it can find. It knows integer vectors and
-// nothing of Kubernetes. Effort is counted in steps, not time, so equal problems get equal answers.
+// Package pack solves vector bin packing with several kinds of bin: it buys bins for items at the lowest price
+// it can find. It knows integer vectors and nothing of Kubernetes. Effort is counted in steps, not time, so equal
+// problems get equal answers.
+//
+// A small problem is solved exactly (exact.go). For a larger one:
+//
+//  1. Each item gets a value, an estimate of what it costs in a good packing (estimate.go).
+//  2. A greedy pass keeps buying the bin that holds the most value for its price (greedy.go, fill.go).
+//  3. The values are moved towards what the items really cost in that pass, and it is run again (pack.go).
+//  4. Wasteful bins are taken apart and repacked, a few at a time (repack.go).
+//
+// If budgets leave items out, it all runs again with a charge for the use of those budgets (budgets.go).
 package pack
 
 import (
@@ -8,14 +18,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
 )
 
-// Problem is items to pack and the kinds of bin on sale.
+// Problem is items to pack and the kinds of bin that can be bought.
 type Problem struct {
 	Items []Item
 	Kinds []Kind
 	// Budgets are what the bins may draw, all together.
 	Budgets []int64
-	// Hasty settles for the first answer.
-	Hasty bool
+	// Quick settles for the first greedy packing.
+	Quick bool
 	// Parts, if set, is how many problems like this one share the bound on the search's steps.
 	Parts int
 	// ExtraSteps lengthens the search.
@@ -50,12 +60,12 @@ type Draw struct {
 
 // Bin is a bought bin and its contents.
 type Bin struct {
-	Kind int
-	Lots []Lot
+	Kind     int
+	Contents []ItemCount
 }
 
-// Lot is some copies of an item.
-type Lot struct {
+// ItemCount is some copies of an item.
+type ItemCount struct {
 	Item  int
 	Count int
 }

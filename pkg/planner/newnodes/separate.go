@@ -1,0 +1,121 @@
+package newnodes
+
+import (
+	"slices"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign"
+)
+
+// separateReplicas breaks up each workload whose new pods are all on one node, wherever that costs
+// nothing: by moving one of its pods, or by swapping it with a pod of another workload.
+func (r *Result) separateReplicas() {
+	if len(r.Nodes) < 2 {
+		return
+	}
+	s := separator{result: r, workloadOf: make([]*workloadCount, len(r.problem.Groups))}
+	known := map[string]*workloadCount{}
+	for _, g := range r.problem.Groups {
+		name := g.Source.Workload()
+		if known[name] == nil {
+			known[name] = &workloadCount{onNode: map[*Node]int{}}
+		}
+		s.workloadOf[g.Index] = known[name]
+	}
+	for _, n := range r.Nodes {
+		for _, c := range n.Items {
+			s.count(n, c.Item, c.Count)
+		}
+	}
+	// Each change leaves one workload fewer on a single node, and may open the way for one that was passed over.
+	for changed := true; changed; {
+		changed = false
+		for _, n := range r.Nodes {
+			for _, c := range slices.Clone(n.Items) {
+				if w := s.workloadOf[c.Item.Group.Index]; w.total > 1 && w.onNode[n] == w.total && s.moveOne(c.Item, n) {
+					changed = true
+				}
+			}
+		}
+	}
+}
+
+// workloadCount is how many copies of a workload's items are on new nodes.
+type workloadCount struct {
+	total  int
+	onNode map[*Node]int
+}
+
+// separator moves items between nodes, and keeps the workloads' counts up to date.
+type separator struct {
+	result *Result
+	// workloadOf is indexed by group.
+	workloadOf []*workloadCount
+}
+
+func (s separator) count(n *Node, item *assign.Item, copies int) {
+	w := s.workloadOf[item.Group.Index]
+	w.total += copies
+	w.onNode[n] += copies
+}
+
+func (s separator) put(n *Node, item *assign.Item, copies int) {
+	s.result.put(n, item, copies)
+	s.count(n, item, copies)
+}
+
+// moveOne gets one copy of the item onto another node of the same tier, and reports whether it did.
+func (s separator) moveOne(item *assign.Item, from *Node) bool {
+	nodes := s.result.Nodes
+	start := slices.Index(nodes, from)
+	s.put(from, item, -1)
+	for n := 1; n < len(nodes); n++ {
+		to := nodes[(start+n)%len(nodes)]
+		if to.Tier != from.Tier || !to.suits(item) {
+			continue
+		}
+		if s.result.roomFor(to, item) > 0 {
+			s.put(to, item, 1)
+			return true
+		}
+		if s.swap(item, from, to) {
+			return true
+		}
+	}
+	s.put(from, item, 1)
+	return false
+}
+
+// swap puts a copy that has been taken off one node on the other, in place of a copy that goes back the
+// other way. It reports whether it found one.
+func (s separator) swap(item *assign.Item, from, to *Node) bool {
+	var others []*assign.Item
+	for _, c := range to.Items {
+		if from.room.Holds(c.Item.Size) && makesRoom(c.Item, item, to) {
+			others = append(others, c.Item)
+		}
+	}
+	for _, other := range others {
+		// The swap must not leave the other workload on a single node.
+		if w := s.workloadOf[other.Group.Index]; w.total > 1 && w.onNode[from] == w.total-1 || s.result.roomFor(from, other) == 0 {
+			continue
+		}
+		s.put(to, other, -1)
+		if s.result.roomFor(to, item) > 0 && s.result.roomFor(from, other) > 0 {
+			s.put(to, item, 1)
+			s.put(from, other, 1)
+			return true
+		}
+		s.put(to, other, 1)
+	}
+	return false
+}
+
+// makesRoom reports whether the node has the resources for the arriving item once the leaving one is gone.
+func makesRoom(leaving, arriving *assign.Item, n *Node) bool {
+	for r, amount := range arriving.Size {
+		if amount > n.room[r]+leaving.Size[r] {
+			return false
+		}
+	}
+	return true
+}

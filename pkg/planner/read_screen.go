@@ -1,0 +1,143 @@
+package planner
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
+)
+
+// templateIndex runs tests that read only a few labels. Templates differ in every label that anything reads, so
+// for one such test most are alike, and it needs to see only one of each sort.
+type templateIndex struct {
+	problem *model.Problem
+	samples map[string]templateSample
+}
+
+// templateSample has a node for each way in which the templates differ in some labels or in their taints.
+type templateSample struct {
+	nodes []*corev1.Node
+	// nodeOf has, for each template, an index into nodes.
+	nodeOf []int
+}
+
+func newTemplateIndex(problem *model.Problem) *templateIndex {
+	return &templateIndex{problem: problem, samples: map[string]templateSample{}}
+}
+
+func (x *templateIndex) sample(keys []string) templateSample {
+	id := fmt.Sprintf("%q", keys) // A topology key may hold any text.
+	sample, known := x.samples[id]
+	if !known {
+		seen := numbering{}
+		for _, t := range x.problem.Templates {
+			n := seen.of(cluster.NodeSignature(t.Node, keys))
+			if n == len(sample.nodes) {
+				sample.nodes = append(sample.nodes, t.Node)
+			}
+			sample.nodeOf = append(sample.nodeOf, n)
+		}
+		x.samples[id] = sample
+	}
+	return sample
+}
+
+// where returns the templates that pass a test which reads only these labels and the taints.
+func (x *templateIndex) where(keys []string, test func(*corev1.Node) bool) bitset.Set {
+	sample := x.sample(keys)
+	passed := make([]bool, len(sample.nodes))
+	for i, node := range sample.nodes {
+		passed[i] = test(node)
+	}
+	return sample.templatesOf(func(node int) bool { return passed[node] })
+}
+
+// templatesOf returns the templates of the sample's nodes that pass the test.
+func (s templateSample) templatesOf(test func(node int) bool) bitset.Set {
+	templates := bitset.New(len(s.nodeOf))
+	for id, node := range s.nodeOf {
+		if test(node) {
+			templates.Add(id)
+		}
+	}
+	return templates
+}
+
+// screen asks the filters which templates each group could use, by their labels and taints.
+func screen(ctx context.Context, filters Filters, groups []*groupReading, templates *templateIndex) error {
+	screenings := map[string]*model.Screening{}
+	for _, g := range groups {
+		if g.outOfBounds {
+			g.Screening = &model.Screening{ID: -1, Allowed: bitset.New(len(templates.problem.Templates))}
+			continue
+		}
+		id := nodeSelectionID(g.Pod)
+		if g.hasVolumes {
+			id = string(g.Source.Key)
+		}
+		if screenings[id] == nil {
+			sample := templates.sample(requirement.Keys(g.LabelRequirements))
+			objections, err := filters.Screen(ctx, g.Source.Pod, sample.nodes)
+			if err != nil {
+				return fmt.Errorf("pod %s/%s: %w", g.Pod.Namespace, g.Pod.Name, err)
+			}
+			screenings[id] = &model.Screening{
+				ID: len(screenings), Objections: objections, ObjectionOf: sample.nodeOf,
+				Allowed: sample.templatesOf(func(node int) bool { return objections[node] == "" }),
+			}
+		}
+		g.Screening = screenings[id]
+	}
+	return nil
+}
+
+// nodeSelectionID is equal for pods that ask the same of a node's labels and taints, volumes aside.
+func nodeSelectionID(pod *corev1.Pod) string {
+	spec := corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
+	if pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil {
+		spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
+	}
+	encoded, _ := spec.Marshal() // Generated code that cannot fail.
+	return string(encoded)
+}
+
+// preferencesOf lists a group's preferences from the weakest to the strongest: pod affinity, pod anti-affinity,
+// node affinity, topology spread, and keeping off PreferNoSchedule taints.
+func preferencesOf(g *model.Group, templates *templateIndex) (preferences []model.Preference) {
+	addTerms := func(kind model.TermKind) {
+		for _, t := range g.Terms {
+			if t.Counter.Preferred && t.Counter.Kind == kind {
+				preferences = append(preferences, model.Preference{Term: t})
+			}
+		}
+	}
+	addTerms(model.Affinity)
+	addTerms(model.AntiAffinity)
+	if a := g.Pod.Spec.Affinity; a != nil && a.NodeAffinity != nil {
+		preferred := slices.Clone(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+		slices.SortStableFunc(preferred, func(a, b corev1.PreferredSchedulingTerm) int { return int(a.Weight - b.Weight) })
+		keys := requirement.Keys(g.LabelRequirements)
+		for _, p := range preferred {
+			selector := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{p.Preference}})
+			preferences = append(preferences, model.Preference{Templates: templates.where(keys, func(node *corev1.Node) bool {
+				matches, _ := selector.Match(node) // A broken term matches nothing.
+				return matches
+			})})
+		}
+	}
+	addTerms(model.TopologySpread)
+	tolerated := templates.where(nil, func(node *corev1.Node) bool {
+		return cluster.Tolerates(g.Pod, node, corev1.TaintEffectPreferNoSchedule)
+	})
+	if !tolerated.Covers(g.Screening.Allowed) {
+		preferences = append(preferences, model.Preference{Templates: tolerated})
+	}
+	return preferences
+}
