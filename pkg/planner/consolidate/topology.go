@@ -84,7 +84,8 @@ func (mp *movePlanner) breaksPreferredSpread(at placement, move *Move) bool {
 		}
 		counts := mp.countSelected(at.pod, constraint, move)
 		// The skew is measured against the old domain alone, which is where the pod would otherwise be.
-		againstOld := &planner.Spread{MaxSkew: int(constraint.MaxSkew), Domains: []int{0}}
+		againstOld := &planner.Spread{}
+		againstOld.MaxSkew, againstOld.Domains = int(constraint.MaxSkew), []int{0}
 		if counts[to[key]] > maxPodsInDomain(againstOld, []int{counts[from[key]]}) {
 			return true
 		}
