@@ -61,6 +61,114 @@ linters:
               desc: pkg is below plugin
             - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner
               desc: pkg is below provisioner
+        state:
+          files:
+            - "${base-path}/provisioner/state/**"
+            - "${base-path}/provisioner/slots/**"
+            - "${base-path}/provisioner/provisioning/**"
+            - "${base-path}/provisioner/headroom/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/slots
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/headroom
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/lifecycle
+              desc: these loops meet only in the state, and through the interfaces that they declare
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/provisioner/termination
+              desc: these loops meet only in the state, and through the interfaces that they declare
+        decisions:
+          files:
+            - "${base-path}/pkg/planner/**"
+            - "${base-path}/pkg/snapshot/**"
+            - "${base-path}/pkg/workload/**"
+            - "${base-path}/pkg/room/**"
+            - "${base-path}/pkg/headroom/**"
+            - "${base-path}/pkg/static/**"
+            - "${base-path}/pkg/spotshare/**"
+            - "${base-path}/pkg/surge/**"
+            - "${base-path}/pkg/nodeless/**"
+            - "${base-path}/pkg/offering/**"
+            - "${base-path}/pkg/report/**"
+            - "!$test"
+          deny:
+            - pkg: k8s.io/client-go/kubernetes
+              desc: packages that decide do no I/O
+            - pkg: k8s.io/client-go/dynamic
+              desc: packages that decide do no I/O
+            - pkg: k8s.io/client-go/rest
+              desc: packages that decide do no I/O
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset
+              desc: packages that decide do no I/O
+        stages:
+          files:
+            - "${base-path}/pkg/planner/model/**"
+            - "${base-path}/pkg/planner/assign/**"
+            - "${base-path}/pkg/planner/newnodes/**"
+            - "${base-path}/pkg/planner/offer/**"
+            - "${base-path}/pkg/planner/pack/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner$
+              desc: a stage gets its input from the one before, and knows nothing of its caller
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate
+              desc: a stage gets its input from the one before, and knows nothing of its caller
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot
+              desc: a stage gets its input from the one before, and knows nothing of its caller
+        model:
+          files:
+            - "${base-path}/pkg/planner/model/**"
+            - "${base-path}/pkg/planner/pack/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign
+              desc: the model is below the stages
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/newnodes
+              desc: the model is below the stages
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/offer
+              desc: the model is below the stages
+        aws-api:
+          files:
+            - "${base-path}/pkg/cloud/aws/api/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass
+              desc: api is below the other parts
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog
+              desc: api is below the other parts
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch
+              desc: api is below the other parts
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/instance
+              desc: api is below the other parts
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/notice
+              desc: api is below the other parts
+        aws-nodeclass:
+          files:
+            - "${base-path}/pkg/cloud/aws/nodeclass/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog
+              desc: nodeclass is below these parts
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch
+              desc: nodeclass is below these parts
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/instance
+              desc: nodeclass is below these parts
+        aws-catalog:
+          files:
+            - "${base-path}/pkg/cloud/aws/catalog/**"
+            - "${base-path}/pkg/cloud/aws/instance/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch
+              desc: launch is above the other parts
         kubernetes:
           files:
             - $all
@@ -76,12 +184,12 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/pkg/cloud/aws/**"
+            - "!${base-path}/pkg/cloud/aws/api/**"
             - "!${base-path}/test/**"
             - "!${base-path}/cmd/sandbox/**"
           deny:
             - pkg: github.com/aws
-              desc: only pkg/cloud/aws speaks to AWS
+              desc: only pkg/cloud/aws/api speaks to AWS
         product:
           files:
             - $all
