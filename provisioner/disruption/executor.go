@@ -80,6 +80,8 @@ type Executor struct {
 	rollback *reconcile.Loop
 	backoff  *flowcontrol.Backoff
 	running  sync.WaitGroup
+	// inherited are the replacements that an earlier leader bought.
+	inherited inheritedReplacements
 
 	mu    sync.Mutex
 	moves map[string]*move
@@ -99,6 +101,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 		room:        room,
 		surge:       surger,
 		backoff:     flowcontrol.NewBackOff(initialBackoff, maxBackoff),
+		inherited:   inheritedReplacements{cache: env.Cache},
 		moves:       map[string]*move{},
 		inMove:      sets.New[types.UID](),
 		deleting:    sets.New[types.UID](),
@@ -124,6 +127,9 @@ func (e *Executor) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeC
 }
 
 func (e *Executor) check(view *workload.View, move Move) error {
+	if e.awaitsInheritedRoom(move.Reason) {
+		return ErrBusy
+	}
 	for _, claim := range move.Claims {
 		if err := e.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
 			return err
@@ -136,6 +142,16 @@ func (e *Executor) check(view *workload.View, move Move) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.withinBudgets(move.Reason, move.Claims, e.leaving)
+}
+
+// awaitsInheritedRoom reports whether an inherited replacement still holds the slots of the move that it was bought for.
+// Until the rollback has freed them, a plan would take the node for full and buy another.
+func (e *Executor) awaitsInheritedRoom(reason karpv1.DisruptionReason) bool {
+	// An empty node needs no plan, and a broken one must not wait.
+	if reason == karpv1.DisruptionReasonEmpty || reason == karpv1.DisruptionReasonUnhealthy {
+		return false
+	}
+	return slices.ContainsFunc(e.inherited.claims(time.Now()), e.room.Awaited)
 }
 
 // Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one

@@ -340,6 +340,28 @@ func TestRestartAtEachWriteOfAMove(t *testing.T) {
 	}
 }
 
+func TestNewLeaderKeepsTheReplacementOfAMoveInFlight(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		m := busyMachines(w, pool, 1)[0]
+		w.EditPool(pool, relabel)
+		w.Within(time.Minute, "the launch", func() bool { launched, _ := w.Cloud.Counts(); return launched == 2 })
+		replacement, plans := replacementOf(w, m), w.Room.Plans.Load()
+
+		// The replacement still has the slots that the last leader gave it.
+		w.Room.Awaits.Store(&replacement.Name)
+		w.Start()
+		w.Pass(fake.BootTime / 2)
+		kept := fake.Now(w, replacement)
+		w.Check(kept != nil && kept.DeletionTimestamp == nil, "the replacement was deleted")
+		w.Check(w.Room.Plans.Load() == plans, "a move was planned while the replacement seemed full")
+
+		w.Room.Awaits.Store(nil)
+		w.Within(time.Minute, "a new plan", func() bool { return w.Room.Plans.Load() > plans })
+	})
+}
+
 // The field case late-arrival: a protected pod is bound at each step of an empty node's removal.
 func TestLateArrivalKeepsItsInstance(t *testing.T) {
 	for _, lag := range []time.Duration{0, time.Hour} {

@@ -86,6 +86,7 @@ func (m *move) begin(ctx context.Context) error {
 	m.executor.mu.Lock()
 	m.destinations = destinations
 	m.executor.mu.Unlock()
+	m.executor.inherited.markUsed(destinations)
 	if err != nil {
 		return fmt.Errorf("reserving room for the pods: %w", err)
 	}

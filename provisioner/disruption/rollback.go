@@ -111,9 +111,9 @@ func (e *Executor) abandoned(claim *karpv1.NodeClaim) bool {
 	return e.moves[id] == nil && !e.isDestination(claim)
 }
 
-// cleanUpReplacement deletes an abandoned replacement that is still on its way, and keeps one that pods have
-// found. One that is up and empty is left to be removed like any empty node, or in a
-// static pool as one too many.
+// cleanUpReplacement deletes an abandoned replacement that is still on its way, unless it is inherited, and keeps
+// one that pods have found. One that is up and empty is left to be removed like any empty node, or in a static pool
+// as one too many.
 func (e *Executor) cleanUpReplacement(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	var pods []*corev1.Pod
 	if node := e.env.Cache.NodeOf(claim); node != nil {
@@ -126,7 +126,7 @@ func (e *Executor) cleanUpReplacement(ctx context.Context, claim *karpv1.NodeCla
 	switch {
 	case slices.ContainsFunc(pods, settled), provisioner.Initialized(claim) && isStatic(e.env.Cache.PoolOf(claim)):
 		return 0, e.adoptReplacement(ctx, claim)
-	case provisioner.Initialized(claim), slices.ContainsFunc(pods, workload.Movable):
+	case provisioner.Initialized(claim), slices.ContainsFunc(pods, workload.Movable), e.inherited.has(claim.Name, time.Now()):
 		return searchEvery, nil
 	}
 	// The cache may not show yet that the move was committed.

@@ -44,9 +44,11 @@ func TestUpgradeReplacesLosesAndBuysNothing(t *testing.T) {
 	deploy("steady", 2)
 	deploy("spare", 0)
 	deploy("moving", 1)
+	deploy("replacing", 1)
 	env.ApplyYAML("apiVersion: autoscaling.x-k8s.io/v1beta1\nkind: CapacityBuffer\nmetadata: {name: spare}\nspec: {scalableRef: {kind: Deployment, name: spare}, replicas: 1}")
 	steady := env.AwaitRunning("steady", 2)
 	source := env.ClaimOf(env.AwaitRunning("moving", 1)[0].Spec.NodeName)
+	replaced := env.ClaimOf(env.AwaitRunning("replacing", 1)[0].Spec.NodeName)
 	awaitSpareRoom(env, 1)
 	awaitStored("spare", "headroom")
 
@@ -57,25 +59,31 @@ func TestUpgradeReplacesLosesAndBuysNothing(t *testing.T) {
 	awaitStored("moving", "move.v1")
 	env.PDB("moving", 0)
 	env.Kubelets.SetBehaviour(poolOf("moving"), bootsAsUsual)
-	env.AwaitClaims(5, karpv1.ConditionInitialized)
+	env.AwaitClaims(6, karpv1.ConditionInitialized)
+
+	// A move whose replacement still boots.
+	env.Kubelets.SetBehaviour(instanceOf(replaced), bootsAsUsual)
+	env.Kubelets.SetBehaviour(poolOf("replacing"), bootsNever)
+	env.EditPool(poolOf("replacing"), newRelease)
+	awaitStored("replacing", "move.v1")
 
 	// A node that boots, with a slot for a pending pod.
 	env.Kubelets.SetBehaviour(poolOf("booting"), bootsNever)
 	deploy("booting", 1)
 	awaitStored("booting", "slots")
 	awaitStored("booting", "purchase")
-	env.AwaitClaims(6, karpv1.ConditionLaunched)
+	env.AwaitClaims(8, karpv1.ConditionLaunched)
 
 	// A launch that EC2 has made, and whose answer the release never gets.
 	t.Cleanup(env.AWS.ClearFaults)
 	env.AWS.Inject(awssim.Fault{Action: "ec2:CreateFleet", Times: 1, Delay: time.Minute})
 	deploy("launching", 1)
 	awaitStored("launching", "launch")
-	env.Await("the last launch", func() bool { return len(env.Launches()) == 7 })
-	if !closed(env, source) || claimsOf("launching")[0].Status.ProviderID != "" {
-		t.Fatal("the move or the launch is no longer in flight")
+	env.Await("the last launch", func() bool { return len(env.Launches()) == 9 })
+	if !closed(env, source) || !closed(env, replaced) || claimsOf("launching")[0].Status.ProviderID != "" {
+		t.Fatal("a move or the launch is no longer in flight")
 	}
-	kept := slices.DeleteFunc(env.Claims(), func(claim *karpv1.NodeClaim) bool { return claim.Name == source.Name })
+	kept := slices.DeleteFunc(env.Claims(), func(claim *karpv1.NodeClaim) bool { return claim.Name == source.Name || claim.Name == replaced.Name })
 
 	env.StopProduct()
 	env.Must(env.Kube.PolicyV1().PodDisruptionBudgets(env.Name).Delete(env.Ctx, "moving", metav1.DeleteOptions{}))
@@ -83,7 +91,9 @@ func TestUpgradeReplacesLosesAndBuysNothing(t *testing.T) {
 	env.Kubelets.SetBehaviour(poolOf("booting"), bootsAsUsual)
 
 	awaitRemoved(env, source)
-	for _, app := range []string{"moving", "booting", "launching"} {
+	env.Kubelets.SetBehaviour(poolOf("replacing"), bootsAsUsual)
+	awaitRemoved(env, replaced)
+	for _, app := range []string{"moving", "replacing", "booting", "launching"} {
 		env.AwaitRunning(app, 1)
 	}
 	// An empty node that comes and goes shows that this build has had its chance to remove the others.
@@ -92,7 +102,7 @@ func TestUpgradeReplacesLosesAndBuysNothing(t *testing.T) {
 	env.Scale("probe", 0)
 	env.Await("the empty node to go", func() bool { return len(claimsOf("probe")) == 0 })
 
-	env.ExpectLaunches(8)
+	env.ExpectLaunches(10)
 	for _, was := range kept {
 		if claim := env.GetClaim(was.Name); claim == nil || claim.DeletionTimestamp != nil || condition.IsTrue(claim, karpv1.ConditionDrifted) {
 			t.Errorf("NodeClaim %s is gone, is going or has drifted: %+v", was.Name, claim)

@@ -19,6 +19,8 @@ type Room struct {
 	world *World
 	// Busy makes every node await pods; Slow makes planning never finish.
 	Busy, Slow atomic.Bool
+	// Awaits names one claim whose node awaits pods.
+	Awaits atomic.Pointer[string]
 	// Spare gives every node the room of a buffer.
 	Spare atomic.Bool
 	// Refusal, if it holds an error, is why pods have nowhere to go.
@@ -30,7 +32,10 @@ type Room struct {
 }
 
 // Awaited implements provisioner.Room.
-func (r *Room) Awaited(*karpv1.NodeClaim) bool { return r.Busy.Load() }
+func (r *Room) Awaited(claim *karpv1.NodeClaim) bool {
+	name := r.Awaits.Load()
+	return r.Busy.Load() || name != nil && *name == claim.Name
+}
 
 // Buffered implements provisioner.Room.
 func (r *Room) Buffered(*karpv1.NodeClaim) bool { return r.Spare.Load() }
