@@ -56,7 +56,7 @@ func TestOnlyKinShareAnAnswer(t *testing.T) {
 	}
 }
 
-func TestRosterDoesNotSpeakForPodsThatItHasNotSeen(t *testing.T) {
+func TestPodIndexDoesNotAnswerForPodsThatItHasNotSeen(t *testing.T) {
 	var node Node
 	node.Pods, node.PodIndex = NewPodIndex([]record{{replica("a")}, {replica("b")}}, PodIndex{})
 	node.Pods = []*corev1.Pod{node.Pods[0], replica("c"), replica("d")}

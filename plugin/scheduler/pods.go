@@ -28,7 +28,7 @@ func (s *Scheduler) Wake(pods []*corev1.Pod) {
 func (s *Scheduler) watchPods() (cache.ResourceEventHandlerRegistration, error) {
 	return s.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {
 		if old != nil && (pod == nil || old.UID != pod.UID) {
-			s.Ledger.Forget(old)
+			s.PendingPods.Forget(old)
 			s.contention.Forget(old)
 		}
 		if pod == nil {
@@ -38,9 +38,9 @@ func (s *Scheduler) watchPods() (cache.ResourceEventHandlerRegistration, error) 
 		if pod.Spec.NodeName != "" {
 			s.contention.Observe(pod, "", time.Now())
 		}
-		s.Ledger.Observe(pod)
+		s.PendingPods.Observe(pod)
 		if pod.Spec.NodeName == "" && !s.Serves(pod.Spec.SchedulerName) {
-			s.contention.Observe(pod, s.Ledger.Key(pod), time.Now())
+			s.contention.Observe(pod, s.PendingPods.Key(pod), time.Now())
 		}
 		if old != nil && old.Spec.NodeName == "" && pod.Spec.NodeName != "" && s.leading.Load() && !s.Serves(pod.Spec.SchedulerName) {
 			if info, err := s.scheduler.Cache.GetNode(pod.Spec.NodeName); err == nil && info.Node() != nil {

@@ -43,8 +43,8 @@ const (
 // Scheduler is a scheduler that is set up and not yet running.
 type Scheduler struct {
 	*Cache
-	// Ledger is what the plugin shares with the provisioner.
-	Ledger *slot.PendingPods
+	// PendingPods is what the plugin shares with the provisioner.
+	PendingPods *slot.PendingPods
 	// Informers are started by Run, so register with them before that.
 	Informers  informers.SharedInformerFactory
 	RESTConfig *rest.Config
@@ -84,13 +84,13 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 	}
 	s.Informers, s.RESTConfig = s.config.InformerFactory, s.config.KubeConfig
 	pods := s.Informers.Core().V1().Pods().Lister()
-	s.Ledger = slot.NewPendingPods(policy, s, pods)
-	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: pods, route: s.Ledger.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
+	s.PendingPods = slot.NewPendingPods(policy, s, pods)
+	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: pods, route: s.PendingPods.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
 	s.wrapCache(ctx)
 	for name, profile := range s.scheduler.Profiles {
 		s.scheduler.Profiles[name] = confirmingBinder{profile}
 	}
-	s.plugin.Attach(s.scheduler, s.Ledger, s.contention)
+	s.plugin.Attach(s.scheduler, s.PendingPods, s.contention)
 	if s.podHandler, err = s.watchPods(); err != nil {
 		return nil, err
 	}
@@ -166,10 +166,10 @@ func (s *Scheduler) Run(ctx context.Context, lead func(context.Context)) error {
 	startLeading := sync.OnceFunc(func() {
 		s.leading.Store(true)
 		cache.WaitForCacheSync(ctx.Done(), s.podHandler.HasSynced)
-		go s.Ledger.Run(ctx)
+		go s.PendingPods.Run(ctx)
 		go s.parked.run(ctx)
 		go lead(ctx)
-		if !awaitSlots(ctx, s.Ledger) {
+		if !awaitSlots(ctx, s.PendingPods) {
 			klog.FromContext(ctx).Info("Scheduling without the provisioner, which has not started: are its CRDs and permissions installed?")
 		}
 	})

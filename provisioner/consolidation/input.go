@@ -68,7 +68,7 @@ func blockedBy(obstacle error) *consolidate.Blocked {
 	case obstacle == nil:
 		return nil
 	case errors.Is(obstacle, disruption.ErrBusy):
-		return &consolidate.Blocked{Cause: consolidate.Busy, Message: "pods are on their way to it, or it rests after a move that failed"}
+		return &consolidate.Blocked{Cause: consolidate.Busy, Message: "pods are on their way to it, or it is in backoff after a move that failed"}
 	case errors.As(obstacle, &blocked):
 		return consolidate.BlockedBy(blocked)
 	default:

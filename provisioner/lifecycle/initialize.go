@@ -19,7 +19,7 @@ import (
 const (
 	taintCloudUninitialized = "node.cloudprovider.kubernetes.io/uninitialized"
 	taintReadinessPrefix    = "readiness.k8s.io/"
-	// minShareOfExpected is the part of its expected capacity below which a node is suspect.
+	// minShareOfExpected is the part of its expected capacity below which a node's shortfall is reported.
 	minShareOfExpected = 0.9
 )
 

@@ -123,7 +123,7 @@ func (r rules) Limit(pod *corev1.Pod) workload.Limit { return r.view.Limit(pod, 
 func (r rules) Obstacle(claim *karpv1.NodeClaim, only ...*corev1.Pod) error {
 	err := r.executor.ObstacleAmong(r.view, reason, claim, only)
 	if errors.Is(err, disruption.ErrBusy) {
-		return fmt.Errorf("%w: %s is starting, awaits other pods, or rests after a move", disruption.ErrBusy, claim.Status.NodeName)
+		return fmt.Errorf("%w: %s is starting, awaits other pods, or is in backoff after a move", disruption.ErrBusy, claim.Status.NodeName)
 	}
 	return err
 }

@@ -72,12 +72,12 @@ func refusal(off []Gate) decision {
 
 // lapsed goes by our own clock, since the holder's may differ.
 func (g *Guard) lapsed(lease *coordinationv1.Lease, now time.Time) bool {
-	seen, known := g.sightings[lease.Namespace]
+	seen, known := g.observations[lease.Namespace]
 	if !known || seen.version != lease.ResourceVersion {
-		if g.sightings == nil {
-			g.sightings = map[string]sighting{}
+		if g.observations == nil {
+			g.observations = map[string]observation{}
 		}
-		g.sightings[lease.Namespace] = sighting{lease.ResourceVersion, now}
+		g.observations[lease.Namespace] = observation{lease.ResourceVersion, now}
 		return false
 	}
 	return now.Sub(seen.since) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(term/time.Second)))*time.Second

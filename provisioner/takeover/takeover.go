@@ -64,11 +64,11 @@ type Guard struct {
 	// Waiting is called whenever the provisioner is kept waiting for a new cause.
 	Waiting func()
 
-	// sightings holds, by namespace, since when a lease has been unchanged by our own clock.
-	sightings map[string]sighting
+	// observations holds, by namespace, since when a lease has been unchanged by our own clock.
+	observations map[string]observation
 }
 
-type sighting struct {
+type observation struct {
 	version string
 	since   time.Time
 }

@@ -37,8 +37,8 @@ func (c *Controller) reclaimed(m *machine) bool {
 func (c *Controller) dead(ctx context.Context, m *machine) bool {
 	// A Node stays Ready for most of a minute after its kubelet's last word. The first look at such a
 	// node is put off, so that a slow cloud does not delay the start of its drain.
-	suspect := !provisioner.NodeReady(m.node) || c.reclaimed(m) && time.Since(m.firstSeen) >= instancePoll
-	if !suspect || time.Since(m.checked) < instancePoll {
+	mayBeDead := !provisioner.NodeReady(m.node) || c.reclaimed(m) && time.Since(m.firstSeen) >= instancePoll
+	if !mayBeDead || time.Since(m.checked) < instancePoll {
 		return false
 	}
 	defer func() { m.checked = time.Now() }()

@@ -42,7 +42,7 @@ type contender struct {
 var contenders = []contender{
 	{name: "karpenter", title: "Karpenter", colour: "#d95f02", peer: true},
 	{name: "replacement", title: "karpenter-scheduler", colour: "#1f6fd0", replaceDefault: true},
-	{name: "secondary", title: "karpenter-scheduler, steering no pod", colour: "#1b9e77"},
+	{name: "secondary", title: "karpenter-scheduler, binding no pod", colour: "#1b9e77"},
 }
 
 type run struct {

@@ -88,7 +88,7 @@ func (s *settings) newCore(ctx context.Context, sched *scheduler.Scheduler, env 
 	if err != nil {
 		return c, err
 	}
-	if c.state, err = state.New(env, sched.Ledger, sched, state.Options{Filters: filters, Planner: s.provision.Planner}); err != nil {
+	if c.state, err = state.New(env, sched.PendingPods, sched, state.Options{Filters: filters, Planner: s.provision.Planner}); err != nil {
 		return c, err
 	}
 	c.queue = provisioning.NewQueue(env.Cache, c.state, s.provision.Options)
@@ -101,7 +101,7 @@ func (s *settings) newCore(ctx context.Context, sched *scheduler.Scheduler, env 
 // newHeadroomLoops returns the loop that reads the CapacityBuffers, and the one that keeps their room.
 func newHeadroomLoops(ctx context.Context, sched *scheduler.Scheduler, connection *kube.Cluster, core core) (loops, error) {
 	buffers, err := buffer.New(connection, func(name string) bool {
-		return sched.HasProfile(name) || sched.Ledger.BuysFor(name)
+		return sched.HasProfile(name) || sched.PendingPods.BuysFor(name)
 	})
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (s *settings) newGuard(sched *scheduler.Scheduler, env *provisioner.Env) (*
 			return takeover.GatesOff(ctx, env.Cluster, s.gates.enabled)
 		},
 		// There are no plans for the scheduler to wait for.
-		Waiting: func() { sched.Ledger.Publish(nil) },
+		Waiting: func() { sched.PendingPods.Publish(nil) },
 	}, nil
 }
 
