@@ -37,7 +37,7 @@ type clusterView struct {
 	*explain.Explainer
 	classes awslisters.EC2NodeClassLister
 	claims  karplisters.NodeClaimLister
-	listed  *aws.Listed
+	offline *aws.Offline
 	// pricedByAccount is set once the AWS account has answered for prices.
 	pricedByAccount bool
 }
@@ -48,8 +48,8 @@ func newClusterView(clients kube.Clients, shared informers.SharedInformerFactory
 		return nil, err
 	}
 	view := &clusterView{classes: connection.Cache.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister(), claims: connection.Cache.KarpenterInformers.Karpenter().V1().NodeClaims().Lister()}
-	view.listed = aws.NewListed(view.classes)
-	view.Explainer, err = explain.New(connection, view.listed, filters, options)
+	view.offline = aws.NewOffline(view.classes)
+	view.Explainer, err = explain.New(connection, view.offline, filters, options)
 	return view, err
 }
 

@@ -93,7 +93,7 @@ func (v *clusterView) price(ctx context.Context, source priceSource) (notes []st
 	if missing := zones.Delete(prices.Zones...); missing.Len() > 0 {
 		notes = append(notes, fmt.Sprintf("the prices of %s stand in for those of %s", prices.Zones[0], strings.Join(sets.List(missing), ", ")))
 	}
-	v.listed.Use(prices)
+	v.offline.Use(prices)
 	v.pricedByAccount = source.fromFile == nil && !slices.Contains(notes, builtInNote)
 	return notes, nil
 }

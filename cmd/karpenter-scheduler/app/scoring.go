@@ -27,7 +27,7 @@ func (v *clusterView) readScoring(ctx context.Context, clusterName string) error
 	if err != nil {
 		return err
 	}
-	return v.listed.ReadScoring(ctx, client, clusterName, providerIDs)
+	return v.offline.ReadScoring(ctx, client, clusterName, providerIDs)
 }
 
 // scoringNotes is readScoring for explain, which asks AWS about the scheduler only if its prices came from there.

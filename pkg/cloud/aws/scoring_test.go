@@ -47,24 +47,24 @@ func TestScoringFollowsEKS(t *testing.T) {
 	})
 }
 
-func TestListedFindsTheClusterByItsInstances(t *testing.T) {
+func TestOfflineFindsTheClusterByItsInstances(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sim.SetScoring(packsByCPU)
 		providerID := w.node(ofType("m5.large"), onDemand).Status.ProviderID
 		client, err := w.connect(w.process)
 		w.must(err)
-		listed, gone := NewListed(nil), "aws:///"+zoneA+"/i-0123456789abcdef0"
+		offline, gone := NewOffline(nil), "aws:///"+zoneA+"/i-0123456789abcdef0"
 		expectError := func(err error, text string) {
 			w.Helper()
 			w.check(err != nil && strings.Contains(err.Error(), text), "got %v, want an error that mentions %s", err, text)
-			w.expectScoring(listed, cluster.ResourceScoring{}, "after that error")
+			w.expectScoring(offline, cluster.ResourceScoring{}, "after that error")
 		}
-		expectError(listed.ReadScoring(w.process, client, "", []string{gone}), "eks:eks-cluster-name")
-		expectError(listed.ReadScoring(w.process, client, "other", nil), "cluster other")
+		expectError(offline.ReadScoring(w.process, client, "", []string{gone}), "eks:eks-cluster-name")
+		expectError(offline.ReadScoring(w.process, client, "other", nil), "cluster other")
 
-		w.must(listed.ReadScoring(w.process, client, "", []string{gone, providerID}))
-		w.expectScoring(listed, packsByCPU, "once EKS has answered")
+		w.must(offline.ReadScoring(w.process, client, "", []string{gone, providerID}))
+		w.expectScoring(offline, packsByCPU, "once EKS has answered")
 		w.sim.Deny("eks:DescribeCluster")
-		expectError(listed.ReadScoring(w.process, client, "", []string{providerID}), "eks:DescribeCluster")
+		expectError(offline.ReadScoring(w.process, client, "", []string{providerID}), "eks:DescribeCluster")
 	})
 }

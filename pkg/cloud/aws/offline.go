@@ -21,59 +21,59 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
-// Listed implements cloud.Classes without AWS: from a catalogue, and from the status that Karpenter
+// Offline implements cloud.Classes without AWS: from a catalogue, and from the status that Karpenter
 // or a running provider has written on each class. It knows nothing of shortages. It serves the
 // commands that only read a cluster.
-type Listed struct {
+type Offline struct {
 	classes awslisters.EC2NodeClassLister
 
 	mu      sync.Mutex
 	source  *offering.Catalog
 	scoring cluster.ResourceScoring
 	// computed has each class's instance types, which hold for as long as the lister has the same version of the class.
-	computed map[string]listedTypes
+	computed map[string]classTypes
 }
 
-type listedTypes struct {
+type classTypes struct {
 	class *awsv1.EC2NodeClass
 	types []offering.InstanceType
 }
 
-var _ cloud.Classes = (*Listed)(nil)
+var _ cloud.Classes = (*Offline)(nil)
 
-// NewListed returns classes that offer nothing until they are given a catalogue.
-func NewListed(classes awslisters.EC2NodeClassLister) *Listed {
-	return &Listed{classes: classes, source: &offering.Catalog{}, computed: map[string]listedTypes{}}
+// NewOffline returns classes that offer nothing until they are given a catalogue.
+func NewOffline(classes awslisters.EC2NodeClassLister) *Offline {
+	return &Offline{classes: classes, source: &offering.Catalog{}, computed: map[string]classTypes{}}
 }
 
 // Use replaces the catalogue. A zone that it lacks gets the types and prices of its first.
-func (l *Listed) Use(source *offering.Catalog) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.source = source
-	clear(l.computed)
+func (o *Offline) Use(source *offering.Catalog) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.source = source
+	clear(o.computed)
 }
 
 // ClassLabel implements cloud.Classes.
-func (*Listed) ClassLabel() string { return awsv1.LabelEC2NodeClass }
+func (*Offline) ClassLabel() string { return awsv1.LabelEC2NodeClass }
 
 // OnChange implements cloud.Classes. It never calls back.
-func (*Listed) OnChange(func(class string)) {}
+func (*Offline) OnChange(func(class string)) {}
 
 // Observe implements cloud.Classes. Memory stays as the catalogue has it.
-func (*Listed) Observe(*karpv1.NodeClaim, *corev1.Node) {}
+func (*Offline) Observe(*karpv1.NodeClaim, *corev1.Node) {}
 
 // Drift implements cloud.Classes. The answer is never known.
-func (*Listed) Drift(*karpv1.NodeClaim) cloud.Drift { return cloud.Drift{} }
+func (*Offline) Drift(*karpv1.NodeClaim) cloud.Drift { return cloud.Drift{} }
 
 // Class implements cloud.Classes. A class that has no conditions yet counts as ready.
-func (l *Listed) Class(name string) cloud.ClassStatus {
-	_, status := l.classNamed(name)
+func (o *Offline) Class(name string) cloud.ClassStatus {
+	_, status := o.classNamed(name)
 	return status
 }
 
-func (l *Listed) classNamed(name string) (*awsv1.EC2NodeClass, cloud.ClassStatus) {
-	class, err := l.classes.Get(name)
+func (o *Offline) classNamed(name string) (*awsv1.EC2NodeClass, cloud.ClassStatus) {
+	class, err := o.classes.Get(name)
 	if err != nil {
 		return nil, cloud.ClassStatus{Message: "it does not exist"}
 	}
@@ -93,33 +93,33 @@ func (l *Listed) classNamed(name string) (*awsv1.EC2NodeClass, cloud.ClassStatus
 }
 
 // InstanceTypes implements cloud.Classes.
-func (l *Listed) InstanceTypes(name string) ([]offering.InstanceType, error) {
-	class, status := l.classNamed(name)
+func (o *Offline) InstanceTypes(name string) ([]offering.InstanceType, error) {
+	class, status := o.classNamed(name)
 	if !status.Ready {
 		return nil, &cloud.ClassNotReadyError{Class: name, Message: status.Message}
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.computed[name].class != class {
-		types, err := catalog.FromStatus(class, l.source)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.computed[name].class != class {
+		types, err := catalog.FromStatus(class, o.source)
 		if err != nil {
 			return nil, &cloud.ClassNotReadyError{Class: name, Message: err.Error()}
 		}
-		l.computed[name] = listedTypes{class, types}
+		o.computed[name] = classTypes{class, types}
 	}
-	return l.computed[name].types, nil
+	return o.computed[name].types, nil
 }
 
 // DefaultSchedulerScoring implements cloud.Classes. It is Kubernetes' default until ReadScoring has succeeded.
-func (l *Listed) DefaultSchedulerScoring() cluster.ResourceScoring {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.scoring
+func (o *Offline) DefaultSchedulerScoring() cluster.ResourceScoring {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.scoring
 }
 
 // ReadScoring asks EKS how the cluster's scheduler scores. Without a name, the cluster is the one that the
 // nodes with these provider IDs are tagged with, so that no other cluster of the account is mistaken for it.
-func (l *Listed) ReadScoring(ctx context.Context, client *api.Client, name string, providerIDs []string) (err error) {
+func (o *Offline) ReadScoring(ctx context.Context, client *api.Client, name string, providerIDs []string) (err error) {
 	if name == "" {
 		if name, err = clusterOf(ctx, client, providerIDs); err != nil {
 			return err
@@ -127,9 +127,9 @@ func (l *Listed) ReadScoring(ctx context.Context, client *api.Client, name strin
 	}
 	described, err := client.Cluster(ctx, name)
 	if err == nil || api.Classify(err).Kind == api.AccessDenied {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.scoring = described.Scoring
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.scoring = described.Scoring
 	}
 	if err != nil {
 		return fmt.Errorf("describing cluster %s: %w", name, api.Classify(err))

@@ -15,7 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
-func TestListedClassesFollowTheirStatus(t *testing.T) {
+func TestOfflineClassesFollowTheirStatus(t *testing.T) {
 	class := &awsv1.EC2NodeClass{ObjectMeta: metav1.ObjectMeta{Name: "default"},
 		Spec: awsv1.EC2NodeClassSpec{AMISelectorTerms: []awsv1.AMISelectorTerm{{Alias: "al2023@latest"}}},
 		Status: awsv1.EC2NodeClassStatus{
@@ -28,9 +28,9 @@ func TestListedClassesFollowTheirStatus(t *testing.T) {
 	if err := store.Add(class); err != nil {
 		t.Fatal(err)
 	}
-	listed := NewListed(awslisters.NewEC2NodeClassLister(store))
-	listed.Use(builtin.Catalog())
-	types, err := listed.InstanceTypes("default")
+	offline := NewOffline(awslisters.NewEC2NodeClassLister(store))
+	offline.Use(builtin.Catalog())
+	types, err := offline.InstanceTypes("default")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestListedClassesFollowTheirStatus(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, cause := range map[string]string{"default": "no subnet matches", "other": "does not exist"} {
-		if _, err := listed.InstanceTypes(name); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := offline.InstanceTypes(name); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("class %s: got %v, want %q", name, err, cause)
 		}
 	}
