@@ -48,18 +48,18 @@ func (a *admission) addPriorityClass(class *schedulingv1.PriorityClass) error {
 }
 
 // admit returns the pod as the API server would store it. It may change its argument.
-func (a *admission) admit(pod *corev1.Pod, at origin, report *report) (*corev1.Pod, error) {
+func (a *admission) admit(pod *corev1.Pod, at origin, diagnostics *diagnostics) (*corev1.Pod, error) {
 	legacyscheme.Scheme.Default(pod)
 	if exported := !pod.CreationTimestamp.IsZero(); exported {
 		// Its cluster has applied the classes already, so the input need not hold them.
 		undoCreation(&pod.Spec)
-	} else if err := errors.Join(a.setPriority(&pod.Spec, at, report), a.applyRuntimeClass(&pod.Spec)); err != nil {
+	} else if err := errors.Join(a.setPriority(&pod.Spec, at, diagnostics), a.applyRuntimeClass(&pod.Spec)); err != nil {
 		return nil, err
 	}
 	ctx := context.Background()
 	// A workload's template has had its warnings already.
 	if at.kind == kindPod {
-		ctx = warning.WithWarningRecorder(ctx, warnings{report, at})
+		ctx = warning.WithWarningRecorder(ctx, warnings{diagnostics, at})
 	}
 	created, err := createBuiltin(ctx, podregistry.Strategy, corev1.SchemeGroupVersion.WithKind(kindPod), pod)
 	if err != nil {
@@ -93,7 +93,7 @@ func undoCreation(spec *corev1.PodSpec) {
 	})
 }
 
-func (a *admission) setPriority(spec *corev1.PodSpec, at origin, report *report) error {
+func (a *admission) setPriority(spec *corev1.PodSpec, at origin, diagnostics *diagnostics) error {
 	class := a.defaultPriority
 	if spec.PriorityClassName != "" {
 		class = a.priorityClasses[spec.PriorityClassName]
@@ -106,7 +106,7 @@ func (a *admission) setPriority(spec *corev1.PodSpec, at origin, report *report)
 	default:
 		// Priority only orders pods when limits bite, which is too little to refuse a plan for.
 		class = &schedulingv1.PriorityClass{Value: ptr.Deref(spec.Priority, 0)}
-		report.notef(at, "PriorityClass %s is not in the input; its priority is taken as %d", spec.PriorityClassName, class.Value)
+		diagnostics.notef(at, "PriorityClass %s is not in the input; its priority is taken as %d", spec.PriorityClassName, class.Value)
 	}
 	if spec.Priority != nil && *spec.Priority != class.Value {
 		return field.Invalid(field.NewPath("spec", "priority"), *spec.Priority, "comes from priorityClassName and cannot be set")

@@ -24,14 +24,14 @@ type file struct {
 // readFiles reads everything before anything is parsed, so that too much input is refused at once.
 func readFiles(paths []string, stdin io.Reader) ([]file, error) {
 	var files []file
-	room := MaxBytes
+	room := maxBytes
 	for _, path := range paths {
 		names, err := expand(path)
 		if err != nil {
 			return nil, err
 		}
 		for _, name := range names {
-			data, err := readAtMost(name, stdin, room+1)
+			data, err := readLimited(name, stdin, room+1)
 			if name == "-" {
 				name = "standard input"
 			}
@@ -39,7 +39,7 @@ func readFiles(paths []string, stdin io.Reader) ([]file, error) {
 				return nil, fileError(name, err)
 			}
 			if room -= len(data); room < 0 {
-				return nil, fmt.Errorf("%s: the manifests are larger than the limit of %d MiB", name, MaxBytes>>20)
+				return nil, fmt.Errorf("%s: the manifests are larger than the limit of %d MiB", name, maxBytes>>20)
 			}
 			text, err := decode.Text(data)
 			if err != nil {
@@ -81,7 +81,7 @@ func isDirectory(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func readAtMost(name string, stdin io.Reader, limit int) ([]byte, error) {
+func readLimited(name string, stdin io.Reader, limit int) ([]byte, error) {
 	if name == "-" {
 		return io.ReadAll(io.LimitReader(stdin, int64(limit)))
 	}

@@ -28,7 +28,7 @@ func FuzzLoad(f *testing.F) {
 			}
 			return
 		}
-		if set.PodCount() > 100 {
+		if podCount(set) > 100 {
 			return
 		}
 		all := pods(set)

@@ -73,5 +73,5 @@ func TestBuffersAndWhatTheyReferTo(t *testing.T) {
 	equal(t, "template", set.Find("PodTemplate", "shop", "t").(*corev1.PodTemplate).Name, "t")
 	equal(t, "labels", set.Find("Deployment", "default", "idle").(*appsv1.Deployment).Spec.Template.Labels, map[string]string{"app": "idle"})
 	equal(t, "in another namespace", set.Find("PodTemplate", "default", "t"), nil)
-	equal(t, "pods", set.PodCount(), 0)
+	equal(t, "pods", podCount(set), 0)
 }

@@ -55,6 +55,14 @@ func load(t testing.TB, documents ...string) *manifest.Set {
 
 func pods(set *manifest.Set) []*corev1.Pod { return slices.Collect(set.Pods()) }
 
+// podCount keeps no pod in memory.
+func podCount(set *manifest.Set) (count int) {
+	for range set.Pods() {
+		count++
+	}
+	return count
+}
+
 func podNames(set *manifest.Set) string {
 	var names []string
 	for pod := range set.Pods() {

@@ -32,19 +32,19 @@ const maxListDepth = 10
 
 // loader takes in objects one by one, in any order, and then resolves what they say of each other.
 type loader struct {
-	set       *Set
-	report    report
-	admission admission
-	workloads []*workload
-	seen      map[identity]sighting
-	aliasRoom int
+	set         *Set
+	diagnostics diagnostics
+	admission   admission
+	workloads   []*workload
+	seen        map[identity]seenObject
+	aliasRoom   int
 	// objects counts all that were met, and generated those that were given a name.
 	objects, generated int
 }
 
 type identity struct{ kind, namespace, name string }
 
-type sighting struct {
+type seenObject struct {
 	at     origin
 	digest [sha256.Size]byte
 }
@@ -63,11 +63,11 @@ type header struct {
 
 func newLoader() *loader {
 	return &loader{
-		set:       &Set{templates: map[identity]runtime.Object{}},
-		report:    report{byText: map[string]*note{}},
-		admission: newAdmission(),
-		seen:      map[identity]sighting{},
-		aliasRoom: maxAliasBytes,
+		set:         &Set{templates: map[identity]runtime.Object{}},
+		diagnostics: diagnostics{byText: map[string]*note{}},
+		admission:   newAdmission(),
+		seen:        map[identity]seenObject{},
+		aliasRoom:   maxAliasBytes,
 	}
 }
 
@@ -75,15 +75,15 @@ func (l *loader) addFile(f file) {
 	before := l.objects
 	for doc, err := range f.documents(&l.aliasRoom) {
 		if err != nil {
-			l.report.fail(origin{place: f.name}, err)
+			l.diagnostics.fail(origin{place: f.name}, err)
 		}
-		if err != nil || l.report.full() {
+		if err != nil || l.diagnostics.full() {
 			return
 		}
 		l.add(fmt.Sprintf("%s:%d", f.name, doc.Line), doc.JSON, metav1.TypeMeta{}, 0)
 	}
 	if l.objects == before {
-		l.report.notef(origin{place: f.name}, "holds no objects")
+		l.diagnostics.notef(origin{place: f.name}, "holds no objects")
 	}
 }
 
@@ -97,7 +97,7 @@ func (l *loader) add(place string, data []byte, implied metav1.TypeMeta, depth i
 		l.addItems(place, data, implied, depth)
 		return
 	case data[0] != '{':
-		l.report.fail(at, fmt.Errorf("expected an object with apiVersion and kind, found %s", data))
+		l.diagnostics.fail(at, fmt.Errorf("expected an object with apiVersion and kind, found %s", data))
 		return
 	}
 	head := header{TypeMeta: implied}
@@ -121,7 +121,7 @@ func (l *loader) add(place string, data []byte, implied metav1.TypeMeta, depth i
 		err = l.addObject(&at, head, data)
 	}
 	if err != nil {
-		l.report.fail(at, err)
+		l.diagnostics.fail(at, err)
 	}
 }
 
@@ -129,11 +129,11 @@ func (l *loader) addItems(place string, data []byte, implied metav1.TypeMeta, de
 	var items []json.RawMessage
 	switch {
 	case depth == maxListDepth:
-		l.report.fail(origin{place: place}, fmt.Errorf("lists are nested more than %d deep", maxListDepth))
+		l.diagnostics.fail(origin{place: place}, fmt.Errorf("lists are nested more than %d deep", maxListDepth))
 	case json.Unmarshal(data, &items) != nil:
-		l.report.fail(origin{place: place}, errors.New("items: must be a list"))
+		l.diagnostics.fail(origin{place: place}, errors.New("items: must be a list"))
 	}
-	for i := 0; i < len(items) && !l.report.full(); i++ {
+	for i := 0; i < len(items) && !l.diagnostics.full(); i++ {
 		l.add(fmt.Sprintf("%s: items[%d]", place, i), items[i], implied, depth+1)
 	}
 }
@@ -150,7 +150,7 @@ func (l *loader) addObject(at *origin, head header, data []byte) error {
 	}
 	known, err := findKind(version.WithKind(head.Kind))
 	if errors.Is(err, errOtherKind) {
-		l.report.notef(*at, "skipped: a plan does not read the kind %s of %s", head.Kind, head.APIVersion)
+		l.diagnostics.notef(*at, "skipped: a plan does not read the kind %s of %s", head.Kind, head.APIVersion)
 		return nil
 	}
 	if err != nil {
@@ -165,17 +165,17 @@ func (l *loader) addObject(at *origin, head header, data []byte) error {
 		at.name = fmt.Sprintf("%s%05d", head.Metadata.GenerateName, l.generated)
 		l.generated++
 	}
-	id, this := identity{at.kind, at.namespace, at.name}, sighting{*at, sha256.Sum256(data)}
+	id, this := identity{at.kind, at.namespace, at.name}, seenObject{*at, sha256.Sum256(data)}
 	if first, repeated := l.seen[id]; repeated && at.name != "" {
 		if first.digest == this.digest {
-			l.report.notef(*at, "skipped: the same object was read before")
+			l.diagnostics.notef(*at, "skipped: the same object was read before")
 			return nil
 		}
 		return fmt.Errorf("metadata.name: already defined, differently, at %s", first.at.place)
 	}
 	l.seen[id] = this
 
-	ctx := warning.WithWarningRecorder(context.Background(), warnings{&l.report, *at})
+	ctx := warning.WithWarningRecorder(context.Background(), warnings{&l.diagnostics, *at})
 	object, err := known.read(ctx, known.GroupVersionKind, *at, data)
 	if err != nil {
 		return err
@@ -188,10 +188,10 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 	case *karpv1.NodePool:
 		l.set.NodePools = append(l.set.NodePools, o)
 		for _, err := range o.ValidateBudgets() {
-			l.report.notef(at, "%v; the pool would launch nodes but never disrupt them", err)
+			l.diagnostics.notef(at, "%v; the pool would launch nodes but never disrupt them", err)
 		}
 		for _, err := range o.ValidateDefaultSpread() {
-			l.report.notef(at, "%v, so it is ignored", err)
+			l.diagnostics.notef(at, "%v, so it is ignored", err)
 		}
 		return joined(o.Validate())
 	case *v1alpha1.NodeOverlay:
@@ -202,7 +202,7 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 	case *corev1.PodTemplate:
 		l.set.templates[identity{at.kind, at.namespace, at.name}] = o
 	case *karpv1.NodeClaim:
-		l.report.notef(at, "skipped: a plan starts from a cluster without nodes")
+		l.diagnostics.notef(at, "skipped: a plan starts from a cluster without nodes")
 	case *awsv1.EC2NodeClass:
 		l.set.NodeClasses = append(l.set.NodeClasses, o)
 	case *corev1.Namespace:
@@ -237,8 +237,8 @@ func joined(faults field.ErrorList) error {
 
 // warnings turns the API server's warnings about an object into notes.
 type warnings struct {
-	report *report
-	at     origin
+	diagnostics *diagnostics
+	at          origin
 }
 
-func (w warnings) AddWarning(_, text string) { w.report.notef(w.at, "%s", text) }
+func (w warnings) AddWarning(_, text string) { w.diagnostics.notef(w.at, "%s", text) }

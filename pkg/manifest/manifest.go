@@ -1,5 +1,6 @@
 // Package manifest reads Kubernetes manifests into the objects that a cluster would hold once they
 // had been applied: defaulted and validated by the API server's own code, with workloads turned into pods.
+// Set.PlanInput makes of those the snapshot that package report plans for.
 package manifest
 
 import (
@@ -21,9 +22,9 @@ import (
 
 // The limits on one call of Load.
 const (
-	MaxBytes        = 128 << 20
+	maxBytes        = 128 << 20
 	MaxPods         = 2_000_000
-	MaxVolumeClaims = 2_000_000
+	maxVolumeClaims = 2_000_000
 )
 
 // Set is what some manifests describe, in the order in which they were read.
@@ -47,15 +48,6 @@ type Set struct {
 	templates map[identity]runtime.Object
 }
 
-// Workload is an object that has pending pods.
-type Workload struct {
-	Kind, Namespace, Name string
-	// Pod is the first of them.
-	Pod *corev1.Pod
-}
-
-func (w Workload) String() string { return w.Namespace + "/" + w.Kind + "/" + w.Name }
-
 // Load reads files, directories and, for the path "-", stdin. Each line of its error names a file,
 // an object, a field and a cause.
 func Load(paths []string, stdin io.Reader) (*Set, error) {
@@ -70,7 +62,7 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 		l.addFile(file)
 	}
 	// Objects refer to each other, so one that was rejected would make sound ones look faulty.
-	if err := l.report.err(); err != nil {
+	if err := l.diagnostics.err(); err != nil {
 		return nil, err
 	}
 	// This is what a failed command leaves in a pipe, and a plan that costs nothing would hide it.
@@ -78,36 +70,16 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 		return nil, fmt.Errorf("%s: no objects were found", strings.Join(names, ", "))
 	}
 	l.resolve()
-	if err := l.report.err(); err != nil {
+	if err := l.diagnostics.err(); err != nil {
 		return nil, err
 	}
-	l.set.Notes = l.report.allNotes()
+	l.set.Notes = l.diagnostics.allNotes()
 	return l.set, nil
 }
 
 // Find returns a PodTemplate, Deployment, StatefulSet or ReplicaSet, or nil.
 func (s *Set) Find(kind, namespace, name string) runtime.Object {
 	return s.templates[identity{kind, namespace, name}]
-}
-
-// Workloads yields the objects that Pods makes pods of.
-func (s *Set) Workloads() iter.Seq[Workload] {
-	return func(yield func(Workload) bool) {
-		for _, w := range s.workloads {
-			if !yield(Workload{w.at.kind, w.at.namespace, w.at.name, w.pod(0)}) {
-				return
-			}
-		}
-	}
-}
-
-// PodCount returns how many pods Pods yields.
-func (s *Set) PodCount() int {
-	count := 0
-	for _, w := range s.workloads {
-		count += w.replicas
-	}
-	return count
 }
 
 // Pods yields each pending pod. Pods are made as they are asked for, and those of one workload

@@ -51,12 +51,12 @@ func TestWhichPodsArePending(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			set := load(t, c.documents...)
 			equal(t, "pods", podNames(set), c.want)
-			equal(t, "count", set.PodCount(), len(strings.Fields(c.want)))
+			equal(t, "count", podCount(set), len(strings.Fields(c.want)))
 			uids := sets.New[types.UID]()
 			for pod := range set.Pods() {
 				uids.Insert(pod.UID)
 			}
-			equal(t, "different UIDs", uids.Len(), set.PodCount())
+			equal(t, "different UIDs", uids.Len(), podCount(set))
 			if c.note == "" {
 				equal(t, "notes", set.Notes, nil)
 			} else {
@@ -170,7 +170,7 @@ func TestPodsShareTheirTemplate(t *testing.T) {
 		}
 		break
 	}
-	equal(t, "count", set.PodCount(), 1_500_000)
+	equal(t, "count", podCount(set), 1_500_000)
 }
 
 const (

@@ -17,22 +17,22 @@ import (
 func (l *loader) resolve() {
 	pods := 0
 	for _, w := range l.workloads {
-		if l.report.full() {
+		if l.diagnostics.full() {
 			return
 		}
 		if why := cmp.Or(w.idle, l.countedElsewhere(w)); why != "" {
-			l.report.notef(w.at, "skipped: %s", why)
+			l.diagnostics.notef(w.at, "skipped: %s", why)
 			continue
 		}
 		if pods += w.replicas; pods > MaxPods {
-			l.report.fail(w.at, fmt.Errorf("%s: brings the number of pods to %d, above the limit of %d", w.countField, pods, MaxPods))
+			l.diagnostics.fail(w.at, fmt.Errorf("%s: brings the number of pods to %d, above the limit of %d", w.countField, pods, MaxPods))
 			return
 		}
 		if w.replicas > 0 || w.daemonSet != nil {
 			l.admit(w)
 		}
 	}
-	if len(l.report.errs) == 0 {
+	if len(l.diagnostics.errs) == 0 {
 		l.separateNames()
 		l.addMissingNamespaces()
 		l.resolveVolumes()
@@ -54,10 +54,10 @@ func (l *loader) countedElsewhere(w *workload) string {
 }
 
 func (l *loader) admit(w *workload) {
-	admitted, err := l.admission.admit(w.template, w.at, &l.report)
+	admitted, err := l.admission.admit(w.template, w.at, &l.diagnostics)
 	if err != nil {
 		for _, cause := range causes(err) {
-			l.report.fail(w.at, errors.New(w.templatePath+cause))
+			l.diagnostics.fail(w.at, errors.New(w.templatePath+cause))
 		}
 		return
 	}
@@ -67,9 +67,9 @@ func (l *loader) admit(w *workload) {
 		w.daemonSet.Spec.Template.Labels, w.daemonSet.Spec.Template.Spec = w.template.Labels, w.template.Spec
 		l.set.DaemonSets = append(l.set.DaemonSets, w.daemonSet)
 	case w.template.Spec.NodeName != "":
-		l.report.notef(w.at, "skipped: a pod with a nodeName is not pending")
+		l.diagnostics.notef(w.at, "skipped: a pod with a nodeName is not pending")
 	case len(w.template.Spec.SchedulingGates) > 0:
-		l.report.notef(w.at, "skipped: a pod with schedulingGates gets no node until they are removed")
+		l.diagnostics.notef(w.at, "skipped: a pod with schedulingGates gets no node until they are removed")
 	default:
 		l.set.workloads = append(l.set.workloads, w)
 	}
@@ -86,7 +86,7 @@ func (l *loader) addMissingNamespaces() {
 	for _, name := range names {
 		id := identity{kind: "Namespace", name: name}
 		if _, declared := l.seen[id]; !declared {
-			l.seen[id] = sighting{}
+			l.seen[id] = seenObject{}
 			l.set.Namespaces = append(l.set.Namespaces, &corev1.Namespace{
 				ObjectMeta: metav1.ObjectMeta{Name: id.name, Labels: map[string]string{corev1.LabelMetadataName: id.name}},
 				Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
@@ -121,7 +121,7 @@ func (l *loader) separateNames() {
 		case kindPod:
 		case kindStatefulSet:
 			if clashesWithBarePod() {
-				l.report.fail(w.at, fmt.Errorf("metadata.name: a Pod in the input already has the name of one of its pods, %s and up", w.podName(0)))
+				l.diagnostics.fail(w.at, fmt.Errorf("metadata.name: a Pod in the input already has the name of one of its pods, %s and up", w.podName(0)))
 			}
 		default:
 			for taken.Has(stem{w.at.namespace, w.prefix}) || clashesWithBarePod() {
@@ -129,7 +129,7 @@ func (l *loader) separateNames() {
 			}
 			taken.Insert(stem{w.at.namespace, w.prefix})
 			if w.prefix != w.at.name {
-				l.report.notef(w.at, "its pods are named %s and up, because other pods have the usual names", w.podName(0))
+				l.diagnostics.notef(w.at, "its pods are named %s and up, because other pods have the usual names", w.podName(0))
 			}
 		}
 	}

@@ -18,7 +18,7 @@ const kindVolumeClaim = "PersistentVolumeClaim"
 // binder does what the DefaultStorageClass admission plugin and the volume controller would do
 // before any pod is scheduled.
 type binder struct {
-	report       *report
+	diagnostics  *diagnostics
 	classes      map[string]*storagev1.StorageClass
 	defaultClass *storagev1.StorageClass
 	volumes      map[string]*corev1.PersistentVolume
@@ -37,13 +37,13 @@ func (l *loader) resolveVolumes() {
 				each++
 			}
 		}
-		if count += each * w.replicas; count > MaxVolumeClaims {
-			l.report.fail(w.at, fmt.Errorf("%s: brings the number of volume claims to %d, above the limit of %d", w.countField, count, MaxVolumeClaims))
+		if count += each * w.replicas; count > maxVolumeClaims {
+			l.diagnostics.fail(w.at, fmt.Errorf("%s: brings the number of volume claims to %d, above the limit of %d", w.countField, count, maxVolumeClaims))
 			return
 		}
 	}
 
-	b := newBinder(l.set, &l.report)
+	b := newBinder(l.set, &l.diagnostics)
 	for _, claim := range l.set.PersistentVolumeClaims {
 		b.bind(l.seen[identity{kindVolumeClaim, claim.Namespace, claim.Name}].at, claim)
 	}
@@ -84,13 +84,13 @@ func (w *workload) eachOwnClaim(add func(*corev1.PersistentVolumeClaim)) {
 	}
 }
 
-func newBinder(set *Set, report *report) *binder {
+func newBinder(set *Set, diagnostics *diagnostics) *binder {
 	b := &binder{
-		report:   report,
-		classes:  map[string]*storagev1.StorageClass{},
-		volumes:  map[string]*corev1.PersistentVolume{},
-		free:     map[string][]*corev1.PersistentVolume{},
-		reserved: map[types.NamespacedName]*corev1.PersistentVolume{},
+		diagnostics: diagnostics,
+		classes:     map[string]*storagev1.StorageClass{},
+		volumes:     map[string]*corev1.PersistentVolume{},
+		free:        map[string][]*corev1.PersistentVolume{},
+		reserved:    map[types.NamespacedName]*corev1.PersistentVolume{},
 	}
 	for _, class := range set.StorageClasses {
 		b.classes[class.Name] = class
@@ -135,7 +135,7 @@ func (b *binder) bind(at origin, claim *corev1.PersistentVolumeClaim) {
 	claim.Status.Phase = corev1.ClaimBound
 	pv := b.volumes[claim.Spec.VolumeName]
 	if pv == nil {
-		b.report.notef(at, "its PersistentVolume is not in the input, so pods that use it cannot be placed")
+		b.diagnostics.notef(at, "its PersistentVolume is not in the input, so pods that use it cannot be placed")
 		return
 	}
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Kind: kindVolumeClaim, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
@@ -158,11 +158,11 @@ func (b *binder) matchVolume(at origin, claim *corev1.PersistentVolumeClaim) boo
 	const effect = "so pods that use the claim cannot be placed"
 	switch {
 	case className == "":
-		b.report.notef(at, "the input has no default StorageClass and no PersistentVolume that suits, %s", effect)
+		b.diagnostics.notef(at, "the input has no default StorageClass and no PersistentVolume that suits, %s", effect)
 	case class == nil:
-		b.report.notef(at, "StorageClass %s is not in the input, %s", className, effect)
+		b.diagnostics.notef(at, "StorageClass %s is not in the input, %s", className, effect)
 	default:
-		b.report.notef(at, "StorageClass %s binds immediately, in a zone that a plan cannot know, %s; add the PersistentVolume or use WaitForFirstConsumer", className, effect)
+		b.diagnostics.notef(at, "StorageClass %s binds immediately, in a zone that a plan cannot know, %s; add the PersistentVolume or use WaitForFirstConsumer", className, effect)
 	}
 	return false
 }

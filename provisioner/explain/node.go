@@ -12,47 +12,20 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 )
 
-// Node is why a node stays, or how it would go.
-type Node struct {
-	Machine
-	// Cause, Message, Pod and ReplacementPrice are as in a Stay. They are empty if there is a Move.
-	Cause            consolidate.Cause `json:"cause,omitempty"`
-	Message          string            `json:"message,omitempty"`
-	Pod              string            `json:"pod,omitempty"`
-	ReplacementPrice float64           `json:"replacementPrice,omitempty"`
-	Move             *Move             `json:"move,omitempty"`
-	// Protections are all that would keep the node or hold up its drain, of which Message names the first at most.
-	Protections []string `json:"protections,omitempty"`
-	// Drift is the reason and message of the claim's Drifted condition, and DriftBlocker what keeps it from being replaced.
-	Drift        string     `json:"drift,omitempty"`
-	DriftBlocker string     `json:"driftBlocker,omitempty"`
-	ExpiresAt    *time.Time `json:"expiresAt,omitempty"`
-	// DrainEndsAt is when a drain that is under way ends, whatever holds it up.
-	DrainEndsAt *time.Time `json:"drainEndsAt,omitempty"`
-	// Spare counts, by CapacityBuffer, the pods that it keeps room for.
-	Spare map[string]int `json:"spare,omitempty"`
-	// Static says how its pool stands, if that has a fixed number of replicas.
-	Static string `json:"static,omitempty"`
-	// Surges has a sentence for each of its pods that asks for a surge.
-	Surges []string `json:"surges,omitempty"`
-	// Room has the pods that wait for room on it.
-	Room []makeroom.Wait `json:"room,omitempty"`
-}
-
 // Node explains a node, given its name or its claim's. The whole cluster is searched, since nodes go together.
-func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
+func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error) {
 	claim, node := e.find(name)
 	if claim == nil && node == nil {
 		return nil, fmt.Errorf("there is no Node or NodeClaim named %q", name)
 	}
-	answer := &Node{Machine: e.machine(claim, node)}
+	answer := &report.Node{NodeSummary: e.summaryOf(claim, node)}
 	switch {
 	case claim == nil:
 		answer.Cause, answer.Message = consolidate.Unmanaged, "it has no NodeClaim"
@@ -62,8 +35,8 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 		answer.Cause, answer.Message = consolidate.Unmanaged, fmt.Sprintf("its node class is a %s of %s, which another controller serves", ref.Kind, ref.Group)
 		return answer, nil
 	case node != nil:
-		answer.Protections, answer.Surges = e.protections(claim, node), e.surges(node)
-		waits, err := e.waitsForRoom(ctx, func(need room.Need) bool { return need.Node == node.Name })
+		answer.Protections, answer.Surges = e.protections(claim, node), e.describeSurges(node)
+		waits, err := e.roomWaits(ctx, func(need room.Need) bool { return need.Node == node.Name })
 		if err != nil {
 			return nil, err
 		}
@@ -91,16 +64,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer.Spare = savings.spare[answer.name()]
-	this := func(m Machine) bool { return m.NodeClaim == claim.Name }
-	if i := slices.IndexFunc(savings.Moves, func(move Move) bool { return slices.ContainsFunc(move.Remove, this) }); i >= 0 {
-		answer.Move = &savings.Moves[i]
-	} else if i := slices.IndexFunc(savings.Stays, func(stay Stay) bool { return this(stay.Machine) }); i >= 0 {
-		stay := savings.Stays[i]
-		answer.Cause, answer.Message, answer.Pod, answer.ReplacementPrice = stay.Cause, stay.Message, stay.Pod, stay.ReplacementPrice
-	} else {
-		answer.Cause, answer.Message = consolidate.Leaving, "it is on its way out already"
-	}
+	answer.AddSavings(savings)
 	if drift := condition.Get(claim, karpv1.ConditionDrifted); condition.IsTrue(claim, karpv1.ConditionDrifted) {
 		answer.Drift = drift.Reason
 		if drift.Message != "" {
@@ -113,7 +77,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Node, error) {
 	return answer, nil
 }
 
-// driftBlocker asks what the loop that replaces drifted nodes does.
+// driftBlocker makes the checks that the disruption loop makes before it replaces a drifted node.
 func (e *Explainer) driftBlocker(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if provisioner.Leaving(claim) {
 		return nil
@@ -137,7 +101,7 @@ func progress(claim *karpv1.NodeClaim) string {
 	return ""
 }
 
-func (e *Explainer) surges(node *corev1.Node) (all []string) {
+func (e *Explainer) describeSurges(node *corev1.Node) (all []string) {
 	for _, pod := range byName(e.env.Cache.PodsOn(node.Name)) {
 		if text := e.disrupter.Surge().Describe(pod); text != "" {
 			all = append(all, text)
@@ -146,6 +110,7 @@ func (e *Explainer) surges(node *corev1.Node) (all []string) {
 	return all
 }
 
+// protections lists all that would keep the node, or hold up its drain.
 func (e *Explainer) protections(claim *karpv1.NodeClaim, node *corev1.Node) (all []string) {
 	if node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" {
 		all = append(all, fmt.Sprintf("node %s has the annotation %s", node.Name, karpv1.AnnotationDoNotDisrupt))

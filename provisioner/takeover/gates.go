@@ -32,10 +32,10 @@ var withoutGate = map[string]string{
 
 // Gate is a feature gate that the cluster's objects call for.
 type Gate struct {
-	Name string `json:"name"`
-	On   bool   `json:"on"`
+	Name string
+	On   bool
 	// Sign names one object that calls for it.
-	Sign string `json:"sign"`
+	Sign string
 }
 
 // Loss says what happens without the gate.

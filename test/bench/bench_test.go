@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,8 +26,8 @@ func TestScenariosAreValidAndRepeatable(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if set.PodCount() != c.pods() || len(set.Notes) > 0 {
-				t.Errorf("got %d pods and notes %q, want %d and none", set.PodCount(), set.Notes, c.pods())
+			if pods := len(slices.Collect(set.Pods())); pods != c.pods() || len(set.Notes) > 0 {
+				t.Errorf("got %d pods and notes %q, want %d and none", pods, set.Notes, c.pods())
 			}
 		})
 	}

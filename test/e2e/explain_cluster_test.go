@@ -16,7 +16,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/e2e/harness"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
@@ -117,7 +117,7 @@ func TestSayWhy(t *testing.T) {
 	untouched, calls, r := k.untouched(), env.AWS.Calls(), newReader(env)
 	r.grant()
 
-	savings := explained[explain.Savings](r, "savings", "--prices=account")
+	savings := explained[report.Savings](r, "savings", "--prices=account")
 	r.expect(savings.Text(), "would now save $0.1920 an hour", "remove "+spare+" (m6i.xlarge", "pod "+pods["spare"]+" moves to ip-",
 		guarded+": PodDisruptionBudget "+env.Name+"/guarded allows no eviction",
 		pinned+": pod "+pods["pinned"]+" fits on no other node", "NodeAffinity", "example.com/disk",
@@ -126,7 +126,7 @@ func TestSayWhy(t *testing.T) {
 		t.Errorf("got %+v", savings)
 	}
 	r.expect(r.explain("node", env.Name+"-guarded", "--prices=built-in"), "note: prices come from the built-in table", "It stays, because PodDisruptionBudget", "It expires at")
-	if answer := explained[explain.Node](r, "node", tight); answer.Cause != consolidate.NoCheaperReplacement || answer.Price != 0.096 || answer.ReplacementPrice != 0.096 {
+	if answer := explained[report.Node](r, "node", tight); answer.Cause != consolidate.NoCheaperReplacement || answer.Price != 0.096 || answer.ReplacementPrice != 0.096 {
 		t.Errorf("got %+v", answer)
 	}
 
@@ -181,7 +181,7 @@ func TestExplainFollowsAPodToItsNode(t *testing.T) {
 	env.Behave(bootsNever)
 	env.Pod("web", harness.CPU("1"), harness.DoNotDisrupt())
 	claim := env.AwaitClaims(1, karpv1.ConditionLaunched)[0]
-	answer := explained[explain.Pod](r, "pod", env.Name+"/web", "--prices=built-in")
+	answer := explained[report.Pod](r, "pod", env.Name+"/web", "--prices=built-in")
 	r.expect(answer.Text(), "has room held", claim.Name+" (m6i.large, on-demand", "not Registered yet")
 
 	env.Behave(bootsAsUsual)

@@ -19,7 +19,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/e2e/harness"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 )
@@ -116,8 +116,8 @@ func TestExplainSavingsAtACataloguesPrices(t *testing.T) {
 	r := newReader(env)
 	r.grant()
 	for without, want := range map[string]float64{"Surge": 1.5, "NodeOverlay": 2} {
-		stays := explained[explain.Savings](r, "savings", "--catalog", file, "--without", without).Stays
-		if i := slices.IndexFunc(stays, func(s explain.Stay) bool { return s.Node == node }); i < 0 || stays[i].Price != want {
+		stays := explained[report.Savings](r, "savings", "--catalog", file, "--without", without).Stays
+		if i := slices.IndexFunc(stays, func(s report.BlockedNode) bool { return s.Node == node }); i < 0 || stays[i].Price != want {
 			t.Errorf("without %s, node %s is to cost %v: %+v", without, node, want, stays)
 		}
 	}

@@ -27,7 +27,7 @@ and changes nothing.`,
 				return err
 			}
 			printNotes(cmd, notes)
-			return encode(cmd.OutOrStdout(), exported, "json")
+			return printJSON(cmd.OutOrStdout(), exported)
 		},
 	}
 	cmd.Flags().BoolVar(&isolated, "isolated-vpc", false, "Do not call the Pricing API: on-demand prices come from a built-in table.")

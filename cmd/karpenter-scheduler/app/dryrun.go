@@ -54,6 +54,6 @@ func (s *settings) runDry(ctx context.Context, sched *scheduler.Scheduler) error
 	go func() {
 		_ = wait.PollUntilContextCancel(ctx, repriceEvery, false, func(context.Context) (bool, error) { price(pricesAccount); return false, nil })
 	}()
-	view.Watch(ctx)
+	view.DryRun(ctx)
 	return nil
 }

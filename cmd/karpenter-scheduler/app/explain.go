@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -27,10 +26,8 @@ type explainFlags struct {
 	options                        explain.Options
 }
 
-// answer is what a question returns. Its JSON is its fields.
-type answer interface{ Text() string }
-
-type asker func(ctx context.Context, e *explain.Explainer) (answer, error)
+// reportFunc makes the report of one subcommand.
+type reportFunc func(ctx context.Context, e *explain.Explainer) (printable, error)
 
 func newExplainCommand() *cobra.Command {
 	f := &explainFlags{}
@@ -54,7 +51,7 @@ works whether karpenter-scheduler or Karpenter manages the nodes. It exits with 
 			if err != nil {
 				return err
 			}
-			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (answer, error) { return e.Pod(ctx, namespace, name) })
+			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (printable, error) { return e.Pod(ctx, namespace, name) })
 		},
 	}
 	pod.Flags().StringVarP(&f.namespace, "namespace", "n", "", "The pod's namespace. By default, the context's.")
@@ -63,14 +60,14 @@ works whether karpenter-scheduler or Karpenter manages the nodes. It exits with 
 		Short: "Say what keeps a node, given its name or its NodeClaim's",
 		Args:  oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (answer, error) { return e.Node(ctx, args[0]) })
+			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (printable, error) { return e.Node(ctx, args[0]) })
 		},
 	}, &cobra.Command{
 		Use:   "savings",
 		Short: "Show the moves that consolidation would make now, and why the other nodes stay",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (answer, error) { return e.Savings(ctx) })
+			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (printable, error) { return e.Savings(ctx) })
 		},
 	})
 	return cmd
@@ -131,7 +128,7 @@ func (f *explainFlags) podNamed(text string) (namespace, name string, err error)
 	return namespace, text, nil
 }
 
-func (f *explainFlags) run(cmd *cobra.Command, ask asker) error {
+func (f *explainFlags) run(cmd *cobra.Command, makeReport reportFunc) error {
 	if err := f.validate(); err != nil {
 		return err
 	}
@@ -149,15 +146,11 @@ func (f *explainFlags) run(cmd *cobra.Command, ask asker) error {
 		return err
 	}
 	printNotes(cmd, slices.Concat(notes, view.scoringNotes(ctx), view.Notes()))
-	found, err := ask(ctx, view.Explainer)
+	report, err := makeReport(ctx, view.Explainer)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
 		return err
 	}
-	if f.output == "text" {
-		_, err := io.WriteString(cmd.OutOrStdout(), found.Text())
-		return err
-	}
-	return encode(cmd.OutOrStdout(), found, f.output)
+	return printReport(cmd.OutOrStdout(), report, f.output)
 }

@@ -22,7 +22,6 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
-	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
@@ -36,7 +35,7 @@ const readRate = 100
 type clusterView struct {
 	*explain.Explainer
 	classes awslisters.EC2NodeClassLister
-	claims  karplisters.NodeClaimLister
+	cache   *kube.Cache
 	offline *aws.Offline
 	// pricedByAccount is set once the AWS account has answered for prices.
 	pricedByAccount bool
@@ -47,7 +46,7 @@ func newClusterView(clients kube.Clients, shared informers.SharedInformerFactory
 	if err != nil {
 		return nil, err
 	}
-	view := &clusterView{classes: connection.Cache.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister(), claims: connection.Cache.KarpenterInformers.Karpenter().V1().NodeClaims().Lister()}
+	view := &clusterView{classes: connection.Cache.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister(), cache: connection.Cache}
 	view.offline = aws.NewOffline(view.classes)
 	view.Explainer, err = explain.New(connection, view.offline, filters, options)
 	return view, err

@@ -15,9 +15,9 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -62,13 +62,13 @@ func TestExplainKeepsABuffersRoom(t *testing.T) {
 	got := must(view.Node(t.Context(), "a"))
 	wantEqual(t, []any{got.Cause, got.Spare}, []any{consolidate.Headroom, map[string]int{"shop/spare": 1}})
 	wantIn(t, got.Text(), "spare room for 1 of the pods of CapacityBuffer shop/spare")
-	wantEqual(t, len(must(view.Pending(t.Context())).Nodes), 1)
+	wantEqual(t, len(must(view.Forecast(t.Context())).Nodes), 1)
 }
 
 func TestExplainAnswersWithoutTheRightToReadFeatures(t *testing.T) {
 	s := newScene()
 	s.node("a")
-	s.features, s.forbidden = explain.Features{NodeOverlay: true, CapacityBuffer: true, Surge: true}, []string{"nodeoverlays", "capacitybuffers", "deployments"}
+	s.features, s.forbidden = report.Features{NodeOverlay: true, CapacityBuffer: true, Surge: true}, []string{"nodeoverlays", "capacitybuffers", "deployments"}
 	view := s.view(t)
 	wantEqual(t, must(view.Savings(t.Context())).HourlySaving, 0.096)
 	wantIn(t, strings.Join(view.Notes(), "\n"), "list and watch nodeoverlays", "list and watch deployments", "CapacityBuffers are left out")
@@ -100,8 +100,8 @@ func TestExplainStaticPool(t *testing.T) {
 	s.pod("large", "1900m").Spec.NodeSelector = map[string]string{corev1.LabelArchStable: "amd64"}
 	view := s.view(t)
 	wantIn(t, must(view.Node(t.Context(), "a")).Text(), "It stays, because NodePool general has a fixed number of replicas", "Its static NodePool general has 1 of its 3 replicas")
-	wantEqual(t, must(view.Pod(t.Context(), "shop", "large")).State, explain.NeedsNode)
-	wantEqual(t, len(must(view.Pending(t.Context())).Nodes), 2)
+	wantEqual(t, must(view.Pod(t.Context(), "shop", "large")).State, report.NeedsNode)
+	wantEqual(t, len(must(view.Forecast(t.Context())).Nodes), 2)
 }
 
 func TestExplainSpotShare(t *testing.T) {
@@ -112,7 +112,7 @@ func TestExplainSpotShare(t *testing.T) {
 		pod.Spec.NodeName, pod.Annotations, pod.OwnerReferences = "a", map[string]string{spotshare.Annotation: percent}, nil
 	}
 	view := s.view(t)
-	wantEqual(t, must(view.Pod(t.Context(), "shop", "one")).SpotShare, &explain.SpotShare{Workload: "shop/Pods", Percent: 50, WantedSpot: 1, OnDemand: 2})
+	wantEqual(t, must(view.Pod(t.Context(), "shop", "one")).SpotShare, &report.SpotShare{Workload: "shop/Pods", Percent: 50, WantedSpot: 1, OnDemand: 2})
 	wantIn(t, must(view.Pod(t.Context(), "shop", "bad")).Text(), "shop/bad has no spot share", `not "half"`)
 	wantIn(t, must(view.Savings(t.Context())).Text(), "Spot shares that are off (1)", "shop/Pods asks for 50% spot")
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
@@ -38,7 +39,7 @@ import (
 type scene struct {
 	pool         *karpv1.NodePool
 	core, custom []runtime.Object
-	features     explain.Features
+	features     report.Features
 	// overlays are apart because the fake would guess their plural wrongly.
 	overlays []*v1alpha1.NodeOverlay
 	// forbidden are the resources that may not be listed.
@@ -128,17 +129,17 @@ func TestExplainPodStates(t *testing.T) {
 	s.pod("stale", "100m").Status.NominatedNodeName = "gone"
 	view := s.view(t)
 	for name, want := range map[string]struct {
-		state    explain.PodState
+		state    report.PodState
 		fragment string
 	}{
-		"a-0":       {explain.Bound, "a (m6i.large, on-demand, eu-west-1a, NodePool general, $0.0960 an hour)"},
-		"small":     {explain.Fits, "a (m6i.large"},
-		"large":     {explain.NeedsNode, "a new node (m6i.large, on-demand, eu-west-1a"},
-		"huge":      {explain.Unplaceable, "NodePool general: the pod needs 3 cpu"},
-		"gated":     {explain.Ignored, "example.com/quota"},
-		"foreign":   {explain.Ignored, "volcano"},
-		"nominated": {explain.Preempting, "node a"},
-		"stale":     {explain.Fits, "fits on a node"},
+		"a-0":       {report.Bound, "a (m6i.large, on-demand, eu-west-1a, NodePool general, $0.0960 an hour)"},
+		"small":     {report.Fits, "a (m6i.large"},
+		"large":     {report.NeedsNode, "a new node (m6i.large, on-demand, eu-west-1a"},
+		"huge":      {report.Unplaceable, "NodePool general: the pod needs 3 cpu"},
+		"gated":     {report.Ignored, "example.com/quota"},
+		"foreign":   {report.Ignored, "volcano"},
+		"nominated": {report.Preempting, "node a"},
+		"stale":     {report.Fits, "fits on a node"},
 	} {
 		if got := must(view.Pod(t.Context(), "shop", name)); got.State != want.state || !strings.Contains(got.Text(), want.fragment) {
 			t.Errorf("pod %s is %s, want %+v:\n%s", name, got.State, want, got.Text())

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -72,7 +72,7 @@ func (g *gates) Set(list string) error {
 }
 
 // features are those that the settings turn on.
-func (s *settings) features() explain.Features {
+func (s *settings) features() report.Features {
 	on := s.gates.enabled
-	return explain.Features{NodeOverlay: on[gateNodeOverlay], CapacityBuffer: on[gateCapacityBuffer], StaticCapacity: on[gateStaticCapacity], Surge: s.surge}
+	return report.Features{NodeOverlay: on[gateNodeOverlay], CapacityBuffer: on[gateCapacityBuffer], StaticCapacity: on[gateStaticCapacity], Surge: s.surge}
 }

@@ -24,21 +24,32 @@ func oneOf(flag, value string, allowed ...string) error {
 	return fmt.Errorf("--%s: %q is not one of %s", flag, value, strings.Join(allowed, ", "))
 }
 
-// encode writes a value for programs, as yaml or else as json.
-func encode[T any](out io.Writer, value T, format string) error {
-	if format == "yaml" {
-		text, err := yaml.Marshal(value)
+// printable is a report. Text is its form for people, and its fields are its JSON and YAML.
+type printable interface{ Text() string }
+
+func printReport(out io.Writer, report printable, format string) error {
+	switch format {
+	case "json":
+		return printJSON(out, report)
+	case "yaml":
+		text, err := yaml.Marshal(report)
 		if err == nil {
 			_, err = out.Write(text)
 		}
 		return err
+	default:
+		_, err := io.WriteString(out, report.Text())
+		return err
 	}
+}
+
+func printJSON[T any](out io.Writer, value T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
 
-// printNotes keeps them out of the output that a program may read.
+// printNotes writes to standard error, since a program may be reading standard output.
 func printNotes(cmd *cobra.Command, notes []string) {
 	for _, note := range notes {
 		fmt.Fprintln(cmd.ErrOrStderr(), "note:", note)

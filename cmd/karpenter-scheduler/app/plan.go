@@ -3,32 +3,34 @@ package app
 import (
 	"context"
 	"errors"
+	"iter"
 	"runtime"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/forecast"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/manifest"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 type planFlags struct {
 	files           []string
 	catalog, output string
 	policies        planner.Options
-	features        explain.Features
+	features        report.Features
 }
 
 func newPlanCommand() *cobra.Command {
 	var flags planFlags
-	command := &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "plan -f FILE|DIR|- ...",
 		Short: "Show what would be launched for some manifests, with no cluster and no AWS account",
 		Long: "Plans nodes for the workloads in the manifests, from the NodePools in them, as if the cluster were empty.\n" +
@@ -37,19 +39,19 @@ func newPlanCommand() *cobra.Command {
 			"  helm template shop ./chart | karpenter-scheduler plan -f nodepool.yaml -f - -o json",
 		SilenceUsage: true,
 		Args:         cobra.ArbitraryArgs,
-		RunE: func(command *cobra.Command, more []string) error {
+		RunE: func(cmd *cobra.Command, more []string) error {
 			// A shell turns -f *.yaml into one flag and many arguments.
 			flags.files = append(flags.files, more...)
-			return runPlan(command, flags)
+			return runPlan(cmd, flags)
 		},
 	}
-	set := command.Flags()
+	set := cmd.Flags()
 	set.StringArrayVarP(&flags.files, "filename", "f", nil, "A manifest in YAML or JSON, a directory of them, or - for standard input. May be repeated.")
 	set.StringVar(&flags.catalog, "catalog", "", "A file of instance types and prices, as the catalog command prints it. Default: the built-in table, whose prices are approximate.")
 	set.StringVarP(&flags.output, "output", "o", "table", "The format: table, json or yaml.")
 	addPolicyFlags(set, &flags.policies)
 	addWithoutFlag(set, &flags.features)
-	return command
+	return cmd
 }
 
 func (f planFlags) validate() error {
@@ -59,11 +61,11 @@ func (f planFlags) validate() error {
 	return oneOf("output", f.output, planFormats...)
 }
 
-func runPlan(command *cobra.Command, flags planFlags) error {
+func runPlan(cmd *cobra.Command, flags planFlags) error {
 	if err := flags.validate(); err != nil {
 		return err
 	}
-	manifests, err := manifest.Load(flags.files, command.InOrStdin())
+	manifests, err := manifest.Load(flags.files, cmd.InOrStdin())
 	if err != nil {
 		return err
 	}
@@ -71,21 +73,22 @@ func runPlan(command *cobra.Command, flags planFlags) error {
 	if err != nil {
 		return err
 	}
-	input, notes, err := planInput(command.Context(), manifests, catalog)
+	in, notes, err := manifests.PlanInput(catalog, flags.features)
 	if err != nil {
 		return err
 	}
-	input.Options = flags.policies
-	question := newPlanQuestion(input, manifests, flags.features)
-	printNotes(command, slices.Concat(manifests.Notes, notes, question.notes))
-	report, err := timedPlan(command.Context(), manifests, question)
+	in.Options = flags.policies
+	in.Filters, in.Cluster.Listers, err = simulator.Offline(cmd.Context(), simulator.Objects{Namespaces: manifests.Namespaces,
+		StorageClasses: manifests.StorageClasses, Volumes: manifests.PersistentVolumes, VolumeClaims: manifests.PersistentVolumeClaims})
 	if err != nil {
 		return err
 	}
-	if flags.output == "table" {
-		return report.printTable(command.OutOrStdout())
+	printNotes(cmd, slices.Concat(manifests.Notes, notes))
+	plan, err := timedPlan(cmd.Context(), in, manifests.Pods())
+	if err != nil {
+		return err
 	}
-	return encode(command.OutOrStdout(), report, flags.output)
+	return printReport(cmd.OutOrStdout(), plan, flags.output)
 }
 
 func planCatalog(path string) (*offering.Catalog, error) {
@@ -95,20 +98,19 @@ func planCatalog(path string) (*offering.Catalog, error) {
 	return offering.LoadCatalog(path)
 }
 
-// timedPlan clocks all that a live round does: grouping, packing and verification.
-func timedPlan(ctx context.Context, manifests *manifest.Set, q *planQuestion) (*planReport, error) {
-	runtime.GC() // The parser's garbage is not the solve's.
+// timedPlan measures all that the provisioner does for a batch of pods: grouping, packing and verification.
+func timedPlan(ctx context.Context, in *report.PlanInput, pods iter.Seq[*corev1.Pod]) (*report.Plan, error) {
+	runtime.GC() // Collecting what parsing has left should not count.
 	start, startCPU := time.Now(), cpuTime()
-	q.Groups = nodeless.Groups(manifests.Pods())
-	plan, err := forecast.Make(ctx, q.Input, q.growths, q.buffers)
+	in.Groups = nodeless.Groups(pods)
+	forecast, err := in.Forecast(ctx)
 	if err != nil {
 		return nil, err
 	}
 	wall, cpu := time.Since(start), cpuTime()-startCPU
-	q.report.complete(plan, manifests)
-	report := newPlanReport(&plan.Plan, q.report)
-	report.SolveSeconds, report.SolveCPUSeconds = wall.Seconds(), cpu.Seconds()
-	return report, nil
+	plan := report.NewPlan(in, forecast)
+	plan.SolveSeconds, plan.SolveCPUSeconds = wall.Seconds(), cpu.Seconds()
+	return plan, nil
 }
 
 // cpuTime is the user and system time of all threads, the collector's included.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 )
 
 func poolYAML(name, spec, types, capacityTypes string) string {
@@ -39,7 +39,7 @@ func bufferYAML(name, spec string) string {
 }
 
 // planned returns the plan for programs, and checks that the one for people has the fragments.
-func planned(t *testing.T, documents []string, without string, fragments ...string) (report planReport) {
+func planned(t *testing.T, documents []string, without string, fragments ...string) (plan report.Plan) {
 	t.Helper()
 	input, args := "---\n"+strings.Join(documents, "\n---\n"), []string{"-f", "-"}
 	if without != "" {
@@ -51,10 +51,10 @@ func planned(t *testing.T, documents []string, without string, fragments ...stri
 	}
 	wantIn(t, table, fragments...)
 	out, _, _ := planFor(t, input, append(args, "-o", "json")...)
-	if err := json.Unmarshal([]byte(out), &report); err != nil {
+	if err := json.Unmarshal([]byte(out), &plan); err != nil {
 		t.Fatal(err)
 	}
-	return report
+	return plan
 }
 
 func wantIn(t *testing.T, text string, fragments ...string) {
@@ -124,7 +124,7 @@ func TestPlanWithBuffers(t *testing.T) {
 	got := planned(t, documents, "", "3 nodes for 3 pods", "1 spare for default/web", "0; 2 spare for default/web", "default/web gets room for 3 of its 3 pods.",
 		"default/giant gets room for 0 of its 1 pods: NodePool general: the pod needs 9 cpu", "default/lost keeps no room: spec.podTemplateRef")
 	wantEqual(t, []any{got.Buffers[0], got.Nodes[2].Pods, got.Nodes[2].Spare, len(got.Unplaced)},
-		[]any{plannedBuffer{Name: "default/web", Replicas: 3, Placed: 3}, []string{}, map[string]int{"default/web": 2}, 0})
+		[]any{report.PlannedBuffer{Name: "default/web", Replicas: 3, Placed: 3}, []string{}, map[string]int{"default/web": 2}, 0})
 	wantEqual(t, len(planned(t, documents, "CapacityBuffer").Nodes), 2)
 }
 
@@ -132,7 +132,7 @@ func TestPlanWithStaticPools(t *testing.T) {
 	documents := []string{poolYAML("fixed", "replicas: 3, limits: {nodes: 2}", "m6i.large", "on-demand"), poolYAML("void", "replicas: 1", "none.large", "on-demand"),
 		poolYAML("general", "", "c6i.large", "on-demand"), deploymentYAML("web", "replicas: 3", "", "cpu: 1500m"), overlayYAML("deal", "m6i.large", `price: "0.05"`)}
 	got := planned(t, documents, "", "3 nodes for 3 pods: $0.1850", "; static", "Static NodePool void gets 0 of its 1 nodes, for $0.0000 an hour: ")
-	wantEqual(t, got.StaticPools[0], staticPool{NodePool: "fixed", Replicas: 3, Nodes: 2, HourlyCost: 0.1, Reason: "limits.nodes allows 2"})
+	wantEqual(t, got.StaticPools[0], report.PlannedStaticPool{NodePool: "fixed", Replicas: 3, Nodes: 2, HourlyCost: 0.1, Reason: "limits.nodes allows 2"})
 	wantEqual(t, planned(t, documents, "StaticCapacity").HourlyCost, 0.255)
 }
 
@@ -140,7 +140,7 @@ func TestPlanWithSpotShares(t *testing.T) {
 	web := deploymentYAML("web", "replicas: 10", `karpenter-scheduler/spot-percent: "60"`, "cpu: 1")
 	got := planned(t, []string{poolYAML("general", "", "m6i.xlarge", "spot, on-demand"), web, deploymentYAML("bad", "replicas: 1", "karpenter-scheduler/spot-percent: most", "")},
 		"", "default/Deployment/bad has no spot share: annotation karpenter-scheduler/spot-percent")
-	wantEqual(t, got.SpotShares[0], explain.SpotShare{Workload: "default/Deployment/web", Percent: 60, WantedSpot: 6, Spot: 6, OnDemand: 4})
+	wantEqual(t, got.SpotShares[0], report.SpotShare{Workload: "default/Deployment/web", Percent: 60, WantedSpot: 6, Spot: 6, OnDemand: 4})
 	planned(t, []string{poolYAML("general", "", "m6i.xlarge", "on-demand"), web}, "", "which is 6 of 10 pods, and has 0 on spot and 10 on demand")
 }
 
@@ -149,7 +149,7 @@ func TestPlanWithSurges(t *testing.T) {
 	documents := []string{poolYAML("general", "", "m6i.large", "on-demand"), deploymentYAML("web", "replicas: 1", asks, ""), deploymentYAML("plain", "replicas: 1", "", ""),
 		deploymentYAML("solo", "strategy: {type: Recreate}", asks, ""), deploymentYAML("bad", "replicas: 1", "karpenter-scheduler/surge: sure", "")}
 	got := planned(t, documents, "", "default/Deployment/web surges", "solo cannot surge: the strategy of Deployment solo is Recreate", `bad cannot surge: karpenter-scheduler/surge: "sure"`)
-	wantEqual(t, []any{len(got.Surges), got.Surges[0]}, []any{3, plannedSurge{Workload: "default/Deployment/web", Surges: true}})
+	wantEqual(t, []any{len(got.Surges), got.Surges[0]}, []any{3, report.PlannedSurge{Workload: "default/Deployment/web", Surges: true}})
 	wantEqual(t, planned(t, documents, "Surge").Surges, nil)
 	if _, _, err := planFor(t, "", "-f", "-", "--without", "surges"); err == nil || !strings.Contains(err.Error(), "is not one of CapacityBuffer") {
 		t.Errorf("for an unknown feature, got %v", err)
@@ -164,11 +164,14 @@ func TestEachFeatureExampleShowsInAPlan(t *testing.T) {
 	}
 	for _, example := range examples {
 		out, _, err := planFor(t, "", "-f", manifests+"examples", "-f", example, "-o", "json")
-		var got planReport
+		var got report.Plan
 		if err != nil || json.Unmarshal([]byte(out), &got) != nil {
 			t.Fatalf("%s: %v", example, err)
 		}
-		lines := strings.Join(got.lines(), "\n")
+		table, _, _ := planFor(t, "", "-f", manifests+"examples", "-f", example)
+		// The features' lines are the paragraph after the total.
+		_, afterTotal, _ := strings.Cut(table, " a month.")
+		_, lines, _ := strings.Cut(afterTotal, "\n\n")
 		// A line has a colon where it gives the reason for a fault.
 		if lines == "" || strings.Contains(lines, ":") || len(got.Unplaced) > 0 {
 			t.Errorf("%s leaves %v unplaced, and reports:\n%s", example, got.Unplaced, lines)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -72,7 +73,12 @@ func (p *priceSource) catalog(ctx context.Context, region string) (prices *offer
 
 // price gives the view its catalogue. The notes say in what way that is less than exact.
 func (v *clusterView) price(ctx context.Context, source priceSource) (notes []string, err error) {
-	zones := sets.New(v.Zones()...)
+	zones := sets.New[string]()
+	for _, claim := range v.cache.Claims() {
+		if zone := claim.Labels[corev1.LabelTopologyZone]; zone != "" {
+			zones.Insert(zone)
+		}
+	}
 	classes, _ := v.classes.List(labels.Everything()) // Listers return no errors.
 	for _, class := range classes {
 		for _, subnet := range class.Status.Subnets {

@@ -24,6 +24,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
@@ -31,7 +32,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/reference"
 )
@@ -130,12 +130,12 @@ func constantsOf[T ~string]() (values []string) {
 
 func TestReferenceOfPromisedJSON(t *testing.T) {
 	reference.Promise(t, promised+"json.txt", slices.Concat(
-		jsonFields("plan ", reflect.TypeFor[planReport]()),
+		jsonFields("plan ", reflect.TypeFor[report.Plan]()),
 		jsonFields("catalog ", reflect.TypeFor[offering.Catalog]()),
-		jsonFields("explain pod ", reflect.TypeFor[explain.Pod]()),
-		jsonFields("explain node ", reflect.TypeFor[explain.Node]()),
-		jsonFields("explain savings ", reflect.TypeFor[explain.Savings]()),
-		constantsOf[explain.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
+		jsonFields("explain pod ", reflect.TypeFor[report.Pod]()),
+		jsonFields("explain node ", reflect.TypeFor[report.Node]()),
+		jsonFields("explain savings ", reflect.TypeFor[report.Savings]()),
+		constantsOf[report.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
 	))
 }
 

@@ -12,7 +12,7 @@ import (
 // readScoring asks EKS how default-scheduler scores nodes, which decides where its pods land when they are moved.
 // The cluster's name may be empty. If no node has been launched, there is nothing to move and nothing is asked.
 func (v *clusterView) readScoring(ctx context.Context, clusterName string) error {
-	claims, _ := v.claims.List(labels.Everything()) // Listers return no errors.
+	claims, _ := v.cache.NodeClaims.List(labels.Everything()) // Listers return no errors.
 	var region string
 	var providerIDs []string
 	for _, claim := range claims {

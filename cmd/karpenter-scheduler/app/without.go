@@ -8,16 +8,16 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 )
 
 const featureSurge = "Surge"
 
 // without is --without. Each of these features has to be asked for by an object too, so plan and
 // explain take it to be on unless they are told otherwise.
-type without struct{ *explain.Features }
+type without struct{ *report.Features }
 
-func addWithoutFlag(fs *pflag.FlagSet, features *explain.Features) {
+func addWithoutFlag(fs *pflag.FlagSet, features *report.Features) {
 	w := without{features}
 	for _, on := range w.byName() {
 		*on = true

@@ -45,8 +45,8 @@ func (o origin) object() string {
 	}
 }
 
-// report gathers errors and notes, and keeps both short enough to read.
-type report struct {
+// diagnostics gathers errors and notes, and keeps both short enough to read.
+type diagnostics struct {
 	errs  []error
 	notes []*note
 	// byText merges the notes that say the same of several objects.
@@ -61,10 +61,10 @@ type note struct {
 }
 
 // fail records each cause of err on a line of its own.
-func (r *report) fail(at origin, err error) {
+func (d *diagnostics) fail(at origin, err error) {
 	for _, cause := range causes(err) {
-		if !r.full() {
-			r.errs = append(r.errs, errors.New(decode.OneLine(at.String()+": "+cause)))
+		if !d.full() {
+			d.errs = append(d.errs, errors.New(decode.OneLine(at.String()+": "+cause)))
 		}
 	}
 }
@@ -90,39 +90,39 @@ func causes(err error) []string {
 }
 
 // full reports whether there is no use in looking for more errors.
-func (r *report) full() bool { return len(r.errs) > maxErrors }
+func (d *diagnostics) full() bool { return len(d.errs) > maxErrors }
 
-func (r *report) err() error {
-	if r.full() {
-		return errors.Join(append(r.errs[:maxErrors:maxErrors], fmt.Errorf("stopped after %d errors", maxErrors))...)
+func (d *diagnostics) err() error {
+	if d.full() {
+		return errors.Join(append(d.errs[:maxErrors:maxErrors], fmt.Errorf("stopped after %d errors", maxErrors))...)
 	}
-	return errors.Join(r.errs...)
+	return errors.Join(d.errs...)
 }
 
-func (r *report) notef(at origin, format string, args ...any) {
+func (d *diagnostics) notef(at origin, format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	switch same := r.byText[text]; {
+	switch same := d.byText[text]; {
 	case same != nil:
 		same.others++
-	case len(r.notes) == maxNotes:
-		r.omittedNotes++
+	case len(d.notes) == maxNotes:
+		d.omittedNotes++
 	default:
-		r.byText[text] = &note{first: at, text: text}
-		r.notes = append(r.notes, r.byText[text])
+		d.byText[text] = &note{first: at, text: text}
+		d.notes = append(d.notes, d.byText[text])
 	}
 }
 
-func (r *report) allNotes() []string {
+func (d *diagnostics) allNotes() []string {
 	var lines []string
-	for _, n := range r.notes {
+	for _, n := range d.notes {
 		subject := n.first.String()
 		if n.others > 0 {
 			subject += fmt.Sprintf(" and %d more", n.others)
 		}
 		lines = append(lines, decode.OneLine(subject+": "+n.text))
 	}
-	if r.omittedNotes > 0 {
-		lines = append(lines, fmt.Sprintf("%d more notes are not shown", r.omittedNotes))
+	if d.omittedNotes > 0 {
+		lines = append(lines, fmt.Sprintf("%d more notes are not shown", d.omittedNotes))
 	}
 	return lines
 }
