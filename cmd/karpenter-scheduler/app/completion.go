@@ -11,18 +11,15 @@ var choices = map[string][]string{
 	"preference-policy": {"Respect", "Ignore"},
 }
 
-func offerChoices(cmd *cobra.Command) {
+func registerCompletions(cmd *cobra.Command) {
 	for name, values := range choices {
 		// The error is for a flag that this command lacks.
 		_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 	}
-	if cmd.Name() == "plan" {
-		_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(planFormats, cobra.ShellCompDirectiveNoFileComp))
-	}
-	if cmd.Name() == "explain" {
-		_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(explainFormats, cobra.ShellCompDirectiveNoFileComp))
+	if formats, has := outputFormats[cmd.Name()]; has {
+		_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	}
 	for _, sub := range cmd.Commands() {
-		offerChoices(sub)
+		registerCompletions(sub)
 	}
 }

@@ -15,8 +15,8 @@ import (
 
 const repriceEvery = time.Hour
 
-// runDry reports what the provisioner would do, until the context ends. The scheduler lends its
-// informers and its profiles and is never run, so no lease is taken and no pod is bound.
+// runDry reports what the provisioner would do, until the context ends. It uses the scheduler's informers and
+// profiles but never runs it, so no lease is taken and no pod is bound.
 func (s *settings) runDry(ctx context.Context, sched *scheduler.Scheduler) error {
 	logger := klog.FromContext(ctx)
 	logger.Info("This is a dry run: no pod is bound, and nothing is changed in the cluster or in AWS")
@@ -38,8 +38,8 @@ func (s *settings) runDry(ctx context.Context, sched *scheduler.Scheduler) error
 		return err
 	}
 	takeover.WarnOfGates(logger, view.Gates())
-	price := func(kind string) {
-		notes, err := view.price(ctx, priceSource{kind: kind, isolated: s.aws.IsolatedVPC})
+	refreshPrices := func(kind string) {
+		notes, err := view.loadPrices(ctx, priceSource{kind: kind, isolated: s.aws.IsolatedVPC})
 		if err != nil && ctx.Err() == nil {
 			logger.Error(err, "Keeping the last prices")
 		}
@@ -50,9 +50,13 @@ func (s *settings) runDry(ctx context.Context, sched *scheduler.Scheduler) error
 			logger.Info("EKS did not say how default-scheduler scores nodes", "err", err)
 		}
 	}
-	price(pricesAuto)
+	refreshPrices(pricesAuto)
+	// From now on, old prices from the account are better than the built-in table.
 	go func() {
-		_ = wait.PollUntilContextCancel(ctx, repriceEvery, false, func(context.Context) (bool, error) { price(pricesAccount); return false, nil })
+		_ = wait.PollUntilContextCancel(ctx, repriceEvery, false, func(context.Context) (bool, error) {
+			refreshPrices(pricesAccount)
+			return false, nil
+		})
 	}()
 	view.DryRun(ctx)
 	return nil

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
@@ -22,7 +21,7 @@ type explainFlags struct {
 	output                         string
 	timeout                        time.Duration
 	prices                         priceSource
-	served                         []string
+	schedulerNames                 []string
 	options                        explain.Options
 }
 
@@ -45,9 +44,9 @@ works whether karpenter-scheduler or Karpenter manages the nodes. It exits with 
 	pod := &cobra.Command{
 		Use:   "pod [NAMESPACE/]NAME",
 		Short: "Say what is being launched for a pod, or pool by pool why nothing can be",
-		Args:  oneName,
+		Args:  requireOneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			namespace, name, err := f.podNamed(args[0])
+			namespace, name, err := f.parsePodName(args[0])
 			if err != nil {
 				return err
 			}
@@ -58,7 +57,7 @@ works whether karpenter-scheduler or Karpenter manages the nodes. It exits with 
 	cmd.AddCommand(pod, &cobra.Command{
 		Use:   "node NAME",
 		Short: "Say what keeps a node, given its name or its NodeClaim's",
-		Args:  oneName,
+		Args:  requireOneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return f.run(cmd, func(ctx context.Context, e *explain.Explainer) (printable, error) { return e.Node(ctx, args[0]) })
 		},
@@ -73,7 +72,7 @@ works whether karpenter-scheduler or Karpenter manages the nodes. It exits with 
 	return cmd
 }
 
-func oneName(cmd *cobra.Command, args []string) error {
+func requireOneName(cmd *cobra.Command, args []string) error {
 	if len(args) != 1 {
 		return fmt.Errorf("name one %s: %s", cmd.Name(), cmd.UseLine())
 	}
@@ -88,7 +87,7 @@ func (f *explainFlags) add(fs *pflag.FlagSet) {
 	fs.StringVar(&f.prices.kind, "prices", pricesAuto,
 		"Where prices come from: account, built-in, or auto for the AWS account if it answers and else the built-in table.")
 	fs.StringVar(&f.prices.file, "catalog", "", "A file of instance types and prices, as the catalog command prints it, in place of --prices.")
-	fs.StringSliceVar(&f.served, "scheduler-names", []string{scheduler.SchedulerName},
+	fs.StringSliceVar(&f.schedulerNames, "scheduler-names", []string{scheduler.SchedulerName},
 		"The schedulerNames of the pods that karpenter-scheduler binds. Add default-scheduler to see what it would do with all pods.")
 	fs.StringSliceVar(&f.options.Others, "provision-for-schedulers", []string{slot.AnyScheduler}, "Other schedulers whose pods get nodes too.")
 	addPolicyFlags(fs, &f.options.Planner)
@@ -97,20 +96,14 @@ func (f *explainFlags) add(fs *pflag.FlagSet) {
 }
 
 func (f *explainFlags) validate() error {
-	errs := []error{f.prices.validate(), oneOf("output", f.output, explainFormats...)}
+	errs := []error{f.prices.validate(), validateOutput("explain", f.output)}
 	if f.timeout <= 0 {
 		errs = append(errs, fmt.Errorf("--timeout=%s: must be positive", f.timeout))
 	}
 	return errors.Join(errs...)
 }
 
-func (f *explainFlags) clientConfig() clientcmd.ClientConfig {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
-}
-
-func (f *explainFlags) podNamed(text string) (namespace, name string, err error) {
+func (f *explainFlags) parsePodName(text string) (namespace, name string, err error) {
 	namespace, name, qualified := strings.Cut(text, "/")
 	switch {
 	case namespace == "" || qualified && (name == "" || strings.Contains(name, "/")):
@@ -137,11 +130,11 @@ func (f *explainFlags) run(cmd *cobra.Command, makeReport reportFunc) error {
 	}
 	ctx, cancel := context.WithTimeoutCause(cmd.Context(), f.timeout, fmt.Errorf("no answer within --timeout=%s", f.timeout))
 	defer cancel()
-	view, err := f.read(ctx)
+	view, err := f.loadCluster(ctx)
 	if err != nil {
 		return err
 	}
-	notes, err := view.price(ctx, f.prices)
+	notes, err := view.loadPrices(ctx, f.prices)
 	if err != nil {
 		return err
 	}

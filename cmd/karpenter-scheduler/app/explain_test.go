@@ -35,8 +35,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
-// scene is a cluster of one pool of m6i.large nodes, which cost $0.096, in a region that the built-in table is not of.
-type scene struct {
+// testCluster is a cluster of one pool of m6i.large nodes, which cost $0.096, in another region than that of the built-in prices.
+type testCluster struct {
 	pool         *karpv1.NodePool
 	core, custom []runtime.Object
 	features     report.Features
@@ -46,7 +46,7 @@ type scene struct {
 	forbidden []string
 }
 
-func newScene(budgets ...karpv1.Budget) *scene {
+func newTestCluster(budgets ...karpv1.Budget) *testCluster {
 	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "general"}}
 	pool.Spec.Template.Spec.NodeClassRef = karpv1.NodeClassReference{Group: awsv1.Group, Kind: awsv1.KindEC2NodeClass, Name: "default"}
 	pool.Spec.Template.Spec.Requirements = []karpv1.Requirement{
@@ -56,43 +56,43 @@ func newScene(budgets ...karpv1.Budget) *scene {
 	class := &awsv1.EC2NodeClass{ObjectMeta: metav1.ObjectMeta{Name: "default"},
 		Spec:   awsv1.EC2NodeClassSpec{AMISelectorTerms: []awsv1.AMISelectorTerm{{Alias: "al2023@latest"}}},
 		Status: awsv1.EC2NodeClassStatus{Subnets: []awsv1.Subnet{{Zone: "eu-west-1a"}}}}
-	return &scene{pool: pool, custom: []runtime.Object{pool, class}}
+	return &testCluster{pool: pool, custom: []runtime.Object{pool, class}}
 }
 
-func (s *scene) node(name string, podCPUs ...string) *karpv1.NodeClaim {
-	meta := metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: map[string]string{corev1.LabelHostname: name, karpv1.LabelNodePool: s.pool.Name, karpv1.LabelInitialized: "true",
+func (c *testCluster) node(name string, podCPUs ...string) *karpv1.NodeClaim {
+	meta := metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: map[string]string{corev1.LabelHostname: name, karpv1.LabelNodePool: c.pool.Name, karpv1.LabelInitialized: "true",
 		corev1.LabelInstanceTypeStable: "m6i.large", corev1.LabelTopologyZone: "eu-west-1a", karpv1.LabelCapacityType: karpv1.CapacityTypeOnDemand}}
 	size := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1930m"), corev1.ResourceMemory: resource.MustParse("6Gi"), corev1.ResourcePods: resource.MustParse("29")}
-	claim := &karpv1.NodeClaim{ObjectMeta: meta, Spec: karpv1.NodeClaimSpec{NodeClassRef: s.pool.Spec.Template.Spec.NodeClassRef},
+	claim := &karpv1.NodeClaim{ObjectMeta: meta, Spec: karpv1.NodeClaimSpec{NodeClassRef: c.pool.Spec.Template.Spec.NodeClassRef},
 		Status: karpv1.NodeClaimStatus{ProviderID: name, NodeName: name, Capacity: size}}
 	condition.SetTrue(claim, karpv1.ConditionInitialized, time.Now().Add(-time.Hour))
-	s.custom = append(s.custom, claim)
-	s.core = append(s.core, &corev1.Node{ObjectMeta: meta, Spec: corev1.NodeSpec{ProviderID: name},
+	c.custom = append(c.custom, claim)
+	c.core = append(c.core, &corev1.Node{ObjectMeta: meta, Spec: corev1.NodeSpec{ProviderID: name},
 		Status: corev1.NodeStatus{Allocatable: size, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}})
 	for i, cpu := range podCPUs {
-		s.pod(fmt.Sprintf("%s-%d", name, i), cpu).Spec.NodeName = name
+		c.pod(fmt.Sprintf("%s-%d", name, i), cpu).Spec.NodeName = name
 	}
 	return claim
 }
 
-func (s *scene) pod(name, cpu string) *corev1.Pod {
+func (c *testCluster) pod(name, cpu string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name),
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, Controller: new(true)}}}, Spec: corev1.PodSpec{SchedulerName: "karpenter-scheduler",
 		Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}}}}}}
-	s.core = append(s.core, pod)
+	c.core = append(c.core, pod)
 	return pod
 }
 
-func (s *scene) view(t *testing.T) *clusterView {
+func (c *testCluster) view(t *testing.T) *clusterView {
 	t.Helper()
-	kubeClient := fake.NewSimpleClientset(s.core...)
+	kubeClient := fake.NewSimpleClientset(c.core...)
 	shared := informers.NewSharedInformerFactory(kubeClient, 0)
 	filters := must(simulator.New(t.Context(), simulator.Config{Informers: shared, Client: kubeClient}))
-	custom := karpfake.NewSimpleClientset(s.custom...)
-	for _, o := range s.overlays {
+	custom := karpfake.NewSimpleClientset(c.custom...)
+	for _, o := range c.overlays {
 		must(custom.KarpenterV1alpha1().NodeOverlays().Create(t.Context(), o, metav1.CreateOptions{}))
 	}
-	for _, name := range s.forbidden {
+	for _, name := range c.forbidden {
 		forbid := func(action clienttesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no role allows it"))
 		}
@@ -100,11 +100,11 @@ func (s *scene) view(t *testing.T) *clusterView {
 		custom.PrependReactor("list", name, forbid)
 	}
 	view := must(newClusterView(kube.Clients{Kube: kubeClient, Karpenter: custom}, shared, filters,
-		explain.Options{Features: s.features, Serves: func(name string) bool { return name == "karpenter-scheduler" }}))
+		explain.Options{Features: c.features, Serves: func(name string) bool { return name == "karpenter-scheduler" }}))
 	if err := view.Load(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if notes := must(view.price(t.Context(), priceSource{kind: pricesBuiltIn})); len(notes) != 2 || !strings.Contains(notes[1], "stand in for those of eu-west-1a") {
+	if notes := must(view.loadPrices(t.Context(), priceSource{kind: pricesBuiltIn})); len(notes) != 2 || !strings.Contains(notes[1], "stand in for those of eu-west-1a") {
 		t.Errorf("the notes on prices are %q", notes)
 	}
 	return view
@@ -118,16 +118,16 @@ func must[T any](value T, err error) T {
 }
 
 func TestExplainPodStates(t *testing.T) {
-	s := newScene()
-	s.node("a", "1")
-	s.pod("small", "500m")
-	s.pod("large", "1500m")
-	s.pod("huge", "3")
-	s.pod("gated", "1").Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
-	s.pod("foreign", "1").Spec.SchedulerName = "volcano"
-	s.pod("nominated", "100m").Status.NominatedNodeName = "a"
-	s.pod("stale", "100m").Status.NominatedNodeName = "gone"
-	view := s.view(t)
+	c := newTestCluster()
+	c.node("a", "1")
+	c.pod("small", "500m")
+	c.pod("large", "1500m")
+	c.pod("huge", "3")
+	c.pod("gated", "1").Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
+	c.pod("foreign", "1").Spec.SchedulerName = "volcano"
+	c.pod("nominated", "100m").Status.NominatedNodeName = "a"
+	c.pod("stale", "100m").Status.NominatedNodeName = "gone"
+	view := c.view(t)
 	for name, want := range map[string]struct {
 		state    report.PodState
 		fragment string
@@ -148,22 +148,22 @@ func TestExplainPodStates(t *testing.T) {
 }
 
 func TestExplainCountsEmptyNodesWithinTheBudget(t *testing.T) {
-	s := newScene(karpv1.Budget{Nodes: "1"})
-	s.node("a")
-	s.node("b")
-	got := must(s.view(t).Savings(t.Context()))
+	c := newTestCluster(karpv1.Budget{Nodes: "1"})
+	c.node("a")
+	c.node("b")
+	got := must(c.view(t).Savings(t.Context()))
 	if got.HourlySaving != 0.096 || got.LaterHourlySaving != 0.096 || len(got.Stays) != 1 || got.Stays[0].Cause != consolidate.AwaitsTurn {
 		t.Errorf("got\n%s", got.Text())
 	}
 }
 
 func TestExplainNamesWhatKeepsADestinationAnyway(t *testing.T) {
-	s := newScene()
-	s.node("pinned")
-	s.node("spare", "300m")
-	pod := s.pod("local", "1")
+	c := newTestCluster()
+	c.node("pinned")
+	c.node("spare", "300m")
+	pod := c.pod("local", "1")
 	pod.Spec.NodeName, pod.Spec.NodeSelector = "pinned", map[string]string{corev1.LabelHostname: "pinned"}
-	view := s.view(t)
+	view := c.view(t)
 	if got := must(view.Node(t.Context(), "pinned")); got.Cause != consolidate.NoRoom || got.Pod != "shop/local" {
 		t.Errorf("got\n%s", got.Text())
 	}
@@ -173,28 +173,28 @@ func TestExplainNamesWhatKeepsADestinationAnyway(t *testing.T) {
 }
 
 func TestExplainNamesTheBudgetThatKeepsADriftedNode(t *testing.T) {
-	s := newScene(karpv1.Budget{Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted}})
-	condition.Set(s.node("a", "1"), karpv1.ConditionDrifted, metav1.ConditionTrue, "AMIDrift", "", time.Now())
-	if got := must(s.view(t).Node(t.Context(), "a")); got.Drift != "AMIDrift" || !strings.Contains(got.DriftBlocker, "allow no node to go for being Drifted") {
+	c := newTestCluster(karpv1.Budget{Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted}})
+	condition.Set(c.node("a", "1"), karpv1.ConditionDrifted, metav1.ConditionTrue, "AMIDrift", "", time.Now())
+	if got := must(c.view(t).Node(t.Context(), "a")); got.Drift != "AMIDrift" || !strings.Contains(got.DriftBlocker, "allow no node to go for being Drifted") {
 		t.Errorf("got\n%s", got.Text())
 	}
 }
 
-// More nodes can go here than one pass verifies moves.
+// One pass verifies only so many moves, and this cluster needs more.
 func TestSavingsOfSeveralPassesPromiseNoRoomTwice(t *testing.T) {
 	const nodes = 160
-	s := newScene()
+	c := newTestCluster()
 	for i := range nodes {
-		s.node(fmt.Sprintf("n%03d", i), "900m")
+		c.node(fmt.Sprintf("n%03d", i), "900m")
 	}
-	got := must(s.view(t).Savings(t.Context()))
+	got := must(c.view(t).Savings(t.Context()))
 	removed, received := map[string]bool{}, map[string]int{}
 	for _, move := range got.Moves {
-		for _, m := range move.Remove {
-			removed[m.Node] = true
+		for _, node := range move.Remove {
+			removed[node.Node] = true
 		}
-		for _, hop := range move.Pods {
-			received[hop.Node]++
+		for _, pod := range move.Pods {
+			received[pod.Node]++
 		}
 	}
 	for node, pods := range received {
@@ -242,7 +242,7 @@ func TestExplainSaysWhatIsWrong(t *testing.T) {
 		"savings" + answering(http.StatusUnauthorized): "credentials",
 		"savings" + answering(http.StatusNotFound):     "CRDs",
 	} {
-		cmd := asKubectlPlugin("/usr/bin/kubectl-karpenter")
+		cmd := newKubectlPluginCommand("/usr/bin/kubectl-karpenter")
 		cmd.SetArgs(strings.Fields("explain " + args))
 		cmd.SetOut(io.Discard)
 		if err := cmd.ExecuteContext(t.Context()); err == nil || !strings.Contains(err.Error(), cause) {
@@ -254,7 +254,7 @@ func TestExplainSaysWhatIsWrong(t *testing.T) {
 func TestKubectlPluginHasHelpAndAVersion(t *testing.T) {
 	for flag, want := range map[string]string{"--version": "built on Kubernetes", "--help": "kubectl karpenter"} {
 		var out strings.Builder
-		cmd := asKubectlPlugin("kubectl-karpenter")
+		cmd := newKubectlPluginCommand("kubectl-karpenter")
 		cmd.SetArgs([]string{flag})
 		cmd.SetOut(&out)
 		if err := cmd.ExecuteContext(t.Context()); err != nil || !strings.Contains(out.String(), want) {

@@ -23,18 +23,18 @@ const (
 	gateStaticCapacity   = takeover.GateStaticCapacity
 )
 
-// unbuiltGates are Karpenter's gates for features that this release lacks. They may be turned off,
+// unsupportedGates are Karpenter's gates for features that this release lacks. They may be turned off,
 // as Karpenter's chart does, but turning one on is refused rather than ignored.
-var unbuiltGates = []string{"TerminateFirstDrift", "TerminateFirstRepair"}
+var unsupportedGates = []string{"TerminateFirstDrift", "TerminateFirstRepair"}
 
-// gates is --feature-gates. It keeps Karpenter's gates, and passes the rest on to the scheduler.
-type gates struct {
+// featureGates is the value of --feature-gates. It keeps Karpenter's gates, and passes the rest on to kube-scheduler's value.
+type featureGates struct {
 	pflag.Value
 	enabled map[string]bool
 }
 
-func shareGates(flag *pflag.Flag) *gates {
-	g := &gates{Value: flag.Value, enabled: map[string]bool{gateNodeRepair: false, gateReservedCapacity: true,
+func wrapFeatureGates(flag *pflag.Flag) *featureGates {
+	g := &featureGates{Value: flag.Value, enabled: map[string]bool{gateNodeRepair: false, gateReservedCapacity: true,
 		gateSpotToSpot: false, gateDeletionCosts: false, gateCapacityBuffer: false, gateNodeOverlay: false, gateStaticCapacity: false}}
 	flag.Value = g
 	for _, name := range slices.Sorted(maps.Keys(g.enabled)) {
@@ -43,32 +43,38 @@ func shareGates(flag *pflag.Flag) *gates {
 	return g
 }
 
-func (g *gates) Set(list string) error {
-	var schedulers []string
+func (g *featureGates) Set(list string) error {
+	var passedOn []string
 	for pair := range strings.SplitSeq(list, ",") {
 		name, text, _ := strings.Cut(pair, "=")
 		name = strings.TrimSpace(name)
-		_, built := g.enabled[name]
-		if !built && !slices.Contains(unbuiltGates, name) {
-			if strings.TrimSpace(pair) != "" {
-				schedulers = append(schedulers, pair)
+		if _, supported := g.enabled[name]; supported || slices.Contains(unsupportedGates, name) {
+			on, err := parseGate(name, text, supported)
+			if err != nil {
+				return err
 			}
-			continue
-		}
-		on, err := strconv.ParseBool(strings.TrimSpace(text))
-		switch {
-		case err != nil:
-			return fmt.Errorf("gate %s must be true or false, not %q", name, text)
-		case built:
-			g.enabled[name] = on
-		case on:
-			return fmt.Errorf("gate %s: this release does not have that feature", name)
+			if supported {
+				g.enabled[name] = on
+			}
+		} else if strings.TrimSpace(pair) != "" {
+			passedOn = append(passedOn, pair)
 		}
 	}
-	if len(schedulers) == 0 {
+	if len(passedOn) == 0 {
 		return nil
 	}
-	return g.Value.Set(strings.Join(schedulers, ","))
+	return g.Value.Set(strings.Join(passedOn, ","))
+}
+
+// parseGate reads a gate's value. One that is not supported may only be off.
+func parseGate(name, text string, supported bool) (on bool, err error) {
+	if on, err = strconv.ParseBool(strings.TrimSpace(text)); err != nil {
+		return false, fmt.Errorf("gate %s must be true or false, not %q", name, text)
+	}
+	if on && !supported {
+		return false, fmt.Errorf("gate %s: this release does not have that feature", name)
+	}
+	return on, nil
 }
 
 // features are those that the settings turn on.

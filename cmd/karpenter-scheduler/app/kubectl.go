@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// asKubectlPlugin returns the command for a binary that kubectl would run by this name, or nil.
-// It has the subcommands alone, so that a slip never starts a scheduler.
-func asKubectlPlugin(program string) *cobra.Command {
+// newKubectlPluginCommand returns nil unless the program is named as a kubectl plugin. The command has only
+// the subcommands, so that a typing mistake never starts a scheduler.
+func newKubectlPluginCommand(program string) *cobra.Command {
 	name, isPlugin := strings.CutPrefix(filepath.Base(program), "kubectl-")
 	if !isPlugin {
 		return nil
@@ -21,7 +21,7 @@ func asKubectlPlugin(program string) *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	offerVersion(cmd)
+	addVersionFlag(cmd)
 	cmd.CompletionOptions.DisableDefaultCmd = true
 	cmd.AddCommand(newExplainCommand(), newPlanCommand(), newCatalogCommand())
 	return cmd

@@ -12,7 +12,7 @@ import (
 // debugVerbosity shows each batch and each pod's scheduling attempts.
 const debugVerbosity = "4"
 
-// logSettings are Karpenter's words for where the log goes and how much it says.
+// logSettings are Karpenter's flags for where the log goes and how much it says.
 type logSettings struct {
 	level               string
 	paths, failurePaths []string
@@ -45,9 +45,9 @@ func (l *logSettings) open() (io.Writer, error) {
 	return &logWriter{outputs: outputs, failures: io.MultiWriter(failures...)}, errors.Join(outputsErr, failuresErr)
 }
 
-func openAll(flag string, paths []string, usual io.Writer) ([]io.Writer, error) {
+func openAll(flag string, paths []string, byDefault io.Writer) ([]io.Writer, error) {
 	if len(paths) == 0 {
-		return []io.Writer{usual}, nil
+		return []io.Writer{byDefault}, nil
 	}
 	var writers []io.Writer
 	for _, path := range paths {
@@ -67,7 +67,7 @@ func openAll(flag string, paths []string, usual io.Writer) ([]io.Writer, error) 
 	return writers, nil
 }
 
-// logWriter goes on with the other outputs when one fails, as a full disk would have it.
+// logWriter is like io.MultiWriter, but still writes to the other outputs when one fails, as on a full disk.
 type logWriter struct {
 	outputs  []io.Writer
 	failures io.Writer

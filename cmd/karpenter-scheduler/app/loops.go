@@ -23,11 +23,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/termination"
 )
 
-// loops look after a node from its launch to its termination.
+// loops are controllers that only the leader runs.
 type loops []interface{ Run(ctx context.Context) }
 
-// newLoops registers the loops' informers and handlers. It starts nothing.
-func (s *settings) newLoops(env *provisioner.Env, core core, searchFilters planner.Filters) (loops, error) {
+// newNodeLoops returns the loops that look after a node from its launch to its termination. It registers
+// their informers and handlers, and starts nothing.
+func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters planner.Filters) (loops, error) {
 	static, room := s.gates.enabled[gateStaticCapacity], core.replacer.Room()
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: static})
 	claims, claimsErr := lifecycle.New(env, pools)

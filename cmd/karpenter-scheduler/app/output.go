@@ -11,17 +11,17 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// The values of --output. The first of each is for people.
-var (
-	planFormats    = []string{"table", "json", "yaml"}
-	explainFormats = []string{"text", "json", "yaml"}
-)
+// outputFormats are the values of --output, by command. The first of each is for people.
+var outputFormats = map[string][]string{
+	"plan":    {"table", "json", "yaml"},
+	"explain": {"text", "json", "yaml"},
+}
 
-func oneOf(flag, value string, allowed ...string) error {
-	if slices.Contains(allowed, value) {
-		return nil
+func validateOutput(command, format string) error {
+	if allowed := outputFormats[command]; !slices.Contains(allowed, format) {
+		return fmt.Errorf("--output: %q is not one of %s", format, strings.Join(allowed, ", "))
 	}
-	return fmt.Errorf("--%s: %q is not one of %s", flag, value, strings.Join(allowed, ", "))
+	return nil
 }
 
 // printable is a report. Text is its form for people, and its fields are its JSON and YAML.

@@ -58,7 +58,7 @@ func (f planFlags) validate() error {
 	if len(f.files) == 0 {
 		return errors.New("-f: name at least one file or directory, or - for standard input")
 	}
-	return oneOf("output", f.output, planFormats...)
+	return validateOutput("plan", f.output)
 }
 
 func runPlan(cmd *cobra.Command, flags planFlags) error {

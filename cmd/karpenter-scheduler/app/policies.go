@@ -10,31 +10,31 @@ import (
 
 // addPolicyFlags declares the planner's policies, which the scheduler, plan and explain all take.
 func addPolicyFlags(fs *pflag.FlagSet, options *planner.Options) {
-	fs.Var(&either{usual: "Respect", other: "Ignore", isOther: &options.IgnorePreferences}, "preference-policy",
+	fs.Var(&policyFlag{byDefault: "Respect", other: "Ignore", isOther: &options.IgnorePreferences}, "preference-policy",
 		"Whether nodes are bought to suit pods' preferred affinities and ScheduleAnyway spread.")
-	fs.Var(&either{usual: "Strict", other: "BestEffort", isOther: &options.RelaxMinValues}, "min-values-policy",
+	fs.Var(&policyFlag{byDefault: "Strict", other: "BestEffort", isOther: &options.RelaxMinValues}, "min-values-policy",
 		"Whether a pool whose minValues cannot be met launches nothing, or launches with fewer values.")
 }
 
-// either is a flag with two named values.
-type either struct {
-	usual, other string
-	isOther      *bool
+// policyFlag is a flag with two named values, which sets a boolean.
+type policyFlag struct {
+	byDefault, other string
+	isOther          *bool
 }
 
-func (e *either) Type() string { return e.usual + "|" + e.other }
+func (p *policyFlag) Type() string { return p.byDefault + "|" + p.other }
 
-func (e *either) String() string {
-	if e.isOther != nil && *e.isOther {
-		return e.other
+func (p *policyFlag) String() string {
+	if p.isOther != nil && *p.isOther {
+		return p.other
 	}
-	return e.usual
+	return p.byDefault
 }
 
-func (e *either) Set(value string) error {
-	if value != e.usual && value != e.other {
-		return fmt.Errorf("must be %s or %s", e.usual, e.other)
+func (p *policyFlag) Set(value string) error {
+	if value != p.byDefault && value != p.other {
+		return fmt.Errorf("must be %s or %s", p.byDefault, p.other)
 	}
-	*e.isOther = value == e.other
+	*p.isOther = value == p.other
 	return nil
 }

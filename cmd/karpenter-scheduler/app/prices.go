@@ -5,11 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
@@ -27,6 +22,7 @@ const (
 
 // priceSource is where a view's instance types and prices come from.
 type priceSource struct {
+	// kind is --prices, and file is --catalog.
 	kind, file string
 	// isolated keeps the account from being asked for on-demand prices.
 	isolated bool
@@ -50,7 +46,7 @@ func (p *priceSource) readFile() (err error) {
 	return err
 }
 
-// catalog asks about the given region or, with none, about the one that AWS's settings name.
+// catalog returns the prices of a region. If that is empty, the AWS SDK's settings name it.
 func (p *priceSource) catalog(ctx context.Context, region string) (prices *offering.Catalog, notes []string, err error) {
 	switch {
 	case p.fromFile != nil:
@@ -69,37 +65,4 @@ func (p *priceSource) catalog(ctx context.Context, region string) (prices *offer
 		return nil, nil, fmt.Errorf("asking the AWS account for prices: %w", err)
 	}
 	return builtin.Catalog(), []string{fmt.Sprintf("the AWS account did not answer (%.200s)", err), builtInNote}, nil
-}
-
-// price gives the view its catalogue. The notes say in what way that is less than exact.
-func (v *clusterView) price(ctx context.Context, source priceSource) (notes []string, err error) {
-	zones := sets.New[string]()
-	for _, claim := range v.cache.Claims() {
-		if zone := claim.Labels[corev1.LabelTopologyZone]; zone != "" {
-			zones.Insert(zone)
-		}
-	}
-	classes, _ := v.classes.List(labels.Everything()) // Listers return no errors.
-	for _, class := range classes {
-		for _, subnet := range class.Status.Subnets {
-			zones.Insert(subnet.Zone)
-		}
-	}
-	var region string
-	if zones.Len() > 0 {
-		region = api.RegionOf(sets.List(zones)[0])
-	}
-	prices, notes, err := source.catalog(ctx, region)
-	if err != nil {
-		return nil, err
-	}
-	if len(prices.Zones) == 0 {
-		return nil, fmt.Errorf("the catalogue of %s has no zone", prices.Region)
-	}
-	if missing := zones.Delete(prices.Zones...); missing.Len() > 0 {
-		notes = append(notes, fmt.Sprintf("the prices of %s stand in for those of %s", prices.Zones[0], strings.Join(sets.List(missing), ", ")))
-	}
-	v.offline.Use(prices)
-	v.pricedByAccount = source.fromFile == nil && !slices.Contains(notes, builtInNote)
-	return notes, nil
 }

@@ -9,33 +9,33 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 )
 
-// heapShare is how much of --memory-limit the garbage collector aims to stay under.
-const heapShare = 0.9
+// memoryLimitFraction is how much of --memory-limit the garbage collector aims to stay under.
+const memoryLimitFraction = 0.9
 
-// process holds Karpenter's settings for the process itself.
-type process struct {
-	metrics         metrics.Options
-	logs            logSettings
-	memoryLimit     int64
-	profiling       bool
-	withoutElection bool
-	withoutEffect   *pflag.FlagSet
+// processSettings are Karpenter's flags for the process itself: its log, memory, metrics and profiling.
+type processSettings struct {
+	metrics               metrics.Options
+	logs                  logSettings
+	memoryLimit           int64
+	profiling             bool
+	disableLeaderElection bool
+	ignoredFlags          *pflag.FlagSet
 }
 
-func (p *process) addFlags(fs *pflag.FlagSet) {
+func (p *processSettings) addFlags(fs *pflag.FlagSet) {
 	p.logs.addFlags(fs)
 	fs.BoolVar(&p.metrics.PerPod, "pod-metrics", false, "Report karpenter_pods_state, which has a series for each pod.")
 	fs.BoolVar(&p.metrics.TotalsOnly, "disable-cluster-state-observability", false,
 		"Leave out the metrics that have a series for each node or for each object's conditions.")
 	fs.Int64Var(&p.memoryLimit, "memory-limit", -1, "The container's memory limit in bytes. The garbage collector works to stay under 90% of it. Below 1, there is none.")
 	fs.BoolVar(&p.profiling, "enable-profiling", false, "Serve /debug/pprof/ on --metrics-port, without authentication.")
-	fs.BoolVar(&p.withoutElection, "disable-leader-election", false, "The same as --leader-elect=false. Safe only if two replicas never run at once.")
+	fs.BoolVar(&p.disableLeaderElection, "disable-leader-election", false, "The same as --leader-elect=false. Safe only if two replicas never run at once.")
 }
 
-// complete passes on to kube-scheduler's flags what Karpenter's say in other words.
-func (p *process) complete(stock func(name string) *pflag.Flag, metricsPort int) error {
-	errs := []error{p.logs.complete(stock("v"))}
-	if elect := stock("leader-elect"); p.withoutElection {
+// complete translates Karpenter's flags for the log and the leader election into kube-scheduler's.
+func (p *processSettings) complete(schedulerFlag func(name string) *pflag.Flag, metricsPort int) error {
+	errs := []error{p.logs.complete(schedulerFlag("v"))}
+	if elect := schedulerFlag("leader-elect"); p.disableLeaderElection {
 		if elect.Changed && elect.Value.String() == "true" {
 			errs = append(errs, errors.New("--disable-leader-election contradicts --leader-elect=true"))
 		}
@@ -48,8 +48,8 @@ func (p *process) complete(stock func(name string) *pflag.Flag, metricsPort int)
 	return errors.Join(errs...)
 }
 
-func (p *process) limitMemory() {
+func (p *processSettings) limitMemory() {
 	if p.memoryLimit > 0 {
-		debug.SetMemoryLimit(int64(heapShare * float64(p.memoryLimit)))
+		debug.SetMemoryLimit(int64(memoryLimitFraction * float64(p.memoryLimit)))
 	}
 }

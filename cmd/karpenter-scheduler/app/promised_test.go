@@ -44,7 +44,7 @@ const (
 func TestReferenceOfPromisedFlags(t *testing.T) {
 	s := newSettings()
 	var names []string
-	for _, flag := range s.twinned {
+	for _, flag := range s.envFlags {
 		names = append(names, "--"+flag.Name)
 	}
 	for gate := range s.gates.enabled {

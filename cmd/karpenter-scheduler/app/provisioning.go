@@ -43,7 +43,7 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	if err != nil {
 		return nil, err
 	}
-	all, err := s.newLoops(env, core, searchFilters)
+	all, err := s.newNodeLoops(env, core, searchFilters)
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ func chartValues(t *testing.T) (values []chartValue) {
 
 // flag returns the flag that a value under settings stands for.
 func (v chartValue) flag(s *settings) *pflag.Flag {
-	for _, flag := range s.twinned {
+	for _, flag := range s.envFlags {
 		if strings.EqualFold(v.path, "settings."+strings.ReplaceAll(flag.Name, "-", "")) && flag.Name != "feature-gates" {
 			return flag
 		}
@@ -94,7 +94,7 @@ func TestReferenceOfSettingsIsCurrent(t *testing.T) {
 	for _, section := range s.sections.Order {
 		var rows string
 		s.sections.FlagSets[section].VisitAll(func(flag *pflag.Flag) {
-			if slices.Contains(s.twinned, flag) && flag.Name != "feature-gates" {
+			if slices.Contains(s.envFlags, flag) && flag.Name != "feature-gates" {
 				rows += reference.Row(reference.Code("--"+flag.Name), reference.Code(inChart[flag]), reference.Code(strings.Trim(flag.DefValue, "[]")), flag.Usage)
 			}
 		})
@@ -108,7 +108,7 @@ func TestReferenceOfSettingsIsCurrent(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(s.gates.enabled)) {
 		gates.WriteString(reference.Row(reference.Code(name), fmt.Sprint(s.gates.enabled[name]), "yes"))
 	}
-	for _, name := range unbuiltGates {
+	for _, name := range unsupportedGates {
 		gates.WriteString(reference.Row(reference.Code(name), "false", "no: start-up stops"))
 	}
 	reference.Check(t, settingsPage, "gates", gates.String())

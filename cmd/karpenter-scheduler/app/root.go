@@ -25,7 +25,7 @@ func WithPlugin(name string, factory func(context.Context, runtime.Object, fwk.H
 // NewCommand returns the root command, which runs the scheduler until its context ends.
 // A process may execute only one.
 func NewCommand(options ...Option) *cobra.Command {
-	if plugin := asKubectlPlugin(os.Args[0]); plugin != nil {
+	if plugin := newKubectlPluginCommand(os.Args[0]); plugin != nil {
 		return plugin
 	}
 	s := newSettings()
@@ -55,18 +55,18 @@ BATCH_MAX_DURATION, and so on. So can --feature-gates.`,
 	for _, name := range s.sections.Order {
 		cmd.Flags().AddFlagSet(s.sections.FlagSets[name])
 	}
-	offerVersion(cmd)
+	addVersionFlag(cmd)
 	cmd.SetGlobalNormalizationFunc(cliflag.WordSepNormalizeFunc)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	cmd.AddCommand(newPlanCommand(), newExplainCommand(), newCatalogCommand())
-	offerChoices(cmd)
+	registerCompletions(cmd)
 
 	plainHelp := cmd.HelpFunc()
-	cmd.SetHelpFunc(func(asked *cobra.Command, args []string) {
-		if asked != cmd {
-			plainHelp(asked, args)
+	cmd.SetHelpFunc(func(target *cobra.Command, args []string) {
+		if target != cmd {
+			plainHelp(target, args)
 			return
 		}
 		printHelp(cmd, s.sections)

@@ -10,7 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 )
 
-// run is the scheduler, the plugin and the provisioner.
+// run runs the scheduler and, while this replica leads, the provisioner. It returns when the context ends.
 func run(ctx context.Context, s *settings) error {
 	s.process.limitMemory()
 	log, err := s.process.logs.open()
@@ -20,43 +20,49 @@ func run(ctx context.Context, s *settings) error {
 	s.scheduler.LogTo(log, s.process.logs.level == "error")
 	// The probes answer from the start, so that a wait for the API server is no reason for a restart.
 	var running atomic.Pointer[scheduler.Scheduler]
-	if err := s.serveProbes(ctx, func() bool { h := running.Load(); return h != nil && h.Ready() }); err != nil {
+	ready := func() bool {
+		sched := running.Load()
+		return sched != nil && sched.Ready()
+	}
+	if err := s.serveMetricsAndProbes(ctx, ready); err != nil {
 		return err
 	}
 	sched, err := scheduler.New(ctx, s.scheduler, s.policy)
 	if err != nil {
-		return unlessEnded(ctx, err)
+		return ignoreIfDone(ctx, err)
 	}
 	klog.FromContext(ctx).Info("Starting karpenter-scheduler", "version", version())
-	if names := s.process.ineffective(); len(names) > 0 {
+	if names := s.process.ignoredFlagsInUse(); len(names) > 0 {
 		klog.FromContext(ctx).Info("These settings of Karpenter's have no effect here", "flags", names)
 	}
 	if s.dryRun {
 		running.Store(sched)
-		return unlessEnded(ctx, s.runDry(ctx, sched))
+		return ignoreIfDone(ctx, s.runDry(ctx, sched))
 	}
-	lead, err := s.setUpProvisioning(ctx, sched)
+	provision, err := s.setUpProvisioning(ctx, sched)
 	if err != nil {
-		return unlessEnded(ctx, err)
+		return ignoreIfDone(ctx, err)
 	}
 	running.Store(sched)
-	return schedule(ctx, sched, lead)
+	return runScheduler(ctx, sched, provision)
 }
 
-// schedule ends the process if the provisioner has to stop, since its loops cannot be started twice.
-func schedule(ctx context.Context, sched *scheduler.Scheduler, lead func(context.Context) error) error {
+// runScheduler runs the scheduler, which calls provision once it leads. If that fails the scheduler stops too, and
+// the process with it, since the provisioner's loops cannot be started twice.
+func runScheduler(ctx context.Context, sched *scheduler.Scheduler, provision func(context.Context) error) error {
 	scheduling, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	err := sched.Run(scheduling, func(ctx context.Context) {
-		if err := lead(ctx); err != nil {
+		if err := provision(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "Exiting, because the provisioner may no longer act")
 			stop(err)
 		}
 	})
-	return cmp.Or(err, unlessEnded(ctx, context.Cause(scheduling)))
+	return cmp.Or(err, ignoreIfDone(ctx, context.Cause(scheduling)))
 }
 
-func unlessEnded(ctx context.Context, err error) error {
+// ignoreIfDone drops an error that comes of shutting down.
+func ignoreIfDone(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return nil
 	}

@@ -16,14 +16,15 @@ import (
 
 const headerTimeout = 10 * time.Second
 
-// serveProbes serves in plain HTTP what Karpenter does. Neither probe depends on the CRDs or on AWS.
-func (s *settings) serveProbes(ctx context.Context, ready func() bool) error {
+// serveMetricsAndProbes serves the same ports and paths as Karpenter, in plain HTTP.
+// Neither probe depends on the CRDs or on AWS.
+func (s *settings) serveMetricsAndProbes(ctx context.Context, ready func() bool) error {
 	metrics, health := http.NewServeMux(), http.NewServeMux()
 	if s.metricsPort == s.healthPort {
 		health = metrics
 	}
 	metrics.Handle("GET /metrics", legacyregistry.Handler())
-	s.process.serveProfiles(metrics)
+	s.process.addProfiling(metrics)
 	health.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	health.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if !ready() {
@@ -56,7 +57,7 @@ func (s *settings) serve(ctx context.Context, flag string, port int, handler htt
 	return nil
 }
 
-func (p *process) serveProfiles(mux *http.ServeMux) {
+func (p *processSettings) addProfiling(mux *http.ServeMux) {
 	if p.profiling {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

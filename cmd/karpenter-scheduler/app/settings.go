@@ -19,15 +19,15 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
-// settings are all that the root command's flags say.
+// settings are the values of the root command's flags.
 type settings struct {
 	scheduler *scheduler.Options
 	policy    slot.Policy
 	provision provisionSettings
 	takeover  takeover.Options
 	aws       aws.Options
-	gates     *gates
-	process   process
+	gates     *featureGates
+	process   processSettings
 	dryRun    bool
 	surge     bool
 
@@ -35,8 +35,8 @@ type settings struct {
 	metricsPort, healthPort int
 
 	sections cliflag.NamedFlagSets
-	// twinned are the flags that can also be set in the environment.
-	twinned []*pflag.Flag
+	// envFlags are the flags that can also be set in the environment.
+	envFlags []*pflag.Flag
 }
 
 // provisionSettings say when to plan, and how.
@@ -51,16 +51,16 @@ func newSettings() *settings {
 	s.addTakeoverFlags(s.sections.FlagSet("provisioning"))
 	addAWSFlags(s.sections.FlagSet("AWS"), &s.aws)
 	s.process.addFlags(s.sections.FlagSet("process"))
-	s.process.addInheritedFlags(s.sections.FlagSet("compatibility"))
+	s.process.addCompatibilityFlags(s.sections.FlagSet("compatibility"))
 	for _, name := range s.sections.Order {
-		s.sections.FlagSets[name].VisitAll(func(flag *pflag.Flag) { s.twinned = append(s.twinned, flag) })
+		s.sections.FlagSets[name].VisitAll(func(flag *pflag.Flag) { s.envFlags = append(s.envFlags, flag) })
 	}
-	stock := s.scheduler.Flags()
-	for _, name := range stock.Order {
-		s.sections.FlagSet(name).AddFlagSet(stock.FlagSets[name])
-		if flag := stock.FlagSets[name].Lookup("feature-gates"); flag != nil {
-			s.gates = shareGates(flag)
-			s.twinned = append(s.twinned, flag)
+	schedulerFlags := s.scheduler.Flags()
+	for _, name := range schedulerFlags.Order {
+		s.sections.FlagSet(name).AddFlagSet(schedulerFlags.FlagSets[name])
+		if flag := schedulerFlags.FlagSets[name].Lookup("feature-gates"); flag != nil {
+			s.gates = wrapFeatureGates(flag)
+			s.envFlags = append(s.envFlags, flag)
 		}
 	}
 	return s
@@ -79,6 +79,8 @@ func (s *settings) addFlags(fs *pflag.FlagSet) {
 		"The longest that a new node, once Ready, is kept from other schedulers while its pods bind. With 0, no node is ever kept from them.")
 	fs.BoolVar(&s.surge, "surge", false,
 		"Have the successor of a Deployment's pod available before the pod is evicted, where the annotation karpenter-scheduler/surge asks for it.")
+	fs.BoolVar(&s.dryRun, "dry-run", false,
+		"Only report what would be launched and consolidated. No pod is bound, no lease taken, and nothing written to the cluster or to AWS.")
 	fs.IntVar(&s.clientQPS, "kube-client-qps", 200, "Requests a second that the provisioner may send to the API server, besides the scheduler's.")
 	fs.IntVar(&s.clientBurst, "kube-client-burst", 300, "Requests that the provisioner may send to the API server at once.")
 	fs.IntVar(&s.metricsPort, "metrics-port", 8080, "The port of /metrics in plain HTTP, on --bind-address. 0 turns it off.")
@@ -86,12 +88,24 @@ func (s *settings) addFlags(fs *pflag.FlagSet) {
 }
 
 // complete fills from the environment what the flags left out, and checks the result.
-func (s *settings) complete(lookUp func(string) (string, bool)) error {
+func (s *settings) complete(lookupEnv func(string) (string, bool)) error {
+	errs := []error{s.readEnvironment(lookupEnv), s.validate(), s.validateTakeoverFlags(), s.aws.Validate(), s.process.complete(s.flag, s.metricsPort)}
+	if s.dryRun {
+		// The secure port is served by the scheduler, which a dry run never starts.
+		errs = append(errs, s.flag("secure-port").Value.Set("0"))
+	}
+	return errors.Join(errs...)
+}
+
+// envName is the environment variable of a flag, such as BATCH_MAX_DURATION.
+func envName(flag string) string { return strings.ToUpper(strings.ReplaceAll(flag, "-", "_")) }
+
+func (s *settings) readEnvironment(lookupEnv func(string) (string, bool)) error {
 	var errs []error
-	for _, flag := range s.twinned {
-		name := strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+	for _, flag := range s.envFlags {
+		name := envName(flag.Name)
 		// Charts leave a variable empty to mean the default, but an empty list is a choice.
-		value, isSet := lookUp(name)
+		value, isSet := lookupEnv(name)
 		if _, isList := flag.Value.(pflag.SliceValue); flag.Changed || !isSet || value == "" && !isList {
 			continue
 		}
@@ -99,24 +113,29 @@ func (s *settings) complete(lookUp func(string) (string, bool)) error {
 			errs = append(errs, fmt.Errorf("environment variable %s=%q: %w", name, value, err))
 		}
 	}
-	for _, flag := range s.twinned {
+	return errors.Join(errs...)
+}
+
+func (s *settings) validate() error {
+	var errs []error
+	for _, flag := range s.envFlags {
 		if flag.Value.Type() == "duration" && strings.HasPrefix(flag.Value.String(), "-") {
 			errs = append(errs, fmt.Errorf("--%s=%s: must not be negative", flag.Name, flag.Value))
 		}
 	}
-	within := func(name string, value, least, most int) {
-		if value < least || value > most {
-			errs = append(errs, fmt.Errorf("--%s=%d: must be from %d to %d", name, value, least, most))
+	checkRange := func(name string, value, minValue, maxValue int) {
+		if value < minValue || value > maxValue {
+			errs = append(errs, fmt.Errorf("--%s=%d: must be from %d to %d", name, value, minValue, maxValue))
 		}
 	}
-	within("kube-client-qps", s.clientQPS, 1, math.MaxInt32)
-	within("kube-client-burst", s.clientBurst, 1, math.MaxInt32)
-	within("metrics-port", s.metricsPort, 0, math.MaxUint16)
-	within("health-probe-port", s.healthPort, 0, math.MaxUint16)
+	checkRange("kube-client-qps", s.clientQPS, 1, math.MaxInt32)
+	checkRange("kube-client-burst", s.clientBurst, 1, math.MaxInt32)
+	checkRange("metrics-port", s.metricsPort, 0, math.MaxUint16)
+	checkRange("health-probe-port", s.healthPort, 0, math.MaxUint16)
 	if slices.Contains(s.policy.Others, "") {
 		errs = append(errs, errors.New("--provision-for-schedulers: a name in the list is empty"))
 	}
-	return errors.Join(append(errs, s.completeTakeoverFlags(), s.aws.Validate(), s.process.complete(s.flag, s.metricsPort))...)
+	return errors.Join(errs...)
 }
 
 func (s *settings) flag(name string) *pflag.Flag {

@@ -94,7 +94,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 func TestGatesAreSharedWithTheScheduler(t *testing.T) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	passed := flags.String("feature-gates", "", "")
-	g := shareGates(flags.Lookup("feature-gates"))
+	g := wrapFeatureGates(flags.Lookup("feature-gates"))
 	if err := g.Set("ReservedCapacity=false, NodeOverlay=false,SchedulerAsyncAPICalls=true,"); err != nil {
 		t.Fatal(err)
 	}

@@ -19,29 +19,24 @@ import (
 func (s *settings) addTakeoverFlags(fs *pflag.FlagSet) {
 	fs.BoolVar(&s.takeover.TakeOver, "take-over", false,
 		"Adopt Karpenter's nodes once its lease is free. Without this, where its lease or its NodeClaims exist, pods are only scheduled.")
-	fs.BoolVar(&s.dryRun, "dry-run", false,
-		"Only report what would be launched and consolidated. No pod is bound, no lease taken, and nothing written to the cluster or to AWS.")
 	fs.StringVar(&s.takeover.LeaseName, "leader-election-name", takeover.DefaultLease,
 		"The name of Karpenter's lease, which the provisioner holds too. Our own is named by --leader-elect-resource-name.")
 	fs.StringVar(&s.takeover.LeaseNamespace, "leader-election-namespace", "",
 		"The namespace of Karpenter's lease. By default, every one that has such a lease, or else kube-system.")
 }
 
-func (s *settings) completeTakeoverFlags() error {
+func (s *settings) validateTakeoverFlags() error {
 	var errs []error
-	if s.dryRun {
-		// Only a scheduler that runs would answer there.
-		errs = append(errs, s.flag("secure-port").Value.Set("0"))
+	if problems := validation.IsDNS1123Subdomain(s.takeover.LeaseName); len(problems) > 0 {
+		errs = append(errs, fmt.Errorf("--leader-election-name=%q: %s", s.takeover.LeaseName, strings.Join(problems, "; ")))
 	}
-	if faults := validation.IsDNS1123Subdomain(s.takeover.LeaseName); len(faults) > 0 {
-		errs = append(errs, fmt.Errorf("--leader-election-name=%q: %s", s.takeover.LeaseName, strings.Join(faults, "; ")))
-	}
-	if faults := validation.IsDNS1123Label(s.takeover.LeaseNamespace); len(faults) > 0 && s.takeover.LeaseNamespace != "" {
-		errs = append(errs, fmt.Errorf("--leader-election-namespace=%q: %s", s.takeover.LeaseNamespace, strings.Join(faults, "; ")))
+	if problems := validation.IsDNS1123Label(s.takeover.LeaseNamespace); len(problems) > 0 && s.takeover.LeaseNamespace != "" {
+		errs = append(errs, fmt.Errorf("--leader-election-namespace=%q: %s", s.takeover.LeaseNamespace, strings.Join(problems, "; ")))
 	}
 	return errors.Join(errs...)
 }
 
+// newGuard returns what keeps the provisioner from acting while Karpenter may.
 func (s *settings) newGuard(sched *scheduler.Scheduler, env *provisioner.Env) (*takeover.Guard, error) {
 	own := sched.Lease()
 	if own.Name == s.takeover.LeaseName {
@@ -62,5 +57,6 @@ func (s *settings) newGuard(sched *scheduler.Scheduler, env *provisioner.Env) (*
 	}, nil
 }
 
-// leaseHolder is our name in Karpenter's lease. Under another, a new release would take the last one for Karpenter.
+// leaseHolder is our identity in Karpenter's lease. It must never change, or a new release would mistake the
+// previous one for Karpenter.
 func leaseHolder(own cache.ObjectName) string { return takeover.HolderPrefix + own.String() }

@@ -9,13 +9,13 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/release"
 )
 
-// offerVersion declares --version, or the global flag that Kubernetes registers would take its place.
-func offerVersion(cmd *cobra.Command) {
+// addVersionFlag declares --version. Cobra would otherwise use the global flag of that name that Kubernetes registers.
+func addVersionFlag(cmd *cobra.Command) {
 	cmd.Version = version()
 	cmd.Flags().Bool("version", false, "Print the version and exit.")
 }
 
-// version names this build and the Kubernetes that it schedules as.
+// version names this build and the version of kube-scheduler in it.
 func version() string {
 	kubernetes := "unknown"
 	if build, ok := debug.ReadBuildInfo(); ok {

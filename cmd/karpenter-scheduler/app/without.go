@@ -13,25 +13,25 @@ import (
 
 const featureSurge = "Surge"
 
-// without is --without. Each of these features has to be asked for by an object too, so plan and
-// explain take it to be on unless they are told otherwise.
-type without struct{ *report.Features }
+// withoutFlag is the value of --without. A feature does nothing unless an object asks for it, so plan and
+// explain take each to be on unless this flag names it.
+type withoutFlag struct{ *report.Features }
 
 func addWithoutFlag(fs *pflag.FlagSet, features *report.Features) {
-	w := without{features}
+	w := withoutFlag{features}
 	for _, on := range w.byName() {
 		*on = true
 	}
 	fs.Var(w, "without", "Features that are off in your cluster, of "+w.names()+".")
 }
 
-func (w without) byName() map[string]*bool {
+func (w withoutFlag) byName() map[string]*bool {
 	return map[string]*bool{gateNodeOverlay: &w.NodeOverlay, gateCapacityBuffer: &w.CapacityBuffer, gateStaticCapacity: &w.StaticCapacity, featureSurge: &w.Surge}
 }
 
-func (w without) names() string { return strings.Join(slices.Sorted(maps.Keys(w.byName())), ", ") }
+func (w withoutFlag) names() string { return strings.Join(slices.Sorted(maps.Keys(w.byName())), ", ") }
 
-func (w without) Set(list string) error {
+func (w withoutFlag) Set(list string) error {
 	for name := range strings.SplitSeq(list, ",") {
 		on := w.byName()[strings.TrimSpace(name)]
 		if on == nil {
@@ -42,5 +42,5 @@ func (w without) Set(list string) error {
 	return nil
 }
 
-func (without) String() string { return "" }
-func (without) Type() string   { return "strings" }
+func (withoutFlag) String() string { return "" }
+func (withoutFlag) Type() string   { return "strings" }

@@ -24,7 +24,7 @@ func served(t *testing.T, flags string) (answered []string) {
 	for _, listener := range listeners {
 		_ = listener.Close()
 	}
-	if err := s.serveProbes(t.Context(), func() bool { return true }); err != nil {
+	if err := s.serveMetricsAndProbes(t.Context(), func() bool { return true }); err != nil {
 		t.Fatal(err)
 	}
 	for _, method := range []string{http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete} {

@@ -23,20 +23,18 @@ var karpenterFlags = map[string]string{
 		"TerminateFirstDrift=false,TerminateFirstRepair=false,PodDeletionCostManagement=false",
 }
 
-func twinOf(flag string) string { return strings.ToUpper(strings.ReplaceAll(flag, "-", "_")) }
-
-func TestKarpentersFlagsAndTwinsAreAccepted(t *testing.T) {
+func TestKarpentersFlagsAndVariablesAreAccepted(t *testing.T) {
 	var args, environment []string
 	for name, value := range karpenterFlags {
-		args, environment = append(args, "--"+name+"="+value), append(environment, twinOf(name)+"="+value)
+		args, environment = append(args, "--"+name+"="+value), append(environment, envName(name)+"="+value)
 	}
 	for _, s := range []*settings{mustParse(t, strings.Join(args, " ")), mustParse(t, "", environment...)} {
-		if names := s.process.ineffective(); s.aws.ClusterName != "prod" || !slices.Equal(names, []string{"karpenter-service"}) {
+		if names := s.process.ignoredFlagsInUse(); s.aws.ClusterName != "prod" || !slices.Equal(names, []string{"karpenter-service"}) {
 			t.Errorf("the cluster is %q, and the flags without effect are %q", s.aws.ClusterName, names)
 		}
 		for name := range karpenterFlags {
-			if !slices.Contains(s.twinned, s.flag(name)) {
-				t.Errorf("--%s has no twin in the environment", name)
+			if !slices.Contains(s.envFlags, s.flag(name)) {
+				t.Errorf("--%s cannot be set in the environment", name)
 			}
 		}
 	}
@@ -55,9 +53,9 @@ func TestUnsupportedSettingsAreRefusedWithTheCause(t *testing.T) {
 		{"memory-limit", "1Gi", "invalid syntax"},
 	} {
 		_, byFlag := parse("--" + c.flag + "=" + c.value)
-		_, byTwin := parse("", twinOf(c.flag)+"="+c.value)
-		for _, err := range []error{byFlag, byTwin} {
-			if err == nil || !strings.Contains(err.Error(), c.cause) || !strings.Contains(twinOf(err.Error()), twinOf(c.flag)) {
+		_, byEnv := parse("", envName(c.flag)+"="+c.value)
+		for _, err := range []error{byFlag, byEnv} {
+			if err == nil || !strings.Contains(err.Error(), c.cause) || !strings.Contains(envName(err.Error()), envName(c.flag)) {
 				t.Errorf("%s=%s: got %v, want the setting's name and %q", c.flag, c.value, err, c.cause)
 			}
 		}
@@ -69,7 +67,7 @@ func TestUnsupportedSettingsAreRefusedWithTheCause(t *testing.T) {
 	}
 }
 
-func TestKarpentersWordsReachTheScheduler(t *testing.T) {
+func TestKarpentersSettingsReachTheScheduler(t *testing.T) {
 	s := mustParse(t, "", "DISABLE_LEADER_ELECTION=true", "LOG_LEVEL=debug")
 	if elect := s.flag("leader-elect"); !elect.Changed || elect.Value.String() != "false" || s.flag("v").Value.String() != debugVerbosity {
 		t.Errorf("--leader-elect is %s and -v is %s", elect.Value, s.flag("v").Value)
@@ -81,8 +79,8 @@ func TestKarpentersWordsReachTheScheduler(t *testing.T) {
 
 func TestLogOutlastsAnOutputThatFails(t *testing.T) {
 	dir := t.TempDir()
-	broken, sound, failures := filepath.Join(dir, "broken"), filepath.Join(dir, "sound"), filepath.Join(dir, "failures")
-	log, err := mustParse(t, "--log-output-paths="+broken+","+sound+" --log-error-output-paths="+failures).process.logs.open()
+	broken, working, failures := filepath.Join(dir, "broken"), filepath.Join(dir, "working"), filepath.Join(dir, "failures")
+	log, err := mustParse(t, "--log-output-paths="+broken+","+working+" --log-error-output-paths="+failures).process.logs.open()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -92,7 +90,7 @@ func TestLogOutlastsAnOutputThatFails(t *testing.T) {
 	if _, err := log.Write([]byte("a line\n")); err != nil {
 		t.Fatal(err)
 	}
-	for path, want := range map[string]string{sound: "a line\n", failures: broken} {
+	for path, want := range map[string]string{working: "a line\n", failures: broken} {
 		if got, err := os.ReadFile(path); err != nil || !strings.Contains(string(got), want) {
 			t.Errorf("%s holds %q (%v), want %q", path, got, err, want)
 		}

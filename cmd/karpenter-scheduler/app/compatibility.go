@@ -1,0 +1,77 @@
+package app
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// addCompatibilityFlags declares the flags of Karpenter's that mean nothing here. A value that asks for
+// different behaviour is refused, and one that only tunes Karpenter's internals is ignored.
+func (p *processSettings) addCompatibilityFlags(fs *pflag.FlagSet) {
+	p.ignoredFlags = pflag.NewFlagSet("", pflag.ContinueOnError)
+	p.ignoredFlags.Int64("cpu-requests", 1000, "No effect: the number of workers does not depend on the CPU request.")
+	p.ignoredFlags.String("karpenter-service", "", "No effect: there is no webhook.")
+	p.ignoredFlags.Bool("disable-controller-warmup", true, "No effect: a standby keeps its caches full unless --config sets delayCacheUntilActive.")
+	fs.AddFlagSet(p.ignoredFlags)
+
+	addFixed := func(name string, value fixedFlag) {
+		flag := fs.VarPF(&value, name, "", "Only the default is accepted: "+value.because+".")
+		if value.kind == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	addFixed("ignore-dra-requests", fixedFlag{"bool", "true", "no node is bought for a pod that claims devices by dynamic resource allocation"})
+	addFixed("legacy-node-repair", fixedFlag{"bool", "false", "repair always keeps to the pool's budgets and replaces first"})
+	addFixed("scheduler-config", fixedFlag{"string", "", "plans follow the scheduler's own profile, so put defaultConstraints in the PodTopologySpread arguments of --config"})
+	fs.Var(awsGatesFlag{}, "aws-feature-gates", "Only NodeClassCEL=false is accepted: kubelet settings take no CEL expressions.")
+}
+
+// fixedFlag is a flag that has one acceptable value.
+type fixedFlag struct{ kind, value, because string }
+
+func (f *fixedFlag) Type() string   { return f.kind }
+func (f *fixedFlag) String() string { return f.value }
+
+func (f *fixedFlag) Set(value string) error {
+	if on, err := strconv.ParseBool(value); err == nil && f.kind == "bool" {
+		value = strconv.FormatBool(on)
+	}
+	if value != f.value {
+		return fmt.Errorf("only %q is supported: %s", f.value, f.because)
+	}
+	return nil
+}
+
+type awsGatesFlag struct{}
+
+func (awsGatesFlag) Type() string   { return "string" }
+func (awsGatesFlag) String() string { return "" }
+
+func (awsGatesFlag) Set(list string) error {
+	for pair := range strings.SplitSeq(strings.ReplaceAll(list, " ", ""), ",") {
+		if pair == "" {
+			continue
+		}
+		name, text, _ := strings.Cut(pair, "=")
+		if name != "NodeClassCEL" {
+			return fmt.Errorf("gate %s is unknown", name)
+		}
+		if _, err := parseGate(name, text, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ignoredFlagsInUse lists the flags that were given a value and have no effect.
+func (p *processSettings) ignoredFlagsInUse() (names []string) {
+	p.ignoredFlags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Value.String() != flag.DefValue {
+			names = append(names, flag.Name)
+		}
+	})
+	return names
+}
