@@ -56,6 +56,9 @@ func read(ctx context.Context, in Input, selectionLimit int) (*model.Problem, []
 		restrictions[i] = g.restriction
 	}
 	excludeRefusing(in.Cluster, problem, refused, restrictions)
+	if spreadsByDefault(in, problem) {
+		readReplicas(in, problem)
+	}
 	return problem, restrictions, nil
 }
 

@@ -38,7 +38,7 @@ func readReplicas(in Input, problem *model.Problem) {
 	}
 	sets := map[Owner]*model.ReplicaSet{}
 	for _, g := range problem.Groups {
-		if owner, _ := ReplicaOf(g.Source.Pod); g.IsReplica && !StatesSpread(g.Source.Pod) && !StatesSpread(g.Pod) {
+		if owner, _ := ReplicaOf(g.Source.Pod); g.IsReplica && !statesSpread(g.Source.Pod) && !statesSpread(g.Pod) {
 			if sets[owner] == nil {
 				sets[owner] = &model.ReplicaSet{Index: len(r.Sets), FirstGroup: g}
 				r.Sets = append(r.Sets, sets[owner])

@@ -137,8 +137,7 @@ func (r *termReader) readSpreads(g *model.Group, ignorePreferences bool) {
 			}
 		}
 		g.Terms = append(g.Terms, &model.Term{
-			Counter: r.counterFor(c, scope),
-			Spread:  model.Spread{MaxSkew: int(constraint.MaxSkew), MinDomains: int(ptr.Deref(constraint.MinDomains, 1))},
+			Counter: r.counterFor(c, scope), MaxSkew: int(constraint.MaxSkew), MinDomains: int(ptr.Deref(constraint.MinDomains, 1)),
 		})
 	}
 }

@@ -22,5 +22,5 @@ func ReplicaOf(pod *corev1.Pod) (Owner, bool) {
 	return Owner{pod.Namespace, owner.Kind, owner.Name}, true
 }
 
-// StatesSpread reports whether the pod has a topology spread of its own, which takes the default's place.
-func StatesSpread(pod *corev1.Pod) bool { return len(pod.Spec.TopologySpreadConstraints) > 0 }
+// statesSpread reports whether the pod has a topology spread of its own, which takes the default's place.
+func statesSpread(pod *corev1.Pod) bool { return len(pod.Spec.TopologySpreadConstraints) > 0 }

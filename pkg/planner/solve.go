@@ -26,9 +26,6 @@ func Solve(ctx context.Context, in Input) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if spreadsByDefault(in, problem) {
-		readReplicas(in, problem)
-	}
 	s := &solver{problem: problem, restrictions: restrictions, relaxMinValues: in.RelaxMinValues}
 	planned := bitset.New(len(problem.Templates))
 	problem.FindSpreadDomains(planned)

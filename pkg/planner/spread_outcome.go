@@ -61,7 +61,7 @@ func outcomesOf(problem *model.Problem, a attempt) []outcome {
 	}
 	for _, p := range problem.Pools {
 		if p.BalancesZones() {
-			outcomes[p.Component].overCeiling += max(slices.Max(counts.OfPool(p))-model.ZoneCeiling(counts.TotalOfPool(p)), 0)
+			outcomes[p.Component].overCeiling += max(slices.Max(counts.OfPool(p))-counts.ZoneCeiling(p), 0)
 		}
 	}
 	return outcomes

@@ -31,11 +31,11 @@ func settled(n cluster.Node, drivers ...string) cluster.Node {
 
 // nodesInModel names the nodes that a search would try for the world's first group.
 func (w world) nodesInModel(t *testing.T) (names []string) {
-	model, err := planner.BuildModel(t.Context(), w.input(t))
+	problem, constraints, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	for name, existing := range model.Nodes {
-		if model.Groups[0].Templates.Has(existing.Template) {
-			names = append(names, name)
+	for _, existing := range problem.Nodes {
+		if constraints[0].Templates.Has(existing.Template.ID) {
+			names = append(names, existing.Node.Node.Name)
 		}
 	}
 	return slices.Sorted(slices.Values(names))

@@ -83,10 +83,10 @@ func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
 func TestMadeUpResourcesAreNoDimensions(t *testing.T) {
 	w := world{pools: pools(pool("p")), pods: pods(replicas("train", 1, "1", requesting(gpu, "1")),
 		distinct(1000, func(i int) podOption { return requesting(madeUp(i), "1") }))}
-	model, err := planner.BuildModel(t.Context(), w.input(t))
+	problem, _, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	if want := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, gpu}; !slices.Equal(model.Resources, want) {
-		t.Errorf("sizes have %d amounts, want those of %s", len(model.Resources), want)
+	if want := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, gpu}; !slices.Equal(problem.Dimensions, want) {
+		t.Errorf("sizes have %d amounts, want those of %s", len(problem.Dimensions), want)
 	}
 }
 
@@ -95,7 +95,7 @@ func TestPodsThatAllSelectEachOtherAreRefused(t *testing.T) {
 	if _, err := planner.Solve(t.Context(), w.input(t)); !errors.Is(err, planner.ErrEntangled) {
 		t.Errorf("got %v", err)
 	}
-	if _, err := planner.BuildModel(t.Context(), w.input(t)); err != nil {
+	if _, _, err := planner.BuildModel(t.Context(), w.input(t)); err != nil {
 		t.Errorf("once they run, they stop consolidation: %v", err)
 	}
 }
@@ -114,9 +114,13 @@ func TestLabelValuesDoNotMultiplyTemplatesWithoutBound(t *testing.T) {
 	everyType := onAnyOf(nodeTerm(instanceType, corev1.NodeSelectorOpExists))
 	w := world{pools: pools(pool("p", anyOf("team"))), pods: pods(replicas("web", 1, "1", everyType, spreading(zone)),
 		replicas("odd", 1, "1", onAnyOf(nodeTerm("team", corev1.NodeSelectorOpIn, numbered("t", 250)...))))}
-	model, err := planner.BuildModel(t.Context(), w.input(t))
+	problem, _, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
-	if sets := len(model.OfferingSets); sets > 50_000 {
+	sets := 0
+	for _, template := range problem.Templates {
+		sets += len(template.OfferingSets)
+	}
+	if sets > 50_000 {
 		t.Errorf("%d types in 3 zones make %d offering sets", len(catalogue().InstanceTypes), sets)
 	}
 }

@@ -72,8 +72,8 @@ func newAnnealer(l *layout, sources, destinations []*layoutNode) *annealer {
 		roomMemory += float64(n.base.Room[l.memory])
 		for _, pod := range n.ownPods {
 			pods++
-			cpu += float64(pod.group.Size[l.cpu])
-			memory += float64(pod.group.Size[l.memory])
+			cpu += float64(pod.group.size[l.cpu])
+			memory += float64(pod.group.size[l.memory])
 		}
 	}
 	a.podsPerCPU, a.podsPerMemory = max(pods, 1)/max(cpu, 1), max(pods, 1)/max(memory, 1)
@@ -254,8 +254,8 @@ func (a *annealer) unpack(n *layoutNode) {
 func (a *annealer) recreate() bool {
 	a.queue = a.queue[:0]
 	for _, pod := range a.unplaced {
-		rank := a.sizeInPods(pod.group.Size[a.cpu], pod.group.Size[a.memory]) * (0.7 + 0.6*a.random.Float64())
-		if len(pod.group.Spreads)+len(pod.group.AffinityDomains) > 0 {
+		rank := a.sizeInPods(pod.group.size[a.cpu], pod.group.size[a.memory]) * (0.7 + 0.6*a.random.Float64())
+		if len(pod.group.DomainTerms)+len(pod.group.affinityTopologies) > 0 {
 			// It has only some of the nodes to choose from.
 			rank *= 2
 		}
@@ -303,7 +303,7 @@ func (a *annealer) place(pod *movablePod, skip float64) bool {
 	a.effort += len(a.destinations) + len(a.replacements)
 	var best *layoutNode
 	minLoss := math.Inf(1)
-	cpu, memory := pod.group.Size[a.cpu], pod.group.Size[a.memory]
+	cpu, memory := pod.group.size[a.cpu], pod.group.size[a.memory]
 	for _, n := range a.destinations {
 		if n.removed || cpu > 0 && n.free[a.cpu] < cpu || memory > 0 && n.free[a.memory] < memory {
 			continue
@@ -338,7 +338,7 @@ func (a *annealer) replacementFor(pod *movablePod) *layoutNode {
 			best, minPrice = n, larger.Price-n.offering.Price
 		}
 	}
-	options := pod.group.OfferingSets
+	options := pod.group.offeringSets
 	if minPrice <= 0 || len(options) == 0 {
 		return best
 	}
@@ -346,15 +346,16 @@ func (a *annealer) replacementFor(pod *movablePod) *layoutNode {
 	if best != nil && a.random.IntN(2) == 0 {
 		minPrice /= 1 + 3*a.random.Float64()
 	}
-	cheapest, first := -1, a.random.IntN(len(options))
+	var cheapest *offeringSet
+	first := a.random.IntN(len(options))
 	for i := range options {
 		if set := options[(first+i)%len(options)]; a.mayBuy(pod, set) {
-			if price := a.cheapestOffering(set, pod.group.Size, nil).Price; price < minPrice-priceEpsilon {
+			if price := set.cheapest(pod.group.size, nil).Price; price < minPrice-priceEpsilon {
 				cheapest, minPrice = set, price
 			}
 		}
 	}
-	if cheapest >= 0 {
+	if cheapest != nil {
 		return a.newReplacement(cheapest, a.originOf(pod).mergeSet)
 	}
 	return best

@@ -1,10 +1,6 @@
 package consolidate
 
-import (
-	"slices"
-
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-)
+import "github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 
 // The planner spreads replicas by default, and consolidation must not undo that. There are two rules:
 //
@@ -20,117 +16,80 @@ import (
 type poolSpread struct {
 	// replicas counts the pods on its nodes that the default spread takes for replicas.
 	replicas int
-	// zones is nil unless the pool balances them.
-	zones *zoneBalance
+	// zoneLimits has the most replicas that moves may leave in each zone. One that has too many already need not
+	// lose any. It is nil unless the pool balances its zones.
+	zoneLimits []int
 	// restricted is set once a rule has kept one of the pool's pods from a place. Until then, relaxing it would change nothing.
 	restricted bool
 	relaxation relaxation
 }
 
-// zoneBalance is how the replicas of a pool that balances its zones lie before any move.
-type zoneBalance struct {
-	// index is the pool's place in clusterState.balancedPools.
-	index int
-	// replicas is by zone, and ceiling is the most that a zone should have.
-	replicas []int
-	ceiling  int
-}
-
-// limit is the most replicas that moves may leave in a zone. One that has too many already need not lose any.
-func (z *zoneBalance) limit(zone int) int { return max(z.ceiling, z.replicas[zone]) }
-
 // replicaSet is a ReplicaSet or StatefulSet whose pods state no spread of their own, and that moves could gather.
 type replicaSet struct {
-	owner planner.Owner
-	// pods are those on candidates, and fixed the locations of the others.
+	*model.ReplicaSet
+	// pods are those on candidates, and fixed counts the others.
 	pods  []*movablePod
-	fixed []location
+	fixed model.SetCount
 	// extent is how widely it is spread before any move.
-	extent planner.Extent
+	extent model.Extent
 }
 
-// location is a node, by its index, and its zone. Replacements are numbered after the existing nodes.
+// location is a node, by its index in the model, and its zone. Replacements are numbered after the existing nodes.
 type location struct{ node, zone int }
 
-func (c *clusterState) zoneOf(template int) int { return c.model.ZoneOf[template] }
+func (n *node) location() location { return location{n.base.Index, n.base.Template.Zone} }
 
-func (c *clusterState) locationOf(n *node) location {
-	return location{n.index, c.zoneOf(n.base.Template)}
+// origins returns where each movable pod runs, by the pod's index.
+func (c *clusterState) origins() []location {
+	locations := make([]location, len(c.movablePods))
+	for i, pod := range c.movablePods {
+		locations[i] = pod.origin.location()
+	}
+	return locations
 }
 
-// extentOf says whether the locations are all one node, all in one zone, or in several.
-func extentOf(locations []location) (extent planner.Extent) {
-	for _, at := range locations {
-		if at.zone != locations[0].zone {
-			return planner.SeveralZones
-		} else if at.node != locations[0].node {
-			extent = planner.OneZone
+// replicasAt counts the cluster's replicas, with each movable pod at its location. A pod counts for the pool that it comes from.
+func (c *clusterState) replicasAt(locations []location) *model.ReplicaCounts {
+	counts := c.problem.Replicas.Running.Clone()
+	for i, pod := range c.movablePods {
+		if g := pod.group.Group; g.IsReplica {
+			counts.Add(g.ReplicaSet, pod.origin.pool.base, locations[i].node, locations[i].zone, 1)
 		}
 	}
-	return extent
+	return counts
 }
 
 // readDefaultSpread finds the pods and the pools that the default spread concerns.
 func (c *clusterState) readDefaultSpread() {
-	if c.model.ZoneOf == nil {
+	if c.problem.Replicas == nil {
 		return
 	}
-	replicaSets := map[planner.Owner]*replicaSet{}
-	for _, pod := range c.movablePods {
-		owner, isReplica := planner.ReplicaOf(pod.Pod)
-		pod.countsInZone = isReplica && pod.origin.pool.NodePool.SpreadsByDefault()
-		if pod.countsInZone && !planner.StatesSpread(pod.Pod) && replicaSets[owner] == nil {
-			replicaSets[owner] = &replicaSet{owner: owner}
+	c.replicas = c.replicasAt(c.origins())
+	for _, base := range c.problem.Pools {
+		p := c.pools[base.Name()]
+		if p.spread.replicas = c.replicas.TotalOfPool(base); base.BalancesZones() {
+			c.balancedPools = append(c.balancedPools, p)
+			for _, replicas := range c.replicas.OfPool(base) {
+				p.spread.zoneLimits = append(p.spread.zoneLimits, max(replicas, c.replicas.ZoneCeiling(base)))
+			}
 		}
 	}
-	for _, n := range c.nodes {
-		c.readReplicasOn(n, replicaSets)
-	}
-	for _, p := range c.balancedPools {
-		p.spread.zones.ceiling = planner.ZoneCeiling(p.spread.replicas)
+	sets := map[*model.ReplicaSet]*replicaSet{}
+	for _, pod := range c.movablePods {
+		pod.countsInZone = pod.group.Group.IsReplica && pod.origin.pool.base.SpreadsByDefault
+		base := pod.group.Group.ReplicaSet
+		if !pod.countsInZone || base == nil || sets[base] != nil {
+			continue
+		}
+		// If the pods that cannot move are spread as widely by themselves, no move can gather the set.
+		if fixed, all := c.problem.Replicas.Running.Sets[base.Index], c.replicas.Sets[base.Index]; fixed.Extent < all.Extent {
+			sets[base] = &replicaSet{ReplicaSet: base, fixed: fixed, extent: all.Extent}
+		}
 	}
 	// This includes a set's pods in pools that do not spread, whose moves must not gather the others either.
 	for _, pod := range c.movablePods {
-		if owner, isReplica := planner.ReplicaOf(pod.Pod); isReplica && replicaSets[owner] != nil {
-			replicaSets[owner].pods = append(replicaSets[owner].pods, pod)
-		}
-	}
-	for _, set := range replicaSets {
-		locations := slices.Clone(set.fixed)
-		for _, pod := range set.pods {
-			locations = append(locations, c.locationOf(pod.origin))
-		}
-		set.extent = extentOf(locations)
-		// If the pods that cannot move are spread as widely by themselves, no move can gather the set.
-		if extentOf(set.fixed) == set.extent {
-			continue
-		}
-		for _, pod := range set.pods {
-			pod.replicaSet = set
-		}
-	}
-}
-
-// readReplicasOn counts a node's replicas for its pool. If it is no candidate, it becomes a fixed location of their sets.
-func (c *clusterState) readReplicasOn(n *node, replicaSets map[planner.Owner]*replicaSet) {
-	at := c.locationOf(n)
-	if n.pool != nil && n.pool.spread.zones == nil && c.model.Balanced[n.pool.name()] {
-		n.pool.spread.zones = &zoneBalance{index: len(c.balancedPools), replicas: make([]int, len(c.model.Zones))}
-		c.balancedPools = append(c.balancedPools, n.pool)
-	}
-	for _, pod := range c.info(n).Pods {
-		owner, isReplica := planner.ReplicaOf(pod)
-		if !isReplica {
-			continue
-		}
-		if n.pool != nil {
-			n.pool.spread.replicas++
-			if zones := n.pool.spread.zones; zones != nil {
-				zones.replicas[at.zone]++
-			}
-		}
-		if set := replicaSets[owner]; set != nil && !n.candidate && (len(set.fixed) == 0 || set.fixed[len(set.fixed)-1] != at) {
-			set.fixed = append(set.fixed, at)
+		if set := sets[pod.group.Group.ReplicaSet]; set != nil {
+			pod.replicaSet, set.pods = set, append(set.pods, pod)
 		}
 	}
 }

@@ -3,23 +3,19 @@ package consolidate
 import (
 	"slices"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 )
 
-// keepsZoneSpread reports whether the default spread lets a pod go to the zone of a template.
-func (l *layout) keepsZoneSpread(pod *movablePod, template int) bool {
-	spread := &pod.origin.pool.spread
-	if !pod.countsInZone && pod.replicaSet == nil || spread.relaxation == relaxAll {
+// keepsZoneSpread reports whether the default spread lets a pod go to a zone.
+func (l *layout) keepsZoneSpread(pod *movablePod, zone int) bool {
+	spread, set := &pod.origin.pool.spread, pod.replicaSet
+	if !pod.countsInZone && set == nil || spread.relaxation == relaxAll || zone == pod.origin.base.Template.Zone {
 		return true
 	}
-	zone := l.zoneOf(template)
-	if zone == l.zoneOf(pod.origin.base.Template) {
-		return true
-	}
-	gathers := pod.replicaSet != nil && pod.replicaSet.extent == planner.SeveralZones &&
-		l.allOtherReplicasIn(pod, func(at location) bool { return at.zone == zone }, func(n *layoutNode) bool { return l.zoneOf(n.template) == zone })
-	overfills := pod.countsInZone && spread.zones != nil && spread.relaxation == relaxNothing &&
-		l.zoneReplicas[spread.zones.index][zone] >= spread.zones.limit(zone)
+	gathers := set != nil && set.extent == model.SeveralZones && set.fixed.ExtentWith(model.UnknownNode, zone) < model.SeveralZones &&
+		l.allOtherMovablesIn(pod, func(n *layoutNode) bool { return n.template.Zone == zone })
+	overfills := pod.countsInZone && spread.zoneLimits != nil && spread.relaxation == relaxNothing &&
+		l.zoneReplicas.OfPool(pod.origin.pool.base)[zone] >= spread.zoneLimits[zone]
 	if gathers || overfills {
 		spread.restricted = true
 		return false
@@ -29,26 +25,25 @@ func (l *layout) keepsZoneSpread(pod *movablePod, template int) bool {
 
 // keepsNodeSpread reports whether the default spread lets a pod go to a node. It concerns only workloads that are in one zone.
 func (l *layout) keepsNodeSpread(pod *movablePod, to *layoutNode) bool {
-	spread := &pod.origin.pool.spread
-	if pod.replicaSet == nil || pod.replicaSet.extent != planner.OneZone || spread.relaxation == relaxAll {
+	spread, set := &pod.origin.pool.spread, pod.replicaSet
+	if set == nil || set.extent != model.OneZone || spread.relaxation == relaxAll {
 		return true
 	}
-	if l.allOtherReplicasIn(pod, func(at location) bool { return !to.isReplacement() && at.node == to.index }, func(n *layoutNode) bool { return n == to }) {
+	index := model.UnknownNode
+	if !to.isReplacement() {
+		index = to.base.Index
+	}
+	if set.fixed.ExtentWith(index, to.template.Zone) == model.OneNode && l.allOtherMovablesIn(pod, func(n *layoutNode) bool { return n == to }) {
 		spread.restricted = true
 		return false
 	}
 	return true
 }
 
-// allOtherReplicasIn reports whether every other pod of the pod's set is in some zone or on some node, which the two
-// functions test for. A movable pod counts if it is there now or in the layout. That is because steps are made in any
-// order, and some may never be, so the set has to stay spread whichever of its pods have moved.
-func (l *layout) allOtherReplicasIn(pod *movablePod, hasLocation func(location) bool, hasNode func(*layoutNode) bool) bool {
-	for _, at := range pod.replicaSet.fixed {
-		if !hasLocation(at) {
-			return false
-		}
-	}
+// allOtherMovablesIn reports whether every other movable pod of the pod's set is in some zone or on some node, which
+// hasNode tests for. A pod counts if it is there now or in the layout. That is because steps are made in any order, and
+// some may never be, so the set has to stay spread whichever of its pods have moved.
+func (l *layout) allOtherMovablesIn(pod *movablePod, hasNode func(*layoutNode) bool) bool {
 	for _, other := range pod.replicaSet.pods {
 		if to := l.at[other.index]; other != pod && !hasNode(l.originOf(other)) && (to == nil || !hasNode(to)) {
 			return false
@@ -59,20 +54,18 @@ func (l *layout) allOtherReplicasIn(pod *movablePod, hasLocation func(location) 
 
 // countInZone updates zoneReplicas for a pod that has come to a node other than its origin (delta 1) or has left it (-1).
 func (l *layout) countInZone(pod *movablePod, n *layoutNode, delta int) {
-	zones := pod.origin.pool.spread.zones
-	if !pod.countsInZone || zones == nil {
-		return
+	if p := pod.origin.pool; pod.countsInZone && p.spread.zoneLimits != nil {
+		replicas := l.zoneReplicas.OfPool(p.base)
+		replicas[n.template.Zone] += delta
+		replicas[pod.origin.base.Template.Zone] -= delta
 	}
-	replicas := l.zoneReplicas[zones.index]
-	replicas[l.zoneOf(n.template)] += delta
-	replicas[l.zoneOf(pod.origin.base.Template)] -= delta
 }
 
 // overfullZone returns a pool and a zone in which the layout puts too many of its replicas, or nil.
 func (l *layout) overfullZone() (*pool, int) {
-	for i, p := range l.balancedPools {
-		for zone, replicas := range l.zoneReplicas[i] {
-			if replicas > p.spread.zones.limit(zone) && p.spread.relaxation == relaxNothing {
+	for _, p := range l.balancedPools {
+		for zone, replicas := range l.zoneReplicas.OfPool(p.base) {
+			if replicas > p.spread.zoneLimits[zone] && p.spread.relaxation == relaxNothing {
 				return p, zone
 			}
 		}
@@ -87,6 +80,6 @@ func (l *layout) podOverZoneLimit() *movablePod {
 		return nil
 	}
 	return l.movablePods[slices.IndexFunc(l.movablePods, func(pod *movablePod) bool {
-		return pod.countsInZone && pod.origin.pool == p && l.zoneOf(l.at[pod.index].template) == zone && l.zoneOf(pod.origin.base.Template) != zone
+		return pod.countsInZone && pod.origin.pool == p && l.at[pod.index].template.Zone == zone && pod.origin.base.Template.Zone != zone
 	})]
 }

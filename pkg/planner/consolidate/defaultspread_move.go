@@ -70,75 +70,44 @@ func (c *clusterState) keepingSpread(in planner.Input, pods []*movablePod) plann
 // Only the pods that the planner has placed are held to a zone's limit. The others keep to the target, which meets the
 // limit as a whole, though not after each step.
 func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *spreadLoss {
-	to := mp.locationsAfter(move)
+	if mp.problem.Replicas == nil {
+		return nil
+	}
+	locations := mp.locationsAfter(move)
+	before, after := mp.replicasAt(mp.locations), mp.replicasAt(locations)
 	for _, at := range move.placements {
 		p, set := at.pod.origin.pool, at.pod.replicaSet
-		if set != nil && p.spread.relaxation < relaxAll && mp.extentAfter(set, to) < mp.extentAfter(set, nil) {
-			blocked := because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread", set.owner)
+		if set != nil && p.spread.relaxation < relaxAll && after.Sets[set.Index].Extent < before.Sets[set.Index].Extent {
+			owner, _ := planner.ReplicaOf(at.pod.Pod)
+			blocked := because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread", owner)
 			return &spreadLoss{blocked.withPod(at.pod.Pod).withPrices(move.Price, move.ReplacementPrice), p, relaxAll}
 		}
 	}
-	before, after := map[*pool][]int{}, map[*pool][]int{}
 	for _, at := range move.placements {
 		p := at.pod.origin.pool
-		if !at.pod.countsInZone || p.spread.zones == nil || p.spread.relaxation >= relaxZoneBalance || !slices.Contains(placedByPlanner, at.pod) {
+		if !at.pod.countsInZone || p.spread.zoneLimits == nil || p.spread.relaxation >= relaxZoneBalance || !slices.Contains(placedByPlanner, at.pod) {
 			continue
 		}
-		if before[p] == nil {
-			before[p], after[p] = mp.zoneReplicasAfter(p, nil), mp.zoneReplicasAfter(p, to)
-		}
-		if zone := to[at.pod.index].zone; after[p][zone] > max(before[p][zone], p.spread.zones.ceiling) {
+		if zone := locations[at.pod.index].zone; after.OfPool(p.base)[zone] > max(before.OfPool(p.base)[zone], before.ZoneCeiling(p.base)) {
 			blocked := because(Spread, "moving its pods would put over half of the replicas of NodePool %s in %s, and saves less than the premium of the default spread",
-				p.name(), mp.model.Zones[zone])
+				p.name(), mp.problem.Replicas.Zones[zone])
 			return &spreadLoss{blocked.withPrices(move.Price, move.ReplacementPrice), p, relaxZoneBalance}
 		}
 	}
 	return nil
 }
 
-// locationsAfter returns where a move that has yet to be applied sends each pod, by the pod's index.
-func (mp *movePlanner) locationsAfter(move *Move) map[int]location {
-	to := map[int]location{}
-	if mp.model.ZoneOf == nil {
-		return to
-	}
+// locationsAfter returns where each movable pod is after this pass's moves, and one more that has yet to be applied.
+// The problem must have Replicas.
+func (mp *movePlanner) locationsAfter(move *Move) []location {
+	locations := slices.Clone(mp.locations)
 	for _, at := range move.placements {
 		if at.onReplacement() {
-			zone := slices.Index(mp.model.Zones, move.replacements[at.replacement].Offering.Zone)
-			to[at.pod.index] = location{len(mp.afterMoves.Cluster.Nodes) + at.replacement, zone}
+			zone := slices.Index(mp.problem.Replicas.Zones, move.replacements[at.replacement].Offering.Zone)
+			locations[at.pod.index] = location{len(mp.afterMoves.Cluster.Nodes) + at.replacement, zone}
 		} else {
-			to[at.pod.index] = mp.locationOf(mp.byName[at.node])
+			locations[at.pod.index] = mp.byName[at.node].location()
 		}
 	}
-	return to
-}
-
-// extentAfter is the set's extent after this pass's moves, and one more that sends pods to these locations.
-func (mp *movePlanner) extentAfter(set *replicaSet, to map[int]location) planner.Extent {
-	locations := slices.Clone(set.fixed)
-	for _, pod := range set.pods {
-		at, moves := to[pod.index]
-		if !moves {
-			at, moves = mp.movedTo[pod.index]
-		}
-		if !moves {
-			at = mp.locationOf(pod.origin)
-		}
-		locations = append(locations, at)
-	}
-	return extentOf(locations)
-}
-
-// zoneReplicasAfter is the pool's replicas in each zone after this pass's moves, and one more that sends pods to these locations.
-func (mp *movePlanner) zoneReplicasAfter(p *pool, to map[int]location) []int {
-	replicas := slices.Clone(p.spread.zones.replicas)
-	for _, moved := range []map[int]location{mp.movedTo, to} {
-		for index, at := range moved {
-			if pod := mp.movablePods[index]; pod.countsInZone && pod.origin.pool == p {
-				replicas[mp.locationOf(pod.origin).zone]--
-				replicas[at.zone]++
-			}
-		}
-	}
-	return replicas
+	return locations
 }

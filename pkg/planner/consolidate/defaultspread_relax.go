@@ -42,7 +42,7 @@ func tryRelaxations(l *layout, sources, destinations []*layoutNode) (effort int)
 		own := slices.DeleteFunc(slices.Clone(sources), func(n *layoutNode) bool { return n.pool != p })
 		for tried := p.spread.relaxation + 1; tried <= relaxAll; tried++ {
 			price, nodes := l.poolTotals(p)
-			if nodes > maxRelaxedNodes || tried == relaxZoneBalance && p.spread.zones == nil {
+			if nodes > maxRelaxedNodes || tried == relaxZoneBalance && p.spread.zoneLimits == nil {
 				continue
 			}
 			before, was := l.checkpoint(), p.spread.relaxation

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 )
 
 // Planning and verifying a move takes time in proportion to the cluster's pods. So a pass plans as many moves as
@@ -141,7 +141,7 @@ func (d *dispatcher) placementsFor(s step) ([]placement, error) {
 	}
 	launched := map[*layoutNode]*layoutNode{}
 	for _, n := range s.replacements {
-		launched[n] = d.asLaunched(n)
+		launched[n] = asLaunched(n)
 	}
 	var placements []placement
 	place := func(pod *movablePod) bool {
@@ -191,10 +191,10 @@ func (d *dispatcher) swapPlace(pod *movablePod) bool {
 }
 
 // asLaunched returns a replacement of the target layout as an empty existing node without a name, whose size is fixed.
-func (c *clusterState) asLaunched(replacement *layoutNode) *layoutNode {
+func asLaunched(replacement *layoutNode) *layoutNode {
 	room := replacement.offering.Room
 	return newLayoutNode(&node{allocatable: room,
-		base: planner.ExistingNode{Template: replacement.template, Room: room, Counts: c.model.OfferingSets[replacement.offeringSet].Counts}})
+		base: &model.Node{Template: replacement.template, Room: room, Counts: replacement.template.Counts}})
 }
 
 // planFreely leaves it to the planner where the pods of some nodes go.

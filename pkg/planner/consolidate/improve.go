@@ -68,7 +68,7 @@ func (p *pass) tryAlone(a *annealer, n *layoutNode) {
 	if !a.removeAndPlace(n) {
 		result = p.noPlaceFor(a.firstUnplaced())
 	} else if blocked := checkSaving([]*node{n.node}, (a.cost-before+n.price-n.minSaving)/replacementFactor); blocked != nil {
-		hasAffinity := slices.ContainsFunc(n.ownPods, func(pod *movablePod) bool { return len(pod.group.AffinityDomains) > 0 })
+		hasAffinity := slices.ContainsFunc(n.ownPods, func(pod *movablePod) bool { return len(pod.group.affinityTopologies) > 0 })
 		result = &outcome{blocked: blocked, askPlanner: hasAffinity}
 	} else {
 		delete(p.search.outcomes, n.name)
@@ -83,8 +83,8 @@ func (p *pass) tryAlone(a *annealer, n *layoutNode) {
 
 // noPlaceFor is the outcome for a node one of whose pods found no place in the model.
 func (p *pass) noPlaceFor(pod *movablePod) *outcome {
-	needsSpotToSpot := slices.ContainsFunc(pod.group.OfferingSets, func(set int) bool { return p.isForbiddenSpotToSpot(pod, set) })
-	if needsSpotToSpot && !pod.group.HasHostAffinity {
+	needsSpotToSpot := slices.ContainsFunc(pod.group.offeringSets, func(set *offeringSet) bool { return p.isForbiddenSpotToSpot(pod, set) })
+	if needsSpotToSpot && len(pod.group.HostAffinities) == 0 {
 		return &outcome{blocked: spotToSpotDisabled().withPod(pod.Pod)}
 	}
 	return &outcome{blocked: because(NoRoom, "no room was found for pod %s", pod).withPod(pod.Pod), askPlanner: true}

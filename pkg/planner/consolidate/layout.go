@@ -3,7 +3,7 @@ package consolidate
 import (
 	"slices"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
@@ -28,12 +28,12 @@ type layout struct {
 	// at has each movable pod's node, by the pod's index. It is nil, for unplaced, only in the middle of a change.
 	at []*layoutNode
 
-	// domainCounts has the pods that topology spread constraints select, by the model's counter and then by domain.
-	domainCounts [][]int
-	// arrivals has the moved pods of the group that a constraint belongs to, by constraint and then by domain.
-	arrivals [][]int
-	// zoneReplicas has the replicas by balanced pool and then by zone. An unplaced one counts in the zone of its origin.
-	zoneReplicas [][]int
+	// domainCounts has the pods that topology spread constraints select.
+	domainCounts model.DomainCounts
+	// arrivals counts the moved pods by group, by the group's topology spread constraint, and by domain.
+	arrivals [][][]int
+	// zoneReplicas has each pool's replicas by zone. An unplaced one counts in the zone of its origin.
+	zoneReplicas *model.ReplicaCounts
 
 	// cost is what the layout adds to the cluster's hourly price, with the minimum savings of the removed nodes counted
 	// as costs. A layout that is worth moving to has a negative one.
@@ -45,7 +45,7 @@ type layout struct {
 type layoutNode struct {
 	// node is nil for a replacement.
 	*node
-	template int
+	template *model.Template
 	// pods are the movable pods that the layout puts here.
 	pods []*movablePod
 	// ruleCounts counts the pods here for the rules that hold within one node, such as host ports and anti-affinity.
@@ -61,8 +61,8 @@ type layoutNode struct {
 
 	// These are for a replacement. offering is the cheapest of the offering set that holds what is requested.
 	requested   pack.Vector
-	offeringSet int
-	offering    *planner.PricedRoom
+	offeringSet *offeringSet
+	offering    *model.Offering
 }
 
 // mergeSet stands for the existing nodes whose pods share replacements, and which must therefore go in one move.
@@ -76,17 +76,16 @@ type change struct {
 }
 
 func newLayout(c *clusterState) *layout {
-	l := &layout{clusterState: c, at: make([]*layoutNode, len(c.movablePods)), arrivals: make([][]int, c.spreadCount)}
-	for _, p := range c.balancedPools {
-		l.zoneReplicas = append(l.zoneReplicas, slices.Clone(p.spread.zones.replicas))
-	}
-	for _, counter := range c.model.Counters {
-		l.domainCounts = append(l.domainCounts, slices.Clone(counter.Existing))
+	l := &layout{clusterState: c, at: make([]*layoutNode, len(c.movablePods)), domainCounts: model.NewDomainCounts(c.problem.Counters)}
+	if c.replicas != nil {
+		l.zoneReplicas = c.replicas.Clone()
 	}
 	for _, g := range c.groups {
-		for i, spread := range g.Spreads {
-			l.arrivals[g.firstSpread+i] = make([]int, len(l.domainCounts[spread.Counter]))
+		var byTerm [][]int
+		for _, t := range g.DomainTerms {
+			byTerm = append(byTerm, make([]int, t.Counter.Topology.DomainCount))
 		}
+		l.arrivals = append(l.arrivals, byTerm)
 	}
 	for _, n := range c.nodes {
 		l.existing = append(l.existing, newLayoutNode(n))
@@ -102,13 +101,12 @@ func newLayoutNode(n *node) *layoutNode {
 }
 
 // newReplacement returns a new node that joins the layout with its first pod. Without a merge set, it starts one.
-func (l *layout) newReplacement(offeringSet int, merge *mergeSet) *layoutNode {
+func (l *layout) newReplacement(set *offeringSet, merge *mergeSet) *layoutNode {
 	if merge == nil {
 		merge = &mergeSet{}
 	}
-	set := &l.model.OfferingSets[offeringSet]
-	return &layoutNode{template: set.Template, offeringSet: offeringSet, mergeSet: merge,
-		requested: make(pack.Vector, len(l.model.Resources)), ruleCounts: slices.Clone(set.Counts)}
+	return &layoutNode{template: set.Template, offeringSet: set, mergeSet: merge,
+		requested: make(pack.Vector, len(l.problem.Dimensions)), ruleCounts: slices.Clone(set.Template.Counts)}
 }
 
 func (n *layoutNode) isReplacement() bool { return n.node == nil }
@@ -238,7 +236,7 @@ func (l *layout) removePod(pod *movablePod, n *layoutNode) {
 	// Rules cannot be subtracted, so those of the remaining pods are counted again.
 	if len(pod.group.Rules) > 0 {
 		if n.isReplacement() {
-			n.ruleCounts = append(n.ruleCounts[:0], l.model.OfferingSets[n.offeringSet].Counts...)
+			n.ruleCounts = append(n.ruleCounts[:0], n.template.Counts...)
 		} else {
 			n.ruleCounts = append(n.ruleCounts[:0], n.base.Counts...)
 		}
@@ -256,7 +254,7 @@ func (l *layout) account(pod *movablePod, n *layoutNode, delta int) {
 		l.countInZone(pod, n, delta)
 	}
 	if !n.isReplacement() {
-		n.free.Add(pod.group.Size, -delta)
+		n.free.Add(pod.group.size, -delta)
 		return
 	}
 	origin := l.originOf(pod)
@@ -268,7 +266,7 @@ func (l *layout) account(pod *movablePod, n *layoutNode, delta int) {
 		origin.mergeSet = nil
 		n.mergeSet.size--
 	}
-	n.requested.Add(pod.group.Size, delta)
+	n.requested.Add(pod.group.size, delta)
 	l.resize(n)
 }
 
@@ -285,6 +283,6 @@ func (l *layout) resize(replacement *layoutNode) {
 		replacement.offering = nil
 		return
 	}
-	replacement.offering = l.cheapestOffering(replacement.offeringSet, replacement.requested, nil)
+	replacement.offering = replacement.offeringSet.cheapest(replacement.requested, nil)
 	l.cost += replacement.offering.Price * replacementFactor
 }

@@ -10,6 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
@@ -40,7 +41,7 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 		"a small cluster's nodes grow steady": {20, quiet, 2 * time.Hour, 20, 20},
 		"a small cluster's moves are past":    {20, moved, 2 * time.Hour, 20, 20},
 	} {
-		l, past := &layout{clusterState: &clusterState{model: &planner.Model{}}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
+		l, past := &layout{clusterState: &clusterState{}}, &history{workloadOf: func(pod *corev1.Pod) workload.ID { return workload.ControllerID(pod) }}
 		only := &pool{Pool: planner.Pool{NodePool: &karpv1.NodePool{}}, price: float64(tt.nodes), pods: 30 * tt.nodes}
 		for i := range tt.nodes {
 			n := &node{Managed: Managed{Claim: &karpv1.NodeClaim{}}, name: strconv.Itoa(i), pool: only, candidate: true, price: 1}
@@ -49,7 +50,7 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 				n.ownPods = append(n.ownPods, &movablePod{Pod: &corev1.Pod{}})
 			}
 			tt.date(n, past, began.Add(-time.Duration(i)*time.Hour/time.Duration(tt.nodes)))
-			l.candidates, l.existing = append(l.candidates, n), append(l.existing, &layoutNode{node: n, free: make(pack.Vector, 1)})
+			l.candidates, l.existing = append(l.candidates, n), append(l.existing, &layoutNode{node: n, template: &model.Template{}, free: make(pack.Vector, 1)})
 		}
 		changes, last := -1, fingerprint(0)
 		for l.Now = began; l.Now.Sub(began) < tt.span; l.Now = l.Now.Add(tt.span / 120) {

@@ -9,39 +9,84 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
+// offeringSet is what one pool sells with one template and capacity type.
+type offeringSet struct {
+	*model.OfferingSet
+	// index is its place in clusterState.offeringSets.
+	index int
+	// undominated are its offerings in order of price, without those that have no more room than a cheaper one.
+	undominated []model.Offering
+}
+
 // buildModel has the planner turn the cluster into integers, as though every pod of the candidates were pending.
-//
-// In the model, a template is a number for the nodes, existing or on sale, that no pod can tell apart, and an offering
-// set is what one pool sells with one template and capacity type.
-func (c *clusterState) buildModel(ctx context.Context) (err error) {
+func (c *clusterState) buildModel(ctx context.Context) error {
 	emptied := c.snapshot.Fork()
 	emptied.Groups = plannerGroups(c.movablePods)
 	for _, n := range c.candidates {
 		emptied.Evict(n.name, c.Pods.Movable)
 	}
-	if c.model, err = planner.BuildModel(ctx, emptied.Input); err != nil {
+	problem, constraints, err := planner.BuildModel(ctx, emptied.Input)
+	if err != nil {
 		return err
 	}
+	c.problem, c.offeringSets = problem, offeringSetsOf(problem)
 	for i, g := range c.groups {
-		g.GroupConstraints, g.firstSpread = c.model.Groups[i], c.spreadCount
-		c.spreadCount += len(g.Spreads)
+		g.Constraints, g.affinityTopologies = constraints[i].SplitAffinities()
+		g.size = g.Group.Size
+		g.offeringSets = c.bestOfferingSets(g)
 	}
-	c.cpu = max(slices.Index(c.model.Resources, corev1.ResourceCPU), 0)
-	c.memory = max(slices.Index(c.model.Resources, corev1.ResourceMemory), 0)
-	for _, n := range c.nodes {
-		n.base = c.model.Nodes[n.name]
-		n.allocatable, n.margin = make(pack.Vector, len(n.base.Room)), make(pack.Vector, len(n.base.Room))
+	for _, p := range problem.Pools {
+		c.pools[p.Name()].base = p
+	}
+	c.cpu = max(slices.Index(problem.Dimensions, corev1.ResourceCPU), 0)
+	c.memory = max(slices.Index(problem.Dimensions, corev1.ResourceMemory), 0)
+	for _, base := range problem.Nodes {
+		n := c.byName[base.Node.Node.Name]
+		n.base, n.allocatable, n.margin = base, make(pack.Vector, len(base.Room)), make(pack.Vector, len(base.Room))
 		for _, resource := range []int{c.cpu, c.memory} {
-			name := c.model.Resources[resource]
+			name := problem.Dimensions[resource]
 			n.allocatable[resource] = cluster.Amount(name, c.info(n).Node.Status.Allocatable[name])
 			n.margin[resource] = int64(otherSchedulerMargin * float64(n.allocatable[resource]))
 		}
 	}
 	c.readDefaultSpread()
 	return nil
+}
+
+func offeringSetsOf(problem *model.Problem) (sets []*offeringSet) {
+	for _, t := range problem.Templates {
+		for i := range t.OfferingSets {
+			set := &offeringSet{OfferingSet: &t.OfferingSets[i], index: len(sets)}
+			for _, o := range set.ByPrice() {
+				if !slices.ContainsFunc(set.undominated, func(cheaper model.Offering) bool { return cheaper.Room.Holds(o.Room) }) {
+					set.undominated = append(set.undominated, *o)
+				}
+			}
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+// bestOfferingSets returns those that the planner would buy from: the sets that hold one of the pods, in the best tier that has any.
+func (c *clusterState) bestOfferingSets(g *group) (sets []*offeringSet) {
+	var best model.Tier
+	for _, set := range c.offeringSets {
+		if !g.Templates.Has(set.Template.ID) || !set.Holds(g.size) || set.Template.Counts.Copies(g.Rules) == 0 {
+			continue
+		}
+		switch tier := set.TierFor(g.size, c.problem.Dimensions); {
+		case len(sets) == 0 || tier.Compare(best) < 0:
+			best, sets = tier, []*offeringSet{set}
+		case tier == best:
+			sets = append(sets, set)
+		}
+	}
+	return sets
 }
 
 // plannerGroups returns the pods as the planner takes them. The groups are in order of first appearance.

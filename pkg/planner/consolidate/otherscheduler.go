@@ -51,7 +51,7 @@ type schedulerSimulation struct {
 // likeliest, or a *Blocked if some order leaves a pod without room.
 func (sim *schedulerSimulation) run(s step) (placements []placement, err error) {
 	size := func(pod *movablePod) float64 {
-		requests, room := pod.group.Size, pod.origin.base.Room
+		requests, room := pod.group.size, pod.origin.base.Room
 		return float64(requests[sim.cpu])/float64(max(room[sim.cpu], 1)) + float64(requests[sim.memory])/float64(max(room[sim.memory], 1))
 	}
 	smallestFirst := slices.SortedStableFunc(slices.Values(s.pods()), func(a, b *movablePod) int { return cmp.Compare(size(a), size(b)) })
@@ -72,7 +72,7 @@ func (sim *schedulerSimulation) schedule(pods []*movablePod, replacements []*lay
 	defer sim.undoTo(sim.mark())
 	nodes := slices.DeleteFunc(slices.Clone(sim.existing), func(n *layoutNode) bool { return sim.afterMoves.Cluster.Nodes[n.index].Closed })
 	for _, n := range replacements {
-		nodes = append(nodes, sim.asLaunched(n))
+		nodes = append(nodes, asLaunched(n))
 	}
 	var placements []placement
 	for _, pod := range pods {

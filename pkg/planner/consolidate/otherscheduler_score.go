@@ -30,8 +30,8 @@ func (sim *schedulerSimulation) scoringOf(pod *movablePod) cluster.ResourceScori
 func (sim *schedulerSimulation) resourceScore(pod *movablePod, n *layoutNode) float64 {
 	scoring := sim.scoringOf(pod)
 	var free, weights float64
-	for resource, name := range sim.model.Resources {
-		weight, size := float64(scoring.Weight(name)), pod.group.Size[resource]
+	for resource, name := range sim.problem.Dimensions {
+		weight, size := float64(scoring.Weight(name)), pod.group.size[resource]
 		// An extended resource counts only for the pods that ask for it.
 		if weight == 0 || size == 0 && name != corev1.ResourceCPU && name != corev1.ResourceMemory && name != corev1.ResourceEphemeralStorage {
 			continue

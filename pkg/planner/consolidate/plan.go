@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,10 +24,10 @@ type movePlanner struct {
 	afterMoves *snapshot.Snapshot
 	// receivers are the existing nodes that those moves send pods to.
 	receivers sets.Set[string]
-	// movedTo has where they send each pod, by the pod's index.
-	movedTo map[int]location
-	// replicas counts each workload's pods, once a move has been made.
-	replicas map[workload.ID]int
+	// locations has where they leave each movable pod, by the pod's index. It is kept up only for the default spread.
+	locations []location
+	// workloadSizes counts each workload's pods, once a move has been made.
+	workloadSizes map[workload.ID]int
 }
 
 // moveRequest asks for a move.
@@ -44,7 +43,7 @@ type moveRequest struct {
 }
 
 func newMovePlanner(c *clusterState) *movePlanner {
-	return &movePlanner{clusterState: c, afterMoves: c.snapshot.Fork(), receivers: sets.New[string](), movedTo: map[int]location{}}
+	return &movePlanner{clusterState: c, afterMoves: c.snapshot.Fork(), receivers: sets.New[string](), locations: c.origins()}
 }
 
 // involves reports whether one of the moves so far removes the node, or sends pods to it.
@@ -247,7 +246,9 @@ func (mp *movePlanner) verify(ctx context.Context, move *Move, nodes []*node) (e
 // apply makes a move in afterMoves, so that the next is planned on top of it.
 func (mp *movePlanner) apply(move *Move) {
 	move.baseline = mp.baselineOf(move)
-	maps.Copy(mp.movedTo, mp.locationsAfter(move))
+	if mp.problem.Replicas != nil {
+		mp.locations = mp.locationsAfter(move)
+	}
 	nodes := make([]*node, len(move.Nodes))
 	for i, name := range move.Nodes {
 		nodes[i] = mp.byName[name]
@@ -262,13 +263,13 @@ func (mp *movePlanner) apply(move *Move) {
 }
 
 func (mp *movePlanner) baselineOf(move *Move) baseline {
-	if mp.replicas == nil {
-		mp.replicas = mp.countReplicas(func(*node) bool { return true })
+	if mp.workloadSizes == nil {
+		mp.workloadSizes = mp.countReplicas(func(*node) bool { return true })
 	}
 	b := baseline{replicas: map[workload.ID]int{}, movableCount: mp.movableCount}
 	for _, at := range move.placements {
-		if id := mp.Pods.Workload(at.pod.Pod); mp.replicas[id] > 0 {
-			b.replicas[id] = mp.replicas[id]
+		if id := mp.Pods.Workload(at.pod.Pod); mp.workloadSizes[id] > 0 {
+			b.replicas[id] = mp.workloadSizes[id]
 		}
 	}
 	return b

@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
@@ -37,11 +38,12 @@ type clusterState struct {
 	unaskedFilters map[string]string
 
 	// buildModel sets the rest.
-	model *planner.Model
+	problem      *model.Problem
+	offeringSets []*offeringSet
 	// cpu and memory are indexes into the model's vectors. If no pod requests one of them, it is the index of the pod count.
 	cpu, memory int
-	// spreadCount is how many topology spread constraints the groups have in all.
-	spreadCount int
+	// replicas is where the replicas of the default spread are. It is nil if nothing is spread by default.
+	replicas *model.ReplicaCounts
 	// balancedPools are those in which the default spread lets no zone hold over half of the replicas.
 	balancedPools []*pool
 }
@@ -54,7 +56,9 @@ type pool struct {
 	// These are sums over its nodes that are not leaving. Spare pods are not counted in pods.
 	price, disruptionCost float64
 	pods                  int
-	spread                poolSpread
+	// base is the pool in the model.
+	base   *model.Pool
+	spread poolSpread
 }
 
 func (p *pool) name() string { return p.NodePool.Name }
@@ -100,7 +104,7 @@ type node struct {
 	coarseMinSaving float64
 
 	// base is the node in the model, without ownPods.
-	base planner.ExistingNode
+	base *model.Node
 	// allocatable has its CPU and memory, and margin the part of them that another scheduler's pod must leave free.
 	allocatable, margin pack.Vector
 }
@@ -139,7 +143,6 @@ func describe(pod *corev1.Pod) string {
 
 // group is movable pods that the filters cannot tell apart.
 type group struct {
-	planner.GroupConstraints
 	key  nodeless.Key
 	pods []*movablePod
 	// successor stands for the successor of each of the pods.
@@ -149,8 +152,16 @@ type group struct {
 	capacityType spotshare.CapacityType
 	// otherScheduler is set if the successors are not ours to schedule.
 	otherScheduler bool
-	// firstSpread numbers the first of its topology spread constraints among those of all groups.
-	firstSpread int
+
+	// buildModel sets the rest.
+
+	// Constraints count the pods' preferences as requirements. Their only terms over domains larger than a node are
+	// topology spreads: affinityTopologies stands in for the affinities and anti-affinities. See allowsTemplate.
+	model.Constraints
+	affinityTopologies []*model.Topology
+	size               pack.Vector
+	// offeringSets are those that a replacement for the pods may come from.
+	offeringSets []*offeringSet
 }
 
 func newClusterState(in Input) *clusterState {

@@ -14,7 +14,7 @@ type savedTarget struct {
 	relaxations map[string]savedRelaxation
 }
 
-// savedPlace is an existing node or, if node is empty, a replacement: its number within the target, and its offering set.
+// savedPlace is an existing node or, if node is empty, a replacement: its number within the target, and the index of its offering set.
 type savedPlace struct {
 	node                     string
 	replacement, offeringSet int
@@ -40,7 +40,7 @@ func (l *layout) saveTarget(waiting []step) savedTarget {
 		}
 		for _, pod := range s.pods() {
 			if to := l.at[pod.index]; to.isReplacement() {
-				saved.places[pod.key()] = savedPlace{replacement: numbers[to], offeringSet: to.offeringSet}
+				saved.places[pod.key()] = savedPlace{replacement: numbers[to], offeringSet: to.offeringSet.index}
 			} else {
 				saved.places[pod.key()] = savedPlace{node: to.name}
 			}
@@ -104,12 +104,13 @@ func (l *layout) putInSavedPlace(pod *movablePod, place savedPlace, replacements
 		l.put(pod, l.existing[n.index])
 		return true
 	}
-	if !slices.Contains(pod.group.OfferingSets, place.offeringSet) {
+	i := slices.IndexFunc(pod.group.offeringSets, func(set *offeringSet) bool { return set.index == place.offeringSet })
+	if i < 0 {
 		return false
 	}
 	to, own := replacements[place.replacement], l.originOf(pod).mergeSet
 	if to == nil {
-		to = l.newReplacement(place.offeringSet, own)
+		to = l.newReplacement(pod.group.offeringSets[i], own)
 	}
 	if own != nil && own != to.mergeSet {
 		l.joinMergeSets(own, to.mergeSet)

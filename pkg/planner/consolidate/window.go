@@ -44,8 +44,8 @@ func (l *layout) fingerprint() fingerprint {
 	for _, p := range l.Pools {
 		bytes = binary.AppendVarint(append(bytes, p.NodePool.Name...), p.NodePool.Generation)
 	}
-	for _, set := range l.model.OfferingSets {
-		for _, o := range set.Offerings {
+	for _, set := range l.offeringSets {
+		for _, o := range set.undominated {
 			bytes = binary.AppendUvarint(bytes, math.Float64bits(o.Price))
 		}
 	}
@@ -54,7 +54,7 @@ func (l *layout) fingerprint() fingerprint {
 			continue
 		}
 		bytes = append(bytes, n.name...)
-		for _, number := range []int64{int64(n.template), int64(len(n.ownPods)), n.free[l.cpu], n.free[l.memory], int64(n.coarseMinSaving * 1e3),
+		for _, number := range []int64{int64(n.template.ID), int64(len(n.ownPods)), n.free[l.cpu], n.free[l.memory], int64(n.coarseMinSaving * 1e3),
 			int64(math.Float64bits(n.price)), bit(n.candidate), bit(n.openInTarget)} {
 			bytes = binary.AppendVarint(bytes, number)
 		}
@@ -154,12 +154,12 @@ func (l *layout) destinationsFor(window []*layoutNode) []*layoutNode {
 			for i, word := range pod.group.Templates {
 				templates[i] |= word
 			}
-			minCPU, minMemory = min(minCPU, pod.group.Size[l.cpu]), min(minMemory, pod.group.Size[l.memory])
+			minCPU, minMemory = min(minCPU, pod.group.size[l.cpu]), min(minMemory, pod.group.size[l.memory])
 		}
 	}
 	inWindow := sets.New(window...)
 	others := slices.DeleteFunc(slices.Clone(l.existing), func(n *layoutNode) bool {
-		return templates == nil || inWindow.Has(n) || !n.openInTarget || n.removed || !templates.Has(n.template) ||
+		return templates == nil || inWindow.Has(n) || !n.openInTarget || n.removed || !templates.Has(n.template.ID) ||
 			n.free[l.cpu] < minCPU || n.free[l.memory] < minMemory
 	})
 	if len(others) <= maxWindowDestinations {

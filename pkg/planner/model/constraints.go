@@ -82,6 +82,28 @@ func (c *Constraints) DependsOnOrder() bool {
 	return len(c.DomainTerms)+len(c.DomainCounters)+len(c.HostAffinities)+len(c.HostAffinityCounters) > 0
 }
 
+// SplitAffinities returns the constraints without the pod affinities and anti-affinities over domains larger than a
+// node, whether they are the group's own or select its pods. It also returns the topologies of those.
+func (c *Constraints) SplitAffinities() (rest Constraints, topologies []*Topology) {
+	rest = *c
+	rest.DomainTerms, rest.DomainCounters = nil, nil
+	for _, t := range c.DomainTerms {
+		if t.Counter.Kind == TopologySpread {
+			rest.DomainTerms = append(rest.DomainTerms, t)
+		} else {
+			topologies = append(topologies, t.Counter.Topology)
+		}
+	}
+	for _, counter := range c.DomainCounters {
+		if counter.Kind == TopologySpread {
+			rest.DomainCounters = append(rest.DomainCounters, counter)
+		} else {
+			topologies = append(topologies, counter.Topology)
+		}
+	}
+	return rest, topologies
+}
+
 // KeepsOnDemandShare reports whether the pods are required to be on demand for their spot share.
 func (c *Constraints) KeepsOnDemandShare() bool {
 	return slices.ContainsFunc(c.Preferences, func(p Preference) bool { return p.OnDemandShare })

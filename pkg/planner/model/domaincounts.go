@@ -1,6 +1,7 @@
 package model
 
 import (
+	"math"
 	"slices"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
@@ -57,7 +58,20 @@ func (d *DomainCounts) meets(g *Group, t *Term, domain int) bool {
 	case kind == Affinity:
 		return counts[domain] > 0 || d.mayBeFirst(g, t)
 	}
-	return t.Allows(counts, domain)
+	return counts[domain]+t.Self <= d.MaxInDomain(t)
+}
+
+// MaxInDomain is the most selected pods that a topology spread lets a domain have once it has taken one: its
+// maxSkew, above what kube-scheduler calls the global minimum.
+func (d *DomainCounts) MaxInDomain(t *Term) int {
+	if len(t.Domains) == 0 || len(t.Domains) < t.MinDomains {
+		return t.MaxSkew
+	}
+	counts, minimum := d.selected[t.Counter.ID], math.MaxInt
+	for _, domain := range t.Domains {
+		minimum = min(minimum, counts[domain])
+	}
+	return minimum + t.MaxSkew
 }
 
 // MeetsHostAffinities reports whether a node with these counts meets the pod's affinities by hostname.
@@ -77,7 +91,7 @@ func (d *DomainCounts) mayBeFirst(g *Group, t *Term) bool {
 	})
 }
 
-// Add counts pods into the template's domains.
+// Add counts pods into the template's domains. A negative number takes them out.
 func (d *DomainCounts) Add(c *Constraints, template, pods int) {
 	for _, counter := range c.DomainCounters {
 		if domain := counter.Topology.DomainOf[template]; domain >= 0 {

@@ -1,8 +1,9 @@
 // Package model is a planning problem in the form that the planner's stages work on: resources are
-// integer vectors, sets of nodes are bit sets, and equal pods are counts. It also has the planner's
-// rules for topology spread and pod affinity (see DomainCounts and Constraints).
+// integer vectors, sets of nodes are bit sets, and equal pods are counts. It also has the rules for
+// topology spread and pod affinity (DomainCounts, Constraints) and for the default spread (ReplicaCounts).
 //
-// Package planner builds a Problem from Kubernetes objects. The stages only read it.
+// Package planner builds a Problem from Kubernetes objects. The stages, and the search in package
+// consolidate, only read it.
 package model
 
 import (

@@ -84,6 +84,9 @@ func (c *ReplicaCounts) TotalOfPool(p *Pool) (total int) {
 	return total
 }
 
+// ZoneCeiling is the most of the pool's replicas that one zone should hold.
+func (c *ReplicaCounts) ZoneCeiling(p *Pool) int { return ZoneCeiling(c.TotalOfPool(p)) }
+
 // UnknownNode is the number of a node that has not been chosen yet.
 const UnknownNode = -1
 

@@ -3,7 +3,6 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,34 +26,14 @@ const (
 // Term is one of a pod's constraints on where other pods are.
 type Term struct {
 	Counter *Counter
-	// Spread has only Self set unless the term is a topology spread.
-	Spread
-}
+	// Self is 1 if the term counts the pod that has it, and otherwise 0.
+	Self int
 
-// Spread is the rule of a topology spread constraint.
-type Spread struct {
-	// Self is 1 if the constraint counts the pod that has it, and otherwise 0.
-	Self                int
+	// The fields below are set only for a topology spread.
+
 	MaxSkew, MinDomains int
-	// Domains are the eligible domains, over which the minimum is taken.
+	// Domains are the eligible domains, over which the global minimum is taken.
 	Domains []int
-}
-
-// Minimum returns what kube-scheduler calls the global minimum, given the number of pods in each domain.
-func (s *Spread) Minimum(counts []int) int {
-	if len(s.Domains) < s.MinDomains {
-		return 0
-	}
-	minimum := math.MaxInt
-	for _, domain := range s.Domains {
-		minimum = min(minimum, counts[domain])
-	}
-	return minimum
-}
-
-// Allows reports whether one more pod may go in the domain, given the number of pods in each.
-func (s *Spread) Allows(counts []int, domain int) bool {
-	return counts[domain]+s.Self-s.Minimum(counts) <= s.MaxSkew
 }
 
 // Counter counts the pods that a term selects, in each domain of its topology key. Terms that select

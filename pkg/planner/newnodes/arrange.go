@@ -153,7 +153,7 @@ func (r *Result) balanceZones() {
 		if r.assigned.Strategies[pool.Component] != assign.TwoReplicas || !pool.BalancesZones() {
 			continue
 		}
-		inZone, ceiling := counts.OfPool(pool), model.ZoneCeiling(counts.TotalOfPool(pool))
+		inZone, ceiling := counts.OfPool(pool), counts.ZoneCeiling(pool)
 		for _, taker := range slices.Backward(r.Nodes) {
 			if inZone[from] <= ceiling || trades == maxTrades {
 				break

@@ -40,7 +40,7 @@ func (l *zoneLimiter) allows(n *newnodes.Node, zone int) bool {
 		return true
 	}
 	// Where the plan itself is over the ceiling, Fleet may match it.
-	ceiling := max(model.ZoneCeiling(l.planned.TotalOfPool(pool)), slices.Max(l.planned.OfPool(pool)))
+	ceiling := max(l.planned.ZoneCeiling(pool), slices.Max(l.planned.OfPool(pool)))
 	return l.possible.OfPool(pool)[zone]+replicas <= ceiling
 }
 
