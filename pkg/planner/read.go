@@ -14,7 +14,7 @@ import (
 )
 
 // read is the planner's first stage. It turns an input into a problem, and returns with it the restriction
-// that each group starts with. It fails with ErrEntangled if the groups are selected by more than
+// that each group starts with. It fails with ErrTooManySelections if the groups are selected by more than
 // selectionLimit counters in all.
 //
 // The order matters. Templates can be told apart only by the labels that something reads, so everything that

@@ -29,8 +29,8 @@ const (
 	maxModelSelections = 10 * maxSelections
 )
 
-// ErrEntangled means that the pods can be planned only some at a time.
-var ErrEntangled = errors.New("the pods' affinities and spread constraints select one another in too many ways")
+// ErrTooManySelections means that the pods can be planned only some at a time.
+var ErrTooManySelections = errors.New("the pods' affinities and spread constraints select one another in too many ways")
 
 // exceededBound says which of the bounds a pod is beyond, or returns "".
 func exceededBound(pod *corev1.Pod) string {

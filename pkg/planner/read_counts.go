@@ -34,7 +34,7 @@ func (r *termReader) count(templates *templateIndex, selectionLimit int) error {
 			relevant[t.Counter.ID] = true
 		}
 		if selectionLimit -= len(g.CountedBy); selectionLimit < 0 {
-			return ErrEntangled
+			return ErrTooManySelections
 		}
 	}
 	for _, g := range r.problem.Groups {

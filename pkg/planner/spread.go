@@ -20,8 +20,8 @@ const (
 	maxThoroughPods, quickPremium = 600, 0.01
 	// From minRetryPods, a spread that costs over retryPremium is searched for again, with retrySteps more.
 	minRetryPods, retryPremium, retrySteps = 50, 0.005, 1_500_000
-	// priceNoise is less than any difference in price, and more than a sum's rounding.
-	priceNoise = 1e-9
+	// priceEpsilon is less than any difference in price, and more than a sum's rounding.
+	priceEpsilon = 1e-9
 )
 
 // candidate is an attempt with one strategy for the default spread.
@@ -83,7 +83,7 @@ func (s *solver) improveOn(baseline candidate) (attempt, bool) {
 	mixed := s.try(assign.Options{Strategies: strategies}, newnodes.Options{})
 	mixed.packed.Arrange()
 	return mixed, mixed.packed.KeepsOrder() && slices.EqualFunc(outcomesOf(s.problem, mixed), baseline.outcomes, func(a, b outcome) bool {
-		return a.givesUpNothing(b) && (a.extentLost < b.extentLost || a.cost <= b.cost*(1+SpreadPremium)+priceNoise)
+		return a.givesUpNothing(b) && (a.extentLost < b.extentLost || a.cost <= b.cost*(1+SpreadPremium)+priceEpsilon)
 	})
 }
 
@@ -120,9 +120,9 @@ func (c candidate) nearlyFree(baseline candidate) bool {
 	if baseline.quick {
 		premium = quickPremium
 	}
-	return c.packedAll() && c.packed.Cost() <= baseline.packed.Cost()*(1+premium)+priceNoise &&
+	return c.packedAll() && c.packed.Cost() <= baseline.packed.Cost()*(1+premium)+priceEpsilon &&
 		slices.EqualFunc(c.outcomes, baseline.outcomes, func(a, b outcome) bool {
-			return a.givesUpNothing(b) && a.cost <= b.cost*(1+BalancePremium)+priceNoise &&
+			return a.givesUpNothing(b) && a.cost <= b.cost*(1+BalancePremium)+priceEpsilon &&
 				a.extentLost <= b.extentLost && a.extentMissing <= b.extentMissing && a.overCeiling <= b.overCeiling
 		})
 }
@@ -150,7 +150,7 @@ func bestFor(component int, candidates []candidate) candidate {
 		return of(slices.MinFunc(left, func(a, b candidate) int { return cmp.Compare(of(a).cost, of(b).cost) })).cost
 	}
 	keepUnder := func(price float64) {
-		left = slices.DeleteFunc(left, func(c candidate) bool { return of(c).cost > price+priceNoise })
+		left = slices.DeleteFunc(left, func(c candidate) bool { return of(c).cost > price+priceEpsilon })
 	}
 	keepLowest := func(fault func(outcome) int) {
 		lowest := fault(of(slices.MinFunc(left, func(a, b candidate) int { return fault(of(a)) - fault(of(b)) })))

@@ -21,13 +21,13 @@ func (s *solver) trimToLimits(a attempt) attempt {
 		a = thorough()
 	}
 	ordered := func(item *assign.Item) bool { return item.Ordered }
-	certain, hoped := a.podsBeforeUnpacked(ordered), a.assigned.Placed
+	certain, assigned := a.podsBeforeUnpacked(ordered), a.assigned.Placed
 	if len(certain) == 0 {
 		return a
 	}
 	allow := func(share float64) {
 		for g, count := range certain {
-			s.restrictions[g.Index].MaxPods = count + int(share*float64(hoped[g.Index]-count))
+			s.restrictions[g.Index].MaxPods = count + int(share*float64(assigned[g.Index]-count))
 		}
 	}
 	low, high := 0.0, 1.0

@@ -168,7 +168,7 @@ func (b *bisection) giveUp(groups []nodeless.Group, failure error) {
 
 // isSlow reports whether fewer of the same pods might be planned.
 func isSlow(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, planner.ErrEntangled)
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, planner.ErrTooManySelections)
 }
 
 // byNamespace puts the namespaces with the fewest groups first, so that they are cleared before a bisection runs out of time.

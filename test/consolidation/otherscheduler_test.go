@@ -38,16 +38,16 @@ func TestBackfiresAreBackedOffFrom(t *testing.T) {
 	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
 	s.OtherScheduler = true
 	s.launch("m6i.xlarge", s.workload("web", "2", "1Gi"))
-	trap := protected(s.launch("m6i.xlarge", s.workload("db", "1", "1Gi")))
-	rival := s.workload("rival", "2", "1Gi")
+	destination := protected(s.launch("m6i.xlarge", s.workload("db", "1", "1Gi")))
+	competitor := s.workload("competitor", "2", "1Gi")
 	for range 3 * 60 * 60 {
 		s.run(time.Second)
 		draining := len(s.moves) > 0
-		if draining && rival.Replicas == 0 {
-			rival.Replicas = 1
-			s.bind(s.create(rival), trap)
+		if draining && competitor.Replicas == 0 {
+			competitor.Replicas = 1
+			s.bind(s.create(competitor), destination)
 		} else if !s.Busy() && s.Pending() == 0 {
-			rival.Replicas = 0
+			competitor.Replicas = 0
 		}
 	}
 	// The backoffs are of 10, 20, 40, 80 and 160 minutes.

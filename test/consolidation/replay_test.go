@@ -34,18 +34,18 @@ var (
 	traceMoves  = flag.Bool("moves", false, "print each move of BenchmarkReplay")
 )
 
-// script is a cluster and the steps that scale its workloads.
-type script struct {
+// scenario is a cluster and the steps that scale its workloads.
+type scenario struct {
 	testCluster
 	steps []replay.Step
 }
 
-// madeUp is 60 services that grow in three waves, to about 900 pods, and then shrink by half.
-func madeUp(t tester, seed uint64) script {
+// riseAndFall is 60 services that grow in three waves, to about 900 pods, and then shrink by half.
+func riseAndFall(t tester, seed uint64) scenario {
 	pool := newPool("default", ofFamilies("c6a", "c6i", "c7i", "m6a", "m6i", "m7i", "r6a", "r6i", "r7i"),
 		in("karpenter.k8s.aws/instance-size", "large", "xlarge", "2xlarge", "4xlarge"))
 	pool.Spec.Disruption.ConsolidateAfter = "30s"
-	s := script{testCluster: newTestCluster(t, pool)}
+	s := scenario{testCluster: newTestCluster(t, pool)}
 	s.DaemonSets = []*appsv1.DaemonSet{daemonSet("network", "150m", "0"), daemonSet("logs", "100m", "128Mi")}
 	for _, at := range []float64{0, 40, 80, 180, 900} {
 		s.steps = append(s.steps, replay.Step{AtSeconds: at, Replicas: map[string]int32{}})
@@ -72,7 +72,7 @@ func madeUp(t tester, seed uint64) script {
 	return s
 }
 
-func fromFiles(t tester, dir, catalogPath string) script {
+func fromFiles(t tester, dir, catalogPath string) scenario {
 	must := func(err error) {
 		if err != nil {
 			t.Fatalf("%v", err)
@@ -82,7 +82,7 @@ func fromFiles(t tester, dir, catalogPath string) script {
 	must(err)
 	manifests, err := manifest.Load([]string{filepath.Join(dir, replay.ClusterFile)}, nil)
 	must(err)
-	s := script{testCluster: newTestCluster(t, manifests.NodePools...), steps: loaded.Steps}
+	s := scenario{testCluster: newTestCluster(t, manifests.NodePools...), steps: loaded.Steps}
 	if s.DaemonSets = manifests.DaemonSets; catalogPath != "" {
 		listed, err := offering.LoadCatalog(catalogPath)
 		must(err)
@@ -114,7 +114,7 @@ func fromFiles(t tester, dir, catalogPath string) script {
 }
 
 // play returns the dollars spent from the last step that scales, to the end.
-func (s script) play() (afterFall float64) {
+func (s scenario) play() (afterFall float64) {
 	var before float64
 	for _, step := range s.steps {
 		s.run(Epoch.Add(time.Duration(step.AtSeconds) * time.Second).Sub(s.Now))
@@ -135,8 +135,8 @@ func (s script) play() (afterFall float64) {
 	return s.Spent - before
 }
 
-// afresh is what the planner would pay for the cluster's pods if it had no nodes.
-func (s testCluster) afresh() float64 {
+// freshPlanCost is what the planner would pay for the cluster's pods if it had no nodes.
+func (s testCluster) freshPlanCost() float64 {
 	input := s.snapshot()
 	input.Cluster.Nodes = nil
 	for _, w := range s.Workloads {
@@ -169,25 +169,25 @@ var modes = []struct {
 
 // BenchmarkReplay reports what the search's constants are tuned on.
 func BenchmarkReplay(b *testing.B) {
-	scripts := map[string]func(tester) script{}
+	scenarios := map[string]func(tester) scenario{}
 	names := []string{"seed-1", "seed-2", "seed-3", "seed-4"}
 	for i, name := range names {
-		scripts[name] = func(t tester) script { return madeUp(t, uint64(i+1)) }
+		scenarios[name] = func(t tester) scenario { return riseAndFall(t, uint64(i+1)) }
 	}
 	if *replayDir != "" {
-		names, scripts["file"] = append(names, "file"), func(t tester) script { return fromFiles(t, *replayDir, *catalogFile) }
+		names, scenarios["file"] = append(names, "file"), func(t tester) scenario { return fromFiles(t, *replayDir, *catalogFile) }
 	}
 	for _, mode := range modes {
 		for _, name := range names {
 			b.Run(mode.name+"/"+name, func(b *testing.B) {
 				for b.Loop() {
-					s := scripts[name](b)
+					s := scenarios[name](b)
 					if mode.set(s.Cluster); *traceMoves {
 						s.Trace = os.Stdout
 					}
 					afterFall := s.play()
 					for unit, value := range map[string]float64{
-						"$/h-peak": s.Peak, "$/h-final": s.Cost(), "$/h-afresh": s.afresh(), "$-after-fall": afterFall,
+						"$/h-peak": s.Peak, "$/h-final": s.Cost(), "$/h-afresh": s.freshPlanCost(), "$-after-fall": afterFall,
 						"pods": float64(s.replicas()), "evictions": float64(s.Evictions), "evictions-again": float64(s.Reevictions),
 						"s-last-eviction": s.LastEviction.Sub(Epoch).Seconds(), "s-searching": s.Searching.Seconds(),
 					} {
@@ -203,7 +203,7 @@ func BenchmarkReplay(b *testing.B) {
 func TestRiseAndFall(t *testing.T) {
 	for i, mode := range modes {
 		t.Run(mode.name, func(t *testing.T) {
-			s := madeUp(t, uint64(i+1))
+			s := riseAndFall(t, uint64(i+1))
 			mode.set(s.Cluster)
 			var moves strings.Builder
 			s.Trace = &moves
@@ -214,9 +214,9 @@ func TestRiseAndFall(t *testing.T) {
 			} else if s.Reevictions > 0 {
 				t.Errorf("%d pods were moved twice", s.Reevictions)
 			}
-			if s.Cost() > excess*s.afresh() || float64(s.Evictions) > moved*float64(s.replicas()) || s.Pending() > 0 || s.Now.Sub(s.LastEviction) < 4*time.Minute {
+			if s.Cost() > excess*s.freshPlanCost() || float64(s.Evictions) > moved*float64(s.replicas()) || s.Pending() > 0 || s.Now.Sub(s.LastEviction) < 4*time.Minute {
 				t.Errorf("$%.2f an hour against $%.2f afresh; %d evictions among %d pods, the last at %s; %d pending",
-					s.Cost(), s.afresh(), s.Evictions, s.replicas(), s.LastEviction.Sub(Epoch), s.Pending())
+					s.Cost(), s.freshPlanCost(), s.Evictions, s.replicas(), s.LastEviction.Sub(Epoch), s.Pending())
 			}
 			golden.Check(t, "rise-and-fall-"+mode.name, fmt.Sprintf("%s$%.4f spent; the nodes are %s\n", &moves, s.Spent, s.types()))
 		})

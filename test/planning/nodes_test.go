@@ -35,7 +35,7 @@ func TestRequests(t *testing.T) {
 			it.Allocatable["hugepages-2Mi"] = resource.MustParse("2Gi")
 		}
 	}))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"two small nodes beat one large": {world: world{pools: c6i, pods: pods(replicas("big", 1, "3"), replicas("small", 1, "1"))},
 			want: lines("c6i.xlarge: 1 big", "c6i.large: 1 small")},
 		"at equal cost, fewer nodes": {world: world{pools: c6i, pods: pods(replicas("web", 2, "1500m"))}, want: lines("c6i.xlarge: 2 web")},
@@ -83,7 +83,7 @@ func TestNodeLabelsAndTaints(t *testing.T) {
 	starting := pool("p", only("c6i.large"))
 	starting.NodePool.Spec.Template.Spec.StartupTaints = []corev1.Taint{{Key: "cni", Effect: corev1.TaintEffectNoExecute}}
 	web := func(options ...podOption) [][]*corev1.Pod { return pods(replicas("web", 1, "1500m", options...)) }
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"a selector": {world: world{pools: both, pods: web(selecting(arch, "amd64"))}, want: lines("c6i.large: 1 web")},
 		"an alias":   {world: world{pools: both, pods: web(selecting("beta.kubernetes.io/arch", "amd64"))}, want: lines("c6i.large: 1 web")},
 		"an alias in a pool": {world: world{pools: pools(pool("p", only("c6i.large"), allowing(corev1.LabelFailureDomainBetaZone, zoneC))), pods: web()},
@@ -116,7 +116,7 @@ func TestNodeLabelsAndTaints(t *testing.T) {
 }
 
 func TestDaemonSets(t *testing.T) {
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"count a pod-level limit as their request": {world: world{pools: c6i, pods: pods(replicas("web", 1, "1500m")),
 			daemons: daemons(daemonSet("logs", "0", func(p *corev1.Pod) {
 				p.Spec.Containers[0].Resources.Requests, p.Spec.Resources = nil, &corev1.ResourceRequirements{Limits: quantities("cpu", "500m")}
@@ -139,9 +139,9 @@ func TestDaemonSets(t *testing.T) {
 
 func TestNodesThatExist(t *testing.T) {
 	changed := func(n cluster.Node, change func(*cluster.Node)) []cluster.Node { change(&n); return nodes(n) }
-	busy := func() cluster.Node { return node("old", "m6i.xlarge", zoneA, replicas("resident", 1, "1")) }
+	busy := func() cluster.Node { return node("old", "m6i.xlarge", zoneA, replicas("running", 1, "1")) }
 	three := pods(replicas("web", 3, "1"))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"come before new ones": {world: world{pools: xlarge, nodes: nodes(busy()), pods: three}, want: lines("old: 2 web", "m6i.xlarge: 1 web")},
 		"need no pool":         {world: world{nodes: nodes(busy()), pods: three}, want: lines("old: 2 web", "unplaced: 1 web"), because: lines("no NodePool")},
 		"the fullest first": {world: world{nodes: nodes(node("empty", "m6i.xlarge", zoneA), busy()), pods: three},
@@ -154,7 +154,7 @@ func TestNodesThatExist(t *testing.T) {
 			nodes: changed(busy(), func(n *cluster.Node) { n.AwaitsDaemons = true }), pods: three}, want: lines("old: 1 web", "unplaced: 2 web")},
 		"their ports are taken": {world: world{pools: xlarge, nodes: nodes(node("old", "m6i.xlarge", zoneA, replicas("proxy", 1, "0", hostPort("", 80)))),
 			pods: pods(replicas("web", 1, "1", hostPort("", 80)))}, want: lines("m6i.xlarge: 1 web")},
-		"a choosy pod keeps the only node that suits it": {world: world{nodes: nodes(node("a", "m6i.large", zoneA), node("b", "m6i.large", zoneB)),
-			pods: pods(replicas("any", 1, "1600m"), replicas("choosy", 1, "1500m", selecting(zone, zoneA)))}, want: lines("a: 1 choosy", "b: 1 any")},
+		"a pod with a selector keeps the only node that suits it": {world: world{nodes: nodes(node("a", "m6i.large", zoneA), node("b", "m6i.large", zoneB)),
+			pods: pods(replicas("any", 1, "1600m"), replicas("zonal", 1, "1500m", selecting(zone, zoneA)))}, want: lines("a: 1 zonal", "b: 1 any")},
 	})
 }

@@ -143,7 +143,7 @@ func apart(term corev1.PodAffinityTerm) podOption {
 	}
 }
 
-func ratherNear(term corev1.PodAffinityTerm) podOption {
+func preferablyNear(term corev1.PodAffinityTerm) podOption {
 	return func(p *corev1.Pod) {
 		a := affinityOf(p).PodAffinity
 		a.PreferredDuringSchedulingIgnoredDuringExecution = append(a.PreferredDuringSchedulingIgnoredDuringExecution,
@@ -151,7 +151,7 @@ func ratherNear(term corev1.PodAffinityTerm) podOption {
 	}
 }
 
-func ratherApart(term corev1.PodAffinityTerm) podOption {
+func preferablyApart(term corev1.PodAffinityTerm) podOption {
 	return func(p *corev1.Pod) {
 		a := affinityOf(p).PodAntiAffinity
 		a.PreferredDuringSchedulingIgnoredDuringExecution = append(a.PreferredDuringSchedulingIgnoredDuringExecution,

@@ -32,7 +32,7 @@ func TestWeightsAndLimits(t *testing.T) {
 		return pools(pool("p", append(options, only("c6i.xlarge"))...))
 	}
 	three := pods(replicas("web", 3, "3"))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"weight comes before price":      {world: world{pools: pools(cheap, heavy()), pods: three}, show: byPool, want: times(3, "heavy: 1 web")},
 		"at equal weight, price decides": {world: world{pools: pools(cheap, pool("dear", only("r6i.xlarge"))), pods: three}, show: byPool, want: times(3, "cheap: 1 web")},
 		"a heavy pool is filled first": {world: world{pools: pools(cheap, heavy(limits("cpu", "10"))), pods: three},
@@ -90,7 +90,7 @@ func TestOrderOfPurchase(t *testing.T) {
 	})
 	anyKind := allowing(capacityType, "reserved", "spot", "on-demand")
 	three := pods(replicas("web", 3, "3"))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"reserved, then spot": {world: world{pools: pools(pool("p", only("m6i.xlarge"), anyKind, reserving)), pods: three},
 			show: lines(capacityType), want: append(times(2, "reserved: 1 web"), "spot: 1 web")},
 		"then on demand": {world: world{pools: pools(pool("p", only("m6i.xlarge"), anyKind, reserving, noSpot)), pods: three},
@@ -116,7 +116,7 @@ func TestMinValues(t *testing.T) {
 	// Only the r6i holds the large pod.
 	twoFamilies := pools(pool("p", only("c6i.large", "r6i.large"), atLeast(2, family, "c6i", "r6i")))
 	large := pods(replicas("db", 1, "1", memory("10Gi")))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"nodes are sized to keep the choice": {world: world{pools: twoFamilies, pods: pods(replicas("web", 4, "100m", memory("2Gi")))}, want: times(4, "c6i.large: 1 web")},
 		"strict":                             {world: world{pools: twoFamilies, pods: large}, want: lines("unplaced: 1 db"), because: lines("minValues asks for 2 values of karpenter.k8s.aws/instance-family", "have 1")},
 		"best effort":                        {world: world{pools: twoFamilies, pods: large, options: planner.Options{RelaxMinValues: true}}, want: lines("r6i.large: 1 db")},

@@ -36,7 +36,7 @@ func TestAProfileJudgesItsOwnPods(t *testing.T) {
 	})
 	custom := func(p *corev1.Pod) { p.Spec.SchedulerName = "custom" }
 	licence := requesting("example.com/licence", "1")
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"by its plugins' arguments": {world: world{pools: xlarge, objects: withArguments, pods: pods(replicas("ours", 1, "1", custom, licence), replicas("theirs", 1, "1", licence))},
 			show: lines(zone), want: lines(zoneC+": 1 ours", "unplaced: 1 theirs")},
 		"and by no plugin that it lacks": {world: world{pools: xlarge, objects: withoutSpread, pods: pods(replicas("web", 3, "1", custom, spreading(zone)))},

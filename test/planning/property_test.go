@@ -230,7 +230,7 @@ func drawWorld(t *rapid.T) world {
 	}
 	for n := range rapid.IntRange(0, 3).Draw(t, "nodes") {
 		old := node(fmt.Sprint("old", n), oneOf(t, "type", typeNames...), drawZone(t))
-		for range rapid.IntRange(0, 2).Draw(t, "residents") {
+		for range rapid.IntRange(0, 2).Draw(t, "running pods") {
 			old.Pods = append(old.Pods, boundTo(old.Node.Name, replicas(drawApp(t), 1, "100m", drawPodOption(t), drawOwner(t))[0]))
 		}
 		oneOf(t, "node state", func() {}, func() { old.Closed = true }, func() { old.AwaitsDaemons = true }, func() { old.Node.Labels["rack"] = "1" },
@@ -276,7 +276,7 @@ func drawPodOption(t *rapid.T) podOption {
 	return oneOf(t, "pod option",
 		func() podOption { return drawSpread(t) }, func() podOption { return drawSpread(t) },
 		func() podOption { return apart(drawTerm(t)) }, func() podOption { return near(drawTerm(t)) },
-		func() podOption { return ratherApart(drawTerm(t)) }, func() podOption { return ratherNear(drawTerm(t)) },
+		func() podOption { return preferablyApart(drawTerm(t)) }, func() podOption { return preferablyNear(drawTerm(t)) },
 		func() podOption {
 			return oneOf(t, "node wish", selecting(zone, drawZone(t)), selecting(arch, "amd64"), selecting("rack", "2"), selecting(capacityType, "on-demand"),
 				onAnyOf(nodeTerm(zone, corev1.NodeSelectorOpNotIn, zoneA), nodeTerm(arch, corev1.NodeSelectorOpIn, "arm64")), preferring(1, zone, zoneC))

@@ -45,7 +45,7 @@ func TestNodeThatRefusesAGroupIsNotPlannedFor(t *testing.T) {
 	web, api := replicas("web", 2, "1"), replicas("api", 1, "1")
 	a, b := refusing(node("a", "m6i.xlarge", zoneA), web), node("b", "m6i.xlarge", zoneA)
 	spread := replicas("web", 2, "1", spreading(zone))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"its like is used":            {world: world{pools: xlarge, nodes: nodes(a, b), pods: pods(web)}, want: lines("b: 2 web")},
 		"or a node is bought":         {world: world{pools: xlarge, nodes: nodes(a), pods: pods(web)}, want: lines("m6i.xlarge: 2 web")},
 		"other groups still go there": {world: world{pools: xlarge, nodes: nodes(a), pods: pods(web, api)}, want: lines("a: 1 api", "m6i.xlarge: 2 web")},

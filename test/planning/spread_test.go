@@ -43,7 +43,7 @@ func TestDefaultSpread(t *testing.T) {
 	newSet := unbound.each("", replicas("db", 2, "1500m", ownedBy("StatefulSet")))
 	oldSet := bound.each(zoneB, replicas("db", 2, "1500m", ownedBy("StatefulSet")))
 	tiny := service("web", 1, "100m")
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"replicas take two zones when that is free": {
 			world: world{pools: pools(threeZones()), pods: pods(service("web", 2, "1500m"))},
 			show:  both, want: lines("c6i.large us-east-1a: 1 web", "c6i.large us-east-1b: 1 web")},
@@ -129,13 +129,13 @@ func TestManyServicesAreSpreadForLittle(t *testing.T) {
 	}{{"on-demand", 270, 1.02}, {"on-demand", 1000, 1.02}, {"spot", 270, 1.10}, {"spot", 1000, 1.10}} {
 		t.Run(fmt.Sprint(c.capacity, c.pods), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(1, 2))
-			dearer := offerings(func(_ string, o *offering.Offering) {
+			priced := offerings(func(_ string, o *offering.Offering) {
 				if o.CapacityType == offering.Spot && o.Zone != zoneB {
 					o.Price *= 1.08
 				}
 			})
 			w := world{pools: pools(pool("p", allowing(capacityType, c.capacity), allowing(zone, zoneA, zoneB, zoneC),
-				allowing(family, "c5", "c6a", "c6i", "m5", "m6a", "m6i", "r5", "r6a", "r6i"), dearer))}
+				allowing(family, "c5", "c6a", "c6i", "m5", "m6a", "m6i", "r5", "r6a", "r6i"), priced))}
 			total := 0
 			for total < c.pods {
 				count, cpu := []int{2, 2, 3, 4, 6, 10}[random.IntN(6)], []int{100, 250, 500, 1000, 2000}[random.IntN(5)]

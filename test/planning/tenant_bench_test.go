@@ -26,7 +26,7 @@ func BenchmarkAwkwardNamespace(b *testing.B) {
 		{"shapes", 10000, func(i int) podOption {
 			return all(requesting(corev1.ResourceCPU, fmt.Sprint(100+i*7%3000, "m")), memory(fmt.Sprint(100+i, "Mi")))
 		}},
-		{"resources", 5000, func(i int) podOption { return requesting(madeUp(i), "1") }},
+		{"resources", 5000, func(i int) podOption { return requesting(extendedResource(i), "1") }},
 		{"preferences", 200, func(i int) podOption {
 			return repeated(100, func(n int) podOption { return preferring(1, fmt.Sprint(i, "key", n), "x") })
 		}},
@@ -37,7 +37,7 @@ func BenchmarkAwkwardNamespace(b *testing.B) {
 			return repeated(2000, func(n int) podOption { return hostPort("", int32(1+i*1000+n)) })
 		}},
 		{"anti-affinity", 2000, func(i int) podOption { return apart(allBut(i, hostname)) }},
-		{"zonal affinity", 2000, func(i int) podOption { return ratherApart(allBut(i, zone)) }},
+		{"zonal affinity", 2000, func(i int) podOption { return preferablyApart(allBut(i, zone)) }},
 		{"label values", 1000, func(i int) podOption { return selecting("team", fmt.Sprint(i)) }},
 		{"instance types", 2000, func(i int) podOption {
 			return onAnyOf(nodeTerm(instanceType, corev1.NodeSelectorOpNotIn, catalogue().InstanceTypes[i%len(catalogue().InstanceTypes)].Name, fmt.Sprint(i)))
@@ -54,7 +54,7 @@ func BenchmarkAwkwardNamespace(b *testing.B) {
 				ctx, cancel := context.WithTimeout(b.Context(), 3*time.Second)
 				_, err := planner.Solve(ctx, in)
 				cancel()
-				if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, planner.ErrEntangled) {
+				if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, planner.ErrTooManySelections) {
 					must(b, err)
 					finished++
 				}

@@ -47,7 +47,9 @@ func anyOf(key string) poolOption {
 	return requiring(karpv1.Requirement{Key: key, Operator: corev1.NodeSelectorOpExists})
 }
 
-func madeUp(i int) corev1.ResourceName { return corev1.ResourceName(fmt.Sprint("example.com/r", i)) }
+func extendedResource(i int) corev1.ResourceName {
+	return corev1.ResourceName(fmt.Sprint("example.com/r", i))
+}
 
 // allBut returns a term that selects every pod, and differs for each number.
 func allBut(i int, key string) corev1.PodAffinityTerm {
@@ -56,8 +58,8 @@ func allBut(i int, key string) corev1.PodAffinityTerm {
 }
 
 func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
-	beside := func(because string, option podOption) story {
-		return story{
+	beside := func(because string, option podOption) planCase {
+		return planCase{
 			world: world{pools: pools(pool("p", only("c6i.xlarge"))), pods: pods(replicas("odd", 1, "1", option), replicas("web", 2, "1"))},
 			want:  lines("c6i.xlarge: 2 web", "unplaced: 1 odd"), because: lines(because),
 		}
@@ -65,7 +67,7 @@ func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
 	preferences := func(count int) podOption {
 		return repeated(count, func(i int) podOption { return preferring(1, fmt.Sprint("key", i), "x") })
 	}
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"preferences up to the bound": {world: world{pools: pools(pool("p", only("c6i.xlarge"))), pods: pods(replicas("odd", 1, "1", preferences(100)))},
 			want: lines("c6i.xlarge: 1 odd")},
 		"preferences":   beside("has 101 preferences, pod affinity terms and spread constraints, and nodes are bought for pods with up to 100", preferences(101)),
@@ -73,16 +75,16 @@ func TestPodBeyondTheBoundsCostsOnlyItself(t *testing.T) {
 		"selectors":     beside("has 1001 requirements on node labels", repeated(1001, func(i int) podOption { return selecting(fmt.Sprint("key", i), "x") })),
 		"host ports":    beside("has 2001 host ports", repeated(2001, func(i int) podOption { return hostPort("", int32(i+1)) })),
 		"resources": beside("needs example.com/r0, and no instance type and no node has any",
-			repeated(5000, func(i int) podOption { return requesting(madeUp(i), "1") })),
+			repeated(5000, func(i int) podOption { return requesting(extendedResource(i), "1") })),
 		"more memory than can be counted": beside("the pod needs", memory("1e30")),
 		// Written out, this number would fill 400 MB.
 		"a vast exponent": beside("the pod needs", requesting(corev1.ResourceCPU, "1e999999999")),
 	})
 }
 
-func TestMadeUpResourcesAreNoDimensions(t *testing.T) {
+func TestUnofferedResourcesAreNoDimensions(t *testing.T) {
 	w := world{pools: pools(pool("p")), pods: pods(replicas("train", 1, "1", requesting(gpu, "1")),
-		distinct(1000, func(i int) podOption { return requesting(madeUp(i), "1") }))}
+		distinct(1000, func(i int) podOption { return requesting(extendedResource(i), "1") }))}
 	problem, _, err := planner.BuildModel(t.Context(), w.input(t))
 	must(t, err)
 	if want := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, gpu}; !slices.Equal(problem.Dimensions, want) {
@@ -92,7 +94,7 @@ func TestMadeUpResourcesAreNoDimensions(t *testing.T) {
 
 func TestPodsThatAllSelectEachOtherAreRefused(t *testing.T) {
 	w := world{pools: pools(pool("p")), pods: pods(distinct(1500, func(i int) podOption { return apart(allBut(i, hostname)) }))}
-	if _, err := planner.Solve(t.Context(), w.input(t)); !errors.Is(err, planner.ErrEntangled) {
+	if _, err := planner.Solve(t.Context(), w.input(t)); !errors.Is(err, planner.ErrTooManySelections) {
 		t.Errorf("got %v", err)
 	}
 	if _, _, err := planner.BuildModel(t.Context(), w.input(t)); err != nil {
@@ -131,7 +133,7 @@ func TestPodsChooseOnlyValidLabelValues(t *testing.T) {
 		return onAnyOf(nodeTerm(key, corev1.NodeSelectorOpIn, values...))
 	}
 	tooLarge := memory("1Ti")
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"a preference may hold any text": {
 			world: world{pools: open, pods: pods(replicas("odd", 1, "3", preferring(1, "team", "$(reboot)", "!\n")), replicas("web", 1, "3"))},
 			show:  lines("team"), want: lines("0: 1 odd", "0: 1 web")},

@@ -33,7 +33,7 @@ func TestSpread(t *testing.T) {
 	barred := node("barred", "m6i.xlarge", zoneC)
 	barred.Node.Spec.Taints = []corev1.Taint{{Key: "other", Effect: corev1.TaintEffectNoSchedule}}
 	full := node("full", "m6i.large", zoneA, replicas("web", 2, "900m", labelled("version", "1")))
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"over zones that have no node": {world: world{pools: xlarge, pods: pods(replicas("web", 6, "1", spreading(zone)))}, show: byZone, want: inEachZone("2 web")},
 		"a zone without a subnet is no domain": {world: world{pools: pools(xlarge[0], pool("phantom", allowing(zone, "us-east-1d"))),
 			pods: pods(replicas("web", 6, "1", spreading(zone, minDomains(3))))}, show: byZone, want: inEachZone("2 web")},
@@ -75,7 +75,7 @@ func TestPodAffinity(t *testing.T) {
 		{ObjectMeta: metav1.ObjectMeta{Name: "data", Labels: map[string]string{"tier": "data"}}}}}
 	inDataTier := ofApp("db", hostname)
 	inDataTier.NamespaceSelector = withLabel("tier", "data")
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"one to a host": {world: world{pools: c6i, pods: pods(replicas("web", 3, "100m", apart(ofApp("web", hostname))))}, want: times(3, "c6i.large: 1 web")},
 		"one to a zone": {world: world{pools: c6i, pods: pods(replicas("web", 4, "100m", apart(ofApp("web", zone))))},
 			show: lines(zone), want: append(inEachZone("1 web"), "unplaced: 1 web"), because: lines("pod anti-affinity by topology.kubernetes.io/zone")},
@@ -107,8 +107,8 @@ func TestPodAffinity(t *testing.T) {
 func TestPreferences(t *testing.T) {
 	both := pools(pool("p", allowing(family, "c6i", "c6g")))
 	ignoring := planner.Options{IgnorePreferences: true}
-	shy := pods(replicas("web", 3, "100m", ratherApart(ofApp("web", hostname))))
-	checkStories(t, map[string]story{
+	shy := pods(replicas("web", 3, "100m", preferablyApart(ofApp("web", hostname))))
+	checkPlans(t, map[string]planCase{
 		"node affinity costs money": {world: world{pools: both, pods: pods(replicas("web", 1, "1500m", preferring(1, arch, "amd64")))}, want: lines("c6i.large: 1 web")},
 		"unless ignored":            {world: world{pools: both, pods: pods(replicas("web", 1, "1500m", preferring(1, arch, "amd64"))), options: ignoring}, want: lines("c6g.large: 1 web")},
 		"the heavier of two wins": {world: world{pools: xlarge, pods: pods(replicas("web", 1, "1", preferring(1, zone, zoneB), preferring(9, zone, zoneC)))},
@@ -120,8 +120,8 @@ func TestPreferences(t *testing.T) {
 		"anti-affinity gives way to a limit": {world: world{pools: pools(pool("p", only("c6i.large"), limits("nodes", "1"))), pods: shy},
 			want: lines("c6i.large: 3 web")},
 		"affinity": {world: world{pools: xlarge, nodes: nodes(node("old", "m6i.large", zoneC, replicas("db", 1, "1900m"))),
-			pods: pods(replicas("web", 1, "1", ratherNear(ofApp("db", zone))))}, show: lines(zone), want: lines(zoneC + ": 1 web")},
-		"affinity to nobody": {world: world{pools: xlarge, pods: pods(replicas("web", 1, "1", ratherNear(ofApp("db", hostname))))}, want: lines("m6i.xlarge: 1 web")},
+			pods: pods(replicas("web", 1, "1", preferablyNear(ofApp("db", zone))))}, show: lines(zone), want: lines(zoneC + ": 1 web")},
+		"affinity to nobody": {world: world{pools: xlarge, pods: pods(replicas("web", 1, "1", preferablyNear(ofApp("db", hostname))))}, want: lines("m6i.xlarge: 1 web")},
 		"spread":             {world: world{pools: xlarge, pods: pods(replicas("web", 6, "500m", spreading(zone, anyway)))}, show: lines(zone), want: inEachZone("2 web")},
 		"spread gives way to a sold-out zone": {world: world{pools: pools(pool("p", only("m6i.xlarge"), soldOutInC)), pods: pods(replicas("web", 6, "500m", spreading(zone, anyway)))},
 			show: lines(zone), want: lines(zoneA+": 3 web", zoneB+": 3 web")},
@@ -133,7 +133,7 @@ func TestPreferences(t *testing.T) {
 }
 
 func TestFreeResilience(t *testing.T) {
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"default spreading buys no node": {world: world{pools: xlarge, pods: pods(replicas("web", 3, "1"))}, want: lines("m6i.xlarge: 3 web")},
 		"nodes are balanced over zones":  {world: world{pools: xlarge, pods: pods(replicas("web", 6, "3"))}, show: lines(zone), want: slices.Repeat(inEachZone("1 web"), 2)},
 		"equal workloads are dealt out": {world: world{pools: xlarge, pods: pods(replicas("a", 3, "1"), replicas("b", 3, "1"), replicas("c", 3, "1"))},

@@ -64,9 +64,9 @@ func attaching(volumes int32) poolOption {
 func TestVolumes(t *testing.T) {
 	with := func(s *storage, w world) world { w.objects = s.Objects; return w }
 	s, limited := newStorage(), newStorage(zoneC)
-	old := node("old", "m6i.xlarge", zoneA, s.each(zoneA, replicas("resident", 2, "0")))
+	old := node("old", "m6i.xlarge", zoneA, s.each(zoneA, replicas("running", 2, "0")))
 	old.VolumeLimits = map[string]int32{sizing.EBSDriver: 3}
-	checkStories(t, map[string]story{
+	checkPlans(t, map[string]planCase{
 		"a bound volume fixes the zone": {world: with(s, world{pools: xlarge, pods: pods(s.each(zoneB, replicas("bound", 2, "1")))}),
 			show: lines(zone), want: lines(zoneB + ": 2 bound")},
 		"so does a class's topology": {world: with(limited, world{pools: xlarge, pods: pods(limited.each("", replicas("db", 2, "1")))}),

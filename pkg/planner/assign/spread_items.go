@@ -202,7 +202,7 @@ func (s *splitter) pin(item *Item, pool *model.Pool, zone int, p *part) {
 	p.copies++
 }
 
-// fillQuarters pins further copies to the three best zones, the dearest first, until each has a quarter of
+// fillQuarters pins further copies to the three best zones, the most expensive first, until each has a quarter of
 // the pool's replicas.
 func (s *splitter) fillQuarters(item *Item, best model.BestTier, parts []part) {
 	free, total := item.Copies, s.totals[best.Pool]

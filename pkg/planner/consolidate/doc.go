@@ -12,7 +12,7 @@
 //  1. Read the input (state.go), and see what came of earlier moves (history.go, backfire.go).
 //  2. Find the candidates, which are the nodes that may go (candidates.go), and the least that removing each must
 //     save (minsaving.go). Every other node is reported as blocked, with a cause (blocked.go).
-//  3. Have the planner turn the cluster into its integer model (model.go, package model). A layout places every pod of the
+//  3. Have the planner turn the cluster into a model.Problem (model.go). A layout places every pod of the
 //     candidates on that model (layout.go), under an estimate of the scheduler's filters (fit.go, topology.go).
 //  4. Load the last pass's target layout (target.go) and improve it (improve.go) by simulated annealing (anneal.go).
 //     A large cluster is searched one window of candidates at a time (window.go).

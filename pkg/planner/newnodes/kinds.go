@@ -45,7 +45,7 @@ func (p *tierPacker) kindsFor(sets []usableSet, classes []*class) []kind {
 }
 
 // alternativesTo returns the offerings of the suitable sets that one NodeClaim could list beside those of
-// this set. The dearest come first, since they are the likeliest to hold a load.
+// this set. The most expensive come first, since they are the likeliest to hold a load.
 func alternativesTo(set usableSet, sets []usableSet, suitable func(usableSet) bool) []*model.Offering {
 	var offerings []*model.Offering
 	for _, other := range sets {

@@ -68,9 +68,9 @@ func packInRounds(problem *model.Problem, assigned *assign.Result, options Optio
 		problem: problem, assigned: assigned,
 		Budgets: slices.Clone(problem.Budgets), Unpacked: map[*assign.Item]int{}, Demoted: map[*model.Group]int{},
 	}
-	leastFlexible := model.MinValuesOnly
+	lastLevel := model.MinValuesOnly
 	if options.RelaxMinValues {
-		leastFlexible = model.NoFlexibility
+		lastLevel = model.NoFlexibility
 	}
 	for _, items := range rounds {
 		if len(items) == 0 {
@@ -80,7 +80,7 @@ func packInRounds(problem *model.Problem, assigned *assign.Result, options Optio
 			result.Unpacked[item] = item.Copies
 		}
 		for _, tier := range tiersOf(problem) {
-			for flexibility := model.FullFlexibility; flexibility <= leastFlexible; flexibility++ {
+			for flexibility := model.FullFlexibility; flexibility <= lastLevel; flexibility++ {
 				p := tierPacker{problem: problem, options: options, tier: tier, flexibility: flexibility, result: result}
 				if problem.Stopped() || !p.pack(items) {
 					break

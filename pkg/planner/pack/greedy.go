@@ -12,9 +12,9 @@ const yieldTolerance = 0.002
 // candidate is the latest fill of a kind. Its yield, in value per dollar, only falls as items run out, so an
 // old yield is an upper bound, and a kind is filled again only if that bound could win.
 type candidate struct {
-	kind  int
-	lots  []ItemCount
-	yield float64
+	kind     int
+	contents []ItemCount
+	yield    float64
 }
 
 // greedy keeps buying the bin that yields the most value per dollar. It spends the budgets.
@@ -81,8 +81,8 @@ func (p *packer) bestCandidate(candidates []candidate, items []int, budgets []in
 				next.yield = highest
 				continue
 			}
-			next.lots = p.fill(next.kind, items, budgets)
-			next.yield = p.valueOf(next.lots) / p.price(next.kind)
+			next.contents = p.fill(next.kind, items, budgets)
+			next.yield = p.valueOf(next.contents) / p.price(next.kind)
 		}
 		if next.yield > 0 && (best == nil || next.yield > best.yield) {
 			best = next
@@ -93,7 +93,7 @@ func (p *packer) bestCandidate(candidates []candidate, items []int, budgets []in
 // stillValid reports whether a candidate can still be bought as it is.
 func (p *packer) stillValid(c *candidate, budgets []int64) bool {
 	var pods int64
-	for _, entry := range c.lots {
+	for _, entry := range c.contents {
 		if entry.Count > p.left[entry.Item] {
 			return false
 		}
@@ -104,7 +104,7 @@ func (p *packer) stillValid(c *candidate, budgets []int64) bool {
 
 // buy takes the candidate, in the cheapest kind that holds it, as often as items and budgets allow.
 func (p *packer) buy(c *candidate, budgets []int64) batch {
-	b := batch{Bin: Bin{Kind: c.kind, Contents: c.lots}, load: p.load(c.lots), times: math.MaxInt32}
+	b := batch{Bin: Bin{Kind: c.kind, Contents: c.contents}, load: p.load(c.contents), times: math.MaxInt32}
 	if smaller := p.cheapest(b.Contents, b.load, budgets, p.Kinds[c.kind].Price); smaller >= 0 {
 		b.Kind = smaller
 	}

@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-// story is a world and the plan that it should get, at the first attempt.
-type story struct {
+// planCase is a world and the plan that it should get, at the first attempt.
+type planCase struct {
 	world
 	// show is the labels that tell new nodes apart in want: by default, the instance type.
 	show []string
@@ -22,26 +22,26 @@ func lines(all ...string) []string { return all }
 
 func times(n int, line string) []string { return slices.Repeat([]string{line}, n) }
 
-func checkStories(t *testing.T, stories map[string]story) {
-	for name, s := range stories {
+func checkPlans(t *testing.T, cases map[string]planCase) {
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			r := s.solve(t)
-			if s.show == nil {
-				s.show = []string{instanceType}
+			r := c.solve(t)
+			if c.show == nil {
+				c.show = []string{instanceType}
 			}
-			if got := describe(r.Plan, s.show...); !slices.Equal(got, slices.Sorted(slices.Values(s.want))) {
-				t.Errorf("the plan is\n  %s\nand should be\n  %s\n%v", strings.Join(got, "\n  "), strings.Join(s.want, "\n  "), reasons(r))
+			if got := describe(r.Plan, c.show...); !slices.Equal(got, slices.Sorted(slices.Values(c.want))) {
+				t.Errorf("the plan is\n  %s\nand should be\n  %s\n%v", strings.Join(got, "\n  "), strings.Join(c.want, "\n  "), reasons(r))
 			}
-			for _, part := range s.because {
+			for _, part := range c.because {
 				if !strings.Contains(reasons(r), part) {
 					t.Errorf("the reason %q should say %q", reasons(r), part)
 				}
 			}
-			if len(r.refusals) > 0 && !s.leftToFilters {
+			if len(r.refusals) > 0 && !c.leftToFilters {
 				t.Errorf("the filters refused a proposal: %s", r.refusals[0].Reason)
 			}
-			s.replay(t, r, func(int) int { return 0 })
-			s.replay(t, r, func(choices int) int { return choices - 1 })
+			c.replay(t, r, func(int) int { return 0 })
+			c.replay(t, r, func(choices int) int { return choices - 1 })
 		})
 	}
 }
