@@ -3,11 +3,13 @@ package manifest
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
@@ -23,8 +25,10 @@ var oldBooleans = map[string]bool{
 }
 
 // toJSON converts YAML as kubectl does, but refuses a repeated key: that is how a forgotten "---"
-// looks, and keeping the last value would drop an object without a word. (The strict mode of
-// sigs.k8s.io/yaml also refuses a key that overrides a merged one, which is sound YAML.)
+// looks, and keeping the last value would drop an object without a word.
+//
+// kubectl's library, sigs.k8s.io/yaml, cannot do this. Its strict mode also refuses a key that overrides
+// a merged one, which is valid YAML. It does not bound the bytes that aliases add, or give a document's line.
 func toJSON(root *yaml.Node, aliasRoom *int) ([]byte, error) {
 	c := converter{aliasRoom: aliasRoom}
 	value, err := c.value(root, 0, false)
@@ -76,18 +80,15 @@ func (c converter) charge(node *yaml.Node, aliased bool) error {
 }
 
 func (c converter) mapping(node *yaml.Node, depth int, aliased bool) (map[string]any, error) {
-	fields := make(map[string]any, len(node.Content)/2)
-	var merged []any
+	fields, ownKeys := make(map[string]any, len(node.Content)/2), sets.New[string]()
 	for pair := range slices.Chunk(node.Content, 2) {
 		value, err := c.value(pair[1], depth+1, aliased)
 		if err != nil {
 			return nil, err
 		}
 		if pair[0].ShortTag() == "!!merge" {
-			if several, ok := value.([]any); ok {
-				merged = append(merged, several...)
-			} else {
-				merged = append(merged, value)
+			if !merge(fields, value) {
+				return nil, fmt.Errorf("line %d: << merges only mappings", node.Line)
 			}
 			continue
 		}
@@ -95,23 +96,30 @@ func (c converter) mapping(node *yaml.Node, depth int, aliased bool) (map[string
 		if err != nil {
 			return nil, err
 		}
-		if _, repeated := fields[key]; repeated {
+		if ownKeys.Has(key) {
 			return nil, fmt.Errorf("line %d: the key %q appears twice in one mapping; objects are separated by a line of ---", pair[0].Line, key)
 		}
+		ownKeys.Insert(key)
 		fields[key] = value
 	}
-	for _, source := range merged {
-		inherited, ok := source.(map[string]any)
-		if !ok {
-			return nil, fmt.Errorf("line %d: << merges only mappings", node.Line)
-		}
-		for key, value := range inherited {
-			if _, overridden := fields[key]; !overridden {
-				fields[key] = value
-			}
-		}
-	}
 	return fields, nil
+}
+
+// merge applies the value of a << key, and reports false unless that is a mapping or a list of them. The first
+// in a list wins. In kubectl, unlike in YAML's specification, a merge also overrides the keys that stand before it.
+func merge(fields map[string]any, value any) bool {
+	sources, isList := value.([]any)
+	if !isList {
+		sources = []any{value}
+	}
+	for _, source := range slices.Backward(sources) {
+		inherited, isMapping := source.(map[string]any)
+		if !isMapping {
+			return false
+		}
+		maps.Copy(fields, inherited)
+	}
+	return true
 }
 
 func (c converter) key(node *yaml.Node, aliased bool) (string, error) {

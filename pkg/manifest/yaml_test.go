@@ -34,3 +34,22 @@ func FuzzScalar(f *testing.F) {
 		}
 	})
 }
+
+func TestMergesAreReadAsKubectlReadsThem(t *testing.T) {
+	for _, text := range []string{
+		"<<: {a: 1, b: 1}\na: 2",
+		"a: 2\n<<: {a: 1, b: 1}",
+		"<<: [{a: 1}, {a: 2, b: 2}]",
+		"<<: {a: 1}\n<<: {a: 2}",
+	} {
+		want, err := kubectlyaml.YAMLToJSON([]byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for doc, err := range (file{text: []byte(text)}).documents(new(maxAliasBytes)) {
+			if err != nil || string(doc.JSON) != string(want) {
+				t.Errorf("%q is read as %s (%v), and by kubectl as %s", text, doc.JSON, err, want)
+			}
+		}
+	}
+}
