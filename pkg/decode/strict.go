@@ -21,24 +21,24 @@ const NotAQuantity = "must be a quantity, such as 2, 500m or 4Gi"
 const (
 	// blanks may stand around a quantity.
 	blanks = `[\pZ\x{85}]*`
-	// deepestField is more than any API nests its fields. Looking for a fault takes quadratic time in its depth.
-	deepestField = 50
+	// maxFieldDepth is more than any API nests its fields. Finding an invalid field takes time quadratic in its depth.
+	maxFieldDepth = 50
 )
 
-// vastNumber matches a field whose value, if read as a quantity, would take minutes to parse or compare.
-var vastNumber = regexp.MustCompile(`"\s*:\s*"?` + blanks + `([-+]?[0-9.]*[eE][-+]?[0-9]{3,}|[-+]?[0-9.]{100,}[-+0-9A-Za-z]*)` + blanks + `"?(\s*[,}])`)
+// hugeNumber matches a field whose value, if read as a quantity, would take minutes to parse or compare.
+var hugeNumber = regexp.MustCompile(`"\s*:\s*"?` + blanks + `([-+]?[0-9.]*[eE][-+]?[0-9]{3,}|[-+]?[0-9.]{100,}[-+0-9A-Za-z]*)` + blanks + `"?(\s*[,}])`)
 
 // Strict decodes as the API server does for kubectl: unknown and repeated fields are errors.
 func Strict(data []byte, into any) error {
-	// Only the Go type knows which fields are quantities, and those refuse the spoiled value.
-	if spoiled := vastNumber.ReplaceAll(data, []byte(`":"$1 (out of range)"$2`)); !bytes.Equal(spoiled, data) && json.Valid(spoiled) {
-		if err := Loosely(spoiled, newLike(into)); err != nil {
+	// Only the Go type knows which fields are quantities, so make each such number invalid and see whether a quantity refuses it.
+	if replaced := hugeNumber.ReplaceAll(data, []byte(`":"$1 (out of range)"$2`)); !bytes.Equal(replaced, data) && json.Valid(replaced) {
+		if err := Loosely(replaced, newLike(into)); err != nil {
 			return err
 		}
 	}
 	strictErrs, err := kjson.UnmarshalStrict(data, into)
 	if err != nil {
-		return explain(data, into, err)
+		return withFieldPath(data, into, err)
 	}
 	return errors.Join(strictErrs...)
 }
@@ -46,31 +46,31 @@ func Strict(data []byte, into any) error {
 // Loosely ignores the fields that into lacks.
 func Loosely(data []byte, into any) error {
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, into); err != nil {
-		return explain(data, into, err)
+		return withFieldPath(data, into, err)
 	}
 	return nil
 }
 
-// explain names the field behind a decoding error. The decoder gives no path for a bad quantity
+// withFieldPath names the field behind a decoding error. The decoder gives no path for a bad quantity
 // or time, and no list index ever, so the field is found by decoding ever smaller parts.
-func explain(data []byte, into any, cause error) error {
+func withFieldPath(data []byte, into any, cause error) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	var root any
 	if decoder.Decode(&root) != nil {
 		return cause
 	}
-	culprit := locate(nil, 0, root, func(part any) error {
+	located := locate(nil, 0, root, func(part any) error {
 		data, err := json.Marshal(part)
 		if err != nil {
 			return err
 		}
 		return kjson.UnmarshalCaseSensitivePreserveInts(data, newLike(into))
 	})
-	if culprit == nil {
+	if located == nil {
 		return cause
 	}
-	return culprit
+	return located
 }
 
 func newLike(pointer any) any { return reflect.New(reflect.TypeOf(pointer).Elem()).Interface() }
@@ -83,7 +83,7 @@ func locate(path *field.Path, depth int, value any, decode func(any) error) erro
 	}
 	switch container := value.(type) {
 	case map[string]any:
-		if depth == deepestField || decode(map[string]any{}) != nil {
+		if depth == maxFieldDepth || decode(map[string]any{}) != nil {
 			break
 		}
 		for _, key := range slices.Sorted(maps.Keys(container)) {
@@ -92,7 +92,7 @@ func locate(path *field.Path, depth int, value any, decode func(any) error) erro
 			}
 		}
 	case []any:
-		if depth == deepestField || decode([]any{}) != nil {
+		if depth == maxFieldDepth || decode([]any{}) != nil {
 			break
 		}
 		for i, item := range container {

@@ -21,7 +21,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// admission does to a pod what the default admission plugins that bear on scheduling do.
+// admission does to a pod what the default admission plugins that affect scheduling do.
 type admission struct {
 	priorityClasses map[string]*schedulingv1.PriorityClass
 	defaultPriority *schedulingv1.PriorityClass

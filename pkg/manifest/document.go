@@ -14,8 +14,8 @@ import (
 )
 
 // documents yields the file's documents, and ends at the first error. What aliases add to them is
-// taken from aliasRoom.
-func (f file) documents(aliasRoom *int) iter.Seq2[decode.Document, error] {
+// taken from aliasBytesLeft.
+func (f file) documents(aliasBytesLeft *int) iter.Seq2[decode.Document, error] {
 	return func(yield func(decode.Document, error) bool) {
 		var jsonErr error
 		if trimmed := bytes.TrimSpace(f.text); f.namedJSON() || bytes.HasPrefix(trimmed, []byte("{")) || bytes.HasPrefix(trimmed, []byte("[")) {
@@ -45,7 +45,7 @@ func (f file) documents(aliasRoom *int) iter.Seq2[decode.Document, error] {
 				yield(decode.Document{}, f.syntaxError(err, jsonErr))
 				return
 			}
-			data, err := toJSON(root.Content[0], aliasRoom)
+			data, err := toJSON(root.Content[0], aliasBytesLeft)
 			if !yield(decode.Document{Line: root.Content[0].Line, JSON: data}, err) || err != nil {
 				return
 			}

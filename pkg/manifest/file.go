@@ -24,21 +24,21 @@ type file struct {
 // readFiles reads everything before anything is parsed, so that too much input is refused at once.
 func readFiles(paths []string, stdin io.Reader) ([]file, error) {
 	var files []file
-	room := maxBytes
+	bytesLeft := maxBytes
 	for _, path := range paths {
 		names, err := expand(path)
 		if err != nil {
 			return nil, err
 		}
 		for _, name := range names {
-			data, err := readLimited(name, stdin, room+1)
+			data, err := readLimited(name, stdin, bytesLeft+1)
 			if name == "-" {
 				name = "standard input"
 			}
 			if err != nil {
 				return nil, fileError(name, err)
 			}
-			if room -= len(data); room < 0 {
+			if bytesLeft -= len(data); bytesLeft < 0 {
 				return nil, fmt.Errorf("%s: the manifests are larger than the limit of %d MiB", name, maxBytes>>20)
 			}
 			text, err := decode.Text(data)

@@ -32,12 +32,12 @@ const maxListDepth = 10
 
 // loader takes in objects one by one, in any order, and then resolves what they say of each other.
 type loader struct {
-	set         *Set
-	diagnostics diagnostics
-	admission   admission
-	workloads   []*workload
-	seen        map[identity]seenObject
-	aliasRoom   int
+	set            *Set
+	diagnostics    diagnostics
+	admission      admission
+	workloads      []*workload
+	seen           map[identity]seenObject
+	aliasBytesLeft int
 	// objects counts all that were met, and generated those that were given a name.
 	objects, generated int
 }
@@ -63,17 +63,17 @@ type header struct {
 
 func newLoader() *loader {
 	return &loader{
-		set:         &Set{templates: map[identity]runtime.Object{}},
-		diagnostics: diagnostics{byText: map[string]*note{}},
-		admission:   newAdmission(),
-		seen:        map[identity]seenObject{},
-		aliasRoom:   maxAliasBytes,
+		set:            &Set{templates: map[identity]runtime.Object{}},
+		diagnostics:    diagnostics{byText: map[string]*note{}},
+		admission:      newAdmission(),
+		seen:           map[identity]seenObject{},
+		aliasBytesLeft: maxAliasBytes,
 	}
 }
 
 func (l *loader) addFile(f file) {
 	before := l.objects
-	for doc, err := range f.documents(&l.aliasRoom) {
+	for doc, err := range f.documents(&l.aliasBytesLeft) {
 		if err != nil {
 			l.diagnostics.fail(origin{place: f.name}, err)
 		}
@@ -227,9 +227,9 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 	return nil
 }
 
-func joined(faults field.ErrorList) error {
+func joined(invalid field.ErrorList) error {
 	var errs []error
-	for _, err := range faults {
+	for _, err := range invalid {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)

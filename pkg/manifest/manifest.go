@@ -61,7 +61,7 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 		names = append(names, file.name)
 		l.addFile(file)
 	}
-	// Objects refer to each other, so one that was rejected would make sound ones look faulty.
+	// Objects refer to each other, so one that was rejected would make valid ones look invalid.
 	if err := l.diagnostics.err(); err != nil {
 		return nil, err
 	}

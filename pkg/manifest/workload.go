@@ -44,16 +44,16 @@ func newWorkload(at origin, object runtime.Object) *workload {
 	switch o := object.(type) {
 	case *appsv1.Deployment:
 		replicaSet := &metav1.ObjectMeta{Name: o.Name + "-" + revision(at), UID: uidOf(kindReplicaSet, o.Namespace, string(o.UID))}
-		w.stamp(o.Spec.Template, replicaSet, appsv1.SchemeGroupVersion.WithKind(kindReplicaSet))
+		w.setTemplate(o.Spec.Template, replicaSet, appsv1.SchemeGroupVersion.WithKind(kindReplicaSet))
 		metav1.SetMetaDataLabel(&w.template.ObjectMeta, appsv1.DefaultDeploymentUniqueLabelKey, revision(at))
 		w.replicas = int(*o.Spec.Replicas)
 	case *appsv1.ReplicaSet:
-		w.stamp(o.Spec.Template, o, o.GroupVersionKind())
+		w.setTemplate(o.Spec.Template, o, o.GroupVersionKind())
 		w.replicas, w.controller = int(*o.Spec.Replicas), metav1.GetControllerOf(o)
 	case *appsv1.StatefulSet:
 		w.fromStatefulSet(o)
 	case *appsv1.DaemonSet:
-		w.stamp(o.Spec.Template, o, o.GroupVersionKind())
+		w.setTemplate(o.Spec.Template, o, o.GroupVersionKind())
 		metav1.SetMetaDataLabel(&w.template.ObjectMeta, appsv1.ControllerRevisionHashLabelKey, revision(at))
 		daemonutil.AddOrUpdateDaemonPodTolerations(&w.template.Spec)
 		w.daemonSet = o
@@ -69,7 +69,7 @@ func newWorkload(at origin, object runtime.Object) *workload {
 // matters is that it differs between workloads.
 func revision(at origin) string { return string(uidOf(at.kind, at.namespace, at.name)[:8]) }
 
-func (w *workload) stamp(template corev1.PodTemplateSpec, owner metav1.Object, ownerKind schema.GroupVersionKind) {
+func (w *workload) setTemplate(template corev1.PodTemplateSpec, owner metav1.Object, ownerKind schema.GroupVersionKind) {
 	w.template = &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            w.at.name,
@@ -84,7 +84,7 @@ func (w *workload) stamp(template corev1.PodTemplateSpec, owner metav1.Object, o
 }
 
 func (w *workload) fromStatefulSet(set *appsv1.StatefulSet) {
-	w.stamp(set.Spec.Template, set, set.GroupVersionKind())
+	w.setTemplate(set.Spec.Template, set, set.GroupVersionKind())
 	metav1.SetMetaDataLabel(&w.template.ObjectMeta, appsv1.ControllerRevisionHashLabelKey, revision(w.at))
 	w.replicas = int(*set.Spec.Replicas)
 	w.first = int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
@@ -107,7 +107,7 @@ func (w *workload) appendClaimVolumes(volumes []corev1.Volume, podName string) [
 }
 
 func (w *workload) fromJob(job *batchv1.Job) {
-	w.stamp(job.Spec.Template, job, job.GroupVersionKind())
+	w.setTemplate(job.Spec.Template, job, job.GroupVersionKind())
 	w.countField = "spec.parallelism"
 	w.replicas = int(min(*job.Spec.Parallelism, ptr.Deref(job.Spec.Completions, *job.Spec.Parallelism)))
 	if *job.Spec.CompletionMode == batchv1.IndexedCompletion {

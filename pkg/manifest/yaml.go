@@ -29,8 +29,8 @@ var oldBooleans = map[string]bool{
 //
 // kubectl's library, sigs.k8s.io/yaml, cannot do this. Its strict mode also refuses a key that overrides
 // a merged one, which is valid YAML. It does not bound the bytes that aliases add, or give a document's line.
-func toJSON(root *yaml.Node, aliasRoom *int) ([]byte, error) {
-	c := converter{aliasRoom: aliasRoom}
+func toJSON(root *yaml.Node, aliasBytesLeft *int) ([]byte, error) {
+	c := converter{aliasBytesLeft: aliasBytesLeft}
 	value, err := c.value(root, 0, false)
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func toJSON(root *yaml.Node, aliasRoom *int) ([]byte, error) {
 }
 
 type converter struct {
-	aliasRoom *int
+	aliasBytesLeft *int
 }
 
 func (c converter) value(node *yaml.Node, depth int, aliased bool) (any, error) {
@@ -73,7 +73,7 @@ func (c converter) charge(node *yaml.Node, aliased bool) error {
 	if !aliased {
 		return nil
 	}
-	if *c.aliasRoom -= len(node.Value) + bytesPerNode; *c.aliasRoom < 0 {
+	if *c.aliasBytesLeft -= len(node.Value) + bytesPerNode; *c.aliasBytesLeft < 0 {
 		return fmt.Errorf("line %d: aliases expand to more than the limit of %d MiB", node.Line, maxAliasBytes>>20)
 	}
 	return nil

@@ -20,7 +20,7 @@ import (
 
 // setUpProvisioning joins the provisioner to a scheduler that is not running yet, and returns what
 // the leader is to run. It waits for neither the CRDs nor the cloud, so that scheduling never does.
-func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Scheduler) (lead func(context.Context) error, err error) {
+func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Scheduler) (provision func(context.Context) error, err error) {
 	clients, err := kube.Connect(sched.RESTConfig, float32(s.clientQPS), s.clientBurst)
 	if err != nil {
 		return nil, err
