@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -61,7 +62,7 @@ func (c *Controller) listen(ctx context.Context, queue cloud.Queue) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	inHand := make(chan struct{}, deliveriesAtOnce/receivers)
-	for retry := firstRetry; ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil; {
 		inHand <- struct{}{}
 		var messages []cloud.Message
 		err := reconcile.Safely(func() (err error) {
@@ -73,15 +74,16 @@ func (c *Controller) listen(ctx context.Context, queue cloud.Queue) {
 			c.handle(ctx, queue, messages)
 		})
 		if err == nil || ctx.Err() != nil {
-			retry = firstRetry
+			failures = 0
 			continue
 		}
+		failures++
+		retry := backoff.After(failures, firstRetry, maxRetry)
 		klog.FromContext(ctx).Error(err, "Cannot read the interruption queue", "retryAfter", retry)
 		select {
 		case <-ctx.Done():
 		case <-time.After(retry):
 		}
-		retry = min(2*retry, maxRetry)
 	}
 }
 
