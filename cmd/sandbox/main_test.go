@@ -215,8 +215,8 @@ func TestDemoTellsTheWholeStory(t *testing.T) {
 	scratch := t.TempDir()
 	harness.Binary(t, "sandbox")
 	t.Setenv("TMPDIR", scratch)
-	story := succeed(t, "demo")
-	rest := story
+	output := succeed(t, "demo")
+	rest := output
 	for _, line := range []string{
 		"pending     10 pods, and the cluster has 0 nodes", "grouped ", "planned ", "launched ", "Ready ", "Running ", "10 pods running on",
 		"interrupted ", "launched ", "10 pods running on",
@@ -225,7 +225,7 @@ func TestDemoTellsTheWholeStory(t *testing.T) {
 	} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, " "+line); !found {
-			t.Fatalf("%q is missing or out of order:\n%s", line, story)
+			t.Fatalf("%q is missing or out of order:\n%s", line, output)
 		}
 	}
 	if left, err := os.ReadDir(scratch); err != nil || len(left) > 0 {

@@ -50,7 +50,7 @@ func BenchmarkScrape(b *testing.B) {
 			if err != nil {
 				b.Fatal(err)
 			}
-			env := provisioner.NewEnv(connection, &shop{})
+			env := provisioner.NewEnv(connection, &fakeCloud{})
 			reporter, err := metrics.New(env, &fakeExecutor{env: env}, options)
 			if err != nil {
 				b.Fatal(err)

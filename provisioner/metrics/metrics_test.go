@@ -21,7 +21,7 @@ import (
 )
 
 func TestOnlyTheLeaderReportsTheCluster(t *testing.T) {
-	play(t, metrics.Options{}, func(s *stage) {
+	runFixture(t, metrics.Options{}, func(s *fixture) {
 		s.launch(s.claim("a"), karpv1.ConditionReady)
 		s.pod("web", "a")
 		s.pod("agent", "a", func(pod *corev1.Pod) { pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet"}} })
@@ -55,7 +55,7 @@ func TestOnlyTheLeaderReportsTheCluster(t *testing.T) {
 }
 
 func TestOptionsChooseTheSeriesThatGrow(t *testing.T) {
-	play(t, metrics.Options{PerPod: true, TotalsOnly: true}, func(s *stage) {
+	runFixture(t, metrics.Options{PerPod: true, TotalsOnly: true}, func(s *fixture) {
 		s.lead()
 		s.launch(s.claim("a"), karpv1.ConditionReady)
 		s.pod("web", "a")
@@ -66,14 +66,14 @@ func TestOptionsChooseTheSeriesThatGrow(t *testing.T) {
 }
 
 func TestCostFollowsInstancesAndOutlastsTheirClass(t *testing.T) {
-	play(t, metrics.Options{}, func(s *stage) {
+	runFixture(t, metrics.Options{}, func(s *fixture) {
 		s.lead()
 		first, replacement := s.claim("first"), s.claim("replacement")
 		s.want(map[string]float64{"karpenter_scheduler_cost_dollars_per_hour POOL": 0, "karpenter_scheduler_unpriced_instances POOL": 0})
 		replacement.Annotations = map[string]string{provisioner.AnnotationMove: "underutilized/1"}
 		s.launch(first, karpv1.ConditionDisruptionReason, karpv1.ConditionInstanceTerminating)
 		s.launch(replacement)
-		s.shop.closed.Store(true)
+		s.fakeCloud.closed.Store(true)
 		s.launch(s.claim("unknown"))
 		s.want(map[string]float64{"karpenter_scheduler_cost_dollars_per_hour POOL capacity_type=spot": 2 * spotPrice, "karpenter_scheduler_unpriced_instances POOL": 1})
 
@@ -90,7 +90,7 @@ func TestCostFollowsInstancesAndOutlastsTheirClass(t *testing.T) {
 }
 
 func TestWaitsRunFromPendingAndCountOnce(t *testing.T) {
-	play(t, metrics.Options{}, func(s *stage) {
+	runFixture(t, metrics.Options{}, func(s *fixture) {
 		s.lead()
 		check := s.wantGrowth(map[string]float64{
 			"karpenter_scheduler_pod_wait_seconds until=claim":  2 * 1.5,
@@ -123,7 +123,7 @@ func TestWaitsRunFromPendingAndCountOnce(t *testing.T) {
 }
 
 func TestBlockedNodesAreCountedByCause(t *testing.T) {
-	play(t, metrics.Options{}, func(s *stage) {
+	runFixture(t, metrics.Options{}, func(s *fixture) {
 		s.lead()
 		for name, obstacle := range map[string]error{
 			"pdb": &workload.BlockedError{Cause: workload.CausePDB}, "annotated": errors.New("an annotation"), "busy": disruption.ErrBusy, "free": nil,
@@ -164,7 +164,7 @@ func (failingCloud) StatusChecks(context.Context) ([]cloud.Interruption, error) 
 }
 
 func TestCloudCallsAreMeasured(t *testing.T) {
-	play(t, metrics.Options{}, func(s *stage) {
+	runFixture(t, metrics.Options{}, func(s *fixture) {
 		connection, err := kube.NewCluster(s.Clients, informers.NewSharedInformerFactory(s.Kube, 0))
 		s.done(nil, err)
 		connection.Start(s.Context())

@@ -11,7 +11,7 @@ import (
 )
 
 func TestPodCannotMakeUpSeries(t *testing.T) {
-	play(t, metrics.Options{}, func(s *stage) {
+	runFixture(t, metrics.Options{}, func(s *fixture) {
 		s.lead()
 		s.launch(s.claim("a"), karpv1.ConditionReady)
 		s.pod("odd", "a", func(pod *corev1.Pod) {

@@ -18,6 +18,7 @@ import (
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
@@ -29,24 +30,26 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodeoverlay"
 )
 
-// shop is a cloud with one class, whose types cost a dollar each. Without types the class is not ready.
-type shop struct {
+var defaultClass = karpv1.NodeClassReference{Group: awsv1.Group, Kind: awsv1.KindEC2NodeClass, Name: "default"}
+
+// fakeCloud is a cloud with one class, whose types cost a dollar each. Without types the class is not ready.
+type fakeCloud struct {
 	cloud.Provider
 	types    atomic.Pointer[[]offering.InstanceType]
 	watchers []func(string)
 }
 
-func (s *shop) Class(string) cloud.ClassStatus { return cloud.ClassStatus{Ready: true} }
-func (s *shop) OnChange(notify func(string))   { s.watchers = append(s.watchers, notify) }
+func (s *fakeCloud) Class(string) cloud.ClassStatus { return cloud.ClassStatus{Ready: true} }
+func (s *fakeCloud) OnChange(notify func(string))   { s.watchers = append(s.watchers, notify) }
 
-func (s *shop) InstanceTypes(string) ([]offering.InstanceType, error) {
+func (s *fakeCloud) InstanceTypes(string) ([]offering.InstanceType, error) {
 	if types := *s.types.Load(); len(types) > 0 {
 		return types, nil
 	}
 	return nil, errors.New("not ready")
 }
 
-func (s *shop) sell(names ...string) {
+func (s *fakeCloud) sell(names ...string) {
 	var types []offering.InstanceType
 	for _, name := range names {
 		types = append(types, offering.InstanceType{Name: name, Offerings: []offering.Offering{{Zone: "a", CapacityType: offering.OnDemand, Price: 1}}})
@@ -57,9 +60,9 @@ func (s *shop) sell(names ...string) {
 	}
 }
 
-type stage struct {
+type fixture struct {
 	*testing.T
-	shop
+	fakeCloud
 	api  *karpfake.Clientset
 	env  *provisioner.Env
 	pool *karpv1.NodePool
@@ -67,9 +70,10 @@ type stage struct {
 	refusal atomic.Pointer[apierrors.StatusError]
 }
 
-func play(t *testing.T, refusal *apierrors.StatusError, story func(*stage)) {
+func runFixture(t *testing.T, refusal *apierrors.StatusError, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{T: t, pool: &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "general"}}}
+		s := &fixture{T: t, pool: &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "general"}}}
+		s.pool.Spec.Template.Spec.NodeClassRef = defaultClass
 		s.sell("small")
 		s.refusal.Store(refusal)
 		s.api = karpfake.NewSimpleClientset(s.pool)
@@ -83,7 +87,7 @@ func play(t *testing.T, refusal *apierrors.StatusError, story func(*stage)) {
 		shared := informers.NewSharedInformerFactory(kubeClient, 0)
 		connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: s.api, EventSink: kubeClient}, shared)
 		utilruntime.Must(err)
-		s.env = provisioner.NewEnv(connection, &s.shop)
+		s.env = provisioner.NewEnv(connection, &s.fakeCloud)
 		controller, err := nodeoverlay.New(s.env)
 		utilruntime.Must(err)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
@@ -95,18 +99,18 @@ func play(t *testing.T, refusal *apierrors.StatusError, story func(*stage)) {
 			t.Fatal("the caches never filled")
 		}
 		go controller.Run(ctx)
-		story(s)
+		test(s)
 	})
 }
 
-func (s *stage) add(name, price string, types ...string) {
+func (s *fixture) add(name, price string, types ...string) {
 	o := &v1alpha1.NodeOverlay{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.NodeOverlaySpec{Price: &price,
 		Requirements: []v1alpha1.Requirement{{Key: corev1.LabelInstanceTypeStable, Operator: corev1.NodeSelectorOpIn, Values: types}}}}
 	_, err := s.api.KarpenterV1alpha1().NodeOverlays().Create(s.Context(), o, metav1.CreateOptions{})
 	utilruntime.Must(err)
 }
 
-func (s *stage) expectReason(name, reason string) {
+func (s *fixture) expectReason(name, reason string) {
 	s.Helper()
 	time.Sleep(time.Second)
 	o, err := s.api.KarpenterV1alpha1().NodeOverlays().Get(s.Context(), name, metav1.GetOptions{})
@@ -117,11 +121,11 @@ func (s *stage) expectReason(name, reason string) {
 	}
 }
 
-func (s *stage) expectPrices(want ...float64) {
+func (s *fixture) expectPrices(want ...float64) {
 	s.Helper()
 	synctest.Wait()
 	ofPool, poolErr := s.env.Offerings.TypesOfPool(s.pool)
-	ofClaim, claimErr := s.env.Offerings.TypesOfClaim(&karpv1.NodeClaim{})
+	ofClaim, claimErr := s.env.Offerings.TypesOfClaim(&karpv1.NodeClaim{Spec: karpv1.NodeClaimSpec{NodeClassRef: defaultClass}})
 	utilruntime.Must(errors.Join(poolErr, claimErr))
 	for _, types := range [][]offering.InstanceType{ofPool, ofClaim} {
 		if !slices.EqualFunc(types, want, func(t offering.InstanceType, price float64) bool { return t.Offerings[0].Price == price }) {
@@ -131,7 +135,7 @@ func (s *stage) expectPrices(want ...float64) {
 }
 
 func TestAConflictComesWithATypeAndGoesWithAnOverlay(t *testing.T) {
-	play(t, nil, func(s *stage) {
+	runFixture(t, nil, func(s *fixture) {
 		s.add("a", "2", "small", "large")
 		s.add("b", "3", "large")
 		s.add("c", "1e99", "small")
@@ -164,7 +168,7 @@ func TestAConflictComesWithATypeAndGoesWithAnOverlay(t *testing.T) {
 func TestOverlaysThatCannotBeReadHoldUpNothing(t *testing.T) {
 	resource := v1alpha1.Resource("nodeoverlays")
 	for _, refusal := range []*apierrors.StatusError{apierrors.NewNotFound(resource, ""), apierrors.NewForbidden(resource, "", errors.New("no"))} {
-		play(t, refusal, func(s *stage) {
+		runFixture(t, refusal, func(s *fixture) {
 			s.expectPrices(1)
 			s.refusal.Store(nil)
 			s.add("a", "2", "small")

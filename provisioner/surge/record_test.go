@@ -43,7 +43,7 @@ func forbidPatches(w *fake.World) *atomic.Int32 {
 
 func TestRecordFromATemplateMeansNothing(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1)
+		s := newFixture(w, 1)
 		fake.Edit(w, s.first[0], record(badRecord))
 		s.pass(time.Minute)
 		s.wantKept()
@@ -55,7 +55,7 @@ func TestRecordFromATemplateMeansNothing(t *testing.T) {
 
 func TestPodWithAMadeUpOwnerKeepsNoNode(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 0)
+		s := newFixture(w, 0)
 		pod := s.old.Pod("stray", fake.OwnedBy("ReplicaSet"), record(badRecord))
 		s.pass(fake.Moment)
 		pod = fake.Now(w, pod)
@@ -77,7 +77,7 @@ func TestRewrittenRecordDoesNotProlongASurgeForEver(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake.Run(t, func(w *fake.World) {
-				s := newStage(w, 1)
+				s := newFixture(w, 1)
 				s.startTime = never
 				s.drift()
 				s.awaitSurge()
@@ -97,7 +97,7 @@ func TestRewrittenRecordDoesNotProlongASurgeForEver(t *testing.T) {
 
 func TestGracePeriodOverrulesAPodThatCannotBePutBack(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 0, fake.GracePeriod("5m"))
+		s := newFixture(w, 0, fake.GracePeriod("5m"))
 		patches := forbidPatches(w)
 		s.old.Pod("stray", fake.OwnedBy("ReplicaSet"), record(badRecord))
 		s.pass(fake.Moment)
@@ -108,8 +108,8 @@ func TestGracePeriodOverrulesAPodThatCannotBePutBack(t *testing.T) {
 }
 
 func TestTurningSurgesOffWithTheirRoleStrandsNoNode(t *testing.T) {
-	forEachCause(t, func(w *fake.World, cause func(*stage)) {
-		s := newStage(w, 1).guard(1)
+	forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+		s := newFixture(w, 1).guard(1)
 		cause(s)
 		s.awaitSurge()
 		patches := forbidPatches(w)
@@ -123,7 +123,7 @@ func TestTurningSurgesOffWithTheirRoleStrandsNoNode(t *testing.T) {
 
 func TestPodIsPutBackOnceARefusalEnds(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1)
+		s := newFixture(w, 1)
 		s.startTime = never
 		s.drift()
 		s.awaitSurge()

@@ -20,18 +20,18 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
-var causes = map[string]func(*stage){"drift": (*stage).drift, "expiration": (*stage).expire}
+var causes = map[string]func(*fixture){"drift": (*fixture).drift, "expiration": (*fixture).expire}
 
-func forEachCause(t *testing.T, story func(w *fake.World, cause func(*stage))) {
+func forEachCause(t *testing.T, test func(w *fake.World, cause func(*fixture))) {
 	for name, cause := range causes {
-		t.Run(name, func(t *testing.T) { fake.Run(t, func(w *fake.World) { story(w, cause) }) })
+		t.Run(name, func(t *testing.T) { fake.Run(t, func(w *fake.World) { test(w, cause) }) })
 	}
 }
 
 // The field case only-replica.
 func TestOnlyReplicaAlwaysServes(t *testing.T) {
-	forEachCause(t, func(w *fake.World, cause func(*stage)) {
-		s := newStage(w, 1).guard(1)
+	forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+		s := newFixture(w, 1).guard(1)
 		w.Intercept(func(action clienttesting.Action) error {
 			if action.GetResource().Group == appsv1.GroupName && action.GetVerb() != "list" {
 				w.Errorf("the process sent %s for %s", action.GetVerb(), action.GetResource().Resource)
@@ -46,8 +46,8 @@ func TestOnlyReplicaAlwaysServes(t *testing.T) {
 }
 
 func TestReplicasOfOneNodeSurgeTogetherWithoutABudget(t *testing.T) {
-	forEachCause(t, func(w *fake.World, cause func(*stage)) {
-		s := newStage(w, 3)
+	forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+		s := newFixture(w, 3)
 		w.Lag("pods", 2*time.Second)
 		cause(s)
 		s.until(2*time.Minute, "all are released", func() bool { return s.released() == 3 })
@@ -58,7 +58,7 @@ func TestReplicasOfOneNodeSurgeTogetherWithoutABudget(t *testing.T) {
 
 func TestClaimIsDeletedOnlyAfterMinReadySeconds(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1).guard(1)
+		s := newFixture(w, 1).guard(1)
 		fake.Edit(w, s.set, func(set *appsv1.ReplicaSet) { set.Spec.MinReadySeconds = 30 })
 		s.drift()
 		s.until(5*time.Minute, "the successor is Ready", func() bool { return len(s.pods(surge.Ready)) == 2 })
@@ -70,7 +70,7 @@ func TestClaimIsDeletedOnlyAfterMinReadySeconds(t *testing.T) {
 
 func TestSuccessorMayTakeLongerThanAMove(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1).guard(1)
+		s := newFixture(w, 1).guard(1)
 		fake.Edit(w, s.deployment, func(d *appsv1.Deployment) { d.Spec.ProgressDeadlineSeconds = new(int32(1200)) })
 		s.startTime = 12 * time.Minute
 		s.drift()
@@ -81,8 +81,8 @@ func TestSuccessorMayTakeLongerThanAMove(t *testing.T) {
 }
 
 func TestSuccessorThatNeverServesLeavesTheOldPod(t *testing.T) {
-	forEachCause(t, func(w *fake.World, cause func(*stage)) {
-		s := newStage(w, 1)
+	forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+		s := newFixture(w, 1)
 		s.startTime = never
 		cause(s)
 		for attempt, backoff := range []time.Duration{5 * time.Minute, 10 * time.Minute} {
@@ -105,7 +105,7 @@ func TestSuccessorThatNeverServesLeavesTheOldPod(t *testing.T) {
 
 func TestFullQuotaEndsTheSurgeAtOnce(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1)
+		s := newFixture(w, 1)
 		s.quotaIsFull = true
 		s.drift()
 		s.awaitSurge()
@@ -117,8 +117,8 @@ func TestFullQuotaEndsTheSurgeAtOnce(t *testing.T) {
 }
 
 func TestRefusedReleaseIsNotRepeatedAtOnce(t *testing.T) {
-	forEachCause(t, func(w *fake.World, cause func(*stage)) {
-		s := newStage(w, 1)
+	forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+		s := newFixture(w, 1)
 		var patches atomic.Int32
 		w.Intercept(func(action clienttesting.Action) error {
 			if !action.Matches("patch", "pods") {
@@ -135,8 +135,8 @@ func TestRefusedReleaseIsNotRepeatedAtOnce(t *testing.T) {
 }
 
 func TestRightsDeniedByAStartingAPIServerCostSeconds(t *testing.T) {
-	forEachCause(t, func(w *fake.World, cause func(*stage)) {
-		s := newStage(w, 1)
+	forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+		s := newFixture(w, 1)
 		var patches atomic.Int32
 		w.Intercept(func(action clienttesting.Action) error {
 			if !action.Matches("patch", "pods") || patches.Add(1) > 1 {
@@ -152,7 +152,7 @@ func TestRightsDeniedByAStartingAPIServerCostSeconds(t *testing.T) {
 
 func TestPodThatIsAboutToBeDeletedIsNoSuccessor(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1)
+		s := newFixture(w, 1)
 		w.Machine(s.pool).Pod("surplus", s.ofTheSet)
 		s.expire()
 		// The ReplicaSet's controller is slow.
@@ -164,7 +164,7 @@ func TestPodThatIsAboutToBeDeletedIsNoSuccessor(t *testing.T) {
 
 func TestGracePeriodEndsTheWait(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1, fake.GracePeriod("5m")).guard(1)
+		s := newFixture(w, 1, fake.GracePeriod("5m")).guard(1)
 		s.startTime = never
 		s.drift()
 		s.awaitSurge()
@@ -181,7 +181,7 @@ func TestCrashAtEveryStep(t *testing.T) {
 			var midSurge int
 			for n, crashed := 1, true; crashed && !t.Failed(); n++ {
 				fake.Run(t, func(w *fake.World) {
-					s := newStage(w, 1)
+					s := newFixture(w, 1)
 					s.startTime = 5 * time.Second
 					hasCrashed := w.CrashBefore(n)
 					cause(s)
@@ -204,21 +204,21 @@ func TestCrashAtEveryStep(t *testing.T) {
 
 func TestReleaseIsUndone(t *testing.T) {
 	for name, c := range map[string]struct {
-		happen func(*stage)
+		happen func(*fixture)
 		why    string
 	}{
-		"restart with surges off": {func(s *stage) { s.Options.Surge = false; s.Start() }, "surges are off"},
-		"drift taken back": {func(s *stage) {
+		"restart with surges off": {func(s *fixture) { s.Options.Surge = false; s.Start() }, "surges are off"},
+		"drift taken back": {func(s *fixture) {
 			s.EditPool(s.pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Labels = nil })
 		}, "stays"},
-		"do-not-disrupt": {func(s *stage) { fake.Edit(s.World, s.first[0], fake.DoNotDisrupt("true")) }, "stays"},
-		"damaged record": {func(s *stage) {
+		"do-not-disrupt": {func(s *fixture) { fake.Edit(s.World, s.first[0], fake.DoNotDisrupt("true")) }, "stays"},
+		"damaged record": {func(s *fixture) {
 			fake.Edit(s.World, s.first[0], func(pod *corev1.Pod) { pod.Annotations[surge.AnnotationReleased] = "{" })
 		}, "cannot be read"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake.Run(t, func(w *fake.World) {
-				s := newStage(w, 1).guard(1)
+				s := newFixture(w, 1).guard(1)
 				s.drift()
 				s.awaitSurge()
 				s.pass(time.Second)
@@ -234,7 +234,7 @@ func TestReleaseIsUndone(t *testing.T) {
 
 func TestNodeIsNotEmptyWhileItsPodCannotBePutBack(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1, fake.ConsolidateAfter("0s"))
+		s := newFixture(w, 1, fake.ConsolidateAfter("0s"))
 		s.startTime = never
 		s.drift()
 		s.awaitSurge()
@@ -254,8 +254,8 @@ func TestNodeIsNotEmptyWhileItsPodCannotBePutBack(t *testing.T) {
 
 func TestScalingMeanwhileLeavesNoPodOver(t *testing.T) {
 	for _, replicas := range []int{0, 1, 4} {
-		forEachCause(t, func(w *fake.World, cause func(*stage)) {
-			s := newStage(w, 2)
+		forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+			s := newFixture(w, 2)
 			cause(s)
 			s.awaitSurge()
 			s.scale(replicas)
@@ -267,14 +267,14 @@ func TestScalingMeanwhileLeavesNoPodOver(t *testing.T) {
 
 func TestPodThatCannotSurgeIsLikeAnyOther(t *testing.T) {
 	for name, c := range map[string]struct {
-		change func(*stage)
+		change func(*fixture)
 		why    string
 	}{
-		"off": {func(s *stage) { s.Options.Surge = false; s.Start() }, "turn them on with --surge"},
-		"Recreate": {func(s *stage) {
+		"off": {func(s *fixture) { s.Options.Surge = false; s.Start() }, "turn them on with --surge"},
+		"Recreate": {func(s *fixture) {
 			fake.Edit(s.World, s.deployment, func(d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType })
 		}, "Recreate"},
-		"partner on the node": {func(s *stage) {
+		"partner on the node": {func(s *fixture) {
 			cache := map[string]string{"app": "cache"}
 			s.old.Pod("cache", fake.TolerateAll, fake.OwnedBy("DaemonSet"), func(pod *corev1.Pod) { pod.Labels = cache })
 			fake.Edit(s.World, s.first[0], func(pod *corev1.Pod) {
@@ -282,13 +282,13 @@ func TestPodThatCannotSurgeIsLikeAnyOther(t *testing.T) {
 					{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: cache}}}}}
 			})
 		}, "cache, which leaves the node with it"},
-		"bad value": {func(s *stage) {
+		"bad value": {func(s *fixture) {
 			fake.Edit(s.World, s.first[0], func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, surge.Annotation, "yes") })
 		}, `"yes" is neither`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake.Run(t, func(w *fake.World) {
-				s := newStage(w, 1).guard(1)
+				s := newFixture(w, 1).guard(1)
 				c.change(s)
 				s.drift()
 				s.pass(time.Minute)
@@ -308,10 +308,10 @@ func TestPodThatCannotSurgeIsLikeAnyOther(t *testing.T) {
 }
 
 func TestNoSurgeBeginsThatCouldNotEnd(t *testing.T) {
-	for name, block := range map[string]func(*stage){
-		"a budget that one more pod does not meet": func(s *stage) { s.guard(2) },
-		"do-not-disrupt": func(s *stage) { fake.Edit(s.World, s.first[0], fake.DoNotDisrupt("true")) },
-		"Deployments cannot be read": func(s *stage) {
+	for name, block := range map[string]func(*fixture){
+		"a budget that one more pod does not meet": func(s *fixture) { s.guard(2) },
+		"do-not-disrupt": func(s *fixture) { fake.Edit(s.World, s.first[0], fake.DoNotDisrupt("true")) },
+		"Deployments cannot be read": func(s *fixture) {
 			s.Intercept(func(action clienttesting.Action) error {
 				if action.Matches("list", "deployments") {
 					return apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no"))
@@ -322,8 +322,8 @@ func TestNoSurgeBeginsThatCouldNotEnd(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			forEachCause(t, func(w *fake.World, cause func(*stage)) {
-				s := newStage(w, 1)
+			forEachCause(t, func(w *fake.World, cause func(*fixture)) {
+				s := newFixture(w, 1)
 				block(s)
 				cause(s)
 				s.pass(2 * time.Minute)
@@ -336,7 +336,7 @@ func TestNoSurgeBeginsThatCouldNotEnd(t *testing.T) {
 
 func TestNodeStaysInLoadBalancersUntilTheSuccessorServes(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		s := newStage(w, 1)
+		s := newFixture(w, 1)
 		withdrawn := func() (labelled, deleted bool) {
 			node := fake.Now(w, s.old.Node)
 			return node.Labels[corev1.LabelNodeExcludeBalancers] != "", node.DeletionTimestamp != nil
@@ -366,10 +366,10 @@ func TestNodeStaysInLoadBalancersUntilTheSuccessorServes(t *testing.T) {
 
 // The AWS Load Balancer Controller drops a node at the taint karpenter.sh/disrupted.
 func TestDisruptedTaintComesOnlyOnceTheSuccessorServes(t *testing.T) {
-	for name, begin := range map[string]func(*stage){"a move": (*stage).drift, "a drain": (*stage).expire} {
+	for name, begin := range map[string]func(*fixture){"a move": (*fixture).drift, "a drain": (*fixture).expire} {
 		t.Run(name, func(t *testing.T) {
 			fake.Run(t, func(w *fake.World) {
-				s := newStage(w, 1)
+				s := newFixture(w, 1)
 				begin(s)
 				s.until(5*time.Minute, "the successor serves", func() bool {
 					node := fake.Now(w, s.old.Node)

@@ -50,7 +50,7 @@ func TestGateThatIsOffStopsOnlyATakeover(t *testing.T) {
 		"Karpenter ran without a lease":           {claims: karpenters(time.Minute), refused: true},
 		"Karpenter has run without a lease since": {leases: heldBy(us), claims: karpenters(time.Minute), refused: true},
 	} {
-		r := &rig{}
+		r := &fixture{}
 		r.off.Store(&twoGatesOff)
 		g := &Guard{Options: Options{TakeOver: true}, Identity: us, Claims: func() []*karpv1.NodeClaim { return c.claims }, GatesOff: r.gatesOff}
 		got, err := g.mayTake(t.Context(), c.leases)
@@ -63,7 +63,7 @@ func TestGateThatIsOffStopsOnlyATakeover(t *testing.T) {
 
 func TestTakeoverWaitsForItsGates(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		r.off.Store(&twoGatesOff)
 		stopTheirs := r.karpenter("karpenter", true)
 		r.after(time.Second, 0, 1)

@@ -62,8 +62,8 @@ func TestWhoMayAct(t *testing.T) {
 	}
 }
 
-// rig is an API server that holds leases, in virtual time.
-type rig struct {
+// fixture is an API server that holds leases, in virtual time.
+type fixture struct {
 	t    *testing.T
 	kube *fake.Clientset
 	down atomic.Bool
@@ -74,8 +74,8 @@ type rig struct {
 	ours, theirs atomic.Int32
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, kube: fake.NewSimpleClientset()}
+func newFixture(t *testing.T) *fixture {
+	r := &fixture{t: t, kube: fake.NewSimpleClientset()}
 	var version int
 	r.kube.PrependReactor("*", "leases", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		if r.down.Load() {
@@ -90,14 +90,14 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) act(ctx context.Context, acting *atomic.Int32) {
+func (r *fixture) act(ctx context.Context, acting *atomic.Int32) {
 	acting.Add(1)
 	<-ctx.Done()
 	acting.Add(-1)
 }
 
 // start runs a leader of ours. Its stop returns what Run did.
-func (r *rig) start(takeOver bool) (stop func() error) {
+func (r *fixture) start(takeOver bool) (stop func() error) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	g := &Guard{Options: Options{TakeOver: takeOver, LeaseName: DefaultLease}, Identity: us, Leases: r.kube.CoordinationV1(),
 		Claims: func() []*karpv1.NodeClaim { return nil }, GatesOff: r.gatesOff, Waiting: func() {}}
@@ -106,7 +106,7 @@ func (r *rig) start(takeOver bool) (stop func() error) {
 	return func() error { cancel(); synctest.Wait(); return <-result }
 }
 
-func (r *rig) gatesOff(context.Context) ([]Gate, error) {
+func (r *fixture) gatesOff(context.Context) ([]Gate, error) {
 	if r.unlisted.Load() {
 		return nil, errors.New("the list timed out")
 	}
@@ -114,7 +114,7 @@ func (r *rig) gatesOff(context.Context) ([]Gate, error) {
 }
 
 // karpenter elects as Karpenter does. Without release, stopping it is a crash.
-func (r *rig) karpenter(namespace string, release bool) (stop func()) {
+func (r *fixture) karpenter(namespace string, release bool) (stop func()) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	go leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: DefaultLease}, Client: r.kube.CoordinationV1(),
@@ -125,7 +125,7 @@ func (r *rig) karpenter(namespace string, release bool) (stop func()) {
 	return func() { cancel(); synctest.Wait() }
 }
 
-func (r *rig) after(length time.Duration, ours, theirs int32) {
+func (r *fixture) after(length time.Duration, ours, theirs int32) {
 	r.t.Helper()
 	time.Sleep(length)
 	synctest.Wait()
@@ -134,7 +134,7 @@ func (r *rig) after(length time.Duration, ours, theirs int32) {
 	}
 }
 
-func (r *rig) reports(state State, gates ...string) {
+func (r *fixture) reports(state State, gates ...string) {
 	r.t.Helper()
 	if value, err := testutil.GetGaugeMetricValue(stateGauge.WithLabelValues(string(state), strings.Join(gates, ","))); value != 1 || err != nil {
 		r.t.Errorf("the state %s is reported as %v, %v", state, value, err)
@@ -143,7 +143,7 @@ func (r *rig) reports(state State, gates ...string) {
 
 func TestRestartOfKarpenterIsNoTakeover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		stopTheirs := r.karpenter("karpenter", true)
 		r.after(time.Second, 0, 1)
 		r.start(false)
@@ -158,7 +158,7 @@ func TestRestartOfKarpenterIsNoTakeover(t *testing.T) {
 
 func TestTakingOverAndHandingBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		stopTheirs := r.karpenter("karpenter", true)
 		r.after(time.Second, 0, 1)
 		stop := r.start(true)
@@ -187,7 +187,7 @@ func TestTakingOverAndHandingBack(t *testing.T) {
 
 func TestLeaseOfCrashedKarpenterRunsOutFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		crash := r.karpenter("kube-system", false)
 		r.after(time.Second, 0, 1)
 		crash()
@@ -199,7 +199,7 @@ func TestLeaseOfCrashedKarpenterRunsOutFirst(t *testing.T) {
 
 func TestProvisionerStopsBeforeItsLeaseRunsOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		stop := r.start(false)
 		r.after(time.Second, 1, 0)
 		r.down.Store(true)
@@ -216,7 +216,7 @@ func TestProvisionerStopsBeforeItsLeaseRunsOut(t *testing.T) {
 
 func TestProvisionerYieldsToKarpenterInAnotherNamespace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		stop := r.start(true)
 		r.after(time.Second, 1, 0)
 		r.karpenter("karpenter", true)

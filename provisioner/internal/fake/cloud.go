@@ -27,7 +27,7 @@ const (
 	ShutdownTime = 3 * time.Second
 )
 
-// Behaviour is what a story can change about the cloud.
+// Behaviour is what a test can change about the cloud.
 type Behaviour struct {
 	Class cloud.ClassStatus
 	// Drift is the result for the claims that exist when it is set. Later ones have not drifted.

@@ -32,7 +32,7 @@ type ReplicaSet struct {
 	fewestReady int
 }
 
-// ReplicaBehaviour is what a story can change about the new pods of a ReplicaSet.
+// ReplicaBehaviour is what a test can change about the new pods of a ReplicaSet.
 type ReplicaBehaviour struct {
 	// Refused has the API server refuse them, and Unschedulable leaves them without a node.
 	Refused, Unschedulable bool

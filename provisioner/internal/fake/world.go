@@ -64,16 +64,16 @@ type World struct {
 	crashAt   int
 }
 
-// Run runs a story in virtual time, which starts at midnight UTC on Saturday 1 January 2000.
-// The story calls Start when its stage is set.
-func Run(t *testing.T, story func(w *World)) {
+// Run runs a test in virtual time, which starts at midnight UTC on Saturday 1 January 2000.
+// The test calls Start once it has created its objects.
+func Run(t *testing.T, test func(w *World)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &World{T: t, api: newAPI(), lags: map[string]time.Duration{}, stop: func() {}}
 		w.Cloud, w.Room = newCloud(w), &Room{world: w}
 		defer w.Stop()
 		w.endPods()
-		story(w)
+		test(w)
 	})
 }
 

@@ -20,6 +20,7 @@ import (
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	"k8s.io/component-base/metrics/legacyregistry"
 
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	karpfake "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/fake"
@@ -32,15 +33,17 @@ import (
 
 const spotPrice = 0.04
 
-// shop sells one type, while it is open.
-type shop struct {
+var defaultClass = karpv1.NodeClassReference{Group: awsv1.Group, Kind: awsv1.KindEC2NodeClass, Name: "default"}
+
+// fakeCloud sells one type, unless its class is not ready.
+type fakeCloud struct {
 	cloud.Provider
 	closed atomic.Bool
 }
 
-func (*shop) ClassLabel() string { return karpv1.LabelNodePool }
+func (*fakeCloud) ClassLabel() string { return karpv1.LabelNodePool }
 
-func (s *shop) InstanceTypes(class string) ([]offering.InstanceType, error) {
+func (s *fakeCloud) InstanceTypes(class string) ([]offering.InstanceType, error) {
 	if s.closed.Load() {
 		return nil, &cloud.ClassNotReadyError{Class: class}
 	}
@@ -68,24 +71,24 @@ func (g *fakeExecutor) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, cla
 	return err
 }
 
-// stage is a reporter on a cluster in memory, in virtual time. Its pool's name is new, since counters outlive a test.
-type stage struct {
+// fixture is a reporter on a cluster in memory, in virtual time. Its pool's name is new, since counters outlive a test.
+type fixture struct {
 	*testing.T
 	kube.Clients
-	shop     shop
-	executor fakeExecutor
-	pool     string
-	lead     func()
+	fakeCloud fakeCloud
+	executor  fakeExecutor
+	pool      string
+	lead      func()
 }
 
-func play(t *testing.T, options metrics.Options, story func(*stage)) {
+func runFixture(t *testing.T, options metrics.Options, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		kubeClient := kubefake.NewSimpleClientset()
-		s := &stage{T: t, Clients: kube.Clients{Kube: kubeClient, Karpenter: karpfake.NewSimpleClientset(), EventSink: kubeClient}, pool: rand.String(8)}
+		s := &fixture{T: t, Clients: kube.Clients{Kube: kubeClient, Karpenter: karpfake.NewSimpleClientset(), EventSink: kubeClient}, pool: rand.String(8)}
 		shared := informers.NewSharedInformerFactory(kubeClient, 0)
 		connection, err := kube.NewCluster(s.Clients, shared)
 		s.done(nil, err)
-		env := provisioner.NewEnv(connection, &s.shop)
+		env := provisioner.NewEnv(connection, &s.fakeCloud)
 		s.executor.env = env
 		reporter, err := metrics.New(env, &s.executor, options)
 		s.done(nil, err)
@@ -95,20 +98,22 @@ func play(t *testing.T, options metrics.Options, story func(*stage)) {
 		defer cancel()
 		shared.Start(ctx.Done())
 		env.Start(ctx)
-		// With the caches already full, the wait takes no time, and the story starts on a whole second.
+		// With the caches already full, the wait takes no time, and the test starts on a whole second.
 		synctest.Wait()
 		env.Cache.WaitForSync(ctx)
 		s.lead = func() {
 			running.Go(func() { reporter.Run(ctx) })
 			synctest.Wait()
 		}
-		s.done(s.Karpenter.KarpenterV1().NodePools().Create(ctx, &karpv1.NodePool{ObjectMeta: s.meta(s.pool)}, metav1.CreateOptions{}))
-		story(s)
+		pool := &karpv1.NodePool{ObjectMeta: s.meta(s.pool)}
+		pool.Spec.Template.Spec.NodeClassRef = defaultClass
+		s.done(s.Karpenter.KarpenterV1().NodePools().Create(ctx, pool, metav1.CreateOptions{}))
+		test(s)
 	})
 }
 
 // done takes the result of a write, and lets the handlers see it.
-func (s *stage) done(_ any, err error) {
+func (s *fixture) done(_ any, err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
@@ -120,24 +125,25 @@ func cpu(amount string) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(amount)}
 }
 
-func (s *stage) meta(name string) metav1.ObjectMeta {
+func (s *fixture) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(time.Now().Truncate(time.Second)), Labels: map[string]string{
 		karpv1.LabelNodePool: s.pool, corev1.LabelInstanceTypeStable: "m6i.large", corev1.LabelTopologyZone: "a", karpv1.LabelCapacityType: "spot",
 	}}
 }
 
-func (s *stage) claim(name string) *karpv1.NodeClaim {
+func (s *fixture) claim(name string) *karpv1.NodeClaim {
 	claim := &karpv1.NodeClaim{ObjectMeta: s.meta(name)}
+	claim.Spec.NodeClassRef = defaultClass
 	s.done(s.Karpenter.KarpenterV1().NodeClaims().Create(s.Context(), claim, metav1.CreateOptions{}))
 	return claim
 }
 
-func (s *stage) save(claim *karpv1.NodeClaim) {
+func (s *fixture) save(claim *karpv1.NodeClaim) {
 	s.done(s.Karpenter.KarpenterV1().NodeClaims().Update(s.Context(), claim, metav1.UpdateOptions{}))
 }
 
 // launch gives a claim an instance and a node of its own name.
-func (s *stage) launch(claim *karpv1.NodeClaim, conditions ...string) *karpv1.NodeClaim {
+func (s *fixture) launch(claim *karpv1.NodeClaim, conditions ...string) *karpv1.NodeClaim {
 	claim.Status.ProviderID = claim.Name
 	for _, name := range conditions {
 		claim.Status.Conditions = append(claim.Status.Conditions, metav1.Condition{Type: name, Status: metav1.ConditionTrue, Reason: "Empty", LastTransitionTime: metav1.Now()})
@@ -151,7 +157,7 @@ func (s *stage) launch(claim *karpv1.NodeClaim, conditions ...string) *karpv1.No
 	return claim
 }
 
-func (s *stage) pod(name, node string, changes ...func(*corev1.Pod)) *corev1.Pod {
+func (s *fixture) pod(name, node string, changes ...func(*corev1.Pod)) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: s.meta(name), Status: corev1.PodStatus{Phase: corev1.PodPending}, Spec: corev1.PodSpec{
 		NodeName: node, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: cpu("100m"), Limits: cpu("1")}}},
 	}}
@@ -162,13 +168,13 @@ func (s *stage) pod(name, node string, changes ...func(*corev1.Pod)) *corev1.Pod
 	return pod
 }
 
-func (s *stage) savePod(pod *corev1.Pod) {
+func (s *fixture) savePod(pod *corev1.Pod) {
 	s.done(s.Kube.CoreV1().Pods("").Update(s.Context(), pod, metav1.UpdateOptions{}))
 }
 
-// read sums the series that match a name and labels, written as "name label=value". POOL is the stage's pool.
+// read sums the series that match a name and labels, written as "name label=value". POOL is the fixture's pool.
 // A histogram or a summary counts as its sum.
-func (s *stage) read(query string) (sum float64, series int) {
+func (s *fixture) read(query string) (sum float64, series int) {
 	s.Helper()
 	families, err := legacyregistry.DefaultGatherer.Gather()
 	s.done(nil, err)
@@ -196,7 +202,7 @@ func hasLabels(m *dto.Metric, wanted []string) bool {
 	return matches == len(wanted)
 }
 
-func (s *stage) want(values map[string]float64) {
+func (s *fixture) want(values map[string]float64) {
 	s.Helper()
 	for query, want := range values {
 		if got, series := s.read(query); series == 0 || math.Abs(got-want) > 1e-9 {
@@ -206,7 +212,7 @@ func (s *stage) want(values map[string]float64) {
 }
 
 // wantGrowth returns a function that checks by how much series have grown since now.
-func (s *stage) wantGrowth(growth map[string]float64) func() {
+func (s *fixture) wantGrowth(growth map[string]float64) func() {
 	for query := range growth {
 		before, _ := s.read(query)
 		growth[query] += before
@@ -214,7 +220,7 @@ func (s *stage) wantGrowth(growth map[string]float64) func() {
 	return func() { s.Helper(); s.want(growth) }
 }
 
-func (s *stage) wantNone(queries ...string) {
+func (s *fixture) wantNone(queries ...string) {
 	s.Helper()
 	for _, query := range queries {
 		if _, series := s.read(query); series > 0 {

@@ -27,9 +27,9 @@ const (
 	labelHash = appsv1.DefaultDeploymentUniqueLabelKey
 )
 
-// stage is a Deployment on one machine. It plays the ReplicaSet's controller, the scheduler, the
+// fixture is a Deployment on one machine. It plays the ReplicaSet's controller, the scheduler, the
 // kubelets and the budget's controller, and fails the test if ever too few pods serve.
-type stage struct {
+type fixture struct {
 	*fake.World
 	pool       *karpv1.NodePool
 	old        fake.Machine
@@ -45,10 +45,10 @@ type stage struct {
 	quotaIsFull bool
 }
 
-func newStage(w *fake.World, replicas int, poolChanges ...func(*karpv1.NodePool)) *stage {
+func newFixture(w *fake.World, replicas int, poolChanges ...func(*karpv1.NodePool)) *fixture {
 	w.Options.Surge = true
 	w.Start()
-	s := &stage{World: w, pool: w.Pool(poolChanges...), startTime: startTime, least: replicas}
+	s := &fixture{World: w, pool: w.Pool(poolChanges...), startTime: startTime, least: replicas}
 	s.old = w.Machine(s.pool)
 	meta := func(name string) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: fake.Namespace, Name: name, Annotations: map[string]string{surge.Annotation: "true"}}
@@ -66,37 +66,37 @@ func newStage(w *fake.World, replicas int, poolChanges ...func(*karpv1.NodePool)
 	return s
 }
 
-func (s *stage) ofTheSet(pod *corev1.Pod) {
+func (s *fixture) ofTheSet(pod *corev1.Pod) {
 	pod.Labels = maps.Clone(s.set.Spec.Selector.MatchLabels)
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.set, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
 }
 
 // guard adds a budget with this minAvailable.
-func (s *stage) guard(minAvailable int32) *stage {
+func (s *fixture) guard(minAvailable int32) *fixture {
 	s.pdb = s.PDB(0)
 	fake.Edit(s.World, s.pdb, func(pdb *policyv1.PodDisruptionBudget) { pdb.Status.DesiredHealthy = minAvailable })
 	s.pass(fake.Moment)
 	return s
 }
 
-func (s *stage) drift() {
+func (s *fixture) drift() {
 	s.EditPool(s.pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Labels = map[string]string{"release": "2"} })
 }
 
 // expire deletes the claim as expiration does, and buys what provisioning would.
-func (s *stage) expire() {
+func (s *fixture) expire() {
 	s.Claim(s.pool)
-	// Each kind has its own watch, so the deletion could overtake what the story has just set up.
+	// Each kind has its own watch, so the deletion could overtake what the test has just set up.
 	s.Pass(fake.Moment)
 	s.Delete(s.old.Claim)
 }
 
-func (s *stage) scale(replicas int) {
+func (s *fixture) scale(replicas int) {
 	s.least = min(s.least, replicas)
 	fake.Edit(s.World, s.set, func(set *appsv1.ReplicaSet) { set.Spec.Replicas = new(int32(replicas)) })
 }
 
-func (s *stage) pods(are func(*corev1.Pod) bool) []*corev1.Pod {
+func (s *fixture) pods(are func(*corev1.Pod) bool) []*corev1.Pod {
 	return slices.DeleteFunc(fake.List[*corev1.Pod](s.World), func(pod *corev1.Pod) bool {
 		return pod.DeletionTimestamp != nil || pod.Labels["app"] != "web" || !are(pod)
 	})
@@ -106,9 +106,9 @@ func owned(pod *corev1.Pod) bool {
 	return pod.Labels[labelHash] == "5d4f" && metav1.GetControllerOf(pod) != nil
 }
 
-func (s *stage) released() int { return len(s.pods(surge.Released)) }
+func (s *fixture) released() int { return len(s.pods(surge.Released)) }
 
-func (s *stage) play() {
+func (s *fixture) runControllers() {
 	s.Helper()
 	pods, replicas := s.pods(owned), int(*fake.Now(s.World, s.set).Spec.Replicas)
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
@@ -134,7 +134,7 @@ func (s *stage) play() {
 	}
 }
 
-func (s *stage) reportQuota(exceeded bool) {
+func (s *fixture) reportQuota(exceeded bool) {
 	if reported := len(fake.Now(s.World, s.set).Status.Conditions) > 0; reported == exceeded {
 		return
 	}
@@ -146,7 +146,7 @@ func (s *stage) reportQuota(exceeded bool) {
 	})
 }
 
-func (s *stage) start(pod *corev1.Pod) {
+func (s *fixture) start(pod *corev1.Pod) {
 	if pod.Spec.NodeName != "" {
 		if time.Since(pod.Status.StartTime.Time) >= s.startTime {
 			fake.Edit(s.World, pod, func(pod *corev1.Pod) {
@@ -165,27 +165,27 @@ func (s *stage) start(pod *corev1.Pod) {
 	}
 }
 
-func (s *stage) until(limit time.Duration, what string, holds func() bool) {
+func (s *fixture) until(limit time.Duration, what string, holds func() bool) {
 	s.Helper()
-	for start := time.Now(); !holds(); s.play() {
+	for start := time.Now(); !holds(); s.runControllers() {
 		s.Check(time.Since(start) < limit, "not within %s: %s", limit, what)
 		s.Pass(tick)
 	}
 }
 
-func (s *stage) pass(d time.Duration) {
+func (s *fixture) pass(d time.Duration) {
 	s.Helper()
 	end := time.Now().Add(d)
 	s.until(d+time.Minute, "time passes", func() bool { return !time.Now().Before(end) })
 }
 
-func (s *stage) awaitSurge() {
+func (s *fixture) awaitSurge() {
 	s.Helper()
 	s.until(2*time.Minute, "a pod is released", func() bool { return s.released() > 0 })
 }
 
 // wantSettled checks that the ReplicaSet has exactly its pods, all of them serving.
-func (s *stage) wantSettled() {
+func (s *fixture) wantSettled() {
 	s.Helper()
 	all, replicas := s.pods(func(*corev1.Pod) bool { return true }), int(*fake.Now(s.World, s.set).Spec.Replicas)
 	s.Check(len(all) == replicas, "%d pods are left of %d replicas", len(all), replicas)
@@ -194,7 +194,7 @@ func (s *stage) wantSettled() {
 	}
 }
 
-func (s *stage) wantMoved() {
+func (s *fixture) wantMoved() {
 	s.Helper()
 	s.until(10*time.Minute, "the old node goes", s.old.Gone)
 	s.wantSettled()
@@ -203,7 +203,7 @@ func (s *stage) wantMoved() {
 	}
 }
 
-func (s *stage) wantKept() {
+func (s *fixture) wantKept() {
 	s.Helper()
 	s.wantSettled()
 	for _, pod := range s.first {
