@@ -115,7 +115,7 @@ func TestFilter(t *testing.T) {
 	lapsed := held(4, web())
 	lapsed.Lapsed = true
 	moved := held(4, newPod("api", "1"))
-	moved.Move = true
+	moved.Purpose = slot.ForMove
 	for name, c := range map[string]struct {
 		onNode                               slot.NodeSlots
 		pods                                 []*corev1.Pod

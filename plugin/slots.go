@@ -66,7 +66,7 @@ func (s *search) checkHeldRoom(info fwk.NodeInfo, onNode *slot.NodeSlots, presen
 		// A pod that has a slot here need not leave room for the others of its priority, which were planned
 		// with it. Another group's move is the exception: its room must be free now, while this pod may have
 		// been planned onto room that is yet to be freed.
-		plannedTogether := ownSlot && corehelpers.PodPriority(openSlot.Pod) == s.pod.priority && (!openSlot.Move || openSlot.Group == s.Key)
+		plannedTogether := ownSlot && corehelpers.PodPriority(openSlot.Pod) == s.pod.priority && (openSlot.Purpose != slot.ForMove || openSlot.Group == s.Key)
 		if open <= 0 || s.mayTakeSlot(openSlot) || plannedTogether {
 			continue
 		}

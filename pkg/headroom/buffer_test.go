@@ -153,16 +153,3 @@ func TestAdmittedPlacementCountsOnlyFromACurrentPod(t *testing.T) {
 		}
 	}
 }
-
-func TestStoredSlots(t *testing.T) {
-	const released = `{"version":1,"buffers":{"shop/api":1,"shop/web":3}}`
-	slots := Slots{"shop/web": 3, "shop/api": 1}
-	if got, err := Decode(released); err != nil || !maps.Equal(got, slots) || slots.Encode() != released {
-		t.Errorf("decoded %v, %v; encoded %s", got, err, slots.Encode())
-	}
-	for _, damaged := range []string{"{", `{"version":2}`, `{"version":1,"buffers":{"a/b":0}}`, `{"version":1,"buffers":{"a/b":10001}}`} {
-		if _, err := Decode(damaged); err == nil || !strings.Contains(err.Error(), Annotation) {
-			t.Errorf("%s gives the error %v", damaged, err)
-		}
-	}
-}

@@ -14,25 +14,28 @@ import (
 )
 
 const (
-	// uidPrefix marks a spare pod. The API server assigns UIDs, so no real pod can pass for one.
+	// uidPrefix marks a spare pod, whose UID is its group's key. The API server assigns UIDs, so no real pod can pass for one.
 	uidPrefix = "spare/"
 	// labelSpare lets a selector leave spare pods out.
 	labelSpare = "karpenter-scheduler/spare"
 )
 
 // Of returns the namespace/name of the buffer, if the pod is a spare one.
-func Of(pod *corev1.Pod) (buffer string, spare bool) {
-	if buffer, spare = strings.CutPrefix(string(pod.UID), uidPrefix); !spare {
-		return "", false
-	}
-	return buffer, true
-}
+func Of(pod *corev1.Pod) (buffer string, spare bool) { return BufferOf(nodeless.Key(pod.UID)) }
 
 // IsSpare reports whether the pod stands for a buffer's room.
 func IsSpare(pod *corev1.Pod) bool { return strings.HasPrefix(string(pod.UID), uidPrefix) }
 
 // Key returns the group of a buffer's pods. It outlasts changes of their shape, and no real pod has it.
 func Key(buffer string) nodeless.Key { return nodeless.Key(uidPrefix + buffer) }
+
+// BufferOf is the reverse of Key. It reports false for a group of real pods.
+func BufferOf(key nodeless.Key) (buffer string, spare bool) {
+	if buffer, spare = strings.CutPrefix(string(key), uidPrefix); !spare {
+		return "", false
+	}
+	return buffer, true
+}
 
 // group returns so many of the buffer's pods, for the planner to place.
 func (b *Buffer) group(pods int) nodeless.Group {

@@ -28,8 +28,12 @@ func (r *Request) vacate(ctx context.Context, s *snapshot.Snapshot, layout Layou
 
 // moveSlotsOff returns the layout with a node's slots on the Hosts, or nil if they do not all fit there.
 func (r *Request) moveSlotsOff(ctx context.Context, s *snapshot.Snapshot, layout Layout, name string) (Layout, error) {
-	moved := maps.Clone(layout)
-	delete(moved, name)
+	moved := Layout{}
+	for node, counts := range layout {
+		if node != name {
+			moved[node] = maps.Clone(counts)
+		}
+	}
 	fork := r.withSlots(s, moved)
 	fork.Pools, fork.Groups = nil, nil
 	fork.CloseIf(func(node string) bool { return !r.Hosts.Has(node) })
@@ -44,7 +48,7 @@ func (r *Request) moveSlotsOff(ctx context.Context, s *snapshot.Snapshot, layout
 	for _, placement := range plan.Existing {
 		for _, share := range placement.Pods {
 			buffer, _ := Of(share.Group.Pod)
-			moved[placement.NodeName] = moved[placement.NodeName].With(buffer, len(share.Names))
+			moved.add(placement.NodeName, buffer, len(share.Names))
 		}
 	}
 

@@ -2,81 +2,134 @@ package slot
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
-// Annotation holds a node's slots: on its NodeClaim, or on the Node if it has no claim.
-const Annotation = "karpenter-scheduler/slots"
+// A node's slots are stored in two annotations: on its NodeClaim, or on the Node if it has no claim.
+const (
+	// Annotation has the slots for pending pods and for moves.
+	Annotation = "karpenter-scheduler/slots"
+	// HeadroomAnnotation has the slots for buffers. Packing those afresh might need more nodes than were bought.
+	HeadroomAnnotation = "karpenter-scheduler/headroom"
+)
 
 const (
 	version = 1
-	// maxPerNode is more than any node has pods, and keeps the annotation under 100 KiB.
-	maxPerNode = 1000
+	// These keep each annotation under 100 KiB. No node has maxPerNode pods, and the buffers beyond
+	// maxBuffersPerNode are placed afresh after a restart.
+	maxPerNode, maxBuffersPerNode = 1000, 250
 	// maxCount bounds the pods that plans have to simulate for a damaged annotation.
 	maxCount = 1 << 16
 )
 
-// Slot is room on one node for the pods of one group.
-type Slot struct {
-	Group nodeless.Key `json:"group"`
-	// Count is how many of the group's pods the node has once the slot is filled, those that were
-	// there before included. What is still open thus follows from the node, and needs no writes.
-	Count int       `json:"count"`
-	Since time.Time `json:"since"`
-	// Move is set if the pods still run on another node. Their successors do not wait for the slot.
-	Move bool `json:"move,omitempty"`
-}
-
-// stored is the annotation's JSON.
+// stored is the JSON of either annotation. Annotation has Slots, and HeadroomAnnotation has Buffers.
 type stored struct {
-	Version int    `json:"version"`
-	Slots   []Slot `json:"slots"`
+	Version int             `json:"version"`
+	Slots   []storedSlot    `json:"slots,omitempty"`
+	Buffers headroom.Counts `json:"buffers,omitempty"`
 }
 
-// Encode returns the annotation's value, which is empty if there are no slots.
-func Encode(slots []Slot) (string, error) {
-	if len(slots) == 0 {
+type storedSlot struct {
+	Group nodeless.Key `json:"group"`
+	Count int          `json:"count"`
+	Since time.Time    `json:"since"`
+	Move  bool         `json:"move,omitempty"`
+}
+
+// Encode returns the values of both annotations. One that has no slots is empty.
+func Encode(slots []Slot) (map[string]string, error) {
+	var forPods []storedSlot
+	forBuffers := headroom.Counts{}
+	for _, s := range slots {
+		switch {
+		case s.Purpose != ForBuffer && len(forPods) < maxPerNode:
+			forPods = append(forPods, storedSlot{Group: s.Group, Count: s.Count, Since: s.Since.UTC().Truncate(time.Second), Move: s.Purpose == ForMove})
+		case s.Purpose == ForBuffer && len(forBuffers) < maxBuffersPerNode:
+			buffer, _ := headroom.BufferOf(s.Group)
+			forBuffers[buffer] = s.Count
+		}
+	}
+	pods, podsErr := stored{Slots: forPods}.encode()
+	buffers, buffersErr := stored{Buffers: forBuffers}.encode()
+	return map[string]string{Annotation: pods, HeadroomAnnotation: buffers}, errors.Join(podsErr, buffersErr)
+}
+
+func (s stored) encode() (string, error) {
+	if len(s.Slots)+len(s.Buffers) == 0 {
 		return "", nil
 	}
-	slots = slices.Clone(slots[:min(len(slots), maxPerNode)])
-	for i := range slots {
-		slots[i].Since = slots[i].Since.UTC().Truncate(time.Second)
-	}
-	text, err := json.Marshal(stored{Version: version, Slots: slots})
+	s.Version = version
+	text, err := json.Marshal(s)
 	return string(text), err
 }
 
-// Decode is the reverse of Encode.
-func Decode(text string) ([]Slot, error) {
+// Decode reads the slots from an object's annotations. If one annotation is damaged, it returns the
+// slots of the other along with the error.
+func Decode(annotations map[string]string) ([]Slot, error) {
+	forPods, podsErr := decode(annotations[Annotation], stored.podSlots)
+	if podsErr != nil {
+		podsErr = fmt.Errorf("annotation %s: %w", Annotation, podsErr)
+	}
+	forBuffers, buffersErr := decode(annotations[HeadroomAnnotation], stored.bufferSlots)
+	if buffersErr != nil {
+		buffersErr = fmt.Errorf("annotation %s: %w", HeadroomAnnotation, buffersErr)
+	}
+	return append(forPods, forBuffers...), errors.Join(podsErr, buffersErr)
+}
+
+func decode(text string, slotsOf func(stored) ([]Slot, error)) ([]Slot, error) {
 	if text == "" {
 		return nil, nil
 	}
 	var s stored
 	if err := json.Unmarshal([]byte(text), &s); err != nil {
-		return nil, fmt.Errorf("annotation %s: %w", Annotation, err)
+		return nil, err
 	}
 	if s.Version != version {
-		return nil, fmt.Errorf("annotation %s: version %d is not %d", Annotation, s.Version, version)
+		return nil, fmt.Errorf("version %d is not %d", s.Version, version)
 	}
+	return slotsOf(s)
+}
+
+func (s stored) podSlots() (slots []Slot, err error) {
 	if len(s.Slots) > maxPerNode {
-		return nil, fmt.Errorf("annotation %s: more than %d slots", Annotation, maxPerNode)
+		return nil, fmt.Errorf("more than %d slots", maxPerNode)
 	}
 	seen := make(map[nodeless.Key]bool, len(s.Slots))
-	for i, slot := range s.Slots {
-		if slot.Group == "" || seen[slot.Group] {
-			return nil, fmt.Errorf("annotation %s: slots[%d].group: must be set, and differ from the others", Annotation, i)
+	for i, one := range s.Slots {
+		if _, isBuffer := headroom.BufferOf(one.Group); one.Group == "" || isBuffer || seen[one.Group] {
+			return nil, fmt.Errorf("slots[%d].group: must be a group of pods, and differ from the others", i)
 		}
-		if slot.Count < 1 || slot.Count > maxCount {
-			return nil, fmt.Errorf("annotation %s: slots[%d].count: must be from 1 to %d", Annotation, i, maxCount)
+		if one.Count < 1 || one.Count > maxCount {
+			return nil, fmt.Errorf("slots[%d].count: must be from 1 to %d", i, maxCount)
 		}
-		if year := slot.Since.UTC().Year(); year < 0 || year > 9999 {
-			return nil, fmt.Errorf("annotation %s: slots[%d].since: the year %d could not be written again", Annotation, i, year)
+		if year := one.Since.UTC().Year(); year < 0 || year > 9999 {
+			return nil, fmt.Errorf("slots[%d].since: the year %d could not be written again", i, year)
 		}
-		seen[slot.Group] = true
+		seen[one.Group] = true
+		purpose := ForPending
+		if one.Move {
+			purpose = ForMove
+		}
+		slots = append(slots, Slot{Group: one.Group, Purpose: purpose, Count: one.Count, Since: one.Since})
 	}
-	return s.Slots, nil
+	return slots, nil
+}
+
+func (s stored) bufferSlots() (slots []Slot, err error) {
+	for _, buffer := range slices.Sorted(maps.Keys(s.Buffers)) {
+		count := s.Buffers[buffer]
+		if count < 1 || count > headroom.MaxReplicas {
+			return nil, fmt.Errorf("buffers[%.64s]: must be from 1 to %d", buffer, headroom.MaxReplicas)
+		}
+		slots = append(slots, Slot{Group: headroom.Key(buffer), Purpose: ForBuffer, Count: count})
+	}
+	return slots, nil
 }

@@ -6,10 +6,13 @@
 //	                 ◀──────────────────────────             ◀──────────
 //	                  AssignRoute, Slots, Wake                 Publish
 //
-// The provisioner stores each node's slots in an annotation, and ends them in one of four ways:
+// The provisioner stores each node's slots in annotations. A slot for pending pods or for a move ends in
+// one of four ways:
 //
 //	planned -> open -> filled     the group's pods on the node reach the count
 //	                -> released   no pod is left that needs it
 //	                -> broken     the node goes, or turns out not to hold the pods
 //	                -> expired    the node takes pods, and these do not come
+//
+// A buffer's slot is never filled, and is never published. It lasts until package headroom places the room elsewhere.
 package slot

@@ -133,7 +133,7 @@ func (s *spotShares) count(workload spotshare.Workload, typeOf CapacityTypeOfNod
 		for i := range onNode.Slots {
 			slot := &onNode.Slots[i]
 			// The pods of a move are counted where they still run.
-			if slot.Move || slot.Group == ignored || pods[nodeAndGroup{group: slot.Group}] == 0 {
+			if slot.Purpose == ForMove || slot.Group == ignored || pods[nodeAndGroup{group: slot.Group}] == 0 {
 				continue
 			}
 			open := min(max(slot.Count-pods[nodeAndGroup{onNode.Node.Name, slot.Group}], 0), total.Unplaced)

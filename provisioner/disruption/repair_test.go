@@ -8,7 +8,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
@@ -58,7 +58,7 @@ func TestNodeThatNeverCameUpIsRepaired(t *testing.T) {
 		w.Start()
 		// A node that nothing waits for would be given up before its repair is due.
 		claim := w.Claim(w.Pool(fake.Budgets(only("10%"))), func(claim *karpv1.NodeClaim) {
-			claim.Annotations[headroom.Annotation] = headroom.Slots{"shop/spare": 1}.Encode()
+			claim.Annotations[slot.HeadroomAnnotation] = `{"version":1,"buffers":{"shop/spare":1}}`
 		})
 		w.Pass(toleration)
 		w.Check(w.Has(claim, karpv1.ConditionRegistered), "the node has not registered, or is gone early")

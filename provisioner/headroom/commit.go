@@ -94,7 +94,7 @@ func (c *Controller) statuses(committed *state.CommittedPlan, result *headroom.R
 		if n.Startup == state.Stalled || wasPlanned && !wasCreated {
 			continue
 		}
-		for buffer, pods := range n.Headroom {
+		for buffer, pods := range n.Headroom() {
 			status := statuses[buffer]
 			if n.Startup == state.Ready {
 				status.Ready += pods

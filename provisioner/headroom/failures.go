@@ -27,7 +27,7 @@ func (f failures) pausedBuffers(nodes []*state.Node, now time.Time) map[string]s
 		if n.Phase != state.Stalled || n.Outdated {
 			continue
 		}
-		for buffer := range n.Headroom {
+		for buffer := range n.Headroom() {
 			created := n.Claim.CreationTimestamp.Time
 			if other, again := firstStalled[buffer]; !again {
 				firstStalled[buffer] = created
@@ -46,7 +46,7 @@ func (f failures) forgetAfterSuccess(nodes map[string]*state.Node, layout headro
 		if n.Claim == nil || n.Purchase == nil || n.Phase != state.Ready {
 			continue
 		}
-		for buffer := range n.Headroom {
+		for buffer := range n.Headroom() {
 			failed, counted := f[buffer]
 			if counted && failed.Precede(n.Claim) && (!n.IsNew && layout[name][buffer] > 0 || n.HasMovablePods()) {
 				delete(f, buffer)
@@ -61,7 +61,7 @@ func (f failures) addUselessNode(n *state.Node, buying sets.Set[string], now tim
 	if n.Purchase == nil || !n.IsNew || n.Node == nil {
 		return
 	}
-	for buffer := range n.Headroom {
+	for buffer := range n.Headroom() {
 		// Nodes that were bought together count once.
 		if failed := f[buffer]; buying.Has(buffer) && failed.Precede(n.Claim) && !failed.Last.Equal(now) {
 			f[buffer] = failed.Add(now)

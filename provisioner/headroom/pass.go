@@ -82,13 +82,13 @@ func (p *pass) addNodes(cache *kube.Cache, nodes []*state.Node) (undecided map[s
 			p.untouched.Insert(n)
 		case n.Phase == state.Marked && n.Claim != nil && n.Node != nil:
 			p.untouched.Insert(n)
-			for buffer, pods := range n.Headroom {
+			for buffer, pods := range n.Headroom() {
 				undecided[buffer] += pods
 			}
-		case len(n.Headroom) > 0:
-			p.placement.Held[n.Name()] = n.Headroom
+		case len(n.Headroom()) > 0:
+			p.placement.Held[n.Name()] = n.Headroom()
 		}
-		if n.Claim == nil || len(n.Slots) > 0 || n.HasMovablePods() {
+		if n.Claim == nil || len(n.PodSlots()) > 0 || n.HasMovablePods() {
 			continue
 		}
 		p.placement.Idle.Insert(n.Name())

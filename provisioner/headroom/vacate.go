@@ -59,7 +59,7 @@ func (v *vacater) propose(placement *headroom.Request, nodes []*state.Node, chur
 			if !churning.Has(name) && !n.DueForReplacement(now) && n.SinceReady >= quietTime {
 				hosts.Insert(name)
 			}
-		case len(n.Headroom) > 0 && now.Sub(lastAttempt[n.NodeState]) >= vacatePeriod:
+		case len(n.Headroom()) > 0 && now.Sub(lastAttempt[n.NodeState]) >= vacatePeriod:
 			if pool := v.cache.PoolOf(n.Claim); goesIfEmpty(n, pool) && pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
 				due = append(due, n)
 			}

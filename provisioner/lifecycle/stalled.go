@@ -11,7 +11,6 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -49,9 +48,8 @@ func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.Node
 // of its nodes, and so does whoever wrote a claim that has no pool. An annotation that cannot be read
 // may hold room.
 func initializationTimeout(claim *karpv1.NodeClaim, pool *karpv1.NodePool) time.Duration {
-	slots, slotsErr := slot.Decode(claim.Annotations[slot.Annotation])
-	spare, spareErr := headroom.Decode(claim.Annotations[headroom.Annotation])
-	holdsRoom := len(slots) > 0 || len(spare) > 0 || slotsErr != nil || spareErr != nil
+	slots, err := slot.Decode(claim.Annotations)
+	holdsRoom := len(slots) > 0 || err != nil
 	if holdsRoom || claim.Annotations[provisioner.AnnotationMove] != "" || pool == nil || pool.Spec.Replicas != nil {
 		return neededTimeout
 	}

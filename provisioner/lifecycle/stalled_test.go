@@ -9,7 +9,6 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
@@ -49,7 +48,7 @@ func TestNodeThatNeverInitializesGoes(t *testing.T) {
 		"no slot is left":  {key: slot.Annotation, value: `{"version":1,"slots":[]}`, after: 15 * time.Minute},
 		"a pod waits":      {key: slot.Annotation, value: oneSlot, after: time.Hour},
 		"unreadable slots": {key: slot.Annotation, value: `{"version":2}`, after: time.Hour},
-		"a buffer waits":   {key: headroom.Annotation, value: headroom.Slots{"shop/spare": 1}.Encode(), after: time.Hour},
+		"a buffer waits":   {key: slot.HeadroomAnnotation, value: `{"version":1,"buffers":{"shop/spare":1}}`, after: time.Hour},
 		"its pool waits":   {static: true, after: time.Hour},
 		"its author waits": {noPool: true, after: time.Hour},
 	} {

@@ -22,7 +22,7 @@ func isUnneeded(cache *kube.Cache, n *state.Node, now time.Time) bool {
 	switch {
 	case n.Phase != state.Starting && n.Phase != state.Stalled, n.Purchase == nil, n.Assumed():
 		return false
-	case len(n.Slots)+len(n.Headroom) > 0, n.ReleasedAt.IsZero(), now.Sub(n.ReleasedAt) < cancelDelay:
+	case n.HasSlots(), n.ReleasedAt.IsZero(), now.Sub(n.ReleasedAt) < cancelDelay:
 		return false
 	case n.IsReplacement():
 		// The rollback of its move decides.

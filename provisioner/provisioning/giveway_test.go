@@ -115,7 +115,7 @@ func TestNewNodeIsAsPlannedUntilRoomIsFreedOnIt(t *testing.T) {
 		pods := r.pending("web", 7)
 		r.pass(moment)
 		claim := r.wantClaims(2)[0]
-		slots, err := slot.Decode(claim.Annotations[slot.Annotation])
+		slots, err := slot.Decode(claim.Annotations)
 		r.must(err)
 		r.boot(claim.Name)
 		r.bind(claim.Name, pods[:slots[0].Count]...)

@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -141,10 +142,10 @@ func (r *rig) buffered() (names []string) {
 	return names
 }
 
-func (r *rig) headroomOn(claim *karpv1.NodeClaim) headroom.Slots {
+func (r *rig) headroomOn(claim *karpv1.NodeClaim) headroom.Counts {
 	locked := r.state.Lock()
 	defer locked.Unlock()
-	return locked.State(state.ClaimID(claim.Name)).Headroom
+	return locked.State(state.ClaimID(claim.Name)).Headroom()
 }
 
 func (r *rig) choose(claim *karpv1.NodeClaim, reason karpv1.DisruptionReason) {
@@ -224,7 +225,7 @@ func TestShrunkBufferFreesWholeNodes(t *testing.T) {
 		r.setBuffers()
 		r.check(len(r.buffered()) == 0, "%v are kept for no buffer", r.buffered())
 		for _, claim := range r.claims() {
-			r.check(claim.Annotations[headroom.Annotation] == "", "%s still has stored headroom", claim.Name)
+			r.check(claim.Annotations[slot.HeadroomAnnotation] == "", "%s still has stored headroom", claim.Name)
 		}
 	})
 }
@@ -236,7 +237,7 @@ func TestHeadroomEndsWithTheFeatureGate(t *testing.T) {
 		r.bufferSource = nil
 		r.start()
 		r.pass(moment)
-		r.check(len(r.buffered()) == 0 && r.claims()[0].Annotations[headroom.Annotation] == "", "the headroom outlasts the feature")
+		r.check(len(r.buffered()) == 0 && r.claims()[0].Annotations[slot.HeadroomAnnotation] == "", "the headroom outlasts the feature")
 	})
 }
 

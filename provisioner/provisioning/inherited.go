@@ -36,7 +36,7 @@ func (r *Inherited) adoptSlots(request *state.Request) {
 	}
 	defer r.state.Lock().Unlock()
 	for _, n := range request.Nodes {
-		for _, held := range n.Slots {
+		for _, held := range n.PodSlots() {
 			pods := min(n.Open(held), wanted[held.Group])
 			if pods == 0 || n.Phase.Leaving() {
 				continue

@@ -162,16 +162,16 @@ func TestPodCannotPassForAnotherNamespacesDaemon(t *testing.T) {
 func TestPodCannotWriteASlot(t *testing.T) {
 	story(t, func(r *rig) {
 		victim := r.pending("web", 1)[0]
-		forged, err := slot.Encode([]slot.Slot{{Group: r.state.Key(victim), Count: 3}})
+		forged, err := slot.Encode([]slot.Slot{{Group: r.state.Key(victim), Count: 3}, {Group: headroom.Key("default/spare"), Purpose: slot.ForBuffer, Count: 2}})
 		r.must(err)
 		twin := r.pending("web", 1, ofTenant, func(pod *corev1.Pod) {
 			pod.Name = victim.Name
-			pod.Annotations = map[string]string{slot.Annotation: forged, headroom.Annotation: headroom.Slots{"default/spare": 2}.Encode()}
+			pod.Annotations = forged
 		})[0]
 		r.pass(moment)
 		claim := r.wantClaims(1)[0]
 		r.wantStored(claim, 2)
-		r.check(claim.Annotations[headroom.Annotation] == "", "the claim has the headroom %s", claim.Annotations[headroom.Annotation])
+		r.check(claim.Annotations[slot.HeadroomAnnotation] == "", "the claim has the headroom %s", claim.Annotations[slot.HeadroomAnnotation])
 		r.check(r.state.Key(twin) != r.state.Key(victim) && r.slotsOf(victim).Open == 1, "the pods share the slots %+v", r.slotsOf(victim))
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
@@ -28,9 +29,10 @@ type Replacement struct {
 	maxCost  float64
 
 	// These are what Reserve has found and changed.
-	together        map[workload.ID]int
-	held            []heldRoom
-	headroomChanges []headroomChange
+	together map[workload.ID]int
+	held     []heldRoom
+	// vacated is the headroom that was taken off the sources.
+	vacated map[*state.NodeState]headroom.Counts
 }
 
 // heldRoom is the part of a slot that a replacement holds.
@@ -38,13 +40,6 @@ type heldRoom struct {
 	node  *state.NodeState
 	group nodeless.Key
 	pods  int
-}
-
-// headroomChange is some spare pods that a replacement has added to a node, or taken from it.
-type headroomChange struct {
-	node   *state.NodeState
-	buffer string
-	pods   int
 }
 
 // AlsoFor has the plan place these pending pods too, and hold slots for them.
@@ -124,11 +119,7 @@ func (r *Replacement) commit(ctx context.Context, annotations map[string]string)
 // remember notes the room that the plan holds on a node, for Release.
 func (r *Replacement) remember(node *state.NodeState, shares []planner.Share) {
 	for _, share := range shares {
-		if buffer, spare := headroom.Of(share.Group.Pod); spare {
-			r.headroomChanges = append(r.headroomChanges, headroomChange{node, buffer, len(share.Names)})
-		} else {
-			r.held = append(r.held, heldRoom{node, share.Group.Key, len(share.Names)})
-		}
+		r.held = append(r.held, heldRoom{node, share.Group.Key, len(share.Names)})
 	}
 }
 
@@ -174,16 +165,13 @@ func (r *Replacement) beginMove(request *state.Request) {
 func (r *Replacement) takeHeadroomOffSources() {
 	locked := r.state.Lock()
 	defer locked.Unlock()
+	r.vacated = map[*state.NodeState]headroom.Counts{}
 	for id := range r.sources {
-		if source := locked.State(id); source != nil && r.withHeadroom {
-			for buffer, pods := range source.Headroom {
-				r.headroomChanges = append(r.headroomChanges, headroomChange{source, buffer, -pods})
-			}
+		if source := locked.State(id); source != nil && r.withHeadroom && len(source.Headroom()) > 0 {
+			r.vacated[source] = source.Headroom()
 			source.SetHeadroom(nil)
+			locked.Headroom().Version++
 		}
-	}
-	if len(r.headroomChanges) > 0 {
-		locked.Headroom().Version++
 	}
 	r.state.NotifyHeadroom()
 }
@@ -221,7 +209,7 @@ func (r *Replacement) HandOver(ctx context.Context, pods []*corev1.Pod) {
 func (r *Replacement) Renew() {
 	defer r.state.Lock().Unlock()
 	for _, room := range r.held {
-		if held := room.node.SlotOf(room.group); held != nil && held.Move {
+		if held := room.node.SlotOf(room.group); held != nil && held.Purpose == slot.ForMove {
 			held.Since = time.Now()
 		}
 	}
@@ -239,14 +227,12 @@ func (r *Replacement) Release(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// releaseRoom takes back what Reserve did to the slots and the headroom.
+// releaseRoom takes back what Reserve did to the slots.
 func (r *Replacement) releaseRoom() (released []heldRoom) {
 	locked := r.state.Lock()
 	defer locked.Unlock()
-	for _, change := range r.headroomChanges {
-		change.node.SetHeadroom(change.node.Headroom.With(change.buffer, -change.pods))
-	}
-	if len(r.headroomChanges) > 0 {
+	for source, counts := range r.vacated {
+		source.AddHeadroom(counts)
 		locked.Headroom().Version++
 	}
 	for _, room := range r.held {
@@ -254,6 +240,6 @@ func (r *Replacement) releaseRoom() (released []heldRoom) {
 			room.node.ShrinkSlot(held, min(room.pods, held.Count), state.Released)
 		}
 	}
-	released, r.held, r.headroomChanges = r.held, nil, nil
+	released, r.held, r.vacated = r.held, nil, nil
 	return released
 }

@@ -439,7 +439,7 @@ func (r *rig) wantClaims(count int) []*karpv1.NodeClaim {
 // wantStored checks the sum of the counts in an object's annotation.
 func (r *rig) wantStored(object metav1.Object, want int) {
 	r.Helper()
-	slots, err := slot.Decode(object.GetAnnotations()[slot.Annotation])
+	slots, err := slot.Decode(map[string]string{slot.Annotation: object.GetAnnotations()[slot.Annotation]})
 	r.must(err)
 	for _, s := range slots {
 		want -= s.Count

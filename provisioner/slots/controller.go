@@ -161,7 +161,7 @@ func (c *Controller) sync(ctx context.Context) (idle bool) {
 		Reserves:          c.reservations.timeout > 0,
 	}
 	for _, n := range nodes {
-		if len(n.Slots) > 0 && n.Phase != state.Stalled {
+		if len(n.PodSlots()) > 0 && n.Phase != state.Stalled {
 			c.check(ctx, n, groups, c.InBurst(), now)
 		} else {
 			c.history.stopWaiting(n)

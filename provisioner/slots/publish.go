@@ -21,7 +21,7 @@ func (c *Controller) publishNode(published *slot.Slots, n *state.Node, podsWait 
 
 // nodeSlots returns what the scheduler is to keep from other pods on a node, or nil if that is nothing.
 func (c *Controller) nodeSlots(n *state.Node, podsWait bool, now time.Time) *slot.NodeSlots {
-	if !n.Launched() || n.Phase.Leaving() || n.Phase == state.Stalled || len(n.Slots) == 0 && !n.IsNew {
+	if !n.Launched() || n.Phase.Leaving() || n.Phase == state.Stalled || len(n.PodSlots()) == 0 && !n.IsNew {
 		return nil
 	}
 	ready, maxWait := n.Phase == state.Ready, c.state.PendingPods.Wait
@@ -38,9 +38,9 @@ func (c *Controller) nodeSlots(n *state.Node, podsWait bool, now time.Time) *slo
 			published.AsPlannedSince = now.Add(time.Second - n.SinceReady)
 		}
 	}
-	for _, held := range n.Slots {
+	for _, held := range n.PodSlots() {
 		if held.Pod != nil {
-			lapsed := held.Move && ready && min(now.Sub(held.Since), n.SinceReady) >= maxWait
+			lapsed := held.Purpose == slot.ForMove && ready && min(now.Sub(held.Since), n.SinceReady) >= maxWait
 			published.Slots = append(published.Slots, slot.OpenSlot{Slot: held.Slot, Pod: held.Pod, Requests: held.Requests, Lapsed: lapsed})
 		}
 	}
@@ -75,7 +75,7 @@ func groupSlots(g *state.Group, unschedulable string) *slot.GroupSlots {
 			published.Ready += open
 			published.ReadyNodes = append(published.ReadyNodes, p.Node.Name())
 		}
-		if !p.Slot.Move && p.Slot.Since.After(published.Since) {
+		if p.Slot.Purpose == slot.ForPending && p.Slot.Since.After(published.Since) {
 			published.Since = p.Slot.Since
 		}
 	}

@@ -36,7 +36,7 @@ func (v *validator) countAgainstPool(n *state.Node, held *state.Slot, reason str
 // mustHaveRefused reports whether nothing but a refusal explains why a slot has gone unused for long.
 func mustHaveRefused(n *state.Node, held *state.Slot, groups state.Groups) bool {
 	g := groups[held.Group]
-	if n.Open(held) == 0 || g.Pending.Count == 0 || g.InFlight > 0 || held.Move && g.Promised > 0 {
+	if n.Open(held) == 0 || g.Pending.Count == 0 || g.InFlight > 0 || held.Purpose == slot.ForMove && g.Promised > 0 {
 		return false
 	}
 	// The pods that this one must follow, or keep step with, may be waiting for their own nodes.

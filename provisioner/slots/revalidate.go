@@ -13,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -88,7 +89,7 @@ func (v *validator) beginRevalidation() (planner.Input, []revalidation) {
 
 // awaitedPods returns a pod for each that the node's slots await. Their names are made up.
 func (v *validator) awaitedPods(n *state.Node) (groups []nodeless.Group) {
-	for _, held := range n.Slots {
+	for _, held := range n.PodSlots() {
 		if open := n.Open(held); open > 0 && held.Pod != nil {
 			group := nodeless.Group{Key: held.Group, Pod: v.state.ForFilters(held.Pod), Names: []string{held.Pod.Name}}
 			for i := 1; i < open; i++ {
@@ -116,7 +117,7 @@ func (v *validator) endRevalidation(ctx context.Context, n *state.Node, plan *pl
 		if held.Count <= len(unplaced.Names) {
 			v.noteFailedScaleUp(n, held, time.Now())
 		}
-		if !n.IsNew && !held.Move {
+		if !n.IsNew && held.Purpose == slot.ForPending {
 			// A storage driver that never came shows only once it is no longer awaited.
 			v.countAgainstPool(n, held, "the filters refuse it there", time.Now())
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -104,7 +105,9 @@ func releasePlacedElsewhere(cache *kube.Cache, groups state.Groups, placed map[n
 // releaseOne gives up the room of a pod that was bound to another node, unless some other pod needs it. It
 // prefers a slot that is not ready and whose node is like that one, so that the rest keep the planned spread.
 func releaseOne(g *state.Group, boundTo *corev1.Node) {
-	open := slices.DeleteFunc(slices.Clone(g.Slots), func(p state.Placement) bool { return p.Node.Phase == state.Stalled || p.Slot.Move || p.Open() == 0 })
+	open := slices.DeleteFunc(slices.Clone(g.Slots), func(p state.Placement) bool {
+		return p.Node.Phase == state.Stalled || p.Slot.Purpose == slot.ForMove || p.Open() == 0
+	})
 	if g.Open <= g.Wanted() || len(open) == 0 {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
@@ -72,7 +73,7 @@ func (v *validator) couldTakePods(n *state.Node, groups state.Groups) bool {
 	if n.Phase != state.Ready || n.AwaitsAgent() || len(n.Terminating) > 0 && isOverfull(n, nil) {
 		return false
 	}
-	return slices.ContainsFunc(n.Slots, func(held *state.Slot) bool {
+	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
 		g := groups[held.Group]
 		// Pods that are spread may have to wait for their group's other nodes before they can come here.
 		return n.Open(held) > 0 && g.InFlight == 0 && (g.Pending.Count > 0 || v.state.PendingPods.Seeking(held.Group))
@@ -82,7 +83,7 @@ func (v *validator) couldTakePods(n *state.Node, groups state.Groups) bool {
 // expire ends the slots whose pending pods did not come. If those had their chance, the node has refused them.
 func (v *validator) expire(ctx context.Context, n *state.Node, groups state.Groups, now time.Time) {
 	h, expired := v.history.of(n), false
-	for _, held := range n.Slots {
+	for _, held := range n.PodSlots() {
 		g := groups[held.Group]
 		if g.Pending.Count == 0 {
 			continue
@@ -103,7 +104,7 @@ func (v *validator) expire(ctx context.Context, n *state.Node, groups state.Grou
 
 // rejectedSince reports whether our scheduler has tried a pod of one of the node's slots in vain since that time.
 func rejectedSince(n *state.Node, groups state.Groups, since time.Time) bool {
-	return slices.ContainsFunc(n.Slots, func(held *state.Slot) bool {
+	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
 		pending := groups[held.Group].Pending
 		return n.Open(held) > 0 && pending.Count > 0 && pending.Rejected.After(since)
 	})
@@ -111,7 +112,7 @@ func rejectedSince(n *state.Node, groups state.Groups, since time.Time) bool {
 
 // awaitsOtherScheduler reports whether one of the node's slots is for pending pods whose attempts we cannot see.
 func (v *validator) awaitsOtherScheduler(n *state.Node, groups state.Groups) bool {
-	return slices.ContainsFunc(n.Slots, func(held *state.Slot) bool {
+	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
 		pending := groups[held.Group].Pending
 		return n.Open(held) > 0 && pending.Count > 0 && !v.state.PendingPods.Serves(pending.Pod.Spec.SchedulerName)
 	})
@@ -121,8 +122,8 @@ func (v *validator) awaitsOtherScheduler(n *state.Node, groups state.Groups) boo
 // They are not pending yet, so nothing else would notice.
 func (v *validator) isClosedToMoves(n *state.Node) bool {
 	node := n.Expected()
-	return slices.ContainsFunc(n.Slots, func(held *state.Slot) bool {
-		return held.Move && held.Pod != nil && (node.Spec.Unschedulable ||
+	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
+		return held.Purpose == slot.ForMove && held.Pod != nil && (node.Spec.Unschedulable ||
 			len(node.Spec.Taints) > 0 && !cluster.Tolerates(v.state.ForFilters(held.Pod), node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute))
 	})
 }
@@ -133,7 +134,7 @@ func isOverfull(n *state.Node, without []*corev1.Pod) bool {
 	for _, pod := range without {
 		freed.Add(cluster.Requests(pod), 1)
 	}
-	for _, held := range n.Slots {
+	for _, held := range n.PodSlots() {
 		awaited.Add(held.Requests, n.Open(held))
 	}
 	daemons, allocatable := n.MissingDaemons(), n.Expected().Status.Allocatable

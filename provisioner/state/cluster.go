@@ -18,7 +18,6 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -167,7 +166,7 @@ func (c *Cluster) cacheIsCurrent(ctx context.Context) (bool, error) {
 		cached, err := c.env.Cache.NodeClaims.Get(live.Name)
 		if err != nil || provisioner.Leaving(cached) != provisioner.Leaving(live) ||
 			cached.Annotations[slot.Annotation] != live.Annotations[slot.Annotation] ||
-			cached.Annotations[headroom.Annotation] != live.Annotations[headroom.Annotation] {
+			cached.Annotations[slot.HeadroomAnnotation] != live.Annotations[slot.HeadroomAnnotation] {
 			return false, nil
 		}
 	}
@@ -218,7 +217,7 @@ func (c *Cluster) Awaited(claim *karpv1.NodeClaim) bool {
 	}
 	l := c.Lock()
 	defer l.Unlock()
-	return len(l.stateOf(ClaimID(claim.Name), claim).Slots) > 0
+	return len(l.stateOf(ClaimID(claim.Name), claim).PodSlots()) > 0
 }
 
 // Planned implements provisioner.Room.

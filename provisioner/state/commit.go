@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -86,13 +87,14 @@ func (l Locked) assume(r *Request, planned *planner.Node, build ClaimBuilder, no
 		return nil, fmt.Errorf("describing a claim of pool %s: %w", planned.Pool.Name, err)
 	}
 	n.Claim = build(name, planned, n)
-	n.Claim.Annotations[slot.Annotation], n.Claim.Annotations[AnnotationPurchase] = slots, string(purchase)
-	if len(n.Headroom) > 0 {
-		n.Claim.Annotations[headroom.Annotation] = n.Headroom.Encode()
+	maps.Copy(n.Claim.Annotations, slots)
+	if slots[slot.HeadroomAnnotation] == "" {
+		delete(n.Claim.Annotations, slot.HeadroomAnnotation)
 	}
+	n.Claim.Annotations[AnnotationPurchase] = string(purchase)
 	n.assumed, n.dirty = n.Claim, false
 	r.Nodes[name] = n
-	return &AssumedNode{Node: n, Planned: planned, SparePods: n.Headroom.Total()}, nil
+	return &AssumedNode{Node: n, Planned: planned, SparePods: n.Headroom().Total()}, nil
 }
 
 // unusedName picks a claim's name here and not in the API server, so that its creation can be retried.
@@ -107,13 +109,22 @@ func (l Locked) unusedName(pool string, r *Request) string {
 
 // hold keeps room on a node for some of the request's pods, of whose group some are present there already.
 func (r *Request) hold(s *NodeState, share planner.Share, present int, now time.Time) {
-	if buffer, spare := headroom.Of(share.Group.Pod); spare {
-		s.SetHeadroom(s.Headroom.With(buffer, len(share.Names)))
-		return
+	more := slot.Slot{Group: share.Group.Key, Purpose: r.purposeOf(share), Count: len(share.Names), Since: now}
+	if held := s.extendSlot(more, present); !held.isForBuffer() {
+		held.setStandIn(r.Pods[held.Group][share.Names[0]])
 	}
-	pods := r.Pods[share.Group.Key]
-	forMove := !slices.ContainsFunc(share.Names, func(name string) bool { return pods[name].Spec.NodeName == "" })
-	s.extendSlot(share.Group.Key, pods[share.Names[0]], present, len(share.Names), forMove, now)
+}
+
+func (r *Request) purposeOf(share planner.Share) slot.Purpose {
+	isPending := func(name string) bool { return r.Pods[share.Group.Key][name].Spec.NodeName == "" }
+	switch _, spare := headroom.BufferOf(share.Group.Key); {
+	case spare:
+		return slot.ForBuffer
+	case slices.ContainsFunc(share.Names, isPending):
+		return slot.ForPending
+	default:
+		return slot.ForMove
+	}
 }
 
 // ClaimCreated records that the node's claim exists.

@@ -75,7 +75,7 @@ func (n *Node) expect() *expectedNode {
 // AwaitsAgent reports whether a new node, which has yet to take its first pod, has a taint that its pool
 // does not declare. Agents add such taints while they start, and the next node would get one too.
 func (n *Node) AwaitsAgent() bool {
-	return n.Startup == Ready && n.IsNew && len(n.Slots) > 0 && n.JustReady() &&
+	return n.Startup == Ready && n.IsNew && len(n.PodSlots()) > 0 && n.JustReady() &&
 		slices.ContainsFunc(n.Node.Spec.Taints, func(t corev1.Taint) bool { return isAgentTaint(n.Claim, t) }) && !n.HasMovablePods()
 }
 

@@ -63,7 +63,7 @@ func (l Locked) Groups(nodes []*Node, demand map[nodeless.Key]slot.Demand) Group
 			}
 			continue
 		}
-		for _, held := range n.Slots {
+		for _, held := range n.PodSlots() {
 			g := groups.ensure(held.Group)
 			g.Slots = append(g.Slots, Placement{Node: n, Slot: held})
 		}
@@ -101,7 +101,7 @@ func (g *Group) Recount() {
 			continue
 		}
 		g.Open += open
-		if p.Slot.Move {
+		if p.Slot.Purpose == slot.ForMove {
 			g.forMoves += open
 		}
 		if p.Node.Phase == Starting {

@@ -17,7 +17,7 @@ import (
 // to place the buffers' spare pods.
 const firstPlacementTimeout = time.Minute
 
-// Headroom is what the state knows of the CapacityBuffers. Where their room is, each NodeState says.
+// Headroom is what the state knows of the CapacityBuffers. Their room is in the nodes' slots.
 type Headroom struct {
 	Buffers []headroom.Buffer
 	// Version goes up whenever a replacement moves headroom. A placement that began before that is out of date.
@@ -70,7 +70,7 @@ func (c *Cluster) Buffered(claim *karpv1.NodeClaim) bool {
 	}
 	// The claim's annotation must not be read before the informer has the previous leader's last writes.
 	unknown := !isClosed(c.headroom.placed) && (c.syncedAt.IsZero() || time.Since(c.syncedAt) < firstPlacementTimeout)
-	return unknown || len(l.stateOf(ClaimID(claim.Name), claim).Headroom) > 0
+	return unknown || len(l.stateOf(ClaimID(claim.Name), claim).Headroom()) > 0
 }
 
 // SnapshotWithHeadroom is Snapshot with the buffers' spare pods bound to their nodes. It also returns the
@@ -99,7 +99,7 @@ func (l Locked) BindSparePods(r *Request) {
 	buffers := headroom.ByName(l.c.headroom.Buffers)
 	for i := range r.Cluster.Nodes {
 		snapshot := &r.Cluster.Nodes[i]
-		if n := r.Nodes[snapshot.Node.Name]; len(n.Headroom) > 0 && !n.Phase.Leaving() && n.Phase != Stalled {
+		if n := r.Nodes[snapshot.Node.Name]; len(n.Headroom()) > 0 && !n.Phase.Leaving() && n.Phase != Stalled {
 			snapshot.Pods, snapshot.Requested = slices.Concat(snapshot.Pods, n.SparePods(buffers)), nil
 		}
 	}
@@ -107,9 +107,10 @@ func (l Locked) BindSparePods(r *Request) {
 
 // SparePods returns the node's headroom as pods that are bound to it.
 func (n *Node) SparePods(buffers map[string]*headroom.Buffer) (pods []*corev1.Pod) {
-	for _, name := range slices.Sorted(maps.Keys(n.Headroom)) {
+	counts := n.Headroom()
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		if b := buffers[name]; b != nil {
-			pods = append(pods, b.Bound(n.Name(), n.Headroom[name])...)
+			pods = append(pods, b.Bound(n.Name(), counts[name])...)
 		}
 	}
 	return pods

@@ -40,7 +40,7 @@ func (l Locked) ActiveNodes(now time.Time) []*Node {
 	objects, _ := l.c.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
 	nodes := l.pairWithClaims(objects, now)
 	for _, n := range nodes {
-		if n.Node == nil || len(n.Slots) == 0 && !n.IsNew && !n.Phase.Leaving() {
+		if n.Node == nil || len(n.PodSlots()) == 0 && !n.IsNew && !n.Phase.Leaving() {
 			continue
 		}
 		cached, known := l.c.scheduler.Node(n.Node.Name)
@@ -89,7 +89,7 @@ func (l Locked) pairWithClaims(objects []*corev1.Node, now time.Time) []*Node {
 		case listed[s]:
 		case s.assumed != nil && (s.assumedUntil.IsZero() || now.Before(s.assumedUntil)):
 			nodes = append(nodes, &Node{NodeState: s, cluster: l.c, Claim: s.assumed})
-		case len(s.Slots) == 0 || !isUnmanagedNode(l.c.env.Cache, id):
+		case !s.HasSlots() || !isUnmanagedNode(l.c.env.Cache, id):
 			// A node that only the scheduler's cache is late to show keeps its slots.
 			delete(l.c.nodes, id)
 		}
@@ -118,7 +118,7 @@ type podCounts struct {
 
 func (n *Node) loadPods(cached cluster.Node) {
 	n.Pods, n.PodIndex, n.Requested = cached.Pods, cached.PodIndex, cached.Requested
-	if len(n.Slots) == 0 && !n.IsNew {
+	if len(n.PodSlots()) == 0 && !n.IsNew {
 		n.podCounts = podCounts{}
 		return
 	}

@@ -89,7 +89,7 @@ func (n *Node) Open(held *Slot) int { return max(held.Count-n.Present.Groups[hel
 // TotalOpen is how many pods the node's slots still await.
 func (n *Node) TotalOpen() int {
 	var open int
-	for _, held := range n.Slots {
+	for _, held := range n.PodSlots() {
 		open += n.Open(held)
 	}
 	return open
@@ -123,23 +123,23 @@ func (c *Cluster) SlotTimeout() time.Duration { return max(c.PendingPods.Wait, 2
 
 // AwaitsOurPods reports whether any of the node's slots is for pods that this scheduler binds.
 func (n *Node) AwaitsOurPods() bool {
-	return slices.ContainsFunc(n.Slots, func(held *Slot) bool {
+	return slices.ContainsFunc(n.PodSlots(), func(held *Slot) bool {
 		return held.Pod != nil && n.cluster.PendingPods.Serves(held.Pod.Spec.SchedulerName)
 	})
 }
 
 // CloseFinishedSlots closes the slots whose pods are all bound, and returns their groups. On a leaving
-// node it closes every slot, and returns none.
+// node it closes all of PodSlots, and returns none.
 func (n *Node) CloseFinishedSlots() (filled []nodeless.Key) {
 	pending := n.cluster.PendingPods
-	for _, held := range n.Slots {
+	for _, held := range n.PodSlots() {
 		isBinding := func(pod *corev1.Pod) bool { return pending.Key(pod) == held.Group && pending.Binding(pod) }
 		if n.Phase.Leaving() {
 			n.ShrinkSlot(held, n.Open(held), Broken)
-			n.CloseSlot(held)
+			n.closeSlot(held)
 		} else if n.Open(held) == 0 && !slices.ContainsFunc(n.Pods, isBinding) {
 			filled = append(filled, held.Group)
-			n.CloseSlot(held)
+			n.closeSlot(held)
 		}
 	}
 	return filled

@@ -10,12 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
-// Persist writes a node's slots and headroom to its annotations, if they have changed.
+// Persist writes a node's slots to its annotations, if they have changed.
 func (c *Cluster) Persist(ctx context.Context, id NodeID) error {
 	c.mu.Lock()
 	s := c.nodes[id]
@@ -29,14 +28,14 @@ func (c *Cluster) Persist(ctx context.Context, id NodeID) error {
 	c.mu.Lock()
 	// A claim that is still being created stays dirty, so the slot controller asks again later.
 	due := s.dirty && s.uid != ""
-	slots, err := s.encodeSlots()
-	uid, spare := s.uid, s.Headroom.Encode()
+	annotations, err := s.encodeSlots()
+	uid := s.uid
 	s.dirty = s.dirty && !due
 	c.mu.Unlock()
 	if !due || err != nil {
 		return err
 	}
-	err = annotate(ctx, c.env.Cluster, id, uid, map[string]string{slot.Annotation: slots, headroom.Annotation: spare})
+	err = annotate(ctx, c.env.Cluster, id, uid, annotations)
 	if err != nil && !apierrors.IsNotFound(err) {
 		c.mu.Lock()
 		s.dirty = true
@@ -46,9 +45,9 @@ func (c *Cluster) Persist(ctx context.Context, id NodeID) error {
 	return nil
 }
 
-func (s *NodeState) encodeSlots() (string, error) {
-	slots := make([]slot.Slot, len(s.Slots))
-	for i, held := range s.Slots {
+func (s *NodeState) encodeSlots() (map[string]string, error) {
+	slots := make([]slot.Slot, len(s.slots))
+	for i, held := range s.slots {
 		slots[i] = held.Slot
 	}
 	return slot.Encode(slots)

@@ -85,7 +85,8 @@ func (n *Node) Snapshot(nominated []*corev1.Pod) cluster.Node {
 
 // withStandIns adds a pod to the snapshot for each that the node's slots await.
 func withStandIns(snapshot cluster.Node, n *Node) cluster.Node {
-	if len(n.Slots) == 0 || n.Phase.Leaving() || n.Phase == Stalled {
+	slots := n.PodSlots()
+	if len(slots) == 0 || n.Phase.Leaving() || n.Phase == Stalled {
 		return snapshot
 	}
 	snapshot.Pods = slices.Clone(snapshot.Pods)
@@ -94,7 +95,7 @@ func withStandIns(snapshot cluster.Node, n *Node) cluster.Node {
 		requested.Add(snapshot.Requested, 1)
 		snapshot.Requested = requested
 	}
-	for _, held := range n.Slots {
+	for _, held := range slots {
 		if held.Pod == nil {
 			continue
 		}

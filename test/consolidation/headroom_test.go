@@ -60,7 +60,10 @@ func (s *bufferCluster) addSlots(node string, shares []planner.Share) []planner.
 	return slices.DeleteFunc(slices.Clone(shares), func(share planner.Share) bool {
 		buffer, spare := headroom.Of(share.Group.Pod)
 		if spare {
-			s.layout[node] = s.layout[node].With(buffer, len(share.Names))
+			if s.layout[node] == nil {
+				s.layout[node] = headroom.Counts{}
+			}
+			s.layout[node][buffer] += len(share.Names)
 		}
 		return spare
 	})
@@ -178,7 +181,7 @@ func TestSpareRoomMovesBeforePodsDo(t *testing.T) {
 	web := s.workload("web", "1", "1Gi")
 	busy, idle := s.launch("m6i.xlarge", web), s.launch("m6i.xlarge")
 	s.buffer(web, 2)
-	s.layout[idle.Name] = headroom.Slots{"shop/web": 2}
+	s.layout[idle.Name] = headroom.Counts{"shop/web": 2}
 	s.play(10 * time.Minute)
 	if len(s.Nodes) != 1 || s.Nodes[0] != busy || s.Evictions != 0 || s.bought != 0 {
 		t.Errorf("%v are left, after %d evictions and %d launches", s.types(), s.Evictions, s.bought)
@@ -197,7 +200,7 @@ func TestSparePodsEvenOutNoSpread(t *testing.T) {
 		s.launchAs(pool, "m6i.xlarge", zones[0], offering.OnDemand, web)
 		s.launchAs(pool, "m6i.xlarge", zones[1], offering.OnDemand, web)
 		s.buffer(s.workload("small", "100m", "1Gi", selecting(corev1.LabelTopologyZone, zones[1]), func(pod *corev1.Pod) { pod.Labels = web.Template.Labels }), 2)
-		s.layout[s.launchAs(pool, "m6i.xlarge", zones[1], offering.OnDemand, s.workload("pinned", "3", "1Gi", selecting(corev1.LabelTopologyZone, zones[1]))).Name] = headroom.Slots{"shop/small": 2}
+		s.layout[s.launchAs(pool, "m6i.xlarge", zones[1], offering.OnDemand, s.workload("pinned", "3", "1Gi", selecting(corev1.LabelTopologyZone, zones[1]))).Name] = headroom.Counts{"shop/small": 2}
 		s.play(5 * time.Minute)
 		used := map[string]bool{}
 		for _, pod := range web.pods {
@@ -214,7 +217,7 @@ func TestMoveThatCostsSpareRoomIsNotRepeated(t *testing.T) {
 	web := s.workload("web", "1", "1Gi")
 	busy, idle := s.launch("m6i.xlarge", web), s.launch("m6i.xlarge")
 	s.buffer(web, 2)
-	s.layout[idle.Name] = headroom.Slots{"shop/web": 2}
+	s.layout[idle.Name] = headroom.Counts{"shop/web": 2}
 	s.play(20 * time.Second)
 	busy.Spec.Taints = []corev1.Taint{{Key: "unforeseen", Effect: corev1.TaintEffectNoSchedule}}
 	s.play(time.Minute)
@@ -277,7 +280,7 @@ func BenchmarkSpareRoomCheck(b *testing.B) {
 	web := s.workload("web", "500m", "1Gi", spreadByZone)
 	for n := range 999 {
 		node := s.launchAs(s.Pools[0], "m6i.4xlarge", zones[n%3], offering.OnDemand, slices.Repeat([]*Workload{web}, 29)...)
-		s.layout[node.Name] = headroom.Slots{"shop/web": 2}
+		s.layout[node.Name] = headroom.Counts{"shop/web": 2}
 	}
 	s.buffer(web, 2*999)
 	for b.Loop() {

@@ -178,9 +178,9 @@ func TestWatcherSeesANodeThatStaysEmpty(t *testing.T) {
 	})
 	_, kept := claimByHand(env, pool, map[string]string{karpv1.AnnotationDoNotDisrupt: "true"})
 	env.Await("the node that is kept", func() bool { return env.GetNode(kept.PrivateDNSName) != nil })
-	slots, err := slot.Encode([]slot.Slot{{Group: "solo", Count: 1, Since: time.Now(), Move: true}})
+	slots, err := slot.Encode([]slot.Slot{{Group: "solo", Count: 1, Since: time.Now(), Purpose: slot.ForMove}})
 	env.Must(err)
-	idle, _ := claimByHand(env, pool, map[string]string{slot.Annotation: slots})
+	idle, _ := claimByHand(env, pool, slots)
 
 	var got []safety.Violation
 	env.Await("a violation", func() bool { got = env.Violations(); return len(got) > 0 })

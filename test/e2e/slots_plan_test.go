@@ -24,7 +24,7 @@ func awaitStoredPlan(env *harness.Env, pods int) (plan storedPlan) {
 		plan = storedPlan{}
 		places := 0
 		for _, claim := range env.Claims() {
-			slots, err := slot.Decode(claim.Annotations[slot.Annotation])
+			slots, err := slot.Decode(claim.Annotations)
 			env.Must(err)
 			if claim.Status.ProviderID == "" {
 				return false

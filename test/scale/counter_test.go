@@ -79,7 +79,7 @@ func (c *counter) countClaim(claim *karpv1.NodeClaim, sign int) {
 	} else if claim.Annotations[awsv1.AnnotationTagged] == "" {
 		c.counts.coming += sign
 	}
-	slots, _ := slot.Decode(claim.Annotations[slot.Annotation]) // A pod whose slot cannot be read is awaited in vain.
+	slots, _ := slot.Decode(claim.Annotations) // A pod whose slot cannot be read is awaited in vain.
 	for _, held := range slots {
 		if c.claimed[held.Group].IsZero() {
 			c.claimed[held.Group] = time.Now()

@@ -257,7 +257,7 @@ func slotsOn(claim *karpv1.NodeClaim) (pods int64) {
 	if claim == nil {
 		return 0
 	}
-	slots, _ := slot.Decode(claim.Annotations[slot.Annotation]) // Slots that cannot be read are awaited in vain.
+	slots, _ := slot.Decode(claim.Annotations) // Slots that cannot be read are awaited in vain.
 	for _, held := range slots {
 		pods += int64(held.Count)
 	}

@@ -20,7 +20,6 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
@@ -153,7 +152,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 		}
 	}
 	for _, key := range []string{
-		slot.Annotation, headroom.Annotation, state.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
+		slot.Annotation, slot.HeadroomAnnotation, state.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
 		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, state.AnnotationOverLimit,
 	} {

@@ -94,10 +94,12 @@ func isDisrupted(node *corev1.Node) bool {
 func slotsOf(claims ...*karpv1.NodeClaim) (groups sets.Set[nodeless.Key], pods int) {
 	groups = sets.New[nodeless.Key]()
 	for _, claim := range claims {
-		slots, _ := slot.Decode(claim.Annotations[slot.Annotation]) // What cannot be read holds nothing.
+		slots, _ := slot.Decode(claim.Annotations) // What cannot be read holds nothing.
 		for _, s := range slots {
-			groups.Insert(s.Group)
-			pods += s.Count
+			if s.Purpose != slot.ForBuffer {
+				groups.Insert(s.Group)
+				pods += s.Count
+			}
 		}
 	}
 	return groups, pods
