@@ -63,7 +63,7 @@ func (c *Controller) applyLayout(p *pass, result *headroom.Result) (purchases []
 	if len(result.Purchases) == 0 {
 		return nil, true
 	}
-	purchases = headroom.Affordable(result.Purchases, locked.Pools(locked.ActiveNodes(now), now))
+	purchases = headroom.Affordable(result.Purchases, locked.Pools(locked.AllNodes(now), now))
 	return purchases[:min(len(purchases), max(maxUnlaunched-unlaunched, 0))], true
 }
 

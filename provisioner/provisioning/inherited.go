@@ -58,11 +58,11 @@ func (r *Inherited) Reserve(context.Context, map[string]string) ([]string, error
 // Renew also keeps the nodes moving after the earlier leader's marks on them have been rolled back.
 func (r *Inherited) Renew() {
 	r.Replacement.Renew()
-	r.eachSource(func(source *state.NodeState) { source.Move.Resume() })
+	r.eachSource(func(source *state.Move) { source.Resume() })
 }
 
 // Release gives up the slots, and lets the nodes take pods again.
 func (r *Inherited) Release(ctx context.Context) error {
-	r.eachSource(func(source *state.NodeState) { source.Move.Disown() })
+	r.eachSource(func(source *state.Move) { source.Disown() })
 	return r.Replacement.Release(ctx)
 }

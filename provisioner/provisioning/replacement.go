@@ -158,7 +158,7 @@ func (r *Replacement) beginMove(request *state.Request) {
 			reserved[pod.UID] = false
 		}
 	}
-	r.eachSource(func(source *state.NodeState) { source.Move.Begin(reserved) })
+	r.eachSource(func(source *state.Move) { source.Begin(reserved) })
 }
 
 // takeHeadroomOffSources does so if the plan has found other room for it. In any case it wakes the headroom loop.
@@ -176,21 +176,21 @@ func (r *Replacement) takeHeadroomOffSources() {
 	r.state.NotifyHeadroom()
 }
 
-// eachSource visits the sources that still exist, with the state lock held.
-func (m *move) eachSource(visit func(*state.NodeState)) {
+// eachSource visits the Move of each source that still exists, with the state lock held.
+func (m *move) eachSource(visit func(*state.Move)) {
 	locked := m.state.Lock()
 	defer locked.Unlock()
 	for id := range m.sources {
 		if source := locked.State(id); source != nil {
-			visit(source)
+			source.EditMove(visit)
 		}
 	}
 }
 
 // Holds implements provisioner.Replacement.
 func (r *Replacement) Holds() (err error) {
-	r.eachSource(func(source *state.NodeState) {
-		if pod := source.Move.Stranded; pod != nil {
+	r.eachSource(func(source *state.Move) {
+		if pod := source.Stranded; pod != nil {
 			err = fmt.Errorf("the room held for pod %s/%s is gone", pod.Namespace, pod.Name)
 		}
 	})
@@ -199,7 +199,7 @@ func (r *Replacement) Holds() (err error) {
 
 // HandOver implements provisioner.Replacement.
 func (r *Replacement) HandOver(ctx context.Context, pods []*corev1.Pod) {
-	r.eachSource(func(source *state.NodeState) { source.Move.HandOver(pods) })
+	r.eachSource(func(source *state.Move) { source.HandOver(pods) })
 	// The scheduler must know before the first successor comes.
 	r.launcher.slots.Sync(ctx)
 }
@@ -217,7 +217,7 @@ func (r *Replacement) Renew() {
 
 // Release implements provisioner.Replacement.
 func (r *Replacement) Release(ctx context.Context) error {
-	r.eachSource(func(source *state.NodeState) { source.Move.End() })
+	r.eachSource(func(source *state.Move) { source.End() })
 	released := r.releaseRoom()
 	r.launcher.slots.Sync(ctx)
 	var errs []error

@@ -24,9 +24,8 @@ import (
 
 const (
 	// A pass follows every change. Without one it follows after syncPeriod, or after idleSyncPeriod
-	// while no pod needs a node and no room is held. On a large cluster, that grows by idlePerClaim.
+	// while no pod needs a node and no room is held.
 	syncPeriod, idleSyncPeriod = 500 * time.Millisecond, 5 * time.Second
-	idlePerClaim               = 20 * time.Millisecond
 	// A pass is followed by a pause pauseFactor times as long, which bounds the loop's share of a core.
 	pauseFactor = 4
 	minPause    = 10 * time.Millisecond
@@ -110,7 +109,7 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) waitForNextPass(ctx context.Context, worked time.Duration, idle bool) {
 	period := syncPeriod
 	if idle {
-		period = c.kube.Cache.Pace(idleSyncPeriod, idlePerClaim)
+		period = idleSyncPeriod
 	}
 	firmPause := min(max(minPause, worked), syncPeriod/2)
 	reconcile.Sleep(ctx, firmPause)
@@ -146,7 +145,7 @@ func (c *Controller) sync(ctx context.Context) (idle bool) {
 	placedElsewhere := pending.TakePlacedElsewhere()
 	// The nodes are read before the pods. A pod that takes its slot in between then leaves a surplus, and not a shortage.
 	nodes := locked.ActiveNodes(now)
-	c.history.prune(locked)
+	c.history.prune(nodes)
 	for _, n := range nodes {
 		c.noteFilled(n, n.CloseFinishedSlots())
 	}

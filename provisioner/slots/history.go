@@ -8,7 +8,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
-// history is what the passes remember about the nodes that are new or have had a slot.
+// history is what the passes remember about the active nodes.
 type history map[*state.NodeState]*nodeHistory
 
 type nodeHistory struct {
@@ -42,9 +42,13 @@ func (h history) stopWaiting(n *state.Node) {
 	}
 }
 
-// prune forgets the nodes that are gone from the state.
-func (h history) prune(locked state.Locked) {
-	maps.DeleteFunc(h, func(s *state.NodeState, _ *nodeHistory) bool { return locked.State(s.ID) != s })
+// prune forgets all but these nodes.
+func (h history) prune(nodes []*state.Node) {
+	active := make(map[*state.NodeState]bool, len(nodes))
+	for _, n := range nodes {
+		active[n.NodeState] = true
+	}
+	maps.DeleteFunc(h, func(s *state.NodeState, _ *nodeHistory) bool { return !active[s] })
 }
 
 func (h history) anyToRevalidate() bool {

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/klog/v2"
@@ -54,7 +55,8 @@ type Cluster struct {
 	csiNodes  storagelisters.CSINodeLister
 	daemons   *daemonTracker
 
-	synced chan struct{}
+	synced       chan struct{}
+	changedNodes changedNodes
 
 	planning sync.Mutex
 
@@ -64,6 +66,11 @@ type Cluster struct {
 	nodes        map[NodeID]*NodeState
 	createErrors map[string]createError
 	headroom     Headroom
+	// active has the nodes that ActiveNodes listed last, and nextResync is when it next looks at all nodes.
+	active     sets.Set[NodeID]
+	nextResync time.Time
+	// lastBootTime saves the result of bootTime. It is zero once the initialised claims have changed.
+	lastBootTime time.Duration
 }
 
 // New registers with the informers. It starts nothing.
@@ -105,6 +112,8 @@ func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCac
 }
 
 func (c *Cluster) onNode(old, node *corev1.Node) {
+	c.changedNodes.addNode(c.env.Cache, old)
+	c.changedNodes.addNode(c.env.Cache, node)
 	// Admission policies and extenders mostly go by labels, so a node with other labels may answer differently.
 	if old != nil && (node == nil || old.UID != node.UID || !maps.Equal(old.Labels, node.Labels)) {
 		c.PendingPods.ForgetRefusalsBy(old.Name)
@@ -123,6 +132,13 @@ func (c *Cluster) onClaim(old, claim *karpv1.NodeClaim) {
 		}
 		c.mu.Unlock()
 	}
+	if wasInitialized := old != nil && provisioner.Initialized(old); wasInitialized != (claim != nil && provisioner.Initialized(claim)) {
+		c.mu.Lock()
+		c.lastBootTime = 0
+		c.mu.Unlock()
+	}
+	c.changedNodes.addClaim(c.env.Cache, old)
+	c.changedNodes.addClaim(c.env.Cache, claim)
 	// Each of these may free some of a pool's limits.
 	if old != nil && (claim == nil || !old.DeletionTimestamp.Equal(claim.DeletionTimestamp) ||
 		provisioner.Leaving(old) != provisioner.Leaving(claim) || old.Status.ProviderID != claim.Status.ProviderID) {

@@ -62,7 +62,7 @@ func (l Locked) Commit(r *Request, plan *planner.Plan, build ClaimBuilder) (*Com
 		}
 	}
 	for _, n := range assumed {
-		l.c.nodes[n.ID] = n.NodeState
+		l.add(n.NodeState)
 	}
 	for _, placement := range plan.Existing {
 		n := r.Nodes[placement.NodeName]
@@ -77,7 +77,8 @@ func (l Locked) Commit(r *Request, plan *planner.Plan, build ClaimBuilder) (*Com
 
 func (l Locked) assume(r *Request, planned *planner.Node, build ClaimBuilder, now time.Time) (*AssumedNode, error) {
 	name := l.unusedName(planned.Pool.Name, r)
-	n := &Node{NodeState: &NodeState{ID: ClaimID(name), Purchase: newPurchase(planned)}, cluster: l.c, Phase: Starting, Startup: Starting}
+	s := &NodeState{ID: ClaimID(name), changedNodes: &l.c.changedNodes, Purchase: newPurchase(planned)}
+	n := &Node{NodeState: s, cluster: l.c, Phase: Starting, Startup: Starting}
 	for _, share := range planned.Pods {
 		r.hold(n.NodeState, share, 0, now)
 	}

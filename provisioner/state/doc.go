@@ -4,7 +4,7 @@
 // Three loops work on it. They do not import one another:
 //
 //   - Package slots compares each group's pods with its slots, closes slots, and publishes the rest to
-//     the scheduler. It is quick, and runs after every change.
+//     the scheduler. It runs after every change, so it looks only at Locked.ActiveNodes.
 //   - Package provisioning plans for the pods that have no slot, adds slots, and creates NodeClaims.
 //   - Package headroom keeps the spare room that CapacityBuffers ask for.
 //
@@ -18,5 +18,5 @@
 //  3. The state lock, Cluster.Lock. It guards every NodeState, Node, Slot and Group. The loops also keep
 //     under it whatever must change in one step with the slots, such as the open batch. It is never held
 //     during a request to the API server or while the planner runs.
-//  4. The locks inside PoolBackoff and slot.PendingPods.
+//  4. The locks inside PoolBackoff, changedNodes and slot.PendingPods.
 package state

@@ -2,12 +2,13 @@ package state
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -22,49 +23,25 @@ func (l Locked) AllNodes(now time.Time) []*Node {
 	for _, node := range cached {
 		objects = append(objects, node.Node)
 	}
-	nodes := l.pairWithClaims(objects, now)
+	nodes := l.pairWithClaims(l.c.env.Cache.Claims(), objects, maps.Keys(l.c.nodes), now)
 	for _, n := range nodes {
 		if n.Node != nil {
 			n.loadPods(cached[n.Node.Name])
 		}
+		if n.isActive(now) {
+			l.c.changedNodes.add(n.ID)
+		}
 	}
 	findDisplaced(nodes, l.c.env.Workloads.View())
-	findTerminating(nodes, now)
+	l.findTerminating(nodes, now)
 	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
 	return nodes
 }
 
-// ActiveNodes also lists all nodes, in no order, but is much cheaper than AllNodes. It loads the pods
-// only of the nodes that have slots, are new, or are leaving.
-func (l Locked) ActiveNodes(now time.Time) []*Node {
-	objects, _ := l.c.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
-	nodes := l.pairWithClaims(objects, now)
-	for _, n := range nodes {
-		if n.Node == nil || len(n.PodSlots()) == 0 && !n.IsNew && !n.Phase.Leaving() {
-			continue
-		}
-		cached, known := l.c.scheduler.Node(n.Node.Name)
-		if cached.Node != n.Node {
-			// The scheduler is behind the informer. Pods that were woken for this node now would fail in vain.
-			l.c.NotifyChanged()
-			if n.Startup == Ready && n.Claim != nil && (!known || cached.Node.Labels[karpv1.LabelInitialized] != n.Node.Labels[karpv1.LabelInitialized]) {
-				if n.Startup = Starting; n.Phase == Ready {
-					n.Phase = Starting
-				}
-				signal(l.c.nodeInitialized)
-			}
-		}
-		n.loadPods(cached)
-	}
-	findDisplaced(nodes, l.c.env.Workloads.View())
-	findTerminating(nodes, now)
-	return nodes
-}
-
-// pairWithClaims returns a Node for each claim, and for each Node object that has none. It adds a
-// NodeState for those that are new, and forgets those that are gone.
-func (l Locked) pairWithClaims(objects []*corev1.Node, now time.Time) []*Node {
-	claims := l.c.env.Cache.Claims()
+// pairWithClaims returns a Node for each claim, and for each Node object that has none. It adds a NodeState
+// for those that are new. The known IDs are those that the caller has looked for: if one's object is not
+// among these, its node is either assumed or gone.
+func (l Locked) pairWithClaims(claims []*karpv1.NodeClaim, objects []*corev1.Node, known iter.Seq[NodeID], now time.Time) []*Node {
 	nodes := make([]*Node, 0, max(len(claims), len(objects)))
 	byProviderID := make(map[string]*Node, len(claims))
 	listed := make(map[*NodeState]bool, cap(nodes))
@@ -84,9 +61,9 @@ func (l Locked) pairWithClaims(objects []*corev1.Node, now time.Time) []*Node {
 		n := &Node{NodeState: l.stateOf(unmanagedID(object.Name), object), cluster: l.c, Node: object}
 		nodes, listed[n.NodeState] = append(nodes, n), true
 	}
-	for id, s := range l.c.nodes {
-		switch {
-		case listed[s]:
+	for id := range known {
+		switch s := l.c.nodes[id]; {
+		case s == nil || listed[s]:
 		case s.assumed != nil && (s.assumedUntil.IsZero() || now.Before(s.assumedUntil)):
 			nodes = append(nodes, &Node{NodeState: s, cluster: l.c, Claim: s.assumed})
 		case !s.HasSlots() || !isUnmanagedNode(l.c.env.Cache, id):

@@ -26,6 +26,8 @@ func unmanagedID(nodeName string) NodeID { return NodeID(nodePrefix + nodeName) 
 // their annotations once. From then on the NodeState is the truth, and the annotations are its copy.
 type NodeState struct {
 	ID NodeID
+	// changedNodes is the cluster's. It is told of each change that can make the node active.
+	changedNodes *changedNodes
 	// uid is empty until the informer has shown the object.
 	uid types.UID
 	// Purchase is nil unless this project planned the claim.
@@ -43,7 +45,7 @@ type NodeState struct {
 	dirty   bool
 	writing sync.Mutex
 
-	// Move and Cancelled are the two causes of a Phase that the API server does not show.
+	// Move and Cancelled are the two causes of a Phase that the API server does not show. Change Move with EditMove.
 	Move Move
 	// Cancelled is set from when a starting node is found to be unneeded until its claim is deleted.
 	Cancelled bool
@@ -70,7 +72,8 @@ func (l Locked) stateOf(id NodeID, object kube.Object) *NodeState {
 		return s
 	}
 	annotations := object.GetAnnotations()
-	s = &NodeState{ID: id, uid: object.GetUID(), Purchase: purchaseOf(object), Move: Move{inherited: annotations[AnnotationOverLimit] != ""}}
+	s = &NodeState{ID: id, changedNodes: &l.c.changedNodes, uid: object.GetUID(), Purchase: purchaseOf(object)}
+	s.Move.inherited = annotations[AnnotationOverLimit] != ""
 	stored, err := slot.Decode(annotations)
 	if err != nil {
 		l.c.env.Events.Warning(object, "InvalidSlots", "Planning the node's pods afresh: %v", err)
@@ -79,8 +82,13 @@ func (l Locked) stateOf(id NodeID, object kube.Object) *NodeState {
 	for _, one := range stored {
 		s.slots = append(s.slots, &Slot{Slot: one})
 	}
-	l.c.nodes[id] = s
+	l.add(s)
 	return s
+}
+
+func (l Locked) add(s *NodeState) {
+	l.c.nodes[s.ID] = s
+	l.c.changedNodes.add(s.ID)
 }
 
 // Assumed reports whether the node's claim is one that the informer does not show yet.
@@ -88,3 +96,14 @@ func (s *NodeState) Assumed() bool { return s.assumed != nil }
 
 // Dirty reports whether Persist has something to write.
 func (s *NodeState) Dirty() bool { return s.dirty }
+
+func (s *NodeState) markDirty() {
+	s.dirty = true
+	s.changedNodes.add(s.ID)
+}
+
+// EditMove changes the node's Move, which may change its Phase.
+func (s *NodeState) EditMove(edit func(*Move)) {
+	edit(&s.Move)
+	s.changedNodes.add(s.ID)
+}

@@ -38,7 +38,7 @@ func (c *Cluster) Persist(ctx context.Context, id NodeID) error {
 	err = annotate(ctx, c.env.Cluster, id, uid, annotations)
 	if err != nil && !apierrors.IsNotFound(err) {
 		c.mu.Lock()
-		s.dirty = true
+		s.markDirty()
 		c.mu.Unlock()
 		return fmt.Errorf("storing the slots of %s: %w", id, err)
 	}

@@ -60,7 +60,8 @@ func (s *NodeState) SetHeadroom(counts headroom.Counts) {
 	if maps.Equal(s.Headroom(), counts) {
 		return
 	}
-	s.slots, s.dirty = s.PodSlots(), true
+	s.slots = s.PodSlots()
+	s.markDirty()
 	s.AddHeadroom(counts)
 }
 
@@ -91,7 +92,7 @@ func (s *NodeState) extendSlot(more slot.Slot, present int) *Slot {
 		held.Purpose = slot.ForPending
 	}
 	held.Count, held.Since = max(held.Count, present)+more.Count, more.Since
-	s.dirty = true
+	s.markDirty()
 	return held
 }
 
@@ -101,7 +102,7 @@ func (s *NodeState) ShrinkSlot(held *Slot, pods int, reason LossReason) {
 		return
 	}
 	held.Count -= pods
-	s.dirty = true
+	s.markDirty()
 	if held.Count <= 0 {
 		s.closeSlot(held)
 	}
@@ -117,5 +118,5 @@ func (s *NodeState) ShrinkSlot(held *Slot, pods int, reason LossReason) {
 
 func (s *NodeState) closeSlot(held *Slot) {
 	s.slots = slices.DeleteFunc(s.slots, func(other *Slot) bool { return other == held })
-	s.dirty = true
+	s.markDirty()
 }

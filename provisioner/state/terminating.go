@@ -6,24 +6,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 // defaultBootTime is how long a node is taken to need to start while no claim shows how long it takes.
 const defaultBootTime = time.Minute
 
 // bootTime is the median time from creation to initialisation of the claims that were initialised last.
-func bootTime(nodes []*Node) time.Duration {
+func bootTime(claims []*karpv1.NodeClaim) time.Duration {
 	const sample = 5
-	var claims []*karpv1.NodeClaim
-	for _, n := range nodes {
-		if n.Claim != nil && condition.IsTrue(n.Claim, karpv1.ConditionInitialized) {
-			claims = append(claims, n.Claim)
-		}
-	}
+	claims = slices.DeleteFunc(claims, func(claim *karpv1.NodeClaim) bool { return !provisioner.Initialized(claim) })
 	if len(claims) == 0 {
 		return defaultBootTime
 	}
@@ -43,8 +38,7 @@ func goneBy(pod *corev1.Pod, now, deadline time.Time) bool {
 }
 
 // findTerminating finds the pods that will have left their node before a new one could take pods.
-func findTerminating(nodes []*Node, now time.Time) {
-	var deadline time.Time
+func (l Locked) findTerminating(nodes []*Node, now time.Time) {
 	for _, n := range nodes {
 		if n.Phase.Leaving() {
 			continue
@@ -53,10 +47,10 @@ func findTerminating(nodes []*Node, now time.Time) {
 			if pod.DeletionTimestamp == nil {
 				continue
 			}
-			if deadline.IsZero() {
-				deadline = now.Add(bootTime(nodes))
+			if l.c.lastBootTime == 0 {
+				l.c.lastBootTime = bootTime(l.c.env.Cache.Claims())
 			}
-			if goneBy(pod, now, deadline) {
+			if goneBy(pod, now, now.Add(l.c.lastBootTime)) {
 				n.Terminating = append(n.Terminating, pod)
 			}
 		}
