@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
@@ -43,9 +44,10 @@ type Refusals struct {
 
 type refusalRecord struct {
 	Refusal
-	length time.Duration
-	until  time.Time
-	// ended is set once expire has seen that the refusal is over. The record is kept for its length.
+	// count is how often in a row the node has refused the group.
+	count int
+	until time.Time
+	// ended is set once expire has seen that the refusal is over. The record is kept for its count.
 	ended bool
 }
 
@@ -60,11 +62,11 @@ func (r *Refusals) Add(key nodeless.Key, node string, refusal Refusal) {
 		}
 		return
 	}
-	record := &refusalRecord{Refusal: refusal, length: minRefusalTime}
+	record := &refusalRecord{Refusal: refusal, count: 1}
 	if last != nil {
-		record.length = min(2*last.length, maxRefusalTime)
+		record.count += last.count
 	}
-	record.until = now.Add(record.length)
+	record.until = now.Add(backoff.After(record.count, minRefusalTime, maxRefusalTime))
 	put(&r.byNode, node, key, record)
 	put(&r.byGroup, key, node, record)
 }

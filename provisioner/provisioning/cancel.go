@@ -13,7 +13,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
-// cancelDelay is how long a starting node that has lost all of its slots is kept for other pods.
+// cancelDelay is how long a starting node that has lost all of its slots is kept for other pods. Nothing
+// says whether any will come, so it has to be a timer.
 const cancelDelay = 10 * time.Second
 
 // isUnneeded reports whether a claim was bought for pods that have gone or found other room, and no

@@ -18,9 +18,10 @@ import (
 
 const (
 	// surplusTimeout is how long room is kept that no pod needs, and that no controller is known to owe a pod for.
+	// Nothing announces the pod that a user or an operator may create next, so it has to be a timer.
 	surplusTimeout = 10 * time.Second
 	// contendedSurplusTimeout applies instead while other pods could use that room. It leaves time for
-	// the informers to show that an evicted pod has a successor.
+	// the informers to show that an evicted pod has a successor: no event says that they have caught up.
 	contendedSurplusTimeout = 500 * time.Millisecond
 )
 

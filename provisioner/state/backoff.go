@@ -1,12 +1,10 @@
 package state
 
 import (
-	"math"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 )
 
 const (
@@ -26,8 +24,6 @@ type FailedScaleUps struct {
 	// Last is the time of the last failure, and Delay how long after it no node is bought.
 	Last  time.Time
 	Delay time.Duration
-
-	backoff wait.Backoff
 }
 
 // Add returns the record after one more failure.
@@ -36,12 +32,9 @@ func (f FailedScaleUps) Add(now time.Time) FailedScaleUps {
 }
 
 func (f FailedScaleUps) add(now time.Time, free int, minDelay, maxDelay time.Duration) FailedScaleUps {
-	if f.Count == 0 {
-		f.backoff = wait.Backoff{Duration: minDelay, Factor: 2, Cap: maxDelay, Steps: math.MaxInt}
-	}
 	f.Count, f.Last = f.Count+1, now
 	if f.Count > free {
-		f.Delay = f.backoff.Step()
+		f.Delay = backoff.After(f.Count-free, minDelay, maxDelay)
 	}
 	return f
 }

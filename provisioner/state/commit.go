@@ -23,7 +23,8 @@ const (
 	maxNamePrefixLength = 63 - 1 - nameSuffixLength
 
 	// A claim that the informer does not show is counted on for assumeCreatedFor if it was created, and
-	// for assumeUnknownFor if the request to create it had no clear outcome.
+	// for assumeUnknownFor if the request to create it had no clear outcome. The informer ends the wait,
+	// but it never tells of a claim that was not created, or that came and went while its watch was down.
 	assumeCreatedFor = 5 * time.Minute
 	assumeUnknownFor = 30 * time.Second
 )

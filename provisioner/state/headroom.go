@@ -14,7 +14,7 @@ import (
 )
 
 // firstPlacementTimeout is how long a new leader removes no node as empty or underused while it has yet
-// to place the buffers' spare pods.
+// to place the buffers' spare pods. MarkPlaced ends the wait. The timeout is for buffers that are never all placed.
 const firstPlacementTimeout = time.Minute
 
 // Headroom is what the state knows of the CapacityBuffers. Their room is in the nodes' slots.

@@ -15,7 +15,8 @@ const (
 	// StallTimeout is how long a registered node may take to initialise before its pods get another.
 	StallTimeout = 15 * time.Minute
 	// initializedLabelTimeout is how long a Node's label is awaited once its claim says that it is
-	// initialised. The label ends the wait; the timeout is for a node that has lost it.
+	// initialised. The label ends the wait. The timeout is for a node that has lost the label, which
+	// nothing tells apart from a Node informer that is behind the claims' informer.
 	initializedLabelTimeout = 10 * time.Second
 )
 

@@ -20,6 +20,7 @@ import (
 const (
 	// classTimeout is how long plans wait for a new pool's node class to be resolved. Without the wait,
 	// pods that are created together with their pool would preempt, or land in a pool of lower weight.
+	// The class's resolution ends the wait. The timeout is for a cloud that does not answer.
 	classTimeout = 10 * time.Second
 	// createErrorBackoff is how long a pool is not used after the API server has rejected one of its claims.
 	createErrorBackoff = 30 * time.Second
