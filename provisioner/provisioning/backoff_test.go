@@ -12,18 +12,18 @@ import (
 
 // A plan is reported after its claims have been created, and a backoff may begin in between.
 func TestPlanIsReportedAfterABackoffHasBegun(t *testing.T) {
-	story(t, func(r *rig) {
-		pod := r.pending("big", 1, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = cpus("4") })[0]
-		r.pass(moment)
+	runFixture(t, func(f *fixture) {
+		pod := f.pending("big", 1, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = cpus("4") })[0]
+		f.pass(moment)
 		for bought := range freeFailures + 1 {
-			r.register(r.wantClaims(bought + 1)[bought].Name, "3")
-			r.pass(moment)
+			f.register(f.wantClaims(bought + 1)[bought].Name, "3")
+			f.pass(moment)
 		}
-		key := r.state.Key(pod)
+		key := f.state.Key(pod)
 		request := &state.Request{Pods: map[nodeless.Key]map[string]*corev1.Pod{key: {pod.Name: pod}}}
 		unplaced := planner.Unplaced{Share: planner.Share{Group: &nodeless.Group{Key: key, Pod: pod}, Names: []string{pod.Name}}, Reason: "sold out"}
-		r.provisioner.report(r.Context(), &state.CommittedPlan{Request: request, Plan: &planner.Plan{Unplaced: []planner.Unplaced{unplaced}}})
-		r.pass(moment)
-		r.wantEvent(pod.Name, "FailedScheduling", "sold out")
+		f.provisioner.report(f.Context(), &state.CommittedPlan{Request: request, Plan: &planner.Plan{Unplaced: []planner.Unplaced{unplaced}}})
+		f.pass(moment)
+		f.wantEvent(pod.Name, "FailedScheduling", "sold out")
 	})
 }

@@ -11,17 +11,17 @@ import (
 
 func TestNewNodeIsKeptForAPodThatAwaitsItsStorageDriversLabel(t *testing.T) {
 	inTheZone := func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{awsv1.LabelEBSZone: "zone-1"} }
-	story(t, func(r *rig) {
-		r.pending("db", 1, inTheZone)
-		r.pass(moment)
-		name := r.wantClaims(1)[0].Name
-		r.register(name, "4")
-		r.pending("other-db", 1, inTheZone)
-		r.pass(moment)
-		r.wantClaims(1)
+	runFixture(t, func(f *fixture) {
+		f.pending("db", 1, inTheZone)
+		f.pass(moment)
+		name := f.wantClaims(1)[0].Name
+		f.register(name, "4")
+		f.pending("other-db", 1, inTheZone)
+		f.pass(moment)
+		f.wantClaims(1)
 
-		r.initialize(name)
-		r.pass(time.Minute)
-		r.wantClaims(1)
+		f.initialize(name)
+		f.pass(time.Minute)
+		f.wantClaims(1)
 	})
 }

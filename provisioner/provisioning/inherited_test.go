@@ -11,26 +11,26 @@ import (
 )
 
 func TestNewLeaderKeepsTheSlotsOfANodeThatIsOverTheLimit(t *testing.T) {
-	story(t, func(r *rig) {
-		old, _ := r.running("web", 3)
-		sources := []*karpv1.NodeClaim{r.editClaim(old.Name, func(claim *karpv1.NodeClaim) { claim.Annotations[state.AnnotationOverLimit] = "true" })}
-		bought, err := r.replacer.PlanWith(workload.ReasonUndersized, sources, planner.Solve).Reserve(r.Context(), nil)
-		r.must(err)
-		r.boot(bought[0])
-		r.pass(moment)
+	runFixture(t, func(f *fixture) {
+		old, _ := f.running("web", 3)
+		sources := []*karpv1.NodeClaim{f.editClaim(old.Name, func(claim *karpv1.NodeClaim) { claim.Annotations[state.AnnotationOverLimit] = "true" })}
+		bought, err := f.replacer.PlanWith(workload.ReasonUndersized, sources, planner.Solve).Reserve(f.Context(), nil)
+		f.must(err)
+		f.boot(bought[0])
+		f.pass(moment)
 
-		r.start()
-		r.pass(time.Minute)
-		r.wantStored(r.env.Cache.Claim(bought[0]), 3)
-		inherited, err := r.replacer.Inherit(r.Context(), workload.ReasonUndersized, sources)
-		r.must(err)
-		r.must(inherited.Holds())
-		destinations, _ := inherited.Reserve(r.Context(), nil)
-		r.check(len(destinations) == 1 && destinations[0] == bought[0], "the pods are to move to %v", destinations)
+		f.start()
+		f.pass(time.Minute)
+		f.wantStored(f.env.Cache.Claim(bought[0]), 3)
+		inherited, err := f.replacer.Inherit(f.Context(), workload.ReasonUndersized, sources)
+		f.must(err)
+		f.must(inherited.Holds())
+		destinations, _ := inherited.Reserve(f.Context(), nil)
+		f.check(len(destinations) == 1 && destinations[0] == bought[0], "the pods are to move to %v", destinations)
 
-		r.must(inherited.Release(r.Context()))
-		r.pass(moment)
-		r.wantStored(r.env.Cache.Claim(bought[0]), 0)
-		r.wantClaims(2)
+		f.must(inherited.Release(f.Context()))
+		f.pass(moment)
+		f.wantStored(f.env.Cache.Claim(bought[0]), 0)
+		f.wantClaims(2)
 	})
 }

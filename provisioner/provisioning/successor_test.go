@@ -17,8 +17,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
-func (r *rig) editPod(pod *corev1.Pod, change func(*corev1.Pod)) {
-	update(r, r.kubeClient.CoreV1().Pods("default"), pod.Name, change)
+func (f *fixture) editPod(pod *corev1.Pod, change func(*corev1.Pod)) {
+	update(f, f.kubeClient.CoreV1().Pods("default"), pod.Name, change)
 }
 
 func protect(value string) func(*corev1.Pod) {
@@ -26,21 +26,21 @@ func protect(value string) func(*corev1.Pod) {
 }
 
 func TestNothingIsBoughtForAPodUntilItCanBeEvicted(t *testing.T) {
-	zeroPDB := func(r *rig, _ *corev1.Pod) func() {
+	zeroPDB := func(f *fixture, _ *corev1.Pod) func() {
 		pdb := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"},
 			Spec:   policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}},
 			Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 1, DesiredHealthy: 1}}
-		r.must(r.kubeClient.Tracker().Add(pdb))
+		f.must(f.kubeClient.Tracker().Add(pdb))
 		return func() {
-			r.must(r.kubeClient.PolicyV1().PodDisruptionBudgets("default").Delete(r.Context(), pdb.Name, metav1.DeleteOptions{}))
+			f.must(f.kubeClient.PolicyV1().PodDisruptionBudgets("default").Delete(f.Context(), pdb.Name, metav1.DeleteOptions{}))
 		}
 	}
-	protected := func(r *rig, pod *corev1.Pod) func() {
-		r.editPod(pod, protect("true"))
-		return func() { r.editPod(pod, protect("false")) }
+	protected := func(f *fixture, pod *corev1.Pod) func() {
+		f.editPod(pod, protect("true"))
+		return func() { f.editPod(pod, protect("false")) }
 	}
 	for name, c := range map[string]struct {
-		block func(*rig, *corev1.Pod) (unblock func())
+		block func(*fixture, *corev1.Pod) (unblock func())
 		grace karpv1.Duration
 	}{
 		"do-not-disrupt":     {protected, ""},
@@ -48,86 +48,86 @@ func TestNothingIsBoughtForAPodUntilItCanBeEvicted(t *testing.T) {
 		"the deadline nears": {protected, "36m"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(r *rig) {
-				claim, pods := r.running("web", 1)
-				unblock := c.block(r, pods[0])
-				r.editClaim(claim.Name, func(claim *karpv1.NodeClaim) { claim.Spec.TerminationGracePeriod = c.grace })
-				r.deleteClaim(claim.Name)
-				r.pass(30 * time.Minute)
-				r.wantClaims(1)
-				r.check(r.state.Planned(claim), "the drain waits for a plan that will not come")
+			runFixture(t, func(f *fixture) {
+				claim, pods := f.running("web", 1)
+				unblock := c.block(f, pods[0])
+				f.editClaim(claim.Name, func(claim *karpv1.NodeClaim) { claim.Spec.TerminationGracePeriod = c.grace })
+				f.deleteClaim(claim.Name)
+				f.pass(30 * time.Minute)
+				f.wantClaims(1)
+				f.check(f.state.Planned(claim), "the drain waits for a plan that will not come")
 				if c.grace == "" {
 					unblock()
 				}
-				r.pass(time.Minute)
-				r.wantClaims(2)
+				f.pass(time.Minute)
+				f.wantClaims(2)
 			})
 		})
 	}
 }
 
 func TestNothingIsBoughtForAPodThatNothingReplaces(t *testing.T) {
-	story(t, func(r *rig) {
-		claim, pods := r.running("notebook", 1)
-		r.editPod(pods[0], func(pod *corev1.Pod) { pod.OwnerReferences = nil })
-		r.deleteClaim(claim.Name)
-		r.pass(time.Minute)
-		r.wantClaims(1)
+	runFixture(t, func(f *fixture) {
+		claim, pods := f.running("notebook", 1)
+		f.editPod(pods[0], func(pod *corev1.Pod) { pod.OwnerReferences = nil })
+		f.deleteClaim(claim.Name)
+		f.pass(time.Minute)
+		f.wantClaims(1)
 	})
 }
 
 func TestDriftWithAGracePeriodBuysNothingForProtectedPods(t *testing.T) {
-	story(t, func(r *rig) {
-		claim, pods := r.running("train", 2)
-		claim = r.editClaim(claim.Name, func(claim *karpv1.NodeClaim) { claim.Spec.TerminationGracePeriod = "48h" })
-		r.editPod(pods[0], protect("true"))
-		planned, err := r.replacer.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
-		r.must(err)
-		_, err = planned.Reserve(r.Context(), nil)
-		r.must(err)
-		r.pass(moment)
-		r.wantStored(r.wantClaims(2)[1], 1)
-		r.must(planned.Holds())
+	runFixture(t, func(f *fixture) {
+		claim, pods := f.running("train", 2)
+		claim = f.editClaim(claim.Name, func(claim *karpv1.NodeClaim) { claim.Spec.TerminationGracePeriod = "48h" })
+		f.editPod(pods[0], protect("true"))
+		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
+		f.must(err)
+		_, err = planned.Reserve(f.Context(), nil)
+		f.must(err)
+		f.pass(moment)
+		f.wantStored(f.wantClaims(2)[1], 1)
+		f.must(planned.Holds())
 	})
 }
 
 func TestRoomIsHeldWhileAJobOwesItsPodUpToABound(t *testing.T) {
 	for name, c := range map[string]struct {
-		ends     func(*rig, *batchv1.Job)
+		ends     func(*fixture, *batchv1.Job)
 		restarts bool
 	}{
-		"the bound": {ends: func(r *rig, _ *batchv1.Job) { r.pass(workload.SuccessorTimeout - 10*time.Minute) }},
-		"the Job fails": {ends: func(r *rig, job *batchv1.Job) {
-			update(r, r.kubeClient.BatchV1().Jobs("default"), job.Name, func(job *batchv1.Job) {
+		"the bound": {ends: func(f *fixture, _ *batchv1.Job) { f.pass(workload.SuccessorTimeout - 10*time.Minute) }},
+		"the Job fails": {ends: func(f *fixture, job *batchv1.Job) {
+			update(f, f.kubeClient.BatchV1().Jobs("default"), job.Name, func(job *batchv1.Job) {
 				job.Status.Conditions = []batchv1.JobCondition{{Type: batchv1.JobFailed, Status: corev1.ConditionTrue}}
 			})
 		}},
-		"the bound, after a restart": {restarts: true, ends: func(r *rig, _ *batchv1.Job) { r.pass(workload.SuccessorTimeout - 10*time.Minute) }},
+		"the bound, after a restart": {restarts: true, ends: func(f *fixture, _ *batchv1.Job) { f.pass(workload.SuccessorTimeout - 10*time.Minute) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(r *rig) {
+			runFixture(t, func(f *fixture) {
 				job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "batch"}}
-				r.must(r.kubeClient.Tracker().Add(job))
-				pods := r.pending("batch", 1, func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = workload.KindJob })
-				r.pass(moment)
-				old := r.wantClaims(1)[0].Name
-				r.boot(old)
-				r.bind(old, pods...)
-				r.editPool(func(pool *karpv1.NodePool) {
+				f.must(f.kubeClient.Tracker().Add(job))
+				pods := f.pending("batch", 1, func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = workload.KindJob })
+				f.pass(moment)
+				old := f.wantClaims(1)[0].Name
+				f.boot(old)
+				f.bind(old, pods...)
+				f.editPool(func(pool *karpv1.NodePool) {
 					pool.Annotations = map[string]string{workload.Annotation: `{"default/Job/batch":{"ready":1,"since":"2000-01-01T00:00:00Z"}}`}
 				})
-				r.deleteClaim(old)
-				r.pass(moment)
-				r.boot(r.wantClaims(2)[1].Name)
-				r.remove(pods...)
+				f.deleteClaim(old)
+				f.pass(moment)
+				f.boot(f.wantClaims(2)[1].Name)
+				f.remove(pods...)
 				if c.restarts {
-					r.start()
+					f.start()
 				}
-				r.pass(10 * time.Minute)
-				r.wantStored(r.wantClaims(2)[1], 1)
-				c.ends(r, job)
-				r.pass(surplusTimeout + moment)
-				r.wantStored(r.wantClaims(2)[1], 0)
+				f.pass(10 * time.Minute)
+				f.wantStored(f.wantClaims(2)[1], 1)
+				c.ends(f, job)
+				f.pass(surplusTimeout + moment)
+				f.wantStored(f.wantClaims(2)[1], 0)
 			})
 		})
 	}
@@ -137,51 +137,51 @@ func TestRoomIsPlannedAtTheSuccessorsSize(t *testing.T) {
 	whole := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4")}
 	for name, restarts := range map[string]bool{"seen as it was created": false, "known by its template": true} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(r *rig) {
+			runFixture(t, func(f *fixture) {
 				large := func(pod *corev1.Pod) { pod.Generation, pod.Spec.Containers[0].Resources.Requests = 1, whole }
-				pod := r.pending("jvm", 1, large)[0]
+				pod := f.pending("jvm", 1, large)[0]
 				set := &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "jvm", OwnerReferences: []metav1.OwnerReference{{Kind: "Deployment", Controller: new(true)}}}}
 				if restarts {
 					// Without a restart the template says nothing, as when a webhook gives pods their size.
 					set.Spec.Template.Spec = pod.Spec
 				}
-				r.must(r.kubeClient.Tracker().Add(set))
-				r.pass(moment)
-				old := r.wantClaims(1)[0].Name
-				r.boot(old)
-				r.bind(old, pod)
-				r.running("other", 1)
-				r.editPod(pod, func(pod *corev1.Pod) {
+				f.must(f.kubeClient.Tracker().Add(set))
+				f.pass(moment)
+				old := f.wantClaims(1)[0].Name
+				f.boot(old)
+				f.bind(old, pod)
+				f.running("other", 1)
+				f.editPod(pod, func(pod *corev1.Pod) {
 					pod.Generation, pod.Spec.Containers[0].Resources.Requests = 2, corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
 				})
 				if restarts {
-					r.start()
+					f.start()
 				}
-				r.deleteClaim(old)
-				r.pass(moment)
+				f.deleteClaim(old)
+				f.pass(moment)
 				// The other node has room for the pod as it is, but not for its successor.
-				r.wantClaims(3)
-				r.remove(pod)
-				successor := r.pending("jvm", 1, large)[0]
-				r.pass(time.Minute)
-				r.wantClaims(3)
-				r.check(r.slotsOf(successor).Open == 1, "the successor has no slot")
+				f.wantClaims(3)
+				f.remove(pod)
+				successor := f.pending("jvm", 1, large)[0]
+				f.pass(time.Minute)
+				f.wantClaims(3)
+				f.check(f.slotsOf(successor).Open == 1, "the successor has no slot")
 			})
 		})
 	}
 }
 
 func TestSlowReplacementKeepsItsSlots(t *testing.T) {
-	story(t, func(r *rig) {
-		claim, _ := r.running("web", 1)
-		planned, err := r.replacer.PlanWithout(r.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
-		r.must(err)
-		names, err := planned.Reserve(r.Context(), map[string]string{provisioner.AnnotationMove: "drifted/1"})
-		r.must(err)
-		r.pass(moment)
-		r.register(names[0], "4")
-		r.pass(2 * state.StallTimeout)
-		r.must(planned.Holds())
-		r.wantClaims(2)
+	runFixture(t, func(f *fixture) {
+		claim, _ := f.running("web", 1)
+		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
+		f.must(err)
+		names, err := planned.Reserve(f.Context(), map[string]string{provisioner.AnnotationMove: "drifted/1"})
+		f.must(err)
+		f.pass(moment)
+		f.register(names[0], "4")
+		f.pass(2 * state.StallTimeout)
+		f.must(planned.Holds())
+		f.wantClaims(2)
 	})
 }

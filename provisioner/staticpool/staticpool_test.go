@@ -36,12 +36,12 @@ func limit(nodes string) func(*karpv1.NodePool) {
 
 func relabel(pool *karpv1.NodePool) { pool.Spec.Template.Labels = map[string]string{"release": "2"} }
 
-func story(t *testing.T, tell func(w *fake.World)) {
+func run(t *testing.T, test func(w *fake.World)) {
 	t.Helper()
 	fake.Run(t, func(w *fake.World) {
 		w.Options.StaticCapacity, w.Options.NodeRepair = true, true
 		w.Start()
-		tell(w)
+		test(w)
 	})
 }
 
@@ -61,7 +61,7 @@ func filled(w *fake.World, count int, changes ...func(*karpv1.NodePool)) (*karpv
 }
 
 func TestCountIsHeldThroughScalingLagAndRestarts(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		w.Lag("nodeclaims", 5*time.Second)
 		pool := w.Pool(replicas(3), fake.ConsolidateAfter("0s"))
 		w.Pass(time.Second)
@@ -79,7 +79,7 @@ func TestCountIsHeldThroughScalingLagAndRestarts(t *testing.T) {
 }
 
 func TestShrinkingTakesTheLeastMissedAndHeedsNoBudget(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		pool, m := filled(w, 5, fake.Budgets(karpv1.Budget{Nodes: "0"}))
 		m[1].Pod("one")
 		m[2].Pod("two-a")
@@ -106,7 +106,7 @@ func TestShrinkingTakesTheLeastMissedAndHeedsNoBudget(t *testing.T) {
 func TestShrinkingAfterAFailedSurgeKeepsThePodThatServes(t *testing.T) {
 	for name, released := range map[string]bool{"still released": true, "just put back": false} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(w *fake.World) {
+			run(t, func(w *fake.World) {
 				pool, m := filled(w, 2)
 				w.Intercept(func(action clienttesting.Action) error {
 					if action.Matches("patch", "pods") {
@@ -139,7 +139,7 @@ func TestShrinkingAfterAFailedSurgeKeepsThePodThatServes(t *testing.T) {
 }
 
 func TestLimitCapsTheCountAndHoldsBackDrift(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		pool, m := filled(w, 2, limit("2"))
 		w.EditPool(pool, replicas(3))
 		w.Pass(settle)
@@ -152,7 +152,7 @@ func TestLimitCapsTheCountAndHoldsBackDrift(t *testing.T) {
 }
 
 func TestDriftReplacesFirstAndWithinTheBudget(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		pool, m := filled(w, 3, fake.Budgets(karpv1.Budget{Nodes: "1"}))
 		m[0].Pod("web")
 		w.EditPool(pool, relabel)
@@ -170,7 +170,7 @@ func TestDriftReplacesFirstAndWithinTheBudget(t *testing.T) {
 func TestCrashAtEveryStepOfAReplacement(t *testing.T) {
 	for _, stillDrifted := range []bool{true, false} {
 		for n, crashed := 1, true; crashed && !t.Failed(); n++ {
-			story(t, func(w *fake.World) {
+			run(t, func(w *fake.World) {
 				pool, m := filled(w, 1)
 				pod := m[0].Pod("web")
 				hasCrashed := w.CrashBefore(n)
@@ -204,7 +204,7 @@ func TestLostNodesAreMadeGood(t *testing.T) {
 		"unhealthy": func(w *fake.World, m fake.Machine) { fake.Edit(w, m.Node, fake.Ready(corev1.ConditionFalse)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			story(t, func(w *fake.World) {
+			run(t, func(w *fake.World) {
 				_, m := filled(w, 2)
 				lose(w, m[0])
 				w.Within(time.Hour, "the node goes", m[0].Gone)
@@ -216,7 +216,7 @@ func TestLostNodesAreMadeGood(t *testing.T) {
 }
 
 func TestFailingLaunchesAreTriedEverMoreSlowly(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		var tries atomic.Int32
 		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Launch = func(context.Context, *karpv1.NodeClaim) error { tries.Add(1); return &cloud.CapacityError{} }
@@ -231,7 +231,7 @@ func TestFailingLaunchesAreTriedEverMoreSlowly(t *testing.T) {
 }
 
 func TestPoolSaysWhyItIsShort(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		w.Room.Refusal.Store(new(errors.New("all is sold out")))
 		pool := w.Pool(replicas(2))
 		w.Pass(settle)
@@ -246,7 +246,7 @@ func TestPoolSaysWhyItIsShort(t *testing.T) {
 }
 
 func TestNothingHappensWithTheGateOff(t *testing.T) {
-	story(t, func(w *fake.World) {
+	run(t, func(w *fake.World) {
 		pool, m := filled(w, 2)
 		w.Options.StaticCapacity = false
 		w.Start()
