@@ -88,7 +88,6 @@ func (p pods) AsJudged(pod *corev1.Pod) *corev1.Pod {
 	return headroom.Blind(p.Successors.AsJudged(pod), p.buffers)
 }
 
-func (pods) Movable(pod *corev1.Pod) bool           { return workload.Movable(pod) }
 func (p pods) Workload(pod *corev1.Pod) workload.ID { return p.view.Of(pod) }
 func (p pods) Limit(pod *corev1.Pod) workload.Limit { return p.view.Limit(pod, workload.Saving) }
 

@@ -11,9 +11,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// Movable implements consolidate.Pods.
-func (*Cluster) Movable(pod *corev1.Pod) bool { return workload.Movable(pod) }
-
 // Key implements consolidate.Pods.
 func (c *Cluster) Key(pod *corev1.Pod) nodeless.Key { return c.byUID[pod.UID].workload.key }
 

@@ -49,8 +49,6 @@ type Budget struct {
 
 // Pods tells what the search cannot read from a pod.
 type Pods interface {
-	// Movable reports whether the pod needs room elsewhere when its node goes.
-	Movable(pod *corev1.Pod) bool
 	// Key returns the group of the pod's successor.
 	Key(pod *corev1.Pod) nodeless.Key
 	// AsJudged returns the pod's successor, as its scheduler's filters will see it.

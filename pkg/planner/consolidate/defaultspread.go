@@ -26,7 +26,8 @@ type poolSpread struct {
 
 // replicaSet is a ReplicaSet or StatefulSet whose pods state no spread of their own, and that moves could gather.
 type replicaSet struct {
-	*model.ReplicaSet
+	// index is its place in model.ReplicaCounts.Sets.
+	index int
 	// pods are those on candidates, and fixed counts the others.
 	pods  []*movablePod
 	fixed model.SetCount
@@ -83,7 +84,7 @@ func (c *clusterState) readDefaultSpread() {
 		}
 		// If the pods that cannot move are spread as widely by themselves, no move can gather the set.
 		if fixed, all := c.problem.Replicas.Running.Sets[base.Index], c.replicas.Sets[base.Index]; fixed.Extent < all.Extent {
-			sets[base] = &replicaSet{ReplicaSet: base, fixed: fixed, extent: all.Extent}
+			sets[base] = &replicaSet{index: base.Index, fixed: fixed, extent: all.Extent}
 		}
 	}
 	// This includes a set's pods in pools that do not spread, whose moves must not gather the others either.

@@ -77,7 +77,7 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 	before, after := mp.replicasAt(mp.locations), mp.replicasAt(locations)
 	for _, at := range move.placements {
 		p, set := at.pod.origin.pool, at.pod.replicaSet
-		if set != nil && p.spread.relaxation < relaxAll && after.Sets[set.Index].Extent < before.Sets[set.Index].Extent {
+		if set != nil && p.spread.relaxation < relaxAll && after.Sets[set.index].Extent < before.Sets[set.index].Extent {
 			owner, _ := planner.ReplicaOf(at.pod.Pod)
 			blocked := because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread", owner)
 			return &spreadLoss{blocked.withPod(at.pod.Pod).withPrices(move.Price, move.ReplacementPrice), p, relaxAll}

@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // offeringSet is what one pool sells with one template and capacity type.
@@ -27,7 +28,7 @@ func (c *clusterState) buildModel(ctx context.Context) error {
 	emptied := c.snapshot.Fork()
 	emptied.Groups = plannerGroups(c.movablePods)
 	for _, n := range c.candidates {
-		emptied.Evict(n.name, c.Pods.Movable)
+		emptied.Evict(n.name, workload.Movable)
 	}
 	problem, constraints, err := planner.BuildModel(ctx, emptied.Input)
 	if err != nil {

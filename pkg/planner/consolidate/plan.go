@@ -51,10 +51,10 @@ func (mp *movePlanner) involves(n *node) bool {
 	return mp.receivers.Has(n.name) || !mp.afterMoves.IsOpen(n.name)
 }
 
-// drain empties some nodes in a snapshot. The first goingNow of them also stop counting against their pools' limits.
-func (c *clusterState) drain(s *snapshot.Snapshot, nodes []*node, goingNow int) {
+// drainNodes empties some nodes in a snapshot. The first goingNow of them also stop counting against their pools' limits.
+func drainNodes(s *snapshot.Snapshot, nodes []*node, goingNow int) {
 	for i, n := range nodes {
-		s.Drain(n.name, c.Pods.Movable)
+		s.Drain(n.name, workload.Movable)
 		if i < goingNow {
 			s.Release(n.pool.name(), n.Claim.Status.Capacity)
 		}
@@ -64,7 +64,7 @@ func (c *clusterState) drain(s *snapshot.Snapshot, nodes []*node, goingNow int) 
 // planWithPlacements makes a move in which some pods go to given nodes. The others get new nodes.
 func (mp *movePlanner) planWithPlacements(ctx context.Context, sources []*node, goingNow int, placed []placement) (*Move, error) {
 	fork := mp.afterMoves.Fork()
-	mp.drain(fork, sources, goingNow)
+	drainNodes(fork, sources, goingNow)
 	fork.CloseAll()
 	hasPlace := sets.New[*movablePod]()
 	for _, at := range placed {
@@ -78,7 +78,7 @@ func (mp *movePlanner) planWithPlacements(ctx context.Context, sources []*node, 
 // planFreely makes a move in which the planner chooses among new nodes and the existing ones that take pods.
 func (mp *movePlanner) planFreely(ctx context.Context, request moveRequest, takesPods func(*node) bool) (*Move, error) {
 	fork := mp.afterMoves.Fork()
-	mp.drain(fork, request.sources, request.goingNow)
+	drainNodes(fork, request.sources, request.goingNow)
 	fork.CloseIf(func(name string) bool {
 		n := mp.byName[name]
 		return n == nil || !takesPods(n)
@@ -223,7 +223,7 @@ func newMove(request moveRequest, plan *planner.Plan, pods map[podKey]*movablePo
 // verify sets the Plan of a move of the nodes, if the filters accept it and the nodes can be drained eviction by eviction.
 func (mp *movePlanner) verify(ctx context.Context, move *Move, nodes []*node) (err error) {
 	fork := mp.afterMoves.Fork()
-	mp.drain(fork, nodes, len(nodes))
+	drainNodes(fork, nodes, len(nodes))
 	fork.Groups = joinCapacityTypes(plannerGroups(podsOf(nodes)))
 	if move.Plan, err = move.confirm(ctx, fork); err != nil {
 		return err
@@ -253,7 +253,7 @@ func (mp *movePlanner) apply(move *Move) {
 	for i, name := range move.Nodes {
 		nodes[i] = mp.byName[name]
 	}
-	mp.drain(mp.afterMoves, nodes, len(nodes))
+	drainNodes(mp.afterMoves, nodes, len(nodes))
 	for _, name := range mp.afterMoves.Apply(move.Plan, "Replacement") {
 		mp.afterMoves.HoldDaemons(mp.afterMoves.Node(name))
 	}

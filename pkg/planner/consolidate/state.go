@@ -16,6 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // clusterState is the input of one pass, and what has been worked out from it. It always shows the cluster as the pass
@@ -181,7 +182,7 @@ func newClusterState(in Input) *clusterState {
 		if n.Claim != nil {
 			n.pool = c.pools[n.Claim.Labels[karpv1.LabelNodePool]]
 		}
-		n.movable = slices.DeleteFunc(slices.Clone(info.Pods), func(pod *corev1.Pod) bool { return !in.Pods.Movable(pod) })
+		n.movable = slices.DeleteFunc(slices.Clone(info.Pods), func(pod *corev1.Pod) bool { return !workload.Movable(pod) })
 		c.movableCount += len(n.movable)
 		c.nodes = append(c.nodes, n)
 		c.byName[n.name] = n
