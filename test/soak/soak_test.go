@@ -113,7 +113,7 @@ func TestShortSoakAndThenOutages(t *testing.T) {
 			must(t, err)
 		}
 		must(t, m.Kube.CoreV1().Nodes().Delete(t.Context(), m.Instances()[0].NodeName, metav1.DeleteOptions{}))
-		for _, loop := range []string{"provision.(*Provisioner).create", "disruption.(*marker).sync", "nodepool.(*Controller).sync", "termination.(*Controller).sync"} {
+		for _, loop := range []string{"provisioning.(*Launcher).create", "disruption.(*conditionController).sync", "nodepool.(*Controller).sync", "termination.(*Controller).sync"} {
 			await(t, "a panic in "+loop, func() bool {
 				log, err := os.ReadFile(m.Product().Log())
 				return err == nil && strings.Contains(string(log), loop)
