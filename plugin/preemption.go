@@ -42,7 +42,7 @@ func (p *Plugin) prepareForPreemption(state fwk.CycleState, pod *corev1.Pod, vic
 	if s.canReplaceTaintFilter {
 		// Preemption reads the pod afresh, without the tolerations that the search added, and would find no
 		// node that has the reserved or the exclusive taint. So our Filter takes over from TaintToleration.
-		s.tolerantPod = slot.Overlooking(pod)
+		s.tolerantPod = slot.ToleratingOurTaints(pod)
 		state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Delete(Name).Insert(names.TaintToleration))
 	}
 }
@@ -105,7 +105,7 @@ func addReservedTaint(ctx context.Context, client kubernetes.Interface, name str
 		}
 		reserved := node.DeepCopy()
 		reserved.Spec.Taints = append(reserved.Spec.Taints, slot.TaintReserved)
-		_, err = patch.Object(ctx, nodes, node, reserved, patch.Locked)
+		_, err = patch.Object(ctx, nodes, node, reserved, patch.OptimisticLock)
 		return err
 	})
 	if err != nil {

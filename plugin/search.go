@@ -86,7 +86,7 @@ func (p *Plugin) wrapSchedulePod(sched *scheduler.Scheduler) {
 		if err := spotshare.Check(info.Pod); err != nil && info.Attempts == 1 {
 			profile.EventRecorder().WithLogger(klog.FromContext(ctx)).Eventf(info.Pod, nil, corev1.EventTypeWarning, "InvalidSpotPercent", "Scheduling", "The pod has no spot share: %v", err)
 		}
-		tolerant := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: slot.Overlooking(info.Pod)}, PodSignature: info.PodSignature}
+		tolerant := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: slot.ToleratingOurTaints(info.Pod)}, PodSignature: info.PodSignature}
 		return p.findNode(state, info.Pod, func(s *search) (scheduler.ScheduleResult, error) {
 			s.canReplaceTaintFilter = canReplaceTaintFilter[profile.ProfileName()]
 			state.Write(searchKey, s)

@@ -13,12 +13,9 @@ import (
 // AnnotationPrefix starts the keys under which our own state is stored.
 const AnnotationPrefix = "karpenter-scheduler/"
 
-// AnnotationMove marks a claim as bought to replace nodes.
-const AnnotationMove = cluster.AnnotationMove
-
 // WhyBought is the reason for the move that a claim was bought for, or else "provisioned".
 func WhyBought(claim *karpv1.NodeClaim) string {
-	reason, _, _ := strings.Cut(claim.Annotations[AnnotationMove], "/")
+	reason, _, _ := strings.Cut(claim.Annotations[cluster.AnnotationMove], "/")
 	return cmp.Or(reason, "provisioned")
 }
 

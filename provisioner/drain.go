@@ -18,15 +18,15 @@ const ReasonExpired karpv1.DisruptionReason = "Expired"
 const (
 	// ReasonDrainBlocked is for a protection or a PodDisruptionBudget.
 	ReasonDrainBlocked = "DrainBlocked"
-	// ReasonAwaitingSuccessors is for the brake.
+	// ReasonAwaitingSuccessors is for the brake, which holds evictions back while the successors of evicted pods fail.
 	ReasonAwaitingSuccessors = "AwaitingSuccessors"
 )
 
 // reclaimNotice is the warning that the cloud gives before it takes back a spot or reserved instance.
 const reclaimNotice = 2 * time.Minute
 
-// ChosenFor returns the reason for which the claim's node was chosen for disruption, or "".
-func ChosenFor(claim *karpv1.NodeClaim) karpv1.DisruptionReason {
+// DisruptionReasonOf returns the reason for which the claim's node was chosen for disruption, or "".
+func DisruptionReasonOf(claim *karpv1.NodeClaim) karpv1.DisruptionReason {
 	if !condition.IsTrue(claim, karpv1.ConditionDisruptionReason) {
 		return ""
 	}
@@ -45,7 +45,7 @@ func DrainOf(claim *karpv1.NodeClaim, now time.Time) workload.Drain {
 	if claim.DeletionTimestamp != nil {
 		drain.Began = claim.DeletionTimestamp.Time
 	}
-	reason := ChosenFor(claim)
+	reason := DisruptionReasonOf(claim)
 	var forcedAt []time.Time
 	if reason == "" {
 		forcedAt = append(forcedAt, drain.Began)

@@ -9,27 +9,27 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
-// HasFinalizer reports whether the object is held until its instance is gone.
+// HasFinalizer reports whether the object has Karpenter's termination finalizer, which keeps it until its instance is gone.
 func HasFinalizer(object metav1.Object) bool {
 	return slices.Contains(object.GetFinalizers(), karpv1.FinalizerTermination)
 }
 
-// AddFinalizer holds the object until its instance is gone, unless it is too late for that.
+// AddFinalizer adds the termination finalizer, unless the object is already being deleted.
 func AddFinalizer[T metav1.Object](object T) {
 	if !HasFinalizer(object) && object.GetDeletionTimestamp() == nil {
 		object.SetFinalizers(append(object.GetFinalizers(), karpv1.FinalizerTermination))
 	}
 }
 
-// RemoveFinalizer lets the object go.
+// RemoveFinalizer removes the termination finalizer.
 func RemoveFinalizer[T metav1.Object](object T) {
 	object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool {
 		return name == karpv1.FinalizerTermination
 	}))
 }
 
-// HoldsNode reports whether a node has the finalizer and is of our cloud. Others use the same name.
-func (e *Env) HoldsNode(node *corev1.Node) bool {
+// HasOurFinalizer reports whether a node has the finalizer and is of our cloud. Karpenter's other providers use the same finalizer.
+func (e *Env) HasOurFinalizer(node *corev1.Node) bool {
 	_, ours := node.Labels[e.Cloud.ClassLabel()]
 	return ours && HasFinalizer(node)
 }

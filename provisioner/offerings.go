@@ -31,7 +31,7 @@ type Offerings struct {
 
 	mu  sync.Mutex
 	set *overlay.Set
-	// offered has the types that each class last offered. A conflict outlasts a class's outage.
+	// offered has the types that each class last offered, so that a conflict between overlays is still found while the class is not ready.
 	offered map[string][]offering.InstanceType
 	layers  map[string]poolLayer
 }
@@ -41,9 +41,9 @@ type poolLayer struct {
 	layer *overlay.Layer
 }
 
-// UseOverlays makes NodeOverlays count in TypesOfPool and TypesOfClaim. Call it before Start.
+// UseOverlays makes NodeOverlays count in TypesOfPool and TypesOfClaim. Call it before the caches are started.
 func (o *Offerings) UseOverlays() error {
-	informer := o.cache.Gated.Custom.Karpenter().V1alpha1().NodeOverlays()
+	informer := o.cache.Optional.Custom.Karpenter().V1alpha1().NodeOverlays()
 	o.lister = informer.Lister()
 	o.stale.Store(true)
 	changed := func() {
@@ -53,7 +53,7 @@ func (o *Offerings) UseOverlays() error {
 		}
 	}
 	return errors.Join(
-		o.cache.Gated.Await("nodeoverlays", informer.Informer()),
+		o.cache.Optional.Register("nodeoverlays", informer.Informer()),
 		kube.Watch(informer.Informer(), func(old, current *v1alpha1.NodeOverlay) {
 			if old == nil || current == nil || old.Generation != current.Generation || !reflect.DeepEqual(old.Spec, current.Spec) {
 				changed()
@@ -66,13 +66,13 @@ func (o *Offerings) UseOverlays() error {
 		}))
 }
 
-// OnOverlayChange registers, before Start, a function that is called and must not block when overlays
-// may have changed a price or a capacity.
+// OnOverlayChange registers a function to call when overlays may have changed a price or a capacity. The
+// function must not block. Register it before the caches are started.
 func (o *Offerings) OnOverlayChange(notify func()) {
 	o.listeners = append(o.listeners, notify)
 }
 
-// TypesOfPool is Cloud.InstanceTypes for a pool's class, with the overlays that bear on the pool.
+// TypesOfPool is Cloud.InstanceTypes for a pool's class, with the overlays that apply to the pool.
 func (o *Offerings) TypesOfPool(pool *karpv1.NodePool) ([]offering.InstanceType, error) {
 	class := pool.Spec.Template.Spec.NodeClassRef.Name
 	listed, err := o.cloud.InstanceTypes(class)
@@ -92,7 +92,7 @@ func (o *Offerings) TypesOfClaim(claim *karpv1.NodeClaim) ([]offering.InstanceTy
 	return o.LayerOf(claim).Apply(class, listed), nil
 }
 
-// LayerOf returns the overlays that bear on a claim's pool or, without one, on the claim's own labels.
+// LayerOf returns the overlays that apply to a claim's pool or, without one, to the claim's own labels.
 func (o *Offerings) LayerOf(claim *karpv1.NodeClaim) *overlay.Layer {
 	if o.lister == nil {
 		return nil
@@ -115,7 +115,7 @@ func (o *Offerings) OverlayStatuses() []overlay.Status {
 	defer o.mu.Unlock()
 	for _, pool := range o.cache.Pools() {
 		class := pool.Spec.Template.Spec.NodeClassRef.Name
-		listed, _ := o.cloud.InstanceTypes(class) // A class that is not ready has no news.
+		listed, _ := o.cloud.InstanceTypes(class) // A class that is not ready keeps the types that it last offered.
 		o.noteTypes(class, listed)
 	}
 	return o.resolved().Statuses
@@ -147,7 +147,7 @@ func (o *Offerings) noteTypes(class string, listed []offering.InstanceType) {
 	}
 }
 
-// resolved needs the lock.
+// resolved returns the overlays with their conflicts settled, and works that out again if it is stale. The caller holds the lock.
 func (o *Offerings) resolved() *overlay.Set {
 	if !o.stale.Swap(false) {
 		return o.set

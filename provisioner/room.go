@@ -9,23 +9,23 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// Room is what the loops that remove nodes ask of the one that plans for pods.
+// Room is what the loops that remove nodes need from packages state and provisioning, which hold room for pods.
 type Room interface {
-	// Awaited reports whether pods are on their way to the claim's node: it has open slots, a
+	// AwaitsPods reports whether pods are on their way to the claim's node: it has open slots, a
 	// scheduler has nominated a pod for it, or ours is binding one to it.
-	Awaited(claim *karpv1.NodeClaim) bool
-	// Buffered reports whether the claim's node holds spare room of a CapacityBuffer, or may do so
-	// for all that a new leader knows yet. Such a node is not empty.
-	Buffered(claim *karpv1.NodeClaim) bool
+	AwaitsPods(claim *karpv1.NodeClaim) bool
+	// HoldsHeadroom reports whether the claim's node holds spare room of a CapacityBuffer. A new leader
+	// says so of any node until it knows better. Such a node is not empty.
+	HoldsHeadroom(claim *karpv1.NodeClaim) bool
 	// Schedules reports whether this scheduler binds the pod's successors.
 	Schedules(pod *corev1.Pod) bool
-	// Planned reports whether a round has covered the pods of a claim that is being deleted,
-	// whether or not it found room for them.
-	Planned(claim *karpv1.NodeClaim) bool
+	// DrainPlanned reports whether the planner has been asked about the pods of a claim that is being
+	// deleted, whether or not it found room for them.
+	DrainPlanned(claim *karpv1.NodeClaim) bool
 	// PlanWithout plans room elsewhere for the movable pods of the claims' nodes, as though the
 	// claims no longer counted against their pools' limits. It changes nothing. If a pod has
-	// nowhere to go, or the drain would get stuck, the error names the pod and says why. Spare room is no part
-	// of it, and is restored apart. Nor is a pod that cannot be evicted until the node's deadline.
+	// nowhere to go, or the drain would get stuck, the error names the pod and says why. The plan leaves out
+	// headroom, which its own loop restores, and pods that cannot be evicted until the node's deadline.
 	PlanWithout(ctx context.Context, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (Replacement, error)
 }
 
@@ -42,8 +42,8 @@ type Replacement interface {
 	Accepted(ctx context.Context) error
 	// Together returns, after Reserve, the workloads whose pods cannot move one by one, and how many must go at once.
 	Together() map[workload.ID]int
-	// HandOver lets the successors of these pods take their slots although the nodes are not draining yet. It does no I/O.
-	HandOver(ctx context.Context, pods []*corev1.Pod)
+	// AdmitSuccessors lets the successors of these pods take their slots although the nodes are not draining yet. It does no I/O.
+	AdmitSuccessors(ctx context.Context, pods []*corev1.Pod)
 	// Release gives up the slots that Reserve held, even if it failed. It deletes no claim.
 	Release(ctx context.Context) error
 }

@@ -6,10 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corehelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
-
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
 // Owner identifies a controller. It has the namespace, because a pod anywhere can name any UID as its owner's.
@@ -33,7 +29,15 @@ func PodReady(pod *corev1.Pod) bool {
 	})
 }
 
-// ToleratesDisruption reports whether the pod may be bound to a node that is being removed.
-func ToleratesDisruption(pod *corev1.Pod) bool {
-	return corehelpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &karpv1.TaintDisrupted, false)
+// RequiredAffinity returns the pod's required affinity and anti-affinity terms.
+func RequiredAffinity(pod *corev1.Pod) (near, apart []corev1.PodAffinityTerm) {
+	if affinity := pod.Spec.Affinity; affinity != nil {
+		if affinity.PodAffinity != nil {
+			near = affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		}
+		if affinity.PodAntiAffinity != nil {
+			apart = affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		}
+	}
+	return near, apart
 }

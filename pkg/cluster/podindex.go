@@ -13,11 +13,11 @@ import (
 // PodIndex is what has been read of a node's pods once, for all the plans that are made while they stay.
 // Reading the labels of every pod of a large cluster would otherwise be most of each plan's work.
 //
-// It speaks only for the pods that are still where it saw them, so whoever edits a node's Pods need
+// It is valid only for the pods that are still where it saw them, so whoever edits a node's Pods need
 // not know of it. The zero value knows nothing.
 type PodIndex struct{ entries []indexedPod }
 
-// PodInfo is the scheduler's own digest of a pod.
+// PodInfo is the scheduler's parsed form of a pod, its framework.PodInfo.
 type PodInfo interface{ GetPod() *corev1.Pod }
 
 type indexedPod struct {
@@ -26,7 +26,7 @@ type indexedPod struct {
 	info      PodInfo
 }
 
-// signature is equal for pods that bear on others in the same way: the same selectors match them, and they
+// signature is equal for pods that affect others in the same way: the same selectors match them, and they
 // keep the same pods away. It is zero for a pod that has host ports or volume claims.
 type signature = unique.Handle[string]
 
@@ -62,9 +62,9 @@ func signatureOf(pod *corev1.Pod) signature {
 		write(key)
 		write(pod.Labels[key])
 	}
-	_, apart := RequiredAffinity(pod)
-	for i := range apart {
-		term, err := apart[i].Marshal()
+	_, antiAffinity := RequiredAffinity(pod)
+	for i := range antiAffinity {
+		term, err := antiAffinity[i].Marshal()
 		if err != nil {
 			return signature{}
 		}
@@ -84,30 +84,30 @@ func (n *Node) entry(i int) indexedPod {
 // PodInfo returns the record of the ith pod, or nil.
 func (n *Node) PodInfo(i int) PodInfo { return n.entry(i).info }
 
-// BySignature calls a function for one pod of each signature, and reuses the result for the others. The answer may depend on the pod's namespace, labels,
-// required anti-affinity, host ports and volume claims, and on nothing else of it.
+// BySignature calls a function for one pod of each signature, and reuses the result for the others. The result may
+// depend on the pod's namespace, labels, required anti-affinity, host ports and volume claims, and on nothing else of it.
 type BySignature[T any] struct {
-	ask     func(*corev1.Pod) T
-	answers map[signature]T
+	compute func(*corev1.Pod) T
+	results map[signature]T
 }
 
-// NewBySignature returns one that has asked nothing yet.
-func NewBySignature[T any](ask func(*corev1.Pod) T) BySignature[T] {
-	return BySignature[T]{ask, map[signature]T{}}
+// NewBySignature returns one that has computed nothing yet.
+func NewBySignature[T any](compute func(*corev1.Pod) T) BySignature[T] {
+	return BySignature[T]{compute, map[signature]T{}}
 }
 
-// On yields each of the node's pods with its answer.
+// On yields each of the node's pods with its result.
 func (b BySignature[T]) On(node *Node) iter.Seq2[*corev1.Pod, T] {
 	return func(yield func(*corev1.Pod, T) bool) {
 		for i, pod := range node.Pods {
-			of := node.entry(i).signature
-			answer, known := b.answers[of]
+			key := node.entry(i).signature
+			result, known := b.results[key]
 			if !known {
-				if answer = b.ask(pod); of != (signature{}) {
-					b.answers[of] = answer
+				if result = b.compute(pod); key != (signature{}) {
+					b.results[key] = result
 				}
 			}
-			if !yield(pod, answer) {
+			if !yield(pod, result) {
 				return
 			}
 		}

@@ -37,9 +37,12 @@ func KeptOffForRemoval(pod *corev1.Pod, node *corev1.Node) bool {
 	})
 }
 
+// ToleratesDisruption reports whether the pod tolerates the taint karpenter.sh/disrupted.
+func ToleratesDisruption(pod *corev1.Pod) bool { return tolerates(pod, &karpv1.TaintDisrupted) }
+
 // ToleratesRemoval reports whether the pod tolerates either of the taints that mark a node for removal.
 func ToleratesRemoval(pod *corev1.Pod) bool {
-	return tolerates(pod, &karpv1.TaintDisrupted) || tolerates(pod, &TaintSurging)
+	return ToleratesDisruption(pod) || tolerates(pod, &TaintSurging)
 }
 
 func tolerates(pod *corev1.Pod, taint *corev1.Taint) bool {

@@ -1,17 +1,15 @@
 package cluster
 
 import (
-	"iter"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 )
 
-// PodSelector is the pods that an affinity term or a spread constraint speaks of.
+// PodSelector is the pods that an affinity term or a spread constraint selects.
 type PodSelector struct {
 	Labels     labels.Selector
 	Namespaces []string
@@ -82,99 +80,4 @@ func (l Listers) Selects(s PodSelector, pod *corev1.Pod) bool {
 		namespaceLabels = namespace.Labels
 	}
 	return s.NamespaceLabels.Matches(namespaceLabels)
-}
-
-// SelectorIndex finds, among many selectors, the few that might match a pod.
-type SelectorIndex[T any] struct {
-	byLabel map[label][]T
-	others  []T
-}
-
-type label struct{ key, value string }
-
-// Add files a value under its selector.
-func (x *SelectorIndex[T]) Add(selector PodSelector, value T) {
-	requirements, selects := selector.Labels.Requirements()
-	if !selects {
-		return
-	}
-	var best []label
-	shortest := 0
-	for _, r := range requirements {
-		if op := r.Operator(); op != selection.Equals && op != selection.DoubleEquals && op != selection.In {
-			continue
-		}
-		var wanted []label
-		length := 0
-		for _, v := range r.Values().List() {
-			wanted = append(wanted, label{r.Key(), v})
-			length += len(x.byLabel[label{r.Key(), v}])
-		}
-		if best == nil || length < shortest {
-			best, shortest = wanted, length
-		}
-	}
-	if best == nil {
-		x.others = append(x.others, value)
-	}
-	if x.byLabel == nil {
-		x.byLabel = map[label][]T{}
-	}
-	for _, l := range best {
-		x.byLabel[l] = append(x.byLabel[l], value)
-	}
-}
-
-// Candidates yields, once each and in no fixed order, all values whose selectors match the pod, and
-// maybe others.
-func (x *SelectorIndex[T]) Candidates(pod *corev1.Pod) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		for _, value := range x.others {
-			if !yield(value) {
-				return
-			}
-		}
-		if len(x.byLabel) == 0 {
-			return
-		}
-		for k, v := range pod.Labels {
-			for _, value := range x.byLabel[label{k, v}] {
-				if !yield(value) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// RequiredAffinity returns the pod's required affinity and anti-affinity terms.
-func RequiredAffinity(pod *corev1.Pod) (near, apart []corev1.PodAffinityTerm) {
-	if affinity := pod.Spec.Affinity; affinity != nil {
-		if affinity.PodAffinity != nil {
-			near = affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-		}
-		if affinity.PodAntiAffinity != nil {
-			apart = affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-		}
-	}
-	return near, apart
-}
-
-// NodeSignature is equal for nodes that agree on these labels and on their taints.
-func NodeSignature(node *corev1.Node, keys []string) string {
-	var text strings.Builder
-	for _, key := range keys {
-		if value, ok := node.Labels[key]; ok {
-			text.WriteByte('=')
-			text.WriteString(value)
-		}
-		text.WriteByte(0)
-	}
-	for _, taint := range node.Spec.Taints {
-		text.WriteString(taint.Key + "=" + taint.Value + ":" + string(taint.Effect) + ",")
-	}
-	if node.Spec.Unschedulable {
-		text.WriteByte('!')
-	}
-	return text.String()
 }

@@ -25,9 +25,9 @@ type Client[T metav1.Object] interface {
 // Option changes how a patch is applied.
 type Option int
 
-// Locked makes the patch fail with a conflict if the object has changed since it was read. A merge
+// OptimisticLock makes the patch fail with a conflict if the object has changed since it was read. A merge
 // patch replaces a list whole, so use it whenever finalizers, taints, owners or conditions change.
-const Locked Option = iota + 1
+const OptimisticLock Option = iota + 1
 
 // Object writes what differs between before and after, and returns the stored object.
 // If nothing differs it makes no request and returns before.
@@ -44,7 +44,7 @@ func Status[T metav1.Object](ctx context.Context, client Client[T], before, afte
 type object = map[string]any
 
 func send[T metav1.Object](ctx context.Context, client Client[T], before, after T, options []Option, subresources ...string) (T, error) {
-	data, err := create(before, after, slices.Contains(options, Locked))
+	data, err := create(before, after, slices.Contains(options, OptimisticLock))
 	if err != nil {
 		var none T
 		return none, fmt.Errorf("making a patch for %s: %w", before.GetName(), err)

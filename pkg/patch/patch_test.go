@@ -34,7 +34,7 @@ func TestObject(t *testing.T) {
 		options []patch.Option
 		want    string
 	}{
-		"no change, no request": {func(n *corev1.Node) { n.ResourceVersion = "8" }, []patch.Option{patch.Locked}, ""},
+		"no change, no request": {func(n *corev1.Node) { n.ResourceVersion = "8" }, []patch.Option{patch.OptimisticLock}, ""},
 		"only the difference": {
 			func(n *corev1.Node) { n.Annotations["new"], n.Spec.Unschedulable = "2", true }, nil,
 			`{"metadata":{"annotations":{"new":"2"},"uid":"u"},"spec":{"unschedulable":true}}`,
@@ -44,7 +44,7 @@ func TestObject(t *testing.T) {
 			`{"metadata":{"annotations":{"ours":null},"uid":"u"}}`,
 		},
 		"locked": {
-			func(n *corev1.Node) { n.Finalizers = nil }, []patch.Option{patch.Locked},
+			func(n *corev1.Node) { n.Finalizers = nil }, []patch.Option{patch.OptimisticLock},
 			`{"metadata":{"finalizers":null,"resourceVersion":"7","uid":"u"}}`,
 		},
 		"large numbers are exact": {

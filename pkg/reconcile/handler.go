@@ -15,14 +15,14 @@ func Handler[T any](changed func(old, current *T)) cache.ResourceEventHandler {
 		return object.(*T)
 	}
 	// Handlers run on the informer's goroutine, where a panic would end the scheduler.
-	tell := func(old, current *T) {
+	notify := func(old, current *T) {
 		if err := Safely(func() error { changed(old, current); return nil }); err != nil {
 			klog.ErrorS(err, "A change went unnoticed")
 		}
 	}
 	return cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(current any) { tell(nil, typed(current)) },
-		UpdateFunc: func(old, current any) { tell(typed(old), typed(current)) },
-		DeleteFunc: func(old any) { tell(typed(old), nil) },
+		AddFunc:    func(current any) { notify(nil, typed(current)) },
+		UpdateFunc: func(old, current any) { notify(typed(old), typed(current)) },
+		DeleteFunc: func(old any) { notify(typed(old), nil) },
 	}
 }

@@ -23,10 +23,10 @@ type Func func(ctx context.Context, key string) (time.Duration, error)
 
 // Loop calls a Func for each key added, never twice at once for one key.
 type Loop struct {
-	name  string
-	sync  Func
-	queue workqueue.TypedRateLimitingInterface[string]
-	early backlog
+	name    string
+	sync    Func
+	queue   workqueue.TypedRateLimitingInterface[string]
+	backlog backlog
 }
 
 // NewLoop returns a loop that collects keys until Run is called.
@@ -36,10 +36,10 @@ func NewLoop(name string, sync Func) *Loop {
 		workqueue.TypedRateLimitingQueueConfig[string]{Name: name})}
 }
 
-// Over says how to tell whether a key's object still exists. Until the loop runs, which on a standby
+// PruneWith says how to tell whether a key's object still exists. Until the loop runs, which on a standby
 // is never, it then drops the keys of those that do not. Call it before the first Add.
-func (l *Loop) Over(exists func(key string) bool) *Loop {
-	l.early.exists = exists
+func (l *Loop) PruneWith(exists func(key string) bool) *Loop {
+	l.backlog.exists = exists
 	return l
 }
 
@@ -48,7 +48,7 @@ func (l *Loop) Add(key string) { l.AddAfter(key, 0) }
 
 // AddAfter asks for a call with this key after the delay.
 func (l *Loop) AddAfter(key string, delay time.Duration) {
-	if !l.early.hold(key, delay) {
+	if !l.backlog.hold(key, delay) {
 		l.queue.AddAfter(key, delay)
 	}
 }
@@ -56,7 +56,7 @@ func (l *Loop) AddAfter(key string, delay time.Duration) {
 // Run works through the keys until the context ends.
 func (l *Loop) Run(ctx context.Context, workers int) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithName(l.name))
-	for key, due := range l.early.end() {
+	for key, due := range l.backlog.end() {
 		l.queue.AddAfter(key, time.Until(due))
 	}
 	var running sync.WaitGroup
@@ -110,12 +110,13 @@ func Safely(work func() error) (err error) {
 	return work()
 }
 
-// Sleep waits, and reports false if the context ended first.
-func Sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(length):
-		return true
+// Soonest returns the shortest of the delays, for a Func to return. A delay of zero asks for no further call, and is ignored.
+func Soonest(delays ...time.Duration) time.Duration {
+	var soonest time.Duration
+	for _, delay := range delays {
+		if delay > 0 && (soonest == 0 || delay < soonest) {
+			soonest = delay
+		}
 	}
+	return soonest
 }

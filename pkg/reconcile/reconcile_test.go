@@ -50,7 +50,7 @@ func TestAStandbyKeepsOnlyTheKeysOfWhatExists(t *testing.T) {
 		loop := NewLoop("test", func(_ context.Context, key string) (time.Duration, error) {
 			calls[key] = time.Since(start)
 			return 0, nil
-		}).Over(func(key string) bool { return key == "now" || key == "later" })
+		}).PruneWith(func(key string) bool { return key == "now" || key == "later" })
 		loop.AddAfter("now", time.Minute)
 		loop.Add("now")
 		loop.AddAfter("later", time.Minute)

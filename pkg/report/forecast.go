@@ -31,7 +31,7 @@ func (s *Snapshot) Forecast(ctx context.Context) (*Forecast, error) {
 	// staticNodes has the index in f.Nodes of each new node of a static pool, by its name in grown.
 	staticNodes := map[string]int{}
 	for _, pool := range s.StaticPools {
-		nodes, shortfall := static.Plan(ctx, s.Input, pool.Pool, pool.Counts.Missing())
+		nodes, shortfall := static.Plan(ctx, s.Input, pool.Pool, pool.Counts.Launchable())
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if shortfall != nil {

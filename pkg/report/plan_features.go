@@ -28,8 +28,8 @@ func plannedStaticPools(in *PlanInput, f *Forecast) (pools []PlannedStaticPool) 
 	for _, pool := range in.StaticPools {
 		name := pool.NodePool.Name
 		reason := f.shortPools[name]
-		if reason == "" && pool.Counts.Missing() < pool.Counts.Short() {
-			reason = fmt.Sprintf("limits.nodes allows %d", pool.Counts.Missing())
+		if reason == "" && pool.Counts.Launchable() < pool.Counts.Deficit() {
+			reason = fmt.Sprintf("limits.nodes allows %d", pool.Counts.Launchable())
 		}
 		pools = append(pools, PlannedStaticPool{NodePool: name, Replicas: *pool.NodePool.Spec.Replicas, Nodes: nodes[name], HourlyCost: roundPlanCost(costs[name]), Reason: reason})
 	}

@@ -70,8 +70,8 @@ type Gate struct {
 	On   bool   `json:"on"`
 	// Sign names one object that calls for it.
 	Sign string `json:"sign"`
-	// Loss says what happens without it.
-	Loss string `json:"-"`
+	// EffectIfOff says what happens without it.
+	EffectIfOff string `json:"-"`
 }
 
 // FindSavings searches the whole cluster.
@@ -152,9 +152,9 @@ func (s *Savings) Text() string {
 	}
 	for _, gate := range s.Gates {
 		if gate.On {
-			out.line("This assumes that the gate %s is on, since %s. It is off by default, and then %s.", gate.Name, gate.Sign, gate.Loss)
+			out.line("This assumes that the gate %s is on, since %s. It is off by default, and then %s.", gate.Name, gate.Sign, gate.EffectIfOff)
 		} else {
-			out.line("This assumes that the gate %s is off, although %s: %s.", gate.Name, gate.Sign, gate.Loss)
+			out.line("This assumes that the gate %s is off, although %s: %s.", gate.Name, gate.Sign, gate.EffectIfOff)
 		}
 	}
 	for i := range s.Moves {

@@ -108,11 +108,11 @@ func TestDamagedAnnotation(t *testing.T) {
 	}
 }
 
-func TestOverlooking(t *testing.T) {
+func TestToleratingOurTaints(t *testing.T) {
 	own := make([]corev1.Toleration, 1, 4)
 	own[0] = corev1.Toleration{Key: "own", Operator: corev1.TolerationOpExists}
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Tolerations: own}}
-	tolerant := Overlooking(pod)
+	tolerant := ToleratingOurTaints(pod)
 	if len(pod.Spec.Tolerations) != 1 || own[:2][1].Key != "" {
 		t.Error("the shared pod was written to")
 	}

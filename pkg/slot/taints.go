@@ -17,9 +17,9 @@ var (
 // IsReserved reports whether the taint is TaintReserved.
 func IsReserved(taint corev1.Taint) bool { return taint.MatchTaint(&TaintReserved) }
 
-// Overlooking returns a shallow copy of the pod that tolerates both taints. It is only for running
+// ToleratingOurTaints returns a shallow copy of the pod that tolerates both taints. It is only for running
 // filters on: tolerations are part of a group's key, so the copy is not in the pod's group.
-func Overlooking(pod *corev1.Pod) *corev1.Pod {
+func ToleratingOurTaints(pod *corev1.Pod) *corev1.Pod {
 	tolerant := *pod
 	tolerant.Spec.Tolerations = append(slices.Clip(pod.Spec.Tolerations),
 		corev1.Toleration{Key: TaintReserved.Key, Operator: corev1.TolerationOpExists, Effect: TaintReserved.Effect},

@@ -29,9 +29,9 @@ type Counts struct {
 
 // Count takes all the claims of a pool that has spec.replicas.
 func Count(pool *karpv1.NodePool, claims []*karpv1.NodeClaim) Counts {
-	c := Counts{pool: pool.Name, replicas: bounded(ptr.Deref(pool.Spec.Replicas, 0)), limit: math.MaxInt32, all: len(claims)}
+	c := Counts{pool: pool.Name, replicas: clamp(ptr.Deref(pool.Spec.Replicas, 0)), limit: math.MaxInt32, all: len(claims)}
 	if limit, limited := pool.Spec.Limits[karpv1.ResourceNodes]; limited {
-		c.limit = bounded(int64(min(limit.AsApproximateFloat64(), math.MaxInt32)))
+		c.limit = clamp(int64(min(limit.AsApproximateFloat64(), math.MaxInt32)))
 	}
 	for _, claim := range claims {
 		if claim.DeletionTimestamp != nil {
@@ -50,7 +50,7 @@ func Count(pool *karpv1.NodePool, claims []*karpv1.NodeClaim) Counts {
 	return c
 }
 
-func bounded(count int64) int { return int(min(max(count, 0), math.MaxInt32)) }
+func clamp(count int64) int { return int(min(max(count, 0), math.MaxInt32)) }
 
 func isDisrupted(claim *karpv1.NodeClaim) bool {
 	return condition.IsTrue(claim, karpv1.ConditionDisruptionReason)
@@ -66,11 +66,11 @@ func (c Counts) current() int { return c.live - min(c.disrupted, c.replacements)
 // belowLimit is how many more claims limits.nodes allows.
 func (c Counts) belowLimit() int { return max(c.limit-c.all, 0) }
 
-// Short is how many nodes the pool lacks.
-func (c Counts) Short() int { return max(c.replicas-c.current(), 0) }
+// Deficit is how many nodes the pool lacks.
+func (c Counts) Deficit() int { return max(c.replicas-c.current(), 0) }
 
-// Missing is how many of those limits.nodes allows it to launch now.
-func (c Counts) Missing() int { return min(c.Short(), c.belowLimit()) }
+// Launchable is how much of its Deficit limits.nodes allows the pool to launch now.
+func (c Counts) Launchable() int { return min(c.Deficit(), c.belowLimit()) }
 
 // Surplus is how many nodes the pool is to remove.
 func (c Counts) Surplus() int { return max(c.live-c.disrupted-c.replicas, 0) }
@@ -86,7 +86,7 @@ func (c Counts) CheckReplacement() error {
 // String describes the pool to its owner.
 func (c Counts) String() string {
 	text := fmt.Sprintf("static NodePool %s has %d of its %d replicas", c.pool, c.current(), c.replicas)
-	if c.Missing() < c.Short() {
+	if c.Launchable() < c.Deficit() {
 		text += fmt.Sprintf("; limits.nodes allows %d, those being removed included", c.limit)
 	}
 	return text

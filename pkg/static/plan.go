@@ -25,14 +25,14 @@ func Plan(ctx context.Context, in planner.Input, pool planner.Pool, count int) (
 	if count <= 0 {
 		return nil, nil
 	}
-	in.Groups, in.Cluster.Nodes = []nodeless.Group{placeholderPods(min(count, maxNodesPerPlan))}, nil
+	in.Groups, in.Cluster.Nodes = []nodeless.Group{dummyPods(min(count, maxNodesPerPlan))}, nil
 	plan, err := solveWithin(ctx, in, pool, nil)
 	if err != nil {
 		return nil, err
 	}
 	for i := range plan.Nodes {
 		node := &plan.Nodes[i]
-		// Take the placeholder off again.
+		// Take the dummy pod off again.
 		node.Pods = nil
 		node.Requests[corev1.ResourcePods] = *resource.NewQuantity(max(node.Requests.Pods().Value()-1, 0), resource.DecimalSI)
 	}
@@ -47,8 +47,8 @@ func Plan(ctx context.Context, in planner.Input, pool planner.Pool, count int) (
 	return plan.Nodes, err
 }
 
-// placeholderPods returns pods that request nothing and must each have a node of their own, so that the planner buys count nodes.
-func placeholderPods(count int) nodeless.Group {
+// dummyPods returns pods that request nothing and must each have a node of their own, so that the planner buys count nodes.
+func dummyPods(count int) nodeless.Group {
 	own := map[string]string{"karpenter-scheduler/static": "true"}
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "0", Labels: own},

@@ -40,11 +40,11 @@ func Asked(pod *corev1.Pod, deployment *appsv1.Deployment) (bool, error) {
 
 // Timeout is how long a successor has to become available: as long as the Deployment gives a step of a rollout.
 func Timeout(deployment *appsv1.Deployment) time.Duration {
-	patience := defaultTimeout
+	timeout := defaultTimeout
 	if seconds := deployment.Spec.ProgressDeadlineSeconds; seconds != nil {
-		patience = time.Duration(*seconds) * time.Second
+		timeout = time.Duration(*seconds) * time.Second
 	}
-	return min(patience, maxTimeout+minReady(deployment), MaxWait)
+	return min(timeout, maxTimeout+minReady(deployment), MaxWait)
 }
 
 func minReady(deployment *appsv1.Deployment) time.Duration {

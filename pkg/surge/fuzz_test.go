@@ -21,7 +21,7 @@ func FuzzRecord(f *testing.F) {
 			t.Errorf("read %+v, intact: %t", record, intact)
 		}
 		set := &appsv1.ReplicaSet{Spec: appsv1.ReplicaSetSpec{Selector: byHash}}
-		if NewFamily(set, []*corev1.Pod{released}, noon).Covered(released) {
+		if CountPods(set, []*corev1.Pod{released}, noon).CanEvict(released) {
 			t.Error("the only pod may go without a successor")
 		}
 		if got := PutBack(released, set); !reflect.DeepEqual(got, pod) {

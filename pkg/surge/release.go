@@ -30,7 +30,7 @@ const (
 
 // Record is what is needed to finish a release. Whoever may write the pod can forge it.
 type Record struct {
-	// Hash is the value of the label that was removed. It is for people: a pod gets back its ReplicaSet's.
+	// Hash is the value of the label that was removed. It is only for information: PutBack takes the value from the ReplicaSet.
 	Hash string `json:"hash"`
 	// Serving is how many of the ReplicaSet's pods were Ready, which no eviction may lessen.
 	Serving  int       `json:"serving"`
@@ -50,7 +50,7 @@ func Released(pod *corev1.Pod) bool {
 
 func isReplicaSet(owner metav1.OwnerReference) bool { return owner.Kind == "ReplicaSet" }
 
-// RecordOf reads a released pod's record. One that is damaged is past its deadline, and none lasts longer than LongestWait.
+// RecordOf reads a released pod's record. One that is damaged is past its deadline, and none lasts longer than MaxWait.
 func RecordOf(pod *corev1.Pod) (record Record, intact bool) {
 	if json.Unmarshal([]byte(pod.Annotations[AnnotationReleased]), &record) != nil || record.Serving <= 0 {
 		return Record{}, false
@@ -96,7 +96,7 @@ func PutBack(pod *corev1.Pod, set *appsv1.ReplicaSet) *corev1.Pod {
 	return withHash(pod, set.Spec.Selector.MatchLabels[labelHash])
 }
 
-// Restored foretells PutBack for a reader that has no ReplicaSets, and returns a pod that is not
+// Restored predicts the result of PutBack for a caller that has no ReplicaSets, and returns a pod that is not
 // released as it is. Its result is not for writing.
 func Restored(pod *corev1.Pod) *corev1.Pod {
 	if !Released(pod) {

@@ -92,7 +92,7 @@ func TestSuccessorsCoverTheEarliestReleasedFirst(t *testing.T) {
 	set := &appsv1.ReplicaSet{Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(3))}}
 	// The third replica is broken, and stays so.
 	broken, a, b := replica("broken", corev1.ConditionFalse), replica("z", corev1.ConditionTrue), replica("b", corev1.ConditionTrue)
-	family := func(pods ...*corev1.Pod) Family { return NewFamily(set, append(pods, broken), noon) }
+	family := func(pods ...*corev1.Pod) ReplicaSetPods { return CountPods(set, append(pods, broken), noon) }
 	a = release(t, a, family(a, b).Serving(), noon)
 	next, last := replica("next", corev1.ConditionTrue), replica("last", corev1.ConditionTrue)
 	if early, late := family(a, b).Serving(), family(a, b, next).Serving(); early != 2 || late != 2 {
@@ -102,7 +102,7 @@ func TestSuccessorsCoverTheEarliestReleasedFirst(t *testing.T) {
 	stranger.Namespace = "other"
 	b = release(t, b, 2, noon.Add(time.Millisecond))
 	for name, c := range map[string]struct {
-		family       Family
+		family       ReplicaSetPods
 		wantA, wantB bool
 	}{
 		"no successor":            {family(a, b), false, false},
@@ -111,7 +111,7 @@ func TestSuccessorsCoverTheEarliestReleasedFirst(t *testing.T) {
 		"one that is a stranger":  {family(a, b, stranger), false, false},
 		"both":                    {family(a, b, next, last), true, true},
 	} {
-		if gotA, gotB := c.family.Covered(a), c.family.Covered(b); gotA != c.wantA || gotB != c.wantB {
+		if gotA, gotB := c.family.CanEvict(a), c.family.CanEvict(b); gotA != c.wantA || gotB != c.wantB {
 			t.Errorf("%s: covered are %t and %t", name, gotA, gotB)
 		}
 	}

@@ -21,15 +21,16 @@ const (
 	stopWindow = 24 * time.Hour
 )
 
-// Brake returns a *BlockedError if the pod's workload cannot spare it just now. A pod that does not serve
-// can always be spared. The workload's PodDisruptionBudget is checked apart from this.
+// Brake returns a *BlockedError if the pod's workload cannot spare it just now: too many of its replicas are
+// unavailable, or the successors of pods that were evicted earlier fail. A pod that is not Ready can always be
+// spared. The workload's PodDisruptionBudget is checked separately.
 func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
 	return v.brake(pod, drain, func(*corev1.Pod) bool { return false })
 }
 
 // BrakeNode is Brake for the pods of a node that is yet to be drained.
 func (v *View) BrakeNode(pods []*corev1.Pod, motive Motive) error {
-	if motive == Renewal && v.Mends(pods) {
+	if motive == Renewal && v.HasFailingSuccessor(pods) {
 		// The drain evicts the failing successors, and holds back the other pods until that has helped.
 		return nil
 	}
@@ -42,15 +43,15 @@ func (v *View) BrakeNode(pods []*corev1.Pod, motive Motive) error {
 	return nil
 }
 
-// Mends reports whether one of a node's pods is a successor that fails, so that replacing the node may mend it.
-func (v *View) Mends(pods []*corev1.Pod) bool {
+// HasFailingSuccessor reports whether one of a node's pods is a successor that fails, so that replacing the node may fix it.
+func (v *View) HasFailingSuccessor(pods []*corev1.Pod) bool {
 	return len(v.Records) > 0 && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		if !Movable(pod) || cluster.PodReady(pod) || v.Now.Sub(readinessChanged(pod)) < startTime {
+		if !Movable(pod) || cluster.PodReady(pod) || v.Now.Sub(readinessChanged(pod)) < startupPeriod {
 			return false
 		}
 		// An older pod is no successor, and fails for some other reason than a node that we gave it.
 		id := v.Of(pod)
-		return pod.CreationTimestamp.After(v.Records[id].Since.Add(-SuccessorTimeout)) && v.failure(id) != ""
+		return pod.CreationTimestamp.After(v.Records[id].Since.Add(-SuccessorTimeout)) && v.successorFailure(id) != ""
 	})
 }
 
@@ -61,24 +62,24 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) boo
 	id := v.Of(pod)
 	r := v.replicas(id)
 	held := func(cause Cause, why string) error {
-		return blocked(pod, cause, drain.Motive != Forced && v.stalled(id), why)
+		return blocked(pod, cause, drain.Motive != Forced && v.unlikelyToRecover(id), why)
 	}
 	if drain.Motive != Forced {
 		if why := Stopped(v.Failing); why != "" {
 			return held(CauseStopped, why)
 		}
-		if why := v.failure(id); why != "" {
+		if why := v.successorFailure(id); why != "" {
 			return held(CauseRecovering, fmt.Sprintf("pods of %s were moved, and %s", id, why))
 		}
 		// One eviction shows whether the controller can create pods at all.
-		if r.missing() > 0 && (drain.Motive == Saving || v.short(id)) {
+		if r.missing() > 0 && (drain.Motive == Saving || v.belowRecord(id)) {
 			return held(CauseUnavailable, fmt.Sprintf("%s has %d of its %d pods, and the others are yet to be created", id, r.live()+r.awaited, r.desired))
 		}
 	}
 	if id == "" {
 		return nil
 	}
-	together := v.together(id, drain.Motive)
+	together := v.recordedAtOnce(id, drain.Motive)
 	if earlier := v.unreadyBefore(pod, goesToo); earlier != nil && together == 0 {
 		return held(CauseUnavailable, fmt.Sprintf("%s would not replace pod %s until pod %s is Ready", id, pod.Name, earlier.Name))
 	}
@@ -91,8 +92,8 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) boo
 
 func maxUnavailable(replicas int) int { return max((replicas*maxUnavailablePercent+99)/100, 1) }
 
-// together is the workload's Record.AtOnce. Only a node that has to go is worth that.
-func (v *View) together(id ID, motive Motive) int {
+// recordedAtOnce is the workload's Record.AtOnce. It applies only to a node that has to go.
+func (v *View) recordedAtOnce(id ID, motive Motive) int {
 	if motive.Optional() {
 		return 0
 	}
@@ -100,13 +101,13 @@ func (v *View) together(id ID, motive Motive) int {
 }
 
 // baseline is how many replicas the share of unavailable ones is taken of. For a node that has to go,
-// it leaves out those that were broken before the drain, since a new node may be what mends them.
+// it leaves out those that were broken before the drain, since a new node may be what fixes them.
 func (v *View) baseline(id ID, drain Drain) int {
 	r := v.replicas(id)
 	if drain.Motive == Saving {
 		return r.desired
 	}
-	expected := r.ready + r.awaited + r.unreadyAfter(drain.Began.Add(-startTime))
+	expected := r.ready + r.awaited + r.unreadyAfter(drain.Began.Add(-startupPeriod))
 	if r.createFailure == "" {
 		expected += r.missing()
 	}
@@ -127,14 +128,14 @@ func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (f
 	return first
 }
 
-// failure says how the successors of a workload's evicted pods fail, or returns "" if they do not.
+// successorFailure says how the successors of a workload's evicted pods fail, or returns "" if they do not.
 // It completes the sentence "Pods were moved, and".
-func (v *View) failure(id ID) string {
-	if !v.short(id) {
+func (v *View) successorFailure(id ID) string {
+	if !v.belowRecord(id) {
 		return ""
 	}
 	r, record := v.replicas(id), v.Records[id]
-	wanted, coming := min(record.Ready, r.desired), r.ready+r.awaited+r.unreadyAfter(v.Now.Add(-startTime))
+	wanted, coming := min(record.Ready, r.desired), r.ready+r.awaited+r.unreadyAfter(v.Now.Add(-startupPeriod))
 	switch {
 	case coming >= wanted:
 		return ""
@@ -153,11 +154,11 @@ func creationTime(id ID) time.Duration {
 	if id.kind() == KindJob {
 		return SuccessorTimeout
 	}
-	return startTime
+	return startupPeriod
 }
 
-// stalled reports whether a workload that the brake holds is not expected to get better soon.
-func (v *View) stalled(id ID) bool {
+// unlikelyToRecover reports whether a workload that the brake holds is not expected to get better soon.
+func (v *View) unlikelyToRecover(id ID) bool {
 	r, longAgo := v.replicas(id), v.Now.Add(-SuccessorTimeout)
 	return r.missing() > 0 && r.createFailure != "" || r.awaited+r.unreadyAfter(longAgo) == 0 && v.Records[id].Since.Before(longAgo)
 }
@@ -166,7 +167,7 @@ func (v *View) stalled(id ID) bool {
 func (v *View) FailingWorkloads() (failing []ID) {
 	for id, record := range v.Records {
 		// Where the controller cannot be read, missing pods may have finished or been scaled down.
-		if r := v.replicas(id); v.Now.Sub(record.Since) < stopWindow && (r.known || len(r.unreadySince) > 0) && v.failure(id) != "" {
+		if r := v.replicas(id); v.Now.Sub(record.Since) < stopWindow && (r.known || len(r.unreadySince) > 0) && v.successorFailure(id) != "" {
 			failing = append(failing, id)
 		}
 	}

@@ -50,8 +50,8 @@ const (
 	ForcedBrakeTimeout = 5 * time.Minute
 	// When the cloud takes the instance, the brake ends reclaimMargin, and the pod's grace period, before that.
 	reclaimMargin = 30 * time.Second
-	// roomLead is how long before a blocked pod has to go, or may go, its successor's node is bought.
-	roomLead = 5 * time.Minute
+	// roomLeadTime is how long a successor's node is bought ahead of the time when a blocked pod has to go, or may go.
+	roomLeadTime = 5 * time.Minute
 )
 
 // Drain describes the emptying of one node.
@@ -103,7 +103,7 @@ func DrainGroup(pod *corev1.Pod) int {
 // NeedsRoom returns the test for those of a draining node's pods whose successors are to be found room now.
 // None is found for a pod whose eviction is blocked for a long time to come, or that is behind such a pod in the drain.
 func (v *View) NeedsRoom(pods []*corev1.Pod, drain Drain) func(*corev1.Pod) bool {
-	soon := func(t time.Time) bool { return !t.IsZero() && t.Sub(v.Now) <= roomLead }
+	soon := func(t time.Time) bool { return !t.IsZero() && t.Sub(v.Now) <= roomLeadTime }
 	goesAnyway := func(pod *corev1.Pod) bool {
 		return soon(drain.ReclaimedAt) || !drain.Deadline.IsZero() && soon(drain.Deadline.Add(-GracePeriod(pod)))
 	}

@@ -16,13 +16,13 @@ const Annotation = "karpenter-scheduler/evictions.v1"
 const (
 	// maxRecordBytes is half of what the API server allows for all of an object's annotations.
 	maxRecordBytes = 128 << 10
-	// unknownTimeout is how long pods are missed whose controller cannot be read, and so may have been scaled down.
+	// unknownTimeout is how long a Record is kept for a workload whose controller cannot be read, and which may have been scaled down.
 	unknownTimeout = time.Hour
 )
 
 // Record says how a workload stood before its pods were evicted by choice. It is written before the
-// first eviction and removed when the workload has been as well as it was for some minutes. So the brake can tell the harm
-// that a disruption has done from what was broken before, also after a restart.
+// first eviction and removed when as many replicas have been Ready again for some minutes. So the brake can
+// tell the harm that a disruption has done from what was broken before, also after a restart.
 type Record struct {
 	// Ready is how many replicas were Ready.
 	Ready int `json:"ready"`
@@ -83,7 +83,7 @@ func (v *View) Record(pods []*corev1.Pod, together map[ID]int) Records {
 		if id := v.Of(pod); id != "" && Movable(pod) {
 			r := v.replicas(id)
 			record := Record{Ready: min(max(r.ready, v.Records[id].Ready), r.desired), Since: v.Now.UTC().Truncate(time.Second), AtOnce: together[id]}
-			if v.failure(id) != "" {
+			if v.successorFailure(id) != "" {
 				record.Since = v.Records[id].Since
 			}
 			records[id] = record
@@ -113,8 +113,8 @@ func (v *View) deleted(id ID) bool {
 	return !r.known && r.live() == 0 && slices.Contains([]string{"Deployment", KindReplicaSet, KindStatefulSet, KindReplicationController, KindJob}, id.kind())
 }
 
-// short reports whether a workload has fewer Ready replicas than before its disruption, and wants them back.
-func (v *View) short(id ID) bool {
+// belowRecord reports whether a workload has fewer Ready replicas than before its disruption, and wants them back.
+func (v *View) belowRecord(id ID) bool {
 	record, recorded := v.Records[id]
 	if !recorded {
 		return false
@@ -124,4 +124,4 @@ func (v *View) short(id ID) bool {
 }
 
 // Recovering reports whether the pod's workload has yet to make up for earlier evictions.
-func (v *View) Recovering(pod *corev1.Pod) bool { return v.short(v.Of(pod)) }
+func (v *View) Recovering(pod *corev1.Pod) bool { return v.belowRecord(v.Of(pod)) }

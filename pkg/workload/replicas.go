@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// startTime is how long a replica may be not Ready and still count as starting.
-	startTime = time.Minute
-	// steadyTime is how long a successor must be Ready until it is trusted. One without a readiness probe is Ready until it crashes.
-	steadyTime = 3 * time.Minute
+	// startupPeriod is how long a replica may be not Ready and still count as starting.
+	startupPeriod = time.Minute
+	// steadyPeriod is how long a successor must be Ready until it is trusted. One without a readiness probe is Ready until it crashes.
+	steadyPeriod = 3 * time.Minute
 )
 
 // replicas counts the pods of a workload.
@@ -26,7 +26,7 @@ type replicas struct {
 	unreadySince []time.Time
 	// awaited counts the terminating pods whose successors may be created only once they are gone.
 	awaited int
-	// terminating counts all terminating pods, and steady the pods that have been Ready for steadyTime.
+	// terminating counts all terminating pods, and steady the pods that have been Ready for steadyPeriod.
 	terminating, steady int
 	createFailure       string
 	pods                []*corev1.Pod
@@ -48,7 +48,7 @@ func (r *replicas) unreadyAfter(t time.Time) (count int) {
 }
 
 func (v *View) replicas(id ID) *replicas {
-	return remember(&v.counted, id, func() *replicas {
+	return memoize(&v.counted, id, func() *replicas {
 		r := &replicas{}
 		if id == "" {
 			return r
@@ -89,7 +89,7 @@ func (v *View) count(r *replicas, controller ID) {
 				r.awaited++
 			}
 		case cluster.PodReady(pod):
-			if r.ready++; v.Now.Sub(readinessChanged(pod)) >= steadyTime {
+			if r.ready++; v.Now.Sub(readinessChanged(pod)) >= steadyPeriod {
 				r.steady++
 			}
 		default:

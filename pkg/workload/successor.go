@@ -29,33 +29,33 @@ func (v *View) AtSuccessorSize(pod *corev1.Pod) *corev1.Pod {
 	// The template lacks what admission does to a pod, so it counts only if the pod may not be like its successor.
 	id := ControllerID(pod)
 	if c := v.controller(id); c != nil && (c.mayHaveChanged(pod) || created == nil && edited(pod)) {
-		successor = atLeast(successor, remember(&v.templates, id, func() *corev1.Pod { return cluster.PodFrom(c.Template) }))
+		successor = atLeast(successor, memoize(&v.templates, id, func() *corev1.Pod { return cluster.PodFrom(c.Template) }))
 	}
 	return successor
 }
 
-// Owed is how many pods the pod's workload is still to create. A Job waits before it replaces a pod, and a
-// StatefulSet waits until the old pod is gone. Nothing is owed while the API server refuses new pods.
-func (v *View) Owed(pod *corev1.Pod) int { return v.owed(v.Of(pod)) }
+// Uncreated is how many pods the pod's workload is still to create. A Job waits before it replaces a pod, and a
+// StatefulSet waits until the old pod is gone. It is zero while the API server refuses new pods.
+func (v *View) Uncreated(pod *corev1.Pod) int { return v.uncreated(v.Of(pod)) }
 
 // AwaitsNode reports whether the successor of a pod that was evicted since the given time is yet to be created or bound.
 func (v *View) AwaitsNode(evicted *corev1.Pod, since time.Time) bool {
 	// Creation times are in whole seconds.
 	since = since.Truncate(time.Second)
-	return v.Owed(evicted) > 0 || slices.ContainsFunc(v.Source.Pods(ControllerID(evicted)), func(pod *corev1.Pod) bool {
+	return v.Uncreated(evicted) > 0 || slices.ContainsFunc(v.Source.Pods(ControllerID(evicted)), func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == "" && !pod.CreationTimestamp.Time.Before(since)
 	})
 }
 
-// AnyOwed is Owed for all workloads that have a Record. It is for room whose pods are not known.
-func (v *View) AnyOwed() (pods int) {
+// AllUncreated is Uncreated for all workloads that have a Record. It is for room whose pods are not known.
+func (v *View) AllUncreated() (pods int) {
 	for id := range v.Records {
-		pods += v.owed(id)
+		pods += v.uncreated(id)
 	}
 	return pods
 }
 
-func (v *View) owed(id ID) int {
+func (v *View) uncreated(id ID) int {
 	if r := v.replicas(id); r.createFailure == "" {
 		return max(r.desired-r.live(), 0)
 	}

@@ -5,7 +5,7 @@
 //	Does its PodDisruptionBudget allow the eviction?       CheckPDBs
 //	Can its workload spare it?                             View.Brake
 //	How large will its successor be?                       View.AtSuccessorSize
-//	Is room needed now, and is a successor still to come?  View.NeedsRoom, View.Owed
+//	Is room needed now, and is a successor still to come?  View.NeedsRoom, View.Uncreated
 package workload
 
 import (
@@ -61,7 +61,7 @@ type View struct {
 	Now    time.Time
 	// Records are those of all pools.
 	Records Records
-	// Failing is what FailingWorkloads has last returned. It is given because it takes in many workloads.
+	// Failing is what FailingWorkloads has last returned. The caller keeps it, because it is costly to work out.
 	Failing []ID
 
 	controllers map[ID]*Controller
@@ -82,10 +82,10 @@ func (v *View) controller(id ID) *Controller {
 	if id == "" {
 		return nil
 	}
-	return remember(&v.controllers, id, func() *Controller { return v.Source.Controller(id) })
+	return memoize(&v.controllers, id, func() *Controller { return v.Source.Controller(id) })
 }
 
-func remember[T any](known *map[ID]T, id ID, find func() T) T {
+func memoize[T any](known *map[ID]T, id ID, find func() T) T {
 	if found, ok := (*known)[id]; ok {
 		return found
 	}

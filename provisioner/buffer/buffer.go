@@ -54,15 +54,15 @@ type outcome struct {
 // New registers with the informers, and starts nothing. buysFor reports whether a scheduler's pods get nodes.
 func New(api *kube.Cluster, buysFor func(schedulerName string) bool) (*Controller, error) {
 	registerMetrics()
-	buffers, apps := api.Cache.Gated.Custom.Autoscaling().V1beta1().CapacityBuffers(), api.Cache.Informers.Apps().V1()
-	templates, deployments := api.Cache.Gated.Kube.Core().V1().PodTemplates().Informer(), api.Cache.Gated.Kube.Apps().V1().Deployments().Informer()
+	buffers, apps := api.Cache.Optional.Custom.Autoscaling().V1beta1().CapacityBuffers(), api.Cache.Informers.Apps().V1()
+	templates, deployments := api.Cache.Optional.Kube.Core().V1().PodTemplates().Informer(), api.Cache.Optional.Kube.Apps().V1().Deployments().Informer()
 	c := &Controller{api: api, buysFor: buysFor, buffers: buffers.Lister(), changed: func() {}, sources: map[string]cache.SharedIndexInformer{
 		headroom.KindPodTemplate: templates, headroom.KindDeployment: deployments,
 		headroom.KindReplicaSet: apps.ReplicaSets().Informer(), headroom.KindStatefulSet: apps.StatefulSets().Informer(),
 	}}
 	c.loop = reconcile.NewLoop("capacitybuffer", c.writeStatus)
 	return c, errors.Join(
-		api.Cache.Gated.Await("capacitybuffers", buffers.Informer()), api.Cache.Gated.Await("podtemplates", templates), api.Cache.Gated.Await("deployments", deployments),
+		api.Cache.Optional.Register("capacitybuffers", buffers.Informer()), api.Cache.Optional.Register("podtemplates", templates), api.Cache.Optional.Register("deployments", deployments),
 		kube.Watch(buffers.Informer(), func(old, buffer *autoscalingv1beta1.CapacityBuffer) {
 			if old == nil || buffer == nil || old.UID != buffer.UID || old.Generation != buffer.Generation {
 				c.changed()

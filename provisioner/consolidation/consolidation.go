@@ -1,5 +1,5 @@
-// Package consolidation removes and replaces nodes that cost more than their pods need. The
-// deciding is pkg/planner/consolidate's, and every node goes through the disruption executor.
+// Package consolidation removes and replaces nodes that cost more than their pods need. Package
+// pkg/planner/consolidate decides, and every node goes through the disruption executor.
 package consolidation
 
 import (
@@ -33,13 +33,13 @@ const (
 	idleFactor = 4
 	// departureQuietTime lets a scale-down end before nodes are chosen for it.
 	departureQuietTime = 3 * time.Second
-	// passTimeout is for a starved process only: a pass bounds its own effort.
+	// passTimeout is reached only by a process that is short of CPU, since a pass bounds its own effort.
 	passTimeout = 3 * time.Minute
 )
 
 // Options turn on what is off by default.
 type Options struct {
-	// DeletionCosts has ReplicaSets that shrink empty whole nodes.
+	// DeletionCosts writes pods' deletion costs, so that a ReplicaSet that scales down empties whole nodes.
 	DeletionCosts bool
 }
 
@@ -62,19 +62,19 @@ type Controller struct {
 
 	loop   *reconcile.Loop
 	search *consolidate.Search
-	// notBefore keeps the search to a part of one processor.
+	// notBefore is the earliest time for the next pass. It keeps the search from using a whole CPU.
 	notBefore time.Time
-	// departed is when a pod last left a node other than by our doing, and deferred since when passes have waited for that to stop.
-	departed atomic.Pointer[time.Time]
-	deferred time.Time
-	// yielding is since when the next pass has waited for a burst of pods.
-	yielding time.Time
-	costs    *costWriter
-	savings  savings
+	// lastDeparture is when a pod last left a node other than by our doing, and deferredSince since when passes have waited for that to stop.
+	lastDeparture atomic.Pointer[time.Time]
+	deferredSince time.Time
+	// burstSince is since when the next pass has waited for a burst of pods.
+	burstSince time.Time
+	costs      *deletionCostWriter
+	savings    savings
 	// causes are why each node stays, by name.
 	causes map[string]*blockedCause
-	// progressed is when a pass last started a move, searched anew or found nothing to wait for.
-	progressed time.Time
+	// lastProgress is when a pass last started a move, searched anew or found nothing to wait for.
+	lastProgress time.Time
 	// idleSince is the first of the passes in a row that had nothing to do or to wait for.
 	idleSince time.Time
 }
@@ -84,7 +84,7 @@ func New(reader Reader, replacer Replacer, bursts BurstDetector, options Options
 	registerMetrics()
 	env := reader.Env
 	c := &Controller{Reader: reader, replacer: replacer, bursts: bursts, options: options, search: consolidate.NewSearch(),
-		costs: newCostWriter(env), causes: map[string]*blockedCause{}}
+		costs: newDeletionCostWriter(env), causes: map[string]*blockedCause{}}
 	c.loop = reconcile.NewLoop("consolidation", c.passIfDue)
 	return c, errors.Join(
 		env.Cache.WatchPods(c.podChanged),
@@ -100,7 +100,7 @@ func (c *Controller) podChanged(old, pod *corev1.Pod) {
 		return
 	}
 	if claim := c.Env.Cache.ClaimOfPod(old); claim != nil && !provisioner.Leaving(claim) {
-		c.departed.Store(new(time.Now()))
+		c.lastDeparture.Store(new(time.Now()))
 		c.loop.AddAfter(passKey, departureQuietTime)
 	}
 }
@@ -114,39 +114,15 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Wait()
 }
 
-// wait returns how long the next pass is to be put off. Pods that never stop leaving delay it by idlePause at most.
-func (c *Controller) wait(now time.Time) time.Duration {
-	wait := c.notBefore.Sub(now)
-	if departed := c.departed.Load(); departed != nil && now.Sub(*departed) < departureQuietTime {
-		if c.deferred.IsZero() {
-			c.deferred = now
-		}
-		wait = max(wait, min(departed.Add(departureQuietTime).Sub(now), c.deferred.Add(idlePause).Sub(now)))
-	}
-	if wait <= 0 {
-		c.deferred = time.Time{}
-	}
-	return wait
-}
-
-// yieldsToBurst puts a pass off, for maxPause at most. The room that it would count on is about
-// to be taken, and its search and its moves would slow the pods that take it.
-func (c *Controller) yieldsToBurst(inBurst bool, now time.Time) bool {
-	if inBurst && c.yielding.IsZero() {
-		c.yielding = now
-	}
-	return inBurst && now.Sub(c.yielding) < maxPause
-}
-
 func (c *Controller) passIfDue(ctx context.Context, _ string) (time.Duration, error) {
 	now := time.Now()
 	if c.yieldsToBurst(c.bursts.InBurst(), now) {
 		return idlePause, nil
 	}
-	if wait := c.wait(now); wait > 0 {
+	if wait := c.untilDue(now); wait > 0 {
 		return wait, nil
 	}
-	c.yielding = time.Time{}
+	c.burstSince = time.Time{}
 	return c.Pass(ctx)
 }
 
@@ -162,7 +138,7 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	})
 	took := time.Since(began)
 	if err != nil {
-		// A pass that fails is throttled like any other, and no node is to go next by it.
+		// A pass that fails is throttled like any other. It has chosen no node to go next, so none stays tainted.
 		c.notBefore = time.Now().Add(max(idleFactor*took, busyPause))
 		return 0, errors.Join(err, c.setTaints(ctx, nil))
 	}
@@ -196,47 +172,4 @@ func (c *Controller) searchOnce(ctx context.Context) (consolidate.Input, *consol
 		timeouts.WithLabelValues("multi").Inc()
 	}
 	return in, report, err
-}
-
-// pause returns how long until the next pass. Steps that keep waiting are looked at less and less often.
-func (c *Controller) pause(report *consolidate.Report, pods int, took time.Duration, now time.Time) time.Duration {
-	if !report.Busy() || len(report.Moves) > 0 || report.Unfinished || c.progressed.IsZero() {
-		c.progressed = now
-	}
-	if !report.Busy() {
-		if c.notBefore = now.Add(idleFactor * took); c.idleSince.IsZero() || drains(report) {
-			c.idleSince = now
-		}
-		return max(idlePause, min(now.Sub(c.idleSince), time.Duration(pods)*pausePerPod, untilFirstUnblocked(report, now)))
-	}
-	c.notBefore, c.idleSince = now.Add(took), time.Time{}
-	return min(max(now.Sub(c.progressed)/60, busyPause), idlePause)
-}
-
-// untilFirstUnblocked is how long all nodes keep their causes for staying, and maxPause at most.
-func untilFirstUnblocked(report *consolidate.Report, now time.Time) time.Duration {
-	pause := maxPause
-	for _, blocked := range report.Blocked {
-		if !blocked.Until.IsZero() {
-			pause = min(pause, blocked.Until.Sub(now))
-		}
-	}
-	return pause
-}
-
-// drains reports whether nodes are leaving. The minute after that shows whether their moves have backfired.
-func drains(report *consolidate.Report) bool {
-	for _, blocked := range report.Blocked {
-		if blocked.Cause == consolidate.Leaving {
-			return true
-		}
-	}
-	return false
-}
-
-func podsIn(in consolidate.Input) (count int) {
-	for _, node := range in.Cluster.Nodes {
-		count += len(node.Pods)
-	}
-	return count
 }

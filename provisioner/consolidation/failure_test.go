@@ -25,7 +25,7 @@ func TestFailedPassIsThrottledAndLeavesNoTaint(t *testing.T) {
 		end()
 		defer c.Run(ended)
 		_, err = c.Pass(w.Process)
-		w.Check(err != nil && c.wait(time.Now()) >= busyPause, "the pass ended with %v, and the next follows after %s", err, c.wait(time.Now()))
+		w.Check(err != nil && c.untilDue(time.Now()) >= busyPause, "the pass ended with %v, and the next follows after %s", err, c.untilDue(time.Now()))
 		w.Check(!provisioner.HasTaint(fake.Now(w, m.Node), consolidate.TaintConsolidating), "the taint stays")
 	})
 }

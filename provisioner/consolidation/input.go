@@ -27,7 +27,7 @@ type Reader struct {
 	Env       *provisioner.Env
 	State     State
 	Disrupter *disruption.Controller
-	// Filters are best not those that provisioning uses, so that it never waits for the search.
+	// Filters should not be shared with provisioning, which would then wait for the search.
 	Filters planner.Filters
 	// SpotToSpot lets spot nodes be replaced by other spot nodes.
 	SpotToSpot bool

@@ -20,7 +20,7 @@ var (
 		Name: "karpenter_scheduler_consolidation_pods_moved_total",
 		Help: "Pods on the nodes that consolidation has removed.",
 	}, []string{"nodepool"})
-	awaited = prometheus.NewGauge(prometheus.GaugeOpts{
+	queuedSavings = prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "karpenter_scheduler_consolidation_awaited_dollars_per_hour",
 		Help: "What the consolidations that wait their turn are expected to save.",
 	})
@@ -46,25 +46,26 @@ var (
 	}, []string{"consolidation_type"})
 
 	registerMetrics = sync.OnceFunc(func() {
-		legacyregistry.Registerer().MustRegister(moves, saved, podsMoved, awaited, blockedNodes, misplaced, backfires, costWrites, timeouts)
+		legacyregistry.Registerer().MustRegister(moves, saved, podsMoved, queuedSavings, blockedNodes, misplaced, backfires, costWrites, timeouts)
 		timeouts.WithLabelValues("multi")
 	})
 )
 
-// savings feeds the counter, which cannot fall, although the first step of a larger move may raise the cost.
+// savings feeds the counter saved. A counter cannot fall, so a move that raises the cost, as the first of
+// several may, is set off against later savings.
 type savings struct {
 	mu sync.Mutex
-	// owed is, by pool, what later moves have yet to make up for.
-	owed map[string]float64
+	// deficit is, by pool, what later moves have yet to make up for.
+	deficit map[string]float64
 }
 
 func (s *savings) add(pool string, change float64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.owed == nil {
-		s.owed = map[string]float64{}
+	if s.deficit == nil {
+		s.deficit = map[string]float64{}
 	}
-	net := change - s.owed[pool]
-	s.owed[pool] = max(-net, 0)
+	net := change - s.deficit[pool]
+	s.deficit[pool] = max(-net, 0)
 	saved.WithLabelValues(pool).Add(max(net, 0))
 }

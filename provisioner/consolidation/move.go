@@ -8,15 +8,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // recordingReplacement is a replacement that remembers where its pods go.
@@ -25,9 +22,9 @@ type recordingReplacement struct {
 	destinations []string
 }
 
-func (n *recordingReplacement) Reserve(ctx context.Context, annotations map[string]string) (_ []string, err error) {
-	n.destinations, err = n.Replacement.Reserve(ctx, annotations)
-	return n.destinations, err
+func (r *recordingReplacement) Reserve(ctx context.Context, annotations map[string]string) (_ []string, err error) {
+	r.destinations, err = r.Replacement.Reserve(ctx, annotations)
+	return r.destinations, err
 }
 
 // start hands a move to the disruption executor. If that turns it down, the next pass finds out why.
@@ -98,27 +95,4 @@ func (c *Controller) stillAllowed(claim *karpv1.NodeClaim) error {
 		return errors.New("its NodePool no longer allows consolidation")
 	}
 	return nil
-}
-
-// setTaints leaves the soft taint on exactly these nodes, whichever process put it on the others.
-func (c *Controller) setTaints(ctx context.Context, names []string) error {
-	wanted := sets.New(names...)
-	nodes, _ := c.Env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
-	var errs []error
-	for _, node := range nodes {
-		if wanted.Has(node.Name) == provisioner.HasTaint(node, consolidate.TaintConsolidating) {
-			continue
-		}
-		_, err := c.Env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
-			if wanted.Has(node.Name) {
-				provisioner.AddTaint(node, consolidate.TaintConsolidating)
-			} else {
-				provisioner.RemoveTaint(node, consolidate.TaintConsolidating)
-			}
-		})
-		if err = kube.IgnoreNotFound(err); err != nil {
-			errs = append(errs, fmt.Errorf("changing the taint %s of node %s: %w", consolidate.TaintConsolidating.Key, node.Name, err))
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -59,7 +59,7 @@ func (c *Controller) reportBlocked(ctx context.Context, in consolidate.Input, re
 	for key, count := range counts {
 		blockedNodes.WithLabelValues(key[0], key[1]).Set(float64(count))
 	}
-	awaited.Set(report.Later)
+	queuedSavings.Set(report.Later)
 	meter.Eligible.WithLabelValues("underutilized").Set(float64(eligible))
 	for _, b := range report.Backfires {
 		backfires.Inc()

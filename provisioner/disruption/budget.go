@@ -73,7 +73,7 @@ func (e *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv
 		limit, err := Limit(pool.Spec.Disruption.Budgets, reason, max(nodes, 1), time.Now())
 		if mayFix {
 			// Drains that wait for failing successors must not keep the node that those fail on. No more are
-			// left out than the budgets allow, since a replacement may mend nothing and then waits too.
+			// left out than the budgets allow, since a replacement may fix nothing and then waits too.
 			disrupted -= min(e.awaitingSuccessors(pool), limit)
 		}
 		if disrupted > limit {

@@ -41,7 +41,7 @@ type podEvent struct{ at, due time.Time }
 
 func newConditionController(env *provisioner.Env) (*conditionController, error) {
 	m := &conditionController{env: env, podEvents: map[string]podEvent{}}
-	m.loop = reconcile.NewLoop("marks", m.sync).Over(env.Cache.HasClaim)
+	m.loop = reconcile.NewLoop("marks", m.sync).PruneWith(env.Cache.HasClaim)
 	env.Cloud.OnChange(m.classChanged)
 	return m, errors.Join(
 		env.Cache.WatchClaims(func(_, claim *karpv1.NodeClaim) {
@@ -66,7 +66,7 @@ func (m *conditionController) run(ctx context.Context) { m.loop.Run(ctx, conditi
 // classChanged is called for most launches. A claim that may have ceased to be drifted does not wait,
 // since its node would go for nothing.
 func (m *conditionController) classChanged(class string) {
-	delay := m.env.Cache.Pace(0, classDebouncePerClaim)
+	delay := m.env.Cache.ScaledDelay(0, classDebouncePerClaim)
 	for _, claim := range m.env.Cache.Claims() {
 		switch {
 		case claim.Spec.NodeClassRef.Name != class:
@@ -172,7 +172,7 @@ func (m *conditionController) sync(ctx context.Context, name string) (time.Durat
 	claim, err = m.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
 		now := time.Now()
 		m.markDrift(claim, now)
-		again = provisioner.Soonest(driftEvery, m.recordPodEvent(claim, now), m.markConsolidatable(claim))
+		again = reconcile.Soonest(driftEvery, m.recordPodEvent(claim, now), m.markConsolidatable(claim))
 	})
 	if err != nil {
 		return 0, kube.IgnoreNotFound(err)

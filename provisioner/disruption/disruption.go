@@ -60,7 +60,7 @@ func New(env *provisioner.Env, room provisioner.Room, options Options) (*Control
 	conditions, conditionsErr := newConditionController(env)
 	c := &Controller{env: env, room: room, options: options, executor: executor, conditions: conditions}
 	c.loop = reconcile.NewLoop("disruption", c.search)
-	searchSoon := func() { c.loop.AddAfter(searchKey, env.Cache.Pace(debounce, debouncePerClaim)) }
+	searchSoon := func() { c.loop.AddAfter(searchKey, env.Cache.ScaledDelay(debounce, debouncePerClaim)) }
 	return c, errors.Join(surgeErr, executorErr, conditionsErr,
 		env.Cache.WatchClaims(func(_, _ *karpv1.NodeClaim) { searchSoon() }),
 		env.Cache.WatchPools(func(_, _ *karpv1.NodePool) { searchSoon() }),
@@ -95,7 +95,7 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Go(func() { c.executor.surge.Run(ctx) })
 	running.Go(func() { c.conditions.run(ctx) })
 	running.Go(func() {
-		provisioner.Every(ctx, "brake", searchEvery, func(ctx context.Context) error { return reviewRecords(ctx, c.env) })
+		reconcile.Every(ctx, "brake", searchEvery, func(ctx context.Context) error { return reviewRecords(ctx, c.env) })
 	})
 	c.loop.Run(ctx, 1)
 	running.Wait()
@@ -113,7 +113,7 @@ func (c *Controller) search(ctx context.Context, _ string) (time.Duration, error
 	for _, m := range c.methods {
 		proposals, next := m.propose(candidates, time.Now())
 		c.startMoves(ctx, m, proposals)
-		again = provisioner.Soonest(again, next)
+		again = reconcile.Soonest(again, next)
 	}
 	return again, nil
 }
@@ -135,8 +135,8 @@ func (c *Controller) startMoves(ctx context.Context, m method, proposals []propo
 	})
 	spent, view := sets.New[string](), c.env.Workloads.View()
 	for _, p := range proposals {
-		// A move that may mend failing successors has more of the budgets than the others.
-		if spent.Has(p.pool.Name) && !view.Mends(c.env.Cache.PodsOn(p.node.Name)) || provisioner.Leaving(p.claim) || ctx.Err() != nil {
+		// A move that may fix failing successors has more of the budgets than the others.
+		if spent.Has(p.pool.Name) && !view.HasFailingSuccessor(c.env.Cache.PodsOn(p.node.Name)) || provisioner.Leaving(p.claim) || ctx.Err() != nil {
 			continue
 		}
 		err := c.start(ctx, view, Move{Reason: reason, Why: p.why, Claims: []*karpv1.NodeClaim{p.claim}, Recheck: m.recheck}, p.candidate)
@@ -156,7 +156,7 @@ func (c *Controller) start(ctx context.Context, view *workload.View, move Move, 
 	if err := c.executor.check(view, move); err != nil {
 		return err
 	}
-	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.Cache.HasMovablePods(of.node.Name) || c.room.Buffered(of.claim)) || isStatic(of.pool) {
+	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.Cache.HasMovablePods(of.node.Name) || c.room.HoldsHeadroom(of.claim)) || isStatic(of.pool) {
 		replacement, err := c.room.PlanWithout(ctx, move.Reason, move.Claims)
 		if err != nil && move.Reason == karpv1.DisruptionReasonDrifted {
 			if err = c.startWithZone(ctx, move, of, err); err == nil {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
@@ -37,7 +38,7 @@ func (e emptiness) propose(candidates []candidate, now time.Time) (proposals []p
 			continue
 		}
 		if wait > 0 {
-			next = provisioner.Soonest(next, wait)
+			next = reconcile.Soonest(next, wait)
 			continue
 		}
 		proposals = append(proposals, proposal{candidate, "it runs no pod that needs it", since})
@@ -48,7 +49,7 @@ func (e emptiness) propose(candidates []candidate, now time.Time) (proposals []p
 // isEmpty is false while a pod is still within its grace period, and for a node that holds a buffer's spare room.
 func (e emptiness) isEmpty(c candidate, now time.Time) bool {
 	isEnding := func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && workload.Ending(pod, now) }
-	return !e.cache.HasMovablePods(c.node.Name) && !e.room.Buffered(c.claim) && !slices.ContainsFunc(e.cache.PodsOn(c.node.Name), isEnding)
+	return !e.cache.HasMovablePods(c.node.Name) && !e.room.HoldsHeadroom(c.claim) && !slices.ContainsFunc(e.cache.PodsOn(c.node.Name), isEnding)
 }
 
 // removableSince is when a node may be removed for being empty, if it ever may.
@@ -61,7 +62,7 @@ func (e emptiness) removableSince(claim *karpv1.NodeClaim) (since time.Time, all
 }
 
 func (e emptiness) recheck(claim *karpv1.NodeClaim) error {
-	if e.room.Buffered(claim) {
+	if e.room.HoldsHeadroom(claim) {
 		return errors.New("it holds the spare room of a CapacityBuffer")
 	}
 	if since, allowed := e.removableSince(claim); !allowed || time.Now().Before(since) {

@@ -62,7 +62,7 @@ func onlyThese(pods, only []*corev1.Pod) []*corev1.Pod {
 
 // Awaiter knows of pods that are on their way to a node, and which pods this scheduler binds.
 type Awaiter interface {
-	Awaited(claim *karpv1.NodeClaim) bool
+	AwaitsPods(claim *karpv1.NodeClaim) bool
 	Schedules(pod *corev1.Pod) bool
 }
 
@@ -107,7 +107,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 		deleting:    sets.New[types.UID](),
 		unconfirmed: map[string]types.UID{},
 	}
-	e.rollback = reconcile.NewLoop("rollback", e.rollBack).Over(env.Cache.HasClaim)
+	e.rollback = reconcile.NewLoop("rollback", e.rollBack).PruneWith(env.Cache.HasClaim)
 	return e, e.watchLeftovers()
 }
 
@@ -115,7 +115,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 func (e *Executor) Run(ctx context.Context) {
 	defer meter.Expose(meter.PoolAllowedDisruptions, e.reportLimits)()
 	e.running.Go(func() {
-		provisioner.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); return nil })
+		reconcile.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); return nil })
 	})
 	e.rollback.Run(ctx, rollbackWorkers)
 	e.running.Wait()
@@ -151,7 +151,7 @@ func (e *Executor) awaitsInheritedRoom(reason karpv1.DisruptionReason) bool {
 	if reason == karpv1.DisruptionReasonEmpty || reason == karpv1.DisruptionReasonUnhealthy {
 		return false
 	}
-	return slices.ContainsFunc(e.inherited.claims(time.Now()), e.room.Awaited)
+	return slices.ContainsFunc(e.inherited.claims(time.Now()), e.room.AwaitsPods)
 }
 
 // Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one
@@ -189,12 +189,12 @@ func (e *Executor) checkStatic(claim *karpv1.NodeClaim) error {
 	if !isStatic(pool) {
 		return nil
 	}
-	tally := static.Count(pool, e.env.Cache.ClaimsOf(pool.Name))
-	if tally.Surplus() > 0 {
+	counts := static.Count(pool, e.env.Cache.ClaimsOf(pool.Name))
+	if counts.Surplus() > 0 {
 		// The node may be one of those that go anyway.
 		return ErrBusy
 	}
-	return tally.CheckReplacement()
+	return counts.CheckReplacement()
 }
 
 // Moving counts the moves that have yet to delete their claims.
@@ -206,12 +206,12 @@ func (e *Executor) Moving() int {
 
 func (e *Executor) awaitsPods(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
 	// Pods that wait for a broken node are better off without it.
-	return reason != karpv1.DisruptionReasonUnhealthy && e.room.Awaited(claim) && !e.mayFixFailingSuccessors(reason, claim)
+	return reason != karpv1.DisruptionReasonUnhealthy && e.room.AwaitsPods(claim) && !e.mayFixFailingSuccessors(reason, claim)
 }
 
 // mayFixFailingSuccessors reports whether the claim's node has to go anyway, and holds a successor that fails.
 func (e *Executor) mayFixFailingSuccessors(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	return workload.MotiveOf(reason) == workload.Renewal && e.env.Workloads.View().Mends(e.env.Cache.PodsOn(claim.Status.NodeName))
+	return workload.MotiveOf(reason) == workload.Renewal && e.env.Workloads.View().HasFailingSuccessor(e.env.Cache.PodsOn(claim.Status.NodeName))
 }
 
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,

@@ -16,6 +16,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
@@ -84,7 +85,7 @@ func TestReplacementIsInitialisedBeforeTheFirstEviction(t *testing.T) {
 		fake.Edit(w, w.NodeOf(replacement), func(node *corev1.Node) { provisioner.RemoveTaint(node, starting) })
 		w.Within(time.Second, "the eviction", func() bool { return w.Removal(pod).Evicted })
 		w.Pass(time.Hour)
-		w.Check(m.Gone() && fake.Now(w, replacement).Annotations[provisioner.AnnotationMove] == "", "the node stays, or its replacement is still provisional")
+		w.Check(m.Gone() && fake.Now(w, replacement).Annotations[cluster.AnnotationMove] == "", "the node stays, or its replacement is still provisional")
 		w.WantInstances(2, 1)
 		for _, reason := range []string{"DisruptionLaunching", "DisruptionWaitingReadiness", "DisruptionTerminating"} {
 			w.WantEvent(m.Node.Name, reason, "")
@@ -329,7 +330,7 @@ func TestRestartAtEachWriteOfAMove(t *testing.T) {
 				claims := fake.List[*karpv1.NodeClaim](w)
 				w.Check(m.Gone() == stillDrifted && m.Untouched() != stillDrifted && w.Removal(pod).Evicted == stillDrifted, "crash %d: gone: %t", n, m.Gone())
 				for _, claim := range claims {
-					w.Check(claim.Annotations[provisioner.AnnotationMove] == "", "crash %d: %s is left provisional", n, claim.Name)
+					w.Check(claim.Annotations[cluster.AnnotationMove] == "", "crash %d: %s is left provisional", n, claim.Name)
 				}
 				_, running := w.Cloud.Counts()
 				w.Check(running == len(claims), "crash %d: %d instances run for %d claims", n, running, len(claims))

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -47,7 +47,7 @@ func (r *inheritedReplacements) claims(now time.Time) []*karpv1.NodeClaim {
 // isUsable is false in a static pool, where a move always launches a node of its own. It is also false once the claim
 // is older than a move would wait, so that a node that never starts holds nothing up.
 func (r *inheritedReplacements) isUsable(claim *karpv1.NodeClaim, now time.Time) bool {
-	_, isReplacement := claim.Annotations[provisioner.AnnotationMove]
+	_, isReplacement := claim.Annotations[cluster.AnnotationMove]
 	return isReplacement && claim.DeletionTimestamp == nil && !isStatic(r.cache.PoolOf(claim)) && now.Sub(claim.CreationTimestamp.Time) < moveTimeout
 }
 

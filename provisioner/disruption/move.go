@@ -82,7 +82,7 @@ func (m *move) begin(ctx context.Context) error {
 	if m.Replacement == nil {
 		return nil
 	}
-	destinations, err := m.Replacement.Reserve(ctx, map[string]string{provisioner.AnnotationMove: m.id})
+	destinations, err := m.Replacement.Reserve(ctx, map[string]string{cluster.AnnotationMove: m.id})
 	m.executor.mu.Lock()
 	m.destinations = destinations
 	m.executor.mu.Unlock()
@@ -92,7 +92,7 @@ func (m *move) begin(ctx context.Context) error {
 	}
 	m.buys = slices.ContainsFunc(destinations, func(name string) bool {
 		claim := m.executor.env.Cache.Claim(name)
-		return claim == nil || claim.Annotations[provisioner.AnnotationMove] == m.id
+		return claim == nil || claim.Annotations[cluster.AnnotationMove] == m.id
 	})
 	if len(destinations) > 0 {
 		which := "its pods"
@@ -271,7 +271,7 @@ func (m *move) commit(ctx context.Context) error {
 	m.committed = true
 	if m.nodeStays() {
 		if m.Replacement != nil {
-			m.Replacement.HandOver(ctx, m.Only)
+			m.Replacement.AdmitSuccessors(ctx, m.Only)
 		}
 		return nil
 	}
@@ -309,7 +309,7 @@ func (m *move) end(ctx context.Context, failure error) {
 	if failure != nil && m.Replacement != nil {
 		// Not by the destinations, because a Reserve that failed midway may have named none.
 		for _, claim := range m.executor.env.Cache.Claims() {
-			if claim.Annotations[provisioner.AnnotationMove] == m.id {
+			if claim.Annotations[cluster.AnnotationMove] == m.id {
 				m.executor.rollback.Add(claim.Name)
 			}
 		}

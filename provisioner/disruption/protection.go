@@ -47,17 +47,17 @@ func (e *Executor) checkAvailability(view *workload.View, reason karpv1.Disrupti
 	var evicted []*corev1.Pod
 	var pdbErr error
 	motive := workload.MotiveOf(reason)
-	mayFix := motive == workload.Renewal && view.Mends(pods)
+	mayFix := motive == workload.Renewal && view.HasFailingSuccessor(pods)
 	for _, pod := range pods {
 		if !workload.Evictable(pod) {
 			continue
 		}
 		// A surge takes no replica away, so only the stop for all workloads holds it up.
-		if workload.Stopped(view.Failing) != "" || !e.surge.Surges(pod) {
+		if workload.Stopped(view.Failing) != "" || !e.surge.WouldSurge(pod) {
 			evicted = append(evicted, pod)
 		}
 		// A budget that our own evictions have spent is waited for, even with a grace period, unless the
-		// move may mend the successors that keep it spent.
+		// move may fix the successors that keep it spent.
 		heeded := !ignoresPodProtection(reason, claim)
 		if view.Recovering(pod) {
 			heeded = !mayFix

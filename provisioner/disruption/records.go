@@ -62,7 +62,7 @@ func reviewRecords(ctx context.Context, env *provisioner.Env) error {
 	}
 	leaving := func(pod *corev1.Pod) bool {
 		claim := env.Writer.NewestClaim(env.Cache.ClaimOfPod(pod))
-		return claim != nil && provisioner.ChosenFor(claim) != ""
+		return claim != nil && provisioner.DisruptionReasonOf(claim) != ""
 	}
 	var errs []error
 	for _, pool := range env.Cache.Pools() {

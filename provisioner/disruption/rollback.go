@@ -102,7 +102,7 @@ func (e *Executor) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
 
 // abandoned reports whether a claim was bought for a move that has failed, and serves no other.
 func (e *Executor) abandoned(claim *karpv1.NodeClaim) bool {
-	id, provisional := claim.Annotations[provisioner.AnnotationMove]
+	id, provisional := claim.Annotations[cluster.AnnotationMove]
 	if !provisional {
 		return false
 	}
@@ -139,6 +139,6 @@ func (e *Executor) cleanUpReplacement(ctx context.Context, claim *karpv1.NodeCla
 
 // adoptReplacement makes a replacement an ordinary claim.
 func (e *Executor) adoptReplacement(ctx context.Context, claim *karpv1.NodeClaim) error {
-	_, err := e.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMove) })
+	_, err := e.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, cluster.AnnotationMove) })
 	return kube.IgnoreNotFound(err)
 }

@@ -33,10 +33,10 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 			pods = append(pods, m.podsOf(claim)...)
 		}
 	}
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !surger.Surging(pod) && !surger.Surges(pod) })
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !surger.Surging(pod) && !surger.WouldSurge(pod) })
 	slices.SortFunc(pods, compare.Objects)
 	if m.Replacement != nil && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return m.surged[pod.UID] == nil }) {
-		m.Replacement.HandOver(ctx, pods)
+		m.Replacement.AdmitSuccessors(ctx, pods)
 	}
 	if len(m.surged) == 0 {
 		m.surgesBegan = time.Now()

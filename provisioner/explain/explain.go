@@ -117,7 +117,7 @@ func (e *Explainer) Gates() []takeover.Gate { return e.gates }
 
 // Notes say what the reports leave out.
 func (e *Explainer) Notes() (notes []string) {
-	for _, resource := range e.env.Cache.Gated.Forbidden() {
+	for _, resource := range e.env.Cache.Optional.Forbidden() {
 		notes = append(notes, fmt.Sprintf("you may not list and watch %s, so they are left out", resource))
 	}
 	if e.buffersErr != nil {

@@ -52,7 +52,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error)
 		}
 		return answer, nil
 	}
-	if provisioner.ChosenFor(claim) == workload.ReasonUndersized {
+	if provisioner.DisruptionReasonOf(claim) == workload.ReasonUndersized {
 		answer.Cause, answer.Message = consolidate.Busy, "it is being cleared or replaced: "+condition.Get(claim, karpv1.ConditionDisruptionReason).Message
 		return answer, nil
 	}

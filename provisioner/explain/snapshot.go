@@ -34,7 +34,7 @@ func (e *Explainer) snapshot(in planner.Input) report.Snapshot {
 	s := report.Snapshot{Input: in, Buffers: e.buffers}
 	for _, nodePool := range byName(e.env.Cache.Pools()) {
 		counts, isStatic := e.staticCounts(nodePool)
-		if !isStatic || counts.Missing() == 0 {
+		if !isStatic || counts.Launchable() == 0 {
 			continue
 		}
 		types, err := e.env.Offerings.TypesOfPool(nodePool)
@@ -72,14 +72,14 @@ func (e *Explainer) Savings(ctx context.Context) (*report.Savings, error) {
 		in.EmptyBudgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
 	for _, gate := range e.gates {
-		in.Gates = append(in.Gates, report.Gate{Name: gate.Name, On: gate.On, Sign: gate.Sign, Loss: gate.Loss()})
+		in.Gates = append(in.Gates, report.Gate{Name: gate.Name, On: gate.On, Sign: gate.Sign, EffectIfOff: gate.EffectIfOff()})
 	}
 	return report.FindSavings(ctx, in)
 }
 
 func (e *Explainer) surges(namespace, name string) bool {
 	pod, err := e.env.Cache.Pods.Pods(namespace).Get(name)
-	return err == nil && e.disrupter.Surge().Surges(pod)
+	return err == nil && e.disrupter.Surge().WouldSurge(pod)
 }
 
 // spotCounts counts the pods of a namespace, or of all, by workload and capacity type.

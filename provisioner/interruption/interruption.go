@@ -1,6 +1,6 @@
 // Package interruption removes the nodes that the cloud is about to take away, or reports as broken.
 // No budget applies, because they go in any case; their drain still respects what protects pods.
-// A node that fails a status check may recover, so repair's breaker and do-not-repair can keep it.
+// A node that fails a status check may recover, so disruption.Breaker and the annotation do-not-repair can keep it.
 package interruption
 
 import (
@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// receivers wait on the queue side by side, since a delivery holds ten messages at most and often fewer.
+	// receivers poll the queue in parallel, since a delivery, which is the answer to one poll, holds ten messages at most and often fewer.
 	receivers = 4
 	// deliveriesAtOnce bounds the messages taken from the queue and not yet acted on.
 	deliveriesAtOnce = 32
@@ -29,7 +29,7 @@ const (
 	actTimeout = 20 * time.Second
 	firstRetry = time.Second
 	maxRetry   = 15 * time.Second
-	// launchLag is how much newer than its claim's provider ID a message about an instance can be.
+	// launchLag is how long after a message about an instance its claim may still lack the provider ID.
 	launchLag = time.Minute
 )
 
@@ -53,24 +53,24 @@ func (c *Controller) Run(ctx context.Context) {
 		}
 	}
 	c.avoidLostOfferings()
-	running.Go(func() { provisioner.Every(ctx, "interruption", resumeEvery, c.resume) })
-	provisioner.Every(ctx, "status-checks", statusChecksEvery, c.pollStatus)
+	running.Go(func() { reconcile.Every(ctx, "interruption", deleteInterruptedEvery, c.deleteInterrupted) })
+	reconcile.Every(ctx, "status-checks", statusChecksEvery, c.pollStatus)
 	running.Wait()
 }
 
 func (c *Controller) listen(ctx context.Context, queue cloud.Queue) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	inHand := make(chan struct{}, deliveriesAtOnce/receivers)
+	inFlight := make(chan struct{}, deliveriesAtOnce/receivers)
 	for failures := 0; ctx.Err() == nil; {
-		inHand <- struct{}{}
+		inFlight <- struct{}{}
 		var messages []cloud.Message
 		err := reconcile.Safely(func() (err error) {
 			messages, err = queue.Receive(ctx)
 			return err
 		})
 		running.Go(func() {
-			defer func() { <-inHand }()
+			defer func() { <-inFlight }()
 			c.handle(ctx, queue, messages)
 		})
 		if err == nil || ctx.Err() != nil {
@@ -80,10 +80,7 @@ func (c *Controller) listen(ctx context.Context, queue cloud.Queue) {
 		failures++
 		retry := backoff.After(failures, firstRetry, maxRetry)
 		klog.FromContext(ctx).Error(err, "Cannot read the interruption queue", "retryAfter", retry)
-		select {
-		case <-ctx.Done():
-		case <-time.After(retry):
-		}
+		reconcile.Sleep(ctx, retry)
 	}
 }
 
@@ -130,9 +127,9 @@ func (c *Controller) actOnMessage(ctx context.Context, message cloud.Message) er
 		klog.FromContext(ctx).Info("Discarding a message that cannot be read", "cause", message.Malformed)
 	}
 	var errs []error
-	for _, news := range message.Interruptions {
-		if claim := c.claimOf(news); claim != nil {
-			errs = append(errs, c.act(ctx, claim, news, message.Sent))
+	for _, notice := range message.Interruptions {
+		if claim := c.claimOf(notice); claim != nil {
+			errs = append(errs, c.act(ctx, claim, notice, message.Sent))
 		} else if time.Since(message.Sent).Abs() < launchLag && slices.ContainsFunc(c.env.Cache.Claims(), launching) {
 			errs = append(errs, errMayBeOurs)
 		}
@@ -142,8 +139,8 @@ func (c *Controller) actOnMessage(ctx context.Context, message cloud.Message) er
 
 func launching(claim *karpv1.NodeClaim) bool { return claim.Status.ProviderID == "" }
 
-func (c *Controller) claimOf(news cloud.Interruption) *karpv1.NodeClaim {
-	if claim := c.env.Cache.ClaimWithInstanceID(news.InstanceID); claim != nil && claim.Spec.NodeClassRef.IsEC2NodeClass() {
+func (c *Controller) claimOf(notice cloud.Interruption) *karpv1.NodeClaim {
+	if claim := c.env.Cache.ClaimWithInstanceID(notice.InstanceID); claim != nil && claim.Spec.NodeClassRef.IsEC2NodeClass() {
 		return claim
 	}
 	return nil

@@ -15,8 +15,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
-// resumeEvery is how often claims that have a notice and are not deleted are looked for.
-const resumeEvery = 10 * time.Second
+// deleteInterruptedEvery is how often claims that have a notice and are not deleted are looked for.
+const deleteInterruptedEvery = 10 * time.Second
 
 // eventReasons holds the reason of the event for each kind of interruption.
 var eventReasons = map[cloud.InterruptionKind]string{
@@ -31,13 +31,13 @@ var eventReasons = map[cloud.InterruptionKind]string{
 
 // act stores a notice on its claim and deletes the claim. It may be repeated, and called in any order,
 // with the same result. The time at which the notice was given is zero if it is not known.
-func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, news cloud.Interruption, given time.Time) error {
-	if news.Kind == cloud.RebalanceRecommended {
-		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is at a raised risk of interruption, and stays: %s", news.Detail)
+func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, notice cloud.Interruption, given time.Time) error {
+	if notice.Kind == cloud.RebalanceRecommended {
+		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "The instance is at a raised risk of interruption, and stays: %s", notice.Detail)
 		return nil
 	}
 	// This comes before the deletion, which is what sets off the plan for the replacement.
-	c.env.Cloud.Interrupted(claim, news.Kind)
+	c.env.Cloud.Interrupted(claim, notice.Kind)
 	if claim = c.env.Writer.NewestClaim(claim); terminating(claim) {
 		// The cloud reports our own terminations too, and by then there is no drain left to hurry.
 		return nil
@@ -48,16 +48,16 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, news clou
 	var stored bool
 	_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
 		before := claim.Annotations[provisioner.AnnotationInterruption]
-		provisioner.Interruption{Kind: news.Kind, At: given}.StoreOn(claim)
+		provisioner.Interruption{Kind: notice.Kind, At: given}.StoreOn(claim)
 		stored = claim.Annotations[provisioner.AnnotationInterruption] != before
 	})
 	if err == nil && stored {
-		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[news.Kind], "The instance is interrupted: %s", news.Detail)
+		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "The instance is interrupted: %s", notice.Detail)
 	} else if err = kube.IgnoreNotFound(err); err != nil {
 		err = fmt.Errorf("storing the notice on NodeClaim %s: %w", claim.Name, err)
 	}
 	// The replacement does not wait for a write that failed, which is repeated when the notice comes again.
-	return errors.Join(err, c.remove(ctx, claim, news.Kind))
+	return errors.Join(err, c.remove(ctx, claim, notice.Kind))
 }
 
 func (c *Controller) remove(ctx context.Context, claim *karpv1.NodeClaim, kind cloud.InterruptionKind) error {
@@ -71,8 +71,8 @@ func (c *Controller) remove(ctx context.Context, claim *karpv1.NodeClaim, kind c
 	return nil
 }
 
-// resume deletes the claims whose notice was stored by a process that then died or failed to delete them.
-func (c *Controller) resume(ctx context.Context) error {
+// deleteInterrupted deletes the claims whose notice was stored by a process that then died or failed to delete them.
+func (c *Controller) deleteInterrupted(ctx context.Context) error {
 	var errs []error
 	for _, claim := range c.env.Cache.Claims() {
 		if notice, interrupted := provisioner.InterruptionOf(claim); interrupted {
@@ -82,7 +82,8 @@ func (c *Controller) resume(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// avoidLostOfferings tells the cloud again what an earlier process told it, which it keeps only in memory.
+// avoidLostOfferings tells the provider of the interruptions that an earlier process stored, so that it avoids
+// their offerings. The provider keeps that only in memory.
 func (c *Controller) avoidLostOfferings() {
 	for _, claim := range c.env.Cache.Claims() {
 		if notice, interrupted := provisioner.InterruptionOf(claim); interrupted && !terminating(claim) {

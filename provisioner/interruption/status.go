@@ -22,13 +22,13 @@ func (c *Controller) pollStatus(ctx context.Context) error {
 	found, readErr := c.env.Cloud.StatusChecks(ctx)
 	var errs []error
 	failures := map[string]cloud.Interruption{}
-	for _, news := range found {
-		switch claim := c.claimOf(news); {
+	for _, notice := range found {
+		switch claim := c.claimOf(notice); {
 		case claim == nil:
-		case news.Kind == cloud.StatusCheckFailed:
-			failures[claim.Name] = news
+		case notice.Kind == cloud.StatusCheckFailed:
+			failures[claim.Name] = notice
 		default:
-			errs = append(errs, c.act(ctx, claim, news, time.Time{}))
+			errs = append(errs, c.act(ctx, claim, notice, time.Time{}))
 		}
 	}
 	if readErr != nil {
@@ -39,9 +39,9 @@ func (c *Controller) pollStatus(ctx context.Context) error {
 		return errors.Join(append(errs, err)...)
 	}
 	breaker := disruption.NewBreaker(c.env)
-	for name, news := range failures {
+	for name, notice := range failures {
 		if claim := c.env.Cache.Claim(name); claim != nil {
-			errs = append(errs, c.repair(ctx, claim, news, breaker))
+			errs = append(errs, c.repair(ctx, claim, notice, breaker))
 		}
 	}
 	return errors.Join(errs...)
@@ -51,13 +51,13 @@ func (c *Controller) pollStatus(ctx context.Context) error {
 func (c *Controller) recordFailures(ctx context.Context, failures map[string]cloud.Interruption) error {
 	var errs []error
 	for _, claim := range c.env.Cache.Claims() {
-		news, fails := failures[claim.Name]
+		notice, fails := failures[claim.Name]
 		if _, recorded := c.env.Writer.NewestClaim(claim).Annotations[provisioner.AnnotationStatusCheck]; recorded == fails {
 			continue
 		}
 		_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
 			if fails {
-				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provisioner.AnnotationStatusCheck, news.Detail)
+				metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provisioner.AnnotationStatusCheck, notice.Detail)
 			} else {
 				delete(claim.Annotations, provisioner.AnnotationStatusCheck)
 			}
@@ -71,20 +71,20 @@ func (c *Controller) recordFailures(ctx context.Context, failures map[string]clo
 
 // repair removes a node that fails a status check. The pods of a node that is still Ready may be
 // serving and can end in good order, so their protections hold until it is not.
-func (c *Controller) repair(ctx context.Context, claim *karpv1.NodeClaim, news cloud.Interruption, breaker *disruption.Breaker) error {
+func (c *Controller) repair(ctx context.Context, claim *karpv1.NodeClaim, notice cloud.Interruption, breaker *disruption.Breaker) error {
 	if terminating(claim) {
 		return nil
 	}
 	node := c.env.Cache.NodeOf(claim)
 	if node != nil && node.Annotations[karpv1.AnnotationDoNotRepair] == "true" {
 		c.env.Events.RemindClaimAndNode(claim, corev1.EventTypeWarning, disruption.EventRepairBlocked,
-			"The node is not repaired although %s: it has the annotation %s", news.Detail, karpv1.AnnotationDoNotRepair)
+			"The node is not repaired although %s: it has the annotation %s", notice.Detail, karpv1.AnnotationDoNotRepair)
 		return nil
 	}
 	if !breaker.Allows(claim) {
 		return nil
 	}
-	if err := c.act(ctx, claim, news, time.Time{}); err != nil || provisioner.NodeReady(node) {
+	if err := c.act(ctx, claim, notice, time.Time{}); err != nil || provisioner.NodeReady(node) {
 		return err
 	}
 	// This comes after the deletion: on a claim that stayed, the deadline would cut a later drain short.

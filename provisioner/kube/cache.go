@@ -19,10 +19,10 @@ import (
 type Cache struct {
 	// Informers is the scheduler's factory, which the scheduler starts. Its pods exclude finished ones.
 	Informers informers.SharedInformerFactory
-	// KarpenterInformers is apart from the scheduler's, so that missing CRDs never stop scheduling.
+	// KarpenterInformers is separate from the scheduler's factory, so that missing CRDs never stop scheduling.
 	KarpenterInformers externalversions.SharedInformerFactory
-	// Gated is for the kinds that a cluster may lack.
-	Gated *Gated
+	// Optional is for the kinds that a cluster may lack, or that we may not be allowed to read.
+	Optional *OptionalInformers
 
 	Pods       corelisters.PodLister
 	Nodes      corelisters.NodeLister
@@ -42,7 +42,7 @@ func newCache(clients Clients, shared informers.SharedInformerFactory) (*Cache, 
 	c := &Cache{
 		Informers:          shared,
 		KarpenterInformers: custom,
-		Gated:              newGated(clients),
+		Optional:           newOptionalInformers(clients),
 		Pods:               core.Pods().Lister(),
 		Nodes:              core.Nodes().Lister(),
 		PDBs:               policy.PodDisruptionBudgets().Lister(),
@@ -60,13 +60,13 @@ func newCache(clients Clients, shared informers.SharedInformerFactory) (*Cache, 
 // Start starts the informers that are not the scheduler's. It does not wait.
 func (c *Cache) Start(ctx context.Context) {
 	c.KarpenterInformers.Start(ctx.Done())
-	c.Gated.start(ctx)
+	c.Optional.start(ctx)
 }
 
-// WaitForSync waits until every cache is full, which takes for ever while the CRD of pools, claims
+// WaitForSync waits until every cache has synced, which takes for ever while the CRD of pools, claims
 // or node classes is missing. It reports false if the context ended first.
 func (c *Cache) WaitForSync(ctx context.Context) bool {
 	c.KarpenterInformers.WaitForCacheSync(ctx.Done())
 	c.Informers.WaitForCacheSync(ctx.Done())
-	return cache.WaitForCacheSync(ctx.Done(), c.pods.HasSynced, c.nodes.HasSynced, c.claims.HasSynced, c.Gated.settled) && ctx.Err() == nil
+	return cache.WaitForCacheSync(ctx.Done(), c.pods.HasSynced, c.nodes.HasSynced, c.claims.HasSynced, c.Optional.syncedOrRefused) && ctx.Err() == nil
 }

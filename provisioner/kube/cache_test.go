@@ -16,7 +16,7 @@ func TestThePaceFollowsTheNumberOfClaims(t *testing.T) {
 		machines := []fake.Machine{w.Machine(pool), w.Machine(pool), w.Machine(pool)}
 		want := func(least, perClaim, want time.Duration) {
 			w.Pass(fake.Moment)
-			got := w.Env.Cache.Pace(least, perClaim)
+			got := w.Env.Cache.ScaledDelay(least, perClaim)
 			w.Check(got == want, "at least %s and %s for each claim come to %s, want %s", least, perClaim, got, want)
 		}
 		want(time.Second, time.Millisecond, time.Second)

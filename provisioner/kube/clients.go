@@ -23,7 +23,7 @@ import (
 type Clients struct {
 	Kube      kubernetes.Interface
 	Karpenter versioned.Interface
-	// EventSink writes events. It has a rate limit apart, so that a storm of them delays no work.
+	// EventSink writes events. It has its own rate limit, so that a storm of them delays no work.
 	EventSink kubernetes.Interface
 }
 

@@ -13,8 +13,8 @@ type concurrencyLimitKey struct{}
 // concurrencyLimit bounds the requests that wait for the rate limit, and apart from them those that are under way.
 type concurrencyLimit struct{ waiting, inFlight *semaphore.Weighted }
 
-// WithConcurrencyLimit returns a context whose requests to the API server go so many at a time. A loop with a
-// worker for each node would otherwise crowd out the purchase of their replacements.
+// WithConcurrencyLimit returns a context whose requests to the API server are limited to so many at a time.
+// A loop with a worker for each node would otherwise crowd out the purchase of their replacements.
 func WithConcurrencyLimit(ctx context.Context, requests int64) context.Context {
 	return context.WithValue(ctx, concurrencyLimitKey{}, concurrencyLimit{semaphore.NewWeighted(requests), semaphore.NewWeighted(requests)})
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
 
-const causesRemembered = 1 << 14
+const deleteReasonsRemembered = 1 << 14
 
 // DeleteClaim starts a claim's termination, and logs why. It does nothing to a claim that is
 // already being deleted or is gone.
@@ -24,15 +24,15 @@ func (w *Writer) DeleteClaim(ctx context.Context, claim *karpv1.NodeClaim, reaso
 		return nil
 	}
 	// Noted first, because the termination may begin before the answer is here.
-	_, repeated := w.causes.Get(claim.UID)
+	_, repeated := w.deleteReasons.Get(claim.UID)
 	if !repeated {
-		w.causes.Add(claim.UID, reason)
+		w.deleteReasons.Add(claim.UID, reason)
 	}
 	err := w.clients.Karpenter.KarpenterV1().NodeClaims().Delete(ctx, claim.Name, *metav1.NewPreconditionDeleteOptions(string(claim.UID)))
 	switch {
 	case err != nil && !IsGone(err):
 		if !repeated {
-			w.causes.Remove(claim.UID)
+			w.deleteReasons.Remove(claim.UID)
 		}
 		return fmt.Errorf("deleting NodeClaim %s: %w", claim.Name, err)
 	case err == nil && !repeated:
@@ -42,22 +42,18 @@ func (w *Writer) DeleteClaim(ctx context.Context, claim *karpv1.NodeClaim, reaso
 	return nil
 }
 
-// WhyDeleted returns the reason that DeleteClaim was given, or "" if a user or an earlier process deleted the claim.
-func (w *Writer) WhyDeleted(claim *karpv1.NodeClaim) string {
-	cause, _ := w.causes.Get(claim.UID)
-	reason, _ := cause.(string)
-	return reason
-}
-
-// WhyGoing is the word that metrics and events have for why a claim's node goes.
-func (w *Writer) WhyGoing(claim *karpv1.NodeClaim) string {
+// WhyRemoved is the word that metrics and events have for why a claim's node goes.
+func (w *Writer) WhyRemoved(claim *karpv1.NodeClaim) string {
 	if chosen := condition.Get(claim, karpv1.ConditionDisruptionReason); chosen != nil {
 		return strings.ToLower(chosen.Reason)
 	}
-	return cmp.Or(w.WhyDeleted(claim), "deleted")
+	// There is none if a user or an earlier process deleted the claim.
+	given, _ := w.deleteReasons.Get(claim.UID)
+	reason, _ := given.(string)
+	return cmp.Or(reason, "deleted")
 }
 
-// DeleteNode deletes a node, but never a namesake.
+// DeleteNode deletes a node, but never a newer one of the same name.
 func (w *Writer) DeleteNode(ctx context.Context, node *corev1.Node) error {
 	if node.DeletionTimestamp != nil {
 		return nil

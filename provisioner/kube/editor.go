@@ -18,7 +18,7 @@ import (
 
 const (
 	writeAttempts = 5
-	// writesRemembered is longer than a cache lags, and if it is not, the price is a conflict.
+	// writesRemembered should be longer than a cache lags. If it is not, a write conflicts and is tried again.
 	writesRemembered = time.Minute
 )
 
@@ -35,7 +35,7 @@ type editClient[T metav1.Object] interface {
 
 type sender[T metav1.Object] func(ctx context.Context, client patch.Client[T], before, after T, options ...patch.Option) (T, error)
 
-// editor has the loops write to an object in turn, each from where the last left it. A write that
+// editor serialises the writes to each object, and bases each on the result of the last. A write that
 // conflicts costs the API server nearly as much as one that succeeds, and in a burst most would.
 type editor[T editable[T]] struct {
 	cached  func(name string) (T, error)
@@ -52,11 +52,11 @@ func newEditor[T editable[T]](cached func(name string) (T, error)) *editor[T] {
 
 func (e *editor[T]) edit(ctx context.Context, client editClient[T], send sender[T], object T, change func(T), options ...patch.Option) (T, error) {
 	name, uid := object.GetName(), object.GetUID()
-	done, err := e.takeTurn(ctx, uid)
+	unlock, err := e.lock(ctx, uid)
 	if err != nil {
 		return object, err
 	}
-	defer done()
+	defer unlock()
 	object = e.newest(object)
 	for attempt := 1; ; attempt++ {
 		changed := object.DeepCopy()
@@ -81,13 +81,13 @@ func (e *editor[T]) edit(ctx context.Context, client editClient[T], send sender[
 	}
 }
 
-func (e *editor[T]) takeTurn(ctx context.Context, uid types.UID) (done func(), err error) {
+func (e *editor[T]) lock(ctx context.Context, uid types.UID) (unlock func(), err error) {
 	for {
 		e.mu.Lock()
-		over, taken := e.busy[uid]
+		unlocked, taken := e.busy[uid]
 		if !taken {
-			over = make(chan struct{})
-			e.busy[uid] = over
+			unlocked = make(chan struct{})
+			e.busy[uid] = unlocked
 		}
 		e.mu.Unlock()
 		if !taken {
@@ -95,11 +95,11 @@ func (e *editor[T]) takeTurn(ctx context.Context, uid types.UID) (done func(), e
 				e.mu.Lock()
 				defer e.mu.Unlock()
 				delete(e.busy, uid)
-				close(over)
+				close(unlocked)
 			}, nil
 		}
 		select {
-		case <-over:
+		case <-unlocked:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -17,7 +17,8 @@ import (
 // evictionTimeout cuts short the client's own retries, which would hold up the node's other pods.
 const evictionTimeout = 15 * time.Second
 
-// Evict asks the API server once to evict a pod, but never a namesake. The pool and the cause are for the metrics.
+// Evict asks the API server once to evict a pod, but never a newer one of the same name.
+// The pool and the cause are for the metrics.
 func Evict(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod, pool, cause string) error {
 	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 	defer cancel()

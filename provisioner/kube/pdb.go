@@ -11,7 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// byPodLabel spares a pod the budgets of all the other workloads in its namespace.
+// byPodLabel indexes PodDisruptionBudgets, so that a pod is not matched against every one in its namespace.
 const byPodLabel = "karpenter-scheduler/pod-label"
 
 // CheckPDBs returns a *workload.BlockedError if, going by the cache, the API server would refuse to evict the pod.
@@ -19,7 +19,7 @@ func (c *Cache) CheckPDBs(pod *corev1.Pod) error {
 	return workload.CheckPDBs(pod, c.pdbsFor(pod), time.Now())
 }
 
-// CheckPDBsWithSuccessor is CheckPDBs for the time when one more of the pod's kind is Ready.
+// CheckPDBsWithSuccessor is CheckPDBs for the time when one more replica is Ready.
 func (c *Cache) CheckPDBsWithSuccessor(pod *corev1.Pod) error {
 	return workload.CheckPDBsWithSuccessor(pod, c.pdbsFor(pod), time.Now())
 }

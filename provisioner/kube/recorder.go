@@ -60,7 +60,7 @@ func newEventQueue() eventQueue {
 	utilruntime.Must(corev1.AddToScheme(scheme))
 	utilruntime.Must(karpscheme.AddToScheme(scheme))
 	broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{
-		// By default an object has one allowance, and a chatty reason would silence all others.
+		// By default all of an object's events share one rate limit, which a frequent reason would use up.
 		SpamKeyFunc: func(event *corev1.Event) string {
 			return string(event.InvolvedObject.UID) + event.InvolvedObject.Name + event.Reason
 		},
@@ -70,9 +70,9 @@ func newEventQueue() eventQueue {
 }
 
 func (r *Recorder) start(ctx context.Context, sink typedcorev1.EventInterface) {
-	for _, o := range []eventQueue{r.warnings, r.pods, r.others} {
-		o.broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: sink})
-		context.AfterFunc(ctx, o.broadcaster.Shutdown)
+	for _, queue := range []eventQueue{r.warnings, r.pods, r.others} {
+		queue.broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: sink})
+		context.AfterFunc(ctx, queue.broadcaster.Shutdown)
 	}
 }
 
@@ -104,18 +104,13 @@ func (r *Recorder) record(object runtime.Object, eventType, reason, message stri
 		}
 		r.lastSent.Add(key, time.Now())
 	}
-	o := r.others
+	queue := r.others
 	if _, isPod := object.(*corev1.Pod); eventType == corev1.EventTypeWarning {
-		o = r.warnings
+		queue = r.warnings
 	} else if isPod {
-		o = r.pods
+		queue = r.pods
 	}
-	o.Event(object, eventType, reason, message)
-}
-
-// Eventf makes the recorder an events.EventRecorder.
-func (r *Recorder) Eventf(regarding, _ runtime.Object, eventType, reason, _, format string, args ...any) {
-	r.Event(regarding, eventType, reason, fmt.Sprintf(format, args...))
+	queue.Event(object, eventType, reason, message)
 }
 
 // OnClaimAndNode records an event on a claim, and on its node if it has one.

@@ -8,7 +8,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
-// Watch gives the informer a reconcile.Handler.
+// Watch calls changed whenever one of the informer's objects changes: old is nil for a new object, and current
+// is nil for one that is gone.
 func Watch[T any](informer cache.SharedInformer, changed func(old, current *T)) error {
 	_, err := informer.AddEventHandler(reconcile.Handler(changed))
 	return err
@@ -37,7 +38,7 @@ func (c *Cache) WatchPools(changed func(old, current *karpv1.NodePool)) error {
 // WatchNodesByClaim calls changed with a claim's name whenever its node comes, changes or goes.
 func (c *Cache) WatchNodesByClaim(changed func(claimName string)) error {
 	return c.WatchNodes(func(old, current *corev1.Node) {
-		// The two differ if a node was replaced by a namesake while the watch was down.
+		// The two differ if a node was replaced by one of the same name while the watch was down.
 		for _, node := range []*corev1.Node{old, current} {
 			if node == nil {
 				continue

@@ -21,7 +21,7 @@ const (
 	byController = "karpenter-scheduler/controller"
 	// evictionsRemembered is longer than the cache of pods takes to show an eviction.
 	evictionsRemembered = time.Minute
-	// growthRemembered is longer than consolidation looks back.
+	// growthRemembered reaches further back than any time that consolidation asks GrownSince about.
 	growthRemembered = 2 * time.Hour
 	// failingEvery is how often the failing workloads are counted at most.
 	failingEvery = time.Second
@@ -41,7 +41,7 @@ type Workloads struct {
 	evicting sync.Mutex
 
 	mu sync.Mutex
-	// records are what annotations, which is by pool name, held when they were last read.
+	// annotations has each pool's workload.Annotation as it was last read, and records what they decode to.
 	annotations map[string]string
 	records     workload.Records
 	failing     []workload.ID
@@ -55,10 +55,10 @@ func newWorkloads(cached *Cache, writer *Writer) (*Workloads, error) {
 		statefulSets:           apps.StatefulSets().Informer(),
 		replicationControllers: cached.Informers.Core().V1().ReplicationControllers().Informer(),
 		// A scheduler's own roles do not cover Jobs. Without the right to read them, no Job's pod is moved by its podFailurePolicy.
-		jobs: cached.Gated.Kube.Batch().V1().Jobs().Informer(),
+		jobs: cached.Optional.Kube.Batch().V1().Jobs().Informer(),
 	}
 	return w, errors.Join(
-		cached.Gated.Await("jobs", w.jobs),
+		cached.Optional.Register("jobs", w.jobs),
 		w.jobs.SetTransform(trimJob),
 		cached.pods.AddIndexers(cache.Indexers{byController: indexBy(func(pod *corev1.Pod) string { return string(workload.ControllerID(pod)) })}),
 		w.replicaSets.AddIndexers(cache.Indexers{byController: indexBy(func(set *appsv1.ReplicaSet) string { return string(workload.ControllerID(set)) })}),

@@ -19,29 +19,29 @@ type Writer struct {
 	claimEditor *editor[*karpv1.NodeClaim]
 	poolEditor  *editor[*karpv1.NodePool]
 	nodeEditor  *editor[*corev1.Node]
-	// causes holds, by UID, why this process deleted a claim.
-	causes *lru.Cache
+	// deleteReasons holds, by UID, why this process deleted a claim.
+	deleteReasons *lru.Cache
 }
 
 func newWriter(clients Clients, cached *Cache) *Writer {
 	return &Writer{
-		clients:     clients,
-		claimEditor: newEditor(cached.NodeClaims.Get),
-		poolEditor:  newEditor(cached.NodePools.Get),
-		nodeEditor:  newEditor(cached.Nodes.Get),
-		causes:      lru.New(causesRemembered),
+		clients:       clients,
+		claimEditor:   newEditor(cached.NodeClaims.Get),
+		poolEditor:    newEditor(cached.NodePools.Get),
+		nodeEditor:    newEditor(cached.Nodes.Get),
+		deleteReasons: lru.New(deleteReasonsRemembered),
 	}
 }
 
 // EditClaim writes what change does to a copy of the claim, if anything, and returns the result.
 // Change is given the newest version known, and is called again if there proves to be a newer one.
 func (w *Writer) EditClaim(ctx context.Context, claim *karpv1.NodeClaim, change func(*karpv1.NodeClaim)) (*karpv1.NodeClaim, error) {
-	return w.claimEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodeClaims(), patch.Object, claim, change, patch.Locked)
+	return w.claimEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodeClaims(), patch.Object, claim, change, patch.OptimisticLock)
 }
 
 // EditClaimStatus is EditClaim for a claim's status.
 func (w *Writer) EditClaimStatus(ctx context.Context, claim *karpv1.NodeClaim, change func(*karpv1.NodeClaim)) (*karpv1.NodeClaim, error) {
-	return w.claimEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodeClaims(), patch.Status, claim, change, patch.Locked)
+	return w.claimEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodeClaims(), patch.Status, claim, change, patch.OptimisticLock)
 }
 
 // AddToClaim adds labels and annotations to a claim. Keys merge, so no other write conflicts with it.
@@ -58,17 +58,17 @@ func (w *Writer) AddToClaim(ctx context.Context, claim *karpv1.NodeClaim, labels
 
 // EditPool is EditClaim for a pool.
 func (w *Writer) EditPool(ctx context.Context, pool *karpv1.NodePool, change func(*karpv1.NodePool)) (*karpv1.NodePool, error) {
-	return w.poolEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodePools(), patch.Object, pool, change, patch.Locked)
+	return w.poolEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodePools(), patch.Object, pool, change, patch.OptimisticLock)
 }
 
 // EditPoolStatus is EditClaim for a pool's status.
 func (w *Writer) EditPoolStatus(ctx context.Context, pool *karpv1.NodePool, change func(*karpv1.NodePool)) (*karpv1.NodePool, error) {
-	return w.poolEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodePools(), patch.Status, pool, change, patch.Locked)
+	return w.poolEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodePools(), patch.Status, pool, change, patch.OptimisticLock)
 }
 
 // EditNode is EditClaim for a node.
 func (w *Writer) EditNode(ctx context.Context, node *corev1.Node, change func(*corev1.Node)) (*corev1.Node, error) {
-	return w.nodeEditor.edit(ctx, w.clients.Kube.CoreV1().Nodes(), patch.Object, node, change, patch.Locked)
+	return w.nodeEditor.edit(ctx, w.clients.Kube.CoreV1().Nodes(), patch.Object, node, change, patch.OptimisticLock)
 }
 
 // ClearDisruptionReason removes the reason for which a claim was chosen, which makes its drain a forced one.

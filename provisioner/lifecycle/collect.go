@@ -36,7 +36,7 @@ func NewCollector(env *provisioner.Env) *Collector { return &Collector{env: env}
 
 // Run collects at once and then every two minutes, until the context ends.
 func (c *Collector) Run(ctx context.Context) {
-	provisioner.Every(ctx, "collect", collectEvery, c.collect)
+	reconcile.Every(ctx, "collect", collectEvery, c.collect)
 }
 
 func (c *Collector) collect(ctx context.Context) error {
@@ -97,7 +97,7 @@ func (c *Collector) remove(ctx context.Context, providerID string) error {
 		if err := c.env.Writer.DeleteNode(ctx, node); err != nil {
 			return err
 		}
-		drains = drains || c.env.HoldsNode(node)
+		drains = drains || c.env.HasOurFinalizer(node)
 	}
 	if drains {
 		// It may well run pods, so package termination drains it before it ends the instance.

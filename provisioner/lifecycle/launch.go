@@ -21,13 +21,13 @@ const (
 	// callTimeout leaves time within a sync to record the failure.
 	callTimeout = 90 * time.Second
 	classPoll   = 250 * time.Millisecond
-	// classPatience is how long a new process has to look up the class of a claim that is out of time.
-	classPatience = time.Minute
+	// classWait is how long a new process has to look up the class of a claim that is out of time.
+	classWait = time.Minute
 )
 
 func (c *Controller) launch(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	left := time.Until(claim.CreationTimestamp.Add(launchTimeout))
-	if c.env.Cloud.Class(claim.Spec.NodeClassRef.Name).Pending && (left > 0 || time.Since(*c.started.Load()) < classPatience) {
+	if c.env.Cloud.Class(claim.Spec.NodeClassRef.Name).Pending && (left > 0 || time.Since(*c.started.Load()) < classWait) {
 		return classPoll, nil
 	}
 	// Even a claim that is out of time gets one call: a dead process may have launched its instance.

@@ -54,7 +54,7 @@ type Controller struct {
 // New registers the loop's handlers.
 func New(env *provisioner.Env, history History) (*Controller, error) {
 	c := &Controller{env: env, history: history}
-	c.loop = reconcile.NewLoop("lifecycle", c.sync).Over(env.Cache.HasClaim)
+	c.loop = reconcile.NewLoop("lifecycle", c.sync).PruneWith(env.Cache.HasClaim)
 	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchNodesByClaim(c.loop.Add))
 }
 
@@ -112,19 +112,19 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 	case !condition.IsTrue(claim, karpv1.ConditionRegistered):
 		again, err = c.register(ctx, claim)
 	default:
-		again, err = c.tend(ctx, claim)
+		again, err = c.syncRegistered(ctx, claim)
 	}
-	return provisioner.Soonest(again, min(untilExpiry, maxSleep)), err
+	return reconcile.Soonest(again, min(untilExpiry, maxSleep)), err
 }
 
-// tend looks after a claim whose node has registered.
-func (c *Controller) tend(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
+// syncRegistered looks after a claim whose node has registered.
+func (c *Controller) syncRegistered(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	node := c.env.Writer.NewestNode(c.env.Cache.NodeOf(claim))
 	if node == nil {
-		return 0, c.followNode(ctx, claim)
+		return 0, c.deleteIfNodeGone(ctx, claim)
 	}
 	c.env.Cloud.Observe(claim, node)
-	// A kubelet that finds its Node gone registers a new one, which bears none of our marks.
+	// A kubelet that finds its Node gone registers a new one, which lacks our labels, taints and finalizer.
 	if node.Labels[karpv1.LabelRegistered] != "true" {
 		_, err := c.adopt(ctx, claim, node)
 		return 0, err
@@ -139,8 +139,8 @@ func (c *Controller) tend(ctx context.Context, claim *karpv1.NodeClaim) (time.Du
 	return 0, c.tag(ctx, claim)
 }
 
-// followNode deletes a claim whose Node was removed in spite of its finalizer.
-func (c *Controller) followNode(ctx context.Context, claim *karpv1.NodeClaim) error {
+// deleteIfNodeGone deletes a claim whose Node was removed in spite of its finalizer.
+func (c *Controller) deleteIfNodeGone(ctx context.Context, claim *karpv1.NodeClaim) error {
 	node, err := c.env.Kube.CoreV1().Nodes().Get(ctx, claim.Status.NodeName, metav1.GetOptions{})
 	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("looking for Node %s: %w", claim.Status.NodeName, err)

@@ -11,9 +11,9 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 const (
@@ -50,7 +50,7 @@ func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.Node
 func initializationTimeout(claim *karpv1.NodeClaim, pool *karpv1.NodePool) time.Duration {
 	slots, err := slot.Decode(claim.Annotations)
 	holdsRoom := len(slots) > 0 || err != nil
-	if holdsRoom || claim.Annotations[provisioner.AnnotationMove] != "" || pool == nil || pool.Spec.Replicas != nil {
+	if holdsRoom || claim.Annotations[cluster.AnnotationMove] != "" || pool == nil || pool.Spec.Replicas != nil {
 		return neededTimeout
 	}
 	return unneededTimeout

@@ -13,7 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
-// Explain returns the needs that pass the test, each with what the loop would do about it.
+// Explain returns the needs for which concerns is true, each with what the loop would do about it.
 func (r Reader) Explain(ctx context.Context, concerns func(room.Need) bool) ([]report.RoomWait, error) {
 	everyPod := func(*corev1.Pod, time.Time) bool { return true }
 	var waits []report.RoomWait
@@ -23,8 +23,8 @@ func (r Reader) Explain(ctx context.Context, concerns func(room.Need) bool) ([]r
 			continue
 		}
 		if need := (room.Need{Node: room.OwnNode(pod), Pool: claim.Labels[karpv1.LabelNodePool], Pods: []*corev1.Pod{pod}}); concerns(need) {
-			wait := waitFor(need)
-			wait.Where, wait.UnderWay = "on node "+need.Node+", which "+progress(claim), true
+			wait := roomWaitOf(need)
+			wait.Where, wait.UnderWay = "on node "+need.Node+", which "+describeRemoval(claim), true
 			waits = append(waits, wait)
 		}
 	}
@@ -36,7 +36,7 @@ func (r Reader) Explain(ctx context.Context, concerns func(room.Need) bool) ([]r
 		if !concerns(need) {
 			continue
 		}
-		wait := waitFor(need)
+		wait := roomWaitOf(need)
 		move, err := search.Decide(ctx, need)
 		if err == nil {
 			wait.Move = move.String()
@@ -50,7 +50,7 @@ func (r Reader) Explain(ctx context.Context, concerns func(room.Need) bool) ([]r
 	return waits, ctx.Err()
 }
 
-func waitFor(need room.Need) report.RoomWait {
+func roomWaitOf(need room.Need) report.RoomWait {
 	wait := report.RoomWait{Node: need.Node, NodePool: need.Pool, Lacks: need.Lacks, Where: need.String()}
 	for _, pod := range need.Pods {
 		wait.Pods = append(wait.Pods, pod.Namespace+"/"+pod.Name)
@@ -58,8 +58,8 @@ func waitFor(need room.Need) report.RoomWait {
 	return wait
 }
 
-func progress(claim *karpv1.NodeClaim) string {
-	if provisioner.ChosenFor(claim) == reason {
+func describeRemoval(claim *karpv1.NodeClaim) string {
+	if provisioner.DisruptionReasonOf(claim) == reason {
 		return "is being disrupted because " + condition.Get(claim, karpv1.ConditionDisruptionReason).Message
 	}
 	return "is being removed"

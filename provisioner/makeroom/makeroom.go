@@ -1,5 +1,7 @@
 // Package makeroom makes room for pods that no further node can help: it moves other pods away, or replaces nodes
-// by larger ones. The deciding is pkg/room's, and every move goes through the disruption executor.
+// by larger ones. Package pkg/room decides, and every move goes through the disruption executor.
+//
+// A need (room.Need) is some pods that wait for room on one node, or in one pool that is at its limits.
 package makeroom
 
 import (
@@ -61,11 +63,11 @@ type Controller struct {
 	Reader
 	replacer Replacer
 	loop     *reconcile.Loop
-	// blocked and rolledBack are by needID.
+	// blocked backs off from needs for which no move was found, and rolledBack from those whose move failed. The keys are needIDs.
 	blocked, rolledBack *flowcontrol.Backoff
-	repacks             *repacks
+	repacks             *repacker
 
-	// mu guards what the ends of moves write.
+	// mu guards the rest, which moves write as they end.
 	mu      sync.Mutex
 	history room.History
 	// inProgress are the pods that moves are under way for.
@@ -74,7 +76,7 @@ type Controller struct {
 
 // New starts nothing.
 func New(reader Reader, replacer Replacer) *Controller {
-	c := &Controller{Reader: reader, replacer: replacer, repacks: newRepacks(reader.Env, reader.Executor, replacer), inProgress: sets.New[types.UID](),
+	c := &Controller{Reader: reader, replacer: replacer, repacks: newRepacker(reader.Env, reader.Executor, replacer), inProgress: sets.New[types.UID](),
 		blocked: flowcontrol.NewBackOff(minRetry, maxRetry), rolledBack: flowcontrol.NewBackOff(maxRetry, maxRetryAfterRollback)}
 	c.loop = reconcile.NewLoop("room", c.pass)
 	return c
@@ -99,7 +101,7 @@ func (c *Controller) pass(ctx context.Context, _ string) (time.Duration, error) 
 	if err := reconcile.Safely(func() error { return c.serveNeeds(ctx) }); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Could not look for pods that need room; will retry")
 	}
-	return max(c.Env.Cache.Pace(minPause, pausePerClaim), idleFactor*time.Since(began)), nil
+	return max(c.Env.Cache.ScaledDelay(minPause, pausePerClaim), idleFactor*time.Since(began)), nil
 }
 
 func (c *Controller) serveNeeds(ctx context.Context) error {
@@ -156,8 +158,8 @@ func (c *Controller) isInProgress(pod *corev1.Pod) bool {
 	return c.inProgress.Has(pod.UID)
 }
 
-// check says why it is not worth planning for a need just now. It takes the pods whose workloads pause
-// out of the need, unless that is all of them.
+// check says why it is not worth planning for a need just now. It takes the pods whose workloads are in backoff
+// (see room.History) out of the need, unless that is all of them.
 func (c *Controller) check(need *room.Need) error {
 	var claimName string
 	if claim := c.claimOf(need.Node); claim != nil {
@@ -198,7 +200,7 @@ func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move)
 	proposed := disruption.Move{
 		Reason: reason, Why: "room is needed for " + room.Describe(move.For), Claims: claims, Only: move.Evict, Replacement: held,
 		Recheck: func(*karpv1.NodeClaim) error { return c.stillNeeded(move.For, held.destinations) },
-		Done:    func(failure error) { c.ended(need, move, claims, held, failure) },
+		Done:    func(failure error) { c.moveEnded(need, move, claims, held, failure) },
 	}
 	c.setInProgress(move.For, true)
 	var err error
@@ -247,7 +249,7 @@ func (c *Controller) stillNeeded(pods []*corev1.Pod, destinations []string) erro
 	return fmt.Errorf("room is no longer needed for %s", room.Describe(pods))
 }
 
-func (c *Controller) ended(need room.Need, move *room.Move, sources []*karpv1.NodeClaim, held *sharedReplacement, failure error) {
+func (c *Controller) moveEnded(need room.Need, move *room.Move, sources []*karpv1.NodeClaim, held *sharedReplacement, failure error) {
 	defer c.setInProgress(move.For, false)
 	if failure != nil {
 		c.rolledBack.Next(needID(need), time.Now())

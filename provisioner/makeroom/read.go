@@ -32,11 +32,11 @@ type Reader struct {
 	Env      *provisioner.Env
 	State    State
 	Executor *disruption.Executor
-	// Filters are best not those that provisioning uses, so that it never waits for a search.
+	// Filters should not be shared with provisioning, which would then wait for the search.
 	Filters planner.Filters
 }
 
-// search finds the needs among the waiting pods that pass the test. It takes no snapshot, and returns nil, if there are no such pods.
+// search finds the needs among the waiting pods for which include is true. It takes no snapshot, and returns nil, if there are no such pods.
 func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitingSince time.Time) bool) (*room.Search, error) {
 	waiting := r.waiting(include)
 	if len(waiting) == 0 {

@@ -31,17 +31,17 @@ const (
 	whyOverLimit = "its share of its NodePool's limits has passed to a larger node"
 )
 
-// repacks replaces several nodes of a pool that is at its limits. The new nodes are bought, and room is held for all
+// repacker replaces several nodes of a pool that is at its limits. The new nodes are bought, and room is held for all
 // pods, at once. The old nodes then go in turns, as many at a time as the budgets allow. Only the loop calls it.
-type repacks struct {
+type repacker struct {
 	env      *provisioner.Env
 	executor *disruption.Executor
 	replacer movePlanner
 	byPool   map[string]*repack
 }
 
-func newRepacks(env *provisioner.Env, executor *disruption.Executor, replacer movePlanner) *repacks {
-	return &repacks{env: env, executor: executor, replacer: replacer, byPool: map[string]*repack{}}
+func newRepacker(env *provisioner.Env, executor *disruption.Executor, replacer movePlanner) *repacker {
+	return &repacker{env: env, executor: executor, replacer: replacer, byPool: map[string]*repack{}}
 }
 
 // repack is the nodes that are yet to be deleted, and the room that is held for their pods.
@@ -55,10 +55,10 @@ type repack struct {
 	lastTurn time.Time
 }
 
-func (r *repacks) underWay(pool string) bool { return r.byPool[pool] != nil }
+func (r *repacker) underWay(pool string) bool { return r.byPool[pool] != nil }
 
 // start begins the first turn of a move that may have more nodes than the budgets allow.
-func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, held *sharedReplacement) error {
+func (r *repacker) start(ctx context.Context, pool string, move disruption.Move, held *sharedReplacement) error {
 	left, err := budgetLeft(r.env, r.executor, pool)
 	if err != nil {
 		return err
@@ -68,28 +68,28 @@ func (r *repacks) start(ctx context.Context, pool string, move disruption.Move, 
 			return err
 		}
 	}
-	job := r.newRepack(held, move.Claims)
+	rp := r.newRepack(held, move.Claims)
 	move.Claims = move.Claims[:min(left, len(move.Claims))]
-	if err := r.startTurn(ctx, job, move); err != nil {
+	if err := r.startTurn(ctx, rp, move); err != nil {
 		return err
 	}
-	r.byPool[pool] = job
+	r.byPool[pool] = rp
 	return nil
 }
 
 // resume goes on with the repacks of an earlier leader, on the room that it has reserved.
-func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) (renewable, error)) error {
+func (r *repacker) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) (renewable, error)) error {
 	for _, pool := range r.env.Cache.Pools() {
-		marked, over := r.marked(pool)
-		if len(marked) == 0 {
+		annotated, overLimit := r.overLimitClaims(pool)
+		if len(annotated) == 0 {
 			continue
 		}
-		inherited, err := inherit(marked)
+		inherited, err := inherit(annotated)
 		if err != nil {
 			return err
 		}
-		if over {
-			r.byPool[pool.Name] = r.newRepack(&sharedReplacement{renewable: inherited, env: r.env}, marked)
+		if overLimit {
+			r.byPool[pool.Name] = r.newRepack(&sharedReplacement{renewable: inherited, env: r.env}, annotated)
 		} else if err := inherited.Release(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "Room held for an abandoned disruption stays held until it expires")
 		}
@@ -97,60 +97,61 @@ func (r *repacks) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) 
 	return nil
 }
 
-func (r *repacks) newRepack(held *sharedReplacement, claims []*karpv1.NodeClaim) *repack {
-	job := &repack{held: held, claims: slices.Clone(claims), planned: sets.New[types.UID](), lastTurn: time.Now()}
+func (r *repacker) newRepack(held *sharedReplacement, claims []*karpv1.NodeClaim) *repack {
+	rp := &repack{held: held, claims: slices.Clone(claims), planned: sets.New[types.UID](), lastTurn: time.Now()}
 	for _, claim := range claims {
-		job.planned = job.planned.Union(uids(r.env.Cache.PodsOn(claim.Status.NodeName)))
+		rp.planned = rp.planned.Union(uids(r.env.Cache.PodsOn(claim.Status.NodeName)))
 	}
-	return job
+	return rp
 }
 
-// marked returns the pool's claims that have the annotation, and whether the pool is over its limits. Deleted claims count for neither.
-func (r *repacks) marked(pool *karpv1.NodePool) (marked []*karpv1.NodeClaim, over bool) {
+// overLimitClaims returns the pool's claims that have state.AnnotationOverLimit, and whether the pool is over
+// its limits. Deleted claims count for neither.
+func (r *repacker) overLimitClaims(pool *karpv1.NodePool) (annotated []*karpv1.NodeClaim, overLimit bool) {
 	used := []planner.Pool{{NodePool: pool}}
 	for _, claim := range r.env.Cache.ClaimsOf(pool.Name) {
 		if claim.DeletionTimestamp != nil {
 			continue
 		}
 		if claim.Annotations[state.AnnotationOverLimit] != "" {
-			marked = append(marked, claim)
+			annotated = append(annotated, claim)
 		}
 		planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
 	}
-	slices.SortFunc(marked, compare.Objects)
-	return marked, room.Exceeds(used[0])
+	slices.SortFunc(annotated, compare.Objects)
+	return annotated, room.Exceeds(used[0])
 }
 
-func (r *repacks) startTurn(ctx context.Context, job *repack, move disruption.Move) error {
+func (r *repacker) startTurn(ctx context.Context, rp *repack, move disruption.Move) error {
 	done := move.Done
 	move.Done = func(failure error) {
-		defer job.inTurn.Store(false)
+		defer rp.inTurn.Store(false)
 		if done != nil {
 			done(failure)
 		}
 	}
-	job.inTurn.Store(true)
+	rp.inTurn.Store(true)
 	err := r.executor.Start(ctx, move)
 	if err != nil {
-		job.inTurn.Store(false)
+		rp.inTurn.Store(false)
 		return err
 	}
-	job.lastTurn = time.Now()
+	rp.lastTurn = time.Now()
 	return nil
 }
 
-// advance starts the turns that are due, and looks after the marked nodes that no repack holds room for any more.
-func (r *repacks) advance(ctx context.Context) {
+// advance starts the turns that are due, and looks after the over-limit nodes that no repack holds room for any more.
+func (r *repacker) advance(ctx context.Context) {
 	logger := klog.FromContext(ctx)
-	for pool, job := range r.byPool {
-		over, err := r.nextTurn(ctx, pool, job)
+	for pool, rp := range r.byPool {
+		finished, err := r.nextTurn(ctx, pool, rp)
 		if err != nil {
 			logger.Info("Planning afresh for the nodes that keep a pool over its limits", "nodePool", pool, "cause", err)
-			if err := job.held.Release(ctx); err != nil {
+			if err := rp.held.Release(ctx); err != nil {
 				logger.Error(err, "Room held for them stays held until it expires")
 			}
 		}
-		if over || err != nil {
+		if finished || err != nil {
 			delete(r.byPool, pool)
 		}
 	}
@@ -164,28 +165,28 @@ func (r *repacks) advance(ctx context.Context) {
 	}
 }
 
-// nextTurn reports whether the repack is over. An error means that the room which it holds is of no more use.
-func (r *repacks) nextTurn(ctx context.Context, pool string, job *repack) (over bool, err error) {
-	job.held.Renew()
-	if job.inTurn.Load() {
-		job.lastTurn = time.Now()
+// nextTurn reports whether the repack has finished. An error means that the room which it holds is of no more use.
+func (r *repacker) nextTurn(ctx context.Context, pool string, rp *repack) (finished bool, err error) {
+	rp.held.Renew()
+	if rp.inTurn.Load() {
+		rp.lastTurn = time.Now()
 		return false, nil
 	}
-	job.claims = slices.DeleteFunc(job.claims, func(was *karpv1.NodeClaim) bool {
+	rp.claims = slices.DeleteFunc(rp.claims, func(was *karpv1.NodeClaim) bool {
 		claim := r.env.Cache.Claim(was.Name)
 		return claim == nil || claim.UID != was.UID || claim.DeletionTimestamp != nil
 	})
-	if len(job.claims) == 0 || job.held.released.Load() {
+	if len(rp.claims) == 0 || rp.held.released.Load() {
 		return true, nil
 	}
-	if err := r.checkHeld(job); err != nil {
+	if err := r.checkHeld(rp); err != nil {
 		return false, err
 	}
 	left, _ := budgetLeft(r.env, r.executor, pool) // With none left, the nodes wait.
 	view := r.env.Workloads.View()
-	due := slices.DeleteFunc(slices.Clone(job.claims), func(claim *karpv1.NodeClaim) bool { return r.executor.Obstacle(view, reason, claim) != nil })
+	due := slices.DeleteFunc(slices.Clone(rp.claims), func(claim *karpv1.NodeClaim) bool { return r.executor.Obstacle(view, reason, claim) != nil })
 	if due = due[:min(left, len(due))]; len(due) > 0 {
-		if err := r.startTurn(ctx, job, disruption.Move{Reason: reason, Why: whyOverLimit, Claims: due, Replacement: job.held}); err != nil {
+		if err := r.startTurn(ctx, rp, disruption.Move{Reason: reason, Why: whyOverLimit, Claims: due, Replacement: rp.held}); err != nil {
 			klog.FromContext(ctx).V(2).Info("A turn did not start", "nodePool", pool, "cause", err)
 		}
 	}
@@ -193,32 +194,33 @@ func (r *repacks) nextTurn(ctx context.Context, pool string, job *repack) (over 
 }
 
 // checkHeld fails unless room is still held for every pod of the nodes that wait.
-func (r *repacks) checkHeld(job *repack) error {
-	if time.Since(job.lastTurn) > turnTimeout {
+func (r *repacker) checkHeld(rp *repack) error {
+	if time.Since(rp.lastTurn) > turnTimeout {
 		return fmt.Errorf("none has had its turn for %s", turnTimeout)
 	}
-	for _, claim := range job.claims {
+	for _, claim := range rp.claims {
 		for _, pod := range r.env.Cache.PodsOn(claim.Status.NodeName) {
-			if workload.Movable(pod) && !job.planned.Has(pod.UID) {
+			if workload.Movable(pod) && !rp.planned.Has(pod.UID) {
 				return fmt.Errorf("pod %s/%s has arrived on node %s", pod.Namespace, pod.Name, pod.Spec.NodeName)
 			}
 		}
 	}
-	return job.held.Holds()
+	return rp.held.Holds()
 }
 
-// restoreLimits removes one marked node of a pool that is over its limits, and unmarks those of a pool that is not.
-func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) error {
-	marked, over := r.marked(pool)
-	if len(marked) == 0 || slices.ContainsFunc(r.env.Cache.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
-		return claim.DeletionTimestamp == nil && (provisioner.ChosenFor(claim) == reason || provisioner.WhyBought(claim) == reasonLabel)
+// restoreLimits removes one over-limit node of a pool that is over its limits, and takes the annotation off
+// those of a pool that is not.
+func (r *repacker) restoreLimits(ctx context.Context, pool *karpv1.NodePool) error {
+	annotated, overLimit := r.overLimitClaims(pool)
+	if len(annotated) == 0 || slices.ContainsFunc(r.env.Cache.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
+		return claim.DeletionTimestamp == nil && (provisioner.DisruptionReasonOf(claim) == reason || provisioner.WhyBought(claim) == reasonLabel)
 	}) {
 		// What the pool will have is not known until such a move has been made or rolled back.
 		return nil
 	}
 	var errs []error
-	for _, claim := range marked {
-		if !over {
+	for _, claim := range annotated {
+		if !overLimit {
 			errs = append(errs, kube.IgnoreNotFound(r.setOverLimit(ctx, claim, false)))
 			continue
 		}
@@ -233,7 +235,7 @@ func (r *repacks) restoreLimits(ctx context.Context, pool *karpv1.NodePool) erro
 	return errors.Join(errs...)
 }
 
-func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
+func (r *repacker) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err := r.executor.Check(reason, claim); err != nil {
 		return err
 	}
@@ -246,9 +248,9 @@ func (r *repacks) remove(ctx context.Context, claim *karpv1.NodeClaim) error {
 	return r.executor.Start(ctx, disruption.Move{Reason: reason, Why: whyOverLimit, Claims: claims, Replacement: replacement})
 }
 
-func (r *repacks) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, over bool) error {
+func (r *repacker) setOverLimit(ctx context.Context, claim *karpv1.NodeClaim, overLimit bool) error {
 	_, err := r.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
-		if delete(claim.Annotations, state.AnnotationOverLimit); over {
+		if delete(claim.Annotations, state.AnnotationOverLimit); overLimit {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, state.AnnotationOverLimit, "true")
 		}
 	})

@@ -29,7 +29,7 @@ func (r onExistingNodes) PlanWithout(_ context.Context, _ karpv1.DisruptionReaso
 // repackTest is a pool with a budget of one node, whose four nodes are being replaced by one so that it keeps within its limit.
 type repackTest struct {
 	*fake.World
-	repacks *repacks
+	repacks *repacker
 	old     []fake.Machine
 	pods    []*corev1.Pod
 }
@@ -53,7 +53,7 @@ func startRepack(w *fake.World, limit string) *repackTest {
 
 func (s *repackTest) restart() {
 	s.Start()
-	s.repacks = newRepacks(s.Env, s.Executor, onExistingNodes{s.Room})
+	s.repacks = newRepacker(s.Env, s.Executor, onExistingNodes{s.Room})
 }
 
 // run plays the loop until the condition holds, and checks the budget throughout.

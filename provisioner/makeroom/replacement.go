@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -31,7 +32,7 @@ func (r *sharedReplacement) Reserve(ctx context.Context, annotations map[string]
 		r.bought = slices.DeleteFunc(slices.Clone(r.destinations), func(name string) bool {
 			// A claim that the cache does not show yet is new too.
 			claim := r.env.Cache.Claim(name)
-			return claim != nil && claim.Annotations[provisioner.AnnotationMove] != annotations[provisioner.AnnotationMove]
+			return claim != nil && claim.Annotations[cluster.AnnotationMove] != annotations[cluster.AnnotationMove]
 		})
 	}
 	return r.destinations, err

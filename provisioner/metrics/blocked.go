@@ -15,7 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 )
 
-// blockedEvery is apart from the scrapes, because each pod is matched against its namespace's PDBs.
+// blockedEvery is how often blocked nodes are counted. That is too slow for each scrape, because each pod is matched against PDBs.
 const blockedEvery = 15 * time.Second
 
 const (
@@ -36,14 +36,14 @@ type Executor interface {
 	Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int)
 }
 
-type blockage struct{ pool, reason, cause string }
+type blockedKey struct{ pool, reason, cause string }
 
 func (r *Reporter) countBlocked(context.Context) error {
-	counts, view := map[blockage]int{}, r.env.Workloads.View()
+	counts, view := map[blockedKey]int{}, r.env.Workloads.View()
 	for _, pool := range r.env.Cache.Pools() {
 		// A pool with nothing blocked says so, rather than vanishing from a chart.
 		for _, cause := range []string{causePDB, causeDoNotDisrupt, causeBudget} {
-			counts[blockage{pool.Name, "drifted", cause}] = 0
+			counts[blockedKey{pool.Name, "drifted", cause}] = 0
 		}
 		spent := map[karpv1.DisruptionReason]bool{}
 		for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonEmpty} {
@@ -52,7 +52,7 @@ func (r *Reporter) countBlocked(context.Context) error {
 		}
 		for _, claim := range r.env.Cache.ClaimsOf(pool.Name) {
 			if reason, cause := r.whatKeeps(view, claim, spent); cause != "" {
-				counts[blockage{pool.Name, reason, cause}]++
+				counts[blockedKey{pool.Name, reason, cause}]++
 			}
 		}
 	}

@@ -42,8 +42,8 @@ type measuredCloud struct {
 	cache *kube.Cache
 
 	mu sync.Mutex
-	// troubled is the latest answer to StatusChecks, which repeats itself until the instances are gone.
-	troubled sets.Set[cloud.Interruption]
+	// lastStatusChecks is the latest answer to StatusChecks, which repeats itself until the instances are gone.
+	lastStatusChecks sets.Set[cloud.Interruption]
 }
 
 // measure is deferred. The controllers are named as the Karpenter controllers that make such calls.
@@ -91,31 +91,31 @@ func (c *measuredCloud) Terminate(ctx context.Context, providerID string) (err e
 	claim := c.cache.ClaimWithProviderID(providerID)
 	defer measure("node.termination", "Delete", claim, time.Now(), &err)
 	if err = c.Provider.Terminate(ctx, providerID); err != nil && !errors.Is(err, cloud.ErrInstanceNotFound) {
-		var place map[string]string
+		var claimLabels map[string]string
 		if claim != nil {
-			place = claim.Labels
+			claimLabels = claim.Labels
 		}
-		terminationFailures.WithLabelValues(place[corev1.LabelTopologyZone], place[awsv1.LabelZoneID]).Inc()
+		terminationFailures.WithLabelValues(claimLabels[corev1.LabelTopologyZone], claimLabels[awsv1.LabelZoneID]).Inc()
 	}
 	return err
 }
 
 func (c *measuredCloud) StatusChecks(ctx context.Context) ([]cloud.Interruption, error) {
-	troubles, err := c.Provider.StatusChecks(ctx)
+	found, err := c.Provider.StatusChecks(ctx)
 	if err != nil {
-		return troubles, err
+		return found, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	earlier := c.troubled
-	c.troubled = sets.New(troubles...)
-	for trouble := range c.troubled.Difference(earlier) {
-		switch trouble.Kind {
+	earlier := c.lastStatusChecks
+	c.lastStatusChecks = sets.New(found...)
+	for check := range c.lastStatusChecks.Difference(earlier) {
+		switch check.Kind {
 		case cloud.StatusCheckFailed:
 			unhealthyInstances.WithLabelValues("InstanceStatus").Inc()
 		case cloud.ScheduledChange:
 			unhealthyInstances.WithLabelValues("EventStatus").Inc()
 		}
 	}
-	return troubles, nil
+	return found, nil
 }

@@ -3,7 +3,6 @@ package metrics
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +10,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
@@ -21,17 +19,7 @@ var (
 	poolSeries  = newKindSeries("nodepool")
 	classSeries = newKindSeries("ec2nodeclass")
 	nodeSeries  = newKindSeries("node")
-
-	nodeTermination     = summary("karpenter_nodes_termination_duration_seconds", "Time from a Node's deletion to its release.", labelPool)
-	nodeLifetime        = lifetimeHistogram("karpenter_nodes_lifetime_duration_seconds", "The age at which nodes went.", labelPool)
-	instanceTermination = histogram("karpenter_nodeclaims_instance_termination_duration_seconds",
-		"Time from the request to terminate an instance until it is gone.", labelPool)
 )
-
-func lifetimeHistogram(name, help string, labels ...string) *prometheus.HistogramVec {
-	// From a minute to 45 days.
-	return register(prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(60, 2, 17)}, labels))
-}
 
 // kindSeries are what Karpenter reports of each kind's conditions.
 type kindSeries struct {
@@ -78,7 +66,7 @@ func watchKind[T any, P interface {
 		if !r.reporting.Load() {
 			return
 		}
-		before, after, gone := change[T, P](old, current)
+		before, after, gone := splitUpdate[T, P](old, current)
 		if before != nil {
 			series.countTransitions(conditions(before), conditions(after))
 		}
@@ -135,24 +123,3 @@ func (k *kindSeries) countTransitions(before, after []metav1.Condition) {
 func indexOf(conditions []metav1.Condition, conditionType string) int {
 	return slices.IndexFunc(conditions, func(c metav1.Condition) bool { return c.Type == conditionType })
 }
-
-func (r *Reporter) watchTerminations() error {
-	return errors.Join(
-		r.env.Cache.WatchNodes(func(old, node *corev1.Node) {
-			_, _, gone := change(old, node)
-			if gone == nil || gone.DeletionTimestamp == nil || gone.Labels[r.env.Cloud.ClassLabel()] == "" || !r.reporting.Load() {
-				return
-			}
-			nodeTermination.WithLabelValues(gone.Labels[karpv1.LabelNodePool]).Observe(secondsSince(*gone.DeletionTimestamp))
-			nodeLifetime.WithLabelValues(gone.Labels[karpv1.LabelNodePool]).Observe(secondsSince(gone.CreationTimestamp))
-		}),
-		r.env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) {
-			if _, _, gone := change(old, claim); gone != nil && r.reporting.Load() && condition.IsTrue(gone, karpv1.ConditionInstanceTerminating) {
-				asked := condition.Get(gone, karpv1.ConditionInstanceTerminating).LastTransitionTime
-				instanceTermination.WithLabelValues(gone.Labels[karpv1.LabelNodePool]).Observe(secondsSince(asked))
-			}
-		}),
-	)
-}
-
-func secondsSince(t metav1.Time) float64 { return max(time.Since(t.Time), 0).Seconds() }

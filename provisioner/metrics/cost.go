@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -26,13 +25,6 @@ var (
 	costRemoved = counter("karpenter_scheduler_cost_removed_dollars_per_hour_total",
 		"The hourly prices, with NodeOverlays, of the instances terminated, by why.", labelPool, labelReason)
 
-	typeCPU    = gauge("karpenter_cloudprovider_instance_type_cpu_cores", "vCPUs of an instance type.", labelInstanceType)
-	typeMemory = gauge("karpenter_cloudprovider_instance_type_memory_bytes", "Memory that a node of the instance type has.", labelInstanceType)
-	available  = gauge("karpenter_cloudprovider_instance_type_offering_available",
-		"1 if a pool's node class can launch the offering just now, and 0 while it is sold out or barred.", labelInstanceType, labelCapacityType, labelZone)
-	priceEstimate = gauge("karpenter_cloudprovider_instance_type_offering_price_estimate",
-		"The offering's price in dollars an hour, without NodeOverlays.", labelInstanceType, labelCapacityType, labelZone)
-
 	capacityTypes = []string{karpv1.CapacityTypeOnDemand, karpv1.CapacityTypeSpot, karpv1.CapacityTypeReserved}
 )
 
@@ -46,13 +38,13 @@ func (r *Reporter) watchCosts() error {
 	r.prices.last = map[types.UID]offering.Offering{}
 	return errors.Join(r.env.Cache.WatchClaims(r.countCost), r.env.Cache.WatchPools(func(old, pool *karpv1.NodePool) {
 		if old == nil && r.reporting.Load() && pool.Spec.Template.Spec.NodeClassRef.IsEC2NodeClass() {
-			startAtZero(pool.Name)
+			initSeriesOf(pool.Name)
 		}
 	}))
 }
 
-// startAtZero lets increase() see the first event of each kind that a dashboard or an alert looks for.
-func startAtZero(pool string) {
+// initSeriesOf creates at zero the pool's series that dashboards and alerts use, so that PromQL's increase() sees their first event.
+func initSeriesOf(pool string) {
 	for _, reason := range []string{"provisioned", "drifted", "underutilized"} {
 		meter.ClaimsCreated.WithLabelValues(reason, pool, "false")
 		costAdded.WithLabelValues(pool, reason)
@@ -71,10 +63,10 @@ func startAtZero(pool string) {
 }
 
 func (r *Reporter) countCost(old, claim *karpv1.NodeClaim) {
-	old, claim, gone := change(old, claim)
+	old, claim, gone := splitUpdate(old, claim)
 	if gone != nil {
 		if bought, known := r.price(gone); known && r.reporting.Load() {
-			costRemoved.WithLabelValues(gone.Labels[karpv1.LabelNodePool], r.env.Writer.WhyGoing(gone)).Add(bought.Price)
+			costRemoved.WithLabelValues(gone.Labels[karpv1.LabelNodePool], r.env.Writer.WhyRemoved(gone)).Add(bought.Price)
 		}
 		r.prices.mu.Lock()
 		delete(r.prices.last, gone.UID)
@@ -92,10 +84,10 @@ func (r *Reporter) price(claim *karpv1.NodeClaim) (bought offering.Offering, kno
 	if claim.Status.ProviderID == "" || !claim.Spec.NodeClassRef.IsEC2NodeClass() {
 		return bought, false
 	}
-	sold, _ := r.env.Offerings.TypesOfClaim(claim) // A class that is not ready sells nothing.
+	instanceTypes, _ := r.env.Offerings.TypesOfClaim(claim) // A class that is not ready sells nothing.
 	r.prices.mu.Lock()
 	defer r.prices.mu.Unlock()
-	if o, _ := offering.Find(sold, claim.Labels[corev1.LabelInstanceTypeStable]).SoldAs(claim.Labels); o.Price > 0 {
+	if o, _ := offering.Find(instanceTypes, claim.Labels[corev1.LabelInstanceTypeStable]).SoldAs(claim.Labels); o.Price > 0 {
 		r.prices.last[claim.UID] = o
 	}
 	bought, known = r.prices.last[claim.UID]
@@ -103,18 +95,18 @@ func (r *Reporter) price(claim *karpv1.NodeClaim) (bought offering.Offering, kno
 }
 
 func (r *Reporter) reportCosts(s scrape) {
-	type account struct{ pool, capacityType string }
-	costs, listCosts, unknown := map[account]float64{}, map[account]float64{}, map[string]int{}
+	type costKey struct{ pool, capacityType string }
+	costs, listCosts, unknown := map[costKey]float64{}, map[costKey]float64{}, map[string]int{}
 	for _, pool := range r.env.Cache.Pools() {
 		unknown[pool.Name] = 0
 		for _, capacityType := range capacityTypes {
-			costs[account{pool.Name, capacityType}] = 0
+			costs[costKey{pool.Name, capacityType}] = 0
 		}
 	}
 	for _, claim := range r.env.Cache.Claims() {
 		pool := claim.Labels[karpv1.LabelNodePool]
 		if bought, known := r.price(claim); known {
-			a := account{pool, claim.Labels[karpv1.LabelCapacityType]}
+			a := costKey{pool, claim.Labels[karpv1.LabelCapacityType]}
 			costs[a], listCosts[a] = costs[a]+bought.Price, listCosts[a]+bought.Listed()
 		} else if claim.Status.ProviderID != "" {
 			unknown[pool]++
@@ -126,39 +118,5 @@ func (r *Reporter) reportCosts(s scrape) {
 	}
 	for pool, count := range unknown {
 		s.set(unpriced, float64(count), pool)
-	}
-}
-
-// reportOfferings merges the pools' classes: an offering is available if any can launch it, at the lowest of their prices.
-func (r *Reporter) reportOfferings(s scrape) {
-	type key struct{ instanceType, capacityType, zone string }
-	type offer struct {
-		price     float64
-		available bool
-	}
-	classes, seen, offers := sets.New[string](), sets.New[string](), map[key]offer{}
-	for _, pool := range r.env.Cache.Pools() {
-		classes.Insert(pool.Spec.Template.Spec.NodeClassRef.Name)
-	}
-	for _, class := range sets.List(classes) {
-		sold, _ := r.env.Cloud.InstanceTypes(class) // A class that is not ready sells nothing.
-		for _, t := range sold {
-			if !seen.Has(t.Name) {
-				seen.Insert(t.Name)
-				s.set(typeCPU, amount(*t.Capacity.Cpu()), t.Name)
-				s.set(typeMemory, amount(*t.Capacity.Memory()), t.Name)
-			}
-			for _, o := range t.Offerings {
-				k, merged := key{t.Name, string(o.CapacityType), o.Zone}, offer{o.Price, o.Unavailable == ""}
-				if other, twice := offers[k]; twice {
-					merged = offer{min(merged.price, other.price), merged.available || other.available}
-				}
-				offers[k] = merged
-			}
-		}
-	}
-	for k, o := range offers {
-		s.set(available, number(o.available), k.instanceType, k.capacityType, k.zone)
-		s.set(priceEstimate, o.price, k.instanceType, k.capacityType, k.zone)
 	}
 }

@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/klog/v2"
 
@@ -51,12 +53,12 @@ type Reporter struct {
 	executor Executor
 	options  Options
 
-	// reporting is set while Run runs. The handlers keep their books on a standby too.
+	// reporting is set while Run runs. The handlers track objects on a standby too, but count nothing there.
 	reporting atomic.Bool
 	waits     waits
 	prices    prices
 	kinds     []kind
-	blocked   atomic.Pointer[map[blockage]int]
+	blocked   atomic.Pointer[map[blockedKey]int]
 }
 
 // New registers the handlers. It starts nothing.
@@ -69,7 +71,7 @@ func New(env *provisioner.Env, executor Executor, options Options) (*Reporter, e
 	return r, nil
 }
 
-// Run reports until the context ends. Call it on the leader, once the caches are full.
+// Run reports until the context ends. Call it on the leader, once the caches have synced.
 func (r *Reporter) Run(ctx context.Context) {
 	state := stateCollector{r}
 	if err := legacyregistry.Registerer().Register(state); err != nil {
@@ -81,9 +83,9 @@ func (r *Reporter) Run(ctx context.Context) {
 	synced.Store(true)
 	defer synced.Store(false)
 	for _, pool := range r.env.Cache.Pools() {
-		startAtZero(pool.Name)
+		initSeriesOf(pool.Name)
 	}
-	provisioner.Every(ctx, "metrics", blockedEvery, r.countBlocked)
+	reconcile.Every(ctx, "metrics", blockedEvery, r.countBlocked)
 }
 
 // stateGauges are read at each scrape, so no series outlives its object.
@@ -138,7 +140,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// amounts are in cores, bytes or pieces, by the value of the label resource_type.
+// amounts are in cores, bytes or units, by the value of the label resource_type.
 type amounts map[string]float64
 
 func (a amounts) add(list corev1.ResourceList, sign float64) amounts {
@@ -149,7 +151,7 @@ func (a amounts) add(list corev1.ResourceList, sign float64) amounts {
 }
 
 func amount(quantity resource.Quantity) float64 {
-	// Through thousandths, so that 100m is 0.1 and not its neighbour.
+	// Through thousandths, so that 100m is exactly the float 0.1.
 	if quantity.AsApproximateFloat64() < 1<<40 {
 		return float64(quantity.MilliValue()) / 1000
 	}
@@ -158,9 +160,23 @@ func amount(quantity resource.Quantity) float64 {
 
 func snakeCase(name string) string { return strings.ReplaceAll(strings.ToLower(name), "-", "_") }
 
-func number(holds bool) float64 {
+func oneIf(holds bool) float64 {
 	if holds {
 		return 1
 	}
 	return 0
+}
+
+func secondsSince(t metav1.Time) float64 { return max(time.Since(t.Time), 0).Seconds() }
+
+// splitUpdate tells an informer's update of one object from the removal of one. After a break in the watch, an
+// object that was deleted and created again under its name arrives as an update.
+func splitUpdate[T any, P interface {
+	*T
+	metav1.Object
+}](old, current P) (before, after, gone P) {
+	if old != nil && (current == nil || current.GetUID() != old.GetUID()) {
+		return nil, current, old
+	}
+	return old, current, nil
 }

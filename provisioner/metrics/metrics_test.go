@@ -12,9 +12,9 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
@@ -27,7 +27,7 @@ func TestOnlyTheLeaderReportsTheCluster(t *testing.T) {
 		s.pod("agent", "a", func(pod *corev1.Pod) { pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet"}} })
 		s.wantNone("karpenter_nodes_total", "karpenter_scheduler_cost_added_dollars_per_hour_total POOL")
 
-		metrics.Lead()
+		metrics.SetLeading()
 		time.Sleep(time.Minute)
 		s.want(map[string]float64{"karpenter_scheduler_leader": 1, "karpenter_cluster_state_synced": 0, "karpenter_cluster_state_unsynced_time_seconds": 60})
 		s.lead()
@@ -70,7 +70,7 @@ func TestCostFollowsInstancesAndOutlastsTheirClass(t *testing.T) {
 		s.lead()
 		first, replacement := s.claim("first"), s.claim("replacement")
 		s.want(map[string]float64{"karpenter_scheduler_cost_dollars_per_hour POOL": 0, "karpenter_scheduler_unpriced_instances POOL": 0})
-		replacement.Annotations = map[string]string{provisioner.AnnotationMove: "underutilized/1"}
+		replacement.Annotations = map[string]string{cluster.AnnotationMove: "underutilized/1"}
 		s.launch(first, karpv1.ConditionDisruptionReason, karpv1.ConditionInstanceTerminating)
 		s.launch(replacement)
 		s.fakeCloud.closed.Store(true)

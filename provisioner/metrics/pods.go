@@ -46,7 +46,7 @@ func (r *Reporter) timeClaim(old, claim *karpv1.NodeClaim) {
 	w := &r.waits
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	old, claim, gone := change(old, claim)
+	old, claim, gone := splitUpdate(old, claim)
 	if gone != nil {
 		delete(w.claimed, gone.UID)
 		delete(w.launched, gone.UID)
@@ -65,7 +65,7 @@ func (r *Reporter) timePod(old, pod *corev1.Pod) {
 	w := &r.waits
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	old, pod, gone := change(old, pod)
+	old, pod, gone := splitUpdate(old, pod)
 	if gone != nil {
 		delete(w.pending, gone.UID)
 	}
@@ -106,23 +106,12 @@ func (w *waits) observeBinding(since time.Time, claim types.UID) {
 	podWait.WithLabelValues("bind").Observe(time.Since(since).Seconds())
 }
 
-// createdAt takes an object that has just arrived to be made now, and an older one at its word.
+// createdAt returns the present time for an object that was just created, since its timestamp has only whole seconds.
 func createdAt(object metav1.Object) time.Time {
 	if created := object.GetCreationTimestamp().Time; time.Since(created) > 2*time.Second {
 		return created
 	}
 	return time.Now()
-}
-
-// change sorts out an informer's news, in which a namesake can pass for an update after a break in the watch.
-func change[T any, P interface {
-	*T
-	metav1.Object
-}](old, current P) (before, after, gone P) {
-	if old != nil && (current == nil || current.GetUID() != old.GetUID()) {
-		return nil, current, old
-	}
-	return old, current, nil
 }
 
 func (r *Reporter) reportPods(s scrape) {

@@ -27,11 +27,11 @@ var (
 	registerReplica = sync.OnceFunc(func() { register(replicaCollector{}) })
 )
 
-// Lead notes that this replica has become the leader, which it stays until the process ends.
-func Lead() { leadingSince.Store(new(time.Now())) }
+// SetLeading notes that this replica has become the leader, which it stays until the process ends.
+func SetLeading() { leadingSince.Store(new(time.Now())) }
 
-// CachesFull notes that the leader is not waiting for its caches, whether or not it may act.
-func CachesFull() { synced.Store(true) }
+// SetCachesSynced notes that the leader is not waiting for its caches, whether or not it may act.
+func SetCachesSynced() { synced.Store(true) }
 
 // replicaCollector needs no cache, so it also reports when nothing else can.
 type replicaCollector struct{}
@@ -45,10 +45,10 @@ func (replicaCollector) Describe(out chan<- *prometheus.Desc) {
 func (replicaCollector) Collect(out chan<- prometheus.Metric) {
 	s, since := scrape(out), leadingSince.Load()
 	s.set(buildInfo, 1, release.Version, runtime.Version(), runtime.GOARCH, release.Commit)
-	s.set(leaderGauge, number(since != nil))
+	s.set(leaderGauge, oneIf(since != nil))
 	if since != nil {
-		full := synced.Load()
-		s.set(syncedGauge, number(full))
-		s.set(unsyncedTime, number(!full)*time.Since(*since).Seconds())
+		isSynced := synced.Load()
+		s.set(syncedGauge, oneIf(isSynced))
+		s.set(unsyncedTime, oneIf(!isSynced)*time.Since(*since).Seconds())
 	}
 }

@@ -1,5 +1,5 @@
-// Package nodeoverlay reports on each NodeOverlay whether it is applied. The applying is
-// provisioner.Env's, and does not wait for this.
+// Package nodeoverlay reports on each NodeOverlay whether it is applied. provisioner.Offerings
+// applies them, and does not wait for this.
 package nodeoverlay
 
 import (
@@ -26,12 +26,12 @@ import (
 )
 
 const (
-	// Overlays are judged together, so there is one key.
+	// Overlays are resolved together, so there is one key.
 	allKey = "all"
-	// gather turns a burst of changes into one pass.
-	gather = 250 * time.Millisecond
-	// classPatience is how long a new process waits for the node classes, without whose types it would miss conflicts.
-	classPatience = time.Minute
+	// debounce turns a burst of changes into one pass.
+	debounce = 250 * time.Millisecond
+	// classWait is how long a new process waits for the node classes, without whose types it would miss conflicts.
+	classWait = time.Minute
 )
 
 var (
@@ -51,13 +51,13 @@ type Controller struct {
 	started  time.Time
 }
 
-// New puts overlays in force in the environment, and registers the loop's handlers. It starts nothing.
+// New has env.Offerings apply overlays, and registers the loop's handlers. It starts nothing.
 func New(env *provisioner.Env) (*Controller, error) {
 	registerMetrics()
-	informer := env.Cache.Gated.Custom.Karpenter().V1alpha1().NodeOverlays()
+	informer := env.Cache.Optional.Custom.Karpenter().V1alpha1().NodeOverlays()
 	c := &Controller{env: env, overlays: informer.Lister()}
 	c.loop = reconcile.NewLoop("nodeoverlay", c.sync)
-	wake := func() { c.loop.AddAfter(allKey, gather) }
+	wake := func() { c.loop.AddAfter(allKey, debounce) }
 	env.Offerings.OnOverlayChange(wake)
 	env.Cloud.OnChange(func(string) { wake() })
 	return c, errors.Join(env.Offerings.UseOverlays(), kube.Watch(informer.Informer(), func(_, _ *v1alpha1.NodeOverlay) { wake() }))
@@ -71,10 +71,10 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 func (c *Controller) sync(ctx context.Context, _ string) (time.Duration, error) {
-	if time.Since(c.started) < classPatience && slices.ContainsFunc(c.env.Cache.Pools(), func(pool *karpv1.NodePool) bool {
+	if time.Since(c.started) < classWait && slices.ContainsFunc(c.env.Cache.Pools(), func(pool *karpv1.NodePool) bool {
 		return c.env.Cloud.Class(pool.Spec.Template.Spec.NodeClassRef.Name).Pending
 	}) {
-		return gather, nil
+		return debounce, nil
 	}
 	var errs []error
 	counts := map[overlay.State]float64{overlay.Applied: 0, overlay.Unused: 0, overlay.Conflict: 0, overlay.Invalid: 0}
@@ -99,17 +99,17 @@ func (c *Controller) report(ctx context.Context, current *v1alpha1.NodeOverlay, 
 	case overlay.Invalid:
 		status, reason = metav1.ConditionFalse, v1alpha1.ReasonRuntimeValidation
 	}
-	judged := current.DeepCopy()
-	if !condition.Set(judged, karpv1.ConditionValidationSucceeded, status, reason, resolved.Message, time.Now()) {
+	updated := current.DeepCopy()
+	if !condition.Set(updated, karpv1.ConditionValidationSucceeded, status, reason, resolved.Message, time.Now()) {
 		return nil
 	}
-	switch _, err := patch.Status(ctx, c.env.Karpenter.KarpenterV1alpha1().NodeOverlays(), current, judged, patch.Locked); {
+	switch _, err := patch.Status(ctx, c.env.Karpenter.KarpenterV1alpha1().NodeOverlays(), current, updated, patch.OptimisticLock); {
 	case kube.IsGone(err):
 		// The cache is behind, and will wake the loop when it catches up.
 	case err != nil:
 		return fmt.Errorf("writing the status of NodeOverlay %s: %w", current.Name, err)
 	case status == metav1.ConditionFalse:
-		c.env.Events.Warning(judged, reason, "The overlay is not applied: %s", resolved.Message)
+		c.env.Events.Warning(updated, reason, "The overlay is not applied: %s", resolved.Message)
 	}
 	return nil
 }

@@ -22,8 +22,8 @@ import (
 
 const (
 	workers = 4
-	// claimsSettle gathers the changes of a burst of claims into few writes.
-	claimsSettle, settlePerClaim = 500 * time.Millisecond, 4 * time.Millisecond
+	// debounce gathers the changes of a burst of claims into few writes.
+	debounce, debouncePerClaim = 500 * time.Millisecond, 4 * time.Millisecond
 )
 
 // Options turn on what is off by default.
@@ -39,14 +39,14 @@ type Controller struct {
 	options Options
 
 	mu sync.Mutex
-	// unrecorded holds, for each pool, whether its newest launches timed out.
+	// unrecorded holds, for each pool, the launches that its annotation lacks yet: true for one that timed out.
 	unrecorded map[string][]bool
 }
 
 // New registers the loop's handlers.
 func New(env *provisioner.Env, options Options) (*Controller, error) {
 	c := &Controller{env: env, options: options, unrecorded: map[string][]bool{}}
-	c.loop = reconcile.NewLoop("nodepool", c.sync).Over(env.Cache.HasPool)
+	c.loop = reconcile.NewLoop("nodepool", c.sync).PruneWith(env.Cache.HasPool)
 	env.Cloud.OnChange(c.classChanged)
 	return c, errors.Join(
 		env.Cache.WatchPools(func(_, pool *karpv1.NodePool) {
@@ -92,13 +92,13 @@ func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, timedOut bool) {
 	if c.unrecorded[name] = append(c.unrecorded[name], timedOut); timedOut {
 		c.loop.Add(name)
 	} else {
-		c.loop.AddAfter(name, c.env.Cache.Pace(0, settlePerClaim))
+		c.loop.AddAfter(name, c.env.Cache.ScaledDelay(0, debouncePerClaim))
 	}
 }
 
 func (c *Controller) claimChanged(claim *karpv1.NodeClaim) {
 	if claim != nil {
-		c.loop.AddAfter(claim.Labels[karpv1.LabelNodePool], c.env.Cache.Pace(claimsSettle, settlePerClaim))
+		c.loop.AddAfter(claim.Labels[karpv1.LabelNodePool], c.env.Cache.ScaledDelay(debounce, debouncePerClaim))
 	}
 }
 
@@ -117,7 +117,7 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 
 	pool, err := c.env.Cache.NodePools.Get(name)
 	if err != nil {
-		c.recorded(name, len(launches))
+		c.dropRecorded(name, len(launches))
 		return 0, kube.IgnoreNotFound(err)
 	}
 	ref := pool.Spec.Template.Spec.NodeClassRef
@@ -135,7 +135,7 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	if err != nil {
 		return 0, kube.IgnoreNotFound(err)
 	}
-	c.recorded(name, len(launches))
+	c.dropRecorded(name, len(launches))
 
 	usage := c.usage(name)
 	updated, err := c.env.Writer.EditPoolStatus(ctx, pool, func(pool *karpv1.NodePool) {
@@ -145,11 +145,11 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	if err != nil {
 		return 0, kube.IgnoreNotFound(err)
 	}
-	c.announce(pool, updated)
+	c.reportConditions(pool, updated)
 	return max(provisioner.LaunchHistoryOf(updated).PausedUntil.Sub(now), 0), nil
 }
 
-func (c *Controller) recorded(name string, count int) {
+func (c *Controller) dropRecorded(name string, count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.unrecorded[name] = c.unrecorded[name][count:]; len(c.unrecorded[name]) == 0 {

@@ -20,8 +20,8 @@ import (
 const ConditionFieldsHonored = "FieldsHonored"
 
 const (
-	autoModeGroup = "eks.amazonaws.com"
-	staticPools   = "spec.replicas: static pools need --feature-gates=StaticCapacity=true, so this pool neither launches nor disrupts nodes"
+	autoModeGroup  = "eks.amazonaws.com"
+	staticPoolsOff = "spec.replicas: static pools need --feature-gates=StaticCapacity=true, so this pool neither launches nor disrupts nodes"
 )
 
 func whyIgnored(ref karpv1.NodeClassReference) string {
@@ -38,7 +38,7 @@ func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatu
 	case len(errs) > 0:
 		condition.SetFalse(pool, karpv1.ConditionValidationSucceeded, "NodePoolValidationFailed", errs.ToAggregate().Error(), now)
 	case unserved:
-		condition.SetFalse(pool, karpv1.ConditionValidationSucceeded, "UnsupportedField", staticPools, now)
+		condition.SetFalse(pool, karpv1.ConditionValidationSucceeded, "UnsupportedField", staticPoolsOff, now)
 	default:
 		condition.SetTrue(pool, karpv1.ConditionValidationSucceeded, now)
 	}
@@ -60,10 +60,10 @@ func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatu
 	setRegistrationHealth(pool, class, slices.Contains(launches, false), now)
 }
 
-func ignoredFields(pool *karpv1.NodePool, replicas bool) []string {
+func ignoredFields(pool *karpv1.NodePool, unserved bool) []string {
 	var ignored []string
-	if replicas {
-		ignored = append(ignored, staticPools)
+	if unserved {
+		ignored = append(ignored, staticPoolsOff)
 	}
 	for _, err := range pool.ValidateBudgets() {
 		ignored = append(ignored, fmt.Sprintf("%v, so no node of this pool is disrupted by choice", err))
@@ -89,17 +89,17 @@ func setRegistrationHealth(pool *karpv1.NodePool, class cloud.ClassStatus, initi
 	pool.Status.NodeClassObservedGeneration = class.Generation
 }
 
-// announce raises an event for each condition that has turned False or has recovered.
-func (c *Controller) announce(before, after *karpv1.NodePool) {
-	for _, now := range after.Status.Conditions {
-		was := condition.Get(before, now.Type)
+// reportConditions raises an event for each condition that has turned False or has recovered.
+func (c *Controller) reportConditions(before, after *karpv1.NodePool) {
+	for _, current := range after.Status.Conditions {
+		was := condition.Get(before, current.Type)
 		failed := was != nil && was.Status == metav1.ConditionFalse
 		switch {
-		case now.Type == karpv1.ConditionReady || now.Type == ConditionFieldsHonored:
-		case now.Status == metav1.ConditionFalse && (!failed || was.Message != now.Message):
-			c.env.Events.Warning(after, now.Type, "%s is False: %s", now.Type, now.Message)
-		case now.Status == metav1.ConditionTrue && failed:
-			c.env.Events.Normal(after, now.Type, "%s is True again", now.Type)
+		case current.Type == karpv1.ConditionReady || current.Type == ConditionFieldsHonored:
+		case current.Status == metav1.ConditionFalse && (!failed || was.Message != current.Message):
+			c.env.Events.Warning(after, current.Type, "%s is False: %s", current.Type, current.Message)
+		case current.Status == metav1.ConditionTrue && failed:
+			c.env.Events.Normal(after, current.Type, "%s is True again", current.Type)
 		}
 	}
 }

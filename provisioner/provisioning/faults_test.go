@@ -87,7 +87,7 @@ func TestMoveThatIsRolledBackUnannounced(t *testing.T) {
 			claim.Status.Conditions = slices.DeleteFunc(claim.Status.Conditions, func(c metav1.Condition) bool { return c.Type == karpv1.ConditionDisruptionReason })
 		})
 		f.pass(surplusTimeout + moment)
-		f.check(!f.state.PendingPods.Slots().DueForReplacement[source.Name] && !f.state.Awaited(f.wantClaims(2)[1]), "the move is still under way")
+		f.check(!f.state.PendingPods.Slots().DueForReplacement[source.Name] && !f.state.AwaitsPods(f.wantClaims(2)[1]), "the move is still under way")
 	})
 }
 

@@ -23,7 +23,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -135,7 +134,7 @@ func (f *fixture) wantStatus(app string, ready, starting int, obstacle string) {
 
 func (f *fixture) buffered() (names []string) {
 	for _, claim := range f.claims() {
-		if f.state.Buffered(claim) {
+		if f.state.HoldsHeadroom(claim) {
 			names = append(names, claim.Name)
 		}
 	}
@@ -161,7 +160,7 @@ func TestSpareRoomIsBoughtTakenAndRestored(t *testing.T) {
 		claims := f.bootAll(2)
 		f.wantStatus("web", 8, 0, "")
 		for _, claim := range claims {
-			f.check(!f.state.Awaited(claim) && !f.isReserved(claim.Name) && f.state.PendingPods.Slots().OnNode(f.node(claim.Name)) == nil, "room on %s is held against pods", claim.Name)
+			f.check(!f.state.AwaitsPods(claim) && !f.isReserved(claim.Name) && f.state.PendingPods.Slots().OnNode(f.node(claim.Name)) == nil, "room on %s is held against pods", claim.Name)
 		}
 
 		solves := f.bufferSource.screened.Load()
@@ -344,7 +343,7 @@ func (f *fixture) drift(source *karpv1.NodeClaim) []string {
 	replacement, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
 	f.must(err)
 	f.choose(source, karpv1.DisruptionReasonDrifted)
-	destinations, err := replacement.Reserve(f.Context(), map[string]string{provisioner.AnnotationMove: "drifted/1"})
+	destinations, err := replacement.Reserve(f.Context(), map[string]string{cluster.AnnotationMove: "drifted/1"})
 	f.must(err)
 	f.pass(moment)
 	return destinations
@@ -359,7 +358,7 @@ func TestDriftWaitsOnlyForRealPodsAndTheRoomIsRestoredMeanwhile(t *testing.T) {
 			f.pass(moment)
 			destinations := f.drift(source)
 			successor := f.wantClaims(2)[1]
-			_, ofTheMove := successor.Annotations[provisioner.AnnotationMove]
+			_, ofTheMove := successor.Annotations[cluster.AnnotationMove]
 			f.check(len(destinations) == pods && ofTheMove == (pods > 0), "for %d pods the move awaits %v, and has bought the successor: %t", pods, destinations, ofTheMove)
 			f.check(f.headroomOn(successor)["default/web"] == 3, "the successor has the headroom %v", f.headroomOn(successor))
 			f.wantStored(successor, pods)
@@ -470,9 +469,9 @@ func TestUnfinishedPlacementKeepsAllNodesForAWhile(t *testing.T) {
 		idle, snapshot := f.takeOver(f.buffer("web", "4", 2*maxSparePods))
 		f.pass(firstPlacementTimeout - moment)
 		f.wantStatus("web", 0, maxUnlaunched, "")
-		f.check(f.state.Buffered(idle) && len(snapshot) == 0, "the node may go although pods are yet to be placed")
+		f.check(f.state.HoldsHeadroom(idle) && len(snapshot) == 0, "the node may go although pods are yet to be placed")
 		f.pass(2 * moment)
-		f.check(!f.state.Buffered(idle) && len(snapshot) == 1, "the node is held for ever")
+		f.check(!f.state.HoldsHeadroom(idle) && len(snapshot) == 1, "the node is held for ever")
 	})
 }
 
@@ -519,7 +518,7 @@ func TestConsolidationBringsHeadroomAlongOrBack(t *testing.T) {
 		replacement := f.replacer.PlanWith(karpv1.DisruptionReasonUnderutilized, []*karpv1.NodeClaim{source}, planner.Solve).WithHeadroom()
 		destinations, err := replacement.Reserve(f.Context(), nil)
 		f.must(err)
-		f.check(fmt.Sprint(destinations) == "["+other.Name+"]" && !f.state.Awaited(other), "the destinations are %v, or one has slots", destinations)
+		f.check(fmt.Sprint(destinations) == "["+other.Name+"]" && !f.state.AwaitsPods(other), "the destinations are %v, or one has slots", destinations)
 		wantHeadroomOn(other)
 		f.must(replacement.Release(f.Context()))
 		wantHeadroomOn(source)

@@ -163,10 +163,10 @@ func TestNodeWithANominatedPodIsAwaitedAndKeptFromOthersOnlyForOurs(t *testing.T
 			urgent := f.pending("urgent", 1, func(pod *corev1.Pod) { pod.Spec.SchedulerName, pod.Status.NominatedNodeName = scheduler, claim.Name })
 			f.taint(claim.Name, slot.TaintReserved.Key)
 			f.pass(time.Minute)
-			f.check(f.state.Awaited(claim) && f.isReserved(claim.Name) == reserved, "the node could go as empty, or its taint is wrong")
+			f.check(f.state.AwaitsPods(claim) && f.isReserved(claim.Name) == reserved, "the node could go as empty, or its taint is wrong")
 			f.remove(urgent...)
 			f.pass(moment)
-			f.check(!f.state.Awaited(claim) && !f.isReserved(claim.Name), "the node is kept for a pod that is gone")
+			f.check(!f.state.AwaitsPods(claim) && !f.isReserved(claim.Name), "the node is kept for a pod that is gone")
 		})
 	}
 }

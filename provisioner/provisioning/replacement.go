@@ -197,9 +197,9 @@ func (r *Replacement) Holds() (err error) {
 	return err
 }
 
-// HandOver implements provisioner.Replacement.
-func (r *Replacement) HandOver(ctx context.Context, pods []*corev1.Pod) {
-	r.eachSource(func(source *state.Move) { source.HandOver(pods) })
+// AdmitSuccessors implements provisioner.Replacement.
+func (r *Replacement) AdmitSuccessors(ctx context.Context, pods []*corev1.Pod) {
+	r.eachSource(func(source *state.Move) { source.AdmitSuccessors(pods) })
 	// The scheduler must know before the first successor comes.
 	r.launcher.slots.Sync(ctx)
 }

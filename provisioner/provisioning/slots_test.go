@@ -58,15 +58,15 @@ func TestLifeOfASlot(t *testing.T) {
 		f.check(slices.Equal(f.slotsOf(pods[0]).ReadyNodes, []string{claim.Name}), "the slots are %+v", f.slotsOf(pods[0]))
 		f.bind(claim.Name, pods[:2]...)
 		f.pass(moment)
-		f.check(f.state.Awaited(claim) && f.isReserved(claim.Name) && f.slotsOf(pods[2]).Open == 1, "the last pod's room is not held")
+		f.check(f.state.AwaitsPods(claim) && f.isReserved(claim.Name) && f.slotsOf(pods[2]).Open == 1, "the last pod's room is not held")
 
 		f.bind(claim.Name, pods[2])
 		f.pass(moment)
-		f.check(!f.state.Awaited(claim) && !f.isReserved(claim.Name), "the filled node is still kept")
+		f.check(!f.state.AwaitsPods(claim) && !f.isReserved(claim.Name), "the filled node is still kept")
 		f.wantStored(f.claims()[0], 0)
 		f.remove(pods[0])
 		f.pass(time.Second)
-		f.check(!f.state.Awaited(claim), "a closed slot has opened again")
+		f.check(!f.state.AwaitsPods(claim), "a closed slot has opened again")
 	})
 }
 
@@ -265,9 +265,9 @@ func TestDrainIsPlannedForOnceAndSuccessorsInherit(t *testing.T) {
 		claim, pods := f.running("web", 4)
 		f.deleteClaim(claim.Name)
 		f.pass(minBatchTime / 2)
-		f.check(!f.state.Planned(claim), "the drain may begin before room is planned")
+		f.check(!f.state.DrainPlanned(claim), "the drain may begin before room is planned")
 		f.pass(2 * minBatchTime)
-		f.check(f.state.Planned(claim), "the drain is held up")
+		f.check(f.state.DrainPlanned(claim), "the drain is held up")
 		f.remove(pods...)
 		successors := f.pending("web", 4)
 		f.pass(time.Minute)
@@ -353,7 +353,7 @@ func TestPlanOfTheCallersOwn(t *testing.T) {
 
 		sources, outdated := []*karpv1.NodeClaim{source}, errors.New("outdated")
 		_, err = f.replacer.PlanWith(karpv1.DisruptionReasonUnderutilized, sources, func(context.Context, planner.Input) (*planner.Plan, error) { return nil, outdated }).Reserve(f.Context(), nil)
-		f.check(errors.Is(err, outdated) && !f.state.Awaited(other), "got %v", err)
+		f.check(errors.Is(err, outdated) && !f.state.AwaitsPods(other), "got %v", err)
 
 		move := f.replacer.PlanWith(karpv1.DisruptionReasonUnderutilized, sources, func(_ context.Context, in planner.Input) (*planner.Plan, error) {
 			return &planner.Plan{Existing: []planner.Placement{{NodeName: other.Name, Pods: []planner.Share{{Group: &in.Groups[0], Names: in.Groups[0].Names}}}}}, nil

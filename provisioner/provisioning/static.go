@@ -33,7 +33,7 @@ func (p *Provisioner) planGrowth(ctx context.Context, pool *karpv1.NodePool, lim
 	var shortfall error
 	plan, err := solveWith(ctx, func(ctx context.Context, in planner.Input) (*planner.Plan, error) {
 		var nodes []planner.Node
-		nodes, shortfall = static.Plan(ctx, in, offered, min(limit, counts.Missing()))
+		nodes, shortfall = static.Plan(ctx, in, offered, min(limit, counts.Launchable()))
 		return &planner.Plan{Nodes: nodes}, nil
 	}, request.Input)
 	if err != nil {

@@ -95,7 +95,7 @@ func TestSuccessorOfASurgeTakesTheSlotAndNothingMoreIsBought(t *testing.T) {
 		replacement := f.reserve(source)
 		f.boot(f.wantClaims(2)[1].Name)
 		f.check(f.slotsOf(pods[0]).Open == 0, "the slots are open too soon")
-		replacement.HandOver(f.Context(), pods[:1])
+		replacement.AdmitSuccessors(f.Context(), pods[:1])
 		f.check(f.slotsOf(pods[0]).Open == 1, "slots are open for %d pods", f.slotsOf(pods[0]).Open)
 
 		update(f, f.kubeClient.CoreV1().Pods("default"), pods[0].Name, func(pod *corev1.Pod) {

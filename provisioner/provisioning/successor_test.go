@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -55,7 +55,7 @@ func TestNothingIsBoughtForAPodUntilItCanBeEvicted(t *testing.T) {
 				f.deleteClaim(claim.Name)
 				f.pass(30 * time.Minute)
 				f.wantClaims(1)
-				f.check(f.state.Planned(claim), "the drain waits for a plan that will not come")
+				f.check(f.state.DrainPlanned(claim), "the drain waits for a plan that will not come")
 				if c.grace == "" {
 					unblock()
 				}
@@ -176,7 +176,7 @@ func TestSlowReplacementKeepsItsSlots(t *testing.T) {
 		claim, _ := f.running("web", 1)
 		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
 		f.must(err)
-		names, err := planned.Reserve(f.Context(), map[string]string{provisioner.AnnotationMove: "drifted/1"})
+		names, err := planned.Reserve(f.Context(), map[string]string{cluster.AnnotationMove: "drifted/1"})
 		f.must(err)
 		f.pass(moment)
 		f.register(names[0], "4")

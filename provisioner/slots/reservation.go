@@ -73,7 +73,7 @@ func (r *reservations) lift(ctx context.Context, name string) (time.Duration, er
 	lifted := node.DeepCopy()
 	lifted.Spec.Taints = state.WithoutReservedTaint(node.Spec.Taints)
 	// After a conflict the next pass asks again, since the taint is still there.
-	if _, err := patch.Object(ctx, r.kube.Kube.CoreV1().Nodes(), node, lifted, patch.Locked); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+	if _, err := patch.Object(ctx, r.kube.Kube.CoreV1().Nodes(), node, lifted, patch.OptimisticLock); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		return 0, fmt.Errorf("lifting the taint %s from node %s: %w", slot.TaintReserved.Key, name, err)
 	}
 	return 0, nil

@@ -159,7 +159,7 @@ func (c *Cluster) onDaemonSet(old, set *appsv1.DaemonSet) {
 
 // Run waits until the informers have the last writes of the previous leader, and then returns. Room that
 // the previous leader bought must not be bought again, nor its budgets spent twice. Only the leader
-// calls it, once the caches are full.
+// calls it, once the caches have synced.
 func (c *Cluster) Run(ctx context.Context) {
 	c.PendingPods.Expect()
 	if wait.PollUntilContextCancel(ctx, syncRetry, true, c.cacheIsCurrent) != nil {
@@ -220,8 +220,8 @@ func (l Locked) Unlock() { l.c.mu.Unlock() }
 // SyncedAt is when this process began to lead, or zero if it has not.
 func (l Locked) SyncedAt() time.Time { return l.c.syncedAt }
 
-// Awaited implements provisioner.Room.
-func (c *Cluster) Awaited(claim *karpv1.NodeClaim) bool {
+// AwaitsPods implements provisioner.Room.
+func (c *Cluster) AwaitsPods(claim *karpv1.NodeClaim) bool {
 	if !isClosed(c.synced) {
 		return true
 	}
@@ -236,8 +236,8 @@ func (c *Cluster) Awaited(claim *karpv1.NodeClaim) bool {
 	return len(l.stateOf(ClaimID(claim.Name), claim).PodSlots()) > 0
 }
 
-// Planned implements provisioner.Room.
-func (c *Cluster) Planned(claim *karpv1.NodeClaim) bool {
+// DrainPlanned implements provisioner.Room.
+func (c *Cluster) DrainPlanned(claim *karpv1.NodeClaim) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.nodes[ClaimID(claim.Name)]

@@ -144,11 +144,11 @@ func (g *Group) owedByController(view *workload.View) int {
 	}
 	if pod == nil {
 		// A new leader does not know the controller until it has seen one of the group's pods.
-		return min(g.forMoves, view.AnyOwed())
+		return min(g.forMoves, view.AllUncreated())
 	}
 	// A terminating pod of a StatefulSet is owed, and counts as draining too.
 	terminating := len(slices.DeleteFunc(slices.Clone(g.Draining), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }))
-	return max(view.Owed(pod)-terminating, 0)
+	return max(view.Uncreated(pod)-terminating, 0)
 }
 
 // refreshStandIns gives each slot a pod to stand in for the group. One with ephemeral volumes must be

@@ -61,8 +61,8 @@ func (c *Cluster) SetBuffers(buffers []headroom.Buffer) {
 	c.headroom.Buffers = buffers
 }
 
-// Buffered implements provisioner.Room.
-func (c *Cluster) Buffered(claim *karpv1.NodeClaim) bool {
+// HoldsHeadroom implements provisioner.Room.
+func (c *Cluster) HoldsHeadroom(claim *karpv1.NodeClaim) bool {
 	l := c.Lock()
 	defer l.Unlock()
 	if c.headroom.Unused() {

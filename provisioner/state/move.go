@@ -52,8 +52,8 @@ func (m *Move) End() {
 	m.stage, m.pods, m.Stranded = noMove, map[types.UID]bool{}, nil
 }
 
-// HandOver lets the successors of these pods take the reserved room before the node drains.
-func (m *Move) HandOver(pods []*corev1.Pod) {
+// AdmitSuccessors lets the successors of these pods take the reserved room before the node drains.
+func (m *Move) AdmitSuccessors(pods []*corev1.Pod) {
 	if m.Active() {
 		for _, pod := range pods {
 			m.pods[pod.UID] = true

@@ -12,7 +12,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 // RevalidateAfter is how long a ready node awaits pending pods before the planner checks its slots again.
@@ -66,7 +65,7 @@ func (n *Node) Launched() bool { return n.Claim == nil || n.Claim.Status.Provide
 
 // IsReplacement reports whether the node's claim was created for a move that has yet to delete a node.
 func (n *Node) IsReplacement() bool {
-	_, annotated := n.Claim.Annotations[provisioner.AnnotationMove]
+	_, annotated := n.Claim.Annotations[cluster.AnnotationMove]
 	return annotated
 }
 

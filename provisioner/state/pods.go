@@ -79,7 +79,7 @@ func (c *Cluster) Schedules(pod *corev1.Pod) bool {
 // ForFilters returns a pod as the filters of its scheduler would see it before it has a node.
 func (c *Cluster) ForFilters(pod *corev1.Pod) *corev1.Pod {
 	if pod = cluster.Recreated(pod); c.PendingPods.Serves(pod.Spec.SchedulerName) {
-		return slot.Overlooking(pod)
+		return slot.ToleratingOurTaints(pod)
 	}
 	return pod
 }

@@ -21,7 +21,7 @@ type Preview struct {
 }
 
 // Reload is for a process that only reads, and so calls it in place of Run. It reads the stored slots
-// afresh, as a new leader would, and lets Snapshot and Awaited answer. It writes nothing.
+// afresh, as a new leader would, and lets Snapshot and AwaitsPods answer. It writes nothing.
 func (c *Cluster) Reload() Preview {
 	l := c.Lock()
 	defer l.Unlock()

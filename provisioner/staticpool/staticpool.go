@@ -60,7 +60,7 @@ type Controller struct {
 func New(env *provisioner.Env, grower Grower) (*Controller, error) {
 	c := &Controller{env: env, grower: grower, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
 		backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff)}
-	c.loop = reconcile.NewLoop("static", c.sync).Over(env.Cache.HasPool)
+	c.loop = reconcile.NewLoop("static", c.sync).PruneWith(env.Cache.HasPool)
 	env.Cloud.OnChange(func(string) {
 		for _, pool := range c.pools() {
 			c.loop.AddAfter(pool.Name, syncDelay)
@@ -119,8 +119,8 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	counts := static.Count(pool, c.env.Cache.ClaimsOf(name))
-	if counts.Missing() == 0 && counts.Surplus() == 0 {
-		if counts.Short() == 0 {
+	if counts.Launchable() == 0 && counts.Surplus() == 0 {
+		if counts.Deficit() == 0 {
 			return 0, nil
 		}
 		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "No node is launched: %s", counts)
@@ -135,7 +135,7 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 	switch counts = static.Count(pool, claims); {
 	case counts.Surplus() > 0:
 		return nextSync, c.shrink(ctx, pool, claims)
-	case counts.Missing() > 0:
+	case counts.Launchable() > 0:
 		return c.grow(ctx, pool, counts), nil
 	default:
 		return retryAfter, nil
@@ -174,7 +174,7 @@ func (c *Controller) grow(ctx context.Context, pool *karpv1.NodePool, counts sta
 		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %s", cause)
 		return retryAfter
 	}
-	if err := c.grower.Grow(ctx, pool, min(counts.Missing(), maxPerSync)); err != nil {
+	if err := c.grower.Grow(ctx, pool, min(counts.Launchable(), maxPerSync)); err != nil {
 		c.env.Events.Remind(pool, corev1.EventTypeWarning, "ReplicasMissing", "The pool cannot launch all of its replicas: %v", err)
 		return retryAfter
 	}

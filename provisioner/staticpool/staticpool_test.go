@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
@@ -188,7 +189,7 @@ func TestCrashAtEveryStepOfAReplacement(t *testing.T) {
 				launched, running := w.Cloud.Counts()
 				left := claims(w)
 				w.Check(len(left) == 1 && running == 1 && launched <= 3, "crash %d: %d claims, %d launched, %d running", n, len(left), launched, running)
-				w.Check(left[0].Annotations[provisioner.AnnotationMove] == "", "crash %d: the claim is left provisional", n)
+				w.Check(left[0].Annotations[cluster.AnnotationMove] == "", "crash %d: the claim is left provisional", n)
 				w.Check(m[0].Gone() == stillDrifted && w.Removal(pod).Evicted == stillDrifted, "crash %d: the old node is gone: %t", n, m[0].Gone())
 			})
 		}

@@ -16,7 +16,7 @@ import (
 
 var errOff = errors.New("surges are off; turn them on with --surge, which is the chart's settings.surge")
 
-// decision is what is to become of a pod that is not released. One that does not ask has the zero value.
+// decision is what is to become of a pod that is still in its ReplicaSet. It is zero for a pod that asks for no surge.
 type decision struct {
 	surge.Subject
 	surges bool
@@ -35,7 +35,7 @@ func (c *Controller) decide(pod *corev1.Pod) decision {
 		return decision{refusal: err}
 	case !asked || !surge.Ready(pod):
 		return decision{}
-	case !c.on:
+	case !c.enabled:
 		return decision{refusal: errOff}
 	case !known:
 		return decision{postponed: fmt.Errorf("pod %s/%s asks for a surge, but Deployments cannot be read; allow list and watch on them", pod.Namespace, pod.Name)}
@@ -63,11 +63,11 @@ func (c *Controller) decide(pod *corev1.Pod) decision {
 func (c *Controller) Asked(pod *corev1.Pod) bool {
 	deployment, _ := c.deploymentOf(c.replicaSetOf(pod))
 	asked, _ := surge.Asked(pod, deployment)
-	return c.on && asked
+	return c.enabled && asked
 }
 
-// Surges reports whether Advance would release the pod.
-func (c *Controller) Surges(pod *corev1.Pod) bool { return c.decide(pod).surges }
+// WouldSurge reports whether Advance would release the pod.
+func (c *Controller) WouldSurge(pod *corev1.Pod) bool { return c.decide(pod).surges }
 
 // Surging reports whether a pod is out of its ReplicaSet, and is yet to be evicted or put back.
 func (c *Controller) Surging(pod *corev1.Pod) bool {
@@ -84,8 +84,8 @@ func (c *Controller) AwaitsSuccessor(pod *corev1.Pod) bool {
 	return d.surges || d.postponed != nil
 }
 
-// CheckPDBs is the environment's, for a pod that is surged first if it asks to be and can be. It also
-// says why such a pod has to stay for now.
+// CheckPDBs is kube.Cache.CheckPDBs, except that a pod which asks for a surge and can have one is judged as
+// though its successor were Ready. It also says why such a pod has to stay for now.
 func (c *Controller) CheckPDBs(pod *corev1.Pod) error {
 	if c.Surging(pod) {
 		return nil
@@ -120,7 +120,7 @@ func (c *Controller) Describe(pod *corev1.Pod) string {
 	}
 }
 
-// replicaSetOf is ownerOf, but for a ReplicaSet that is being deleted.
+// replicaSetOf is ownerOf, except that it returns nil for a ReplicaSet that is being deleted.
 func (c *Controller) replicaSetOf(pod *corev1.Pod) *appsv1.ReplicaSet {
 	if set := c.ownerOf(pod); set != nil && set.DeletionTimestamp == nil {
 		return set
@@ -150,7 +150,7 @@ func (c *Controller) deploymentOf(set *appsv1.ReplicaSet) (deployment *appsv1.De
 	if owner == nil || owner.Kind != "Deployment" {
 		return nil, true
 	}
-	if !c.on || !c.deploymentsSynced() {
+	if !c.enabled || !c.deploymentsSynced() {
 		return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Annotations: set.Annotations}}, false
 	}
 	deployment, err := c.deployments.Deployments(set.Namespace).Get(owner.Name)
@@ -160,11 +160,11 @@ func (c *Controller) deploymentOf(set *appsv1.ReplicaSet) (deployment *appsv1.De
 	return deployment, true
 }
 
-func (c *Controller) family(set *appsv1.ReplicaSet) surge.Family {
+func (c *Controller) podsOf(set *appsv1.ReplicaSet) surge.ReplicaSetPods {
 	objects, _ := c.pods.ByIndex(byReplicaSet, string(set.UID)) // The only error is an unknown index.
 	pods := make([]*corev1.Pod, len(objects))
 	for i, object := range objects {
 		pods[i] = object.(*corev1.Pod)
 	}
-	return surge.NewFamily(set, pods, time.Now())
+	return surge.CountPods(set, pods, time.Now())
 }

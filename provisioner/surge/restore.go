@@ -3,16 +3,12 @@ package surge
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
@@ -22,59 +18,11 @@ import (
 )
 
 const (
-	releasedPoll               = time.Second
-	initialBackoff, maxBackoff = 5 * time.Minute, time.Hour
-	// initialDeniedBackoff is short, because an API server that has just started denies all rights for a moment.
-	initialDeniedBackoff = 5 * time.Second
-	// backoffsRemembered is how long after its end a backoff still lengthens the next.
-	backoffsRemembered = 2 * maxBackoff
-	retryRefused       = time.Minute
+	releasedPoll = time.Second
+	retryRefused = time.Minute
 	// clockSkew is how far the clock of an earlier leader may have been ahead.
 	clockSkew = 5 * time.Minute
 )
-
-// BackoffError means that a surge of a ReplicaSet has failed, and that its pods stay where they are for a while.
-type BackoffError struct {
-	cause string
-	// next is how long the following backoff lasts at least.
-	next  time.Duration
-	until time.Time
-}
-
-func (e *BackoffError) Error() string {
-	return fmt.Sprintf("%s; the next surge is not before %s", e.cause, formatTime(e.until))
-}
-
-// InBackoff returns a *BackoffError while no pod of the ReplicaSet may surge, because one has failed to.
-func (c *Controller) InBackoff(pod *corev1.Pod) error {
-	owner := surge.Owner(pod)
-	if owner == nil {
-		return nil
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if backoff := c.backoffs[owner.UID]; backoff != nil && time.Now().Before(backoff.until) {
-		return backoff
-	}
-	return nil
-}
-
-// backOff counts the failures of pods that were released together as one.
-func (c *Controller) backOff(set *appsv1.ReplicaSet, length time.Duration, cause string) *BackoffError {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := time.Now()
-	maps.DeleteFunc(c.backoffs, func(_ types.UID, backoff *BackoffError) bool { return now.Sub(backoff.until) > backoffsRemembered })
-	if last := c.backoffs[set.UID]; last != nil && now.Before(last.until) {
-		return last
-	} else if last != nil {
-		length = max(last.next, length)
-	}
-	doubling := wait.Backoff{Duration: length, Factor: 2, Cap: maxBackoff, Steps: 1}
-	until := now.Add(doubling.Step())
-	c.backoffs[set.UID] = &BackoffError{cause: cause, next: doubling.Duration, until: until}
-	return c.backoffs[set.UID]
-}
 
 func (c *Controller) podChanged(_, pod *corev1.Pod) {
 	if pod != nil && pod.Spec.NodeName != "" && surge.Released(pod) {
@@ -102,7 +50,7 @@ func (c *Controller) sync(ctx context.Context, key string) (time.Duration, error
 		return releasedPoll, kube.IgnoreNotFound(err)
 	}
 	set := c.replicaSetOf(pod)
-	if why := c.whyNeedless(c.env.Writer.NewestNode(node), set); why != "" {
+	if why := c.whyCancelled(c.env.Writer.NewestNode(node), set); why != "" {
 		return releasedPoll, c.restore(ctx, pod, corev1.EventTypeNormal, "cancelled", why)
 	}
 	if why := whyFailed(pod, set, time.Now()); why != "" && !c.hasAvailableSuccessor(pod) {
@@ -112,9 +60,9 @@ func (c *Controller) sync(ctx context.Context, key string) (time.Duration, error
 	return releasedPoll, nil
 }
 
-func (c *Controller) whyNeedless(node *corev1.Node, set *appsv1.ReplicaSet) string {
+func (c *Controller) whyCancelled(node *corev1.Node, set *appsv1.ReplicaSet) string {
 	switch {
-	case !c.on:
+	case !c.enabled:
 		return "surges are off"
 	case !cluster.MarkedForRemoval(node):
 		return fmt.Sprintf("node %s stays", node.Name)
@@ -146,11 +94,11 @@ func whyFailed(pod *corev1.Pod, set *appsv1.ReplicaSet, now time.Time) string {
 }
 
 // restore gives a pod back to its ReplicaSet, which then has one too many and deletes the least ready.
-func (c *Controller) restore(ctx context.Context, pod *corev1.Pod, eventType, step, why string) error {
+func (c *Controller) restore(ctx context.Context, pod *corev1.Pod, eventType, outcome, why string) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	c.restored.Add(versionOf(pod), nil)
-	switch _, err := patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, surge.PutBack(pod, c.ownerOf(pod)), patch.Locked); {
+	switch _, err := patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, surge.PutBack(pod, c.ownerOf(pod)), patch.OptimisticLock); {
 	case kube.IsGone(err):
 		return nil
 	case isRefusal(err):
@@ -160,7 +108,7 @@ func (c *Controller) restore(ctx context.Context, pod *corev1.Pod, eventType, st
 		return fmt.Errorf("putting pod %s/%s back in its ReplicaSet: %w", pod.Namespace, pod.Name, err)
 	}
 	c.refused.Remove(pod.UID)
-	meter.Surges.WithLabelValues(step).Inc()
+	meter.Surges.WithLabelValues(outcome).Inc()
 	klog.FromContext(ctx).Info("Gave up a surge", "pod", klog.KObj(pod), "cause", why)
 	c.env.Events.Event(pod, eventType, "SurgeAbandoned", "The pod is back in its ReplicaSet: "+why)
 	return nil
@@ -180,5 +128,5 @@ func (c *Controller) noteRefusal(ctx context.Context, pod *corev1.Pod, refusal e
 // to put it back goes when surges are turned off, so waiting would keep its node for ever.
 func (c *Controller) stranded(pod *corev1.Pod) bool {
 	_, refused := c.refused.Get(pod.UID)
-	return refused && !c.on
+	return refused && !c.enabled
 }

@@ -1,8 +1,9 @@
 // Package surge has the successor of a Deployment's pod running before the pod is evicted.
 //
-// The executor and the drain release pods, and wait for their successors. The loop here undoes a release
-// that has failed or that nothing waits for. It goes by the pod and its node alone, so it also
-// cleans up after a dead process, and it runs even if surges are off.
+// The disruption executor and the drain call Advance, which releases a pod: it takes the pod out of its
+// ReplicaSet, which then creates the successor (see pkg/surge). The loop here undoes a release that
+// has failed or that nothing waits for. It goes by the pod and its node alone, so it also cleans
+// up after a dead process, and it runs even if surges are off.
 package surge
 
 import (
@@ -38,9 +39,9 @@ const (
 
 // Controller is safe for concurrent use.
 type Controller struct {
-	env  *provisioner.Env
-	loop *reconcile.Loop
-	on   bool
+	env     *provisioner.Env
+	loop    *reconcile.Loop
+	enabled bool
 
 	replicaSets appslisters.ReplicaSetLister
 	// These are nil while surges are off.
@@ -70,19 +71,19 @@ type version struct {
 
 func versionOf(pod *corev1.Pod) version { return version{pod.UID, pod.ResourceVersion} }
 
-// New registers the loop's informers and handlers. Unless it is on, it releases no pod.
-func New(env *provisioner.Env, on bool) (*Controller, error) {
-	c := &Controller{env: env, on: on, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
+// New registers the loop's informers and handlers. Unless it is enabled, it releases no pod.
+func New(env *provisioner.Env, enabled bool) (*Controller, error) {
+	c := &Controller{env: env, enabled: enabled, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
 		backoffs: map[types.UID]*BackoffError{}, restored: lru.New(podsRemembered), refused: lru.New(podsRemembered)}
-	c.loop = reconcile.NewLoop("surge", c.sync).Over(env.Cache.HasPod)
-	if err := env.Cache.WatchPods(c.podChanged); err != nil || !on {
+	c.loop = reconcile.NewLoop("surge", c.sync).PruneWith(env.Cache.HasPod)
+	if err := env.Cache.WatchPods(c.podChanged); err != nil || !enabled {
 		return c, err
 	}
-	core, deployments := env.Cache.Informers.Core().V1(), env.Cache.Gated.Kube.Apps().V1().Deployments()
+	core, deployments := env.Cache.Informers.Core().V1(), env.Cache.Optional.Kube.Apps().V1().Deployments()
 	c.pods, c.services, c.volumeClaims = core.Pods().Informer().GetIndexer(), core.Services().Lister(), core.PersistentVolumeClaims().Lister()
 	c.deployments, c.deploymentsSynced = deployments.Lister(), deployments.Informer().HasSynced
 	return c, errors.Join(
-		env.Cache.Gated.Await("deployments", deployments.Informer()),
+		env.Cache.Optional.Register("deployments", deployments.Informer()),
 		core.Pods().Informer().AddIndexers(cache.Indexers{byReplicaSet: func(object any) ([]string, error) {
 			if owner := surge.Owner(object.(*corev1.Pod)); owner != nil {
 				return []string{string(owner.UID)}, nil
@@ -121,14 +122,14 @@ func (c *Controller) release(ctx context.Context, s surge.Subject) error {
 	defer c.releasing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	pod, family, now := s.Pod, c.family(s.ReplicaSet), time.Now()
-	if family.Shrinking() {
+	pod, pods, now := s.Pod, c.podsOf(s.ReplicaSet), time.Now()
+	if pods.Shrinking() {
 		return nil
 	}
 	deadline := now.Add(surge.Timeout(s.Deployment))
-	released, err := surge.Release(pod, family.Serving(), now, deadline)
+	released, err := surge.Release(pod, pods.Serving(), now, deadline)
 	if err == nil {
-		_, err = patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, released, patch.Locked)
+		_, err = patch.Object(ctx, c.env.Kube.CoreV1().Pods(pod.Namespace), pod, released, patch.OptimisticLock)
 	}
 	switch {
 	case kube.IsGone(err):
@@ -153,7 +154,7 @@ func (c *Controller) release(ctx context.Context, s surge.Subject) error {
 func (c *Controller) hasAvailableSuccessor(pod *corev1.Pod) bool {
 	_, restored := c.restored.Get(versionOf(pod))
 	set := c.replicaSetOf(pod)
-	return c.on && !restored && set != nil && c.family(set).Covered(pod)
+	return c.enabled && !restored && set != nil && c.podsOf(set).CanEvict(pod)
 }
 
 // isRefusal reports whether a role or an admission policy stands in the way, so that asking again at once is of no use.

@@ -36,7 +36,7 @@ func (g *Guard) decide(leases []coordinationv1.Lease, claims []*karpv1.NodeClaim
 		case !g.TakeOver:
 			// Karpenter releases its lease at every restart, so a free one is no sign that it has gone.
 			return decision{state: AwaitingTakeOver, because: fmt.Sprintf("its lease %s exists", klog.KObj(lease))}
-		case holder != "" && !g.lapsed(lease, now):
+		case holder != "" && !g.expired(lease, now):
 			d = decision{state: AwaitingLease, because: fmt.Sprintf("the lease %s is held by %s", klog.KObj(lease), holder)}
 		}
 	}
@@ -60,18 +60,18 @@ func (g *Guard) takesOver(leases []coordinationv1.Lease, claims []*karpv1.NodeCl
 	return madeByKarpenterSince(claims, oursSince)
 }
 
-// refusal says which gates keep the provisioner from taking over.
-func refusal(off []Gate) decision {
+// blockedByGates says which gates keep the provisioner from taking over.
+func blockedByGates(off []Gate) decision {
 	var names, causes []string
 	for _, gate := range off {
 		names = append(names, gate.Name)
-		causes = append(causes, fmt.Sprintf("%s, and without --feature-gates=%s=true %s", gate.Sign, gate.Name, gate.Loss()))
+		causes = append(causes, fmt.Sprintf("%s, and without --feature-gates=%s=true %s", gate.Sign, gate.Name, gate.EffectIfOff()))
 	}
 	return decision{state: AwaitingLease, because: strings.Join(causes, "; "), gates: strings.Join(names, ",")}
 }
 
-// lapsed goes by our own clock, since the holder's may differ.
-func (g *Guard) lapsed(lease *coordinationv1.Lease, now time.Time) bool {
+// expired reports whether a lease has run out. It goes by our own clock, since the holder's may differ.
+func (g *Guard) expired(lease *coordinationv1.Lease, now time.Time) bool {
 	seen, known := g.observations[lease.Namespace]
 	if !known || seen.version != lease.ResourceVersion {
 		if g.observations == nil {
@@ -80,7 +80,7 @@ func (g *Guard) lapsed(lease *coordinationv1.Lease, now time.Time) bool {
 		g.observations[lease.Namespace] = observation{lease.ResourceVersion, now}
 		return false
 	}
-	return now.Sub(seen.since) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(term/time.Second)))*time.Second
+	return now.Sub(seen.since) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(leaseDuration/time.Second)))*time.Second
 }
 
 func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }

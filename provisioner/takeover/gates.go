@@ -38,11 +38,11 @@ type Gate struct {
 	Sign string
 }
 
-// Loss says what happens without the gate.
-func (g Gate) Loss() string { return withoutGate[g.Name] }
+// EffectIfOff says what happens without the gate.
+func (g Gate) EffectIfOff() string { return withoutGate[g.Name] }
 
-// GatesInUse returns, in order of name, the gates that the cluster shows a sign of. It needs full
-// caches. Kinds that cannot be listed show none: the right to do so may come only with the gate.
+// GatesInUse returns, in order of name, the gates that the cluster's objects call for. It needs synced
+// caches. A kind that cannot be listed calls for none: the right to list it may come only with the gate.
 func GatesInUse(ctx context.Context, api *kube.Cluster, on map[string]bool) []Gate {
 	gates, _ := findGates(ctx, api, on)
 	return gates
@@ -101,7 +101,7 @@ func findGates(ctx context.Context, api *kube.Cluster, on map[string]bool) (gate
 func WarnOfGates(logger klog.Logger, gates []Gate) {
 	for _, g := range gates {
 		if !g.On {
-			logger.Error(nil, "The cluster uses a feature whose gate is off", "gate", g.Name, "because", g.Sign, "effect", g.Loss(), "remedy", "set --feature-gates="+g.Name+"=true")
+			logger.Error(nil, "The cluster uses a feature whose gate is off", "gate", g.Name, "because", g.Sign, "effect", g.EffectIfOff(), "remedy", "set --feature-gates="+g.Name+"=true")
 		}
 	}
 }

@@ -81,7 +81,7 @@ func TestTakeoverWaitsForItsGates(t *testing.T) {
 		r.off.Store(nil)
 		r.after(time.Minute, 0, 0)
 		r.unlisted.Store(false)
-		r.after(lookEvery, 1, 0)
+		r.after(pollEvery, 1, 0)
 		r.reports(Active)
 		if stale, err := testutil.GetGaugeMetricValue(stateGauge.WithLabelValues(string(AwaitingLease), "CapacityBuffer,StaticCapacity")); stale != 0 || err != nil {
 			t.Errorf("the gates are still reported as %v, %v", stale, err)

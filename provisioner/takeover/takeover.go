@@ -7,7 +7,7 @@
 //
 // All replicas hold the lease under one name, and none releases it. A new leader therefore goes on at
 // once, and a Karpenter that stands by gets no turn in between. It also makes the lease the record
-// of who acted last. client-go's elector does not serve: it takes one lease whenever that is free.
+// of who acted last. client-go's leader election cannot be used: it knows one lease, and takes it whenever it is free.
 package takeover
 
 import (
@@ -34,11 +34,11 @@ const DefaultLease = "karpenter-leader-election"
 const HolderPrefix = "karpenter-scheduler:"
 
 const (
-	// term outlasts a failover between our own replicas. The provisioner stops well before it ends.
-	term          = 30 * time.Second
+	// leaseDuration outlasts a failover between our own replicas. The provisioner stops well before it ends.
+	leaseDuration = 30 * time.Second
 	renewDeadline = 20 * time.Second
 	renewEvery    = 4 * time.Second
-	lookEvery     = 2 * time.Second
+	pollEvery     = 2 * time.Second
 	callTimeout   = 8 * time.Second
 	remindEvery   = 10 * time.Minute
 )
@@ -61,8 +61,8 @@ type Guard struct {
 	Claims func() []*karpv1.NodeClaim
 	// GatesOff lists the feature gates that the cluster's objects call for and that are off.
 	GatesOff func(context.Context) ([]Gate, error)
-	// Waiting is called whenever the provisioner is kept waiting for a new cause.
-	Waiting func()
+	// OnWaiting is called whenever the provisioner is kept waiting for a new cause.
+	OnWaiting func()
 
 	// observations holds, by namespace, since when a lease has been unchanged by our own clock.
 	observations map[string]observation
@@ -85,10 +85,10 @@ func (g *Guard) Run(ctx context.Context, act func(context.Context)) error {
 
 	acting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	lapse := time.AfterFunc(time.Until(renewed.Add(renewDeadline)), func() {
+	renewTimer := time.AfterFunc(time.Until(renewed.Add(renewDeadline)), func() {
 		stop(fmt.Errorf("the lease %s could not be renewed for %s", g.LeaseName, renewDeadline))
 	})
-	defer lapse.Stop()
+	defer renewTimer.Stop()
 	go act(acting)
 	for reconcile.Sleep(acting, renewEvery) {
 		began := time.Now()
@@ -99,7 +99,7 @@ func (g *Guard) Run(ctx context.Context, act func(context.Context)) error {
 		case d.state != Active:
 			stop(fmt.Errorf("another controller has appeared: %s", d.because))
 		default:
-			lapse.Reset(time.Until(began.Add(renewDeadline)))
+			renewTimer.Reset(time.Until(began.Add(renewDeadline)))
 		}
 	}
 	if ctx.Err() != nil {
@@ -111,8 +111,8 @@ func (g *Guard) Run(ctx context.Context, act func(context.Context)) error {
 // await returns when the lease was taken.
 func (g *Guard) await(ctx context.Context) (at time.Time, taken bool) {
 	logger := klog.FromContext(ctx)
-	var told string
-	var toldAt time.Time
+	var logged string
+	var loggedAt time.Time
 	for {
 		began := time.Now()
 		d, err := g.step(ctx, g.mayTake)
@@ -123,24 +123,24 @@ func (g *Guard) await(ctx context.Context) (at time.Time, taken bool) {
 			return began, ctx.Err() == nil
 		}
 		report(d.state, d.gates)
-		if d.because != told || time.Since(toldAt) >= remindEvery {
-			told, toldAt = d.because, time.Now()
+		if d.because != logged || time.Since(loggedAt) >= remindEvery {
+			logged, loggedAt = d.because, time.Now()
 			switch {
 			case err != nil:
 				logger.Error(err, "Only scheduling, until Karpenter's lease can be taken")
 			case d.gates != "":
-				g.Waiting()
+				g.OnWaiting()
 				logger.Error(nil, "Only scheduling: refusing to take over from Karpenter while a feature gate is off", "gate", d.gates, "because", d.because,
 					"remedy", "turn the gate on or delete the objects, and keep Karpenter running until then")
 			case d.state == AwaitingTakeOver:
-				g.Waiting()
+				g.OnWaiting()
 				logger.Info("Only scheduling: Karpenter manages this cluster's nodes, and --take-over is not set", "because", d.because)
 			default:
-				g.Waiting()
+				g.OnWaiting()
 				logger.Info("Only scheduling, until Karpenter is stopped", "because", d.because)
 			}
 		}
-		reconcile.Sleep(ctx, lookEvery)
+		reconcile.Sleep(ctx, pollEvery)
 	}
 }
 
@@ -154,7 +154,7 @@ func (g *Guard) mayTake(ctx context.Context, leases []coordinationv1.Lease) (dec
 	}
 	off, err := g.GatesOff(ctx)
 	if len(off) > 0 {
-		return refusal(off), nil
+		return blockedByGates(off), nil
 	}
 	return d, err
 }
@@ -196,6 +196,6 @@ func (g *Guard) held(lease *coordinationv1.Lease) *coordinationv1.Lease {
 	if holderOf(lease) != g.Identity {
 		spec.HolderIdentity, spec.AcquireTime, spec.LeaseTransitions = &g.Identity, &now, new(ptr.Deref(spec.LeaseTransitions, -1)+1)
 	}
-	spec.RenewTime, spec.LeaseDurationSeconds = &now, new(int32(term/time.Second))
+	spec.RenewTime, spec.LeaseDurationSeconds = &now, new(int32(leaseDuration/time.Second))
 	return lease
 }

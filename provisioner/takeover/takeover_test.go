@@ -100,7 +100,7 @@ func (r *fixture) act(ctx context.Context, acting *atomic.Int32) {
 func (r *fixture) start(takeOver bool) (stop func() error) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	g := &Guard{Options: Options{TakeOver: takeOver, LeaseName: DefaultLease}, Identity: us, Leases: r.kube.CoordinationV1(),
-		Claims: func() []*karpv1.NodeClaim { return nil }, GatesOff: r.gatesOff, Waiting: func() {}}
+		Claims: func() []*karpv1.NodeClaim { return nil }, GatesOff: r.gatesOff, OnWaiting: func() {}}
 	result := make(chan error, 1)
 	go func() { result <- g.Run(ctx, func(ctx context.Context) { r.act(ctx, &r.ours) }) }()
 	return func() error { cancel(); synctest.Wait(); return <-result }
@@ -165,7 +165,7 @@ func TestTakingOverAndHandingBack(t *testing.T) {
 		r.after(time.Minute, 0, 1)
 		r.reports(AwaitingLease)
 		stopTheirs()
-		r.after(lookEvery, 1, 0)
+		r.after(pollEvery, 1, 0)
 		r.reports(Active)
 
 		// A Karpenter that is started again stands by, even while one of our replicas crashes and another takes its place.
@@ -179,7 +179,7 @@ func TestTakingOverAndHandingBack(t *testing.T) {
 		r.after(0, 1, 0)
 
 		_ = stop()
-		r.after(term+10*time.Second, 0, 1)
+		r.after(leaseDuration+10*time.Second, 0, 1)
 		r.start(false)
 		r.after(time.Minute, 0, 1)
 	})
@@ -193,7 +193,7 @@ func TestLeaseOfCrashedKarpenterRunsOutFirst(t *testing.T) {
 		crash()
 		r.start(true)
 		r.after(15*time.Second, 0, 0)
-		r.after(lookEvery, 1, 0)
+		r.after(pollEvery, 1, 0)
 	})
 }
 

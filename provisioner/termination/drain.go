@@ -19,7 +19,7 @@ import (
 
 const (
 	// planWait bounds the wait for the pods' room to be planned, so that a drain never hangs on the
-	// planner. hurriedPlanWait is for a machine that the cloud is about to take.
+	// planner. reclaimedPlanWait is for a machine that the cloud is about to take.
 	planWait          = 15 * time.Second
 	reclaimedPlanWait = 2 * time.Second
 	planPoll          = 50 * time.Millisecond
@@ -44,7 +44,7 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 		_, err := c.drain(ctx, m, step, pods, now)
 		return 0, err
 	}
-	if waited := now.Sub(m.firstSeen); m.claim != nil && waited < c.planWait(m) && slices.ContainsFunc(pods, workload.Movable) && !c.room.Planned(m.claim) {
+	if waited := now.Sub(m.firstSeen); m.claim != nil && waited < c.planWait(m) && slices.ContainsFunc(pods, workload.Movable) && !c.room.DrainPlanned(m.claim) {
 		return max(planPoll, waited/10), nil
 	}
 	wait, err := c.drain(ctx, m, step, pods, now)

@@ -102,7 +102,7 @@ func (c *Controller) cause(m *machine) string {
 	if m.claim == nil {
 		return "deleted"
 	}
-	return c.env.Writer.WhyGoing(m.claim)
+	return c.env.Writer.WhyRemoved(m.claim)
 }
 
 func (c *Controller) explain(pod *corev1.Pod, refusal error) (why string, byPDB bool) {

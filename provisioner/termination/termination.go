@@ -40,7 +40,7 @@ const (
 
 // Room says when the pods of a node have been planned for.
 type Room interface {
-	Planned(claim *karpv1.NodeClaim) bool
+	DrainPlanned(claim *karpv1.NodeClaim) bool
 }
 
 // Controller is the loop over machines that are to go. Its keys are provider IDs.
@@ -86,7 +86,7 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 		machines:     map[string]*machine{},
 		awaited:      map[string]sets.Set[workload.ID]{},
 	}
-	c.loop = reconcile.NewLoop("termination", c.sync).Over(func(providerID string) bool {
+	c.loop = reconcile.NewLoop("termination", c.sync).PruneWith(func(providerID string) bool {
 		return env.Cache.ClaimWithProviderID(providerID) != nil || len(env.Cache.NodesWithProviderID(providerID)) > 0
 	})
 	return c, errors.Join(
@@ -183,7 +183,7 @@ func (c *Controller) find(providerID string) *machine {
 		}
 	}
 	nodeGoes := node != nil && node.DeletionTimestamp != nil
-	goes := nodeGoes && c.env.HoldsNode(node)
+	goes := nodeGoes && c.env.HasOurFinalizer(node)
 	if claim != nil {
 		goes = claim.Spec.NodeClassRef.IsEC2NodeClass() && (nodeGoes || claim.DeletionTimestamp != nil)
 	}
@@ -238,9 +238,9 @@ func (c *Controller) advance(ctx context.Context, m *machine) (time.Duration, er
 	return c.terminate(ctx, m)
 }
 
-// forceIfPoolGoes ends a drain's being by choice when the user deletes the node's pool.
+// forceIfPoolGoes turns a drain by choice into a forced one when the user deletes the node's pool.
 func (c *Controller) forceIfPoolGoes(ctx context.Context, m *machine) error {
-	if m.claim == nil || provisioner.ChosenFor(m.claim) == "" {
+	if m.claim == nil || provisioner.DisruptionReasonOf(m.claim) == "" {
 		return nil
 	}
 	if pool := c.env.Cache.PoolOf(m.claim); pool != nil && pool.DeletionTimestamp == nil {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	pkgcluster "github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
@@ -135,7 +135,7 @@ func (s state) mismatches() (f findings) {
 func (s state) leftovers() (f findings) {
 	marks := func(kind string, object metav1.Object) {
 		f.addIf(object.GetDeletionTimestamp() != nil, "%s %s is deleted and still there, with the finalizers %v", kind, object.GetName(), object.GetFinalizers())
-		for _, key := range []string{slot.Annotation, provisioner.AnnotationMove, surge.AnnotationReleased} {
+		for _, key := range []string{slot.Annotation, pkgcluster.AnnotationMove, surge.AnnotationReleased} {
 			value, has := object.GetAnnotations()[key]
 			f.addIf(has, "%s %s has the annotation %s: %s", kind, object.GetName(), key, value)
 		}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	movement "github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	pkgcluster "github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
@@ -70,7 +70,7 @@ func TestEachCheckOfRestCanFail(t *testing.T) {
 		{func(s *state) { s.nodes[0].Labels[corev1.LabelNodeExcludeBalancers] = "" }, "node n is kept out of load balancers"},
 		{func(s *state) { s.claims[0].Annotations[slot.Annotation] = "{}" }, "claim c has the annotation " + slot.Annotation},
 		{func(s *state) { s.nodes[0].Annotations[slot.Annotation] = "{}" }, "node n has the annotation " + slot.Annotation},
-		{func(s *state) { s.claims[0].Annotations[movement.AnnotationMove] = "drifted/1" }, "claim c has the annotation " + movement.AnnotationMove},
+		{func(s *state) { s.claims[0].Annotations[pkgcluster.AnnotationMove] = "drifted/1" }, "claim c has the annotation " + pkgcluster.AnnotationMove},
 		{func(s *state) { s.pods[0].Annotations[surge.AnnotationReleased] = "{}" }, "pod web-1 has the annotation " + surge.AnnotationReleased},
 		{func(s *state) { condition.SetTrue(&s.claims[0], karpv1.ConditionDisruptionReason, time.Now()) }, "claim c is marked for disruption"},
 		{func(s *state) { s.claims[0].DeletionTimestamp = deleted }, "claim c is deleted and still there"},

@@ -18,9 +18,6 @@ const (
 	gateReservedCapacity = "ReservedCapacity"
 	gateSpotToSpot       = "SpotToSpotConsolidation"
 	gateDeletionCosts    = "PodDeletionCostManagement"
-	gateCapacityBuffer   = takeover.GateCapacityBuffer
-	gateNodeOverlay      = takeover.GateNodeOverlay
-	gateStaticCapacity   = takeover.GateStaticCapacity
 )
 
 // unsupportedGates are Karpenter's gates for features that this release lacks. They may be turned off,
@@ -35,7 +32,7 @@ type featureGates struct {
 
 func wrapFeatureGates(flag *pflag.Flag) *featureGates {
 	g := &featureGates{Value: flag.Value, enabled: map[string]bool{gateNodeRepair: false, gateReservedCapacity: true,
-		gateSpotToSpot: false, gateDeletionCosts: false, gateCapacityBuffer: false, gateNodeOverlay: false, gateStaticCapacity: false}}
+		gateSpotToSpot: false, gateDeletionCosts: false, takeover.GateCapacityBuffer: false, takeover.GateNodeOverlay: false, takeover.GateStaticCapacity: false}}
 	flag.Value = g
 	for _, name := range slices.Sorted(maps.Keys(g.enabled)) {
 		flag.Usage += fmt.Sprintf("\n%s=true|false (provisioner - default=%t)", name, g.enabled[name])
@@ -80,5 +77,5 @@ func parseGate(name, text string, supported bool) (on bool, err error) {
 // features are those that the settings turn on.
 func (s *settings) features() report.Features {
 	on := s.gates.enabled
-	return report.Features{NodeOverlay: on[gateNodeOverlay], CapacityBuffer: on[gateCapacityBuffer], StaticCapacity: on[gateStaticCapacity], Surge: s.surge}
+	return report.Features{NodeOverlay: on[takeover.GateNodeOverlay], CapacityBuffer: on[takeover.GateCapacityBuffer], StaticCapacity: on[takeover.GateStaticCapacity], Surge: s.surge}
 }

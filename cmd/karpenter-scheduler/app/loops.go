@@ -20,6 +20,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodeoverlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodepool"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/staticpool"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/termination"
 )
 
@@ -29,7 +30,7 @@ type loops []interface{ Run(ctx context.Context) }
 // newNodeLoops returns the loops that look after a node from its launch to its termination. It registers
 // their informers and handlers, and starts nothing.
 func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters planner.Filters) (loops, error) {
-	static, room := s.gates.enabled[gateStaticCapacity], core.replacer.Room()
+	static, room := s.gates.enabled[takeover.GateStaticCapacity], core.replacer.Room()
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: static})
 	claims, claimsErr := lifecycle.New(env, pools)
 	disrupter, disrupterErr := disruption.New(env, room, disruption.Options{NodeRepair: s.gates.enabled[gateNodeRepair], Surge: s.surge, StaticCapacity: static})
@@ -53,7 +54,7 @@ func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters p
 		}
 		all = append(all, scaler)
 	}
-	if s.gates.enabled[gateNodeOverlay] {
+	if s.gates.enabled[takeover.GateNodeOverlay] {
 		overlays, err := nodeoverlay.New(env)
 		if err != nil {
 			return nil, fmt.Errorf("setting up NodeOverlays: %w", err)
@@ -63,7 +64,7 @@ func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters p
 	return all, nil
 }
 
-// Run works until the context ends. Only the leader calls it, and only once the caches are full.
+// Run works until the context ends. Only the leader calls it, and only once the caches have synced.
 func (l loops) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for _, loop := range l {

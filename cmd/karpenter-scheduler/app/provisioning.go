@@ -48,7 +48,7 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 		return nil, err
 	}
 	all = append(all, env.Cloud, core.state, core.slots, core.provisioner)
-	if s.gates.enabled[gateCapacityBuffer] {
+	if s.gates.enabled[takeover.GateCapacityBuffer] {
 		headroomLoops, err := newHeadroomLoops(ctx, sched, connection, core)
 		if err != nil {
 			return nil, fmt.Errorf("setting up CapacityBuffers: %w", err)
@@ -59,14 +59,14 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	if err != nil {
 		return nil, err
 	}
-	// A standby keeps its caches full, so that it can take over at once.
+	// A standby keeps its caches synced, so that it can take over at once.
 	env.Start(ctx)
 	return func(ctx context.Context) error {
-		metrics.Lead()
+		metrics.SetLeading()
 		if !env.Cache.WaitForSync(ctx) {
 			return nil
 		}
-		metrics.CachesFull()
+		metrics.SetCachesSynced()
 		go func() {
 			takeover.WarnOfGates(klog.FromContext(ctx), takeover.GatesInUse(ctx, connection, s.gates.enabled))
 		}()

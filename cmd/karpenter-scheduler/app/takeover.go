@@ -53,7 +53,7 @@ func (s *settings) newGuard(sched *scheduler.Scheduler, env *provisioner.Env) (*
 			return takeover.GatesOff(ctx, env.Cluster, s.gates.enabled)
 		},
 		// There are no plans for the scheduler to wait for.
-		Waiting: func() { sched.PendingPods.Publish(nil) },
+		OnWaiting: func() { sched.PendingPods.Publish(nil) },
 	}, nil
 }
 

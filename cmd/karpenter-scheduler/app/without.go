@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
 const featureSurge = "Surge"
@@ -26,7 +27,7 @@ func addWithoutFlag(fs *pflag.FlagSet, features *report.Features) {
 }
 
 func (w withoutFlag) byName() map[string]*bool {
-	return map[string]*bool{gateNodeOverlay: &w.NodeOverlay, gateCapacityBuffer: &w.CapacityBuffer, gateStaticCapacity: &w.StaticCapacity, featureSurge: &w.Surge}
+	return map[string]*bool{takeover.GateNodeOverlay: &w.NodeOverlay, takeover.GateCapacityBuffer: &w.CapacityBuffer, takeover.GateStaticCapacity: &w.StaticCapacity, featureSurge: &w.Surge}
 }
 
 func (w withoutFlag) names() string { return strings.Join(slices.Sorted(maps.Keys(w.byName())), ", ") }

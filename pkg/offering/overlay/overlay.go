@@ -37,7 +37,7 @@ type Status struct {
 	State State  `json:"state"`
 	// Message says why it is not applied.
 	Message string `json:"message,omitempty"`
-	// Generation is that of the overlay that was reserveSettingsd.
+	// Generation is that of the overlay that was resolved.
 	Generation int64 `json:"-"`
 }
 

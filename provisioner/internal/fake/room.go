@@ -31,20 +31,20 @@ type Room struct {
 	Plans, Held atomic.Int32
 }
 
-// Awaited implements provisioner.Room.
-func (r *Room) Awaited(claim *karpv1.NodeClaim) bool {
+// AwaitsPods implements provisioner.Room.
+func (r *Room) AwaitsPods(claim *karpv1.NodeClaim) bool {
 	name := r.Awaits.Load()
 	return r.Busy.Load() || name != nil && *name == claim.Name
 }
 
-// Buffered implements provisioner.Room.
-func (r *Room) Buffered(*karpv1.NodeClaim) bool { return r.Spare.Load() }
+// HoldsHeadroom implements provisioner.Room.
+func (r *Room) HoldsHeadroom(*karpv1.NodeClaim) bool { return r.Spare.Load() }
 
 // Schedules implements provisioner.Room. The pods that name a scheduler are ours.
 func (*Room) Schedules(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != "" }
 
-// Planned implements provisioner.Room.
-func (r *Room) Planned(*karpv1.NodeClaim) bool { return !r.Slow.Load() }
+// DrainPlanned implements provisioner.Room.
+func (r *Room) DrainPlanned(*karpv1.NodeClaim) bool { return !r.Slow.Load() }
 
 // PlanWithout implements provisioner.Room.
 func (r *Room) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
@@ -96,7 +96,7 @@ func (*replacement) Accepted(context.Context) error { return nil }
 
 func (*replacement) Together() map[workload.ID]int { return nil }
 
-func (*replacement) HandOver(context.Context, []*corev1.Pod) {}
+func (*replacement) AdmitSuccessors(context.Context, []*corev1.Pod) {}
 
 func (r *replacement) Release(context.Context) error {
 	r.release()

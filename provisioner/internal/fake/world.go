@@ -109,7 +109,7 @@ func (w *World) Start() {
 		running.Wait()
 		shared.Shutdown()
 		env.Cache.KarpenterInformers.Shutdown()
-		env.Cache.Gated.Kube.Shutdown()
+		env.Cache.Optional.Kube.Shutdown()
 	}
 	shared.Start(ctx.Done())
 	env.Start(ctx)

@@ -88,6 +88,6 @@ func migrateClaimHash(ctx context.Context, client *kube.Client, claim *karpv1.No
 	if drift := condition.Get(claim, karpv1.ConditionDrifted); drift == nil || drift.Status != metav1.ConditionTrue || drift.Reason != reasonClassDrift {
 		edited.Annotations[awsv1.AnnotationEC2NodeClassHash] = hash
 	}
-	_, err := patch.Object(ctx, client.Karpenter.KarpenterV1().NodeClaims(), claim, edited, patch.Locked)
+	_, err := patch.Object(ctx, client.Karpenter.KarpenterV1().NodeClaims(), claim, edited, patch.OptimisticLock)
 	return kube.IgnoreNotFound(err)
 }

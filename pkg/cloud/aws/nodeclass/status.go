@@ -30,7 +30,7 @@ func writeStatus(ctx context.Context, client *kube.Client, object *awsv1.EC2Node
 			client.Events.Event(object, corev1.EventTypeWarning, result.reason, result.message)
 		}
 	}
-	written, err := patch.Status(ctx, client.Karpenter.AWSV1().EC2NodeClasses(), object, edited, patch.Locked)
+	written, err := patch.Status(ctx, client.Karpenter.AWSV1().EC2NodeClasses(), object, edited, patch.OptimisticLock)
 	if err == nil && condition.IsTrue(edited, condition.Ready) && !condition.IsTrue(object, condition.Ready) {
 		client.Events.Event(object, corev1.EventTypeNormal, condition.Ready, "The class can launch instances")
 	}
@@ -41,5 +41,5 @@ func writeStatus(ctx context.Context, client *kube.Client, object *awsv1.EC2Node
 func patchClass(ctx context.Context, client *kube.Client, object *awsv1.EC2NodeClass, edit func(*awsv1.EC2NodeClass)) (*awsv1.EC2NodeClass, error) {
 	edited := object.DeepCopy()
 	edit(edited)
-	return patch.Object(ctx, client.Karpenter.AWSV1().EC2NodeClasses(), object, edited, patch.Locked)
+	return patch.Object(ctx, client.Karpenter.AWSV1().EC2NodeClasses(), object, edited, patch.OptimisticLock)
 }

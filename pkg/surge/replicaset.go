@@ -10,59 +10,59 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Family is a ReplicaSet and its pods, released or not, at one moment.
-type Family struct {
+// ReplicaSetPods is a ReplicaSet and its pods, released or not, at one moment.
+type ReplicaSetPods struct {
 	replicas, owned, ready, available int
-	// standing are the released pods that are Ready, in the order of their release.
-	standing []*corev1.Pod
+	// released are the released pods that are Ready, in the order of their release.
+	released []*corev1.Pod
 }
 
-// NewFamily counts the pods of which the ReplicaSet is the Owner.
-func NewFamily(set *appsv1.ReplicaSet, pods []*corev1.Pod, now time.Time) Family {
-	f := Family{replicas: int(ptr.Deref(set.Spec.Replicas, 1))}
+// CountPods counts the pods of which the ReplicaSet is the Owner.
+func CountPods(set *appsv1.ReplicaSet, pods []*corev1.Pod, now time.Time) ReplicaSetPods {
+	p := ReplicaSetPods{replicas: int(ptr.Deref(set.Spec.Replicas, 1))}
 	for _, pod := range pods {
 		if pod.Namespace != set.Namespace {
 			continue // It has only named the ReplicaSet's UID.
 		}
 		if !Released(pod) && pod.DeletionTimestamp == nil {
-			f.owned++
+			p.owned++
 		}
 		since, ready := readySince(pod)
 		switch {
 		case !ready:
 		case Released(pod):
-			f.standing = append(f.standing, pod)
+			p.released = append(p.released, pod)
 		default:
-			f.ready++
+			p.ready++
 			if set.Spec.MinReadySeconds == 0 || !since.Add(time.Duration(set.Spec.MinReadySeconds)*time.Second).After(now) {
-				f.available++
+				p.available++
 			}
 		}
 	}
-	slices.SortFunc(f.standing, byRelease)
-	return f
+	slices.SortFunc(p.released, byRelease)
+	return p
 }
 
 // Shrinking reports whether the ReplicaSet is about to delete a pod, which must not be taken for a successor.
-func (f Family) Shrinking() bool { return f.owned > f.replicas }
+func (p ReplicaSetPods) Shrinking() bool { return p.owned > p.replicas }
 
-// Covered reports whether a released pod can go. Successors cannot be told apart, so they count for
+// CanEvict reports whether a released pod's successor is available. Successors cannot be told apart, so they count for
 // the earliest released first, while the later ones still serve.
-func (f Family) Covered(pod *corev1.Pod) bool {
+func (p ReplicaSetPods) CanEvict(pod *corev1.Pod) bool {
 	record, intact := RecordOf(pod)
-	earlier, found := slices.BinarySearchFunc(f.standing, pod, byRelease)
-	later := len(f.standing) - earlier
+	earlier, found := slices.BinarySearchFunc(p.released, pod, byRelease)
+	later := len(p.released) - earlier
 	if found {
 		later--
 	}
-	return intact && f.available+later >= min(record.Serving, f.replicas)
+	return intact && p.available+later >= min(record.Serving, p.replicas)
 }
 
-// Serving is what to record for the next release: the Ready pods, but for those that are as good as gone.
-func (f Family) Serving() int {
-	serving := f.ready
-	for _, pod := range f.standing {
-		if !f.Covered(pod) {
+// Serving is what to record for the next release: the Ready pods, without the released ones that can be evicted.
+func (p ReplicaSetPods) Serving() int {
+	serving := p.ready
+	for _, pod := range p.released {
+		if !p.CanEvict(pod) {
 			serving++
 		}
 	}

@@ -34,13 +34,13 @@ const (
 	// After writesPerSync the pods are read again.
 	writesPerSync = 500
 	costsKey      = "pods"
-	// retryWithoutRole is the wait for a missing role, and retryGuarded for a pod that an admission policy guards.
+	// retryWithoutRole is the wait for a missing role, and retryDenied for a pod whose patch an admission policy has denied.
 	retryWithoutRole = 10 * time.Minute
-	retryGuarded     = time.Hour
+	retryDenied      = time.Hour
 )
 
-// costWriter keeps the pods' deletion costs as wanted. With none wanted, it takes back those that it wrote.
-type costWriter struct {
+// deletionCostWriter keeps the pods' deletion costs as wanted. With none wanted, it takes back those that it wrote.
+type deletionCostWriter struct {
 	env     *provisioner.Env
 	loop    *reconcile.Loop
 	limiter flowcontrol.RateLimiter
@@ -48,47 +48,48 @@ type costWriter struct {
 	// clean is set while nothing is wanted and nothing of ours is left.
 	clean atomic.Bool
 
-	// Only sync touches the rest. refused is when the role was last missing, or zero if a write has succeeded since.
-	refused time.Time
-	guarded map[types.UID]time.Time
+	// Only sync touches the rest. forbiddenAt is when the role was last missing, or zero if a write has succeeded since.
+	forbiddenAt time.Time
+	// denied is when an admission policy last denied each pod's patch.
+	denied map[types.UID]time.Time
 }
 
-func newCostWriter(env *provisioner.Env) *costWriter {
-	w := &costWriter{env: env, guarded: map[types.UID]time.Time{}, limiter: flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, writesPerSecond)}
+func newDeletionCostWriter(env *provisioner.Env) *deletionCostWriter {
+	w := &deletionCostWriter{env: env, denied: map[types.UID]time.Time{}, limiter: flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, writesPerSecond)}
 	w.loop = reconcile.NewLoop("deletion-costs", w.sync)
 	return w
 }
 
-func (w *costWriter) run(ctx context.Context) { w.loop.Run(ctx, 1) }
+func (w *deletionCostWriter) run(ctx context.Context) { w.loop.Run(ctx, 1) }
 
-func (w *costWriter) want(byNode map[string]int32) {
+func (w *deletionCostWriter) want(byNode map[string]int32) {
 	if w.wanted.Store(&byNode); byNode != nil || !w.clean.Load() {
 		w.loop.Add(costsKey)
 	}
 }
 
-func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) {
+func (w *deletionCostWriter) sync(ctx context.Context, _ string) (time.Duration, error) {
 	wanted := *w.wanted.Load()
 	// The right to patch pods goes with the feature gate, so a clean-up that was forbidden is not tried again.
-	if !w.refused.IsZero() && (wanted == nil || time.Since(w.refused) < retryWithoutRole) {
+	if !w.forbiddenAt.IsZero() && (wanted == nil || time.Since(w.forbiddenAt) < retryWithoutRole) {
 		return 0, nil
 	}
 	pods, _ := w.env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
 	if wanted != nil {
-		maps.DeleteFunc(w.guarded, func(_ types.UID, since time.Time) bool { return time.Since(since) >= retryGuarded })
+		maps.DeleteFunc(w.denied, func(_ types.UID, since time.Time) bool { return time.Since(since) >= retryDenied })
 	}
-	edits := slices.DeleteFunc(costEdits(pods, wanted), func(e costEdit) bool { return !w.guarded[e.pod.UID].IsZero() })
+	edits := slices.DeleteFunc(costEdits(pods, wanted), func(e costEdit) bool { return !w.denied[e.pod.UID].IsZero() })
 	w.clean.Store(wanted == nil && len(edits) == 0)
 	var errs []error
 	for _, e := range edits[:min(len(edits), writesPerSync)] {
 		if err := w.limiter.Wait(ctx); err != nil {
 			return 0, err
 		}
-		// Locked, because a user may have set a cost since. A pod that has changed is seen to in the next sync.
-		_, err := patch.Object(ctx, w.env.Kube.CoreV1().Pods(e.pod.Namespace), e.pod, e.apply(), patch.Locked)
+		// The patch fails on a conflict, because a user may have set a cost since. A pod that has changed is seen to in the next sync.
+		_, err := patch.Object(ctx, w.env.Kube.CoreV1().Pods(e.pod.Namespace), e.pod, e.apply(), patch.OptimisticLock)
 		if err == nil {
 			costWrites.WithLabelValues("success").Inc()
-			w.refused = time.Time{}
+			w.forbiddenAt = time.Time{}
 		} else if !kube.IsGone(err) {
 			costWrites.WithLabelValues("error").Inc()
 			errs = append(errs, fmt.Errorf("pod %s/%s: %w", e.pod.Namespace, e.pod.Name, err))
@@ -98,7 +99,7 @@ func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) 
 			return 0, nil
 		}
 		if apierrors.IsForbidden(err) {
-			w.guarded[e.pod.UID] = time.Now()
+			w.denied[e.pod.UID] = time.Now()
 		}
 	}
 	if len(errs) > 0 {
@@ -110,12 +111,12 @@ func (w *costWriter) sync(ctx context.Context, _ string) (time.Duration, error) 
 	return 0, nil
 }
 
-func (w *costWriter) noteRefusal(ctx context.Context, refusal error, pods int) {
-	if w.refused.IsZero() {
+func (w *deletionCostWriter) noteRefusal(ctx context.Context, refusal error, pods int) {
+	if w.forbiddenAt.IsZero() {
 		klog.FromContext(ctx).Error(refusal, "Pods may not be patched, so their deletion costs stay as they are", "pods", pods,
 			"remedy", "grant the role for PodDeletionCostManagement or, with that gate off, remove the annotations yourself")
 	}
-	w.refused = time.Now()
+	w.forbiddenAt = time.Now()
 }
 
 // costEdit gives a pod a cost or, with zero, takes ours away.

@@ -14,37 +14,38 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
 )
 
-// Gated holds the caches that only a feature behind a gate needs. They are apart from the others,
+// OptionalInformers holds the caches that only some features need. They are separate from the others,
 // so that a missing CRD or permission costs that feature alone.
-type Gated struct {
+type OptionalInformers struct {
+	// Custom is for custom resources, and Kube for Kubernetes' own kinds.
 	Custom externalversions.SharedInformerFactory
 	Kube   informers.SharedInformerFactory
 
-	awaited map[string]*gatedCache
+	registered map[string]*optionalCache
 }
 
-type gatedCache struct {
+type optionalCache struct {
 	synced cache.InformerSynced
-	// refusal is the API server's latest.
+	// refusal is the latest error with which the API server has refused to list the resource.
 	refusal atomic.Pointer[error]
 }
 
-func newGated(clients Clients) *Gated {
-	return &Gated{
-		Custom:  externalversions.NewSharedInformerFactory(clients.Karpenter, 0),
-		Kube:    informers.NewSharedInformerFactory(clients.Kube, 0),
-		awaited: map[string]*gatedCache{},
+func newOptionalInformers(clients Clients) *OptionalInformers {
+	return &OptionalInformers{
+		Custom:     externalversions.NewSharedInformerFactory(clients.Karpenter, 0),
+		Kube:       informers.NewSharedInformerFactory(clients.Kube, 0),
+		registered: map[string]*optionalCache{},
 	}
 }
 
-// Await makes Cache.WaitForSync wait until an informer of these factories is full, or until the API server
+// Register makes Cache.WaitForSync wait until an informer of these factories has synced, or until the API server
 // has refused to list the resource. That is logged once; the cache is then empty, and fills if the
 // refusal ends. Call it before the caches are started. Features may share a resource.
-func (g *Gated) Await(resource string, informer cache.SharedInformer) error {
-	if g.awaited[resource] != nil {
+func (o *OptionalInformers) Register(resource string, informer cache.SharedInformer) error {
+	if o.registered[resource] != nil {
 		return nil
 	}
-	c := &gatedCache{synced: informer.HasSynced}
+	c := &optionalCache{synced: informer.HasSynced}
 	err := informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
 		var remedy string
 		switch {
@@ -63,12 +64,12 @@ func (g *Gated) Await(resource string, informer cache.SharedInformer) error {
 	if err != nil {
 		return fmt.Errorf("watching %s: %w", resource, err)
 	}
-	g.awaited[resource] = c
+	o.registered[resource] = c
 	return nil
 }
 
-func (g *Gated) settled() bool {
-	for _, c := range g.awaited {
+func (o *OptionalInformers) syncedOrRefused() bool {
+	for _, c := range o.registered {
 		if !c.synced() && c.refusal.Load() == nil {
 			return false
 		}
@@ -77,8 +78,8 @@ func (g *Gated) settled() bool {
 }
 
 // Forbidden names, sorted, the resources whose caches are empty for want of a permission.
-func (g *Gated) Forbidden() (resources []string) {
-	for resource, c := range g.awaited {
+func (o *OptionalInformers) Forbidden() (resources []string) {
+	for resource, c := range o.registered {
 		if refusal := c.refusal.Load(); !c.synced() && refusal != nil && apierrors.IsForbidden(*refusal) {
 			resources = append(resources, resource)
 		}
@@ -87,7 +88,7 @@ func (g *Gated) Forbidden() (resources []string) {
 	return resources
 }
 
-func (g *Gated) start(ctx context.Context) {
-	g.Custom.Start(ctx.Done())
-	g.Kube.Start(ctx.Done())
+func (o *OptionalInformers) start(ctx context.Context) {
+	o.Custom.Start(ctx.Done())
+	o.Kube.Start(ctx.Done())
 }

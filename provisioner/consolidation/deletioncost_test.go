@@ -95,7 +95,7 @@ func TestForbiddenCostsAreNotWrittenAgainAndAgain(t *testing.T) {
 				}
 				return true, pod, pods.Update(pod)
 			})
-			w := newCostWriter(&provisioner.Env{Cluster: &kube.Cluster{Clients: kube.Clients{Kube: kubeClient}, Cache: &kube.Cache{Pods: corelisters.NewPodLister(pods)}}})
+			w := newDeletionCostWriter(&provisioner.Env{Cluster: &kube.Cluster{Clients: kube.Clients{Kube: kubeClient}, Cache: &kube.Cache{Pods: corelisters.NewPodLister(pods)}}})
 			go w.run(t.Context())
 			for range 15 {
 				w.want(tt.wanted)
