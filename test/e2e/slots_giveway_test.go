@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -14,8 +16,16 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 )
 
+// preemptions counts the pods that were preempted. kube-scheduler may preempt one pod twice, with an event
+// each time, if it tries the preemptor again before its cache shows the deletion.
 func preemptions(env *harness.Env) int {
-	return len(slices.DeleteFunc(env.Events(), func(event *corev1.Event) bool { return event.Reason != "Preempted" }))
+	victims := sets.New[types.UID]()
+	for _, event := range env.Events() {
+		if event.Reason == "Preempted" {
+			victims.Insert(event.InvolvedObject.UID)
+		}
+	}
+	return victims.Len()
 }
 
 func TestFreedRoomGoesToTheOldestPodsAndTheirPurchaseIsCancelled(t *testing.T) {
