@@ -32,8 +32,8 @@ func DaemonPod(set *appsv1.DaemonSet) *corev1.Pod {
 }
 
 // DaemonPods returns the pod of each DaemonSet that is not being deleted.
-func (s Snapshot) DaemonPods() (pods []*corev1.Pod) {
-	for _, set := range s.DaemonSets {
+func (o Objects) DaemonPods() (pods []*corev1.Pod) {
+	for _, set := range o.DaemonSets {
 		if set.DeletionTimestamp == nil {
 			pods = append(pods, DaemonPod(set))
 		}

@@ -13,7 +13,7 @@ import (
 type Input struct {
 	Groups  []nodeless.Group
 	Pools   []Pool
-	Cluster cluster.Snapshot
+	Cluster cluster.Objects
 	// Leaving are the nodes that some of the groups' pods are moving off, with those pods. They only show
 	// how widely a workload was spread, which the plan then keeps. They may be in Cluster too, emptied.
 	Leaving []cluster.Node

@@ -33,7 +33,7 @@ type groupReading struct {
 }
 
 // readDaemons adds the DaemonSets' pods to the problem.
-func readDaemons(snapshot cluster.Snapshot, problem *model.Problem, used labelUse) {
+func readDaemons(snapshot cluster.Objects, problem *model.Problem, used labelUse) {
 	for _, set := range snapshot.DaemonSets {
 		if set.DeletionTimestamp == nil {
 			pod := cluster.DaemonPod(set)

@@ -17,7 +17,7 @@ import (
 // pods fill gaps and leave the emptiest nodes to be consolidated.
 //
 // Nodes that refuse different groups get different templates. It returns the indexes of the groups that each refuses.
-func readNodes(snapshot cluster.Snapshot, problem *model.Problem, groups []*groupReading) map[*model.Template][]int {
+func readNodes(snapshot cluster.Objects, problem *model.Problem, groups []*groupReading) map[*model.Template][]int {
 	problem.Nodes = measureNodes(snapshot, problem)
 	cpu := max(slices.Index(problem.Dimensions, corev1.ResourceCPU), 0)
 	slices.SortFunc(problem.Nodes, func(a, b *model.Node) int {
@@ -44,7 +44,7 @@ func readNodes(snapshot cluster.Snapshot, problem *model.Problem, groups []*grou
 }
 
 // measureNodes works out the room on each node. One that still waits for DaemonSets' pods is given them.
-func measureNodes(snapshot cluster.Snapshot, problem *model.Problem) (nodes []*model.Node) {
+func measureNodes(snapshot cluster.Objects, problem *model.Problem) (nodes []*model.Node) {
 	dims := problem.Dimensions
 	daemons := make([]*corev1.Pod, len(problem.Daemons))
 	for i, daemon := range problem.Daemons {
@@ -89,7 +89,7 @@ type refusalIndex struct {
 	byDriver map[string][]int
 }
 
-func newRefusalIndex(snapshot cluster.Snapshot, groups []*groupReading) refusalIndex {
+func newRefusalIndex(snapshot cluster.Objects, groups []*groupReading) refusalIndex {
 	index := refusalIndex{byDriver: map[string][]int{}}
 	if slices.ContainsFunc(snapshot.Nodes, func(node cluster.Node) bool { return len(node.Refuses) > 0 }) {
 		index.byKey = map[string][]int{}
@@ -122,7 +122,7 @@ func (x refusalIndex) refusedBy(node *cluster.Node) []int {
 
 // excludeRefusing keeps each group off the nodes, and out of the pools, that refuse it. Those still count as
 // domains of its topology spreads, as they do for the filters.
-func excludeRefusing(snapshot cluster.Snapshot, problem *model.Problem, refusedOn map[*model.Template][]int, restrictions []assign.Restriction) {
+func excludeRefusing(snapshot cluster.Objects, problem *model.Problem, refusedOn map[*model.Template][]int, restrictions []assign.Restriction) {
 	for t, groups := range refusedOn {
 		for _, i := range groups {
 			restrictions[i].Exclude(problem, t)

@@ -17,7 +17,7 @@ import (
 // termReader turns topology spread constraints, pod affinities and host ports into the problem's terms and
 // counters. read makes them, and count gives them their values once the templates are known.
 type termReader struct {
-	snapshot cluster.Snapshot
+	snapshot cluster.Objects
 	problem  *model.Problem
 	used     labelUse
 
@@ -51,7 +51,7 @@ func (s spreadScope) id() string {
 	return fmt.Sprint(s.honorAffinity, s.honorTaints, s.keys, nodeSelectionID(s.owner.Pod))
 }
 
-func newTermReader(snapshot cluster.Snapshot, problem *model.Problem, used labelUse) *termReader {
+func newTermReader(snapshot cluster.Objects, problem *model.Problem, used labelUse) *termReader {
 	return &termReader{
 		snapshot: snapshot, problem: problem, used: used,
 		byID: map[string]*model.Counter{}, byClaim: map[string]*model.Counter{}, exclusions: map[*corev1.Pod][]*model.Counter{},

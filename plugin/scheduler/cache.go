@@ -31,11 +31,6 @@ func TrackCache(source schedulercache.Cache) (*Cache, schedulercache.Cache) {
 	return newCache(source, tracking.takeChanges), tracking
 }
 
-// CacheOf returns a reader of a cache that is written to directly. It copies every node at each call of Nodes.
-func CacheOf(source schedulercache.Cache) *Cache {
-	return newCache(source, func() nodeChanges { return allNodes(source) })
-}
-
 func newCache(source schedulercache.Cache, takeChanges func() nodeChanges) *Cache {
 	return &Cache{source: source, takeChanges: takeChanges, nodes: map[string]cluster.Node{}, generations: map[string]int64{}}
 }

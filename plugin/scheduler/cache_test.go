@@ -145,7 +145,8 @@ func BenchmarkNodesAfterOneChange(b *testing.B) {
 			}
 		}
 	}
-	for name, reader := range map[string]*Cache{"changes": reader, "full copy": CacheOf(cache)} {
+	copying := newCache(cache, func() nodeChanges { return allNodes(cache) })
+	for name, reader := range map[string]*Cache{"changes": reader, "full copy": copying} {
 		reader.Nodes()
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

@@ -289,7 +289,7 @@ func (n *Node) view(held bool) cluster.Node {
 }
 
 func (c *Cluster) snapshot() planner.Input {
-	in := planner.Input{Filters: c.filters, Cluster: cluster.Snapshot{DaemonSets: c.DaemonSets, Listers: c.listers}}
+	in := planner.Input{Filters: c.filters, Cluster: cluster.Objects{DaemonSets: c.DaemonSets, Listers: c.listers}}
 	used := map[string]cluster.Resources{}
 	for _, pool := range c.Pools {
 		used[pool.Name] = cluster.Resources{}

@@ -130,7 +130,7 @@ func (w world) input(t tester) planner.Input {
 		nodes[i].Pods, nodes[i].PodIndex = cluster.NewPodIndex(records, cluster.PodIndex{})
 	}
 	return planner.Input{Groups: nodeless.Groups(slices.Values(slices.Concat(w.pods...))), Pools: w.pools, Filters: filters,
-		Cluster: cluster.Snapshot{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}, Options: w.options, Leaving: w.leaving}
+		Cluster: cluster.Objects{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}, Options: w.options, Leaving: w.leaving}
 }
 
 func (w world) solve(t tester) result {

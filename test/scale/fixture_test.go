@@ -184,7 +184,7 @@ func (s *fixture) start() {
 	env := provisioner.NewEnv(connection, shop{})
 	s.env, s.pendingPods = env, slot.NewPendingPods(slot.Policy{Wait: 2 * time.Minute, PreemptionWait: 5 * time.Minute}, idleScheduler{}, env.Cache.Pods)
 	schedulermetrics.Register()
-	cache := schedulercache.New(ctx, nil, false, false)
+	reader, cache := scheduler.TrackCache(schedulercache.New(ctx, nil, false, false))
 	must(s.B, errors.Join(
 		env.Cache.WatchClaims(func(old, claim *karpv1.NodeClaim) { s.stored.Add(slotsOn(claim) - slotsOn(old)) }),
 		env.Cache.WatchNodes(func(old, node *corev1.Node) {
@@ -208,7 +208,7 @@ func (s *fixture) start() {
 		must(s.B, err)
 		return f
 	}
-	nodes, err := state.New(env, s.pendingPods, scheduler.CacheOf(cache), state.Options{Filters: filters()})
+	nodes, err := state.New(env, s.pendingPods, reader, state.Options{Filters: filters()})
 	must(s.B, err)
 	queue := provisioning.NewQueue(env.Cache, nodes, provisioning.Options{BatchIdle: time.Second, BatchMax: 10 * time.Second})
 	slotController := slots.New(env.Cluster, nodes, env.Cloud, queue, 0)

@@ -15,7 +15,7 @@ import (
 // costAt returns the deletion cost of a node that stays, or of one that is to go.
 func costAt(now, born time.Time, goes bool) int32 {
 	in := Input{Now: now, Managed: map[string]Managed{"a": {Claim: &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(born)}}}}}
-	in.Cluster = cluster.Snapshot{Nodes: []cluster.Node{{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}}}}
+	in.Cluster = cluster.Objects{Nodes: []cluster.Node{{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}}}}
 	report := &Report{}
 	if !goes {
 		report.Blocked = map[string]Blocked{"a": {Cause: NoRoom}}

@@ -8,9 +8,9 @@ import (
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 )
 
-// Snapshot is a cluster's nodes at one moment. Package snapshot adds the pools and the pending pods.
-// Its objects are shared with caches: never modify one.
-type Snapshot struct {
+// Objects are a cluster's nodes, pods and DaemonSets at one moment. A snapshot adds the pools and the pending pods.
+// They are shared with caches: never modify one.
+type Objects struct {
 	// Nodes are those that exist and those on their way, in any order.
 	Nodes      []Node
 	DaemonSets []*appsv1.DaemonSet
