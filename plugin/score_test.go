@@ -63,7 +63,7 @@ func placeByScore(t *testing.T, published *slot.Slots, pool *karpv1.NodePool, la
 	pools := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	check(pools.Add(pool))
 	ours.Pools = karplisters.NewNodePoolLister(pools)
-	registry[Name] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return ours, nil }
+	registry[Name] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return ours, nil } //nolint:unparam // The registry sets the signature.
 	profile.Plugins.MultiPoint.Enabled = append(slices.DeleteFunc(profile.Plugins.MultiPoint.Enabled, func(p config.Plugin) bool {
 		return !slices.Contains([]string{names.PrioritySort, names.DefaultBinder, names.PodTopologySpread, names.NodeResourcesBalancedAllocation}, p.Name)
 	}), config.Plugin{Name: Name, Weight: Weight})

@@ -11,8 +11,10 @@ import (
 
 const (
 	// SpreadPremium is how much more than the cheapest a plan may cost to keep workloads off a single
-	// node and out of a single zone. BalancePremium is the same for keeping a zone to half of a pool's replicas.
-	SpreadPremium, BalancePremium = 0.25, 0.10
+	// node and out of a single zone.
+	SpreadPremium = 0.25
+	// BalancePremium is the same for keeping a zone to half of a pool's replicas.
+	BalancePremium = 0.10
 	// evenPremium is the same for an even spread, where a less even one would meet both rules.
 	evenPremium = 0.002
 	// Beyond maxThoroughPods, strategies are compared by quick packings, and only the best is packed thoroughly.

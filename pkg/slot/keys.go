@@ -34,7 +34,7 @@ func (k *groupKeys) observe(pod *corev1.Pod) nodeless.Key {
 	return key
 }
 
-func (k *groupKeys) forget(uid types.UID) { k.byPod.Delete(uid) }
+func (k *groupKeys) forgetKey(uid types.UID) { k.byPod.Delete(uid) }
 
 // Key returns the pod's group, without hashing a pod that has been observed.
 func (k *groupKeys) Key(pod *corev1.Pod) nodeless.Key {

@@ -130,7 +130,7 @@ func (s *PendingPods) Forget(pod *corev1.Pod) {
 	s.remove(pod.UID)
 	s.spotShares.remove(pod.UID)
 	s.placeholders.Delete(pod.UID)
-	s.groupKeys.forget(pod.UID)
+	s.forgetKey(pod.UID)
 	if pod.Spec.NodeName != "" && len(s.Slots().Groups) > 0 {
 		// Pods that wait for a node may take the room that this one leaves.
 		s.signal()

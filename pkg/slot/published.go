@@ -37,7 +37,7 @@ func (p *publishedSlots) Expect() { p.expected.Store(true) }
 // Expected reports whether Expect has been called.
 func (p *publishedSlots) Expected() bool { return p.expected.Load() }
 
-func (p *publishedSlots) replace(slots *Slots, now time.Time) (previous *Slots) {
+func (p *publishedSlots) replaceSlots(slots *Slots, now time.Time) (previous *Slots) {
 	if p.publishedAt.IsZero() {
 		close(p.first)
 	}
@@ -46,8 +46,8 @@ func (p *publishedSlots) replace(slots *Slots, now time.Time) (previous *Slots) 
 	return previous
 }
 
-// expire drops slots that are older than slotsLifetime, and reports whether that releases any room.
-func (p *publishedSlots) expire(now time.Time) (released bool) {
+// expireSlots drops slots that are older than slotsLifetime, and reports whether that releases any room.
+func (p *publishedSlots) expireSlots(now time.Time) (released bool) {
 	if now.Sub(p.publishedAt) <= slotsLifetime {
 		return false
 	}

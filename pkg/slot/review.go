@@ -31,7 +31,7 @@ func (s *PendingPods) Publish(slots *Slots) { s.scheduler.Wake(s.publish(slots, 
 func (s *PendingPods) publish(slots *Slots, now time.Time) (wake []*corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	previous := s.publishedSlots.replace(slots, now)
+	previous := s.replaceSlots(slots, now)
 	if s.Slots().holdsLessThan(previous) {
 		s.roomReleased = true
 	}
@@ -57,7 +57,7 @@ func (s *PendingPods) Run(ctx context.Context) {
 func (s *PendingPods) tick(now time.Time) (wake []*corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	slotsExpired, denialEnded := s.publishedSlots.expire(now), s.Refusals.expire(now)
+	slotsExpired, denialEnded := s.expireSlots(now), s.Refusals.expire(now)
 	if slotsExpired || denialEnded {
 		s.roomReleased = true
 	}

@@ -64,7 +64,7 @@ func (r *periodicReport) runIfDue(ctx context.Context) {
 		return
 	}
 	logIfNew := func(message string, keysAndValues ...any) {
-		line := message + fmt.Sprint(keysAndValues)
+		line := fmt.Sprintf("%s %v", message, keysAndValues)
 		if lines.Insert(line); !r.lastLines.Has(line) {
 			logger.Info(message, keysAndValues...)
 		}

@@ -22,15 +22,15 @@ func (f *fixture) terminate(pod *corev1.Pod, within time.Duration) {
 	update(f, f.kubeClient.CoreV1().Pods("default"), pod.Name, func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(within))) })
 }
 
-// fullNode buys a node that takes this long to start, and fills it.
-func (f *fixture) fullNode(boot time.Duration) (*karpv1.NodeClaim, []*corev1.Pod) {
+// fullNode buys a node that takes a minute to start, fills it, and returns its pods.
+func (f *fixture) fullNode() []*corev1.Pod {
 	pods := f.pending("old", 4)
-	f.pass(boot)
+	f.pass(time.Minute)
 	name := f.wantClaims(1)[0].Name
 	f.boot(name)
 	f.bind(name, pods...)
 	f.pass(moment)
-	return f.env.Cache.Claim(name), pods
+	return pods
 }
 
 func TestPurchaseThatIsNotNeededGoesToTheNextPodOrIsCancelled(t *testing.T) {
@@ -79,7 +79,7 @@ func TestNothingIsLaunchedForRoomThatIsFreedSooner(t *testing.T) {
 	for grace, want := range map[time.Duration]int{30 * time.Second: 1, 2 * time.Minute: 2} {
 		runFixture(t, func(f *fixture) {
 			lost := f.losses(state.Broken)
-			_, old := f.fullNode(time.Minute)
+			old := f.fullNode()
 			f.terminate(old[0], grace)
 			f.state.PendingPods.Rejected(f.pending("new", 1)[0], slot.Rejection{NoRoom: true})
 			f.pass(30 * time.Second)
@@ -91,7 +91,7 @@ func TestNothingIsLaunchedForRoomThatIsFreedSooner(t *testing.T) {
 
 func TestPodThatNeverEndsIsNotWaitedFor(t *testing.T) {
 	runFixture(t, func(f *fixture) {
-		_, old := f.fullNode(time.Minute)
+		old := f.fullNode()
 		f.terminate(old[0], 30*time.Second)
 		f.pending("new", 1)
 		f.pass(90*time.Second + moment)
@@ -101,7 +101,7 @@ func TestPodThatNeverEndsIsNotWaitedFor(t *testing.T) {
 
 func TestNoPodIsMovedOntoRoomThatIsYetToBeFreed(t *testing.T) {
 	runFixture(t, func(f *fixture) {
-		_, old := f.fullNode(time.Minute)
+		old := f.fullNode()
 		other, _ := f.running("web", 1)
 		f.terminate(old[0], time.Second)
 		replacement, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{other})

@@ -8,7 +8,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
-// AnnotationOverLimit, with the value "true", marks a claim whose share of its pool's limits has passed to a replacement.
+// AnnotationOverLimit has the value "true". It marks a claim whose share of its pool's limits has passed to a replacement.
 // Its node goes as soon as it may, for as long as the pool is over its limits, whichever process marked it.
 //
 // A new leader treats such a node as leaving from the start, so the stored slots of the node's pods stay held.

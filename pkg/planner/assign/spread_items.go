@@ -224,7 +224,7 @@ func (s *splitter) splitOffTwo(item *Item, best model.BestTier) (parts []part) {
 		return nil
 	}
 	if s.pinned.Sets[set.Index].Pods == 0 {
-		parts = make([]part, 1)
+		parts = []part{{}}
 		s.pin(item, best.Pool, best.Zones[0], &parts[0])
 	}
 	if len(parts) < item.Copies {

@@ -2,7 +2,7 @@ package v1
 
 import "k8s.io/apimachinery/pkg/util/validation/field"
 
-// AnnotationDefaultSpread, set to "false" on a NodePool, turns off the spreading of replicas that state no spread.
+// AnnotationDefaultSpread is for a NodePool. The value "false" turns off the spreading of replicas that state no spread.
 const AnnotationDefaultSpread = "karpenter-scheduler/default-spread"
 
 // SpreadsByDefault reports whether the pool spreads replicas that state no spread. A bad value is as good as none.
