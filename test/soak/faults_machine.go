@@ -98,7 +98,7 @@ func (m *mix) keepFromRegistering(ctx context.Context, c card) error {
 		mute.NeverRegister = true
 		m.Kubelets.SetBehaviour(instance.ID, mute)
 		for wait := c.between(2*healthy.BootTime, maxFault/2); reconcile.Sleep(ctx, wait); wait = lookEvery {
-			if !slices.ContainsFunc(m.Instances(), func(live sandbox.Instance) bool { return live.ID == instance.ID }) {
+			if !m.isLive(instance) {
 				return
 			}
 			if _, err := m.Informers.Core().V1().Nodes().Lister().Get(instance.NodeName); err == nil {
@@ -112,6 +112,10 @@ func (m *mix) keepFromRegistering(ctx context.Context, c card) error {
 		m.Kubelets.SetBehaviour(instance.ID, healthy)
 	})
 	return nil
+}
+
+func (m *mix) isLive(instance sandbox.Instance) bool {
+	return slices.ContainsFunc(m.Instances(), func(live sandbox.Instance) bool { return live.ID == instance.ID })
 }
 
 func (m *mix) backdateLaunch(ctx context.Context, instance sandbox.Instance) (done bool) {

@@ -10,6 +10,8 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 // userKinds are what the cluster's owners do to it.
@@ -129,11 +131,24 @@ func (m *mix) deleteNode(ctx context.Context, c card) error {
 	if !found {
 		return nil
 	}
-	err := m.Kube.CoreV1().Nodes().Delete(ctx, instance.NodeName, metav1.DeleteOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err == nil {
-		c.struck()
+	node, err := m.Informers.Core().V1().Nodes().Lister().Get(instance.NodeName)
+	if err == nil {
+		err = m.Kube.CoreV1().Nodes().Delete(ctx, node.Name, metav1.DeleteOptions{})
 	}
-	return err
+	if err != nil {
+		return kube.IgnoreNotFound(err)
+	}
+	c.struck()
+	if !provisioner.HasFinalizer(node) {
+		// The product has yet to adopt the Node, perhaps because no replica leads. A kubelet does not register
+		// twice, so to the product this is a node that never registers, and the launch is backdated likewise.
+		m.meanwhile("launch of "+instance.ID, func() {
+			for reconcile.Sleep(ctx, lookEvery) {
+				if !m.isLive(instance) || m.backdateLaunch(ctx, instance) {
+					return
+				}
+			}
+		})
+	}
+	return nil
 }
