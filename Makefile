@@ -22,9 +22,10 @@ install: ## Install karpenter-scheduler into Go's bin folder; takes BINDIR=DIR
 dist: ## Write release archives and the chart into dist/; takes VERSION=v1.2.3 and PLATFORMS="linux/amd64 linux/arm64"
 	@tools/dist.sh archives "$(DIST)" $(PLATFORMS)
 
+# test/e2e is named first so that it starts first. It takes longest and mostly waits, so the others run beside it.
 test: ## Run every test, end-to-end tests included
 	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox
-	go test -vet=off -timeout 30m ./...
+	go test -vet=off -timeout 30m ./test/e2e ./...
 
 # The control plane is Kubernetes' own, and under the race detector would be too slow to test against.
 RACE := CGO_ENABLED=1 GOFLAGS="$(GOFLAGS) -race"
