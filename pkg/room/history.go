@@ -3,13 +3,11 @@ package room
 import (
 	"fmt"
 	"maps"
-	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
@@ -33,9 +31,9 @@ type History struct {
 type attempts struct {
 	// served has the waits that those moves should have ended, and when.
 	served map[waitID]time.Time
-	// until is the end of the current or last backoff, and delays gives the lengths of the next.
-	until  time.Time
-	delays wait.Backoff
+	// until is the end of the current or last backoff, and failures counts the moves that did not help.
+	until    time.Time
+	failures int
 	// last is the later of the last move and the end of the last backoff.
 	last time.Time
 }
@@ -70,7 +68,7 @@ func (h *History) Made(pods []*corev1.Pod, claims []string, now time.Time) {
 	for _, pod := range pods {
 		a := h.workloads[workloadOf(pod)]
 		if a == nil {
-			a = &attempts{served: map[waitID]time.Time{}, delays: wait.Backoff{Duration: initialBackoff, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}}
+			a = &attempts{served: map[waitID]time.Time{}}
 			h.workloads[workloadOf(pod)] = a
 		}
 		a.last = now
@@ -94,7 +92,8 @@ func (h *History) Check(pod *corev1.Pod, claim string, now time.Time) error {
 	}
 	if at, served := a.served[waitOf(pod, claim)]; served && now.Sub(at) < repeatWindow {
 		clear(a.served)
-		a.until = now.Add(a.delays.Step())
+		a.failures++
+		a.until = now.Add(backoff.After(a.failures, initialBackoff, maxBackoff))
 		a.last = a.until
 	}
 	if now.Before(a.until) {

@@ -14,32 +14,17 @@ import (
 
 // Options are the provider's settings. Each is the flag of like name.
 type Options struct {
-	ClusterName     string
-	ClusterEndpoint string
-	ClusterCABundle string
-	// EKSControlPlane insists on EKS's description of the cluster, even if the endpoint is given.
-	EKSControlPlane   bool
+	nodeclass.Options
 	InterruptionQueue string
-
-	Sizing sizing.Options
-	// CountPodAddresses says that pods take their addresses from their node's subnet.
-	CountPodAddresses bool
-
-	AMIRefresh    time.Duration
-	SubnetRefresh time.Duration
-
-	IsolatedVPC      bool
-	DisableDryRun    bool
-	ZonalShift       bool
-	ReservedCapacity bool
+	ZonalShift        bool
 }
 
 // DefaultOptions lack only the cluster's name.
 func DefaultOptions() Options {
-	return Options{
+	return Options{Options: nodeclass.Options{
 		Sizing: sizing.DefaultOptions, CountPodAddresses: true, ReservedCapacity: true,
 		AMIRefresh: time.Minute, SubnetRefresh: time.Minute,
-	}
+	}}
 }
 
 // The name goes into tag keys, filters and IAM paths. Dots are for clusters that EKS did not make.
@@ -72,12 +57,4 @@ func (o Options) Validate() error {
 		errs = append(errs, fmt.Errorf("--subnet-refresh-interval=%s: must be at least 1s", o.SubnetRefresh))
 	}
 	return errors.Join(errs...)
-}
-
-func (o Options) forNodeClasses() nodeclass.Options {
-	return nodeclass.Options{
-		ClusterName: o.ClusterName, ClusterEndpoint: o.ClusterEndpoint, ClusterCABundle: o.ClusterCABundle, EKSControlPlane: o.EKSControlPlane,
-		Sizing: o.Sizing, CountPodAddresses: o.CountPodAddresses, AMIRefresh: o.AMIRefresh, SubnetRefresh: o.SubnetRefresh,
-		IsolatedVPC: o.IsolatedVPC, DisableDryRun: o.DisableDryRun, ReservedCapacity: o.ReservedCapacity,
-	}
 }

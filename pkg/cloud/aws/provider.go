@@ -87,11 +87,11 @@ func New(options Options, access Cluster, connect api.Connector) (*Provider, err
 		},
 		synced: []cache.InformerSynced{classes.Informer().HasSynced, claims.Informer().HasSynced, pools.Informer().HasSynced},
 	}
-	p.controlPlane = nodeclass.NewControlPlane(options.forNodeClasses(), access.Kube)
+	p.controlPlane = nodeclass.NewControlPlane(options.Options, access.Kube)
 	p.classes = nodeclass.NewStore(p.kube)
 	p.catalog = catalog.New(options.IsolatedVPC, p.classes.NotifyAll)
 	p.templates = launch.NewTemplates(options.ClusterName)
-	p.classController = nodeclass.NewController(options.forNodeClasses(), nodeclass.Dependencies{
+	p.classController = nodeclass.NewController(options.Options, nodeclass.Dependencies{
 		Kube: p.kube, Connect: p.connect, Store: p.classes, ControlPlane: p.controlPlane, Catalog: p.catalog,
 		Templates: p.templates, DryRunner: launch.DryRunner{Kube: p.kube, Templates: p.templates},
 	})

@@ -2,7 +2,6 @@ package consolidate
 
 import (
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -10,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -34,10 +33,10 @@ type baseline struct {
 	movableCount int
 }
 
-// backoff is until when a workload's pods are not moved, and the delays after its next backfires.
-type backoff struct {
-	until  time.Time
-	delays wait.Backoff
+// workloadBackoff is until when a workload's pods are not moved, and how many of its moves have backfired in a row.
+type workloadBackoff struct {
+	until     time.Time
+	backfires int
 }
 
 // backoffUntil returns when the pod may be moved again, which may be in the past.
@@ -82,13 +81,12 @@ func (h *history) findBackfires(c *clusterState) (backfires []Backfire) {
 // backOff starts the next backoff of each workload that is not in one already.
 func (h *history) backOff(workloads []workload.ID, bought *node, now time.Time) (backfires []Backfire) {
 	for _, id := range workloads {
-		b, known := h.backoffs[id]
-		if !known {
-			b.delays = wait.Backoff{Duration: initialBackoff, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}
-		} else if b.until.After(now) {
+		b := h.backoffs[id]
+		if b.until.After(now) {
 			continue
 		}
-		b.until = now.Add(b.delays.Step())
+		b.backfires++
+		b.until = now.Add(backoff.After(b.backfires, initialBackoff, maxBackoff))
 		h.backoffs[id] = b
 		backfires = append(backfires, Backfire{Claim: bought.Claim.Name, Workload: string(id), Until: b.until})
 	}

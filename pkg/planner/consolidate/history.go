@@ -30,7 +30,7 @@ type history struct {
 	// checked are the NodeClaims that are known to be backfires, or not to be.
 	checked sets.Set[string]
 	// backoffs are for the workloads whose moves have backfired.
-	backoffs map[workload.ID]backoff
+	backoffs map[workload.ID]workloadBackoff
 	// workloadOf is Pods.Workload of the current pass.
 	workloadOf func(*corev1.Pod) workload.ID
 }
@@ -81,7 +81,7 @@ func (h *history) update(c *clusterState) {
 			h.receiving.Insert(move.destinations...)
 		}
 	}
-	maps.DeleteFunc(h.backoffs, func(_ workload.ID, b backoff) bool { return c.Now.Sub(b.until) > maxBackoff })
+	maps.DeleteFunc(h.backoffs, func(_ workload.ID, b workloadBackoff) bool { return c.Now.Sub(b.until) > maxBackoff })
 }
 
 func (h *history) movesUnderWay() bool { return len(h.receiving) > 0 }

@@ -28,7 +28,7 @@ type Search struct {
 func NewSearch() *Search {
 	return &Search{
 		scan:                scan{searched: sets.New[string]()},
-		history:             history{backoffs: map[workload.ID]backoff{}},
+		history:             history{backoffs: map[workload.ID]workloadBackoff{}},
 		spotShares:          spotShares{failures: map[string]rebalanceFailure{}},
 		outcomes:            map[string]*outcome{},
 		unquietSince:        map[string]time.Time{},

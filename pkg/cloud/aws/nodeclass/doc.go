@@ -18,9 +18,11 @@ type Options struct {
 	ClusterName     string
 	ClusterEndpoint string
 	ClusterCABundle string
+	// EKSControlPlane insists on EKS's description of the cluster, even if the endpoint is given.
 	EKSControlPlane bool
 
-	Sizing            sizing.Options
+	Sizing sizing.Options
+	// CountPodAddresses says that pods take their addresses from their node's subnet.
 	CountPodAddresses bool
 
 	AMIRefresh    time.Duration
