@@ -5,7 +5,7 @@ import (
 	"embed"
 )
 
-//go:embed crds/*.yaml rbac/*.yaml rbac/optional/*.yaml config/*.yaml examples/*.yaml aws/*.yaml
+//go:embed crds/*.yaml rbac/*.yaml rbac/optional/*.yaml config/*.yaml examples/*.yaml aws/*.yaml install/*.yaml
 var files embed.FS
 
 // Paths keep their folder: read CRDs with fs.Glob(CRDs, "crds/*.yaml").
@@ -20,4 +20,6 @@ var (
 	Examples = files
 	// AWS holds aws/cloudformation.yaml.
 	AWS = files
+	// Install holds install/karpenter-scheduler.yaml, the chart rendered with its default values.
+	Install = files
 )

@@ -51,6 +51,8 @@ type Options struct {
 	// InstantShutdown has terminated instances end at once, and not after half a second.
 	InstantShutdown bool
 	Product         ProductOptions
+	// DefaultRoles gives the product only the roles that the chart grants by default.
+	DefaultRoles bool
 	// MostAllocated has the stock scheduler prefer full nodes, and the simulated EKS say so.
 	MostAllocated bool
 	// WithoutProduct runs the stock scheduler alone, for the caller to bring another provisioner.
@@ -173,14 +175,6 @@ func (s *Sandbox) startAPI(ctx context.Context) (err error) {
 	}
 	s.Karpenter, err = versioned.NewForConfig(s.Config)
 	return err
-}
-
-// ApplyRoles gives the product's account its roles, those of every optional feature included.
-func (s *Sandbox) ApplyRoles(ctx context.Context) error {
-	if err := s.ApplyFiles(ctx, manifests.RBAC, "rbac/*.yaml"); err != nil {
-		return err
-	}
-	return s.ApplyFiles(ctx, manifests.RBAC, "rbac/optional/*.yaml")
 }
 
 func (s *Sandbox) install(ctx context.Context) error {

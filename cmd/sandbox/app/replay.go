@@ -16,17 +16,19 @@ import (
 func newReplay() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "replay DIR [flags] [-- PRODUCT-FLAGS]",
-		Short: "Play a rise and fall of load in a fresh sandbox, and report cost and evictions",
-		Long: `Apply DIR/cluster.yaml to a fresh sandbox, and scale its Deployments in real time as DIR/steps.json says.
+		Short: "Play changing load in a fresh sandbox, and report cost, evictions and waiting",
+		Long: `Apply DIR/cluster.yaml to a fresh sandbox, and take the steps of DIR/steps.json in real time:
+they scale Deployments, and start Jobs and rollouts.
 Progress goes to standard error, and the result to standard output.
 
-Without --replace-default, pods that name no scheduler are bound by the stock one: the product buys
-and removes their nodes, but binds none of them.`,
-		Example: "  sandbox replay DIR --replace-default -o json -- --feature-gates=SpotToSpotConsolidation=true",
+Without --hand-over or --replace-default, pods that name no scheduler are bound by the stock one: the
+product buys and removes their nodes, but binds none of them.`,
+		Example: "  sandbox replay DIR --hand-over -o json -- --feature-gates=SpotToSpotConsolidation=true",
 		Args:    thenProductFlags("a replay's directory"),
 	}
 	cluster := addClusterFlags(command, replay.BootTime)
 	format := command.Flags().StringP("output", "o", "text", "text or json")
+	handOver := command.Flags().Bool("hand-over", false, "have the pods of every workload but DaemonSets name the product as their scheduler")
 	until := command.Flags().Duration("until", 0, "end the run after this long, if the last step is later")
 	dir := command.Flags().String("dir", "", "the sandbox's `directory`, which keeps the logs (default: a temporary one)")
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -36,6 +38,11 @@ and removes their nodes, but binds none of them.`,
 		script, err := replay.Load(args[0])
 		if err != nil {
 			return err
+		}
+		if *handOver {
+			if err := script.HandOver(); err != nil {
+				return err
+			}
 		}
 		if command.Flags().Changed("until") {
 			if *until <= 0 {

@@ -2,9 +2,12 @@ package replay
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,7 +19,7 @@ import (
 // reasonEvicted is what the Eviction API puts in a pod's DisruptionTarget condition.
 const reasonEvicted = "EvictionByEvictionAPI"
 
-// meter records the lives of NodeClaims and pods. It reads nothing but the Kubernetes API, so it
+// meter records the lives of NodeClaims, pods and Jobs. It reads nothing but the Kubernetes API, so it
 // measures any provisioner alike.
 type meter struct {
 	prices map[product]float64
@@ -26,7 +29,19 @@ type meter struct {
 	pods   map[types.UID]*podLife
 	// owed counts, by controller, the evicted pods that have no successor yet.
 	owed map[types.UID]int
+	jobs map[types.UID]jobOutcome
+	// ready counts the pods that serve, by their Deployment's namespace/name.
+	ready        map[string]int
+	availability Availability
 }
+
+type jobOutcome int
+
+const (
+	jobUnfinished jobOutcome = iota
+	jobCompleted
+	jobFailed
+)
 
 type product struct{ instanceType, zone, capacityType string }
 
@@ -59,14 +74,23 @@ type podLife struct {
 	span
 	bound, evicted               time.Time
 	daemon, successor, preempted bool
+	// serves is the Deployment among whose Ready pods this one is counted now, or "".
+	serves string
 }
 
-func (p *podLife) pendingAt(moment time.Time) bool {
-	return p.covers(moment) && (p.bound.IsZero() || p.bound.After(moment))
+// waiting is the time in which the pod had no node.
+func (p *podLife) waiting() span {
+	if p.bound.IsZero() || !p.to.IsZero() && p.to.Before(p.bound) {
+		return p.span
+	}
+	return span{p.from, p.bound}
 }
 
 func newMeter(catalog *offering.Catalog) *meter {
-	m := &meter{prices: map[product]float64{}, claims: map[types.UID]*claimLife{}, pods: map[types.UID]*podLife{}, owed: map[types.UID]int{}}
+	m := &meter{
+		prices: map[product]float64{}, claims: map[types.UID]*claimLife{}, pods: map[types.UID]*podLife{},
+		owed: map[types.UID]int{}, jobs: map[types.UID]jobOutcome{}, ready: map[string]int{},
+	}
 	for _, t := range catalog.InstanceTypes {
 		for _, o := range t.Offerings {
 			m.prices[product{t.Name, o.Zone, string(o.CapacityType)}] = o.Price
@@ -119,6 +143,62 @@ func (m *meter) seePod(pod *corev1.Pod, gone bool, now time.Time) {
 	if life.to.IsZero() && (gone || ended || pod.DeletionTimestamp != nil) {
 		life.to = now
 	}
+	var serves string
+	if life.to.IsZero() && isReady(pod) {
+		serves = deploymentOf(pod, owner)
+	}
+	if serves != life.serves {
+		m.addReady(life.serves, -1)
+		m.addReady(serves, 1)
+		life.serves = serves
+	}
+}
+
+func (m *meter) addReady(deployment string, change int) {
+	if deployment != "" {
+		m.ready[deployment] += change
+		m.availability.SetReady(deployment, m.ready[deployment])
+	}
+}
+
+// seeReplicas is told by the player and not by a watch, which might report a scale-down after its pods' deletions.
+func (m *meter) seeReplicas(replicas map[string]int32) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for deployment, count := range replicas {
+		m.availability.SetWanted(deployment, int(count))
+	}
+}
+
+func (m *meter) seeJob(job *batchv1.Job, _ bool, _ time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	outcome := jobUnfinished
+	for _, c := range job.Status.Conditions {
+		switch {
+		case c.Status != corev1.ConditionTrue:
+		case c.Type == batchv1.JobComplete:
+			outcome = jobCompleted
+		case c.Type == batchv1.JobFailed, c.Type == batchv1.JobFailureTarget: // The latter is set while the Job's other pods stop.
+			outcome = jobFailed
+		}
+	}
+	m.jobs[job.UID] = outcome
+}
+
+// deploymentOf returns namespace/name, or "". A Deployment's ReplicaSets have its name and their pods' template hash.
+func deploymentOf(pod *corev1.Pod, owner metav1.OwnerReference) string {
+	name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if owner.Kind != "ReplicaSet" || !hashed {
+		return ""
+	}
+	return pod.Namespace + "/" + name
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 func disruptedBy(pod *corev1.Pod, reason string) bool {

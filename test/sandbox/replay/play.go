@@ -1,17 +1,14 @@
 package replay
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"os"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
@@ -28,27 +25,31 @@ const (
 
 	progressInterval = 20 * time.Second
 	poolPatience     = 2 * time.Minute
-	scalingAtOnce    = 100
 )
 
 // Timed gives a sandbox a replay's timings: a node registers after two thirds of its boot, and an
 // instance ends at once. At the usual boot time, a pod takes 5 s to be Ready and 2 s to stop.
+// The product gets the chart's default roles, unless it has flags, which may turn on features that need more.
 func Timed(options sandbox.Options, boot time.Duration) sandbox.Options {
 	options.Behaviour = kubelet.Behaviour{BootTime: boot, RegisterTime: boot * 2 / 3, PodStartTime: boot / 6, PodStopTime: boot / 15}
-	options.InstantShutdown = true
+	options.InstantShutdown, options.DefaultRoles = true, len(options.Product.Flags) == 0
 	return options
 }
 
 // Play applies a script's cluster to a fresh sandbox, and takes its steps in real time.
 func Play(ctx context.Context, s *sandbox.Sandbox, script *Script, progress func(Sample)) (Result, error) {
 	m := newMeter(s.Catalog)
+	m.seeReplicas(script.InitialReplicas())
 	watcher, errWatch := safety.Watch(ctx, s)
 	if err := errors.Join(errWatch,
 		follow(s.KarpenterInformers.Karpenter().V1().NodeClaims().Informer(), m.seeClaim),
 		follow(s.Informers.Core().V1().Pods().Informer(), m.seePod),
+		follow(s.Informers.Batch().V1().Jobs().Informer(), m.seeJob),
 	); err != nil {
 		return Result{}, err
 	}
+	s.Informers.Start(s.Done())
+	s.Informers.WaitForCacheSync(ctx.Done())
 	if _, err := s.Apply(ctx, metav1.NamespaceDefault, script.Cluster); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", ClusterFile, err)
 	}
@@ -59,7 +60,7 @@ func Play(ctx context.Context, s *sandbox.Sandbox, script *Script, progress func
 	var lag time.Duration
 	start, ticks := time.Now(), time.Tick(progressInterval)
 	for _, step := range script.Steps {
-		for due := time.After(time.Until(start.Add(step.at()))); due != nil; {
+		for due := time.After(time.Until(start.Add(step.At()))); due != nil; {
 			select {
 			case <-ctx.Done():
 				return Result{}, ctx.Err()
@@ -71,10 +72,11 @@ func Play(ctx context.Context, s *sandbox.Sandbox, script *Script, progress func
 				due = nil
 			}
 		}
-		if err := take(ctx, s, step); err != nil {
+		m.seeReplicas(step.Replicas)
+		if err := script.take(ctx, s.Kube, step); err != nil {
 			return Result{}, fmt.Errorf("the step at %g s: %w", step.AtSeconds, err)
 		}
-		lag = max(lag, time.Since(start)-step.at())
+		lag = max(lag, time.Since(start)-step.At())
 	}
 
 	result := m.result(start, script.fall(), script.Length())
@@ -86,6 +88,11 @@ func Play(ctx context.Context, s *sandbox.Sandbox, script *Script, progress func
 		for _, exit := range replica.Exits() {
 			result.Faults = append(result.Faults, exit.Error())
 		}
+		log, err := os.ReadFile(replica.Log())
+		if err != nil {
+			return Result{}, err
+		}
+		result.DeniedRequests += bytes.Count(log, []byte(" is forbidden: User "))
 	}
 	return result, nil
 }
@@ -133,19 +140,4 @@ func awaitPools(ctx context.Context, s *sandbox.Sandbox) error {
 		return fmt.Errorf("%s: %w", waiting, err)
 	}
 	return err
-}
-
-// take scales all of a step's Deployments at once, so that a busy API server stretches the step little.
-func take(ctx context.Context, s *sandbox.Sandbox, step Step) error {
-	var all errgroup.Group
-	all.SetLimit(scalingAtOnce)
-	for _, key := range slices.Sorted(maps.Keys(step.Replicas)) {
-		all.Go(func() error {
-			namespace, name, _ := strings.Cut(key, "/")
-			patch := fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, step.Replicas[key])
-			_, err := s.Kube.AppsV1().Deployments(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
-			return err
-		})
-	}
-	return all.Wait()
 }

@@ -28,10 +28,25 @@ func (r Result) Print(out io.Writer) error {
 	fmt.Fprintf(table, "evictions\t%d, of which %d of pods already moved%s\n", r.Evictions, r.RepeatEvictions, lastAt("one", r.LastEvictionSeconds))
 	fmt.Fprintf(table, "pods\t%d pending at the end, %d preempted, %d rejected by a kubelet\n", r.PendingAtEnd, r.Preemptions, r.Rejections)
 	fmt.Fprintf(table, "creation to binding\t%g s at the median, %g s at the 99th percentile\n", r.BindSecondsP50, r.BindSecondsP99)
-	if r.StepLagSeconds > tolerableLagSeconds {
-		fmt.Fprintf(table, "warning\ta step was %g s late, so this machine was too busy for a fair run\n", r.StepLagSeconds)
+	fmt.Fprintf(table, "pending\t%.0f pod-seconds, of which %.0f after the first %g s\n", r.PendingPodSeconds, r.PendingPodSecondsAfter90s, WarmUp.Seconds())
+	fmt.Fprintf(table, "Jobs\t%d started, %d completed, %d failed\n", r.Jobs, r.CompletedJobs, r.FailedJobs)
+	fmt.Fprintf(table, "fewest ready share\t%.2f of a Deployment's replicas\n", r.FewestReadyShare)
+	for _, warning := range r.Warnings() {
+		fmt.Fprintf(table, "warning\t%s\n", warning)
 	}
 	return table.Flush()
+}
+
+// Warnings says why the figures may mislead.
+func (r Result) Warnings() []string {
+	var warnings []string
+	if r.StepLagSeconds > tolerableLagSeconds {
+		warnings = append(warnings, fmt.Sprintf("a step was %g s late, so this machine was too busy for a fair run", r.StepLagSeconds))
+	}
+	if r.DeniedRequests > 0 {
+		warnings = append(warnings, fmt.Sprintf("the product's roles lack a right that it uses: its log names %d forbidden requests", r.DeniedRequests))
+	}
+	return warnings
 }
 
 func lastAt(what string, seconds float64) string {

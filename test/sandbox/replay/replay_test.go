@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,6 +22,17 @@ const twoDeployments = `# A comment alone is no document.
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replicas: 0}}
 ---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: b, namespace: shop}}
+`
+
+const batchAndPaused = twoDeployments + `---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: paused}, spec: {paused: true}}
+---
+{apiVersion: batch/v1, kind: CronJob, metadata: {name: hourly}}
+---
+{apiVersion: batch/v1, kind: CronJob, metadata: {name: untimed}, spec: {suspend: true}}
+---
+{apiVersion: batch/v1, kind: CronJob, metadata: {name: report}, spec: {suspend: true, jobTemplate: {spec: {activeDeadlineSeconds: 10000000,
+  template: {metadata: {annotations: {sandbox.karpenter-scheduler/run-for: 90s}}}}}}}
 `
 
 func load(t *testing.T, cluster, steps string) (*Script, error) {
@@ -43,6 +55,13 @@ func TestBadScriptsAreNamed(t *testing.T) {
 		{twoDeployments, `[{"atSeconds": 1e300}]`, "[0].atSeconds"},
 		{twoDeployments, `[{"atSeconds": 1, "replicas": {"b": 1}}]`, `no Deployment "b"`},
 		{twoDeployments, `[{"atSeconds": 1, "replicas": {"shop/b": -1}}]`, "-1 is negative"},
+		{batchAndPaused, `[{"atSeconds": 1, "jobs": ["default/report", "shop/b"]}]`, `[0].jobs[1]: cluster.yaml has no CronJob "shop/b"`},
+		{batchAndPaused, `[{"atSeconds": 1, "jobs": ["default/hourly"]}]`, "needs spec.suspend"},
+		{batchAndPaused, `[{"atSeconds": 1, "jobs": ["default/untimed"]}]`, `run-for is ""`},
+		{batchAndPaused, `[{"atSeconds": 1, "jobs": {"default/report": 1}}]`, "not a list of {atSeconds, replicas, jobs, rollouts}"},
+		{batchAndPaused, `[{"atSeconds": 1, "rollouts": ["default/report"]}]`, `[0].rollouts[0]: cluster.yaml has no Deployment`},
+		{batchAndPaused, `[{"atSeconds": 1, "rollouts": ["default/paused"]}]`, "is paused"},
+		{batchAndPaused, `[{"atSeconds": 1, "rollouts": ["shop/b", "shop/b"]}]`, "named twice"},
 		{"kind: Deployment\nspec: {replicas: many}", `[{"atSeconds": 1}]`, "cluster.yaml: document 1"},
 	} {
 		if _, err := load(t, c.cluster, c.steps); err == nil || !strings.Contains(err.Error(), c.want) {
@@ -120,9 +139,78 @@ func TestMeter(t *testing.T) {
 		PeakHourlyCost: 39.6, FinalHourlyCost: 3.6, CostAfterFall: 0.169, FallSeconds: 50, TotalCost: 0.569,
 		Evictions: 2, RepeatEvictions: 1, LastEvictionSeconds: 70, Preemptions: 1,
 		NodesLaunched: 2, FinalNodes: 1, LastNodeRemovalSeconds: 63,
-		PendingAtEnd: 1, BindSecondsP50: 40, BindSecondsP99: 40, Faults: []string{},
+		PendingAtEnd: 1, BindSecondsP50: 40, BindSecondsP99: 40,
+		PendingPodSeconds: 69, PendingPodSecondsAfter90s: 10, FewestReadyShare: 1, Faults: []string{},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestHandOverLeavesOnlyDaemonSets(t *testing.T) {
+	const daemonSet = "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent}}"
+	script, err := load(t, batchAndPaused+"---\n"+daemonSet+"\n---\nkind: Pod\n---\nkind: StatefulSet", `[{"atSeconds": 1}]`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := script.HandOver(); err != nil {
+		t.Fatal(err)
+	}
+	if cluster := string(script.Cluster); strings.Count(cluster, "schedulerName: karpenter-scheduler") != 8 || !strings.Contains(cluster, daemonSet) {
+		t.Errorf("want eight workloads handed over, and the DaemonSet as it was:\n%s", cluster)
+	}
+	job := jobFrom(script.CronJobs["default/report"])
+	if job.Namespace != "default" || job.Spec.Template.Spec.SchedulerName != "karpenter-scheduler" || *job.Spec.ActiveDeadlineSeconds != 1e7 {
+		t.Errorf("a step would start %v", job)
+	}
+}
+
+func TestReadyShareCountsLossesAndNotScaling(t *testing.T) {
+	m := newMeter(&offering.Catalog{})
+	see := func(deployment, hash, uid string, gone bool) {
+		m.seePod(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: "shop", UID: types.UID(uid), Labels: map[string]string{"pod-template-hash": hash},
+				OwnerReferences: []metav1.OwnerReference{{Kind: "ReplicaSet", Name: deployment + "-" + hash, Controller: new(true)}},
+			},
+			Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+		}, gone, time.Unix(1, 0))
+	}
+	expect := func(after string, want float64) {
+		t.Helper()
+		if got := m.result(time.Unix(0, 0), 0, time.Second).FewestReadyShare; got != want {
+			t.Errorf("after %s the share is %g, want %g", after, got, want)
+		}
+	}
+	m.seeReplicas(map[string]int32{"shop/web": 5, "shop/single": 1})
+	for _, uid := range []string{"a", "b", "c", "d", "e", "e"} {
+		see("web", "old", uid, false)
+	}
+	expect("a scale-up", 1)
+	m.seeReplicas(map[string]int32{"shop/web": 4})
+	see("web", "old", "e", true)
+	expect("a scale-down", 1)
+	see("web", "new", "f", false)
+	see("web", "old", "d", true)
+	expect("a rollout's surge", 1)
+	see("single", "old", "only", false)
+	see("single", "old", "only", true)
+	expect("a move of a single replica", 1)
+	m.seeReplicas(map[string]int32{"shop/web": 40})
+	see("web", "old", "c", true)
+	see("web", "new", "g", false)
+	expect("the loss of one of four during a scale-up", 0.75)
+}
+
+func TestJobsAreCountedByOutcome(t *testing.T) {
+	m := newMeter(&offering.Catalog{})
+	for _, c := range []batchv1.JobConditionType{batchv1.JobSuspended, batchv1.JobComplete, batchv1.JobFailureTarget, batchv1.JobFailed} {
+		job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{UID: types.UID(c)}}
+		m.seeJob(job, false, time.Time{})
+		job.Status.Conditions = []batchv1.JobCondition{{Type: c, Status: corev1.ConditionTrue}}
+		m.seeJob(job, true, time.Time{})
+	}
+	if r := m.result(time.Unix(0, 0), 0, time.Second); r.Jobs != 4 || r.CompletedJobs != 1 || r.FailedJobs != 2 {
+		t.Errorf("%d Jobs, %d completed and %d failed; want 4, 1 and 2", r.Jobs, r.CompletedJobs, r.FailedJobs)
 	}
 }

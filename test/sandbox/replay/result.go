@@ -8,6 +8,9 @@ import (
 
 const curveInterval = 5 * time.Second
 
+// WarmUp is the time that an empty cluster is given to get its first nodes.
+const WarmUp = 90 * time.Second
+
 // Result is what a run measured. Costs are in dollars, and times in seconds from the start.
 type Result struct {
 	PeakHourlyCost  float64 `json:"peakHourlyCost"`
@@ -30,10 +33,22 @@ type Result struct {
 	LastNodeRemovalSeconds float64 `json:"lastNodeRemovalSeconds"`
 
 	PendingAtEnd int `json:"pendingAtEnd"`
+	// PendingPodSeconds sums the time that pods had no node. PendingPodSecondsAfter90s leaves out the WarmUp.
+	PendingPodSeconds         float64 `json:"pendingPodSeconds"`
+	PendingPodSecondsAfter90s float64 `json:"pendingPodSecondsAfter90s"`
 	// The time from a pod's creation to its binding leaves out DaemonSets' pods and evicted pods' successors.
 	BindSecondsP50 float64 `json:"bindSecondsP50"`
 	BindSecondsP99 float64 `json:"bindSecondsP99"`
 
+	// Jobs counts all that were created, so also those that had not finished at the end.
+	Jobs          int `json:"jobs"`
+	CompletedJobs int `json:"completedJobs"`
+	FailedJobs    int `json:"failedJobs"`
+	// FewestReadyShare is the Availability of the Deployments.
+	FewestReadyShare float64 `json:"fewestReadyShare"`
+
+	// DeniedRequests counts the mentions in the product's log of a request that its roles do not allow.
+	DeniedRequests int `json:"deniedRequests"`
 	// StepLagSeconds is the longest that a step took to reach the API server. It grows on a starved machine.
 	StepLagSeconds float64 `json:"stepLagSeconds"`
 	// Faults are what the safety watcher saw, and the product's exits.
@@ -63,7 +78,7 @@ func (m *meter) sample(start time.Time, elapsed time.Duration) Sample {
 		if pod.covers(moment) && !pod.daemon {
 			s.Pods++
 		}
-		if pod.pendingAt(moment) {
+		if pod.waiting().covers(moment) {
 			s.Pending++
 		}
 		if !pod.evicted.IsZero() && !pod.evicted.After(moment) {
@@ -96,7 +111,21 @@ func (m *meter) result(start time.Time, fall, length time.Duration) Result {
 	defer m.mu.Unlock()
 	m.totalClaims(&r, start, start.Add(fall), start.Add(length))
 	m.totalPods(&r, start, start.Add(length))
+	m.totalJobs(&r)
+	r.FewestReadyShare = round(m.availability.FewestReadyShare(), 3)
 	return r
+}
+
+func (m *meter) totalJobs(r *Result) {
+	r.Jobs = len(m.jobs)
+	for _, outcome := range m.jobs {
+		switch outcome {
+		case jobCompleted:
+			r.CompletedJobs++
+		case jobFailed:
+			r.FailedJobs++
+		}
+	}
 }
 
 func (m *meter) totalClaims(r *Result, start, fall, end time.Time) {
@@ -120,6 +149,8 @@ func (m *meter) totalClaims(r *Result, start, fall, end time.Time) {
 func (m *meter) totalPods(r *Result, start, end time.Time) {
 	var waits []time.Duration
 	for _, pod := range m.pods {
+		r.PendingPodSeconds += pod.waiting().overlap(start, end).Seconds()
+		r.PendingPodSecondsAfter90s += pod.waiting().overlap(start.Add(WarmUp), end).Seconds()
 		if !pod.evicted.IsZero() && !pod.evicted.After(end) {
 			r.LastEvictionSeconds = max(r.LastEvictionSeconds, round(pod.evicted.Sub(start).Seconds(), 1))
 			if pod.successor {
@@ -133,6 +164,7 @@ func (m *meter) totalPods(r *Result, start, end time.Time) {
 			waits = append(waits, pod.bound.Sub(pod.from))
 		}
 	}
+	r.PendingPodSeconds, r.PendingPodSecondsAfter90s = round(r.PendingPodSeconds, 1), round(r.PendingPodSecondsAfter90s, 1)
 	slices.Sort(waits)
 	r.BindSecondsP50, r.BindSecondsP99 = percentile(waits, 50), percentile(waits, 99)
 }

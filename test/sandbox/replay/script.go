@@ -1,15 +1,13 @@
-// Package replay plays a rise and fall of load in a sandbox, and measures what the nodes cost and
-// how many pods were moved.
+// Package replay plays a script of changing load in a sandbox, and measures what the nodes cost, how
+// many pods were moved and how long pods waited.
 package replay
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -17,9 +15,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
+	batchv1 "k8s.io/api/batch/v1"
 )
 
 // The files of a replay's directory.
@@ -28,89 +24,94 @@ const (
 	StepsFile   = "steps.json"
 )
 
-const maxReplay = 24 * time.Hour
+// MaxLength is the latest time that a step may have.
+const MaxLength = 24 * time.Hour
 
-// Script is a cluster's manifests, and the steps that scale its Deployments. The last step ends the run.
+// Script is a cluster's manifests, and the steps that change its load. The last step ends the run.
 type Script struct {
 	Cluster []byte
 	Steps   []Step
-	// initial holds each Deployment's replicas as its manifest has them.
-	initial map[string]int32
+	// Deployments and CronJobs are those of Cluster, by namespace/name.
+	Deployments map[string]*appsv1.Deployment
+	CronJobs    map[string]*batchv1.CronJob
 }
 
-// Step sets the replicas of Deployments, which are named namespace/name. The others keep theirs.
+// Step is what happens at one moment. It names workloads as namespace/name.
 type Step struct {
-	AtSeconds float64          `json:"atSeconds"`
-	Replicas  map[string]int32 `json:"replicas"`
+	AtSeconds float64 `json:"atSeconds"`
+	// Replicas scales Deployments. The others keep their replicas.
+	Replicas map[string]int32 `json:"replicas,omitempty"`
+	// Jobs names suspended CronJobs. Each mention starts one Job from the CronJob's template.
+	Jobs []string `json:"jobs,omitempty"`
+	// Rollouts names Deployments, each of which replaces all its pods by its own strategy.
+	Rollouts []string `json:"rollouts,omitempty"`
 }
 
-func (s Step) at() time.Duration { return time.Duration(s.AtSeconds * float64(time.Second)) }
+// At is the step's time from the start.
+func (s Step) At() time.Duration { return time.Duration(s.AtSeconds * float64(time.Second)) }
 
 // Load reads and checks a replay's directory.
 func Load(dir string) (*Script, error) {
 	clusterPath, stepsPath := filepath.Join(dir, ClusterFile), filepath.Join(dir, StepsFile)
 	cluster, errCluster := os.ReadFile(clusterPath)
-	steps, errSteps := os.ReadFile(stepsPath)
+	text, errSteps := os.ReadFile(stepsPath)
 	if err := cmp.Or(errCluster, errSteps); err != nil {
 		return nil, fmt.Errorf("a replay is a directory with %s and %s: %w", ClusterFile, StepsFile, err)
 	}
-	script := &Script{Cluster: cluster}
-	var err error
-	if script.initial, err = deploymentsIn(cluster); err != nil {
-		return nil, fmt.Errorf("%s: %w", clusterPath, err)
-	}
-	if err := script.readSteps(steps); err != nil {
+	steps, err := decodeSteps(text)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", stepsPath, err)
+	}
+	script, err := New(cluster, steps)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
 	return script, nil
 }
 
-func deploymentsIn(cluster []byte) (map[string]int32, error) {
-	replicas := map[string]int32{}
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(cluster)))
-	for number := 1; ; number++ {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			return replicas, nil
-		}
-		var kind metav1.TypeMeta
-		if err == nil {
-			err = yaml.Unmarshal(document, &kind)
-		}
-		if err == nil && kind.Kind == "Deployment" {
-			d := appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: new(int32(1))}}
-			if err = yaml.Unmarshal(document, &d); err == nil {
-				replicas[cmp.Or(d.Namespace, metav1.NamespaceDefault)+"/"+d.Name] = *cmp.Or(d.Spec.Replicas, new(int32(1)))
-			}
-		}
-		if err != nil {
-			return nil, fmt.Errorf("document %d: %w", number, err)
-		}
+// New checks steps against a cluster's manifests.
+func New(cluster []byte, steps []Step) (*Script, error) {
+	script := &Script{Cluster: cluster, Steps: steps}
+	if err := script.readWorkloads(); err != nil {
+		return nil, fmt.Errorf("%s: %w", ClusterFile, err)
 	}
+	if err := script.checkSteps(); err != nil {
+		return nil, fmt.Errorf("%s: %w", StepsFile, err)
+	}
+	return script, nil
 }
 
-func (s *Script) readSteps(text []byte) error {
+// Write leaves a directory that Load reads.
+func (s *Script) Write(dir string) error {
+	steps, err := json.Marshal(s.Steps)
+	if err := errors.Join(err, os.MkdirAll(dir, 0o750)); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(filepath.Join(dir, ClusterFile), s.Cluster, 0o600), os.WriteFile(filepath.Join(dir, StepsFile), steps, 0o600))
+}
+
+func decodeSteps(text []byte) ([]Step, error) {
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&s.Steps); err != nil {
-		return fmt.Errorf("not a list of {atSeconds, replicas}: %w", err)
+	var steps []Step
+	if err := decoder.Decode(&steps); err != nil {
+		return nil, fmt.Errorf("not a list of {atSeconds, replicas, jobs, rollouts}: %w", err)
 	}
 	if decoder.More() {
-		return errors.New("text follows the list of steps")
+		return nil, errors.New("text follows the list of steps")
 	}
+	return steps, nil
+}
+
+func (s *Script) checkSteps() error {
 	var earliest float64
 	for i, step := range s.Steps {
-		if step.AtSeconds < earliest || step.AtSeconds > maxReplay.Seconds() {
-			return fmt.Errorf("[%d].atSeconds: %g is not from %g to %g", i, step.AtSeconds, earliest, maxReplay.Seconds())
+		if step.AtSeconds < earliest || step.AtSeconds > MaxLength.Seconds() {
+			return fmt.Errorf("[%d].atSeconds: %g is not from %g to %g", i, step.AtSeconds, earliest, MaxLength.Seconds())
 		}
 		earliest = step.AtSeconds
-		for _, name := range slices.Sorted(maps.Keys(step.Replicas)) {
-			if _, exists := s.initial[name]; !exists {
-				return fmt.Errorf("[%d].replicas: %s has no Deployment %q (as namespace/name)", i, ClusterFile, name)
-			}
-			if step.Replicas[name] < 0 {
-				return fmt.Errorf("[%d].replicas[%q]: %d is negative", i, name, step.Replicas[name])
-			}
+		if err := cmp.Or(s.checkReplicas(step.Replicas), s.checkJobs(step.Jobs), s.checkRollouts(step.Rollouts)); err != nil {
+			return fmt.Errorf("[%d].%w", i, err)
 		}
 	}
 	if earliest == 0 {
@@ -119,19 +120,61 @@ func (s *Script) readSteps(text []byte) error {
 	return nil
 }
 
+func (s *Script) checkReplicas(replicas map[string]int32) error {
+	for _, name := range slices.Sorted(maps.Keys(replicas)) {
+		if s.Deployments[name] == nil {
+			return fmt.Errorf("replicas: %s has no Deployment %q (as namespace/name)", ClusterFile, name)
+		}
+		if replicas[name] < 0 {
+			return fmt.Errorf("replicas[%q]: %d is negative", name, replicas[name])
+		}
+	}
+	return nil
+}
+
+func (s *Script) checkJobs(names []string) error {
+	for i, name := range names {
+		cronJob := s.CronJobs[name]
+		if cronJob == nil {
+			return fmt.Errorf("jobs[%d]: %s has no CronJob %q (as namespace/name)", i, ClusterFile, name)
+		}
+		if cronJob.Spec.Suspend == nil || !*cronJob.Spec.Suspend {
+			return fmt.Errorf("jobs[%d]: CronJob %q needs spec.suspend: true, or it would also start Jobs by the time of day", i, name)
+		}
+		if _, err := RunTime(cronJob); err != nil {
+			return fmt.Errorf("jobs[%d]: CronJob %q: %w", i, name, err)
+		}
+	}
+	return nil
+}
+
+func (s *Script) checkRollouts(names []string) error {
+	for i, name := range names {
+		switch deployment := s.Deployments[name]; {
+		case deployment == nil:
+			return fmt.Errorf("rollouts[%d]: %s has no Deployment %q (as namespace/name)", i, ClusterFile, name)
+		case deployment.Spec.Paused:
+			return fmt.Errorf("rollouts[%d]: Deployment %q is paused", i, name)
+		case slices.Contains(names[:i], name):
+			return fmt.Errorf("rollouts[%d]: %q is named twice", i, name)
+		}
+	}
+	return nil
+}
+
 // Length is how long the script plays.
-func (s *Script) Length() time.Duration { return s.Steps[len(s.Steps)-1].at() }
+func (s *Script) Length() time.Duration { return s.Steps[len(s.Steps)-1].At() }
 
 // Cut ends the script early.
 func (s *Script) Cut(length time.Duration) {
 	if length < s.Length() {
-		s.Steps = append(slices.DeleteFunc(s.Steps, func(step Step) bool { return step.at() >= length }), Step{AtSeconds: length.Seconds()})
+		s.Steps = append(slices.DeleteFunc(s.Steps, func(step Step) bool { return step.At() >= length }), Step{AtSeconds: length.Seconds()})
 	}
 }
 
-// fall is the time of the first step that lowers the number of pods, or the end if none does.
+// fall is the time of the first step that lowers the Deployments' total of replicas, or the end if none does.
 func (s *Script) fall() time.Duration {
-	replicas := maps.Clone(s.initial)
+	replicas := s.InitialReplicas()
 	for _, step := range s.Steps {
 		change := 0
 		for name, count := range step.Replicas {
@@ -139,7 +182,7 @@ func (s *Script) fall() time.Duration {
 			replicas[name] = count
 		}
 		if change < 0 {
-			return step.at()
+			return step.At()
 		}
 	}
 	return s.Length()
