@@ -78,10 +78,10 @@ bench-handover: ## Play the same pods on us and on the stock scheduler, for 5 mi
 	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox
 	go test -vet=off -timeout 30m -run '^$$' -bench HandOver -benchtime 1x ./test/e2e -scenarios "$(SCENARIOS)"
 
-bench-live: ## Play one replay on us and on Karpenter, for 15 minutes; takes CATALOG=FILE, SEED=N and RUNS=a,b
+bench-live: ## Play a generated day on us and on Karpenter; takes LENGTH=20m, SEED=N, CATALOG=FILE, RUNS=a,b and SVG=FILE
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox ./test/live
 	@cd test/peer && GOTOOLCHAIN=$(PEER_TOOLCHAIN) ../../tools/build.sh ../../bin/peer-live ./live
-	@bin/live $(if $(CATALOG),-catalog "$(CATALOG)") $(if $(SEED),-seed $(SEED)) $(if $(RUNS),-runs $(RUNS))
+	@bin/live $(if $(CATALOG),-catalog "$(CATALOG)") $(if $(SEED),-seed $(SEED)) $(if $(RUNS),-runs $(RUNS)) $(if $(LENGTH),-length $(LENGTH)) $(if $(SVG),-svg "$(SVG)")
 
 bench-scale: ## Measure large clusters, on a snapshot and live, at full size and a tenth; takes NODES=N for the live size
 	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox

@@ -5,54 +5,70 @@ import (
 	"encoding/xml"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/replay"
 )
 
-func TestBothSidesPlayTheSameLoad(t *testing.T) {
-	load := func(forPeer bool) (workloads []byte, steps []replay.Step) {
-		d := generate(7)
-		d.ForPeer = forPeer
-		script, err := d.write(t.TempDir())
+func TestEachDefaultRunHasItsSettings(t *testing.T) {
+	runs, err := choose(defaultRuns)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := map[string][]string{}
+	for _, r := range runs {
+		script, err := r.script(options{seed: 1, length: time.Minute})
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, workloads, _ = bytes.Cut(script.Cluster, []byte("requirements:"))
-		return workloads, script.Steps
-	}
-	ours, ourSteps := load(false)
-	theirs, theirSteps := load(true)
-	if len(ours) == 0 || !bytes.Equal(ours, theirs) || !reflect.DeepEqual(ourSteps, theirSteps) {
-		t.Error("the two sides differ in more than their node class")
-	}
-	var totals [4]int32
-	for i := range totals {
-		for _, replicas := range ourSteps[i].Replicas {
-			totals[i] += replicas
+		for _, word := range []string{"KWOKNodeClass", "EC2NodeClass", "Balanced", "schedulerName"} {
+			if bytes.Contains(script.Cluster, []byte(word)) {
+				got[r.name] = append(got[r.name], word)
+			}
 		}
 	}
-	if totals[0] >= totals[1] || totals[1] >= totals[2] || totals[3] > totals[2]*2/3 {
-		t.Errorf("the pods total %v, want two rises and a fall", totals)
+	want := map[string][]string{
+		"karpenter": {"KWOKNodeClass"}, "tuned": {"KWOKNodeClass", "Balanced"},
+		"handed-over": {"EC2NodeClass", "schedulerName"}, "not-handed-over": {"EC2NodeClass"},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestTableHasARowForEachRun(t *testing.T) {
+	got := table([]run{{contenders[0], replay.Result{
+		TotalCost: 5.004, Evictions: 95, PendingPodSeconds: 9000, PendingPodSecondsAfter90s: 3305, Jobs: 20, FailedJobs: 2, FewestReadyShare: 0.5, NodesLaunched: 61,
+	}}})
+	const want = `| | $ spent | Evictions | Pod-seconds pending | Failed Jobs | Fewest ready share | Nodes launched |
+|---|--:|--:|--:|--:|--:|--:|
+| Karpenter | 5.00 | 95 | 3305 | 2 of 20 | 0.50 | 61 |
+`
+	if got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
 
 func TestPictureHasACurveForEachRunAndPanel(t *testing.T) {
-	curve := func(cost float64, evictions int) replay.Result {
-		return replay.Result{FallSeconds: 10, Curve: []replay.Sample{{}, {Seconds: 100, HourlyCost: cost, Evictions: evictions}}}
+	curve := func(cost float64, evictions, pending int) replay.Result {
+		return replay.Result{Curve: []replay.Sample{{Pending: pending}, {Seconds: 100, HourlyCost: cost, Evictions: evictions}}}
 	}
 	var picture struct {
 		Lines []struct {
 			Points string `xml:"points,attr"`
 		} `xml:"polyline"`
 	}
-	if err := xml.Unmarshal(draw([]run{{contenders[0], curve(20, 300)}, {contenders[1], curve(10, 0)}}), &picture); err != nil {
+	if err := xml.Unmarshal(draw([]run{{contenders[0], curve(20, 300, 5)}, {contenders[1], curve(10, 0, 1)}}), &picture); err != nil {
 		t.Fatal(err)
 	}
 	var got []string
 	for _, line := range picture.Lines {
 		got = append(got, line.Points)
 	}
-	want := []string{"56.0,314.0 736.0,64.0", "56.0,314.0 736.0,189.0", "56.0,470.0 736.0,360.0", "56.0,470.0 736.0,470.0"}
+	want := []string{
+		"56.0,322.0 736.0,92.0", "56.0,322.0 736.0,207.0", "56.0,481.0 736.0,366.0", "56.0,481.0 736.0,481.0",
+		"56.0,640.0 736.0,525.0", "56.0,640.0 736.0,617.0",
+	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("the curves are %q, want %q", got, want)
 	}

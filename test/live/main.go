@@ -1,6 +1,6 @@
-// Command live generates a replay, plays it on karpenter-scheduler and on Karpenter, each in a
-// sandbox of its own, and draws the cost curves. Run it with `make bench-live`; docs/sandbox.md
-// gives the method.
+// Command live generates a day, plays it on karpenter-scheduler and on Karpenter, each run in a
+// sandbox of its own, and writes a table and a picture. Run it with `make bench-live`;
+// docs/benchmarks.md gives the method.
 package main
 
 import (
@@ -21,6 +21,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/live/day"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/replay"
 )
@@ -30,19 +31,26 @@ const startPatience = 5 * time.Minute
 type options struct {
 	bin, catalog, dir, picture, runs string
 	seed                             uint64
-	until                            time.Duration
+	length                           time.Duration
 }
 
 // contender is one way to run the cluster.
 type contender struct {
-	name, title, colour  string
-	peer, replaceDefault bool
+	name, title, colour string
+	dashed              bool
+	// peer is Karpenter. tuned is MostAllocated scoring in the stock scheduler, with the policy Balanced.
+	peer, tuned              bool
+	handOver, replaceDefault bool
 }
+
+const defaultRuns = "karpenter,tuned,handed-over,not-handed-over"
 
 var contenders = []contender{
 	{name: "karpenter", title: "Karpenter", colour: "#d95f02", peer: true},
-	{name: "replacement", title: "karpenter-scheduler", colour: "#1f6fd0", replaceDefault: true},
-	{name: "secondary", title: "karpenter-scheduler, binding no pod", colour: "#1b9e77"},
+	{name: "tuned", title: "Karpenter, tuned", colour: "#a6761d", dashed: true, peer: true, tuned: true},
+	{name: "handed-over", title: "karpenter-scheduler, pods handed over", colour: "#1450b4", handOver: true},
+	{name: "not-handed-over", title: "karpenter-scheduler, none handed over", colour: "#2b9bd7", dashed: true},
+	{name: "replacement", title: "karpenter-scheduler, as the only scheduler", colour: "#1b9e77", replaceDefault: true},
 }
 
 type run struct {
@@ -56,9 +64,9 @@ func main() {
 	flag.StringVar(&o.catalog, "catalog", "", "a catalogue `file` (default: the built-in catalogue)")
 	flag.StringVar(&o.dir, "dir", ".sandbox/live", "the `directory` for each run's replay, logs and result.json")
 	flag.StringVar(&o.picture, "svg", "", "the `file` to draw in (default: cost.svg in -dir)")
-	flag.StringVar(&o.runs, "runs", "karpenter,replacement", "which of karpenter, replacement and secondary to play")
-	flag.Uint64Var(&o.seed, "seed", 1, "the seed of the replay")
-	flag.DurationVar(&o.until, "until", endSeconds*time.Second, "end the runs after this long")
+	flag.StringVar(&o.runs, "runs", defaultRuns, "which runs to play, of "+allRuns())
+	flag.Uint64Var(&o.seed, "seed", 1, "the seed of the day")
+	flag.DurationVar(&o.length, "length", 20*time.Minute, "the length of the day")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -75,16 +83,13 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	if o.until <= 0 {
-		return fmt.Errorf("-until: %s is not positive", o.until)
-	}
 	catalog := builtin.Catalog()
 	if o.catalog != "" {
 		if catalog, err = offering.LoadCatalog(o.catalog); err != nil {
 			return err
 		}
 	}
-	fmt.Fprintf(os.Stderr, "Playing %s side by side for %s; logs are in %s\n", o.runs, min(o.until, endSeconds*time.Second), o.dir)
+	fmt.Fprintf(os.Stderr, "Playing %s side by side for %s; logs are in %s\n", o.runs, o.length, o.dir)
 	all, ctx := errgroup.WithContext(ctx)
 	for i := range runs {
 		all.Go(func() (err error) {
@@ -100,10 +105,13 @@ func compare(ctx context.Context, o options) error {
 	if o.picture == "" {
 		o.picture = filepath.Join(o.dir, "cost.svg")
 	}
-	faults := []error{os.WriteFile(o.picture, draw(runs), 0o644)}
-	printTable(os.Stdout, runs)
-	fmt.Println("\nThe cost curves are in", o.picture)
+	tablePath := filepath.Join(o.dir, "table.md")
+	faults := []error{os.WriteFile(o.picture, draw(runs), 0o644), os.WriteFile(tablePath, []byte(table(runs)), 0o644)}
+	fmt.Printf("%s\nThe table is in %s, and the picture in %s\n", table(runs), tablePath, o.picture)
 	for _, r := range runs {
+		for _, warning := range r.Warnings() {
+			fmt.Printf("Warning for %s: %s\n", r.name, warning)
+		}
 		for _, fault := range r.Faults {
 			faults = append(faults, fmt.Errorf("%s: %s", r.name, fault))
 		}
@@ -116,26 +124,47 @@ func choose(names string) ([]run, error) {
 	for name := range strings.SplitSeq(names, ",") {
 		i := slices.IndexFunc(contenders, func(c contender) bool { return c.name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("-runs: %q is not karpenter, replacement or secondary", name)
+			return nil, fmt.Errorf("-runs: %q is not one of %s", name, allRuns())
+		}
+		if slices.ContainsFunc(runs, func(r run) bool { return r.name == name }) {
+			return nil, fmt.Errorf("-runs: %q is named twice", name)
 		}
 		runs = append(runs, run{contender: contenders[i]})
 	}
 	return runs, nil
 }
 
+func allRuns() string {
+	var names []string
+	for _, c := range contenders {
+		names = append(names, c.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// script returns the day as this contender plays it.
+func (c contender) script(o options) (*replay.Script, error) {
+	script, err := day.Generate(day.Options{Seed: o.seed, Length: o.length, KWOK: c.peer, Balanced: c.tuned})
+	if err == nil && c.handOver {
+		err = script.HandOver()
+	}
+	return script, err
+}
+
 func play(ctx context.Context, o options, c contender, catalog *offering.Catalog) (replay.Result, error) {
-	dir, d := filepath.Join(o.dir, c.name), generate(o.seed)
-	d.ForPeer = c.peer
-	script, err := d.write(dir)
+	dir := filepath.Join(o.dir, c.name)
+	script, err := c.script(o)
+	if err == nil {
+		err = script.Write(dir)
+	}
 	if err != nil {
 		return replay.Result{}, err
 	}
-	script.Cut(o.until)
 	starting, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	s, err := sandbox.Start(starting, replay.Timed(sandbox.Options{
 		Dir: dir, Catalog: catalog, SandboxBinary: filepath.Join(o.bin, "sandbox"), ProductBinary: filepath.Join(o.bin, sandbox.ProductName),
-		WithoutProduct: c.peer, Product: sandbox.ProductOptions{ReplaceDefault: c.replaceDefault},
+		WithoutProduct: c.peer, MostAllocated: c.tuned, Product: sandbox.ProductOptions{ReplaceDefault: c.replaceDefault},
 	}, replay.BootTime))
 	if err != nil {
 		return replay.Result{}, err
@@ -146,7 +175,7 @@ func play(ctx context.Context, o options, c contender, catalog *offering.Catalog
 			return replay.Result{}, err
 		}
 	}
-	result, err := replay.Play(ctx, s, script, func(sample replay.Sample) { fmt.Fprintf(os.Stderr, "%-12s%s\n", c.name, sample) })
+	result, err := replay.Play(ctx, s, script, func(sample replay.Sample) { fmt.Fprintf(os.Stderr, "%-16s%s\n", c.name, sample) })
 	if err != nil {
 		return result, err
 	}
