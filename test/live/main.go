@@ -26,7 +26,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/replay"
 )
 
-const startPatience = 5 * time.Minute
+const (
+	startPatience = 5 * time.Minute
+	// stagger is the time between the starts of runs. A run needs most CPU while its first nodes join,
+	// and at each step. This is longer than a boot, and no multiple of the time between steps.
+	stagger = 34 * time.Second
+)
 
 type options struct {
 	bin, catalog, dir, picture, runs string
@@ -89,10 +94,15 @@ func compare(ctx context.Context, o options) error {
 			return err
 		}
 	}
-	fmt.Fprintf(os.Stderr, "Playing %s side by side for %s; logs are in %s\n", o.runs, o.length, o.dir)
+	fmt.Fprintf(os.Stderr, "Playing %s for %s each, starting %s apart; logs are in %s\n", o.runs, o.length, stagger, o.dir)
 	all, ctx := errgroup.WithContext(ctx)
 	for i := range runs {
 		all.Go(func() (err error) {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(time.Duration(i) * stagger):
+			}
 			if runs[i].Result, err = play(ctx, o, runs[i].contender, catalog); err != nil {
 				return fmt.Errorf("%s: %w", runs[i].name, err)
 			}
