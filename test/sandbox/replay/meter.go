@@ -33,6 +33,9 @@ type meter struct {
 	// ready counts the pods that serve, by their Deployment's namespace/name.
 	ready        map[string]int
 	availability Availability
+	// fewestReadyOf and fewestReadyAt say where and when the availability was lowest.
+	fewestReadyOf string
+	fewestReadyAt time.Time
 }
 
 type jobOutcome int
@@ -148,16 +151,21 @@ func (m *meter) seePod(pod *corev1.Pod, gone bool, now time.Time) {
 		serves = deploymentOf(pod, owner)
 	}
 	if serves != life.serves {
-		m.addReady(life.serves, -1)
-		m.addReady(serves, 1)
+		m.addReady(life.serves, -1, now)
+		m.addReady(serves, 1, now)
 		life.serves = serves
 	}
 }
 
-func (m *meter) addReady(deployment string, change int) {
-	if deployment != "" {
-		m.ready[deployment] += change
-		m.availability.SetReady(deployment, m.ready[deployment])
+func (m *meter) addReady(deployment string, change int, now time.Time) {
+	if deployment == "" {
+		return
+	}
+	before := m.availability.FewestReadyShare()
+	m.ready[deployment] += change
+	m.availability.SetReady(deployment, m.ready[deployment])
+	if m.availability.FewestReadyShare() < before {
+		m.fewestReadyOf, m.fewestReadyAt = deployment, now
 	}
 }
 

@@ -30,7 +30,7 @@ func (r Result) Print(out io.Writer) error {
 	fmt.Fprintf(table, "creation to binding\t%g s at the median, %g s at the 99th percentile\n", r.BindSecondsP50, r.BindSecondsP99)
 	fmt.Fprintf(table, "pending\t%.0f pod-seconds, of which %.0f after the first %g s\n", r.PendingPodSeconds, r.PendingPodSecondsAfter90s, WarmUp.Seconds())
 	fmt.Fprintf(table, "Jobs\t%d started, %d completed, %d failed\n", r.Jobs, r.CompletedJobs, r.FailedJobs)
-	fmt.Fprintf(table, "fewest ready share\t%.2f of a Deployment's replicas\n", r.FewestReadyShare)
+	fmt.Fprintf(table, "fewest ready share\t%.2f%s\n", r.FewestReadyShare, r.whereFewestReady())
 	for _, warning := range r.Warnings() {
 		fmt.Fprintf(table, "warning\t%s\n", warning)
 	}
@@ -47,6 +47,13 @@ func (r Result) Warnings() []string {
 		warnings = append(warnings, fmt.Sprintf("the product's roles lack a right that it uses: its log names %d forbidden requests", r.DeniedRequests))
 	}
 	return warnings
+}
+
+func (r Result) whereFewestReady() string {
+	if r.FewestReadyDeployment == "" {
+		return ""
+	}
+	return fmt.Sprintf(", of %s at %.0f s", r.FewestReadyDeployment, r.FewestReadySeconds)
 }
 
 func lastAt(what string, seconds float64) string {

@@ -200,6 +200,9 @@ func TestReadyShareCountsLossesAndNotScaling(t *testing.T) {
 	see("web", "old", "c", true)
 	see("web", "new", "g", false)
 	expect("the loss of one of four during a scale-up", 0.75)
+	if got, want := m.result(time.Unix(0, 0), 0, time.Second).whereFewestReady(), ", of shop/web at 1 s"; got != want {
+		t.Errorf("the loss is placed %q, want %q", got, want)
+	}
 }
 
 func TestJobsAreCountedByOutcome(t *testing.T) {

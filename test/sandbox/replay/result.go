@@ -44,8 +44,10 @@ type Result struct {
 	Jobs          int `json:"jobs"`
 	CompletedJobs int `json:"completedJobs"`
 	FailedJobs    int `json:"failedJobs"`
-	// FewestReadyShare is the Availability of the Deployments.
-	FewestReadyShare float64 `json:"fewestReadyShare"`
+	// FewestReadyShare is the Availability of the Deployments. If it is below 1, the next two say where and when.
+	FewestReadyShare      float64 `json:"fewestReadyShare"`
+	FewestReadyDeployment string  `json:"fewestReadyDeployment"`
+	FewestReadySeconds    float64 `json:"fewestReadySeconds"`
 
 	// DeniedRequests counts the mentions in the product's log of a request that its roles do not allow.
 	DeniedRequests int `json:"deniedRequests"`
@@ -113,6 +115,9 @@ func (m *meter) result(start time.Time, fall, length time.Duration) Result {
 	m.totalPods(&r, start, start.Add(length))
 	m.totalJobs(&r)
 	r.FewestReadyShare = round(m.availability.FewestReadyShare(), 3)
+	if m.fewestReadyOf != "" {
+		r.FewestReadyDeployment, r.FewestReadySeconds = m.fewestReadyOf, round(m.fewestReadyAt.Sub(start).Seconds(), 1)
+	}
 	return r
 }
 
