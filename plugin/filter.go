@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,6 +23,7 @@ type podFacts struct {
 	requests   cluster.Resources
 	ports      fwk.HostPortInfo
 	hasVolumes bool
+	hasClaims  bool
 	// toleratesRemoval is set if taints alone do not keep the pod off a node that is marked for removal.
 	toleratesRemoval bool
 	// deniedNodes are those to which admission has denied a binding of a pod of this group.
@@ -48,6 +50,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 		requests:         cluster.Requests(pod),
 		ports:            fwk.HostPortInfo{},
 		hasVolumes:       hasVolumes(pod),
+		hasClaims:        len(pod.Spec.ResourceClaims) > 0,
 		toleratesRemoval: toleratesRemoval,
 		deniedNodes:      deniedNodes,
 	}
@@ -124,6 +127,21 @@ func hasVolumes(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
 	})
+}
+
+// servedByDRA reports whether a node could meet a request for the resource only by Dynamic Resource Allocation.
+func servedByDRA(info fwk.NodeInfo, name corev1.ResourceName) bool {
+	return strings.Contains(string(name), "/") && info.GetAllocatable().GetScalarResources()[name] == 0
+}
+
+// takesDevices reports whether a pod would get devices on the node by Dynamic Resource Allocation.
+func takesDevices(info fwk.NodeInfo, hasClaims bool, requests cluster.Resources) bool {
+	for name := range requests {
+		if servedByDRA(info, name) {
+			return true
+		}
+	}
+	return hasClaims
 }
 
 // free is how much of a resource none of the node's pods requests.

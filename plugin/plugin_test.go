@@ -83,6 +83,15 @@ func withVolume(pod *corev1.Pod) {
 	pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: pod.Name}}}}
 }
 
+func withClaim(pod *corev1.Pod) {
+	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: new("gpu")}}
+}
+
+// withGPU requests a resource that newNode does not advertise, and that only DRA could therefore serve.
+func withGPU(pod *corev1.Pod) {
+	pod.Spec.Containers[0].Resources.Requests["nvidia.com/gpu"] = resource.MustParse("1")
+}
+
 func ofDaemonSet(pod *corev1.Pod) {
 	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", UID: "agent", Controller: new(true)}}
 }
@@ -116,6 +125,8 @@ func TestFilter(t *testing.T) {
 	lapsed.Lapsed = true
 	moved := held(4, newPod("api", "1"))
 	moved.Purpose = slot.ForMove
+	movedGPU := held(1, newPod("train", "1", withGPU))
+	movedGPU.Purpose = slot.ForMove
 	for name, c := range map[string]struct {
 		onNode                               slot.NodeSlots
 		pods                                 []*corev1.Pod
@@ -144,6 +155,10 @@ func TestFilter(t *testing.T) {
 		"a move's slot is held from its group": {onNode: slots(held(4, web())), pod: web(), slotsTaken: true, want: reasonHeld},
 		"a port is held":                       {onNode: slots(held(1, newPod("proxy", "1", onPort80))), pod: newPod("other", "1", onPort80), want: reasonHeld},
 		"attachments are held":                 {onNode: slots(held(1, newPod("db", "1", withVolume))), pod: newPod("other", "1", withVolume), want: reasonVolumes},
+		"devices are held":                     {onNode: slots(held(1, newPod("train", "1", withClaim))), pod: newPod("other", "1", withClaim), want: reasonDevices},
+		"from plain requests too":              {onNode: slots(held(1, newPod("train", "1", withClaim))), pod: newPod("other", "1", withGPU), want: reasonDevices},
+		"but not from a pod that takes none":   {onNode: slots(held(1, newPod("train", "1", withClaim))), pod: web()},
+		"nor from one that was planned there":  {onNode: slots(movedGPU, held(1, newPod("infer", "1", withGPU))), pod: newPod("infer", "1", withGPU), slotsOnly: true},
 		"no unplanned volume before limits":    {onNode: slot.NodeSlots{AwaitsVolumeLimits: true}, pod: newPod("db", "1", withVolume), want: reasonVolumes},
 		"a planned volume before limits":       {onNode: slot.NodeSlots{AwaitsVolumeLimits: true, Slots: []slot.OpenSlot{held(1, newPod("db", "1", withVolume))}}, pod: newPod("db", "1", withVolume), slotsOnly: true},
 		"a daemon's room is held from slots":   {onNode: awaiting(newPod("agent", "3500m"), held(1, web())), pod: web(), slotsOnly: true, want: reasonHeld},

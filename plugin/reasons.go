@@ -11,6 +11,7 @@ const (
 	reasonStarting     = "node(s) were not initialized yet"
 	reasonHeld         = "node(s) held their room for other pods"
 	reasonVolumes      = "node(s) held their volume attachments"
+	reasonDevices      = "node(s) held their devices for other pods"
 	reasonTainted      = "node(s) had untolerated taint(s)"
 	reasonCapacityType = "node(s) didn't have the capacity type that the pod's spot share lacks"
 	reasonDenied       = "node(s) had a binding of such a pod denied by admission"

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,10 +74,18 @@ func (s *search) checkHeldRoom(info fwk.NodeInfo, onNode *slot.NodeSlots, presen
 		if !ownSlot && s.pod.hasVolumes && hasVolumes(openSlot.Pod) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonVolumes)
 		}
+		// Only the allocator can tell whether the devices would do for both, so the planner is left to ask it.
+		if !ownSlot && takesDevices(info, s.pod.hasClaims, s.pod.requests) && takesDevices(info, len(openSlot.Pod.Spec.ResourceClaims) > 0, openSlot.Requests) {
+			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonDevices)
+		}
 		if s.pod.conflictsOnPorts(openSlot.Pod) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonHeld)
 		}
 		heldRoom.Add(openSlot.Requests, open)
+	}
+	if ownSlot {
+		// The node has no amount of such a resource to compare with, and the plan has counted its devices.
+		maps.DeleteFunc(heldRoom, func(name corev1.ResourceName, _ int64) bool { return servedByDRA(info, name) })
 	}
 	if !s.pod.fitsBeside(heldRoom, info) {
 		return fwk.NewStatus(fwk.Unschedulable, reasonHeld)

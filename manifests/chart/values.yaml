@@ -35,7 +35,7 @@ settings:
   preemptionWait: 5m
   reservationTimeout: 15s
   surge: false
-  ignoreDRARequests: true
+  ignoreDRARequests: false
   disableClusterStateObservability: false
   podMetrics: false
   takeOver: false

@@ -182,6 +182,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaimtemplates
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - storage.k8s.io
   resources:
   - volumeattachments
@@ -513,7 +520,7 @@ spec:
             - name: ENABLE_ZONAL_SHIFT
               value: "false"
             - name: IGNORE_DRA_REQUESTS
-              value: "true"
+              value: "false"
             - name: INTERRUPTION_QUEUE
               value: "${INTERRUPTION_QUEUE}"
             - name: ISOLATED_VPC

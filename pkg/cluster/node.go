@@ -33,6 +33,9 @@ type Node struct {
 	Closed bool
 }
 
+// AwaitsDrivers reports whether the node is so new that its drivers, for storage or for devices, may be yet to start.
+func (n *Node) AwaitsDrivers() bool { return n.CSINode == nil }
+
 // LacksDriver reports whether a CSI driver is known not to run on the node.
 func (n *Node) LacksDriver(name string) bool {
 	return n.CSINode != nil && !slices.ContainsFunc(n.CSINode.Spec.Drivers, func(driver storagev1.CSINodeDriver) bool { return driver.Name == name })

@@ -71,8 +71,8 @@ func ResolveAsAdmitted(object *autoscalingv1beta1.CapacityBuffer, find Find, sam
 	switch {
 	case pod.Spec.NodeName != "":
 		return Buffer{}, fmt.Errorf("%s: its pods set nodeName, so they are never scheduled", from.field)
-	case len(pod.Spec.ResourceClaims) > 0:
-		return Buffer{}, fmt.Errorf("%s: its pods have resourceClaims, and nodes are not bought for Dynamic Resource Allocation", from.field)
+	case slices.ContainsFunc(pod.Spec.ResourceClaims, func(claim corev1.PodResourceClaim) bool { return claim.ResourceClaimName != nil }):
+		return Buffer{}, fmt.Errorf("%s: its resourceClaims name a ResourceClaim, whose devices cannot be kept spare; use a ResourceClaimTemplate", from.field)
 	}
 	if from.workload != nil {
 		if admitted, current := sample(from.workload); admitted != nil {

@@ -88,7 +88,7 @@ func TestResolve(t *testing.T) {
 		{spec: "scalableRef: {kind: Job, name: web}, replicas: 1", fault: "spec.scalableRef.kind"},
 		{spec: "scalableRef: {apiGroup: batch, kind: Deployment, name: web}, replicas: 1", fault: "spec.scalableRef.apiGroup"},
 		{spec: template + "replicas: 1", pod: "nodeName: one", fault: "nodeName"},
-		{spec: template + "replicas: 1", pod: "resourceClaims: [{name: gpu}]", fault: "resourceClaims"},
+		{spec: template + "replicas: 1", pod: "resourceClaims: [{name: gpu, resourceClaimName: shared}]", fault: "resourceClaims"},
 	} {
 		t.Run(c.spec+" "+c.pod, func(t *testing.T) {
 			if c.pod == "" {

@@ -52,7 +52,7 @@ type kind struct {
 // reader decodes, defaults and validates an object, whose name and namespace are those of its origin.
 type reader func(ctx context.Context, gvk schema.GroupVersionKind, at origin, data []byte) (runtime.Object, error)
 
-var kinds = []kind{
+var kinds = append([]kind{
 	{appsv1.SchemeGroupVersion.WithKind(kindDeployment), true, builtin(deployment.Strategy)},
 	{appsv1.SchemeGroupVersion.WithKind(kindStatefulSet), true, builtin(statefulset.Strategy)},
 	{appsv1.SchemeGroupVersion.WithKind(kindReplicaSet), true, builtin(replicaset.Strategy)},
@@ -72,7 +72,7 @@ var kinds = []kind{
 	{awsv1.SchemeGroupVersion.WithKind(awsv1.KindEC2NodeClass), false, custom[awsv1.EC2NodeClass]("karpenter.k8s.aws_ec2nodeclasses.yaml")},
 	{v1alpha1.SchemeGroupVersion.WithKind("NodeOverlay"), false, custom[v1alpha1.NodeOverlay]("karpenter.sh_nodeoverlays.yaml")},
 	{autoscalingv1beta1.SchemeGroupVersion.WithKind("CapacityBuffer"), true, custom[autoscalingv1beta1.CapacityBuffer]("autoscaling.x-k8s.io_capacitybuffers.yaml")},
-}
+}, deviceKinds...)
 
 var errOtherKind = errors.New("not a kind that a plan depends on")
 

@@ -218,6 +218,9 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 	case *nodev1.RuntimeClass:
 		l.admission.runtimeClasses[o.Name] = o
 	default:
+		if l.keepDevices(object) {
+			return nil
+		}
 		if at.kind == kindDeployment || at.kind == kindStatefulSet || at.kind == kindReplicaSet {
 			// Making pods of it changes its template.
 			l.set.templates[identity{at.kind, at.namespace, at.name}] = object.DeepCopyObject()

@@ -18,6 +18,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 )
 
 // The limits on one call of Load.
@@ -41,6 +42,8 @@ type Set struct {
 	PersistentVolumes []*corev1.PersistentVolume
 	// PersistentVolumeClaims include those made from StatefulSets' and ephemeral volumes' templates.
 	PersistentVolumeClaims []*corev1.PersistentVolumeClaim
+	// Devices are the objects of Dynamic Resource Allocation. No claim among them is allocated.
+	Devices device.Objects
 	// Notes tell the user what was skipped or assumed.
 	Notes []string
 

@@ -36,6 +36,7 @@ func (l *loader) resolve() {
 		l.separateNames()
 		l.addMissingNamespaces()
 		l.resolveVolumes()
+		l.noteUnpairedDevices()
 	}
 }
 

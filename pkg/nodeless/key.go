@@ -66,6 +66,14 @@ func (e *encoder) pod(pod *corev1.Pod) {
 	e.spread(spec.TopologySpreadConstraints)
 	e.volumes(pod)
 	e.number(int64(len(spec.ResourceClaims)))
+	// The claims that are generated from a template have names of their own, which are no part of the key.
+	for _, claim := range spec.ResourceClaims {
+		if name := claim.ResourceClaimName; name != nil {
+			e.text("resource claim", *name)
+		} else if name := claim.ResourceClaimTemplateName; name != nil {
+			e.text("resource claim template", *name)
+		}
+	}
 	if share, asks := spotshare.Of(pod); asks {
 		e.text("spot share")
 		e.number(int64(share.Percent))

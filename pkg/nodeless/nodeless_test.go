@@ -89,9 +89,11 @@ func TestWhatChangesAKey(t *testing.T) {
 		"namespace selector": func(p *corev1.Pod) {
 			p.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].NamespaceSelector = nil
 		},
-		"spread":       func(p *corev1.Pod) { p.Spec.TopologySpreadConstraints[0].MinDomains = nil },
-		"volume claim": func(p *corev1.Pod) { p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = "logs" },
-		"devices":      func(p *corev1.Pod) { p.Spec.ResourceClaims = nil },
+		"spread":         func(p *corev1.Pod) { p.Spec.TopologySpreadConstraints[0].MinDomains = nil },
+		"volume claim":   func(p *corev1.Pod) { p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = "logs" },
+		"devices":        func(p *corev1.Pod) { p.Spec.ResourceClaims = nil },
+		"claim template": func(p *corev1.Pod) { p.Spec.ResourceClaims[0].ResourceClaimTemplateName = new("large") },
+		"shared claim":   func(p *corev1.Pod) { p.Spec.ResourceClaims[0].ResourceClaimName = new("large") },
 	} {
 		if KeyOf(podWith(t, edit)) == original {
 			t.Errorf("a different %s gives the same key", name)
@@ -104,6 +106,9 @@ func TestWhatChangesAKey(t *testing.T) {
 		"spelling": func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Requests["cpu"] = resource.MustParse("0.5") },
 		"token": func(p *corev1.Pod) {
 			p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "kube-api-access-x7k2p"})
+		},
+		"generated claim": func(p *corev1.Pod) {
+			p.Status.ResourceClaimStatuses = []corev1.PodResourceClaimStatus{{Name: "gpu", ResourceClaimName: new("web-1-gpu-x7k2p")}}
 		},
 		"binding": func(p *corev1.Pod) { p.Spec.NodeName, p.Labels[corev1.LabelTopologyZone] = "node", "us-east-1a" },
 	} {

@@ -29,6 +29,8 @@ type Options struct {
 	IgnorePreferences bool
 	// RelaxMinValues launches a node even if too few values are left for a pool's minValues.
 	RelaxMinValues bool
+	// IgnoreDRARequests leaves the pods that have resourceClaims out of every plan.
+	IgnoreDRARequests bool
 }
 
 // Pool is a NodePool and what it can buy.
@@ -68,6 +70,9 @@ type Node struct {
 	MinValuesRelaxed bool
 	// Requests is the sum over the pods and the DaemonSets.
 	Requests corev1.ResourceList
+	// Devices counts, by DRA driver, the node's devices that its pods get. Drivers are those that it must wait for.
+	Devices map[string]int64
+	Drivers []string
 	// Charge is the most that the node can count against its pool's limits.
 	Charge corev1.ResourceList
 	Pods   []Share

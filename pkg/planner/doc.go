@@ -17,6 +17,8 @@
 // strategies for the default spread (spread.go), and with fewer pods or preferences when a limit is too low
 // for all (trim.go). If the filters refuse a pod, it restricts that pod's group and starts again from stage 2.
 //
+// If pods claim devices, Solve first rewrites the input so that those are resources like any other (devices.go).
+//
 // BuildModel (model.go) runs only the first stage, for the search in package consolidate. Package drain
 // checks that a plan for the pods of leaving nodes can be carried out one eviction at a time.
 package planner

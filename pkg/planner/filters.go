@@ -7,6 +7,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 )
 
 // Filters are the scheduler's own filter plugins. The planner proposes; they only ever say no.
@@ -40,6 +41,11 @@ type View struct {
 	// Unasked names a filter plugin of the profile that can be asked only as a pod binds, or is "".
 	// Nothing can then show beforehand that a node will take the pod.
 	Unasked string
+	// Devices is what the pod asks of Dynamic Resource Allocation, or nil. Meter is set if it is.
+	Devices *device.Demand
+	Meter   DeviceMeter
+
+	devices *groupDevices
 }
 
 // Assignment puts copies of a pod on a node.

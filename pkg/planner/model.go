@@ -12,6 +12,10 @@ import (
 // for. It also returns the constraints of each group, with its preferences counted as requirements. What is
 // found on the model has yet to be planned and verified.
 func BuildModel(ctx context.Context, in Input) (*model.Problem, []model.Constraints, error) {
+	in, _, err := withDevices(ctx, in)
+	if err != nil {
+		return nil, nil, err
+	}
 	problem, restrictions, err := read(ctx, in, maxModelSelections)
 	if err != nil {
 		return nil, nil, err

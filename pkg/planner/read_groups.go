@@ -86,10 +86,7 @@ func newGroupReading(index int, part groupPart, view View) *groupReading {
 		capacityType: part.capacityType, profileRequirements: view.Added, profileDrivers: view.RequiredDrivers,
 	}
 	_, g.IsReplica = ReplicaOf(pod)
-	if len(pod.Spec.ResourceClaims) > 0 {
-		g.restriction.MaxPods = 0
-		g.restriction.Reason = "the pod has resourceClaims, and nodes are not bought for Dynamic Resource Allocation"
-	}
+	view.devices.apply(g)
 	if reason := exceededBound(g.Pod); reason != "" {
 		g.markOutOfBounds(reason)
 	}

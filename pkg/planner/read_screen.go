@@ -79,7 +79,7 @@ func screen(ctx context.Context, filters Filters, groups []*groupReading, templa
 			continue
 		}
 		id := nodeSelectionID(g.Pod)
-		if g.hasVolumes {
+		if g.hasVolumes || g.WhyNoDevices != nil {
 			id = string(g.Source.Key)
 		}
 		if screenings[id] == nil {

@@ -135,6 +135,11 @@ func (e *explainer) examine(g *model.Group, p *model.Pool) finding {
 	if reason := g.RefusingPools[p.Name()]; reason != "" {
 		return finding{refusedBefore, reason}
 	}
+	if g.WhyNoDevices != nil {
+		if text := g.WhyNoDevices(templates); text != "" {
+			return finding{tooLarge, text}
+		}
+	}
 	if text := e.whyTooLarge(g.Size, templates); text != "" {
 		return finding{tooLarge, text}
 	}

@@ -22,6 +22,10 @@ const (
 // Solve returns the cheapest plan that it can find and that the filters accept. Whatever they refuse is
 // planned again, never launched.
 func Solve(ctx context.Context, in Input) (*Plan, error) {
+	in, devices, err := withDevices(ctx, in)
+	if err != nil {
+		return nil, err
+	}
 	problem, restrictions, err := read(ctx, in, maxSelections)
 	if err != nil {
 		return nil, err
@@ -44,6 +48,7 @@ func Solve(ctx context.Context, in Input) (*Plan, error) {
 			if err := ctx.Err(); err != nil {
 				return nil, err
 			}
+			devices.restore(plan)
 			return plan, nil
 		}
 		// A node bought for other pods may have added a domain that a topology spread has to count. That

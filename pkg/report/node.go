@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 )
 
@@ -28,6 +29,8 @@ type Node struct {
 	DrainEndsAt *time.Time `json:"drainEndsAt,omitempty"`
 	// Spare counts, by CapacityBuffer, the pods that it keeps room for.
 	Spare map[string]int `json:"spare,omitempty"`
+	// Devices are those that DRA drivers have published on it.
+	Devices []device.Usage `json:"devices,omitempty"`
 	// Static says how its pool stands, if that has a fixed number of replicas.
 	Static string `json:"static,omitempty"`
 	// Surges has a sentence for each of its pods that asks for a surge.
@@ -74,6 +77,9 @@ func (n *Node) Text() string {
 	}
 	for _, wait := range n.Room {
 		out.wait(podsWait(wait.Pods), wait)
+	}
+	for _, usage := range n.Devices {
+		out.line("It has %s of %s, with %d allocated.", counted(usage.Published, "device"), usage.Driver, usage.Allocated)
 	}
 	if n.Static != "" {
 		out.line("Its %s.", n.Static)

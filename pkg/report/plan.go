@@ -75,6 +75,8 @@ type PlannedNode struct {
 	InstanceTypes []string `json:"instanceTypes"`
 	Zones         []string `json:"zones"`
 	Pods          []string `json:"pods"`
+	// Devices counts, by DRA driver, the devices that those pods get.
+	Devices map[string]int64 `json:"devices,omitempty"`
 	// Spare counts, by CapacityBuffer, the pods that the node keeps room for.
 	Spare  map[string]int `json:"spare,omitempty"`
 	Static bool           `json:"static,omitempty"`
@@ -100,7 +102,7 @@ func NewPlan(in *PlanInput, f *Forecast) *Plan {
 			Name: fmt.Sprintf("%s-%d", node.Pool.Name, i), NodePool: node.Pool.Name, Static: node.Pool.Spec.Replicas != nil,
 			InstanceType: node.InstanceType.Name, Zone: node.Offering.Zone, CapacityType: node.Offering.CapacityType,
 			Price: node.Offering.Price, ListPrice: node.Offering.ListPrice, Overlays: node.InstanceType.Overlays(node.Offering),
-			InstanceTypes: node.InstanceTypes, Zones: node.Zones, Pods: podNames(pods...), Spare: spare,
+			InstanceTypes: node.InstanceTypes, Zones: node.Zones, Pods: podNames(pods...), Spare: spare, Devices: node.Devices,
 		})
 	}
 	if roundPlanCost(listCost) != p.HourlyCost {
@@ -143,7 +145,7 @@ func (p *Plan) Text() string {
 		out.line("Without NodeOverlays the same nodes cost $%.4f an hour.", p.ListHourlyCost)
 	}
 	features := slices.Concat(each(p.Overlays, DescribeOverlay), each(p.StaticPools, PlannedStaticPool.text),
-		each(p.Buffers, PlannedBuffer.text), each(p.SpotShares, SpotShare.text), each(p.Surges, PlannedSurge.text))
+		each(p.Buffers, PlannedBuffer.text), each(p.SpotShares, SpotShare.text), each(p.Surges, PlannedSurge.text), p.deviceTotals())
 	if len(features) > 0 {
 		out.line("\n%s.", strings.Join(features, ".\n"))
 	}
@@ -154,6 +156,20 @@ func (p *Plan) Text() string {
 		out.line("  %s: %s", describeShare(unplaced.Share), unplaced.Reason)
 	}
 	return out.String()
+}
+
+// deviceTotals has a sentence for each DRA driver.
+func (p *Plan) deviceTotals() (sentences []string) {
+	totals := map[string]int64{}
+	for _, node := range p.Nodes {
+		for driver, count := range node.Devices {
+			totals[driver] += count
+		}
+	}
+	for _, driver := range slices.Sorted(maps.Keys(totals)) {
+		sentences = append(sentences, fmt.Sprintf("Pods get %s of the DRA driver %s", counted(int(totals[driver]), "device"), driver))
+	}
+	return sentences
 }
 
 func (n *PlannedNode) podsColumn(shares []planner.Share) string {
@@ -167,6 +183,9 @@ func (n *PlannedNode) podsColumn(shares []planner.Share) string {
 	}
 	for _, buffer := range slices.Sorted(maps.Keys(n.Spare)) {
 		text += fmt.Sprintf("; %d spare for %s", n.Spare[buffer], buffer)
+	}
+	for _, driver := range slices.Sorted(maps.Keys(n.Devices)) {
+		text += fmt.Sprintf("; %s of %s", counted(int(n.Devices[driver]), "device"), driver)
 	}
 	if n.Static {
 		text += "; static"

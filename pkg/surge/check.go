@@ -81,7 +81,7 @@ func Check(s Subject) error {
 	}
 	released := labels.Set(maps.Clone(s.Pod.Labels))
 	delete(released, labelHash)
-	return cmp.Or(s.checkVolumes(), s.checkPlacement(released), s.checkAffinity(), s.checkSelectors(released))
+	return cmp.Or(s.checkVolumes(), s.checkDevices(), s.checkPlacement(released), s.checkAffinity(), s.checkSelectors(released))
 }
 
 func (s Subject) checkOwner() error {
@@ -123,6 +123,15 @@ func (s Subject) checkVolumes() error {
 			if mode == corev1.ReadWriteOnce || mode == corev1.ReadWriteOncePod {
 				return fmt.Errorf("PersistentVolumeClaim %s is %s", name, mode)
 			}
+		}
+	}
+	return nil
+}
+
+func (s Subject) checkDevices() error {
+	for _, claim := range s.Pod.Spec.ResourceClaims {
+		if name := claim.ResourceClaimName; name != nil {
+			return fmt.Errorf("its successor would share ResourceClaim %s, whose devices stay where they are", *name)
 		}
 	}
 	return nil

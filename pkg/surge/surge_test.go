@@ -183,6 +183,12 @@ func TestCheck(t *testing.T) {
 		"ReadWriteOncePod": {claim(corev1.ReadWriteOncePod), "data is ReadWriteOncePod"},
 		"ReadWriteMany":    {claim(corev1.ReadWriteMany), ""},
 		"missing claim":    {claim(""), "unknown"},
+		"shared devices": {func(s *Subject) {
+			s.Pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("model")}}
+		}, "share ResourceClaim model"},
+		"devices of its own": {func(s *Subject) {
+			s.Pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: new("model")}}
+		}, ""},
 		"inline disk": {func(s *Subject) {
 			s.Pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{}}}}
 		}, "one node has at a time"},

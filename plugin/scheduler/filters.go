@@ -29,7 +29,7 @@ func (s *Scheduler) Filters(ctx context.Context) (*simulator.Filters, error) {
 		// A framework must have these two, and the profile's own may be among those left out.
 		profile.Plugins.QueueSort, profile.Plugins.Bind = only(names.PrioritySort), only(names.DefaultBinder)
 	}
-	return simulator.New(ctx, simulator.Config{
+	filters, err := simulator.New(ctx, simulator.Config{
 		Profiles:           profiles,
 		Informers:          s.Informers,
 		Client:             s.config.Client,
@@ -37,4 +37,8 @@ func (s *Scheduler) Filters(ctx context.Context) (*simulator.Filters, error) {
 		UnsimulatedFilters: unsimulated,
 		Extenders:          s.scheduler.Extenders,
 	})
+	if err == nil {
+		filters.UseDevices(s.devices)
+	}
+	return filters, err
 }

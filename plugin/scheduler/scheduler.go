@@ -28,6 +28,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 
 	// As in the stock binary: JSON logs, and the metrics of client-go and the build.
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
@@ -61,6 +62,7 @@ type Scheduler struct {
 	outOfTree []string
 	// stockLease is nil unless a profile is named default-scheduler and needs the stock lease for it.
 	stockLease *stockLease
+	devices    *device.Inventory
 }
 
 // New sets up the scheduler from parsed flags. It waits for the API server, to learn its version.
@@ -121,6 +123,9 @@ func (s *Scheduler) wrapCache(ctx context.Context) {
 
 // UsePools lets scoring read the NodePools. Call it before Run. Scheduling does not wait for the lister's cache to fill.
 func (s *Scheduler) UsePools(pools karplisters.NodePoolLister) { s.plugin.Pools = pools }
+
+// UseDevices tells the filters that are built from now on of the cluster's devices.
+func (s *Scheduler) UseDevices(inventory *device.Inventory) { s.devices = inventory }
 
 // Serves implements slot.Scheduler.
 func (s *Scheduler) Serves(schedulerName string) bool {

@@ -21,6 +21,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/dra"
 )
 
 // profileSuffix tells a simulated profile from the real one, whose metrics alone are reported.
@@ -47,9 +48,10 @@ type Filters struct {
 	stock     *profile
 	extenders []fwk.Extender
 
-	// mu guards snapshot, which the frameworks read.
-	mu       sync.Mutex
-	snapshot *snapshot
+	// mu guards snapshot and allocator, which the frameworks read.
+	mu        sync.Mutex
+	snapshot  *snapshot
+	allocator dra.Allocator
 }
 
 var _ planner.Filters = (*Filters)(nil)
@@ -82,11 +84,11 @@ func New(ctx context.Context, c Config) (*Filters, error) {
 func (f *Filters) newProfile(ctx context.Context, original config.KubeSchedulerProfile, c Config) (*profile, error) {
 	simulated := original.DeepCopy()
 	simulated.SchedulerName += profileSuffix
-	// Pods that claim devices are never planned for, and preemption is no filter.
+	// The allocator runs DynamicResources by itself, and preemption is no filter.
 	removePlugins(simulated, append([]string{names.DefaultPreemption, names.DynamicResources, names.GangScheduling}, c.Without...))
 	fw, err := runtime.NewFramework(ctx, serialPlugins(), simulated,
 		runtime.WithInformerFactory(withFreshClaims{c.Informers, f.snapshot}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
-		runtime.WithSnapshotSharedLister(f.snapshot), runtime.WithSharedCSIManager(f.snapshot))
+		runtime.WithSnapshotSharedLister(f.snapshot), runtime.WithSharedCSIManager(f.snapshot), runtime.WithSharedDRAManager(f.allocator.Manager()))
 	if err != nil {
 		return nil, fmt.Errorf("simulating profile %s: %w", original.SchedulerName, err)
 	}
@@ -110,7 +112,9 @@ func (f *Filters) profileOf(pod *corev1.Pod) *profile {
 }
 
 // View returns the pod as the filters of its profile see it.
-func (f *Filters) View(pod *corev1.Pod) planner.View { return f.profileOf(pod).view(pod) }
+func (f *Filters) View(pod *corev1.Pod) planner.View {
+	return f.withDevices(f.profileOf(pod).view(pod), pod)
+}
 
 // cycle is a scheduling cycle for one pod, once PreFilter has run.
 type cycle struct {

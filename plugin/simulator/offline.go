@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 )
 
 // Objects are what pods refer to, where there is no API server to ask.
@@ -22,6 +23,7 @@ type Objects struct {
 	Volumes        []*corev1.PersistentVolume
 	StorageClasses []*storagev1.StorageClass
 	CSIDrivers     []*storagev1.CSIDriver
+	Devices        device.Objects
 	// Profiles are optional: a pod that names none of them is judged by the scheduler's defaults.
 	Profiles []config.KubeSchedulerProfile
 }
@@ -32,6 +34,9 @@ func Offline(ctx context.Context, objects Objects) (*Filters, cluster.Listers, e
 	factory := informers.NewSharedInformerFactory(nil, 0)
 	filters, err := New(ctx, Config{Profiles: objects.Profiles, Informers: factory})
 	if err != nil {
+		return nil, cluster.Listers{}, err
+	}
+	if filters.allocator.Inventory, err = objects.Devices.Inventory(); err != nil {
 		return nil, cluster.Listers{}, err
 	}
 	core, classes := factory.Core().V1(), factory.Storage().V1().StorageClasses()

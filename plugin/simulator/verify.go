@@ -10,6 +10,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/dra"
 )
 
 // verification replays a plan. A PreFilter for each pod over the whole cluster would take an hour on a
@@ -23,6 +24,7 @@ type verification struct {
 	podInfos    map[*corev1.Pod]fwk.PodInfo
 	emptyCopies map[int]*corev1.Node
 	related     *relatedPods
+	devices     *dra.Simulation
 	// claims counts the users of each volume claim, once anyone asks.
 	claims map[string]int
 }
@@ -34,6 +36,7 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, assignments 
 	defer f.snapshot.reset()
 	v := &verification{Filters: f, nodes: nodes, nodeInfos: make([]*framework.NodeInfo, len(nodes)),
 		podInfos: map[*corev1.Pod]fwk.PodInfo{}, emptyCopies: map[int]*corev1.Node{}}
+	v.devices = f.allocator.Begin(nodes)
 	v.related = newRelatedPods(nodes, assignments, func(pod *corev1.Pod) *corev1.Pod { return f.profileOf(pod).constrained(pod) })
 	f.snapshot.targets = map[string]*cluster.Node{}
 	for _, assignment := range assignments {
@@ -74,7 +77,7 @@ func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assi
 	hasClaims := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 	prepare()
 	for n, assignment := range assignments {
-		node := v.nodeInfo(assignment.Node)
+		node := v.nodeInfo(ctx, assignment.Node)
 		for left := assignment.Count; left > 0; left-- {
 			if !fresh {
 				c.refreshMinimum(ctx, info, probes)
@@ -83,6 +86,9 @@ func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assi
 			if reason != "" && !fresh {
 				prepare()
 				reason = c.rejection(ctx, node)
+			}
+			if reason == "" {
+				reason = v.devices.Allocate(ctx, pod, assignment.Node)
 			}
 			if reason != "" {
 				refusals = append(refusals, planner.Refusal{Assignment: n, Count: left, Reason: reason})
@@ -125,10 +131,10 @@ func (v *verification) podInfo(pod *corev1.Pod) fwk.PodInfo {
 	return v.podInfos[pod]
 }
 
-func (v *verification) nodeInfo(n int) *framework.NodeInfo {
+func (v *verification) nodeInfo(ctx context.Context, n int) *framework.NodeInfo {
 	if v.nodeInfos[n] == nil {
 		v.nodeInfos[n] = framework.NewNodeInfo()
-		v.nodeInfos[n].SetNode(v.nodes[n].Node)
+		v.nodeInfos[n].SetNode(v.devices.Node(ctx, n))
 		for i, pod := range v.nodes[n].Pods {
 			// The scheduler's own record has the pod's requests summed already.
 			info, recorded := v.nodes[n].PodInfo(i).(fwk.PodInfo)

@@ -26,6 +26,9 @@ func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error)
 		return nil, fmt.Errorf("there is no Node or NodeClaim named %q", name)
 	}
 	answer := &report.Node{NodeSummary: e.summaryOf(claim, node)}
+	if node != nil {
+		answer.Devices = e.env.Cache.Devices.Usage()[node.Name]
+	}
 	switch {
 	case claim == nil:
 		answer.Cause, answer.Message = consolidate.Unmanaged, "it has no NodeClaim"

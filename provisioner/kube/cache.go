@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/lru"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions"
 	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 )
@@ -29,6 +30,9 @@ type Cache struct {
 	PDBs       policylisters.PodDisruptionBudgetLister
 	NodePools  karplisters.NodePoolLister
 	NodeClaims karplisters.NodeClaimLister
+	// Devices is nil, and so knows of none, unless UseDevices is called. devices has its informers, by resource.
+	Devices *device.Inventory
+	devices map[string]cache.SharedIndexInformer
 
 	pods, nodes, claims, pdbs cache.SharedIndexInformer
 	claimCount                atomic.Int64

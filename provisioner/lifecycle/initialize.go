@@ -13,6 +13,8 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -25,11 +27,11 @@ const (
 
 // starting reports whether a registered node is not fit for pods and never has been. The Node's label
 // is written before the claim's condition, so either of them proves that it has been.
-func starting(claim *karpv1.NodeClaim, node *corev1.Node) bool {
+func (c *Controller) starting(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) bool {
 	if provisioner.Initialized(claim) || node.Labels[karpv1.LabelInitialized] == "true" {
 		return false
 	}
-	reason, _ := awaited(claim, node)
+	reason, _ := c.awaited(ctx, claim, node)
 	return reason != ""
 }
 
@@ -40,7 +42,7 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 			return claim, nil
 		}
 		// The kubelet has registered a new Node, which gets the label only once it is fit for pods.
-		if reason, _ := awaited(claim, node); reason != "" {
+		if reason, _ := c.awaited(ctx, claim, node); reason != "" {
 			return claim, nil
 		}
 	}
@@ -50,7 +52,7 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 		return nil, err
 	}
 	c.env.Events.Normal(claim, karpv1.ConditionInitialized, "Node %s is ready for pods", node.Name)
-	shortfall := shortfall(claim, node)
+	shortfall := c.shortfall(ctx, claim, node)
 	if shortfall != "" {
 		c.env.Events.Warning(claim, "FailedConsistencyCheck", "%s", shortfall)
 	}
@@ -70,14 +72,14 @@ func (c *Controller) initialize(ctx context.Context, claim *karpv1.NodeClaim, no
 	return claim, err
 }
 
-func noteAwaited(claim *karpv1.NodeClaim, node *corev1.Node) {
-	if reason, message := awaited(claim, node); reason != "" && !provisioner.Initialized(claim) {
+func (c *Controller) noteAwaited(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) {
+	if reason, message := c.awaited(ctx, claim, node); reason != "" && !provisioner.Initialized(claim) {
 		condition.SetUnknown(claim, karpv1.ConditionInitialized, reason, message, time.Now())
 	}
 }
 
 // awaited says what keeps a registered node from being initialised, if anything does.
-func awaited(claim *karpv1.NodeClaim, node *corev1.Node) (reason, message string) {
+func (c *Controller) awaited(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (reason, message string) {
 	if !provisioner.NodeReady(node) {
 		return "NodeNotReady", "the Node is not Ready"
 	}
@@ -89,11 +91,18 @@ func awaited(claim *karpv1.NodeClaim, node *corev1.Node) (reason, message string
 	if i := slices.IndexFunc(node.Spec.Taints, passing); i >= 0 {
 		return "KnownEphemeralTaintsExist", fmt.Sprintf("the Node still has the taint %s", node.Spec.Taints[i].ToString())
 	}
+	if drivers := c.unpublishedDrivers(claim, node); len(drivers) > 0 {
+		return "DRADriverPoolsNotPublished", fmt.Sprintf("the Node has no complete pool of ResourceSlices from %s yet: is that DRA driver running?", strings.Join(drivers, ", "))
+	}
 	requests := claim.Spec.Resources.Requests
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
-		if requested, has := requests[name], node.Status.Allocatable[name]; !requested.IsZero() && has.IsZero() {
-			return "ResourceNotRegistered", fmt.Sprintf("the Node does not advertise %s yet: is its device plugin running?", name)
+		if requested := requests[name]; requested.IsZero() || device.Advertises(node, name) || c.draDevices(ctx, claim, node, name) > 0 {
+			continue
 		}
+		if class := c.env.Cache.Devices.View().ClassFor(name); class != nil {
+			return "ResourceNotRegistered", fmt.Sprintf("the Node has neither %s nor devices of class %s yet: is its device plugin or its DRA driver running?", name, class.Name)
+		}
+		return "ResourceNotRegistered", fmt.Sprintf("the Node does not advertise %s yet: is its device plugin running?", name)
 	}
 	return "", ""
 }
@@ -108,9 +117,12 @@ func passing(taint corev1.Taint) bool {
 }
 
 // shortfall names a requested resource of which the node has much less than its type should.
-func shortfall(claim *karpv1.NodeClaim, node *corev1.Node) string {
+func (c *Controller) shortfall(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) string {
 	for _, name := range slices.Sorted(maps.Keys(claim.Spec.Resources.Requests)) {
 		expected, found := claim.Status.Capacity[name], node.Status.Capacity[name]
+		if devices := c.draDevices(ctx, claim, node, name); devices > 0 {
+			found = cluster.Quantity(name, int64(devices))
+		}
 		if found.AsApproximateFloat64() < minShareOfExpected*expected.AsApproximateFloat64() {
 			return fmt.Sprintf("Node %s has a capacity of %s %s where %s was expected", node.Name, &found, name, &expected)
 		}

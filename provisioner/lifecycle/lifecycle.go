@@ -55,7 +55,7 @@ type Controller struct {
 func New(env *provisioner.Env, history History) (*Controller, error) {
 	c := &Controller{env: env, history: history}
 	c.loop = reconcile.NewLoop("lifecycle", c.sync).PruneWith(env.Cache.HasClaim)
-	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchNodesByClaim(c.loop.Add))
+	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchNodesByClaim(c.loop.Add), env.Cache.WatchNodeDevices(c.onDevices))
 }
 
 // Run works until the context ends.
@@ -129,7 +129,7 @@ func (c *Controller) syncRegistered(ctx context.Context, claim *karpv1.NodeClaim
 		_, err := c.adopt(ctx, claim, node)
 		return 0, err
 	}
-	if starting(claim, node) {
+	if c.starting(ctx, claim, node) {
 		return c.awaitInitialization(ctx, claim, node)
 	}
 	claim, err := c.initialize(ctx, claim, node)

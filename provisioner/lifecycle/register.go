@@ -34,7 +34,7 @@ func (c *Controller) register(ctx context.Context, claim *karpv1.NodeClaim) (tim
 		first = !condition.IsTrue(claim, karpv1.ConditionRegistered)
 		claim.Status.NodeName = node.Name
 		condition.SetTrue(claim, karpv1.ConditionRegistered, time.Now())
-		noteAwaited(claim, node)
+		c.noteAwaited(ctx, claim, node)
 	})
 	if err == nil && first {
 		c.env.Events.Normal(claim, karpv1.ConditionRegistered, "Node %s has joined the cluster", node.Name)

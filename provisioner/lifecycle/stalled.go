@@ -34,13 +34,13 @@ func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.Node
 		case err != nil:
 			return 0, err
 		case removable:
-			_, cause := awaited(claim, node)
+			_, cause := c.awaited(ctx, claim, node)
 			return 0, c.giveUp(ctx, claim, karpv1.ConditionInitialized, "initialization_timeout",
 				fmt.Sprintf("Node %s did not initialise within %s of registering: %s", node.Name, limit, cause))
 		}
 		again = inUsePoll
 	}
-	_, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { noteAwaited(claim, node) })
+	_, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { c.noteAwaited(ctx, claim, node) })
 	return again, err
 }
 
@@ -66,7 +66,7 @@ func (c *Controller) removable(ctx context.Context, claim *karpv1.NodeClaim, nod
 		return false, fmt.Errorf("reading Node %s: %w", node.Name, err)
 	}
 	pods, err := c.env.LivePodsOn(ctx, node.Name)
-	return err == nil && starting(claim, live) && !inUse(live, pods), err
+	return err == nil && c.starting(ctx, claim, live) && !inUse(live, pods), err
 }
 
 // inUse reports whether a node runs work although it is not initialised, or is protected.

@@ -133,7 +133,7 @@ func (c stateCollector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c stateCollector) Collect(out chan<- prometheus.Metric) {
-	for _, report := range []func(scrape){c.reportNodes, c.reportPods, c.reportCosts, c.reportOfferings, c.reportKinds, c.reportBlocked} {
+	for _, report := range []func(scrape){c.reportNodes, c.reportDevices, c.reportPods, c.reportCosts, c.reportOfferings, c.reportKinds, c.reportBlocked} {
 		if err := reconcile.Safely(func() error { report(out); return nil }); err != nil {
 			klog.ErrorS(err, "Some metrics are missing from a scrape")
 		}

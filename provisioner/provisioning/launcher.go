@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -93,6 +94,9 @@ func newClaim(name string, node *planner.Node) *karpv1.NodeClaim {
 	claim.Labels[karpv1.LabelNodePool] = pool.Name
 	claim.Labels[karpv1.NodeClassLabel(template.Spec.NodeClassRef)] = template.Spec.NodeClassRef.Name
 	claim.Annotations[karpv1.AnnotationMinValuesRelaxed] = strconv.FormatBool(node.MinValuesRelaxed)
+	if len(node.Drivers) > 0 {
+		claim.Annotations[karpv1.AnnotationRequestedDRADrivers] = strings.Join(node.Drivers, ",")
+	}
 	return claim
 }
 

@@ -47,6 +47,7 @@ func (s *Signals) watchInputs(env *provisioner.Env) error {
 				s.inputsChanged()
 			}
 		}),
+		env.Cache.WatchDevices(s.inputsChanged),
 		kube.Watch(core.PersistentVolumeClaims().Informer(), func(_, _ *corev1.PersistentVolumeClaim) { s.inputsChanged() }),
 		kube.Watch(core.PersistentVolumes().Informer(), func(_, _ *corev1.PersistentVolume) { s.inputsChanged() }),
 		kube.Watch(storage.StorageClasses().Informer(), func(_, _ *storagev1.StorageClass) { s.inputsChanged() }),

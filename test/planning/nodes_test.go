@@ -69,9 +69,6 @@ func TestRequests(t *testing.T) {
 			want: lines("unplaced: 3 huge")},
 		"an unknown resource": {world: world{pools: xlarge, pods: pods(replicas("web", 1, "1", requesting("example.com/dongle", "1")))},
 			want: lines("unplaced: 1 web"), because: lines("example.com/dongle, and no instance type")},
-		"device claims": {world: world{pools: xlarge, pods: pods(replicas("web", 1, "1", func(p *corev1.Pod) {
-			p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu"}}
-		}))}, want: lines("unplaced: 1 web"), because: lines("Dynamic Resource Allocation")},
 	})
 }
 

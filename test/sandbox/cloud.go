@@ -194,7 +194,7 @@ func (s *Sandbox) machines() []kubelet.Machine {
 func machineOf(instance awssim.Instance, region string) kubelet.Machine {
 	machine := kubelet.Machine{
 		ID: instance.ID, Pool: instance.Tags[awsv1.TagNodePool], Type: sizing.Default().InstanceType(instance.Machine),
-		Region: region, Zone: instance.Zone, ZoneID: instance.ZoneID,
+		Region: region, Zone: instance.Zone, ZoneID: instance.ZoneID, EFAs: instance.EFAs,
 		Hostname: instance.PrivateDNSName, Address: instance.PrivateIP.String(),
 		UserData: []byte(instance.UserData), Launched: instance.LaunchTime, Stopping: !instance.Live(),
 	}

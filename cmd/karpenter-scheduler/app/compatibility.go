@@ -2,6 +2,7 @@ package app
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,10 +24,9 @@ func (p *processSettings) addCompatibilityFlags(fs *pflag.FlagSet) {
 			flag.NoOptDefVal = "true"
 		}
 	}
-	addFixed("ignore-dra-requests", fixedFlag{"bool", "true", "no node is bought for a pod that claims devices by dynamic resource allocation"})
 	addFixed("legacy-node-repair", fixedFlag{"bool", "false", "repair always keeps to the pool's budgets and replaces first"})
 	addFixed("scheduler-config", fixedFlag{"string", "", "plans follow the scheduler's own profile, so put defaultConstraints in the PodTopologySpread arguments of --config"})
-	fs.Var(awsGatesFlag{}, "aws-feature-gates", "Only NodeClassCEL=false is accepted: kubelet settings take no CEL expressions.")
+	fs.Var(awsGatesFlag{}, "aws-feature-gates", "NodeClassCEL may only be false: kubelet settings take no CEL expressions. DRANVIDIAGPU and DRAEFA have no effect: those devices are always known.")
 }
 
 // fixedFlag is a flag that has one acceptable value.
@@ -56,10 +56,10 @@ func (awsGatesFlag) Set(list string) error {
 			continue
 		}
 		name, text, _ := strings.Cut(pair, "=")
-		if name != "NodeClassCEL" {
+		if !slices.Contains([]string{"NodeClassCEL", "DRANVIDIAGPU", "DRAEFA"}, name) {
 			return fmt.Errorf("gate %s is unknown", name)
 		}
-		if _, err := parseGate(name, text, false); err != nil {
+		if _, err := parseGate(name, text, name != "NodeClassCEL"); err != nil {
 			return err
 		}
 	}

@@ -18,7 +18,7 @@ var karpenterFlags = map[string]string{
 	"log-level": "info", "log-output-paths": "stdout", "log-error-output-paths": "stderr", "metrics-port": "8080", "health-probe-port": "8081",
 	"cpu-requests": "1000", "memory-limit": "-1", "karpenter-service": "karpenter", "kube-client-qps": "200", "kube-client-burst": "300",
 	"enable-profiling": "false", "disable-leader-election": "false", "legacy-node-repair": "false", "disable-controller-warmup": "true",
-	"leader-election-name": "karpenter-leader-election", "leader-election-namespace": "", "scheduler-config": "", "aws-feature-gates": "NodeClassCEL=false",
+	"leader-election-name": "karpenter-leader-election", "leader-election-namespace": "", "scheduler-config": "", "aws-feature-gates": "NodeClassCEL=false,DRANVIDIAGPU=true,DRAEFA=false",
 	"feature-gates": "ReservedCapacity=true,SpotToSpotConsolidation=false,NodeRepair=false,NodeOverlay=false,StaticCapacity=false,CapacityBuffer=false," +
 		"TerminateFirstDrift=false,TerminateFirstRepair=false,PodDeletionCostManagement=false",
 }
@@ -42,7 +42,6 @@ func TestKarpentersFlagsAndVariablesAreAccepted(t *testing.T) {
 
 func TestUnsupportedSettingsAreRefusedWithTheCause(t *testing.T) {
 	for _, c := range []struct{ flag, value, cause string }{
-		{"ignore-dra-requests", "false", "dynamic resource allocation"},
 		{"legacy-node-repair", "true", "budgets"},
 		{"leader-election-name", "My Lease", "RFC 1123"},
 		{"leader-election-namespace", "my.namespace", "dots"},

@@ -78,7 +78,7 @@ func runPlan(cmd *cobra.Command, flags planFlags) error {
 		return err
 	}
 	in.Options = flags.policies
-	in.Filters, in.Cluster.Listers, err = simulator.Offline(cmd.Context(), simulator.Objects{Namespaces: manifests.Namespaces,
+	in.Filters, in.Cluster.Listers, err = simulator.Offline(cmd.Context(), simulator.Objects{Namespaces: manifests.Namespaces, Devices: manifests.Devices,
 		StorageClasses: manifests.StorageClasses, Volumes: manifests.PersistentVolumes, VolumeClaims: manifests.PersistentVolumeClaims})
 	if err != nil {
 		return err

@@ -14,6 +14,8 @@ func addPolicyFlags(fs *pflag.FlagSet, options *planner.Options) {
 		"Whether nodes are bought to suit pods' preferred affinities and ScheduleAnyway spread.")
 	fs.Var(&policyFlag{byDefault: "Strict", other: "BestEffort", isOther: &options.RelaxMinValues}, "min-values-policy",
 		"Whether a pool whose minValues cannot be met launches nothing, or launches with fewer values.")
+	fs.BoolVar(&options.IgnoreDRARequests, "ignore-dra-requests", false,
+		"Buy no node for a pod that has resourceClaims, and plan no move of one.")
 }
 
 // policyFlag is a flag with two named values, which sets a boolean.

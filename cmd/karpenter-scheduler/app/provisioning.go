@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/dra"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"
@@ -30,6 +31,10 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 		return nil, err
 	}
 	sched.UsePools(connection.Cache.NodePools)
+	if err := connection.Cache.UseDevices(sched.Informers, dra.HasTaintRules()); err != nil {
+		return nil, fmt.Errorf("watching devices: %w", err)
+	}
+	sched.UseDevices(connection.Cache.Devices)
 	provider, err := s.newProvider(connection)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the cloud provider: %w", err)

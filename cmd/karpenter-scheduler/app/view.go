@@ -14,7 +14,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	awslisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/aws/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/dra"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/explain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
@@ -29,11 +30,15 @@ type clusterView struct {
 	pricedByAccount bool
 }
 
-func newClusterView(clients kube.Clients, shared informers.SharedInformerFactory, filters planner.Filters, options explain.Options) (*clusterView, error) {
+func newClusterView(clients kube.Clients, shared informers.SharedInformerFactory, filters *simulator.Filters, options explain.Options) (*clusterView, error) {
 	connection, err := kube.NewCluster(clients, shared)
 	if err != nil {
 		return nil, err
 	}
+	if err := connection.Cache.UseDevices(connection.Cache.Optional.Kube, dra.HasTaintRules()); err != nil {
+		return nil, fmt.Errorf("watching devices: %w", err)
+	}
+	filters.UseDevices(connection.Cache.Devices)
 	classes := connection.Cache.KarpenterInformers.AWS().V1().EC2NodeClasses().Lister()
 	view := &clusterView{cache: connection.Cache, classes: classes, offline: aws.NewOffline(classes)}
 	view.Explainer, err = explain.New(connection, view.offline, filters, options)

@@ -144,4 +144,5 @@ func (it *InstanceType) Measure(dims Dimensions, signature int) {
 			it.Accelerators = append(it.Accelerators, name)
 		}
 	}
+	it.addClaimedAccelerators(dims)
 }

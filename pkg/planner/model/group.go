@@ -34,6 +34,8 @@ type Group struct {
 	Screening      *Screening
 	// RefusingPools has, by name, the pools whose new nodes keep refusing these pods, and the reason.
 	RefusingPools map[string]string
+	// WhyNoDevices is set if the pod claims devices. It says why no instance type of some templates has them, or returns "".
+	WhyNoDevices func([]*Template) string
 
 	// Terms are its own topology spread constraints, pod affinities, anti-affinities and host ports.
 	Terms []*Term

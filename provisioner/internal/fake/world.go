@@ -47,8 +47,9 @@ type World struct {
 	*testing.T
 	Cloud *Cloud
 	Room  *Room
-	// Options apply from the next start.
-	Options disruption.Options
+	// Options and WatchesDevices apply from the next start.
+	Options        disruption.Options
+	WatchesDevices bool
 	// Env and Executor are those of the running process, and Process ends with that process.
 	Env      *provisioner.Env
 	Executor *disruption.Executor
@@ -88,6 +89,9 @@ func (w *World) Start() {
 	shared := informers.NewSharedInformerFactory(kubeClient, 0)
 	connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: karpenter, EventSink: kubeClient}, shared)
 	w.Must(err)
+	if w.WatchesDevices {
+		w.Must(connection.Cache.UseDevices(shared, false))
+	}
 	env := provisioner.NewEnv(connection, w.Cloud)
 
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: w.Options.StaticCapacity})

@@ -48,6 +48,8 @@ type Instance struct {
 	SecurityGroups []string
 	// Interfaces is the number of network interfaces at launch.
 	Interfaces int
+	// EFAs is how many of those are Elastic Fabric Adapters.
+	EFAs int64
 
 	Tags          map[string]string
 	VolumeTags    map[string]string

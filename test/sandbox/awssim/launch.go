@@ -46,6 +46,15 @@ func (o *candidate) tags(resourceType string) map[string]string {
 
 func (o *candidate) interfaces() []*params { return o.template.data.items("NetworkInterface") }
 
+func (o *candidate) efas() (count int64) {
+	for _, nic := range o.interfaces() {
+		if strings.HasPrefix(nic.text("InterfaceType"), "efa") {
+			count++
+		}
+	}
+	return count
+}
+
 func (o *candidate) securityGroups() []string {
 	return slices.Concat(o.template.data.texts("SecurityGroupId"), o.template.data.texts("NetworkInterface.1.SecurityGroupId"))
 }
@@ -244,6 +253,7 @@ func (s *Simulator) launch(o *candidate, fleet *Fleet) *instance {
 		UserData:       o.userData,
 		BlockDevices:   o.blockDevices(image),
 		Interfaces:     max(len(o.interfaces()), 1),
+		EFAs:           o.efas(),
 		SecurityGroups: o.securityGroups(),
 		Tenancy:        cmp.Or(o.setting("Placement.Tenancy"), "default"),
 		Template:       o.template.LaunchTemplate,

@@ -33,10 +33,10 @@ const (
 const ServiceCIDR = "10.100.0.0/16"
 
 var controllers = []string{
-	"clusterrole-aggregation", "cronjob", "daemonset", "deployment", "disruption", "ephemeral-volume",
+	"clusterrole-aggregation", "cronjob", "daemonset", "deployment", "device-taint-eviction", "disruption", "ephemeral-volume",
 	"garbage-collector", "job", "namespace", "node-lifecycle", "persistentvolume-attach-detach",
 	"persistentvolume-binder", "persistentvolume-protection", "persistentvolumeclaim-protection",
-	"pod-garbage-collector", "replicaset", "resourcequota", "serviceaccount", "statefulset", "taint-eviction",
+	"pod-garbage-collector", "replicaset", "resourceclaim", "resourcequota", "serviceaccount", "statefulset", "taint-eviction",
 }
 
 // Options says where a control plane lives.

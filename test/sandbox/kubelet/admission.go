@@ -69,7 +69,7 @@ func admit(pod *corev1.Pod, residents []*corev1.Pod, node *corev1.Node) []refusa
 func check(pod *corev1.Pod, residents []*corev1.Pod, node *corev1.Node) *refusal {
 	info := framework.NewNodeInfo(residents...)
 	info.SetNode(node)
-	if failures := scheduler.AdmissionCheck(pod, info, false); len(failures) > 0 {
+	if failures := scheduler.AdmissionCheck(withoutClaimedResources(pod), info, false); len(failures) > 0 {
 		if lack := failures[0].InsufficientResource; lack != nil {
 			return &refusal{pod, "OutOf" + string(lack.ResourceName), fmt.Sprintf(
 				"Pod was rejected: it requests %d %s, and %d of %d is in use", lack.Requested, lack.ResourceName, lack.Used, lack.Capacity)}

@@ -1,5 +1,5 @@
 // Package kubelet plays the software on simulated instances: the kubelet, the device and CSI
-// plugins that report through it, and the cloud controller's part in a Node's life.
+// plugins that report through it, the DRA drivers, and the cloud controller's part in a Node's life.
 package kubelet
 
 import (
@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	resourcelisters "k8s.io/client-go/listers/resource/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
@@ -46,6 +47,7 @@ type Kubelets struct {
 	nodes             corelisters.NodeLister
 	claims            corelisters.PersistentVolumeClaimLister
 	volumes           corelisters.PersistentVolumeLister
+	deviceClasses     resourcelisters.DeviceClassLister
 	nodeLoop, podLoop *reconcile.Loop
 
 	mu         sync.Mutex
@@ -67,14 +69,15 @@ type kubelet struct {
 func New(options Options) (*Kubelets, error) {
 	core := options.Informers.Core().V1()
 	k := &Kubelets{
-		Options:    options,
-		pods:       core.Pods().Informer().GetIndexer(),
-		nodes:      core.Nodes().Lister(),
-		claims:     core.PersistentVolumeClaims().Lister(),
-		volumes:    core.PersistentVolumes().Lister(),
-		byID:       map[string]*kubelet{},
-		byNodeName: map[string]*kubelet{},
-		behaviours: map[string]Behaviour{},
+		Options:       options,
+		pods:          core.Pods().Informer().GetIndexer(),
+		nodes:         core.Nodes().Lister(),
+		claims:        core.PersistentVolumeClaims().Lister(),
+		volumes:       core.PersistentVolumes().Lister(),
+		deviceClasses: options.Informers.Resource().V1().DeviceClasses().Lister(),
+		byID:          map[string]*kubelet{},
+		byNodeName:    map[string]*kubelet{},
+		behaviours:    map[string]Behaviour{},
 	}
 	k.nodeLoop = reconcile.NewLoop("kubelet-node", k.syncNode)
 	k.podLoop = reconcile.NewLoop("kubelet-pods", k.syncPods)

@@ -22,7 +22,9 @@ type Machine struct {
 	Hostname, Address    string
 	UserData             []byte
 	// Disk is the size of the volume that holds the kubelet's directory, or zero for the image's default.
-	Disk     resource.Quantity
+	Disk resource.Quantity
+	// EFAs counts the Elastic Fabric Adapters that it was launched with.
+	EFAs     int64
 	Launched time.Time
 	// Stopping means that the kubelet is dead, while the instance still exists.
 	Stopping bool
@@ -49,6 +51,8 @@ type Behaviour struct {
 	NotReady bool
 	// GPUDelay runs from Ready until GPUs and other accelerators are advertised.
 	GPUDelay time.Duration
+	// SliceDelay runs from Ready until the DRA drivers publish those devices. Zero means two seconds.
+	SliceDelay time.Duration
 	// CSINodeDelay runs from Ready until the CSINode lists the EBS driver and its volume limit.
 	CSINodeDelay time.Duration
 	// LiftTaints stands in for the agents that remove startup taints: by key, how long after Ready.

@@ -36,7 +36,7 @@ type boot struct {
 	adopted               bool
 	readySince            time.Time
 	reported              report
-	hasCSINode            bool
+	hasCSINode, hasSlices bool
 	lifted                []string
 	lease                 *coordinationv1.Lease
 }
@@ -118,6 +118,7 @@ func (k *Kubelets) configure(one *kubelet, behaviour Behaviour) (*bootstrap.Conf
 		return nil, fmt.Errorf("user data: the certificate authority is not that of cluster %q", want.Name)
 	}
 	one.boot.capacity, one.boot.allocatable, err = resources(one.Machine, config, behaviour.MemoryShortfall)
+	k.dropDevicePlugins(one)
 	return config, err
 }
 
@@ -169,6 +170,12 @@ func (k *Kubelets) tend(ctx context.Context, one *kubelet, behaviour Behaviour, 
 			return err
 		}
 		state.hasCSINode = true
+	}
+	if !state.hasSlices && afterReady(cmp.Or(behaviour.SliceDelay, defaultSliceDelay)) {
+		if err := k.publishSlices(ctx, one); err != nil {
+			return err
+		}
+		state.hasSlices = true
 	}
 	current := one.report(behaviour, afterReady(0) && !behaviour.NotReady, afterReady(behaviour.GPUDelay))
 	if !equality.Semantic.DeepEqual(current, state.reported) || k.givenUp(one) {

@@ -47,6 +47,7 @@ const (
 	AnnotationNodePoolHash           = Group + "/nodepool-hash"
 	AnnotationNodePoolHashVersion    = Group + "/nodepool-hash-version"
 	AnnotationTerminationTimestamp   = Group + "/nodeclaim-termination-timestamp"
+	AnnotationRequestedDRADrivers    = Group + "/requested-dra-drivers"
 	AnnotationMinValuesRelaxed       = Group + "/nodeclaim-min-values-relaxed"
 	AnnotationPriceOverlayApplied    = Group + "/price-overlay-applied"
 	AnnotationCapacityOverlayApplied = Group + "/capacity-overlay-applied"
