@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/kubernetes/pkg/capabilities"
 
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
@@ -62,6 +65,8 @@ type header struct {
 }
 
 func newLoader() *loader {
+	// Validation reads this setting of the process. Every EKS API server runs with --allow-privileged.
+	capabilities.Setup(true, 0)
 	return &loader{
 		set:            &Set{templates: map[identity]runtime.Object{}},
 		diagnostics:    diagnostics{byText: map[string]*note{}},
@@ -162,7 +167,7 @@ func (l *loader) addObject(at *origin, head header, data []byte) error {
 		at.namespace = cmp.Or(head.Metadata.Namespace, metav1.NamespaceDefault)
 	}
 	if at.name == "" && head.Metadata.GenerateName != "" {
-		at.name = fmt.Sprintf("%s%05d", head.Metadata.GenerateName, l.generated)
+		at.name = fmt.Sprintf("%.*s%05d", names.MaxGeneratedNameLength, head.Metadata.GenerateName, l.generated)
 		l.generated++
 	}
 	id, this := identity{at.kind, at.namespace, at.name}, seenObject{*at, sha256.Sum256(data)}
@@ -190,7 +195,7 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 		for _, err := range o.ValidateBudgets() {
 			l.diagnostics.notef(at, "%v; the pool would launch nodes but never disrupt them", err)
 		}
-		for _, err := range o.ValidateDefaultSpread() {
+		for _, err := range slices.Concat(o.ValidateLimits(), o.ValidateDefaultSpread()) {
 			l.diagnostics.notef(at, "%v, so it is ignored", err)
 		}
 		return joined(o.Validate())

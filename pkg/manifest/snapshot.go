@@ -3,6 +3,8 @@ package manifest
 import (
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +32,7 @@ func (s *Set) PlanInput(catalog *offering.Catalog, features report.Features) (in
 		in.Overlays = s.applyOverlays(in.Pools)
 	}
 	for _, pool := range in.Pools {
+		notes = append(notes, idleLimits(pool)...)
 		if features.StaticCapacity && pool.NodePool.Spec.Replicas != nil {
 			in.StaticPools = append(in.StaticPools, report.StaticPool{Pool: pool, Counts: static.Count(pool.NodePool, nil)})
 		}
@@ -72,6 +75,17 @@ func (s *Set) pools(catalog *offering.Catalog) (pools []planner.Pool, notes []st
 		pools = append(pools, pool)
 	}
 	return pools, notes, nil
+}
+
+// idleLimits notes the limits on an extended resource that none of the instance types of the pool's node class has.
+func idleLimits(pool planner.Pool) (notes []string) {
+	for _, name := range slices.Sorted(maps.Keys(pool.NodePool.Spec.Limits)) {
+		has := func(t offering.InstanceType) bool { _, ok := t.Capacity[name]; return ok }
+		if strings.Contains(string(name), "/") && pool.Unusable == "" && !slices.ContainsFunc(pool.InstanceTypes, has) {
+			notes = append(notes, fmt.Sprintf("NodePool %s: spec.limits: no instance type has %s, so that limit has no effect", pool.NodePool.Name, name))
+		}
+	}
+	return notes
 }
 
 // withPlacementLabels adds the labels that a launch gets from its account, where the catalogue lacks them.
