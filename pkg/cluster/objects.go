@@ -23,6 +23,9 @@ type Listers struct {
 	VolumeClaims   corelisters.PersistentVolumeClaimLister
 	Volumes        corelisters.PersistentVolumeLister
 	StorageClasses storagelisters.StorageClassLister
+	// CSIDrivers and StorageCapacities may both be nil, if there are none.
+	CSIDrivers        storagelisters.CSIDriverLister
+	StorageCapacities storagelisters.CSIStorageCapacityLister
 	// PoolRefusals is nil where nothing is learnt from nodes, as in a plan from files.
 	PoolRefusals PoolRefusals
 }

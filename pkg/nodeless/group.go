@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
@@ -23,19 +24,51 @@ type Group struct {
 	CapacityType spotshare.CapacityType
 }
 
-// Groups sorts pods into groups. The order of the pods makes no difference to the result.
-func Groups(pods iter.Seq[*corev1.Pod]) []Group {
+// Groups is GroupsIn for a cluster that has nothing else.
+func Groups(pods iter.Seq[*corev1.Pod]) []Group { return GroupsIn(cluster.Objects{}, pods) }
+
+// GroupsIn sorts pods that are to join a cluster into groups. The order of the pods makes no difference to
+// the result. It may go through them twice.
+func GroupsIn(objects cluster.Objects, pods iter.Seq[*corev1.Pod]) []Group {
+	c := &Context{Listers: objects.Listers}
+	if objects.VolumeClaims != nil {
+		c.NodeExists = func(name string) bool {
+			return slices.ContainsFunc(objects.Nodes, func(n cluster.Node) bool { return n.Node.Name == name })
+		}
+	}
+	for _, set := range objects.DaemonSets {
+		c.AddTerms(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace}, Spec: set.Spec.Template.Spec})
+	}
+	for _, node := range objects.Nodes {
+		for _, pod := range node.Pods {
+			c.AddTerms(pod)
+		}
+	}
+	groups, version := c.groups(pods), c.Version()
+	for _, group := range groups {
+		c.AddTerms(group.Pod)
+	}
+	if c.Version() != version {
+		return c.groups(pods)
+	}
+	return groups
+}
+
+func (c *Context) groups(pods iter.Seq[*corev1.Pod]) []Group {
 	var groups []Group
 	var e encoder
 	index := map[string]int{}
 	for pod := range pods {
 		e.bytes = e.bytes[:0]
 		e.pod(pod)
+		own := len(e.bytes)
+		c.distinguish(&e, pod)
 		i, known := index[string(e.bytes)]
 		if !known {
 			i = len(groups)
 			index[string(e.bytes)] = i
-			groups = append(groups, Group{Key: e.key(), Pod: pod})
+			alone := encoder{e.bytes[:own]}
+			groups = append(groups, Group{Key: refined(alone.key(), e.bytes[own:]), Pod: pod})
 		}
 		group := &groups[i]
 		group.Names = append(group.Names, pod.Name)

@@ -16,14 +16,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 
-// Key names a group. It depends on the pod alone, and is the same before and after binding, for a
-// controller's replacement of the pod, and in every release: slots store it.
+// Key names a group. It is the same before and after binding, for a controller's replacement of the pod,
+// and in every release: slots store it.
 type Key string
 
-// ordinalLabels number the pods of one controller, so they are no part of a key.
+// ordinalLabels number the pods of one controller, so they are part of a key only where a term selects by them.
 var ordinalLabels = []string{appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, batchv1.JobCompletionIndexAnnotation}
 
-// KeyOf returns the key of the pod's group.
+// KeyOf returns the key of the pod's group, as far as the pod alone decides it. Context.Refine has the rest.
 func KeyOf(pod *corev1.Pod) Key {
 	var e encoder
 	e.pod(pod)
@@ -31,7 +31,7 @@ func KeyOf(pod *corev1.Pod) Key {
 }
 
 // encoder writes the fields that filters read. It is spelt out, rather than left to a serialiser,
-// so that a new Kubernetes field changes no stored key.
+// so that a new Kubernetes field changes no stored key. What is added writes nothing for a pod that lacks it.
 type encoder struct {
 	bytes []byte
 }
@@ -65,6 +65,7 @@ func (e *encoder) pod(pod *corev1.Pod) {
 	}
 	e.spread(spec.TopologySpreadConstraints)
 	e.volumes(pod)
+	e.kubeletFeatures(spec)
 	e.number(int64(len(spec.ResourceClaims)))
 	// The claims that are generated from a template have names of their own, which are no part of the key.
 	for _, claim := range spec.ResourceClaims {
@@ -82,7 +83,7 @@ func (e *encoder) pod(pod *corev1.Pod) {
 
 // isIncidental also covers the topology labels that the API server copies onto a pod as it binds.
 func isIncidental(label string) bool {
-	return slices.Contains(ordinalLabels, label) || label == corev1.LabelTopologyZone || label == corev1.LabelTopologyRegion
+	return isOrdinal(label) || label == corev1.LabelTopologyZone || label == corev1.LabelTopologyRegion
 }
 
 func (e *encoder) containers(containers []corev1.Container) {
@@ -108,9 +109,56 @@ func (e *encoder) volumes(pod *corev1.Pod) {
 		case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil:
 			e.text("ephemeral")
 			optionalText(e, v.Ephemeral.VolumeClaimTemplate.Spec.StorageClassName)
+			if class, set := v.Ephemeral.VolumeClaimTemplate.Annotations[corev1.BetaStorageClassAnnotation]; set {
+				e.text("class", class)
+			}
 		case v.AWSElasticBlockStore != nil:
 			e.text("ebs", v.AWSElasticBlockStore.VolumeID)
+		default:
+			e.disk(&v.VolumeSource)
 		}
+	}
+}
+
+// disk writes the other in-line volumes that pods may not share, or that count against a node's attachments.
+func (e *encoder) disk(v *corev1.VolumeSource) {
+	switch {
+	case v.ISCSI != nil:
+		e.text("iscsi", v.ISCSI.IQN)
+		e.flag(v.ISCSI.ReadOnly)
+	case v.RBD != nil:
+		e.text("rbd", v.RBD.RBDPool, v.RBD.RBDImage)
+		e.list(v.RBD.CephMonitors)
+		e.flag(v.RBD.ReadOnly)
+	case v.GCEPersistentDisk != nil:
+		e.text("gce", v.GCEPersistentDisk.PDName)
+		e.flag(v.GCEPersistentDisk.ReadOnly)
+	case v.PortworxVolume != nil:
+		e.text("portworx", v.PortworxVolume.VolumeID)
+	}
+}
+
+// kubeletFeatures writes what makes the pod need a node that declares some feature.
+func (e *encoder) kubeletFeatures(spec *corev1.PodSpec) {
+	var restartsAll, hasMountOptions bool
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			for _, rule := range containers[i].RestartPolicyRules {
+				restartsAll = restartsAll || rule.Action == corev1.ContainerRestartRuleActionRestartAllContainers
+			}
+			for j := range containers[i].VolumeMounts {
+				hasMountOptions = hasMountOptions || len(containers[i].VolumeMounts[j].BindMountOptions) > 0
+			}
+		}
+	}
+	if restartsAll {
+		e.text("restarts all containers")
+	}
+	if hasMountOptions {
+		e.text("bind mount options")
+	}
+	if spec.HostNetwork && spec.HostUsers != nil && !*spec.HostUsers {
+		e.text("user namespace on the host's network")
 	}
 }
 

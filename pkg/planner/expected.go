@@ -2,9 +2,11 @@ package planner
 
 import (
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/nodedeclaredfeatures/features"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -22,9 +24,21 @@ func ExpectedNode(name string, poolLabels map[string]string, taints []corev1.Tai
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
 		Spec:       corev1.NodeSpec{Taints: taints},
-		Status:     corev1.NodeStatus{Capacity: instanceType.Capacity, Allocatable: instanceType.Allocatable},
+		// The phase is what cluster.IsStarting looks for.
+		Status: corev1.NodeStatus{Phase: corev1.NodePending, Capacity: instanceType.Capacity, Allocatable: instanceType.Allocatable, DeclaredFeatures: kubeletFeatures},
 	}
 }
+
+// kubeletFeatures are what a new node is taken to declare: all that a pod can need. The API server drops the fields
+// of a feature that is off, and a kubelet of its version has the same defaults. An older one's refusal is learnt.
+var kubeletFeatures = func() []string {
+	names := make([]string, len(features.AllFeatures))
+	for i, feature := range features.AllFeatures {
+		names[i] = feature.Name()
+	}
+	slices.Sort(names)
+	return names
+}()
 
 // WithAliases returns a new node as it will be once it has the other names of its labels. Some come
 // late: the EBS driver adds its name for the zone only when its own pod runs.

@@ -15,11 +15,14 @@ type Filters interface {
 	// View returns the pod as the filters of its profile see it.
 	View(pod *corev1.Pod) View
 	// Screen judges the pod by each node's labels and taints alone. It returns, for each node,
-	// the objection or "".
+	// the objection or "". One that the pod would meet on any node ends in OnEveryNode.
 	Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) ([]string, error)
 	// Verify makes the assignments in order on a copy of the nodes, and returns those that a filter refused.
 	Verify(ctx context.Context, nodes []cluster.Node, assignments []Assignment) ([]Refusal, error)
 }
+
+// OnEveryNode ends an objection to the pod itself, such as that its volume claim is missing.
+const OnEveryNode = ", whatever the node"
 
 // Extenders is what Filters also implement if they belong to a running scheduler. The planner does
 // not use it, because it makes requests, and because an extender can judge only a node that exists.
@@ -38,6 +41,8 @@ type View struct {
 	Added []karpv1.Requirement
 	// RequiredDrivers are the CSI drivers whose volumes are kept off the nodes that do not run them.
 	RequiredDrivers []string
+	// RequiredFeatures must be among the declared features of its node.
+	RequiredFeatures []string
 	// Unasked names a filter plugin of the profile that can be asked only as a pod binds, or is "".
 	// Nothing can then show beforehand that a node will take the pod.
 	Unasked string

@@ -21,6 +21,7 @@ import (
 // reads a label comes before the templates are made, and everything that refers to a template comes after.
 func read(ctx context.Context, in Input, selectionLimit int) (*model.Problem, []assign.Restriction, error) {
 	problem := &model.Problem{Stopped: func() bool { return ctx.Err() != nil }}
+	in = withStaticVolumeLimits(in)
 	used := newLabelUse()
 	readDaemons(in.Cluster, problem, used)
 	groups := readGroups(in, problem, used)
@@ -56,6 +57,9 @@ func read(ctx context.Context, in Input, selectionLimit int) (*model.Problem, []
 		restrictions[i] = g.restriction
 	}
 	excludeRefusing(in.Cluster, problem, refused, restrictions)
+	if err := excludePoolsWithoutVolumes(ctx, in.Filters, problem, groups, restrictions); err != nil {
+		return nil, nil, err
+	}
 	if spreadsByDefault(in, problem) {
 		readReplicas(in, problem)
 	}

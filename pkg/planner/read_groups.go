@@ -30,6 +30,10 @@ type groupReading struct {
 	unprovisionedClaims []string
 	// requiredDrivers are the CSI drivers that must be on its node.
 	requiredDrivers []string
+	// requiredFeatures are those that its node must declare.
+	requiredFeatures []string
+	// hasFiniteStorage is set if one of its claims has yet to find a free volume or published capacity.
+	hasFiniteStorage bool
 }
 
 // readDaemons adds the DaemonSets' pods to the problem.
@@ -84,6 +88,7 @@ func newGroupReading(index int, part groupPart, view View) *groupReading {
 		},
 		restriction:  assign.Restriction{MaxPods: len(part.names), WithPreferences: len(part.names)},
 		capacityType: part.capacityType, profileRequirements: view.Added, profileDrivers: view.RequiredDrivers,
+		requiredFeatures: view.RequiredFeatures,
 	}
 	_, g.IsReplica = ReplicaOf(pod)
 	view.devices.apply(g)
@@ -98,6 +103,7 @@ func (g *groupReading) readVolumes(listers cluster.Listers) {
 	for v := range volumesOf(g.Pod, listers) {
 		g.hasVolumes, g.HasZonalVolume = true, g.HasZonalVolume || len(v.topology) > 0
 		g.LabelRequirements = append(g.LabelRequirements, v.topology...)
+		g.hasFiniteStorage = g.hasFiniteStorage || v.finite
 		if v.unprovisioned && !v.perPod {
 			g.unprovisionedClaims = append(g.unprovisionedClaims, v.claim)
 		}

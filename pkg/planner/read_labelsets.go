@@ -43,6 +43,7 @@ func labelSets(p *model.Pool, groups []*model.Group, used labelUse, templatesPer
 	perSet := templatesPerSet()
 	listed := min(listedLabelSets(p, used), maxListedTemplates/perSet)
 	if limit := min(max(maxTemplates/perSet, minLabelSets, listed), maxLabelSets); len(sets) > limit {
+		p.LabelSetLimit = limit
 		return fairLabelSets(p, groups, limit)
 	}
 	return sets

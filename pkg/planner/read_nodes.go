@@ -87,10 +87,12 @@ type refusalIndex struct {
 	byKey map[string][]int
 	// byDriver has those of the groups that need a CSI driver to be on their node.
 	byDriver map[string][]int
+	// byFeature has those of the groups that need their node to declare a feature.
+	byFeature map[string][]int
 }
 
 func newRefusalIndex(snapshot cluster.Objects, groups []*groupReading) refusalIndex {
-	index := refusalIndex{byDriver: map[string][]int{}}
+	index := refusalIndex{byDriver: map[string][]int{}, byFeature: map[string][]int{}}
 	if slices.ContainsFunc(snapshot.Nodes, func(node cluster.Node) bool { return len(node.Refuses) > 0 }) {
 		index.byKey = map[string][]int{}
 	}
@@ -100,6 +102,9 @@ func newRefusalIndex(snapshot cluster.Objects, groups []*groupReading) refusalIn
 		}
 		for _, driver := range g.requiredDrivers {
 			index.byDriver[driver] = append(index.byDriver[driver], g.Index)
+		}
+		for _, feature := range g.requiredFeatures {
+			index.byFeature[feature] = append(index.byFeature[feature], g.Index)
 		}
 	}
 	return index
@@ -113,6 +118,11 @@ func (x refusalIndex) refusedBy(node *cluster.Node) []int {
 	}
 	for driver, groups := range x.byDriver {
 		if node.LacksDriver(driver) {
+			refused = append(refused, groups...)
+		}
+	}
+	for feature, groups := range x.byFeature {
+		if !slices.Contains(node.Node.Status.DeclaredFeatures, feature) {
 			refused = append(refused, groups...)
 		}
 	}

@@ -192,7 +192,7 @@ func (r *termReader) readSharedClaims(groups []*groupReading) {
 	for _, g := range groups {
 		for _, claim := range g.unprovisionedClaims {
 			if users[claim] > 1 {
-				r.byClaim[claim] = r.counterFor(model.Counter{Kind: model.Affinity, Key: corev1.LabelTopologyZone, Name: claim}, spreadScope{})
+				r.byClaim[claim] = r.counterFor(model.Counter{Kind: model.Affinity, Key: sharedClaimTopology(g.Pod, r.snapshot.Listers), Name: claim}, spreadScope{})
 				g.Terms = append(g.Terms, &model.Term{Counter: r.byClaim[claim]})
 			}
 		}

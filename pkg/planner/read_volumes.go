@@ -30,6 +30,8 @@ type volume struct {
 	perPod bool
 	// unprovisioned is set for a block volume that will be created in the zone of the first pod to bind.
 	unprovisioned bool
+	// finite is set if it has yet to be found among free volumes, or made from capacity that its driver publishes.
+	finite bool
 	// topology lists what the volume asks of node labels.
 	topology []karpv1.Requirement
 }
@@ -79,10 +81,13 @@ func claimedVolume(key string, claim *corev1.PersistentVolumeClaim, listers clus
 	case inTreeEBSDriver:
 		v.driver = ebsDriver
 	case storagehelpers.NotSupportedProvisioner:
-		// The claim will take one of the volumes made by hand, each with a topology of its own.
-		v.topology = append(v.topology, anyValue(corev1.LabelHostname), anyValue(corev1.LabelTopologyZone))
+		v.driver = staticDriver(class)
 	default:
 		v.driver = class.Provisioner
+	}
+	if v.finite = listers.HasFiniteStorage(class); v.finite {
+		// Each volume, and each report of capacity, has a topology of its own.
+		v.topology = append(v.topology, anyValue(corev1.LabelHostname), anyValue(corev1.LabelTopologyZone))
 	}
 	for _, term := range class.AllowedTopologies {
 		for _, e := range term.MatchLabelExpressions {
@@ -106,6 +111,14 @@ func boundVolume(key string, bound *corev1.PersistentVolume) volume {
 		v.topology = append(v.topology, anyValue(corev1.LabelTopologyZone))
 	}
 	return v
+}
+
+// sharedClaimTopology is the label on which the nodes of pods must agree that share a volume yet to be made.
+func sharedClaimTopology(pod *corev1.Pod, listers cluster.Listers) string {
+	if listers.AwaitsLocalVolume(pod) {
+		return corev1.LabelHostname
+	}
+	return corev1.LabelTopologyZone
 }
 
 // countAttachments counts the volumes of a node's pods, as one resource for each driver.

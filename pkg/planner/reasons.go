@@ -3,14 +3,11 @@ package planner
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	corehelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -32,9 +29,15 @@ const (
 type cause int
 
 const (
+	// farOff means that several things are in the way, so that the pool is probably not meant for the pod.
+	farOff cause = iota
 	// notSelected means that the pod asks for a label that no node of the pool has.
-	notSelected cause = iota
+	notSelected
+	// lacksResource means that the pod asks for a resource of which no node of the pool has any.
+	lacksResource
 	poolUnusable
+	// untolerated means that a taint is all that is known to be in the way.
+	untolerated
 	screenedOut
 	// selectedButUnusable means that the pod asks for this very pool, which launches nothing just now.
 	selectedButUnusable
@@ -61,7 +64,8 @@ type explainer struct {
 	counts  *model.DomainCounts
 	budgets []int64
 
-	// screenedOut and largest are caches, since many groups may be left out for one cause.
+	// ownCauses, screenedOut and largest are caches, since many groups may be left out for one cause.
+	ownCauses   map[*model.Screening]string
 	screenedOut map[screeningOfPool]finding
 	largest     map[*model.Template][]*model.Offering
 }
@@ -74,14 +78,18 @@ type screeningOfPool struct {
 func newExplainer(s *solver, assigned *assign.Result, budgets []int64) *explainer {
 	return &explainer{
 		problem: s.problem, restrictions: s.restrictions, relaxMinValues: s.relaxMinValues, counts: &assigned.DomainCounts, budgets: budgets,
-		screenedOut: map[screeningOfPool]finding{}, largest: map[*model.Template][]*model.Offering{},
+		ownCauses: map[*model.Screening]string{}, screenedOut: map[screeningOfPool]finding{}, largest: map[*model.Template][]*model.Offering{},
 	}
 }
 
 // explain returns the Reason and the Pools of an Unplaced.
 func (e *explainer) explain(g *model.Group) (string, []Objection) {
-	if reason := e.restrictions[g.Index].Reason; reason != "" {
-		return abridge(reason), nil
+	// If the filters have only ruled some nodes out, the pools say why no other is bought.
+	if r := &e.restrictions[g.Index]; r.Reason != "" && (r.MaxPods < len(g.Names) || len(e.problem.Pools) == 0) {
+		return abridge(r.Reason), nil
+	}
+	if objections := g.Screening.Objections; len(objections) > 0 && strings.HasSuffix(objections[0], OnEveryNode) {
+		return abridge(objections[0]), nil
 	}
 	if len(e.problem.Pools) == 0 {
 		return "there is no NodePool", nil
@@ -93,6 +101,12 @@ func (e *explainer) explain(g *model.Group) (string, []Objection) {
 		causes[objections[n]] = f.cause
 	}
 	slices.SortStableFunc(objections, func(a, b Objection) int { return cmp.Compare(causes[b], causes[a]) })
+	if _, known := e.ownCauses[g.Screening]; !known && len(objections) > 1 {
+		e.ownCauses[g.Screening] = abridge(whyNoPoolIsSelected(g, e.problem.Pools))
+	}
+	if text := e.ownCauses[g.Screening]; text != "" {
+		return text, objections
+	}
 	var parts []string
 	for _, o := range objections[:min(len(objections), maxPoolsNamed)] {
 		parts = append(parts, fmt.Sprintf("NodePool %s: %s", o.NodePool, o.Reason))
@@ -114,10 +128,8 @@ func abridge(reason string) string {
 // examine applies the planner's tests to the pool's templates one after another, and returns the first that
 // leaves none.
 func (e *explainer) examine(g *model.Group, p *model.Pool) finding {
-	if p.Unusable != "" && selectsPool(g.LabelRequirements, p) {
-		return finding{selectedButUnusable, p.Unusable}
-	} else if p.Unusable != "" {
-		return finding{poolUnusable, p.Unusable}
+	if p.Unusable != "" {
+		return finding{unusableCause(g, p), p.Unusable}
 	}
 	var templates []*model.Template
 	for _, t := range p.Templates {
@@ -126,22 +138,23 @@ func (e *explainer) examine(g *model.Group, p *model.Pool) finding {
 		}
 	}
 	if len(templates) == 0 {
-		key := screeningOfPool{g.Screening, p}
-		if _, known := e.screenedOut[key]; !known {
-			e.screenedOut[key] = whyScreenedOut(g, p)
-		}
-		return e.screenedOut[key]
+		return e.examineScreenedOut(g, p)
 	}
 	if reason := g.RefusingPools[p.Name()]; reason != "" {
 		return finding{refusedBefore, reason}
 	}
 	if g.WhyNoDevices != nil {
 		if text := g.WhyNoDevices(templates); text != "" {
-			return finding{tooLarge, text}
+			return finding{lacksResource, text}
 		}
 	}
-	if text := e.whyTooLarge(g.Size, templates); text != "" {
-		return finding{tooLarge, text}
+	if r := &e.restrictions[g.Index]; r.Reason != "" && r.Excluded != nil {
+		if templates = slices.DeleteFunc(templates, func(t *model.Template) bool { return r.Excluded.Has(t.ID) }); len(templates) == 0 {
+			return finding{refusedBefore, r.Reason}
+		}
+	}
+	if f := e.whyTooLarge(g.Size, templates); f.text != "" {
+		return f
 	}
 	templates = slices.DeleteFunc(templates, func(t *model.Template) bool { return cheapestOffering(t, g.Size) == nil })
 	if len(templates) == 0 {
@@ -149,12 +162,44 @@ func (e *explainer) examine(g *model.Group, p *model.Pool) finding {
 	}
 	templates, text := e.meetingTerms(g, templates)
 	if len(templates) == 0 {
+		if cut := whyLabelSetsAreCut(g, p); cut != "" {
+			text = cut + "; among those, " + text
+		}
 		return finding{constraintUnmet, text}
 	}
 	if text := unmetMinValues(g.Size, p, templates); text != "" && !e.relaxMinValues {
 		return finding{constraintUnmet, text}
 	}
 	return finding{overLimit, e.tightestBudget(cheapestOffering(templates[0], g.Size))}
+}
+
+func (e *explainer) examineScreenedOut(g *model.Group, p *model.Pool) finding {
+	key := screeningOfPool{g.Screening, p}
+	if _, known := e.screenedOut[key]; !known {
+		e.screenedOut[key] = whyScreenedOut(g, p)
+	}
+	f := e.screenedOut[key]
+	if f.cause == untolerated {
+		if size := e.whyTooLarge(g.Size, p.Templates); size.text != "" {
+			return finding{farOff, f.text + ", and " + size.text}
+		}
+	}
+	return f
+}
+
+// unusableCause ranks a pool that launches nothing by how likely the pod is to be meant for it.
+func unusableCause(g *model.Group, p *model.Pool) cause {
+	_, ruledOut := firstUnmet(g.Pod, func(r karpv1.Requirement) bool { return mayOffer(p, r) })
+	switch {
+	case ruledOut:
+		return farOff
+	case selectsPool(g.LabelRequirements, p):
+		return selectedButUnusable
+	case p.NodePool.Spec.Replicas != nil:
+		return farOff
+	default:
+		return poolUnusable
+	}
 }
 
 // selectsPool reports whether a requirement names the pool, its class or one of its template's labels.
@@ -164,51 +209,6 @@ func selectsPool(requirements []karpv1.Requirement, p *model.Pool) bool {
 		value, set := own[r.Key]
 		return set && r.Operator == corev1.NodeSelectorOpIn && slices.Contains(r.Values, value)
 	})
-}
-
-// whyScreenedOut explains why no template of the pool passed the filters.
-func whyScreenedOut(g *model.Group, p *model.Pool) finding {
-	if len(p.Templates) == 0 {
-		return finding{screenedOut, whyNoTemplates(p)}
-	}
-	first := p.Templates[0]
-	f := finding{screenedOut, g.Screening.Objections[g.Screening.ObjectionOf[first.ID]]}
-	if unmet := unmetLabel(g, p); unmet != "" {
-		f = finding{notSelected, f.text + ": " + unmet}
-	}
-	if taint, blocked := corehelpers.FindMatchingUntoleratedTaint(klog.Background(), first.Node.Spec.Taints, g.Pod.Spec.Tolerations,
-		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true); blocked {
-		f.text = "the pod does not tolerate its taint " + taint.ToString()
-	}
-	return f
-}
-
-// unmetLabel names a label that the pod asks for and no node of the pool has, or returns "".
-func unmetLabel(g *model.Group, p *model.Pool) string {
-	for _, r := range g.LabelRequirements {
-		values := map[string]bool{}
-		if !slices.ContainsFunc(p.Templates, func(t *model.Template) bool {
-			value, ok := t.Node.Labels[r.Key]
-			if ok {
-				values[value] = true
-			}
-			return requirement.Allows(r, value, ok)
-		}) {
-			if len(values) == 0 || r.Key == corev1.LabelHostname {
-				return fmt.Sprintf("the pod needs %s, and the pool sets no such label", requirement.Text(r))
-			}
-			return fmt.Sprintf("the pod needs %s, and the pool offers %s", requirement.Text(r), someOf(values))
-		}
-	}
-	return ""
-}
-
-func someOf(values map[string]bool) string {
-	names := slices.Sorted(maps.Keys(values))
-	if more := len(names) - maxValuesNamed; more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxValuesNamed], ", "), more)
-	}
-	return strings.Join(names, ", ")
 }
 
 // whyNoTemplates names the requirement that leaves a pool nothing to launch.
@@ -234,8 +234,8 @@ func whyNoTemplates(p *model.Pool) string {
 	return "its node class offers no instance type in any zone"
 }
 
-// whyTooLarge describes the instance type that comes closest to holding the pod, or returns "" if one holds it.
-func (e *explainer) whyTooLarge(size pack.Vector, templates []*model.Template) string {
+// whyTooLarge describes the instance type that comes closest to holding the pod, or finds nothing if one holds it.
+func (e *explainer) whyTooLarge(size pack.Vector, templates []*model.Template) finding {
 	var nearest *model.Offering
 	best, scarcest := math.Inf(-1), 0
 	for _, t := range templates {
@@ -253,17 +253,17 @@ func (e *explainer) whyTooLarge(size pack.Vector, templates []*model.Template) s
 		}
 	}
 	if math.IsInf(best, 1) {
-		return ""
+		return finding{}
 	}
 	name := e.problem.Dimensions[scarcest]
 	needed, room := cluster.Quantity(name, size[scarcest]), cluster.Quantity(name, max(nearest.Room[scarcest], 0))
 	switch {
 	case size[scarcest] == 0:
-		return fmt.Sprintf("its DaemonSets alone need more %s than %s has", name, nearest.InstanceType.Name)
+		return finding{tooLarge, fmt.Sprintf("its DaemonSets alone need more %s than %s has", name, nearest.InstanceType.Name)}
 	case nearest.InstanceType.Room[scarcest] == 0:
-		return fmt.Sprintf("the pod needs %s %s, and no instance type that it may use has any", &needed, name)
+		return finding{lacksResource, fmt.Sprintf("the pod needs %s %s, and no instance type that it may use has any", &needed, name)}
 	default:
-		return fmt.Sprintf("the pod needs %s %s, and the nearest type, %s, has %s after DaemonSets", &needed, name, nearest.InstanceType.Name, &room)
+		return finding{tooLarge, fmt.Sprintf("the pod needs %s %s, and the nearest type, %s, has %s after DaemonSets", &needed, name, nearest.InstanceType.Name, &room)}
 	}
 }
 

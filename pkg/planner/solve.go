@@ -144,6 +144,11 @@ func (s *solver) restrictRefused(p *proposal, refusals []Refusal, retry bool) {
 		r := &s.restrictions[pair.group.Index]
 		r.Reason = refusal.Reason
 		switch {
+		case !retry && pair.template.Pool == nil && accepted[pair.group.Index] == 0:
+			// However many existing nodes refuse the pods, a new one is still to be tried.
+			for _, node := range s.problem.Nodes {
+				r.Exclude(s.problem, node.Template)
+			}
 		case !retry || acceptedOn[pair] > 0:
 			r.MaxPods = accepted[pair.group.Index]
 		case pair.template.Pool != nil && accepted[pair.group.Index] == 0:

@@ -29,6 +29,7 @@ type Demand struct {
 func (s *PendingPods) Demand() map[nodeless.Key]Demand {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.regroupAll()
 	demand := make(map[nodeless.Key]Demand, len(s.groups))
 	for key, group := range s.groups {
 		if d := group.demand(); d.Count > 0 && (s.Serves(d.Pod.Spec.SchedulerName) || s.BuysFor(d.Pod.Spec.SchedulerName)) {

@@ -13,35 +13,87 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
-// groupKeys remembers the group of every pod, bound or not. Reading it takes no lock.
+// groupKeys remembers the group of every pod, bound or not. It may be read without the lock of PendingPods.
 type groupKeys struct {
-	// byPod maps a types.UID to a nodeless.Key.
-	byPod sync.Map
+	// byPod maps a types.UID to its podKeys.
+	byPod   sync.Map
+	context nodeless.Context
+	// regroupedAt is the version of the context by which all pending pods were last sorted.
+	regroupedAt int64
+}
+
+// podKeys are a pod's nodeless.KeyOf, and that key as the context refined it when the pod was last observed.
+type podKeys struct{ own, refined nodeless.Key }
+
+// ReadVolumesFrom lets the claims of generic ephemeral volumes set pods apart. Call it before the first Observe.
+func (k *groupKeys) ReadVolumesFrom(listers cluster.Listers, nodeExists func(name string) bool) {
+	k.context.Listers, k.context.NodeExists = listers, nodeExists
 }
 
 // observe records the pod's group, and returns it. A bound pod stays in the group that it was bound in,
 // or an edit of its labels would open its slot again.
 func (k *groupKeys) observe(pod *corev1.Pod) nodeless.Key {
 	if pod.Spec.NodeName != "" {
-		if key, known := k.byPod.Load(pod.UID); known {
-			return key.(nodeless.Key)
+		if keys, known := k.byPod.Load(pod.UID); known {
+			return keys.(podKeys).refined
 		}
 		// A surge may have taken the pod out of its ReplicaSet since it was bound.
 		pod = surge.Restored(pod)
 	}
-	key := nodeless.KeyOf(pod)
-	k.byPod.Store(pod.UID, key)
-	return key
+	k.context.AddTerms(pod)
+	own := nodeless.KeyOf(pod)
+	keys := podKeys{own, k.context.Refine(own, pod)}
+	k.byPod.Store(pod.UID, keys)
+	return keys.refined
 }
 
-func (k *groupKeys) forgetKey(uid types.UID) { k.byPod.Delete(uid) }
+func (k *groupKeys) forgetKey(uid types.UID) {
+	k.byPod.Delete(uid)
+	k.context.RemoveTerms(uid)
+}
 
 // Key returns the pod's group, without hashing a pod that has been observed.
 func (k *groupKeys) Key(pod *corev1.Pod) nodeless.Key {
-	if key, known := k.byPod.Load(pod.UID); known {
-		return key.(nodeless.Key)
+	if pod.Spec.NodeName != "" {
+		if keys, known := k.byPod.Load(pod.UID); known {
+			return keys.(podKeys).refined
+		}
 	}
-	return nodeless.KeyOf(pod)
+	return k.SuccessorKey(pod)
+}
+
+// SuccessorKey returns the group that a pod would be in if it were created again now. That is its own if it has no node.
+func (k *groupKeys) SuccessorKey(pod *corev1.Pod) nodeless.Key {
+	if keys, known := k.byPod.Load(pod.UID); known {
+		return k.context.Refine(keys.(podKeys).own, pod)
+	}
+	return k.KeyOfEdited(pod)
+}
+
+// KeyOfEdited is SuccessorKey for a pod that may differ from the one that was observed under its UID.
+func (k *groupKeys) KeyOfEdited(pod *corev1.Pod) nodeless.Key {
+	return k.context.Refine(nodeless.KeyOf(pod), pod)
+}
+
+// regroupAll moves the pending pods whose key the context has changed. It is called under mu.
+func (s *PendingPods) regroupAll() {
+	version := s.context.Version()
+	var suspects []*pendingPod
+	for _, group := range s.groups {
+		if version != s.regroupedAt || nodeless.HasEphemeralVolume(group.pods[0].pod) {
+			suspects = append(suspects, group.pods...)
+		}
+	}
+	s.regroupedAt = version
+	for _, p := range suspects {
+		s.regroup(p)
+	}
+}
+
+func (s *PendingPods) regroup(p *pendingPod) {
+	if s.Key(p.pod) != p.group.key {
+		s.observe(p.pod)
+	}
 }
 
 // PodCounts is how many pods of each group are on a node, and which DaemonSets have their pod there.

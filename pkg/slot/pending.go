@@ -140,7 +140,9 @@ func (s *PendingPods) Forget(pod *corev1.Pod) {
 // findOrAdd returns the pod's entry even if the scheduler's event handler has seen the pod before ours
 // has. It returns nil for a pod that is not pending.
 func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
-	if s.pods[pod.UID] == nil {
+	if p := s.pods[pod.UID]; p != nil {
+		s.regroup(p)
+	} else {
 		// If the lister still has the pod, the informer has yet to report its deletion, so the entry cannot leak.
 		if current, err := s.lister.Pods(pod.Namespace).Get(pod.Name); err == nil && current.UID == pod.UID {
 			s.observe(current)

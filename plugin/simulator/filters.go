@@ -20,6 +20,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/dra"
 )
@@ -48,10 +49,11 @@ type Filters struct {
 	stock     *profile
 	extenders []fwk.Extender
 
-	// mu guards snapshot and allocator, which the frameworks read.
-	mu        sync.Mutex
-	snapshot  *snapshot
-	allocator dra.Allocator
+	// mu guards snapshot, allocator and localVolumes, which the frameworks read.
+	mu           sync.Mutex
+	snapshot     *snapshot
+	allocator    dra.Allocator
+	localVolumes *localVolumes
 }
 
 var _ planner.Filters = (*Filters)(nil)
@@ -64,7 +66,7 @@ type profile struct {
 // New builds the filters.
 func New(ctx context.Context, c Config) (*Filters, error) {
 	hideSimulation()
-	f := &Filters{profiles: map[string]*profile{}, extenders: c.Extenders, snapshot: newSnapshot(c.Informers)}
+	f := &Filters{profiles: map[string]*profile{}, extenders: c.Extenders, snapshot: newSnapshot(c.Informers), localVolumes: newLocalVolumes(c.Informers)}
 	stock, err := stockProfile()
 	if err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func (f *Filters) newProfile(ctx context.Context, original config.KubeSchedulerP
 	// The allocator runs DynamicResources by itself, and preemption is no filter.
 	removePlugins(simulated, append([]string{names.DefaultPreemption, names.DynamicResources, names.GangScheduling}, c.Without...))
 	fw, err := runtime.NewFramework(ctx, serialPlugins(), simulated,
-		runtime.WithInformerFactory(withFreshClaims{c.Informers, f.snapshot}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
+		runtime.WithInformerFactory(withFreshClaims{withClasses{c.Informers, f.localVolumes}, f.snapshot}), runtime.WithClientSet(c.Client), runtime.WithParallelism(1),
 		runtime.WithSnapshotSharedLister(f.snapshot), runtime.WithSharedCSIManager(f.snapshot), runtime.WithSharedDRAManager(f.allocator.Manager()))
 	if err != nil {
 		return nil, fmt.Errorf("simulating profile %s: %w", original.SchedulerName, err)
@@ -119,8 +121,9 @@ func (f *Filters) View(pod *corev1.Pod) planner.View {
 // cycle is a scheduling cycle for one pod, once PreFilter has run.
 type cycle struct {
 	*profile
-	pod   *corev1.Pod
-	state fwk.CycleState
+	pod          *corev1.Pod
+	state        fwk.CycleState
+	localVolumes *localVolumes
 	// preFilterResult has the nodes that PreFilter narrowed the pod to. preFilterStatus may reject all nodes.
 	preFilterResult *fwk.PreFilterResult
 	preFilterStatus *fwk.Status
@@ -128,7 +131,9 @@ type cycle struct {
 
 func (f *Filters) startCycle(ctx context.Context, pod *corev1.Pod) *cycle {
 	f.snapshot.addFreshClaims(pod)
-	c := &cycle{profile: f.profileOf(pod), pod: pod, state: framework.NewCycleState()}
+	f.localVolumes.onStartingNode = false
+	clear(f.localVolumes.assumed)
+	c := &cycle{profile: f.profileOf(pod), pod: pod, state: framework.NewCycleState(), localVolumes: f.localVolumes}
 	c.preFilterResult, c.preFilterStatus, _ = c.RunPreFilterPlugins(ctx, c.state, pod)
 	return c
 }
@@ -141,6 +146,7 @@ func (c *cycle) rejection(ctx context.Context, node fwk.NodeInfo) string {
 		if !c.preFilterResult.AllNodes() && !c.preFilterResult.NodeNames.Has(node.Node().Name) {
 			return "the pod is tied to other nodes by name"
 		}
+		c.localVolumes.onStartingNode = cluster.IsStarting(node.Node())
 		if status = c.RunFilterPlugins(ctx, c.state, c.pod, node); status.IsSuccess() {
 			return ""
 		}
@@ -159,7 +165,9 @@ func (f *Filters) Screen(ctx context.Context, pod *corev1.Pod, nodes []*corev1.N
 		info := framework.NewNodeInfo()
 		info.SetNode(node)
 		info.Allocatable.AllowedPodNumber = 1
-		reasons[i] = c.rejection(ctx, info)
+		if reasons[i] = c.rejection(ctx, info); !c.preFilterStatus.IsSuccess() {
+			reasons[i] += planner.OnEveryNode
+		}
 	}
 	return reasons, ctx.Err()
 }

@@ -23,6 +23,7 @@ type Objects struct {
 	Volumes        []*corev1.PersistentVolume
 	StorageClasses []*storagev1.StorageClass
 	CSIDrivers     []*storagev1.CSIDriver
+	Capacities     []*storagev1.CSIStorageCapacity
 	Devices        device.Objects
 	// Profiles are optional: a pod that names none of them is judged by the scheduler's defaults.
 	Profiles []config.KubeSchedulerProfile
@@ -39,15 +40,17 @@ func Offline(ctx context.Context, objects Objects) (*Filters, cluster.Listers, e
 	if filters.allocator.Inventory, err = objects.Devices.Inventory(); err != nil {
 		return nil, cluster.Listers{}, err
 	}
-	core, classes := factory.Core().V1(), factory.Storage().V1().StorageClasses()
+	core, storage := factory.Core().V1(), factory.Storage().V1()
 	err = errors.Join(
 		store(core.Namespaces().Informer(), objects.Namespaces),
 		store(core.PersistentVolumeClaims().Informer(), objects.VolumeClaims),
 		store(core.PersistentVolumes().Informer(), objects.Volumes),
-		store(factory.Storage().V1().CSIDrivers().Informer(), objects.CSIDrivers),
-		store(classes.Informer(), objects.StorageClasses))
+		store(storage.CSIDrivers().Informer(), objects.CSIDrivers),
+		store(storage.CSIStorageCapacities().Informer(), objects.Capacities),
+		store(storage.StorageClasses().Informer(), objects.StorageClasses))
 	return filters, cluster.Listers{Namespaces: core.Namespaces().Lister(), VolumeClaims: core.PersistentVolumeClaims().Lister(),
-		Volumes: core.PersistentVolumes().Lister(), StorageClasses: classes.Lister()}, err
+		Volumes: core.PersistentVolumes().Lister(), StorageClasses: storage.StorageClasses().Lister(),
+		CSIDrivers: storage.CSIDrivers().Lister(), StorageCapacities: storage.CSIStorageCapacities().Lister()}, err
 }
 
 func store[T any](informer cache.SharedIndexInformer, objects []*T) error {

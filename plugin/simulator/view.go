@@ -27,6 +27,7 @@ import (
 // add, and those that it does not enforce.
 type profileRules struct {
 	spreads, hasAffinity bool
+	checksFeatures       bool
 	added                []karpv1.Requirement
 	fit                  config.NodeResourcesFitArgs
 	defaultSpread        []corev1.TopologySpreadConstraint
@@ -40,7 +41,7 @@ func newProfileRules(profile *config.KubeSchedulerProfile, filters []config.Plug
 	enabled := func(name string) bool {
 		return slices.ContainsFunc(filters, func(p config.Plugin) bool { return p.Name == name })
 	}
-	r := profileRules{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity)}
+	r := profileRules{spreads: enabled(names.PodTopologySpread), hasAffinity: enabled(names.InterPodAffinity), checksFeatures: enabled(names.NodeDeclaredFeatures)}
 	if enabled(names.NodeVolumeLimits) && utilfeature.DefaultFeatureGate.Enabled(features.VolumeLimitScaling) {
 		r.drivers = factory.Storage().V1().CSIDrivers().Lister()
 	}
@@ -71,6 +72,9 @@ func newProfileRules(profile *config.KubeSchedulerProfile, filters []config.Plug
 
 func (r *profileRules) view(pod *corev1.Pod) planner.View {
 	view := planner.View{Pod: r.constrained(pod), Requests: cluster.Requests(pod), Added: r.added, RequiredDrivers: r.requiredDrivers(pod), Unasked: r.unsimulatedFilter}
+	if r.checksFeatures {
+		view.RequiredFeatures = requiredFeatures(pod)
+	}
 	for name := range view.Requests {
 		group, _, _ := strings.Cut(string(name), "/")
 		if (slices.Contains(r.fit.IgnoredResources, string(name)) || slices.Contains(r.fit.IgnoredResourceGroups, group)) &&

@@ -77,7 +77,7 @@ type Cluster struct {
 func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCache, options Options) (*Cluster, error) {
 	registerMetrics()
 	core, storage := env.Cache.Informers.Core().V1(), env.Cache.Informers.Storage().V1()
-	backoff := &PoolBackoff{cache: env.Cache, byGroup: map[nodeless.Key]map[string]poolFailures{}}
+	backoff := &PoolBackoff{cache: env.Cache, key: pending.Key, byGroup: map[nodeless.Key]map[string]poolFailures{}}
 	c := &Cluster{
 		Options:     options,
 		Signals:     &Signals{changed: make(chan struct{}, 1), nodeInitialized: make(chan struct{}, 1)},
@@ -86,11 +86,13 @@ func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCac
 		env:         env,
 		scheduler:   scheduler,
 		listers: cluster.Listers{
-			Namespaces:     core.Namespaces().Lister(),
-			VolumeClaims:   core.PersistentVolumeClaims().Lister(),
-			Volumes:        core.PersistentVolumes().Lister(),
-			StorageClasses: storage.StorageClasses().Lister(),
-			PoolRefusals:   backoff,
+			Namespaces:        core.Namespaces().Lister(),
+			VolumeClaims:      core.PersistentVolumeClaims().Lister(),
+			Volumes:           core.PersistentVolumes().Lister(),
+			StorageClasses:    storage.StorageClasses().Lister(),
+			CSIDrivers:        storage.CSIDrivers().Lister(),
+			StorageCapacities: storage.CSIStorageCapacities().Lister(),
+			PoolRefusals:      backoff,
 		},
 		csiNodes:     storage.CSINodes().Lister(),
 		daemons:      &daemonTracker{lister: env.Cache.Informers.Apps().V1().DaemonSets().Lister()},
@@ -98,6 +100,11 @@ func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCac
 		nodes:        map[NodeID]*NodeState{},
 		createErrors: map[string]createError{},
 	}
+	backoff.awaitsLocalVolume = c.listers.AwaitsLocalVolume
+	pending.ReadVolumesFrom(c.listers, func(name string) bool {
+		_, err := env.Cache.Nodes.Get(name)
+		return err == nil
+	})
 	if err := errors.Join(
 		env.Cache.WatchPods(c.daemons.onPod),
 		env.Cache.WatchPods(backoff.onPod),

@@ -61,7 +61,7 @@ func (n *Node) expect() *expectedNode {
 		expected.node = onceUntainted(n, in)
 	}
 	if in.isNew && n.Node != nil {
-		expected.node = planner.WithAliases(expected.node)
+		expected.node = cluster.AsStarting(planner.WithAliases(expected.node))
 		for _, daemon := range in.daemons.pods {
 			if cluster.RunsOn(daemon.Pod, expected.node) {
 				expected.daemons = append(expected.daemons, daemon)

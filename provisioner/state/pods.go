@@ -23,9 +23,9 @@ type DisplacedPod struct {
 
 func displace(pending *slot.PendingPods, view *workload.View, pod *corev1.Pod) DisplacedPod {
 	if resized := view.AtSuccessorSize(pod); resized != pod {
-		return DisplacedPod{resized, nodeless.KeyOf(resized)}
+		return DisplacedPod{resized, pending.KeyOfEdited(resized)}
 	}
-	return DisplacedPod{pod, pending.Key(pod)}
+	return DisplacedPod{pod, pending.SuccessorKey(pod)}
 }
 
 // findDisplaced decides which pods of the leaving nodes need room elsewhere, and which stay for now.

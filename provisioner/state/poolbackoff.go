@@ -19,6 +19,9 @@ import (
 // planner reads it while it runs.
 type PoolBackoff struct {
 	cache *kube.Cache
+	key   func(*corev1.Pod) nodeless.Key
+	// awaitsLocalVolume tells the pods for which a node is bought on the guess that it will have their volume.
+	awaitsLocalVolume func(*corev1.Pod) bool
 
 	mu      sync.Mutex
 	byGroup map[nodeless.Key]map[string]poolFailures
@@ -32,7 +35,7 @@ type poolFailures struct {
 	reason     string
 	// refused counts the new nodes that refused the pods, and delays nodes for pods that have none.
 	refused FailedScaleUps
-	// wasted also counts the nodes that could not be asked, and delays nodes for moves.
+	// wasted also counts the nodes that could not be asked, and delays nodes for moves and for local volumes.
 	wasted FailedScaleUps
 }
 
@@ -88,7 +91,7 @@ func (b *PoolBackoff) onPod(old, pod *corev1.Pod) {
 		return
 	}
 	if claim := b.cache.ClaimOfPod(pod); claim != nil {
-		pools, name := b.byGroup[nodeless.KeyOf(old)], claim.Labels[karpv1.LabelNodePool]
+		pools, name := b.byGroup[b.key(pod)], claim.Labels[karpv1.LabelNodePool]
 		if pools[name].wasted.Precede(claim) {
 			delete(pools, name)
 		}
@@ -110,6 +113,9 @@ func (b *PoolBackoff) Of(key string, pod *corev1.Pod) map[string]string {
 		}
 		if until := failures.wasted.Until(); mayStay && now.Before(until) {
 			reasons[name] = fmt.Sprintf("the last node bought for the pod did not take it (%s); none is bought to move it before %s",
+				failures.reason, until.UTC().Format(time.RFC3339))
+		} else if now.Before(until) && failures.refused.Count > 0 && b.awaitsLocalVolume(pod) {
+			reasons[name] = fmt.Sprintf("the last node bought for the pod did not take it, and may have no local volume for it (%s); the next is bought at %s",
 				failures.reason, until.UTC().Format(time.RFC3339))
 		} else if until := failures.refused.Until(); now.Before(until) {
 			reasons[name] = fmt.Sprintf("%d nodes in a row were bought for the pod and refused it (%s); the next is bought at %s",

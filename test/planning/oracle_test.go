@@ -25,6 +25,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
@@ -38,6 +39,7 @@ type oracle struct {
 	snapshot  *schedulercache.Snapshot
 	nodes     []*corev1.Node
 	pods      []*corev1.Pod
+	csiNodes  cache.Store
 }
 
 func fill[T any](t tester, informer cache.SharedIndexInformer, objects []*T) {
@@ -67,18 +69,31 @@ func newOracle(t tester, w world, nodes []cluster.Node) *oracle {
 	fill(t, core.PersistentVolumeClaims().Informer(), w.objects.VolumeClaims)
 	fill(t, core.PersistentVolumes().Informer(), w.objects.Volumes)
 	fill(t, storage.StorageClasses().Informer(), w.objects.StorageClasses)
+	o.csiNodes = storage.CSINodes().Informer().GetStore()
 	for _, n := range nodes {
-		o.nodes = append(o.nodes, n.Node)
-		for _, pod := range n.Pods {
-			o.bind(pod, n.Node.Name)
-		}
-		csi := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: n.Node.Name}}
-		for driver, limit := range n.VolumeLimits {
-			csi.Spec.Drivers = append(csi.Spec.Drivers, storagev1.CSINodeDriver{Name: driver, Allocatable: &storagev1.VolumeNodeResources{Count: &limit}})
-		}
-		must(t, storage.CSINodes().Informer().GetStore().Add(csi))
+		o.add(n)
 	}
 	return o
+}
+
+func (o *oracle) add(n cluster.Node) {
+	o.nodes = append(o.nodes, n.Node)
+	for _, pod := range n.Pods {
+		o.bind(pod, n.Node.Name)
+	}
+	csi := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: n.Node.Name}}
+	for driver, limit := range n.VolumeLimits {
+		csi.Spec.Drivers = append(csi.Spec.Drivers, storagev1.CSINodeDriver{Name: driver, Allocatable: &storagev1.VolumeNodeResources{Count: &limit}})
+	}
+	must(o.t, o.csiNodes.Add(csi))
+}
+
+// with has one more node in the cluster while it asks.
+func (o *oracle) with(n cluster.Node, ask func()) {
+	nodes, pods := o.nodes, o.pods
+	o.add(n)
+	ask()
+	o.nodes, o.pods = nodes, pods
 }
 
 func (o *oracle) bind(pod *corev1.Pod, node string) {
@@ -195,28 +210,65 @@ func (w world) replay(t tester, r result, pick func(choices int) int) []cluster.
 			}
 		}
 	}
-	o := newOracle(t, w, nodes)
+	// The oracle is given each pod itself, and not the one that stands for its group.
+	o, unbound := newOracle(t, w, nodes), w.podsByNode(r)
 	for _, assignment := range r.assignments {
-		target := nodes[assignment.Node]
-		for range assignment.Count {
-			if objection := o.objection(assignment.Pod, target.Node.Name); objection != "" || target.Closed {
-				t.Fatalf("%s is refused on %s (%s): %s\n%q", assignment.Pod.Name, target.Node.Name, target.Node.Labels[instanceType],
+		target, key := nodes[assignment.Node], podOnNode{assignment.Pod, assignment.Node}
+		for _, pod := range unbound[key][:assignment.Count] {
+			if objection := o.objection(pod, target.Node.Name); objection != "" || target.Closed {
+				t.Fatalf("%s is refused on %s (%s): %s\n%q", pod.Name, target.Node.Name, target.Node.Labels[instanceType],
 					objection, describe(r.Plan, instanceType, zone))
 			}
-			o.bind(assignment.Pod, target.Node.Name)
-			nodes[assignment.Node].Pods = append(slices.Clip(nodes[assignment.Node].Pods), assignment.Pod)
+			o.bind(pod, target.Node.Name)
+			nodes[assignment.Node].Pods = append(slices.Clip(nodes[assignment.Node].Pods), pod)
 		}
+		unbound[key] = unbound[key][assignment.Count:]
 	}
 	return nodes
+}
+
+// podOnNode is a group's pod, and an index into the verified nodes.
+type podOnNode struct {
+	pod  *corev1.Pod
+	node int
+}
+
+// pod returns one of a group's pods.
+func (w world) pod(group *nodeless.Group, name string) *corev1.Pod {
+	if group.Pod.Name == name {
+		return group.Pod
+	}
+	for _, pods := range w.pods {
+		if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == name && pod.Namespace == group.Pod.Namespace }); i >= 0 {
+			return pods[i]
+		}
+	}
+	return nil
+}
+
+// podsByNode returns the pods that the plan names for each node.
+func (w world) podsByNode(r result) map[podOnNode][]*corev1.Pod {
+	placed := map[podOnNode][]*corev1.Pod{}
+	add := func(node int, shares []planner.Share) {
+		for _, share := range shares {
+			key := podOnNode{share.Group.Pod, node}
+			for _, name := range share.Names {
+				placed[key] = append(placed[key], w.pod(share.Group, name))
+			}
+		}
+	}
+	for i, n := range r.Nodes {
+		add(len(r.nodes)-len(r.Nodes)+i, n.Pods)
+	}
+	for _, p := range r.Existing {
+		add(slices.IndexFunc(r.nodes, func(n cluster.Node) bool { return n.Node.Name == p.NodeName }), p.Pods)
+	}
+	return placed
 }
 
 // checkAccounts checks that each pod is in the plan once, and that the plan is the verified assignments.
 func (w world) checkAccounts(t tester, r result) {
 	t.Helper()
-	type podOnNode struct {
-		pod  *corev1.Pod
-		node int
-	}
 	var named, waiting []string
 	planned, verified := map[podOnNode]int{}, map[podOnNode]int{}
 	count := func(node int, shares ...planner.Share) {

@@ -2,6 +2,7 @@ package planning
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"testing"
@@ -21,60 +22,123 @@ import (
 // Whatever Fleet picks from what it is offered, the unoptimised scheduler binds the whole plan.
 func TestEveryPlanBinds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWorld(t)
+		w := drawStatefulWorld(t)
 		w.replay(t, w.solve(t), func(choices int) int { return rapid.IntRange(0, choices-1).Draw(t, "Fleet's pick") })
 	})
 }
 
 // Once the plan is carried out, a pod that it left out fits on no node, and on none that a pool
-// could freely add. Pods that spread are exempt, since they also count domains that have no node.
+// could freely add. A pod that spreads is judged beside empty nodes in the domains that it could be bought one in.
 // Under limits or a spread over hosts that may take a second round, so there it must hold of a round
 // that places nothing.
 func TestNoPodIsLeftOutNeedlessly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWorld(t)
+		w := drawStatefulWorld(t)
 		// Only the filters know what a DaemonSet adds to a zone.
 		w.daemons = slices.DeleteFunc(w.daemons, func(set *appsv1.DaemonSet) bool { return set.Spec.Template.Labels["app"] == "app0" })
 		r := w.solve(t)
 		limited := slices.ContainsFunc(w.pools, func(p planner.Pool) bool { return p.NodePool.Spec.Limits != nil })
-		if len(r.Nodes)+len(r.Existing) > 0 && (limited || slices.ContainsFunc(slices.Concat(w.pods...), spreadsOverHosts)) {
+		if len(r.Unplaced) == 0 || len(r.Nodes)+len(r.Existing) > 0 && (limited || slices.ContainsFunc(slices.Concat(w.pods...), spreadsOverHosts)) {
 			return
 		}
 		after := w.replay(t, r, func(int) int { return 0 })
-		open := len(after)
-		for _, p := range w.pools {
-			spec := p.NodePool.Spec
-			if spec.Limits != nil || slices.ContainsFunc(spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool { return r.MinValues != nil }) {
-				continue
+		candidates, free := w.candidates()
+		for _, u := range r.Unplaced {
+			pod := w.pod(u.Group, u.Names[0])
+			nodes := slices.Concat(after, w.emptyDomains(pod, candidates))
+			o := newOracle(t, w, nodes)
+			fails := func(n cluster.Node) {
+				if !n.Closed && o.objection(pod, n.Node.Name) == "" {
+					t.Fatalf("%s fits on %s, yet is left out of %q: %s", pod.Name, n.Node.Name, describe(r.Plan, instanceType, zone), u.Reason)
+				}
 			}
-			it := typeNamed(p.InstanceTypes, "r6i.2xlarge")
+			for _, n := range after {
+				fails(n)
+			}
+			for _, n := range free {
+				o.with(n, func() { fails(n) })
+			}
+		}
+	})
+}
+
+// candidates returns a node for each domain in which each pool could launch, and those of them that can be bought at will.
+func (w world) candidates() (all, free []cluster.Node) {
+	for _, p := range w.pools {
+		spec := p.NodePool.Spec
+		unbounded := spec.Limits == nil && !slices.ContainsFunc(spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool { return r.MinValues != nil })
+		racks := []map[string]string{nil}
+		if slices.ContainsFunc(spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool { return r.Key == "rack" }) {
+			racks = []map[string]string{{"rack": "1"}, {"rack": "2"}}
+		}
+		for _, name := range lines("r6i.2xlarge", "m6g.xlarge") {
+			it := typeNamed(p.InstanceTypes, name)
 			for _, o := range it.Offerings {
-				n := w.launched(fmt.Sprint("more-", len(after)), p.NodePool, nil, fleetChoice{it, o})
-				if o.Unavailable == "" && requirement.Matches(spec.Template.Spec.Requirements, n.Node.Labels) {
-					after = append(after, n)
+				for _, labels := range racks {
+					n := w.launched(fmt.Sprint("more-", len(all)), p.NodePool, labels, fleetChoice{it, o})
+					if !requirement.Matches(spec.Template.Spec.Requirements, n.Node.Labels) {
+						continue
+					}
+					if all = append(all, n); unbounded && o.Unavailable == "" {
+						free = append(free, n)
+					}
 				}
 			}
 		}
-		for _, u := range r.Unplaced {
-			if u.Group.Pod.Spec.TopologySpreadConstraints != nil {
-				continue
-			}
-			for i, n := range after {
-				nodes := after[:open:open]
-				if i >= open {
-					nodes = append(nodes, n)
-				}
-				if !n.Closed && newOracle(t, w, nodes).objection(u.Group.Pod, n.Node.Name) == "" {
-					t.Fatalf("%s fits on %s, yet is left out of %q: %s", u.Names[0], n.Node.Name, describe(r.Plan, instanceType, zone), u.Reason)
-				}
-			}
+	}
+	return all, free
+}
+
+// emptyDomains returns empty copies of the candidates that the planner may count for the pod's spread: those
+// in its volume's zone, or else all.
+func (w world) emptyDomains(pod *corev1.Pod, candidates []cluster.Node) (empty []cluster.Node) {
+	if pod.Spec.TopologySpreadConstraints == nil {
+		return nil
+	}
+	var pinned string
+	for _, volume := range w.objects.Volumes {
+		if volume.Name == "data-"+pod.Name {
+			pinned = volume.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0]
+		}
+	}
+	for _, n := range candidates {
+		if pinned == "" || n.Node.Labels[zone] == pinned {
+			copied := n.Node.DeepCopy()
+			copied.Name = "empty-" + copied.Name
+			copied.Labels[hostname] = copied.Name
+			empty = append(empty, cluster.Node{Node: copied})
+		}
+	}
+	return empty
+}
+
+// The filters give the same answer in whichever order they are shown a plan's nodes.
+func TestOrderOfVerifiedNodesChangesNothing(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawStatefulWorld(t)
+		r := w.solve(t)
+		if len(r.Nodes) == 0 {
+			return
+		}
+		// With the first assignment last, some are refused.
+		assignments := slices.Concat(r.assignments[1:], r.assignments[:1])
+		want, err := r.Filters.Verify(t.Context(), r.nodes, assignments)
+		must(t, err)
+		shuffled := rapid.Permutation(r.nodes).Draw(t, "nodes")
+		for i := range assignments {
+			target := r.nodes[assignments[i].Node].Node
+			assignments[i].Node = slices.IndexFunc(shuffled, func(n cluster.Node) bool { return n.Node == target })
+		}
+		got, err := r.Filters.Verify(t.Context(), shuffled, assignments)
+		if must(t, err); !slices.Equal(got, want) {
+			t.Fatalf("one order of the nodes gives the refusals %v, and another %v", want, got)
 		}
 	})
 }
 
 func TestOrderOfInputChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWorld(t)
+		w := drawStatefulWorld(t)
 		shuffled := w
 		shuffled.pools, shuffled.nodes = rapid.Permutation(w.pools).Draw(t, "pools"), rapid.Permutation(w.nodes).Draw(t, "nodes")
 		shuffled.pods = pods(slices.Concat(w.pods...))
@@ -97,7 +161,7 @@ func spellOut(plan *planner.Plan) []string {
 // one way only: under a spread over hosts, they count an empty host that could be bought.
 func TestFiltersAgreeWithTheScheduler(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWorld(t)
+		w := drawStatefulWorld(t)
 		w.nodes = append(w.nodes, node("spare", "m6i.2xlarge", zoneA), node("extra", "m6i.2xlarge", zoneB))
 		in := w.input(t)
 		var assignments []planner.Assignment
@@ -253,6 +317,64 @@ func drawWorld(t *rapid.T) world {
 	w.objects = s.Objects
 	w.options = planner.Options{IgnorePreferences: rapid.IntRange(0, 5).Draw(t, "ignore") == 5, RelaxMinValues: rapid.Bool().Draw(t, "relax")}
 	return w
+}
+
+// drawStatefulWorld adds to most worlds a StatefulSet that is restarting: its pods have ordinals, some
+// still run, and their volumes hold them in different zones.
+func drawStatefulWorld(t *rapid.T) world {
+	w := drawWorld(t)
+	if rapid.IntRange(0, 3).Draw(t, "stateless") == 3 {
+		return w
+	}
+	w.pods = w.pods[:rapid.IntRange(0, len(w.pods)).Draw(t, "other apps")]
+	options := []podOption{ownedBy("StatefulSet"), labelled("half", "0"), oneOf(t, "its spread",
+		spreading(zone, minDomains(3)), spreading(zone, minDomains(2)), spreading(zone), spreading(zone, maxSkew(2), minDomains(3)), nothing)}
+	if rapid.IntRange(0, 2).Draw(t, "more options") == 2 {
+		options = append(options, drawPodOption(t))
+	}
+	set := withOrdinals(replicas("db", rapid.IntRange(2, 9).Draw(t, "ordinals"), drawCPU(t), append(options, inNamespace("default"))...))
+	s, volumes := &storage{w.objects}, oneOf(t, "volumes", "in turn", "anywhere", "some unbound", "none")
+	var pending []*corev1.Pod
+	for i, pod := range set {
+		at := lines(zoneA, zoneB, zoneC)[i%3]
+		if volumes == "anywhere" {
+			at = drawZone(t)
+		}
+		runs := i > 0 && rapid.IntRange(0, 4).Draw(t, "runs") == 4
+		if volumes == "some unbound" && !runs && rapid.Bool().Draw(t, "unbound") {
+			at = ""
+		}
+		if volumes != "none" {
+			s.each(at, set[i:i+1])
+		}
+		if runs {
+			w.nodes = append(w.nodes, node("of-"+pod.Name, oneOf(t, "type", typeNames...), at, set[i:i+1]))
+		} else {
+			pending = append(pending, pod)
+		}
+	}
+	w.pods, w.objects = append(w.pods, pending), s.Objects
+	if rapid.IntRange(0, 2).Draw(t, "an ordinal is selected") == 2 {
+		index := fmt.Sprint(rapid.IntRange(0, len(set)-1).Draw(t, "ordinal"))
+		term := corev1.PodAffinityTerm{TopologyKey: oneOf(t, "key", hostname, zone),
+			LabelSelector: oneOf(t, "label", withLabel(appsv1.PodIndexLabel, index), withLabel(appsv1.StatefulSetPodNameLabel, "db-"+index))}
+		follower := replicas("follower", 1, "100m", oneOf(t, "term", apart(term), near(term)))
+		if len(w.nodes) > 0 && rapid.Bool().Draw(t, "the follower runs") {
+			w.nodes[0].Pods = append(w.nodes[0].Pods, boundTo(w.nodes[0].Node.Name, follower[0]))
+		} else {
+			w.pods = append(w.pods, follower)
+		}
+	}
+	return w
+}
+
+// withOrdinals gives the pods the labels that a StatefulSet does.
+func withOrdinals(pods []*corev1.Pod) []*corev1.Pod {
+	for i, pod := range pods {
+		pod.Labels = maps.Clone(pod.Labels)
+		pod.Labels[appsv1.PodIndexLabel], pod.Labels[appsv1.StatefulSetPodNameLabel] = fmt.Sprint(i), pod.Name
+	}
+	return pods
 }
 
 func drawPoolOption(t *rapid.T) poolOption {

@@ -129,8 +129,9 @@ func (w world) input(t tester) planner.Input {
 		}
 		nodes[i].Pods, nodes[i].PodIndex = cluster.NewPodIndex(records, cluster.PodIndex{})
 	}
-	return planner.Input{Groups: nodeless.Groups(slices.Values(slices.Concat(w.pods...))), Pools: w.pools, Filters: filters,
-		Cluster: cluster.Objects{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}, Options: w.options, Leaving: w.leaving}
+	objects := cluster.Objects{Nodes: nodes, DaemonSets: w.daemons, Listers: listers}
+	return planner.Input{Groups: nodeless.GroupsIn(objects, slices.Values(slices.Concat(w.pods...))), Pools: w.pools, Filters: filters,
+		Cluster: objects, Options: w.options, Leaving: w.leaving}
 }
 
 func (w world) solve(t tester) result {

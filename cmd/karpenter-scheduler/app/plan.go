@@ -102,7 +102,7 @@ func planCatalog(path string) (*offering.Catalog, error) {
 func timedPlan(ctx context.Context, in *report.PlanInput, pods iter.Seq[*corev1.Pod]) (*report.Plan, error) {
 	runtime.GC() // Collecting what parsing has left should not count.
 	start, startCPU := time.Now(), cpuTime()
-	in.Groups = nodeless.Groups(pods)
+	in.Groups = nodeless.GroupsIn(in.Cluster, pods)
 	forecast, err := in.Forecast(ctx)
 	if err != nil {
 		return nil, err

@@ -62,14 +62,21 @@ func (d *DomainCounts) meets(g *Group, t *Term, domain int) bool {
 }
 
 // MaxInDomain is the most selected pods that a topology spread lets a domain have once it has taken one: its
-// maxSkew, above what kube-scheduler calls the global minimum.
+// maxSkew, above what kube-scheduler calls the global minimum. Beside the term's own domains, each that has
+// a selected pod counts, since that pod has or gets a node there.
 func (d *DomainCounts) MaxInDomain(t *Term) int {
-	if len(t.Domains) == 0 || len(t.Domains) < t.MinDomains {
+	counts := d.selected[t.Counter.ID]
+	if slices.ContainsFunc(t.Domains, func(domain int) bool { return counts[domain] == 0 }) {
 		return t.MaxSkew
 	}
-	counts, minimum := d.selected[t.Counter.ID], math.MaxInt
-	for _, domain := range t.Domains {
-		minimum = min(minimum, counts[domain])
+	domains, minimum := 0, math.MaxInt
+	for _, count := range counts {
+		if count > 0 {
+			domains, minimum = domains+1, min(minimum, count)
+		}
+	}
+	if domains == 0 || domains < t.MinDomains {
+		return t.MaxSkew
 	}
 	return minimum + t.MaxSkew
 }

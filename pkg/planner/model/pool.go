@@ -26,6 +26,8 @@ type Pool struct {
 	MinValues []MinValues
 	Limits    []Limit
 	Templates []*Template
+	// LabelSetLimit is set if Templates leave out some combinations of values for its custom labels. It is how many a plan may have.
+	LabelSetLimit int
 
 	// SpreadsByDefault is set unless the pool has turned the default spread off.
 	SpreadsByDefault bool

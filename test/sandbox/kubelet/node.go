@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/component-helpers/nodedeclaredfeatures/features/restartallcontainers"
 	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/bootstrap"
@@ -142,6 +143,7 @@ func newNode(machine Machine, config *bootstrap.Config, version string) *corev1.
 				{Type: corev1.NodeInternalIP, Address: machine.Address},
 				{Type: corev1.NodeHostName, Address: machine.Hostname},
 			},
+			DeclaredFeatures: []string{restartallcontainers.Feature.Name()},
 			NodeInfo: corev1.NodeSystemInfo{
 				OperatingSystem: os, Architecture: arch, KubeletVersion: version,
 				OSImage: string(config.Family) + " (simulated)", BootID: machine.ID,
