@@ -12,6 +12,7 @@ import (
 	schedulerutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
@@ -23,7 +24,8 @@ type podFacts struct {
 	requests   cluster.Resources
 	ports      fwk.HostPortInfo
 	hasVolumes bool
-	hasClaims  bool
+	// hasClaims is set for resourceClaims, and mayTakeDevices for those or an extended resource.
+	hasClaims, mayTakeDevices bool
 	// toleratesRemoval is set if taints alone do not keep the pod off a node that is marked for removal.
 	toleratesRemoval bool
 	// deniedNodes are those to which admission has denied a binding of a pod of this group.
@@ -51,6 +53,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 		ports:            fwk.HostPortInfo{},
 		hasVolumes:       hasVolumes(pod),
 		hasClaims:        len(pod.Spec.ResourceClaims) > 0,
+		mayTakeDevices:   device.MayAsk(pod),
 		toleratesRemoval: toleratesRemoval,
 		deniedNodes:      deniedNodes,
 	}

@@ -75,7 +75,8 @@ func (s *search) checkHeldRoom(info fwk.NodeInfo, onNode *slot.NodeSlots, presen
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonVolumes)
 		}
 		// Only the allocator can tell whether the devices would do for both, so the planner is left to ask it.
-		if !ownSlot && takesDevices(info, s.pod.hasClaims, s.pod.requests) && takesDevices(info, len(openSlot.Pod.Spec.ResourceClaims) > 0, openSlot.Requests) {
+		if !ownSlot && s.pod.mayTakeDevices && takesDevices(info, s.pod.hasClaims, s.pod.requests) &&
+			takesDevices(info, len(openSlot.Pod.Spec.ResourceClaims) > 0, openSlot.Requests) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonDevices)
 		}
 		if s.pod.conflictsOnPorts(openSlot.Pod) {
@@ -83,7 +84,7 @@ func (s *search) checkHeldRoom(info fwk.NodeInfo, onNode *slot.NodeSlots, presen
 		}
 		heldRoom.Add(openSlot.Requests, open)
 	}
-	if ownSlot {
+	if ownSlot && s.pod.mayTakeDevices {
 		// The node has no amount of such a resource to compare with, and the plan has counted its devices.
 		maps.DeleteFunc(heldRoom, func(name corev1.ResourceName, _ int64) bool { return servedByDRA(info, name) })
 	}

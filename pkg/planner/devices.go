@@ -6,19 +6,17 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 )
 
 // The stages know nothing of Dynamic Resource Allocation. Before them, withDevices rewrites the input so that devices
-// are resources like any other (see devices_resources.go). After them, restore takes those resources out of the plan.
+// are resources like any other (see devices_resources.go). After them, restore takes those resources out of the plan
+// (see devices_restore.go).
 
 // DeviceMeter runs the scheduler's own allocator.
 type DeviceMeter interface {
@@ -29,11 +27,9 @@ type DeviceMeter interface {
 // deviceInput is what withDevices has found out. As Filters, it shows the stages the pods with their devices as requests.
 type deviceInput struct {
 	Filters
-	groups map[*corev1.Pod]*groupDevices
-	// supplies has that of each instance type of each pool.
-	supplies map[typeInPool]*device.Supply
-	// types and nodes have the input's own, by their copies.
-	types map[*offering.InstanceType]*offering.InstanceType
+	groups  map[*corev1.Pod]*groupDevices
+	samples map[typeInPool]typeSample
+	// nodes has the input's own, by their copies.
 	nodes map[*corev1.Node]*corev1.Node
 }
 
@@ -71,10 +67,7 @@ func withDevices(ctx context.Context, in Input) (Input, *deviceInput, error) {
 				g.together = demands.tying(g.demand, measured)
 			}
 		}
-		for i, t := range types {
-			d.supplies[t] = &measured.Supplies[measured.SupplyOf[i]]
-		}
-		in.Pools = d.addToPools(in.Pools, types, func(i int) corev1.ResourceList { return resources.rooms[measured.SupplyOf[i]] })
+		in.Pools = d.addToPools(in.Pools, types, measured, resources)
 		in.Cluster.Nodes = slices.Clone(in.Cluster.Nodes)
 		for i, supply := range measured.SupplyOf[len(types):] {
 			if supply >= 0 && len(resources.rooms[supply]) > 0 {
@@ -108,8 +101,8 @@ func readDemands(in Input) (d *deviceInput, demands demandSet, meter DeviceMeter
 			continue
 		}
 		if d == nil {
-			d = &deviceInput{Filters: in.Filters, groups: map[*corev1.Pod]*groupDevices{}, supplies: map[typeInPool]*device.Supply{},
-				types: map[*offering.InstanceType]*offering.InstanceType{}, nodes: map[*corev1.Node]*corev1.Node{}}
+			d = &deviceInput{Filters: in.Filters, groups: map[*corev1.Pod]*groupDevices{}, samples: map[typeInPool]typeSample{},
+				nodes: map[*corev1.Node]*corev1.Node{}}
 			ids, demands.sharers, meter = numbering{}, map[string]int64{}, view.Meter
 		}
 		g := &groupDevices{input: d, refusal: view.Devices.Missing}
@@ -167,10 +160,10 @@ func sampleNodes(in Input) (nodes []cluster.Node, types []typeInPool) {
 }
 
 // addToPools returns the pools with copies of their instance types, each with the room of its sample.
-func (d *deviceInput) addToPools(pools []Pool, samples []typeInPool, roomOf func(sample int) corev1.ResourceList) []Pool {
-	rooms := make(map[typeInPool]corev1.ResourceList, len(samples))
-	for i, sample := range samples {
-		rooms[sample] = roomOf(i)
+func (d *deviceInput) addToPools(pools []Pool, sampled []typeInPool, measured *device.Measurement, resources deviceResources) []Pool {
+	supplyOf := make(map[typeInPool]int, len(sampled))
+	for i, key := range sampled {
+		supplyOf[key] = measured.SupplyOf[i]
 	}
 	pools = slices.Clone(pools)
 	for p := range pools {
@@ -178,10 +171,13 @@ func (d *deviceInput) addToPools(pools []Pool, samples []typeInPool, roomOf func
 		pools[p].InstanceTypes = slices.Clone(own)
 		for i := range own {
 			t := &pools[p].InstanceTypes[i]
-			if room := rooms[typeInPool{pools[p].NodePool.Name, t.Name}]; len(room) > 0 {
-				t.Allocatable = mergedResources(t.Allocatable, room)
+			key := typeInPool{pools[p].NodePool.Name, t.Name}
+			if supply, known := supplyOf[key]; known {
+				d.samples[key] = typeSample{&own[i], &measured.Supplies[supply]}
+				if room := resources.rooms[supply]; len(room) > 0 {
+					t.Allocatable = mergedResources(t.Allocatable, room)
+				}
 			}
-			d.types[t] = &own[i]
 		}
 	}
 	return pools
@@ -254,7 +250,7 @@ func (g *groupDevices) whyNoDevices(templates []*model.Template) string {
 	var nearest device.Objection
 	for _, t := range templates {
 		for i := range t.Offerings {
-			fit := g.input.supplies[typeInPool{t.Pool.Name(), t.Offerings[i].InstanceType.Name}].Fits[g.demand]
+			fit := g.input.samples[typeInPool{t.Pool.Name(), t.Offerings[i].InstanceType.Name}].supply.Fits[g.demand]
 			if fit.Copies > 0 {
 				return ""
 			}
@@ -264,71 +260,4 @@ func (g *groupDevices) whyNoDevices(templates []*model.Template) string {
 		}
 	}
 	return nearest.Text
-}
-
-// restore makes a plan for the rewritten input one for the input itself, and says which devices its new nodes are bought for.
-func (d *deviceInput) restore(plan *Plan) {
-	if d == nil {
-		return
-	}
-	for i := range plan.Nodes {
-		node := &plan.Nodes[i]
-		if own := d.types[node.InstanceType]; own != nil {
-			node.InstanceType = own
-		}
-		maps.DeleteFunc(node.Requests, func(name corev1.ResourceName, _ resource.Quantity) bool { return model.IsDevice(name) })
-		node.Devices, node.Drivers = d.devicesOn(node), d.driversOf(node, node.InstanceType.Name)
-		// A node waits for its drivers, so only those count that any of Fleet's choices would run.
-		for _, name := range node.InstanceTypes {
-			drivers := d.driversOf(node, name)
-			node.Drivers = slices.DeleteFunc(node.Drivers, func(driver string) bool { return !slices.Contains(drivers, driver) })
-		}
-		// An instance has adapters only if it is launched with them, which this request brings about.
-		_, hasAdapters := node.InstanceType.Capacity[awsv1.ResourceEFA]
-		if _, requested := node.Requests[awsv1.ResourceEFA]; hasAdapters && !requested && node.Devices[device.DriverEFA] > 0 {
-			node.Requests[awsv1.ResourceEFA] = cluster.Quantity(awsv1.ResourceEFA, node.Devices[device.DriverEFA])
-		}
-	}
-}
-
-// fitOn returns nil for pods that ask for no devices.
-func (d *deviceInput) fitOn(node *Node, instanceType string, share Share) *device.Fit {
-	if g := d.groups[share.Group.Pod]; g != nil {
-		return d.supplies[typeInPool{node.Pool.Name, instanceType}].Fits[g.demand]
-	}
-	return nil
-}
-
-func (d *deviceInput) driversOf(node *Node, instanceType string) (drivers []string) {
-	for _, share := range node.Pods {
-		if fit := d.fitOn(node, instanceType, share); fit != nil {
-			drivers = append(drivers, fit.Drivers...)
-		}
-	}
-	slices.Sort(drivers)
-	return slices.Compact(drivers)
-}
-
-func (d *deviceInput) devicesOn(node *Node) map[string]int64 {
-	devices, counted := map[string]int64{}, map[int]bool{}
-	for _, share := range node.Pods {
-		fit := d.fitOn(node, node.InstanceType.Name, share)
-		if fit == nil {
-			continue
-		}
-		for driver, use := range fit.Each {
-			devices[driver] += use.Devices * int64(len(share.Names))
-		}
-		if demand := d.groups[share.Group.Pod].demand; !counted[demand] {
-			counted[demand] = true
-			for driver, use := range fit.Once {
-				devices[driver] += use.Devices
-			}
-		}
-	}
-	// Pods that share a device have each counted it.
-	for driver := range devices {
-		devices[driver] = min(devices[driver], d.supplies[typeInPool{node.Pool.Name, node.InstanceType.Name}].Free[driver])
-	}
-	return devices
 }

@@ -54,7 +54,7 @@ func (v *validator) check(ctx context.Context, n *state.Node, groups state.Group
 	switch {
 	case n.ExtendedBeforeLaunch && n.Launched():
 		n.ExtendedBeforeLaunch, cause = false, "extended"
-	case n.Launched() && isOverfull(n, n.Terminating):
+	case n.Launched() && v.isOverfull(n, n.Terminating):
 		cause = fmt.Sprint(n.Expected().Status.Allocatable.Memory(), n.Requested, n.TotalOpen(), len(n.Terminating))
 	case n.Phase == state.Ready && v.isClosedToMoves(n):
 		cause = fmt.Sprint(n.Node.Spec.Unschedulable, n.Node.Spec.Taints, n.TotalOpen())
@@ -70,7 +70,7 @@ func (v *validator) check(ctx context.Context, n *state.Node, groups state.Group
 // couldTakePods reports whether pending pods have nothing left to wait for before they fill one of the node's slots.
 func (v *validator) couldTakePods(n *state.Node, groups state.Groups) bool {
 	// An agent may have yet to lift its taint, or terminating pods may still be in the room.
-	if n.Phase != state.Ready || n.AwaitsAgent() || len(n.Terminating) > 0 && isOverfull(n, nil) {
+	if n.Phase != state.Ready || n.AwaitsAgent() || len(n.Terminating) > 0 && v.isOverfull(n, nil) {
 		return false
 	}
 	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
@@ -129,7 +129,7 @@ func (v *validator) isClosedToMoves(n *state.Node) bool {
 }
 
 // isOverfull reports whether the node, without the given pods, is too small or too full for its slots.
-func isOverfull(n *state.Node, without []*corev1.Pod) bool {
+func (v *validator) isOverfull(n *state.Node, without []*corev1.Pod) bool {
 	awaited, freed := cluster.Resources{}, cluster.Resources{}
 	for _, pod := range without {
 		freed.Add(cluster.Requests(pod), 1)
@@ -143,7 +143,8 @@ func isOverfull(n *state.Node, without []*corev1.Pod) bool {
 		for _, daemon := range daemons {
 			needed += daemon.Requests[name]
 		}
-		if amount > 0 && needed > cluster.Amount(name, allocatable[name]) {
+		// The node has no amount of a resource that DRA serves. Its devices are judged if pods are rejected.
+		if has := cluster.Amount(name, allocatable[name]); amount > 0 && needed > has && (has > 0 || v.kube.Cache.Devices.View().ClassFor(name) == nil) {
 			return true
 		}
 	}

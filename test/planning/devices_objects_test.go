@@ -21,6 +21,8 @@ const (
 	gpuClass, efaClass, neuronClass, fpgaClass = "gpu.nvidia.com", "efa.networking.k8s.aws", "neuron.aws.com", "fpga"
 	fpgaDriver                                 = "fpga.example.com"
 	pcieRoot                                   = "resource.kubernetes.io/pcieRoot"
+
+	implicitGPU = corev1.ResourceName(resourceapi.ResourceDeviceClassPrefix + gpuClass)
 )
 
 // dra is the objects of Dynamic Resource Allocation in a world. Its methods add some, and return what refers to them.

@@ -107,7 +107,7 @@ func TestClaimsGetNewNodes(t *testing.T) {
 				replicas("claim", 1, "1", d.servingGPUs().template(asking(2, gpuClass))))}, want: lines("g4dn.12xlarge: 1 plain", "g4dn.12xlarge: 1 claim")}
 		},
 		"a class is a resource under its own name": func(*dra) planCase {
-			return planCase{world: world{pods: pods(replicas("infer", 2, "1", requesting(corev1.ResourceName(resourceapi.ResourceDeviceClassPrefix+gpuClass), "1")))}, want: times(2, "g4dn.xlarge: 1 infer")}
+			return planCase{world: world{pods: pods(replicas("infer", 2, "1", requesting(implicitGPU, "1")))}, want: times(2, "g4dn.xlarge: 1 infer")}
 		},
 	})
 }
@@ -308,7 +308,9 @@ func TestANewNodeSaysWhatItWaitsFor(t *testing.T) {
 	}{
 		"a claim":         {d.template(asking(1, gpuClass)), large, lines(device.DriverNVIDIA), map[string]int64{device.DriverNVIDIA: 1}, nil},
 		"a plain request": {requesting(gpu, "1"), large, nil, map[string]int64{device.DriverNVIDIA: 1}, []corev1.ResourceName{gpu}},
-		"an adapter":      {d.template(asking(1, efaClass)), large, lines(device.DriverEFA), map[string]int64{device.DriverEFA: 1}, []corev1.ResourceName{awsv1.ResourceEFA}},
+		// No instance type lists this resource, so no claim that requested it could be launched.
+		"a class's own name": {requesting(implicitGPU, "1"), large, lines(device.DriverNVIDIA), map[string]int64{device.DriverNVIDIA: 1}, nil},
+		"an adapter":         {d.template(asking(1, efaClass)), large, lines(device.DriverEFA), map[string]int64{device.DriverEFA: 1}, []corev1.ResourceName{awsv1.ResourceEFA}},
 		// Fleet may launch a type of either driver, and the node must not wait for the other.
 		"alternatives": {d.template(askingEither(gpuClass, neuronClass)), lines("g6.xlarge", "inf2.xlarge"), nil, map[string]int64{device.DriverNeuron: 1}, nil},
 	} {

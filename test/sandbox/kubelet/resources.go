@@ -74,6 +74,10 @@ func capacityOf(machine Machine, config *bootstrap.Config, memoryShortfall resou
 	}
 	capacity[corev1.ResourcePods] = *resource.NewQuantity(pods, resource.DecimalSI)
 
+	if machine.EFAs == 0 {
+		delete(capacity, "vpc.amazonaws.com/efa") // The type could have had some.
+	}
+
 	localGB, _ := strconv.ParseInt(machine.Type.Labels[localDiskLabel], 10, 64) // No label, no disks.
 	switch {
 	case config.RAID0 && localGB > 0:
