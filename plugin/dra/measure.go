@@ -206,7 +206,7 @@ func (s signer) sign(node *nodeState) string {
 				}
 			}
 		}
-		encoded, _ := seen.Marshal() // Generated code that cannot fail.
+		encoded, _ := seen.DeepCopy().Marshal() // It cannot fail, but writes to quantities, which the cache shares.
 		signature = append(signature, encoded...)
 	}
 	return string(signature)

@@ -16,6 +16,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/drain"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // checkDevicePlans is checkPlans for worlds with devices, which its oracle leaves out. Each case fills in a new dra.
@@ -285,6 +287,24 @@ func TestSharedClaims(t *testing.T) {
 			return planCase{world: world{nodes: nodes(old), pods: pods(successors)}, want: lines("unplaced: 1 infer"), because: lines("on node old")}
 		},
 	})
+}
+
+// The successor of the first pod to go cannot have the claim until the last has gone.
+func TestPodsThatShareAClaimCanLeaveOnlyTogether(t *testing.T) {
+	d := newDRA()
+	old := d.running(d.node("old", "g4dn.xlarge", device.DriverNVIDIA, numberedDevices(1)), replicas("infer", 2, "1", d.shared("model", asking(1, gpuClass))))
+	w := world{pools: onlyTypes("g4dn.xlarge"), pods: pods([]*corev1.Pod{cluster.Recreated(old.Pods[0]), cluster.Recreated(old.Pods[1])}), objects: d.objects()}
+	move := drain.Move{Input: w.input(t), Plan: w.solve(t).Plan, Nodes: []drain.Node{{Node: old.Node, Pods: old.Pods}}}
+	for _, yields := range []bool{true, false} {
+		move.Limit = func(*corev1.Pod) workload.Limit { return workload.Limit{Scope: "infer", AtOnce: 1, Yields: yields} }
+		together, err := drain.Verify(t.Context(), move)
+		if yields && (err != nil || together["infer"] != 2) {
+			t.Errorf("under a limit that yields, %v go together, and the error is %v", together, err)
+		}
+		if !yields && (err == nil || !strings.Contains(err.Error(), "shares the ResourceClaim model")) {
+			t.Errorf("under a limit that holds, the error is %v", err)
+		}
+	}
 }
 
 func TestDevicesOnANetwork(t *testing.T) {

@@ -27,6 +27,13 @@ metadata: {name: solver}
 spec: {resourceClaims: [{name: fpga, resourceClaimName: fpga}], containers: [{name: solver, image: solver}]}
 `
 
+const spareGPU = `
+apiVersion: autoscaling.x-k8s.io/v1beta1
+kind: CapacityBuffer
+metadata: {name: inference}
+spec: {scalableRef: {apiGroup: apps, kind: Deployment, name: inference}, replicas: 1}
+`
+
 func TestPlanReadsDevices(t *testing.T) {
 	const (
 		manifests = "../../../manifests/"
@@ -38,6 +45,7 @@ func TestPlanReadsDevices(t *testing.T) {
 		want  []string
 	}{
 		"the built-in table":       {fpgaManifests + node, []string{"-f", manifests + "features/devices.yaml"}, []string{"g6.xlarge", "Pods get 2 devices of the DRA driver gpu.nvidia.com"}},
+		"spare room":               {spareGPU, []string{"-f", manifests + "features/devices.yaml"}, []string{"1 spare for default/inference; 1 device of gpu.nvidia.com"}},
 		"an exported node":         {fpgaManifests + node, nil, []string{"m5.8xlarge", "1 device of fpga.example.com"}},
 		"a slice without its node": {fpgaManifests, nil, []string{"the input needs its Node too", "default/solver: NodePool example: its claim fpga needs a device of class fpga"}},
 		"the flag":                 {fpgaManifests + node, []string{"--ignore-dra-requests"}, []string{"default/solver: the pod has resourceClaims, and --ignore-dra-requests is set"}},

@@ -2,7 +2,7 @@
 //
 // A plan places all pods of the leaving nodes as though they left at once. A drain evicts only as many
 // as their limit allows, and waits for their successors. Those are judged beside the replicas that have
-// not moved yet, so a successor that must be near them, or spread against them, may never bind.
+// not moved yet, so a successor that must be near them, shares their devices, or is spread against them, may never bind.
 package drain
 
 import (
@@ -130,6 +130,7 @@ func dependsOnOthers(filters planner.Filters, pod *corev1.Pod) bool {
 	pod = filters.View(pod).Pod
 	affinities, antiAffinities := cluster.RequiredAffinity(pod)
 	return len(affinities) > 0 ||
+		slices.ContainsFunc(pod.Spec.ResourceClaims, func(claim corev1.PodResourceClaim) bool { return claim.ResourceClaimName != nil }) ||
 		slices.ContainsFunc(antiAffinities, func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }) ||
 		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule })
 }
