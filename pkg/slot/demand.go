@@ -99,12 +99,17 @@ func (s *PendingPods) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*cor
 	return pods
 }
 
-// EndPlanning follows BeginPlanning, once the outcome is published.
-func (s *PendingPods) EndPlanning() {
+// EndPlanning follows BeginPlanning, once the outcome is published. The groups that it is given are still being planned for.
+func (s *PendingPods) EndPlanning(except ...nodeless.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, group := range s.groups {
 		group.planning = false
+	}
+	for _, key := range except {
+		if group := s.groups[key]; group != nil {
+			group.planning = true
+		}
 	}
 }
 

@@ -46,7 +46,11 @@ func (s *BatchSolver) SolveBatch(ctx context.Context, input planner.Input) *plan
 	b := &bisection{solver: s, input: input}
 	b.applyThrottles(ctx)
 	plan, err := b.solve(ctx, b.good, solveTimeout)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		// The caller has given up, and no group is to blame for that.
+		plan = &planner.Plan{}
+		b.slow = append(b.slow, b.good...)
+	} else if err != nil {
 		klog.FromContext(ctx).Error(err, "Could not plan", "groups", len(b.good))
 		bisecting, cancel := context.WithTimeout(ctx, bisectTimeout)
 		defer cancel()

@@ -1,8 +1,9 @@
 // Package provisioning finds or buys room for pods, and holds it as slots.
 //
 // Pending pods wait in the Queue until their batch closes. The Provisioner then takes a snapshot and has
-// the planner solve it, and the Launcher commits the plan to the state and creates its NodeClaims. The
-// Replacer takes the same steps for the pods of nodes that are to go.
+// the planner solve it, and the Launcher commits the plan to the state and creates its NodeClaims. While a
+// solve is slow, more urgent pods are planned ahead of it. The Replacer takes the same steps for the pods of
+// nodes that are to go.
 package provisioning
 
 import (
@@ -19,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -51,6 +53,8 @@ type SlotController interface {
 type Provisioner struct {
 	*Launcher
 	*BatchSolver
+	// UrgentFilters judge the plans that are made ahead of a slow batch, which may be keeping the state's busy. They are optional.
+	UrgentFilters planner.Filters
 	// launching has the batches whose claims are being created.
 	launching sync.WaitGroup
 }
@@ -102,9 +106,13 @@ func (p *Provisioner) Run(ctx context.Context) {
 // create, and the next batch need not wait for that, since the state counts on them already.
 func (p *Provisioner) provision(ctx context.Context) error {
 	committed, err := p.planBatch(ctx)
-	if committed == nil {
-		return err
+	if committed != nil {
+		p.launchInBackground(ctx, committed)
 	}
+	return err
+}
+
+func (p *Provisioner) launchInBackground(ctx context.Context, committed *state.CommittedPlan) {
 	p.launching.Go(func() {
 		err := reconcile.Safely(func() error {
 			defer p.state.NotifyHeadroom()
@@ -114,40 +122,46 @@ func (p *Provisioner) provision(ctx context.Context) error {
 			klog.FromContext(ctx).Error(err, "Could not provision; will retry")
 		}
 	})
-	return nil
 }
 
 // planBatch returns nil if there is nothing to plan for yet.
 func (p *Provisioner) planBatch(ctx context.Context) (*state.CommittedPlan, error) {
 	defer p.state.LockPlanning()()
 	defer p.state.PendingPods.EndPlanning()
-	request, inputsVersion := p.closeBatch(time.Now())
-	if request == nil || len(request.Groups) == 0 {
+	b := p.closeBatch(time.Now())
+	if b == nil {
 		return nil, nil
 	}
-	logger := klog.FromContext(ctx)
-	logger.V(2).Info("Closed a batch", "groups", len(request.Groups))
-	defer measureBatch(request.Groups)()
-	plan := p.SolveBatch(ctx, request.Input)
-	if len(plan.Nodes) > 0 {
-		logger.Info("Planned new nodes", "groups", len(request.Groups), "nodes", len(plan.Nodes), "dollarsPerHour", fmt.Sprintf("%.4f", plan.HourlyCost()))
+	p.startSolving(ctx, b)
+	defer b.stop()
+	p.awaitPlan(ctx, b)
+	return p.commitBatch(ctx, b)
+}
+
+// commitBatch takes a batch that is solved.
+func (p *Provisioner) commitBatch(ctx context.Context, b *closedBatch) (*state.CommittedPlan, error) {
+	if b.err != nil {
+		return nil, b.err
 	}
-	committed, err := p.Commit(request, plan, nil)
+	if len(b.plan.Nodes) > 0 {
+		klog.FromContext(ctx).Info("Planned new nodes", "groups", len(b.request.Groups), "nodes", len(b.plan.Nodes), "dollarsPerHour", fmt.Sprintf("%.4f", b.plan.HourlyCost()))
+	}
+	committed, err := p.Commit(b.request, b.plan, nil)
 	if err != nil {
 		return nil, err
 	}
-	p.queue.recordResults(request, plan, inputsVersion)
+	p.queue.recordResults(b.request, b.plan, b.inputsVersion)
 	p.slots.Sync(ctx)
 	return committed, nil
 }
 
-// closeBatch asks for room for exactly those pods that have neither a node nor a slot. It returns nil if
-// the batch has to stay open. It also returns the version of the planner's inputs.
-func (p *Provisioner) closeBatch(now time.Time) (*state.Request, int64) {
+// closeBatch asks for room for exactly those pods that have neither a node nor a slot: all of them or, while
+// a slow batch is being solved, the more urgent ones. It returns nil if there are none, or the batch has to stay open.
+func (p *Provisioner) closeBatch(now time.Time) *closedBatch {
 	locked := p.state.Lock()
 	defer locked.Unlock()
 	if locked.ClassesPending(now) {
-		return nil, 0
+		return nil
 	}
 
 	// The pods are read before the nodes, and those that have found a node in between are left out.
@@ -161,19 +175,21 @@ func (p *Provisioner) closeBatch(now time.Time) (*state.Request, int64) {
 	}
 	groups := locked.Groups(nodes, demand)
 	if moreRoomAt := p.slots.ReleaseSurplus(groups, now); !p.queue.closeBatch(moreRoomAt) {
-		return nil, 0
+		return nil
 	}
 
 	inputsVersion := p.state.InputsVersion()
 	request := locked.NewRequest(nodes)
 	request.RemoveTerminating()
 	request.Pools = locked.Pools(nodes, now)
-	for _, key := range slices.Sorted(maps.Keys(groups)) {
-		if g := groups[key]; p.queue.isDue(key, g, now) {
-			request.AddGroup(key, g.UnservedPods(pending[key]))
-		}
+	due := p.queue.next(groups, now)
+	if len(due) == 0 {
+		return nil
 	}
-	return request, inputsVersion
+	for _, key := range slices.Sorted(maps.Keys(due)) {
+		request.AddGroup(key, due[key].UnservedPods(pending[key]))
+	}
+	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: leastUrgency(due)}
 }
 
 // removePlaced drops the pending pods that are on one of the nodes.

@@ -31,6 +31,9 @@ type Queue struct {
 	wake    chan struct{}
 
 	batch batch
+	// aheadOf is set while a slow batch of this urgency is being solved. The groups that exceed it then gather in urgent.
+	aheadOf *urgency
+	urgent  batch
 	// unschedulable has the groups that the planner could not place.
 	unschedulable map[nodeless.Key]*unschedulableResult
 	// hasUnneeded is set when some starting node is no longer needed. It needs no lock.
@@ -70,24 +73,57 @@ func (q *Queue) Update(nodes []*state.Node, groups state.Groups, now time.Time) 
 		return (groups[key] == nil || groups[key].Unserved() == 0) && now.Sub(result.at) >= maxRequeueDelay
 	})
 	measureUnserved(groups)
-	due := map[nodeless.Key]bool{}
-	var dueGroups []*state.Group
+	dueGroups := q.due(groups, now)
+	q.batch.update(q.options, dueGroups, now)
+	if q.aheadOf != nil {
+		q.urgent.update(q.options, q.aheadOf.exceededBy(dueGroups), now)
+	}
+	due := make(map[nodeless.Key]bool, len(dueGroups))
+	for key := range dueGroups {
+		due[key] = true
+	}
+	if len(due) > 0 {
+		q.Wake()
+	}
+	return due
+}
+
+// due returns the groups that need planning.
+func (q *Queue) due(groups state.Groups, now time.Time) state.Groups {
+	due := state.Groups{}
 	for key, g := range groups {
 		if q.isDue(key, g, now) {
-			due[key], dueGroups = true, append(dueGroups, g)
+			due[key] = g
 		}
 	}
-	if len(due) == 0 {
-		q.batch = batch{}
-		return due
-	}
-	if q.batch.opened.IsZero() {
-		q.batch.opened = now
-	}
-	length := batchLength(q.options, q.batch.opened, dueGroups)
-	q.batch.closes = q.batch.opened.Add(max(length, q.batch.notBefore.Sub(q.batch.opened)))
-	q.Wake()
 	return due
+}
+
+// next returns the groups of the batch that closes next.
+func (q *Queue) next(groups state.Groups, now time.Time) state.Groups {
+	if q.aheadOf != nil {
+		return q.aheadOf.exceededBy(q.due(groups, now))
+	}
+	return q.due(groups, now)
+}
+
+// admitAhead starts to gather the groups that exceed the urgency, or with nil stops. It takes the state lock.
+func (q *Queue) admitAhead(of *urgency) {
+	defer q.state.Lock().Unlock()
+	q.aheadOf, q.urgent = of, batch{}
+}
+
+// update opens the batch, moves its close or, if there are no groups, ends it.
+func (b *batch) update(options Options, groups state.Groups, now time.Time) {
+	if len(groups) == 0 {
+		*b = batch{}
+		return
+	}
+	if b.opened.IsZero() {
+		b.opened = now
+	}
+	length := batchLength(options, b.opened, slices.Collect(maps.Values(groups)))
+	b.closes = b.opened.Add(max(length, b.notBefore.Sub(b.opened)))
 }
 
 // batchLength is how long a batch of these groups stays open.
@@ -117,13 +153,23 @@ func batchLength(options Options, opened time.Time, groups []*state.Group) time.
 // to be released at the given time. The batch's pods are often the reason for that: they are the victims
 // of a pod that gave up its slot, or successors that admission has changed.
 func (q *Queue) closeBatch(moreRoomAt time.Time) bool {
-	if moreRoomAt.IsZero() || !q.batch.notBefore.IsZero() || q.batch.opened.IsZero() {
-		q.batch = batch{}
+	b := &q.batch
+	if q.aheadOf != nil {
+		b = &q.urgent
+	}
+	if moreRoomAt.IsZero() || !b.notBefore.IsZero() || b.opened.IsZero() {
+		*b = batch{}
 		return true
 	}
-	q.batch.notBefore, q.batch.closes = moreRoomAt, moreRoomAt
+	b.notBefore, b.closes = moreRoomAt, moreRoomAt
 	q.Wake()
 	return false
+}
+
+// urgentBatchCloses takes the state lock.
+func (q *Queue) urgentBatchCloses() (closes time.Time, open bool) {
+	defer q.state.Lock().Unlock()
+	return q.urgent.closes, !q.urgent.opened.IsZero()
 }
 
 // batchCloses takes the state lock.

@@ -13,7 +13,8 @@
 // Locks are taken in this order:
 //
 //  1. The planning lock, Cluster.LockPlanning. It is held from the snapshot that a plan is made on until
-//     the plan is committed, so that no two plans count on the same room.
+//     the plan is committed, so that no two plans count on the same room. A slow batch lets more urgent
+//     ones commit under its lock, and gives up what they have taken.
 //  2. A node's write lock, which keeps the patches of Cluster.Persist in order.
 //  3. The state lock, Cluster.Lock. It guards every NodeState, Node, Slot and Group. The loops also keep
 //     under it whatever must change in one step with the slots, such as the open batch. It is never held

@@ -100,7 +100,8 @@ func (s *settings) newCore(ctx context.Context, sched *scheduler.Scheduler, env 
 	c.slots = slots.New(env.Cluster, c.state, env.Cloud, c.queue, s.provision.Reservation)
 	c.provisioner = provisioning.New(env.Cluster, c.state, c.queue, c.slots)
 	c.replacer = provisioning.NewReplacer(c.provisioner.Launcher)
-	return c, nil
+	c.provisioner.UrgentFilters, err = sched.Filters(ctx)
+	return c, err
 }
 
 // newHeadroomLoops returns the loop that reads the CapacityBuffers, and the one that keeps their room.
