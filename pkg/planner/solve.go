@@ -31,6 +31,17 @@ func Solve(ctx context.Context, in Input) (*Plan, error) {
 		return nil, err
 	}
 	s := &solver{problem: problem, restrictions: restrictions, relaxMinValues: in.RelaxMinValues}
+	plan, err := s.solveWithoutStranding(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	devices.restore(plan)
+	return plan, nil
+}
+
+// solve makes attempts until the filters accept one.
+func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
+	problem := s.problem
 	planned := bitset.New(len(problem.Templates))
 	problem.FindSpreadDomains(planned)
 	for retries := maxRetries; ; {
@@ -48,7 +59,6 @@ func Solve(ctx context.Context, in Input) (*Plan, error) {
 			if err := ctx.Err(); err != nil {
 				return nil, err
 			}
-			devices.restore(plan)
 			return plan, nil
 		}
 		// A node bought for other pods may have added a domain that a topology spread has to count. That

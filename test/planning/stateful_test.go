@@ -34,6 +34,21 @@ func TestPinnedPodsMeetMinDomainsInAnyOrder(t *testing.T) {
 	checkPlans(t, cases)
 }
 
+func TestNoZoneIsOpenedThatStrandsPinnedPods(t *testing.T) {
+	s, set := newStorage(), replicas("db", 4, "1", spreading(zone))
+	w := world{pools: xlarge, pods: pods(s.each(zoneA, set[:2]), s.each(zoneB, set[2:]), replicas("web", 6, "3", ownedBy("ReplicaSet")))}
+	w.objects = s.Objects
+	r := w.solve(t)
+	if w.replay(t, r, func(choices int) int { return choices - 1 }); len(r.Unplaced) > 0 {
+		t.Errorf("the plan is %q", describe(r.Plan, zone))
+	}
+	// A pod that needs that zone is not given up for them.
+	w.pods = append(w.pods, replicas("local", 1, "1", selecting(zone, zoneC)))
+	if r = w.solve(t); len(r.Unplaced) != 2 || slices.Contains(describe(r.Plan), "unplaced: 1 local") {
+		t.Errorf("the plan is %q", describe(r.Plan, zone))
+	}
+}
+
 func TestSelectedOrdinalIsPlannedApart(t *testing.T) {
 	third := corev1.PodAffinityTerm{TopologyKey: hostname, LabelSelector: withLabel(appsv1.PodIndexLabel, "2")}
 	set, follower := withOrdinals(replicas("db", 3, "1")), replicas("follower", 1, "100m", apart(third))
