@@ -41,7 +41,7 @@ func TestAPIServerAcceptsCRDs(t *testing.T) {
 	if err != nil || len(names) != 5 {
 		t.Fatalf("got CRDs %v and error %v, want five", names, err)
 	}
-	for _, name := range names {
+	for _, name := range append(names, "crds/optional/autoscaling.x-k8s.io_provisioningrequests.yaml", "crds/optional/scheduling.x-k8s.io_podgroups.yaml") {
 		for _, err := range validation.ValidateCustomResourceDefinition(t.Context(), readCRD(t, name)) {
 			t.Errorf("%s: %s: %s", name, err.Field, err.Detail)
 		}

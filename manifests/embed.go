@@ -5,12 +5,12 @@ import (
 	"embed"
 )
 
-//go:embed crds/*.yaml rbac/*.yaml rbac/optional/*.yaml config/*.yaml examples/*.yaml aws/*.yaml install/*.yaml
+//go:embed crds/*.yaml crds/optional/*.yaml rbac/*.yaml rbac/optional/*.yaml config/*.yaml examples/*.yaml aws/*.yaml install/*.yaml
 var files embed.FS
 
 // Paths keep their folder: read CRDs with fs.Glob(CRDs, "crds/*.yaml").
 var (
-	// CRDs holds crds/*.yaml.
+	// CRDs holds crds/*.yaml and, for the kinds that other projects install too, crds/optional/*.yaml.
 	CRDs = files
 	// RBAC holds rbac/*.yaml and, for the features that are off by default, rbac/optional/*.yaml.
 	RBAC = files

@@ -11,6 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	schedulermetrics "k8s.io/kubernetes/pkg/scheduler/metrics"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
@@ -32,7 +33,9 @@ func (p *Plugin) wrapFailureHandler(sched *scheduler.Scheduler) {
 		if p.pending.Serves(pod.Spec.SchedulerName) {
 			p.pending.Rejected(pod, rejectionOf(status, nominating))
 			route := p.pending.AssignRoute(pod)
-			onlyWaits = route.AwaitsNode || route.Parked
+			// A gang's member is tried only once its room is ready. The stock handler has to remove the nomination
+			// that it was given while it waited at Permit.
+			onlyWaits = (route.AwaitsNode || route.Parked) && cluster.GangOf(pod).IsZero()
 			if pod.Status.NominatedNodeName != "" && !p.pending.NominationStands(pod) {
 				// Have the stock handler remove a nomination that has come to nothing.
 				onlyWaits, nominating = false, &fwk.NominatingInfo{NominatingMode: fwk.ModeOverride}

@@ -31,6 +31,7 @@ type Plugin struct {
 	pending    *slot.PendingPods
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
+	waiting    waitingPods
 	podCounts  podCountCache
 	contention *contention.Tracker
 	// placeholdersOnly is the pod that is preempting just now, if it may preempt only placeholders.
@@ -58,6 +59,7 @@ func (p *Plugin) Factory(_ context.Context, args runtime.Object, handle fwk.Hand
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	p.nodes, p.namespaces = core.Nodes().Lister(), core.Namespaces().Lister()
+	p.waiting = handle
 	return p, nil
 }
 
@@ -70,9 +72,16 @@ func (p *Plugin) PreEnqueue(_ context.Context, pod *corev1.Pod) *fwk.Status {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotServed)
 	}
 	if route := p.pending.AssignRoute(pod); route.Parked && len(route.Nodes) == 0 {
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAwaitsNode)
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, whyParked(route))
 	}
 	return nil
+}
+
+func whyParked(route slot.Route) string {
+	if route.AwaitsGang {
+		return reasonAwaitsGang
+	}
+	return reasonAwaitsNode
 }
 
 // EventsToRegister lists the events that may make room beside the room that is held. Changes to the slots
@@ -107,6 +116,7 @@ func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, n
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
 	p.pending.Unassume(pod, nodeName)
+	p.rejectWaitingMembers(pod)
 }
 
 // PostBind counts whether the pod went into its slot.

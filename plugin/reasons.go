@@ -5,11 +5,13 @@ const (
 	// Why no node was searched for.
 	reasonNotServed  = "another scheduler holds the lease for this scheduler name"
 	reasonAwaitsNode = "waiting for the node that was planned for the pod"
+	reasonAwaitsGang = "waiting until the pod's whole gang has room"
 
 	// Why Filter or Reserve rejected a node.
 	reasonNodeLeaving  = "node(s) are being removed"
 	reasonStarting     = "node(s) were not initialized yet"
 	reasonHeld         = "node(s) held their room for other pods"
+	reasonKeptForGang  = "node(s) were kept for a gang"
 	reasonVolumes      = "node(s) held their volume attachments"
 	reasonDevices      = "node(s) held their devices for other pods"
 	reasonTainted      = "node(s) had untolerated taint(s)"
@@ -19,6 +21,9 @@ const (
 	reasonNominated    = "node(s) held their room for a pod that another scheduler has nominated"
 	reasonYielded      = "node(s) had room that another scheduler is about to give to its pod"
 	reasonAntiAffinity = "node(s) awaited pods that must be kept apart from this one"
+
+	// Why a pod was rejected while it waited at Permit.
+	reasonGangIncomplete = "another member of the pod's gang has lost its node"
 
 	// Why PostFilter did not let the pod preempt.
 	reasonProvisionFirst         = "preemption: not while a node can be bought"

@@ -16,6 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
@@ -30,6 +31,9 @@ type search struct {
 	slots *slot.Slots
 	// slotsOnly is set if only the route's nodes are tried.
 	slotsOnly bool
+	// gang is the pod's, if it has one. inGroupCycle is set if kube-scheduler may be trying it with other members.
+	gang         cluster.GangID
+	inGroupCycle bool
 	// capacityType is the one that the pod's spot share lacks, if any. Score prefers it, and Filter
 	// insists on it if it is required.
 	capacityType         spotshare.CapacityType
@@ -99,12 +103,13 @@ func (p *Plugin) wrapSchedulePod(sched *scheduler.Scheduler) {
 func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, run func(*search) (scheduler.ScheduleResult, error)) (scheduler.ScheduleResult, error) {
 	route := p.pending.AssignRoute(pod)
 	if route.Parked && len(route.Nodes) == 0 {
-		return scheduler.ScheduleResult{}, rejectUnsearched(state, pod, reasonAwaitsNode)
+		return scheduler.ScheduleResult{}, rejectUnsearched(state, pod, whyParked(route))
 	}
 	slots, nominated, contenders := p.pending.Slots(), p.nominatedByOthers(), p.contention.View(time.Now())
 	yieldedTooLong := contenders != nil && p.pending.YieldingFor(pod) >= maxYielding
 	try := func(s *search, slotNodes []string) (scheduler.ScheduleResult, error) {
 		s.Route, s.slots, s.nominated, s.contenders, s.yieldedTooLong = route, slots, nominated, contenders, yieldedTooLong
+		s.gang, s.inGroupCycle = cluster.GangOf(pod), pod.Spec.SchedulingGroup != nil
 		result, err := run(s)
 		if err == nil {
 			p.pending.Placed(pod, route, result.SuggestedHost)

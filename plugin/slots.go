@@ -22,9 +22,11 @@ func (p *Plugin) checkSlots(s *search, info fwk.NodeInfo, heldRoom cluster.Resou
 		return nil
 	case onNode.Starting && !s.pod.critical:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonStarting)
+	case !onNode.KeptForGang.IsZero() && onNode.KeptForGang != s.gang && !s.pod.critical && !s.outranksGang(onNode):
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonKeptForGang)
 	}
 
-	present := p.podCounts.of(s.slots, info, p.pending)
+	present := p.podsOn(s, info)
 	ownSlot := !s.SlotsTaken && slices.ContainsFunc(onNode.Slots, func(openSlot slot.OpenSlot) bool {
 		return openSlot.Group == s.Key && openSlot.Count > present.Groups[openSlot.Group]
 	})
@@ -96,5 +98,15 @@ func (s *search) checkHeldRoom(info fwk.NodeInfo, onNode *slot.NodeSlots, presen
 
 // mayTakeSlot reports whether the pod may take the room of a slot that is not its own.
 func (s *search) mayTakeSlot(openSlot *slot.OpenSlot) bool {
-	return corehelpers.PodPriority(openSlot.Pod) < s.pod.priority || openSlot.Lapsed && s.Unschedulable
+	outranked := corehelpers.PodPriority(openSlot.Pod) < s.pod.priority
+	if openSlot.Purpose == slot.ForGang {
+		// The whole gang would wait for that room to be replaced, so it is taken only as a last resort.
+		return outranked && (s.Unschedulable || s.pod.critical)
+	}
+	return outranked || openSlot.Lapsed && s.Unschedulable
+}
+
+// outranksGang reports whether the pod may take room from the gang that the node is kept for.
+func (s *search) outranksGang(onNode *slot.NodeSlots) bool {
+	return slices.ContainsFunc(onNode.Slots, func(openSlot slot.OpenSlot) bool { return openSlot.Purpose == slot.ForGang && s.mayTakeSlot(&openSlot) })
 }

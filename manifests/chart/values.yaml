@@ -7,6 +7,10 @@ schedulerConfig: {}
 crds:
   # Install the CRDs that are missing, and upgrade those that this release installed. They are never deleted.
   install: true
+  # Install the CRD of ProvisioningRequest too, unless it exists. Kueue looks for it only when it starts.
+  provisioningRequest: false
+  # Install the CRD of the coscheduling plugin's PodGroup too, unless it exists.
+  podGroup: false
 admissionPolicy:
   # Hand us the pods of namespaces labelled `karpenter-scheduler/schedule=true`, while a replica is ready and is no dry run. Needs Kubernetes 1.36.
   enabled: false
@@ -34,6 +38,9 @@ settings:
   slotWait: 2m
   preemptionWait: 5m
   reservationTimeout: 15s
+  gangTimeout: 15m
+  bookingTimeout: 10m
+  maxRequestPods: 1000
   surge: false
   ignoreDRARequests: false
   disableClusterStateObservability: false

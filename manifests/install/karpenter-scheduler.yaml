@@ -195,6 +195,39 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests/status
+  verbs:
+  - patch
+- apiGroups:
+  - scheduling.x-k8s.io
+  - scheduling.k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - podtemplates
+  verbs:
+  - get
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -505,6 +538,8 @@ spec:
               value: "1s"
             - name: BATCH_MAX_DURATION
               value: "10s"
+            - name: BOOKING_TIMEOUT
+              value: "10m"
             - name: CLUSTER_NAME
               value: "${CLUSTER_NAME}"
             - name: COUNT_POD_ADDRESSES
@@ -519,6 +554,8 @@ spec:
               value: "false"
             - name: ENABLE_ZONAL_SHIFT
               value: "false"
+            - name: GANG_TIMEOUT
+              value: "15m"
             - name: IGNORE_DRA_REQUESTS
               value: "false"
             - name: INTERRUPTION_QUEUE
@@ -531,6 +568,8 @@ spec:
               value: "info"
             - name: LOG_OUTPUT_PATHS
               value: "stdout"
+            - name: MAX_REQUEST_PODS
+              value: "1000"
             - name: MIN_VALUES_POLICY
               value: "Strict"
             - name: POD_METRICS

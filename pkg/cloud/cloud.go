@@ -70,6 +70,9 @@ type Drift struct {
 	Message string
 }
 
+// MaxFleetSize is the most claims that can be launched together: see cluster.GangClaim.
+const MaxFleetSize = 100
+
 // Instances launches, finds and terminates instances. Concurrent calls are batched into few requests and
 // block until theirs is answered, so callers should allow hundreds at once.
 type Instances interface {
@@ -77,6 +80,7 @@ type Instances interface {
 	// a dead one, already has. To that end it first annotates the claim, which changes the claim's
 	// resourceVersion. The order of the claim's instance types and zones is the order of preference.
 	// The overlays, which may be nil, change the prices that are compared and the capacity that is reported.
+	// The claims of a gang's fleet wait for each other, and all get an instance or none does.
 	//
 	// A *CapacityError or a *ClassNotReadyError is final: nothing runs for the claim, which should
 	// be deleted and planned again. After any other error, call again.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -72,6 +73,10 @@ func readJob(read reader) reader {
 
 // createBuiltin returns what the API server would store for a defaulted object.
 func createBuiltin(ctx context.Context, strategy rest.RESTCreateStrategy, gvk schema.GroupVersionKind, object runtime.Object) (runtime.Object, error) {
+	var group *corev1.PodSchedulingGroup
+	if spec := podSpecOf(object); spec != nil {
+		group = spec.SchedulingGroup
+	}
 	internal, err := legacyscheme.Scheme.UnsafeConvertToVersion(object, runtime.InternalGroupVersioner)
 	if err != nil {
 		return nil, err
@@ -79,7 +84,12 @@ func createBuiltin(ctx context.Context, strategy rest.RESTCreateStrategy, gvk sc
 	if err := create(ctx, strategy, gvk, internal); err != nil {
 		return nil, err
 	}
-	return legacyscheme.Scheme.UnsafeConvertToVersion(internal, gvk.GroupVersion())
+	created, err := legacyscheme.Scheme.UnsafeConvertToVersion(internal, gvk.GroupVersion())
+	if group != nil && err == nil {
+		// The strategy drops the field, since its feature gate is off here. Whoever sets it has a cluster where that is on.
+		podSpecOf(created).SchedulingGroup = group
+	}
+	return created, err
 }
 
 // create runs the API server's preparation and validation of a new object. The system's fields

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -27,10 +29,12 @@ import (
 	"k8s.io/kubernetes/pkg/registry/scheduling/priorityclass"
 	"k8s.io/kubernetes/pkg/registry/storage/storageclass"
 
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
+	coscheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
 )
 
 const (
@@ -72,6 +76,9 @@ var kinds = append([]kind{
 	{awsv1.SchemeGroupVersion.WithKind(awsv1.KindEC2NodeClass), false, custom[awsv1.EC2NodeClass]("karpenter.k8s.aws_ec2nodeclasses.yaml")},
 	{v1alpha1.SchemeGroupVersion.WithKind("NodeOverlay"), false, custom[v1alpha1.NodeOverlay]("karpenter.sh_nodeoverlays.yaml")},
 	{autoscalingv1beta1.SchemeGroupVersion.WithKind("CapacityBuffer"), true, custom[autoscalingv1beta1.CapacityBuffer]("autoscaling.x-k8s.io_capacitybuffers.yaml")},
+	{autoscalingv1.SchemeGroupVersion.WithKind(autoscalingv1.KindProvisioningRequest), true, custom[autoscalingv1.ProvisioningRequest]("optional/autoscaling.x-k8s.io_provisioningrequests.yaml")},
+	{coscheduling.SchemeGroupVersion.WithKind("PodGroup"), true, custom[coscheduling.PodGroup]("optional/scheduling.x-k8s.io_podgroups.yaml")},
+	{schedulingv1beta1.SchemeGroupVersion.WithKind("PodGroup"), true, decodeBuiltin},
 }, deviceKinds...)
 
 var errOtherKind = errors.New("not a kind that a plan depends on")
@@ -85,10 +92,14 @@ func findKind(gvk schema.GroupVersionKind) (kind, error) {
 	}
 	// Other projects have kinds of the same names, in groups of their own.
 	stock := !strings.Contains(gvk.Group, ".") || strings.HasSuffix(gvk.Group, ".k8s.io")
+	if i := slices.IndexFunc(kinds, func(known kind) bool { return gvk == known.GroupVersionKind }); i >= 0 {
+		return kinds[i], nil
+	}
+	// Two kinds are named PodGroup.
+	inItsGroup := slices.ContainsFunc(kinds, func(known kind) bool { return known.GroupKind() == gvk.GroupKind() })
 	for _, known := range kinds {
 		switch {
-		case gvk == known.GroupVersionKind:
-			return known, nil
+		case inItsGroup && known.Group != gvk.Group:
 		case !strings.EqualFold(gvk.Kind, known.Kind) || (!stock && !karpenter && gvk.Group != known.Group):
 		case gvk.Kind != known.Kind:
 			return kind{}, fmt.Errorf("kind: %s is spelled %s", gvk.Kind, known.Kind)

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,11 +25,14 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/kubernetes/pkg/capabilities"
 
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
+	coscheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 )
 
 const maxListDepth = 10
@@ -39,6 +43,7 @@ type loader struct {
 	diagnostics    diagnostics
 	admission      admission
 	workloads      []*workload
+	requests       []pendingRequest
 	seen           map[identity]seenObject
 	aliasBytesLeft int
 	// objects counts all that were met, and generated those that were given a name.
@@ -204,6 +209,12 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 		return joined(o.Validate())
 	case *autoscalingv1beta1.CapacityBuffer:
 		l.set.CapacityBuffers = append(l.set.CapacityBuffers, o)
+	case *autoscalingv1.ProvisioningRequest:
+		l.requests = append(l.requests, pendingRequest{at, o})
+	case *coscheduling.PodGroup:
+		l.addGang(gang.FromCoscheduling(o))
+	case *schedulingv1beta1.PodGroup:
+		return l.addKubernetesGang(o)
 	case *corev1.PodTemplate:
 		l.set.templates[identity{at.kind, at.namespace, at.name}] = o
 	case *karpv1.NodeClaim:

@@ -19,6 +19,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 )
 
 // The limits on one call of Load.
@@ -49,6 +50,7 @@ type Set struct {
 
 	workloads []*workload
 	templates map[identity]runtime.Object
+	gangs     []report.Gang
 }
 
 // Load reads files, directories and, for the path "-", stdin. Each line of its error names a file,

@@ -32,7 +32,9 @@ func (l *loader) resolve() {
 			l.admit(w)
 		}
 	}
+	l.resolveRequests()
 	if len(l.diagnostics.errs) == 0 {
+		l.noteMissingGangs()
 		l.separateNames()
 		l.addMissingNamespaces()
 		l.resolveVolumes()
@@ -83,6 +85,9 @@ func (l *loader) addMissingNamespaces() {
 	}
 	for _, buffer := range l.set.CapacityBuffers {
 		names = append(names, buffer.Namespace)
+	}
+	for _, r := range l.requests {
+		names = append(names, r.at.namespace)
 	}
 	for _, name := range names {
 		id := identity{kind: "Namespace", name: name}

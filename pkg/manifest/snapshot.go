@@ -24,6 +24,7 @@ import (
 // it assumes. The caller adds the scheduler's filters and listers, and the groups of Pods.
 func (s *Set) PlanInput(catalog *offering.Catalog, features report.Features) (in *report.PlanInput, notes []string, err error) {
 	in = &report.PlanInput{Surge: features.Surge}
+	in.Gangs = s.gangs
 	in.Cluster.DaemonSets = s.DaemonSets
 	if in.Pools, notes, err = s.pools(withPlacementLabels(catalog)); err != nil {
 		return nil, nil, err

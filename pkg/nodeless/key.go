@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 
@@ -78,6 +79,10 @@ func (e *encoder) pod(pod *corev1.Pod) {
 	if share, asks := spotshare.Of(pod); asks {
 		e.text("spot share")
 		e.number(int64(share.Percent))
+	}
+	// The coscheduling plugin's gangs go by a label, which is written above.
+	if gang := cluster.GangOf(pod); !gang.IsZero() && gang.Kind != cluster.GangOfCoscheduling {
+		e.text("gang", string(gang.Kind), gang.Name)
 	}
 }
 

@@ -2,6 +2,7 @@ package report
 
 import (
 	"context"
+	"slices"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
@@ -17,6 +18,7 @@ type Forecast struct {
 	unplacedSpare []unplacedSpare
 	// shortPools says, by name, why a static pool can launch fewer nodes than it is missing.
 	shortPools map[string]string
+	gangs      []PlannedGang
 }
 
 type unplacedSpare struct {
@@ -24,7 +26,7 @@ type unplacedSpare struct {
 	pods           int
 }
 
-// Forecast plans the nodes of static pools, then nodes for the pods that do not fit on those, and then
+// Forecast plans the nodes of static pools, then the gangs, then nodes for the other pods, and then
 // the buffers' spare room.
 func (s *Snapshot) Forecast(ctx context.Context) (*Forecast, error) {
 	f, grown := &Forecast{shortPools: map[string]string{}}, snapshot.New(s.Input)
@@ -42,9 +44,12 @@ func (s *Snapshot) Forecast(ctx context.Context) (*Forecast, error) {
 			f.Nodes = append(f.Nodes, nodes[i])
 		}
 	}
-	var err error
+	ofGangs, err := f.planGangs(ctx, grown, s.Gangs)
+	if err != nil {
+		return nil, err
+	}
 	plan := &planner.Plan{}
-	if len(s.Groups) > 0 {
+	if len(grown.Groups) > 0 {
 		if plan, err = planner.Solve(ctx, grown.Input); err != nil {
 			return nil, err
 		}
@@ -54,15 +59,15 @@ func (s *Snapshot) Forecast(ctx context.Context) (*Forecast, error) {
 			return nil, err
 		}
 	}
-	f.Nodes = append(f.Nodes, plan.Nodes...)
-	for _, placement := range plan.Existing {
+	f.Nodes = slices.Concat(f.Nodes, ofGangs.Nodes, plan.Nodes)
+	for _, placement := range slices.Concat(ofGangs.Existing, plan.Existing) {
 		if i, isStatic := staticNodes[placement.NodeName]; isStatic {
 			f.Nodes[i].Pods = append(f.Nodes[i].Pods, placement.Pods...)
 		} else {
 			f.Existing = append(f.Existing, placement)
 		}
 	}
-	for _, unplaced := range plan.Unplaced {
+	for _, unplaced := range slices.Concat(ofGangs.Unplaced, plan.Unplaced) {
 		if buffer, isSpare := headroom.Of(unplaced.Group.Pod); isSpare {
 			f.unplacedSpare = append(f.unplacedSpare, unplacedSpare{buffer: buffer, reason: unplaced.Reason, pods: len(unplaced.Names)})
 		} else {

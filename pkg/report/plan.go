@@ -59,6 +59,8 @@ type Plan struct {
 	SpotShares  []SpotShare         `json:"spotShares,omitempty"`
 	Surges      []PlannedSurge      `json:"surges,omitempty"`
 
+	Gangs []PlannedGang `json:"gangs,omitempty"`
+
 	// forecast has the pods by group, as the text lists them.
 	forecast *Forecast
 }
@@ -113,7 +115,7 @@ func NewPlan(in *PlanInput, f *Forecast) *Plan {
 			p.Unplaced = append(p.Unplaced, UnplacedPod{Pod: name, Reason: unplaced.Reason})
 		}
 	}
-	p.Overlays = in.Overlays
+	p.Overlays, p.Gangs = in.Overlays, f.gangs
 	p.StaticPools = plannedStaticPools(in, f)
 	p.Buffers = plannedBuffers(in, f)
 	p.SpotShares = plannedSpotShares(in, f)
@@ -145,7 +147,7 @@ func (p *Plan) Text() string {
 		out.line("Without NodeOverlays the same nodes cost $%.4f an hour.", p.ListHourlyCost)
 	}
 	features := slices.Concat(each(p.Overlays, DescribeOverlay), each(p.StaticPools, PlannedStaticPool.text),
-		each(p.Buffers, PlannedBuffer.text), each(p.SpotShares, SpotShare.text), each(p.Surges, PlannedSurge.text), p.deviceTotals())
+		each(p.Buffers, PlannedBuffer.text), each(p.SpotShares, SpotShare.text), each(p.Surges, PlannedSurge.text), each(p.Gangs, PlannedGang.text), p.deviceTotals())
 	if len(features) > 0 {
 		out.line("\n%s.", strings.Join(features, ".\n"))
 	}

@@ -43,6 +43,8 @@ type Pod struct {
 	SpotShare *SpotShare `json:"spotShare,omitempty"`
 	// Surge says whether its successor would come before its eviction, if it asks for that.
 	Surge string `json:"surge,omitempty"`
+	// Gang is the one that it is a member of, unless that runs already.
+	Gang *PlannedGang `json:"gang,omitempty"`
 	// Room has the nodes or pools in which room has to be made for it.
 	Room []RoomWait `json:"room,omitempty"`
 }
@@ -84,6 +86,7 @@ func ExplainPod(ctx context.Context, in PodInput) (*Pod, error) {
 	if err != nil {
 		return nil, fmt.Errorf("planning: %w", err)
 	}
+	p.Gang = f.gangOf(pod)
 	hasPod := func(share planner.Share) bool {
 		return share.Group.Pod.Namespace == pod.Namespace && slices.Contains(share.Names, pod.Name)
 	}
@@ -148,6 +151,9 @@ func (p *Pod) Text() string {
 	}
 	if p.SpotShare != nil {
 		out.line("Spot share: %s.", p.SpotShare.text())
+	}
+	if p.Gang != nil {
+		out.line("Gang: %s.", p.Gang.text())
 	}
 	if p.Surge != "" {
 		out.line("Surge: %s.", p.Surge)

@@ -22,6 +22,8 @@ type Snapshot struct {
 	planner.Input
 	StaticPools []StaticPool
 	Buffers     []headroom.Buffer
+	// Gangs are those that are asked for. Their pending members are among the pods of Input.
+	Gangs []Gang
 }
 
 // StaticPool is a NodePool with spec.replicas, and how many NodeClaims it has.

@@ -131,3 +131,19 @@ func TestToleratingOurTaints(t *testing.T) {
 		}
 	}
 }
+
+func TestStoredGangSlots(t *testing.T) {
+	const golden = `{"version":1,"slots":[{"group":"0123456789abcdef","count":2,"since":"2026-01-02T03:04:05Z",` +
+		`"gang":{"kind":"ProvisioningRequest","namespace":"ml","name":"train"}}]}`
+	want := []Slot{{Group: "0123456789abcdef", Purpose: ForGang, Count: 2, Since: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
+		Gang: cluster.GangID{Kind: cluster.GangOfRequest, Namespace: "ml", Name: "train"}}}
+	if text, err := Encode(want); err != nil || text["karpenter-scheduler/gang-slots"] != golden || text[Annotation] != "" {
+		t.Errorf("encoded as %s, %v", text, err)
+	}
+	if got, err := Decode(map[string]string{GangAnnotation: golden}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded as %v, %v", got, err)
+	}
+	if got, err := Decode(map[string]string{GangAnnotation: golden, Annotation: golden}); err == nil || len(got) != 1 || got[0].Purpose != ForPending {
+		t.Errorf("a group with two slots decoded as %v, %v", got, err)
+	}
+}

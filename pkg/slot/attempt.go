@@ -123,7 +123,7 @@ func (s *PendingPods) placed(pod *corev1.Pod, route Route, node string) (next []
 	key := p.group.key
 	p.state = stateAssumed
 	s.signalIfPlanned(key)
-	if !p.hasSlot || slices.Contains(route.Nodes, node) {
+	if !p.hasSlot || p.admission.Mode != GangReleased || slices.Contains(route.Nodes, node) {
 		return nil
 	}
 	if s.placedElsewhere == nil {

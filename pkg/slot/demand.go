@@ -17,6 +17,9 @@ type Demand struct {
 	// Stuck is set once one of them has been found unschedulable, or has a slot. The pods are alike, so
 	// that goes for them all, though the scheduler may take minutes to try each.
 	Stuck bool
+	// OfGang is set while room is found for the pods only together with the rest of their gang. They are then
+	// never Stuck. AwaitsGang is set until they may take that room.
+	OfGang, AwaitsGang bool
 	// Latest is when the group got stuck or last grew.
 	Latest time.Time
 	// Rejected is when this scheduler last tried one of the pods in vain.
@@ -49,6 +52,7 @@ func (g *pendingGroup) demand() Demand {
 		unschedulable := !p.unschedulableAt.IsZero()
 		d.Pod = p.pod
 		d.Count++
+		d.OfGang, d.AwaitsGang = d.OfGang || p.admission.Mode != GangReleased, d.AwaitsGang || p.admission.Mode == GangWaits
 		d.Stuck = d.Stuck || p.hasSlot || unschedulable
 		if p.addedAt.After(d.Latest) {
 			d.Latest = p.addedAt
@@ -57,6 +61,7 @@ func (g *pendingGroup) demand() Demand {
 			stuckAt = p.unschedulableAt
 		}
 	}
+	d.Stuck = d.Stuck && !d.OfGang
 	if stuckAt.After(d.Latest) {
 		d.Latest = stuckAt
 	}

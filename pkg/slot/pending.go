@@ -45,6 +45,7 @@ type PendingPods struct {
 	groups      map[nodeless.Key]*pendingGroup
 	nominations nominations
 	spotShares  spotShares
+	gangs       gangMembers
 	// placeholders has the bound pods of negative priority.
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
@@ -68,6 +69,7 @@ func NewPendingPods(policy Policy, scheduler Scheduler, lister corelisters.PodLi
 		pods:           map[types.UID]*pendingPod{},
 		groups:         map[nodeless.Key]*pendingGroup{},
 		spotShares:     newSpotShares(),
+		gangs:          gangMembers{byGang: map[cluster.GangID]map[types.UID]*corev1.Pod{}, gangOf: map[types.UID]cluster.GangID{}},
 		placeholders:   sets.New[types.UID](),
 	}
 	s.nominations = nominations{policy: &s.Policy, scheduler: scheduler, onChange: s.nominationChanged, byPod: map[types.UID]*nomination{}}
@@ -93,6 +95,7 @@ func (s *PendingPods) observe(pod *corev1.Pod) {
 		s.observeBound(pod)
 	}
 	s.spotShares.observe(pod, key)
+	s.gangs.observe(pod)
 }
 
 func (s *PendingPods) observeUnbound(pod *corev1.Pod, key nodeless.Key) {
@@ -129,6 +132,7 @@ func (s *PendingPods) Forget(pod *corev1.Pod) {
 	s.nominations.end(pod.UID)
 	s.remove(pod.UID)
 	s.spotShares.remove(pod.UID)
+	s.gangs.remove(pod.UID)
 	s.placeholders.Delete(pod.UID)
 	s.forgetKey(pod.UID)
 	if pod.Spec.NodeName != "" && len(s.Slots().Groups) > 0 {
@@ -153,7 +157,7 @@ func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
 
 func (s *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
 	s.lastSequence++
-	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), sequence: s.lastSequence}
+	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), sequence: s.lastSequence, admission: s.gangs.firstAdmission(pod)}
 	if old := s.pods[pod.UID]; old != nil {
 		// An edit has moved the pod to another group. If it waits for the old group's slots, it must still be woken.
 		p.unschedulableAt, p.waits = old.unschedulableAt, old.waits

@@ -46,8 +46,8 @@ const (
 type waitReasons uint8
 
 const (
-	// waitParked lasts while it is an older pod's turn to search beyond the slots. A parked pod is
-	// woken for none of the other reasons.
+	// waitParked lasts while it is an older pod's turn to search beyond the slots, or the pod's gang keeps
+	// it from searching. A parked pod is woken for none of the other reasons.
 	waitParked waitReasons = 1 << iota
 	// waitForNode lasts while the node that was planned for the pod is worth waiting for.
 	waitForNode
@@ -77,6 +77,8 @@ type pendingPod struct {
 	group *pendingGroup
 	state podState
 	waits waitReasons
+	// admission has the mode GangReleased for a pod that is in no gang.
+	admission GangAdmission
 
 	// hasSlot is set while room in the group's open slots is counted as this pod's. It is not a state,
 	// because the pod keeps it until the next review: an attempt that comes to nothing costs it no slot.

@@ -102,7 +102,7 @@ func (g *pendingGroup) review(rules rules, previous *GroupSlots) (wake []*corev1
 		waitEnded := p.updateWaits(rules, p == oldest)
 		// Once the group is short of slots, its oldest pod need not keep off spare room: see Route.PlannedAt.
 		mayTakeSpareRoom := p == oldest && g.shortOfSlots && !wasShort && p.waits.has(waitForNode) && p.waits.has(waitForHeldRoom)
-		hasReadySlot := p.hasSlot && ready > 0
+		hasReadySlot := p.hasSlot && ready > 0 && rules.gangMode(p) != GangWaits
 		if hasReadySlot {
 			ready--
 		}

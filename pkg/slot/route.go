@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
@@ -20,8 +21,10 @@ type Route struct {
 	Nodes []string
 	// AwaitsNode is set while the pod has a slot that is worth waiting for.
 	AwaitsNode bool
-	// Parked is set while it is an older pod's turn to search beyond the slots.
+	// Parked is set while the pod may not search beyond its slots: it is an older pod's turn, or its gang says so.
 	Parked bool
+	// AwaitsGang is set while the pod's gang is not ready to be bound.
+	AwaitsGang bool
 	// PlannedAt is when the pod's slots were planned. The pod keeps off the spare room of the nodes that
 	// began to take pods after that: see NodeSlots.AsPlannedSince. It is zero if the pod may take that room too.
 	PlannedAt time.Time
@@ -35,7 +38,7 @@ type Route struct {
 // AssignRoute, or else ask again by itself.
 func (s *PendingPods) Route(pod *corev1.Pod) Route {
 	key := s.Key(pod)
-	if s.Slots().Groups[key] == nil {
+	if s.isFreeToSearch(key, pod) {
 		return Route{Key: key}
 	}
 	s.mu.Lock()
@@ -47,7 +50,7 @@ func (s *PendingPods) Route(pod *corev1.Pod) Route {
 // says to wait, the pod is woken when the wait is over.
 func (s *PendingPods) AssignRoute(pod *corev1.Pod) Route {
 	key := s.Key(pod)
-	if s.Slots().Groups[key] == nil {
+	if s.isFreeToSearch(key, pod) {
 		return Route{Key: key}
 	}
 	s.mu.Lock()
@@ -67,6 +70,11 @@ func (s *PendingPods) AssignRoute(pod *corev1.Pod) Route {
 	return route
 }
 
+// isFreeToSearch reports, without the lock, that nothing can hold the pod back: its group has no slots, and it is in no gang.
+func (s *PendingPods) isFreeToSearch(key nodeless.Key, pod *corev1.Pod) bool {
+	return s.Slots().Groups[key] == nil && cluster.GangOf(pod).IsZero()
+}
+
 // route takes nil for a pod that is not pending.
 func (r rules) route(key nodeless.Key, p *pendingPod) Route {
 	if p == nil {
@@ -76,11 +84,12 @@ func (r rules) route(key nodeless.Key, p *pendingPod) Route {
 		Key:           key,
 		AwaitsNode:    r.awaitsNode(p),
 		Parked:        r.isParked(p, p.group.isOldest(p)),
+		AwaitsGang:    r.gangMode(p) == GangWaits,
 		Unschedulable: r.cannotBeBoughtFor(p),
 		SlotsTaken:    !p.hasSlot,
 	}
 	groupSlots := r.slots.OfGroup(key)
-	if p.hasSlot {
+	if p.hasSlot && r.gangMode(p) != GangWaits {
 		route.Nodes = groupSlots.ReadyNodes
 	}
 	// If the oldest pod kept off spare room while the group is short of slots, younger pods would get it.

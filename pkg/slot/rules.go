@@ -16,12 +16,20 @@ func (s *PendingPods) rules(now time.Time) rules {
 	return rules{Policy: s.Policy, slots: s.Slots(), provisioning: s.current.Load() != nil, now: now}
 }
 
+// gangMode makes every pod an ordinary one while no provisioner is at work, since none would ever admit it.
+func (r rules) gangMode(p *pendingPod) GangMode {
+	if !r.provisioning {
+		return GangReleased
+	}
+	return p.admission.Mode
+}
+
 // awaitsNode reports whether the pod has a slot that is worth waiting for.
 func (r rules) awaitsNode(p *pendingPod) bool {
 	switch {
 	case !p.hasSlot || !p.needsNode():
 		return false
-	case p.pod.Spec.SchedulingGroup != nil || Critical(p.pod):
+	case p.pod.Spec.SchedulingGroup != nil || r.gangMode(p) != GangReleased || Critical(p.pod):
 		// The members of a gang are scheduled together, so none can wait by itself.
 		return false
 	case r.preemptionWaitIsOver(p) && !p.triedPreemption:
@@ -35,8 +43,13 @@ func (r rules) awaitsNode(p *pendingPod) bool {
 // isParked reports whether the pod must leave the search for other room to an older one. The caller
 // says whether it is the oldest of its group that needs a node.
 func (r rules) isParked(p *pendingPod, isOldest bool) bool {
-	switch {
-	case !p.needsNode():
+	switch mode := r.gangMode(p); {
+	case mode == GangWaits:
+		return true
+	case mode == GangBinds:
+		// kube-scheduler tries no pod of one of its own groups while another is kept out of the queue.
+		return p.hasSlot || p.pod.Spec.SchedulingGroup == nil
+	case mode == GangPreempts || !p.needsNode():
 		return false
 	case isOldest:
 		return p.group.throttled && r.awaitsNode(p)
@@ -51,6 +64,9 @@ func (r rules) isParked(p *pendingPod, isOldest bool) bool {
 // mayPreemptAny reports whether the pod is done waiting for a node to be bought.
 func (r rules) mayPreemptAny(p *pendingPod) bool {
 	switch {
+	case r.gangMode(p) != GangReleased:
+		// Victims would be lost for nothing if the next member found none.
+		return false
 	case !r.provisioning || Critical(p.pod):
 		return true
 	case p.group.planning || r.awaitsNode(p):

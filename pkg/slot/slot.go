@@ -3,6 +3,7 @@ package slot
 import (
 	"time"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 )
 
@@ -17,12 +18,16 @@ const (
 	// ForBuffer is headroom: room for a CapacityBuffer's spare pods, which never come. It keeps the node
 	// from being removed, and keeps no pod out: neither the scheduler nor a plan for real pods sees it.
 	ForBuffer
+	// ForGang is room for members of a gang, which may not exist yet. Only the gang's loop releases it.
+	ForGang
 )
 
 // Slot is room on one node for the pods of one group.
 type Slot struct {
 	Group   nodeless.Key
 	Purpose Purpose
+	// Gang is set if the purpose is ForGang.
+	Gang cluster.GangID
 	// Count is how many of the group's pods the node has once the slot is filled, those that were
 	// there before included. What is still open thus follows from the node, and needs no writes.
 	Count int

@@ -28,6 +28,8 @@ type NodeSlots struct {
 	Node *corev1.Node
 	// Starting is set until the node is initialised.
 	Starting bool
+	// KeptForGang, if set, is the gang whose members alone may come to the node.
+	KeptForGang cluster.GangID
 	// AwaitsVolumeLimits is set while a storage driver has yet to say how many volumes fit.
 	AwaitsVolumeLimits bool
 	// AsPlannedSince is when a new node began to take pods. Any plan from before that time has left the
@@ -101,6 +103,7 @@ func (s *Slots) holdsLessThan(previous *Slots) bool {
 
 func (n *NodeSlots) holdsLessThan(previous *NodeSlots) bool {
 	return previous.Starting && !n.Starting ||
+		!previous.KeptForGang.IsZero() && previous.KeptForGang != n.KeptForGang ||
 		previous.AwaitsVolumeLimits && !n.AwaitsVolumeLimits ||
 		!previous.AsPlannedSince.IsZero() && n.AsPlannedSince.IsZero() ||
 		len(n.Daemons) < len(previous.Daemons) ||

@@ -20,9 +20,20 @@ func IsReserved(taint corev1.Taint) bool { return taint.MatchTaint(&TaintReserve
 // ToleratingOurTaints returns a shallow copy of the pod that tolerates both taints. It is only for running
 // filters on: tolerations are part of a group's key, so the copy is not in the pod's group.
 func ToleratingOurTaints(pod *corev1.Pod) *corev1.Pod {
+	return tolerating(pod, tolerationOf(TaintReserved), tolerationOf(TaintExclusive))
+}
+
+// ToleratingReservation is ToleratingOurTaints for TaintReserved alone.
+func ToleratingReservation(pod *corev1.Pod) *corev1.Pod {
+	return tolerating(pod, tolerationOf(TaintReserved))
+}
+
+func tolerating(pod *corev1.Pod, more ...corev1.Toleration) *corev1.Pod {
 	tolerant := *pod
-	tolerant.Spec.Tolerations = append(slices.Clip(pod.Spec.Tolerations),
-		corev1.Toleration{Key: TaintReserved.Key, Operator: corev1.TolerationOpExists, Effect: TaintReserved.Effect},
-		corev1.Toleration{Key: TaintExclusive.Key, Operator: corev1.TolerationOpExists, Effect: TaintExclusive.Effect})
+	tolerant.Spec.Tolerations = append(slices.Clip(pod.Spec.Tolerations), more...)
 	return &tolerant
+}
+
+func tolerationOf(taint corev1.Taint) corev1.Toleration {
+	return corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect}
 }

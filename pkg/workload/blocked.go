@@ -14,6 +14,7 @@ const (
 	CauseDoNotDisrupt     Cause = "do_not_disrupt"
 	CauseNotSafeToEvict   Cause = "not_safe_to_evict"
 	CauseRunsToCompletion Cause = "runs_to_completion"
+	CauseGang             Cause = "gang"
 	CauseNoController     Cause = "no_controller"
 	CauseNodeName         Cause = "node_name"
 	CauseToleratesRemoval Cause = "tolerates_removal"

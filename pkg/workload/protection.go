@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // Protection is what a pod's do-not-disrupt annotation amounts to at one moment.
@@ -57,12 +58,15 @@ func (v *View) Protection(pod *corev1.Pod, motive Motive) error {
 		return nil
 	}
 	id, safeToEvict := ControllerID(pod), pod.Annotations[AnnotationSafeToEvict]
-	controller := v.controller(id)
+	controller, gang := v.controller(id), cluster.GangOf(pod)
 	switch {
 	case v.namesNode(pod):
 		return keptBy(CauseNodeName, fmt.Sprintf("cannot run elsewhere: the template of %s sets nodeName", id))
 	case safeToEvict == "false" && motive.Optional():
 		return keptBy(CauseNotSafeToEvict, fmt.Sprintf("has the annotation %s: \"false\"", AnnotationSafeToEvict))
+	case !gang.IsZero() && (motive.Optional() || safeToEvict != "true" || gang.Kind == cluster.GangOfKubernetes):
+		// Kubernetes' own PodGroup may ask to be disrupted only as a whole, which the Eviction API does not check.
+		return keptBy(CauseGang, fmt.Sprintf("is a member of %s, whose other pods depend on it", gang))
 	case safeToEvict == "true" || controller != nil && controller.IgnoresDisruption:
 		return nil
 	case id == "":

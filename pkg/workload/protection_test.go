@@ -6,6 +6,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	coscheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -67,6 +68,30 @@ func TestFirstRuleOfAFailurePolicyThatMatchesAnEvictionDecides(t *testing.T) {
 		pod := o.add("Job", "batch", "R")
 		if err := o.view().Protection(pod, workload.Saving); (err == nil) != c.moves {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestAGangsMemberIsNeverMovedByChoiceToSaveMoney(t *testing.T) {
+	const member = workload.CauseGang
+	for name, c := range map[string]struct {
+		safeToEvict string
+		native      bool
+		want        byMotive
+	}{
+		"a member":                  {want: byMotive{"", member, member}},
+		"opted in":                  {safeToEvict: "true", want: byMotive{"", "", member}},
+		"Kubernetes' own, opted in": {safeToEvict: "true", native: true, want: byMotive{"", member, member}},
+	} {
+		o := &objects{}
+		o.replicaSet("web", 1, 1)
+		pod := o.add("ReplicaSet", "web", "R")
+		pod.Labels, pod.Annotations = map[string]string{coscheduling.LabelPodGroup: "train"}, map[string]string{workload.AnnotationSafeToEvict: c.safeToEvict}
+		if c.native {
+			pod.Spec.SchedulingGroup = &corev1.PodSchedulingGroup{PodGroupName: new("train")}
+		}
+		if got := ask(func(m workload.Motive) error { return o.view().Protection(pod, m) }); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }

@@ -73,8 +73,10 @@ func leavePackingToPlugin(profile *configv1.KubeSchedulerProfile) {
 // enablePlugin puts our plugin in a profile, just before preemption, wherever the user has listed it.
 func enablePlugin(plugins *configv1.Plugins) {
 	plugins.MultiPoint.Enabled = beforePreemption(plugins.MultiPoint.Enabled, configv1.Plugin{Name: plugin.Name, Weight: ptr.To[int32](plugin.Weight)})
-	if index(plugins.PostFilter.Enabled, names.DefaultPreemption) >= 0 {
-		plugins.PostFilter.Enabled = beforePreemption(plugins.PostFilter.Enabled, configv1.Plugin{Name: plugin.Name})
+	for _, point := range []*configv1.PluginSet{&plugins.PostFilter, &plugins.PodGroupPostFilter} {
+		if index(point.Enabled, names.DefaultPreemption) >= 0 {
+			point.Enabled = beforePreemption(point.Enabled, configv1.Plugin{Name: plugin.Name})
+		}
 	}
 }
 

@@ -12,12 +12,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
+	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -138,6 +140,11 @@ func (s *Scheduler) Serves(schedulerName string) bool {
 // HasProfile reports whether pods of this scheduler name are ours to bind, given the leases for it.
 func (s *Scheduler) HasProfile(schedulerName string) bool {
 	return s.scheduler.Profiles.HandlesSchedulerName(schedulerName)
+}
+
+// PlacesPodGroups reports whether kube-scheduler places Kubernetes' own PodGroups as a whole, and preempts for them so.
+func (*Scheduler) PlacesPodGroups() bool {
+	return utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload)
 }
 
 // Lease names the lease by which the replicas choose their leader.

@@ -28,7 +28,7 @@ type blockedCause struct {
 // causesWithEvents are the causes that last, and that a node's owner could act on.
 var causesWithEvents = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.DisruptionBudget, consolidate.Backfired, consolidate.Recovering,
 	consolidate.PriceUnknown, consolidate.NoRoom, consolidate.NoCheaperReplacement, consolidate.SavingTooSmall, consolidate.SpotToSpotDisabled,
-	consolidate.TooFewTypes, consolidate.NoMargin, consolidate.Spread, consolidate.NotSafeToEvict, consolidate.RunsToCompletion, consolidate.NoController,
+	consolidate.TooFewTypes, consolidate.NoMargin, consolidate.Spread, consolidate.NotSafeToEvict, consolidate.RunsToCompletion, consolidate.Gang, consolidate.NoController,
 	consolidate.NodeName, consolidate.ToleratesRemoval, consolidate.Stopped, consolidate.EvictionOrder, consolidate.UnaskedFilter}
 
 // reportBlocked counts the nodes that stay, and raises an event for each whose cause is new.

@@ -4,6 +4,7 @@ package explain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/gangs"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
@@ -48,7 +50,10 @@ type Explainer struct {
 	buffers []headroom.Buffer
 	// buffersErr is set if the user may not read them.
 	buffersErr error
-	gates      []takeover.Gate
+	gangs      []gangs.Asked
+	// gangsErr is set if the user may not read them all.
+	gangsErr error
+	gates    []takeover.Gate
 }
 
 // New registers with the informers. It starts nothing.
@@ -96,7 +101,7 @@ func (e *Explainer) Load(ctx context.Context) error {
 		takeover.GateNodeOverlay:    e.options.NodeOverlay,
 		takeover.GateStaticCapacity: e.options.StaticCapacity,
 	})
-	return e.readBuffers(ctx)
+	return errors.Join(e.readBuffers(ctx), e.readGangs(ctx))
 }
 
 func (e *Explainer) readBuffers(ctx context.Context) error {
@@ -122,6 +127,9 @@ func (e *Explainer) Notes() (notes []string) {
 	}
 	if e.buffersErr != nil {
 		notes = append(notes, fmt.Sprintf("CapacityBuffers are left out: %v", e.buffersErr))
+	}
+	if e.gangsErr != nil {
+		notes = append(notes, fmt.Sprintf("gangs are left out: %v", e.gangsErr))
 	}
 	for _, status := range e.env.Offerings.OverlayStatuses() {
 		if status.State != overlay.Applied {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
@@ -19,8 +20,12 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*report.Po
 		return nil, fmt.Errorf("pod %s/%s does not exist, or has finished", namespace, name)
 	}
 	preview := e.state.Reload()
-	in := report.PodInput{Snapshot: e.snapshot(preview.Input), Pod: pod, PendingPods: e.state.PendingPods, Summarize: e.summarize, SpotCounts: e.spotCounts(namespace)}
-	for _, node := range preview.Held[e.state.Key(pod)] {
+	in := report.PodInput{Snapshot: e.snapshot(preview), Pod: pod, PendingPods: e.state.PendingPods, Summarize: e.summarize, SpotCounts: e.spotCounts(namespace)}
+	held := preview.Held[e.state.Key(pod)]
+	if forGang := preview.HeldForGang[cluster.GangOf(pod)]; len(forGang) > 0 {
+		held = forGang
+	}
+	for _, node := range held {
 		in.Held = append(in.Held, e.summarizeHeld(node))
 	}
 	answer, err := report.ExplainPod(ctx, in)

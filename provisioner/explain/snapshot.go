@@ -17,11 +17,15 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
 // Forecast plans for all pods that have neither a node nor a slot, and for what static pools and buffers lack.
 func (e *Explainer) Forecast(ctx context.Context) (*report.Forecast, error) {
-	snapshot := e.snapshot(e.state.Reload().Input)
+	if err := e.readGangs(ctx); err != nil {
+		return nil, err
+	}
+	snapshot := e.snapshot(e.state.Reload())
 	forecast, err := snapshot.Forecast(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("planning: %w", err)
@@ -29,9 +33,9 @@ func (e *Explainer) Forecast(ctx context.Context) (*report.Forecast, error) {
 	return forecast, nil
 }
 
-// snapshot adds the buffers and the static pools that lack nodes to the planner's input.
-func (e *Explainer) snapshot(in planner.Input) report.Snapshot {
-	s := report.Snapshot{Input: in, Buffers: e.buffers}
+// snapshot adds the buffers, the gangs and the static pools that lack nodes to the planner's input.
+func (e *Explainer) snapshot(preview state.Preview) report.Snapshot {
+	s := report.Snapshot{Input: preview.Input, Buffers: e.buffers, Gangs: e.gangsIn(preview)}
 	for _, nodePool := range byName(e.env.Cache.Pools()) {
 		counts, isStatic := e.staticCounts(nodePool)
 		if !isStatic || counts.Launchable() == 0 {

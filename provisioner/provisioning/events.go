@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -44,7 +45,7 @@ func (l *Launcher) report(ctx context.Context, committed *state.CommittedPlan) {
 // nominate gives each real pod among the shares an event, and returns how many there are.
 func (l *Launcher) nominate(request *state.Request, shares []planner.Share, message string) (pods int) {
 	for _, share := range shares {
-		if headroom.IsSpare(share.Group.Pod) {
+		if headroom.IsSpare(share.Group.Pod) || gang.IsStandIn(share.Group.Pod) {
 			continue
 		}
 		for _, name := range share.Names {

@@ -49,7 +49,7 @@ func (l *Launcher) Commit(request *state.Request, plan *planner.Plan, annotation
 	committed, err := locked.Commit(request, plan, func(name string, planned *planner.Node, n *state.Node) *karpv1.NodeClaim {
 		claim := newClaim(name, planned)
 		maps.Copy(claim.Annotations, annotations)
-		if l.isOpenToOtherSchedulers(claim) && n.AwaitsOurPods() {
+		if l.isOpenToOtherSchedulers(claim) && (n.AwaitsOurPods() || n.HoldsGang()) {
 			claim.Spec.Taints = append(claim.Spec.Taints, slot.TaintReserved)
 		}
 		return claim

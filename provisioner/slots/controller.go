@@ -169,7 +169,7 @@ func (c *Controller) sync(ctx context.Context) (idle bool) {
 			c.history.of(n).countPods(n)
 		}
 		c.publishNode(published, n, len(groups) > 0, now)
-		c.reservations.liftIfOver(n, now)
+		c.reservations.review(n, groups, now)
 		if locked.Headroom().Unused() {
 			n.SetHeadroom(nil)
 		}
@@ -194,7 +194,7 @@ func (c *Controller) sync(ctx context.Context) (idle bool) {
 // podsOnTheirWay counts the pending pods that have a slot, or may yet find a node or have one bought.
 func podsOnTheirWay(groups state.Groups, published *slot.Slots) (pods int) {
 	for key, g := range groups {
-		if published.OfGroup(key).Unschedulable == "" {
+		if published.OfGroup(key).Unschedulable == "" && !g.Pending.OfGang {
 			pods += g.Pending.Count
 		} else {
 			pods += min(g.Pending.Count, g.Available())

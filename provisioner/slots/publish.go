@@ -28,8 +28,9 @@ func (c *Controller) nodeSlots(n *state.Node, podsWait bool, now time.Time) *slo
 	published := &slot.NodeSlots{
 		Node: n.Expected(),
 		// The time limit lets a pod onto a node that cannot initialise without it, such as a network's operator.
-		Starting: !ready && (n.Node == nil || now.Sub(n.Node.CreationTimestamp.Time) < maxWait),
-		Daemons:  n.MissingDaemons(),
+		Starting:    !ready && (n.Node == nil || now.Sub(n.Node.CreationTimestamp.Time) < maxWait),
+		KeptForGang: n.KeptForGang(),
+		Daemons:     n.MissingDaemons(),
 	}
 	if n.IsNew {
 		_, published.AwaitsVolumeLimits = n.VolumeLimits()
@@ -44,7 +45,7 @@ func (c *Controller) nodeSlots(n *state.Node, podsWait bool, now time.Time) *slo
 			published.Slots = append(published.Slots, slot.OpenSlot{Slot: held.Slot, Pod: held.Pod, Requests: held.Requests, Lapsed: lapsed})
 		}
 	}
-	if !published.Starting && !published.AwaitsVolumeLimits && published.AsPlannedSince.IsZero() && len(published.Slots) == 0 && len(published.Daemons) == 0 {
+	if !published.Starting && published.KeptForGang.IsZero() && !published.AwaitsVolumeLimits && published.AsPlannedSince.IsZero() && len(published.Slots) == 0 && len(published.Daemons) == 0 {
 		return nil
 	}
 	return published

@@ -3,6 +3,7 @@ package slots
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,23 +24,40 @@ const (
 	liftDelay = 250 * time.Millisecond
 )
 
-// reservations lifts the taint that keeps other schedulers off a new node while our pods bind.
+// reservations looks after the taint that keeps other schedulers off a new node while our pods bind, and off
+// any node that holds room for a gang.
 type reservations struct {
 	kube    *kube.Cluster
 	pending *slot.PendingPods
 	timeout time.Duration
 	loop    *reconcile.Loop
+
+	mu sync.Mutex
+	// wanted says, by the node's name, whether the loop is to add the taint or to lift it.
+	wanted map[string]bool
 }
 
 func newReservations(connection *kube.Cluster, pending *slot.PendingPods, timeout time.Duration) *reservations {
-	r := &reservations{kube: connection, pending: pending, timeout: timeout}
-	r.loop = reconcile.NewLoop("reservations", r.lift)
+	r := &reservations{kube: connection, pending: pending, timeout: timeout, wanted: map[string]bool{}}
+	r.loop = reconcile.NewLoop("reservations", r.write)
 	return r
 }
 
-func (r *reservations) liftIfOver(n *state.Node, now time.Time) {
-	if n.HasReservedTaint() && r.isOver(n, now) && !r.pending.Preempting(n.Name()) {
+// review has the node's taint added or lifted, if that is due.
+func (r *reservations) review(n *state.Node, groups state.Groups, now time.Time) {
+	need, tainted := r.gangsNeed(n, groups), n.HasReservedTaint()
+	lift := tainted && (need == needNoTaint || need == needNothing && r.isOver(n, now)) && !r.pending.Preempting(n.Name())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case lift:
+		r.wanted[n.Name()] = false
 		r.loop.AddAfter(n.Name(), liftDelay)
+	case need == needTaint && !tainted:
+		r.wanted[n.Name()] = true
+		r.loop.Add(n.Name())
+	default:
+		delete(r.wanted, n.Name())
 	}
 }
 
@@ -61,20 +79,27 @@ func (r *reservations) isOver(n *state.Node, now time.Time) bool {
 	return now.After(end)
 }
 
-func (r *reservations) lift(ctx context.Context, name string) (time.Duration, error) {
+// write does what the last review has asked for.
+func (r *reservations) write(ctx context.Context, name string) (time.Duration, error) {
+	r.mu.Lock()
+	add, due := r.wanted[name]
+	delete(r.wanted, name)
+	r.mu.Unlock()
 	node, err := r.kube.Cache.Nodes.Get(name)
-	if err != nil {
+	if err != nil || !due {
 		return 0, kube.IgnoreNotFound(err)
 	}
-	if r.pending.Preempting(name) {
+	if !add && r.pending.Preempting(name) {
 		// The taint keeps the room that a pod has made by preemption.
 		return 0, nil
 	}
-	lifted := node.DeepCopy()
-	lifted.Spec.Taints = state.WithoutReservedTaint(node.Spec.Taints)
-	// After a conflict the next pass asks again, since the taint is still there.
-	if _, err := patch.Object(ctx, r.kube.Kube.CoreV1().Nodes(), node, lifted, patch.OptimisticLock); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-		return 0, fmt.Errorf("lifting the taint %s from node %s: %w", slot.TaintReserved.Key, name, err)
+	edited := node.DeepCopy()
+	if edited.Spec.Taints = state.WithoutReservedTaint(node.Spec.Taints); add {
+		edited.Spec.Taints = append(edited.Spec.Taints, slot.TaintReserved)
+	}
+	// After a failure the next pass asks again, since the node is as it was.
+	if _, err := patch.Object(ctx, r.kube.Kube.CoreV1().Nodes(), node, edited, patch.OptimisticLock); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		return 0, fmt.Errorf("changing the taint %s of node %s: %w", slot.TaintReserved.Key, name, err)
 	}
 	return 0, nil
 }

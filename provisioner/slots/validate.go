@@ -76,7 +76,7 @@ func (v *validator) couldTakePods(n *state.Node, groups state.Groups) bool {
 	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
 		g := groups[held.Group]
 		// Pods that are spread may have to wait for their group's other nodes before they can come here.
-		return n.Open(held) > 0 && g.InFlight == 0 && (g.Pending.Count > 0 || v.state.PendingPods.Seeking(held.Group))
+		return n.Open(held) > 0 && g.InFlight == 0 && !g.Pending.AwaitsGang && (g.Pending.Count > 0 || v.state.PendingPods.Seeking(held.Group))
 	})
 }
 
@@ -85,7 +85,7 @@ func (v *validator) expire(ctx context.Context, n *state.Node, groups state.Grou
 	h, expired := v.history.of(n), false
 	for _, held := range n.PodSlots() {
 		g := groups[held.Group]
-		if g.Pending.Count == 0 {
+		if g.Pending.Count == 0 || g.Pending.AwaitsGang {
 			continue
 		}
 		hadChance := g.Pending.Unfit.After(h.waitingSince) || !v.state.PendingPods.Serves(g.Pending.Pod.Spec.SchedulerName)
@@ -118,12 +118,12 @@ func (v *validator) awaitsOtherScheduler(n *state.Node, groups state.Groups) boo
 	})
 }
 
-// isClosedToMoves reports whether the node was cordoned or tainted against pods that are to move there.
-// They are not pending yet, so nothing else would notice.
+// isClosedToMoves reports whether the node was cordoned or tainted against pods that are to move there, or
+// against a gang. They are not being scheduled yet, so nothing else would notice.
 func (v *validator) isClosedToMoves(n *state.Node) bool {
 	node := n.Expected()
 	return slices.ContainsFunc(n.PodSlots(), func(held *state.Slot) bool {
-		return held.Purpose == slot.ForMove && held.Pod != nil && (node.Spec.Unschedulable ||
+		return (held.Purpose == slot.ForMove || held.Purpose == slot.ForGang) && held.Pod != nil && (node.Spec.Unschedulable ||
 			len(node.Spec.Taints) > 0 && !cluster.Tolerates(v.state.ForFilters(held.Pod), node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute))
 	})
 }

@@ -189,6 +189,7 @@ func (c *Cluster) cacheIsCurrent(ctx context.Context) (bool, error) {
 		cached, err := c.env.Cache.NodeClaims.Get(live.Name)
 		if err != nil || provisioner.Leaving(cached) != provisioner.Leaving(live) ||
 			cached.Annotations[slot.Annotation] != live.Annotations[slot.Annotation] ||
+			cached.Annotations[slot.GangAnnotation] != live.Annotations[slot.GangAnnotation] ||
 			cached.Annotations[slot.HeadroomAnnotation] != live.Annotations[slot.HeadroomAnnotation] {
 			return false, nil
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -90,8 +91,13 @@ func (l Locked) assume(r *Request, planned *planner.Node, build ClaimBuilder, no
 	}
 	n.Claim = build(name, planned, n)
 	maps.Copy(n.Claim.Annotations, slots)
-	if slots[slot.HeadroomAnnotation] == "" {
-		delete(n.Claim.Annotations, slot.HeadroomAnnotation)
+	for _, key := range []string{slot.HeadroomAnnotation, slot.GangAnnotation} {
+		if slots[key] == "" {
+			delete(n.Claim.Annotations, key)
+		}
+	}
+	if gangClaim, isForGang := r.GangClaims[planned]; isForGang {
+		n.Claim.Annotations[cluster.AnnotationGang] = gangClaim.Encode()
 	}
 	n.Claim.Annotations[AnnotationPurchase] = string(purchase)
 	n.assumed, n.dirty = n.Claim, false
@@ -111,7 +117,7 @@ func (l Locked) unusedName(pool string, r *Request) string {
 
 // hold keeps room on a node for some of the request's pods, of whose group some are present there already.
 func (r *Request) hold(s *NodeState, share planner.Share, present int, now time.Time) {
-	more := slot.Slot{Group: share.Group.Key, Purpose: r.purposeOf(share), Count: len(share.Names), Since: now}
+	more := slot.Slot{Group: share.Group.Key, Purpose: r.purposeOf(share), Gang: r.gang, Count: len(share.Names), Since: now}
 	if held := s.extendSlot(more, present); !held.isForBuffer() {
 		held.setStandIn(r.Pods[held.Group][share.Names[0]])
 	}
@@ -122,6 +128,8 @@ func (r *Request) purposeOf(share planner.Share) slot.Purpose {
 	switch _, spare := headroom.BufferOf(share.Group.Key); {
 	case spare:
 		return slot.ForBuffer
+	case !r.gang.IsZero():
+		return slot.ForGang
 	case slices.ContainsFunc(share.Names, isPending):
 		return slot.ForPending
 	default:

@@ -1,12 +1,13 @@
 // Package state is the leader's knowledge of the nodes: each node's NodeClaim, its Phase, and the slots
 // that hold room on it for pods that have yet to arrive. It hands out snapshots for the planner.
 //
-// Three loops work on it. They do not import one another:
+// Four loops work on it. They do not import one another:
 //
 //   - Package slots compares each group's pods with its slots, closes slots, and publishes the rest to
 //     the scheduler. It runs after every change, so it looks only at Locked.ActiveNodes.
 //   - Package provisioning plans for the pods that have no slot, adds slots, and creates NodeClaims.
 //   - Package headroom keeps the spare room that CapacityBuffers ask for.
+//   - Package gangs finds and holds room for the pods that need it all at once.
 //
 // # Locks
 //

@@ -27,10 +27,10 @@ type expectedNode struct {
 }
 
 type expectedInputs struct {
-	claim                                 *karpv1.NodeClaim
-	node                                  *corev1.Node
-	daemons                               *daemonSets
-	ready, isNew, awaitsAgent, preempting bool
+	claim                                    *karpv1.NodeClaim
+	node                                     *corev1.Node
+	daemons                                  *daemonSets
+	ready, isNew, awaitsAgent, staysReserved bool
 }
 
 // Expected returns the Node object as it will be once the node takes pods.
@@ -40,7 +40,7 @@ func (n *Node) expect() *expectedNode {
 	in := expectedInputs{
 		claim: n.Claim, node: n.Node, daemons: n.cluster.daemons.current(),
 		ready: n.Startup == Ready, isNew: n.IsNew, awaitsAgent: n.AwaitsAgent(),
-		preempting: n.HasReservedTaint() && n.cluster.PendingPods.Preempting(n.Node.Name),
+		staysReserved: n.HasReservedTaint() && (n.HoldsGang() && !n.IsNew || n.cluster.PendingPods.Preempting(n.Node.Name)),
 	}
 	if n.expected.inputs == in && !n.expected.guessed {
 		return &n.expected
@@ -144,10 +144,11 @@ func onceInitialized(registered *corev1.Node, claim *karpv1.NodeClaim) *corev1.N
 	return &node
 }
 
-// onceUntainted drops the taints that will soon be lifted. The reserved taint of a preemption is not
-// among them: it lasts as long as the victims do, so other schedulers' pods are planned elsewhere.
+// onceUntainted drops the taints that will soon be lifted. The reserved taint of a preemption or a gang is not
+// among them: it lasts as long as the victims do or the gang waits, so other schedulers' pods are planned elsewhere.
+// A new node's DaemonSets must still count, and for them a gang's taint is lifted.
 func onceUntainted(n *Node, in expectedInputs) *corev1.Node {
-	if !in.awaitsAgent && (!n.HasReservedTaint() || in.preempting) {
+	if !in.awaitsAgent && (!n.HasReservedTaint() || in.staysReserved) {
 		return n.Node
 	}
 	node := *n.Node

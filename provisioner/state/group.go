@@ -183,8 +183,11 @@ func (g *Group) Example() *corev1.Pod {
 // Wanted is how many pods could use a slot, now or soon.
 func (g *Group) Wanted() int { return g.Pending.Count + len(g.Draining) + len(g.moving) + g.owed }
 
-// HasSurplus reports whether room is held that no pod needs.
-func (g *Group) HasSurplus() bool { return g.Open > g.Wanted() || g.stalled > 0 && g.Wanted() == 0 }
+// HasSurplus reports whether room is held that no pod needs. A gang's room is left to the gang's loop.
+func (g *Group) HasSurplus() bool {
+	isForGang := func(p Placement) bool { return p.Slot.Purpose == slot.ForGang }
+	return (g.Open > g.Wanted() || g.stalled > 0 && g.Wanted() == 0) && !slices.ContainsFunc(g.Slots, isForGang)
+}
 
 // Available is the room that pending and draining pods may count on.
 func (g *Group) Available() int { return g.Open - min(g.Promised, g.forMoves) }

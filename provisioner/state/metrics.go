@@ -17,6 +17,8 @@ const (
 	Broken LossReason = "broken"
 	// Expired room was on a ready node, and its pod did not come.
 	Expired LossReason = "expired"
+	// Exchanged room has passed from a gang's stand-ins to its pods. It is no loss, and the metric leaves it out.
+	Exchanged LossReason = "exchanged"
 )
 
 var (

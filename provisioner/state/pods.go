@@ -81,14 +81,21 @@ func (c *Cluster) ForFilters(pod *corev1.Pod) *corev1.Pod {
 	if pod = cluster.Recreated(pod); c.PendingPods.Serves(pod.Spec.SchedulerName) {
 		return slot.ToleratingOurTaints(pod)
 	}
+	if !cluster.GangOf(pod).IsZero() {
+		// The taint that keeps a gang's room is lifted for its pods.
+		return slot.ToleratingReservation(pod)
+	}
 	return pod
 }
 
 // Pending returns the pods that nodes may be bought for and that have neither a node nor a nomination.
-// Some of them may have a slot.
+// Some of them may have a slot. It leaves out the members of a gang that has yet to start.
 func (c *Cluster) Pending() (pods []*corev1.Pod) {
-	for _, key := range slices.Sorted(maps.Keys(c.PendingPods.Demand())) {
-		pods = append(pods, c.PendingPods.Wanting(key)...)
+	demand := c.PendingPods.Demand()
+	for _, key := range slices.Sorted(maps.Keys(demand)) {
+		if !demand[key].OfGang {
+			pods = append(pods, c.PendingPods.Wanting(key)...)
+		}
 	}
 	return pods
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
@@ -18,6 +19,8 @@ type Preview struct {
 	planner.Input
 	// Held has the nodes on which each group has a slot.
 	Held map[nodeless.Key][]*Node
+	// HeldForGang has the nodes on which each gang has a slot.
+	HeldForGang map[cluster.GangID][]*Node
 }
 
 // Reload is for a process that only reads, and so calls it in place of Run. It reads the stored slots
@@ -32,8 +35,14 @@ func (c *Cluster) Reload() Preview {
 	c.PendingPods.ReviewNominations()
 	now := time.Now()
 	nodes := l.AllNodes(now)
+	forGang := map[cluster.GangID][]*Node{}
 	for _, n := range nodes {
 		n.CloseFinishedSlots()
+		for _, held := range n.GangSlots() {
+			if !slices.Contains(forGang[held.Gang], n) {
+				forGang[held.Gang] = append(forGang[held.Gang], n)
+			}
+		}
 	}
 	groups := l.Groups(nodes, c.PendingPods.Demand())
 	r, held := l.NewRequest(nodes), map[nodeless.Key][]*Node{}
@@ -56,5 +65,5 @@ func (c *Cluster) Reload() Preview {
 			held[key] = append(held[key], p.Node)
 		}
 	}
-	return Preview{Input: r.Input, Held: held}
+	return Preview{Input: r.Input, Held: held, HeldForGang: forGang}
 }

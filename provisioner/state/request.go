@@ -22,7 +22,11 @@ type Request struct {
 	Nodes map[string]*Node
 	// Pods has the pods to be placed, by group and name.
 	Pods map[nodeless.Key]map[string]*corev1.Pod
+	// GangClaims says which of a gang's new nodes are launched together. It is set between planning and Commit.
+	GangClaims map[*planner.Node]cluster.GangClaim
 
+	// gang is set if the pods are those of one gang.
+	gang  cluster.GangID
 	state *Cluster
 }
 
@@ -61,8 +65,7 @@ func (l Locked) NewRequestWithLeaving(nodes []*Node) *Request {
 func (n *Node) Snapshot(nominated []*corev1.Pod) cluster.Node {
 	expected := n.expect()
 	snapshot := cluster.Node{Node: expected.node, Pods: n.Pods, PodIndex: n.PodIndex, Requested: n.Requested, AwaitsDaemons: n.IsNew}
-	// The filters would pass a pod that tolerates a removal taint, but our scheduler does not bind it there.
-	snapshot.Closed = n.Phase.Leaving() || n.Phase == Stalled || expected.guessed || cluster.MarkedForRemoval(expected.node)
+	snapshot.Closed = n.isClosed()
 	snapshot.VolumeLimits, _ = n.VolumeLimits()
 	if n.Node != nil && !n.IsNew {
 		snapshot.CSINode = n.CSINode()
@@ -83,12 +86,20 @@ func (n *Node) Snapshot(nominated []*corev1.Pod) cluster.Node {
 	return snapshot
 }
 
+// isClosed reports whether no pod at all can be planned onto the node.
+func (n *Node) isClosed() bool {
+	expected := n.expect()
+	// The filters would pass a pod that tolerates a removal taint, but our scheduler does not bind it there.
+	return n.Phase.Leaving() || n.Phase == Stalled || expected.guessed || cluster.MarkedForRemoval(expected.node)
+}
+
 // withStandIns adds a pod to the snapshot for each that the node's slots await.
 func withStandIns(snapshot cluster.Node, n *Node) cluster.Node {
 	slots := n.PodSlots()
 	if len(slots) == 0 || n.Phase.Leaving() || n.Phase == Stalled {
 		return snapshot
 	}
+	snapshot.Closed = snapshot.Closed || !n.KeptForGang().IsZero()
 	snapshot.Pods = slices.Clone(snapshot.Pods)
 	if snapshot.Requested != nil || len(snapshot.Pods) == 0 {
 		requested := cluster.Resources{}
@@ -118,7 +129,7 @@ func (r *Request) AddGroup(key nodeless.Key, pods []*corev1.Pod) {
 	}
 	names := slices.SortedFunc(maps.Keys(byName), compare.Ordinals)
 	r.Pods[key] = byName
-	r.Groups = append(r.Groups, nodeless.Group{Key: key, Pod: r.state.ForFilters(byName[names[0]]), Names: names})
+	r.Groups = append(r.Groups, nodeless.Group{Key: key, Pod: r.nearItsGang(r.state.ForFilters(byName[names[0]])), Names: names})
 }
 
 // AddGroups calls AddGroup for each group, in order of key.

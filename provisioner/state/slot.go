@@ -87,9 +87,9 @@ func (s *NodeState) extendSlot(more slot.Slot, present int) *Slot {
 		held = &Slot{Slot: slot.Slot{Group: more.Group, Purpose: more.Purpose}}
 		s.slots = append(s.slots, held)
 	}
-	if more.Purpose == slot.ForPending {
-		// A slot is a move's only for as long as none of its room is for pending pods.
-		held.Purpose = slot.ForPending
+	// A slot is a move's only for as long as none of its room is for pending pods.
+	if more.Purpose == slot.ForGang || more.Purpose == slot.ForPending && held.Purpose != slot.ForGang {
+		held.Purpose, held.Gang = more.Purpose, more.Gang
 	}
 	held.Count, held.Since = max(held.Count, present)+more.Count, more.Since
 	s.markDirty()
@@ -106,7 +106,7 @@ func (s *NodeState) ShrinkSlot(held *Slot, pods int, reason LossReason) {
 	if held.Count <= 0 {
 		s.closeSlot(held)
 	}
-	if held.isForBuffer() {
+	if held.isForBuffer() || reason == Exchanged {
 		// No pod was counting on the room.
 		return
 	}

@@ -55,6 +55,8 @@ type Options struct {
 	DefaultRoles bool
 	// MostAllocated has the stock scheduler prefer full nodes, and the simulated EKS say so.
 	MostAllocated bool
+	// PodGroups has the API server serve Kubernetes' own PodGroups, which EKS does not.
+	PodGroups bool
 	// WithoutProduct runs the stock scheduler alone, for the caller to bring another provisioner.
 	WithoutProduct bool
 	// BeforeAPI and BeforeAWS, if set, stand between the product and the API server, or AWS.
@@ -161,7 +163,7 @@ func (s *Sandbox) startAPI(ctx context.Context) (err error) {
 	s.onClose(s.group.Close)
 	s.ControlPlane, err = controlplane.Start(ctx, controlplane.Options{
 		Binary: s.options.SandboxBinary, StateDir: s.Dir.state(), LogDir: s.Dir.Logs(), Group: s.group, OnFailure: s.end,
-		MostAllocated: s.options.MostAllocated,
+		MostAllocated: s.options.MostAllocated, PodGroups: s.options.PodGroups,
 	})
 	if err != nil {
 		return err
@@ -178,8 +180,10 @@ func (s *Sandbox) startAPI(ctx context.Context) (err error) {
 }
 
 func (s *Sandbox) install(ctx context.Context) error {
-	if err := s.ApplyFiles(ctx, manifests.CRDs, "crds/*.yaml"); err != nil {
-		return err
+	for _, pattern := range []string{"crds/*.yaml", "crds/optional/*.yaml"} {
+		if err := s.ApplyFiles(ctx, manifests.CRDs, pattern); err != nil {
+			return err
+		}
 	}
 	if err := s.ApplyRoles(ctx); err != nil {
 		return err

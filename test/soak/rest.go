@@ -135,7 +135,7 @@ func (s state) mismatches() (f findings) {
 func (s state) leftovers() (f findings) {
 	marks := func(kind string, object metav1.Object) {
 		f.addIf(object.GetDeletionTimestamp() != nil, "%s %s is deleted and still there, with the finalizers %v", kind, object.GetName(), object.GetFinalizers())
-		for _, key := range []string{slot.Annotation, pkgcluster.AnnotationMove, surge.AnnotationReleased} {
+		for _, key := range []string{slot.Annotation, slot.GangAnnotation, pkgcluster.AnnotationMove, surge.AnnotationReleased} {
 			value, has := object.GetAnnotations()[key]
 			f.addIf(has, "%s %s has the annotation %s: %s", kind, object.GetName(), key, value)
 		}

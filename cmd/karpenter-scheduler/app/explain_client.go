@@ -90,10 +90,10 @@ type readOnlyTransport struct {
 }
 
 // isOptional reports whether explain can do without the resource at a URL's path. A path within a namespace
-// is that of an object that a CapacityBuffer names.
+// is that of an object that a CapacityBuffer or a ProvisioningRequest names.
 func isOptional(location string) bool {
-	return slices.Contains([]string{"nodeoverlays", "capacitybuffers", "deployments", "jobs"}, path.Base(location)) ||
-		strings.Contains(location, "/namespaces/") || strings.Contains(location, "/apis/resource.k8s.io/")
+	optional := []string{"nodeoverlays", "capacitybuffers", "deployments", "jobs", "provisioningrequests", "podgroups", "priorityclasses"}
+	return slices.Contains(optional, path.Base(location)) || strings.Contains(location, "/namespaces/") || strings.Contains(location, "/apis/resource.k8s.io/")
 }
 
 func (r readOnlyTransport) RoundTrip(request *http.Request) (*http.Response, error) {

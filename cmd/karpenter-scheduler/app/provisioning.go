@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/buffer"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/gangs"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
@@ -52,7 +53,12 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	if err != nil {
 		return nil, err
 	}
-	all = append(all, env.Cloud, core.state, core.slots, core.provisioner)
+	gangLoop, err := gangs.New(gangs.Config{Options: s.gangs, Kube: connection, State: core.state, Launcher: core.provisioner, Slots: core.slots,
+		BuysFor: buysFor(sched), PlacesPodGroups: sched.PlacesPodGroups()})
+	if err != nil {
+		return nil, fmt.Errorf("setting up gangs: %w", err)
+	}
+	all = append(all, env.Cloud, core.state, core.slots, core.provisioner, gangLoop)
 	if s.gates.enabled[takeover.GateCapacityBuffer] {
 		headroomLoops, err := newHeadroomLoops(ctx, sched, connection, core)
 		if err != nil {
@@ -104,11 +110,14 @@ func (s *settings) newCore(ctx context.Context, sched *scheduler.Scheduler, env 
 	return c, err
 }
 
+// buysFor returns the test for the schedulers whose pods get nodes.
+func buysFor(sched *scheduler.Scheduler) func(schedulerName string) bool {
+	return func(name string) bool { return sched.HasProfile(name) || sched.PendingPods.BuysFor(name) }
+}
+
 // newHeadroomLoops returns the loop that reads the CapacityBuffers, and the one that keeps their room.
 func newHeadroomLoops(ctx context.Context, sched *scheduler.Scheduler, connection *kube.Cluster, core core) (loops, error) {
-	buffers, err := buffer.New(connection, func(name string) bool {
-		return sched.HasProfile(name) || sched.PendingPods.BuysFor(name)
-	})
+	buffers, err := buffer.New(connection, buysFor(sched))
 	if err != nil {
 		return nil, err
 	}

@@ -12,9 +12,11 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/gangs"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
@@ -24,6 +26,7 @@ type settings struct {
 	scheduler *scheduler.Options
 	policy    slot.Policy
 	provision provisionSettings
+	gangs     gangs.Options
 	takeover  takeover.Options
 	aws       aws.Options
 	gates     *featureGates
@@ -77,6 +80,10 @@ func (s *settings) addFlags(fs *pflag.FlagSet) {
 		"How long a pod that a node can be bought for refrains from preempting pods whose priority is not negative. With 0, it preempts if it can and is bought for if not.")
 	fs.DurationVar(&s.provision.Reservation, "reservation-timeout", 15*time.Second,
 		"The longest that a new node, once Ready, is kept from other schedulers while its pods bind. With 0, no node is ever kept from them.")
+	fs.DurationVar(&s.gangs.Timeout, "gang-timeout", 15*time.Minute, "How long a gang may hold room before all of its nodes take pods. It then gives all of it back, and backs off.")
+	fs.DurationVar(&s.gangs.Booking, "booking-timeout", 10*time.Minute, "How long the room of a provisioned ProvisioningRequest is held for pods that have not come.")
+	fs.IntVar(&s.gangs.MaxRequestPods, "max-request-pods", gang.DefaultMaxRequestPods,
+		"The most pods that a ProvisioningRequest may ask for. No ResourceQuota bounds a request. With 0, requests are left to another controller.")
 	fs.BoolVar(&s.surge, "surge", false,
 		"Have the successor of a Deployment's pod available before the pod is evicted, where the annotation karpenter-scheduler/surge asks for it.")
 	fs.BoolVar(&s.dryRun, "dry-run", false,
@@ -130,8 +137,14 @@ func (s *settings) validate() error {
 	}
 	checkRange("kube-client-qps", s.clientQPS, 1, math.MaxInt32)
 	checkRange("kube-client-burst", s.clientBurst, 1, math.MaxInt32)
+	checkRange("max-request-pods", s.gangs.MaxRequestPods, 0, math.MaxUint16)
 	checkRange("metrics-port", s.metricsPort, 0, math.MaxUint16)
 	checkRange("health-probe-port", s.healthPort, 0, math.MaxUint16)
+	for _, name := range []string{"gang-timeout", "booking-timeout"} {
+		if s.flag(name).Value.String() == "0s" {
+			errs = append(errs, fmt.Errorf("--%s=0s: must be positive", name))
+		}
+	}
 	if slices.Contains(s.policy.Others, "") {
 		errs = append(errs, errors.New("--provision-for-schedulers: a name in the list is empty"))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/controlplane"
 )
 
 const startPatience = 5 * time.Minute
@@ -23,6 +24,7 @@ type clusterFlags struct {
 	bootTime       time.Duration
 	replaceDefault bool
 	mostAllocated  bool
+	podGroups      bool
 }
 
 func addClusterFlags(command *cobra.Command, bootTime time.Duration) *clusterFlags {
@@ -31,6 +33,7 @@ func addClusterFlags(command *cobra.Command, bootTime time.Duration) *clusterFla
 	flags.DurationVar(&f.bootTime, "boot-time", bootTime, "how long an instance takes from launch to Ready")
 	flags.BoolVar(&f.replaceDefault, "replace-default", false, "run no stock kube-scheduler: the product also serves default-scheduler")
 	flags.BoolVar(&f.mostAllocated, "most-allocated", false, "have the stock kube-scheduler prefer full nodes, and the simulated EKS say so")
+	flags.BoolVar(&f.podGroups, "pod-groups", false, "turn on Kubernetes' own PodGroups, in the API server and in the product")
 	return f
 }
 
@@ -46,6 +49,9 @@ func (f *clusterFlags) options(productFlags []string) (sandbox.Options, error) {
 		options.Catalog, err = offering.LoadCatalog(f.catalog)
 	}
 	options.Behaviour.BootTime, options.MostAllocated = f.bootTime, f.mostAllocated
+	if options.PodGroups = f.podGroups; f.podGroups {
+		productFlags = append([]string{controlplane.PodGroupGate}, productFlags...)
+	}
 	options.Product = sandbox.ProductOptions{ReplaceDefault: f.replaceDefault, Flags: productFlags}
 	return options, err
 }

@@ -34,6 +34,7 @@ const (
 	DoNotDisrupt     = Cause(workload.CauseDoNotDisrupt)
 	NotSafeToEvict   = Cause(workload.CauseNotSafeToEvict)
 	RunsToCompletion = Cause(workload.CauseRunsToCompletion)
+	Gang             = Cause(workload.CauseGang)
 	NoController     = Cause(workload.CauseNoController)
 	NodeName         = Cause(workload.CauseNodeName)
 	ToleratesRemoval = Cause(workload.CauseToleratesRemoval)

@@ -146,6 +146,9 @@ func (c *Cloud) Launch(ctx context.Context, claim *karpv1.NodeClaim, _ *overlay.
 		return nil, err
 	}
 	capacity := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("8Gi")}
+	if sized := offering.Find(c.now().Types, InstanceType); sized != nil && sized.Capacity != nil {
+		capacity = sized.Capacity
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	started := c.find(claim)

@@ -50,6 +50,8 @@ type World struct {
 	// Options and WatchesDevices apply from the next start.
 	Options        disruption.Options
 	WatchesDevices bool
+	// MoreLoops, if set, is called at each start, before the informers run. It returns further loops for the process.
+	MoreLoops func(*provisioner.Env) []func(context.Context)
 	// Env and Executor are those of the running process, and Process ends with that process.
 	Env      *provisioner.Env
 	Executor *disruption.Executor
@@ -107,6 +109,9 @@ func (w *World) Start() {
 		loops = append(loops, scaler.Run)
 	}
 
+	if w.MoreLoops != nil {
+		loops = append(loops, w.MoreLoops(env)...)
+	}
 	var running sync.WaitGroup
 	w.stop = func() {
 		cancel()

@@ -39,10 +39,13 @@ type Fleet struct {
 	ClientToken string
 	Context     string
 	// Market is the default target capacity type.
-	Market    string
-	Strategy  string
-	Target    int
-	Overrides []Override
+	Market   string
+	Strategy string
+	Target   int
+	// Minimum is MinTargetCapacity, or zero.
+	Minimum                int
+	SingleZone, SingleType bool
+	Overrides              []Override
 	// Instances holds the IDs of what was launched, and Errors the code of each entry in Errors.
 	Instances []string
 	Errors    []string
@@ -128,6 +131,7 @@ func (s *Simulator) readFleet(c *call) (Fleet, []*candidate, *apiError) {
 	case (fleet.Market == marketInterruptible) != c.params.has("ReservedCapacityOptions.ReservationType"):
 		refusal = refuse("InvalidFleetConfig", "ReservedCapacityOptions and the target capacity type reserved-capacity need each other.")
 	default:
+		refusal = readMinimum(&fleet, c.params.at(options))
 		// Whether a template's tags would count here is not documented, so they do not.
 		for _, resourceType := range []string{"fleet", "instance", "volume"} {
 			refusal = cmp.Or(refusal, s.authorize(c, s.creating(c.action(), resourceType, tags[resourceType])...))
@@ -205,7 +209,17 @@ func (s *Simulator) rank(o *candidate, strategy string) float64 {
 func (s *Simulator) fulfil(c *call, fleet *Fleet, candidates []*candidate) fleetReply {
 	slices.SortStableFunc(candidates, func(a, b *candidate) int { return cmp.Compare(s.rank(a, fleet.Strategy), s.rank(b, fleet.Strategy)) })
 	reply := fleetReply{ID: fleet.ID}
+	fail := func(o *candidate, failure *apiError) {
+		fleet.Errors = append(fleet.Errors, failure.code)
+		reply.Errors = append(reply.Errors, failedXML{o.echo(), o.lifecycle(), failure.code, failure.message})
+	}
+	chosen, failures := s.meetMinimum(c, fleet, candidates)
 	for _, o := range candidates {
+		if failure := failures[o]; failure != nil {
+			fail(o, failure)
+		}
+	}
+	for _, o := range chosen {
 		if len(fleet.Instances) == fleet.Target {
 			break
 		}
@@ -221,8 +235,7 @@ func (s *Simulator) fulfil(c *call, fleet *Fleet, candidates []*candidate) fleet
 			reply.Instances = append(reply.Instances, launchedXML{o.echo(), o.lifecycle(), ids, o.InstanceType, o.Zone, s.zoneIDs[o.Zone], o.SubnetID})
 		}
 		if failure != nil {
-			fleet.Errors = append(fleet.Errors, failure.code)
-			reply.Errors = append(reply.Errors, failedXML{o.echo(), o.lifecycle(), failure.code, failure.message})
+			fail(o, failure)
 		}
 	}
 	return reply

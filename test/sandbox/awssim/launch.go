@@ -208,6 +208,17 @@ func checkTags(o *candidate) *apiError {
 
 // checkSupply says why one more instance cannot be had. If one can, it takes the token for it.
 func (s *Simulator) checkSupply(o *candidate) *apiError {
+	if refusal := cmp.Or(s.checkStock(o), s.checkPlacementRoom(o, 0)); refusal != nil {
+		return refusal
+	}
+	if !s.take("instances launched", 1000, 2, 1) {
+		return throttled()
+	}
+	return nil
+}
+
+// checkStock looks at the subnet, and at the reservation or the market.
+func (s *Simulator) checkStock(o *candidate) *apiError {
 	if s.subnets[o.SubnetID].FreeAddresses < o.addresses() {
 		return refuse("InsufficientFreeAddressesInSubnet", "There are not enough free addresses in subnet '%s' to satisfy the requested number of instances.", o.SubnetID)
 	}
@@ -215,13 +226,7 @@ func (s *Simulator) checkSupply(o *candidate) *apiError {
 	if refusal == nil && reservation == nil {
 		refusal = s.checkMarket(o)
 	}
-	if refusal = cmp.Or(refusal, s.checkPlacementRoom(o)); refusal != nil {
-		return refusal
-	}
-	if !s.take("instances launched", 1000, 2, 1) {
-		return throttled()
-	}
-	return nil
+	return refusal
 }
 
 func (s *Simulator) checkMarket(o *candidate) *apiError {
@@ -271,16 +276,23 @@ func (s *Simulator) launch(o *candidate, fleet *Fleet) *instance {
 	if group, placed := s.placementGroupOf(o); placed {
 		i.PlacementGroup, i.Partition = group.ID, s.partitionFor(o, group)
 	}
-	if reservation, _ := s.reservationFor(o); reservation != nil {
-		reservation.Available--
+	if reservation := s.drawCapacity(o); reservation != nil {
 		i.CapacityType, i.ReservationID, i.Price = offering.Reserved, reservation.ID, 0
-	} else {
-		for _, covering := range o.pool().covering() {
-			if _, limited := s.conditions.capacity[covering]; limited {
-				s.conditions.capacity[covering]--
-			}
-		}
 	}
 	s.start(i)
 	return i
+}
+
+// drawCapacity takes one instance from a reservation, which it returns, or else from the market.
+func (s *Simulator) drawCapacity(o *candidate) *Reservation {
+	if reservation, _ := s.reservationFor(o); reservation != nil {
+		reservation.Available--
+		return reservation
+	}
+	for _, covering := range o.pool().covering() {
+		if _, limited := s.conditions.capacity[covering]; limited {
+			s.conditions.capacity[covering]--
+		}
+	}
+	return nil
 }

@@ -77,7 +77,7 @@ func (s *Simulator) members(group PlacementGroup, zone string) (inside, outside 
 	return inside, outside
 }
 
-func (s *Simulator) checkPlacementRoom(o *candidate) *apiError {
+func (s *Simulator) checkPlacementRoom(o *candidate, alsoInZone int) *apiError {
 	group, placed := s.placementGroupOf(o)
 	if !placed {
 		return nil
@@ -85,7 +85,7 @@ func (s *Simulator) checkPlacementRoom(o *candidate) *apiError {
 	switch inside, outside := s.members(group, o.Zone); {
 	case group.Strategy == "cluster" && outside > 0:
 		return invalidValue("The placement group '%s' is in another Availability Zone than %s.", group.Name, o.Zone)
-	case group.Strategy == "spread" && inside >= spreadPerZone:
+	case group.Strategy == "spread" && inside+alsoInZone >= spreadPerZone:
 		return refuse("InsufficientInstanceCapacity", "You've reached the limit of instances in this spread placement group.")
 	default:
 		return nil

@@ -49,7 +49,12 @@ type Options struct {
 	OnFailure func(error)
 	// MostAllocated has the stock scheduler prefer full nodes.
 	MostAllocated bool
+	// PodGroups turns on Kubernetes' own PodGroups in the API server and the controller manager.
+	PodGroups bool
 }
+
+// PodGroupGate is the flag that turns on Kubernetes' own PodGroups in any of its components.
+const PodGroupGate = "--feature-gates=GenericWorkload=true"
 
 // ControlPlane is etcd and the API server, and the components started on them later.
 type ControlPlane struct {
@@ -119,6 +124,9 @@ func (c *ControlPlane) startStorageAndAPI(ctx context.Context) error {
 		"--allow-privileged",
 		"--profiling=false",
 	}
+	if c.options.PodGroups {
+		c.apiServerArgs = append(c.apiServerArgs, PodGroupGate, "--runtime-config=scheduling.k8s.io/v1beta1=true")
+	}
 	return c.startAPIServer(ctx)
 }
 
@@ -147,16 +155,20 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
 // StartControllers runs the controller manager. Install CRDs first: its garbage collector looks
 // for new kinds only twice a minute.
 func (c *ControlPlane) StartControllers(ctx context.Context) error {
-	manager, err := c.start(ControllerManager,
-		"--kubeconfig="+c.path(adminKubeconfigFile),
+	args := []string{
+		"--kubeconfig=" + c.path(adminKubeconfigFile),
 		"--secure-port=0",
 		"--leader-elect=false",
-		"--controllers="+strings.Join(controllers, "-controller,")+"-controller",
+		"--controllers=" + strings.Join(controllers, "-controller,") + "-controller",
 		"--kube-api-qps=200",
 		"--kube-api-burst=300",
 		"--node-monitor-period=500ms", // At the default, lifting a not-ready taint takes longer than a boot.
-		"--flex-volume-plugin-dir="+c.path("flexvolume"),
-	)
+		"--flex-volume-plugin-dir=" + c.path("flexvolume"),
+	}
+	if c.options.PodGroups {
+		args = append(args, PodGroupGate, "--controllers=podgroup-protection-controller")
+	}
+	manager, err := c.start(ControllerManager, args...)
 	if err != nil {
 		return err
 	}

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	annotationSlots    = "karpenter-scheduler/slots"
-	annotationHeadroom = "karpenter-scheduler/headroom"
-	taintSurging       = "karpenter-scheduler/surging"
+	annotationSlots     = "karpenter-scheduler/slots"
+	annotationHeadroom  = "karpenter-scheduler/headroom"
+	annotationGangSlots = "karpenter-scheduler/gang-slots"
+	taintSurging        = "karpenter-scheduler/surging"
 
 	// confirmEmpty is how long after consolidateAfter an empty node starts to go.
 	confirmEmpty = 15 * time.Second
@@ -59,7 +60,7 @@ func (s clusterState) overdue(claim *karpv1.NodeClaim, now time.Time) string {
 	}
 	if !condition.IsTrue(claim, karpv1.ConditionInitialized) {
 		age := now.Sub(condition.Get(claim, karpv1.ConditionRegistered).LastTransitionTime.Time)
-		if age > initialiseAwaited || age > initialiseUnawaited && pool.Spec.Replicas == nil && !has(annotationSlots) && !has(annotationHeadroom) && !s.wanted(claim, node, now) {
+		if age > initialiseAwaited || age > initialiseUnawaited && pool.Spec.Replicas == nil && !has(annotationSlots) && !has(annotationHeadroom) && !has(annotationGangSlots) && !s.wanted(claim, node, now) {
 			return "it has not initialised since it registered " + age.Round(time.Second).String() + " ago"
 		}
 		return ""
@@ -69,7 +70,7 @@ func (s clusterState) overdue(claim *karpv1.NodeClaim, now time.Time) string {
 		since = changed
 	}
 	wait, finite := pool.Spec.Disruption.ConsolidateAfter.Get()
-	if !finite || now.Sub(since)-confirmEmpty < wait || pool.Spec.Replicas != nil || has(annotationHeadroom) || !s.hasItsTurn(pool, now) {
+	if !finite || now.Sub(since)-confirmEmpty < wait || pool.Spec.Replicas != nil || has(annotationHeadroom) || has(annotationGangSlots) || !s.hasItsTurn(pool, now) {
 		return ""
 	}
 	nominated := slices.ContainsFunc(s.pods[""], func(pod *corev1.Pod) bool { return pod.Status.NominatedNodeName == node.Name })

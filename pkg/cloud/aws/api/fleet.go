@@ -18,6 +18,8 @@ import (
 // be repeated exactly after a crash: its JSON and the call made from it must stay as they are.
 type Fleet struct {
 	Count int32 `json:"count"`
+	// MinCount, if set, is the fewest instances that EC2 may launch. With less to be had, it launches none.
+	MinCount int32 `json:"minCount,omitempty"`
 	Placement
 	Market  Market `json:"market,omitempty"`
 	Context string `json:"context,omitempty"`
@@ -172,10 +174,18 @@ func (f *Fleet) input(tags map[string]string) *ec2.CreateFleetInput {
 	if len(priorities) > 0 {
 		spot, onDemand = ec2types.SpotAllocationStrategyCapacityOptimizedPrioritized, ec2types.FleetOnDemandAllocationStrategyPrioritized
 	}
+	// EC2 takes a minimum only for a fleet that keeps to one zone or to one type.
+	var minimum *int32
+	var singleZone, singleType *bool
+	if f.MinCount > 0 && len(f.Subnets) == 1 {
+		minimum, singleZone = &f.MinCount, new(true)
+	} else if f.MinCount > 0 {
+		minimum, singleType = &f.MinCount, new(true)
+	}
 	switch {
 	case f.CapacityType == offering.Spot:
 		target.DefaultTargetCapacityType = ec2types.DefaultTargetCapacityTypeSpot
-		input.SpotOptions = &ec2types.SpotOptionsRequest{AllocationStrategy: spot}
+		input.SpotOptions = &ec2types.SpotOptionsRequest{AllocationStrategy: spot, MinTargetCapacity: minimum, SingleAvailabilityZone: singleZone, SingleInstanceType: singleType}
 	case f.Market == CapacityBlock:
 		target.DefaultTargetCapacityType = ec2types.DefaultTargetCapacityTypeCapacityBlock
 	case f.Market == Interruptible:
@@ -185,7 +195,7 @@ func (f *Fleet) input(tags map[string]string) *ec2.CreateFleetInput {
 		}
 	default:
 		target.DefaultTargetCapacityType = ec2types.DefaultTargetCapacityTypeOnDemand
-		input.OnDemandOptions = &ec2types.OnDemandOptionsRequest{AllocationStrategy: onDemand}
+		input.OnDemandOptions = &ec2types.OnDemandOptionsRequest{AllocationStrategy: onDemand, MinTargetCapacity: minimum, SingleAvailabilityZone: singleZone, SingleInstanceType: singleType}
 	}
 	for _, template := range f.Templates {
 		config := ec2types.FleetLaunchTemplateConfigRequest{

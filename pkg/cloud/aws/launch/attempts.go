@@ -48,6 +48,8 @@ type result struct {
 	failure api.Error
 	// retryNow means that those members can choose again at once, most often because what failed is now blocked.
 	retryNow bool
+	// tooFew means that EC2 had fewer instances than the fleet's minimum, and so launched none.
+	tooFew bool
 }
 
 // attemptFrom resumes an attempt from its record. Nothing is known of what became of it.

@@ -23,6 +23,8 @@ type errorReaction struct {
 	recheck bool
 	// templateMissing asks for the fleet's launch templates to be made again.
 	templateMissing bool
+	// tooFew says that a shortage has kept the fleet below its minimum.
+	tooFew bool
 	// warnings are events for the class.
 	warnings []warning
 }
@@ -69,13 +71,18 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 		return blocked
 	}
 	switch kind := e.Err.Kind; {
+	case fleet.MinCount > 0 && e.Err.IsShortage() && kind != api.NoSpotRole:
+		// There may well be fewer instances to be had, so the offering stays open to other claims.
+		if r.tooFew = true; kind == api.QuotaExceeded {
+			r.warnOfQuota(e.Err)
+		}
 	case fleet.Reservation != "" && (kind == api.ReservationFull || kind == api.InsufficientCapacity || kind == api.QuotaExceeded):
 		s.Free.MarkExhausted(fleet.Reservation, now)
 	case kind == api.InsufficientCapacity:
 		block(catalog.ScopePool, "EC2 answered "+e.Err.Code)
 	case kind == api.QuotaExceeded:
 		block(catalog.ScopeQuota, "an EC2 quota is used up ("+e.Err.Code+")")
-		r.warn("QuotaExceeded", fmt.Sprintf("An EC2 quota stops %s launches: %s: %.300s", fleet.CapacityType, e.Err.Code, e.Err.Message))
+		r.warnOfQuota(e.Err)
 	case kind == api.SubnetFull:
 		for _, pool := range pools {
 			subnet := fleet.SubnetIn(pool.Zone).ID
@@ -113,6 +120,10 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 // a policy may forbid only some. If it forbids all, the class's next dry run shows that.
 func (r *errorReaction) mayConcernType(e api.FleetError) bool {
 	return e.Err.MayConcernType() || e.Err.LacksPermission() && e.Pool != (api.CapacityPool{}) && r.dryRuns
+}
+
+func (r *errorReaction) warnOfQuota(e api.Error) {
+	r.warn("QuotaExceeded", fmt.Sprintf("An EC2 quota stops %s launches: %s: %.300s", r.attempt.Fleet.CapacityType, e.Code, e.Message))
 }
 
 func (r *errorReaction) warn(reason, message string) {

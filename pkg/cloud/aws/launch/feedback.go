@@ -35,6 +35,7 @@ func (l *Launcher) applyOutcome(a *attempt, instances map[claimID]api.Instance, 
 		r.failure, r.retryNow = reaction.toAll(s, fleetErrors, len(instances) > 0)
 	})
 
+	r.tooFew = reaction.tooFew && r.failure.Kind != api.Transient
 	for _, launched := range instances {
 		launched.Tags = a.Tags
 		if a.class != nil {

@@ -23,7 +23,7 @@ import (
 
 const (
 	// maxFleetSize bounds the size of a record, which lists the members.
-	maxFleetSize = 100
+	maxFleetSize = cloud.MaxFleetSize
 	// maxTemplates is EC2's limit for one fleet.
 	maxTemplates = 50
 	// addressesPerPrefix is the size of a /28.
@@ -37,7 +37,12 @@ func (l *Launcher) prepareAttempt(ctx context.Context, calls []*batch.Call[*requ
 	if err != nil {
 		return err
 	}
-	chosen := calls[0].In.choice
+	chosen, forGang := calls[0].In.choice, calls[0].In.gang.Fleet != ""
+	if forGang {
+		if chosen, err = l.commonChoice(calls); err != nil {
+			return err
+		}
+	}
 	class := chosen.class
 	l.Catalog.Update(func(s *catalog.State) { chosen.candidates = stillAvailable(s, chosen) })
 	if len(chosen.candidates) == 0 {
@@ -63,6 +68,9 @@ func (l *Launcher) prepareAttempt(ctx context.Context, calls []*batch.Call[*requ
 		claims[i] = call.In.claim
 	}
 	a := newAttempt(fleet, chosen, claims)
+	if forGang {
+		a.requireAll()
+	}
 	// The subnets are picked and the addresses held in one update, so that the next fleet counts them.
 	l.Catalog.Update(func(s *catalog.State) {
 		for i, subnet := range fleet.Subnets {

@@ -4,6 +4,7 @@
 //
 //	choice.go    choose the offerings that would do for the claim
 //	fleet.go     batch claims with equal choices into an attempt, which is one CreateFleet request
+//	gang.go      for a gang, wait until the batch has all of its claims, and ask for all instances or none
 //	record.go    write that request, with its client token, on the claims
 //	sender.go    send it, or send it again after a timeout or a restart, and pair instances with claims
 //	feedback.go  tell the catalog and the node class what EC2's answer has shown
@@ -12,6 +13,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +29,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/digest"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
@@ -92,6 +95,8 @@ type Launcher struct {
 type request struct {
 	claim  *karpv1.NodeClaim
 	choice choice
+	// gang is set for a claim that is launched together with others, whatever their choices.
+	gang cluster.GangClaim
 	// probe says that the claim is the one launch that may try an offering after a shortage.
 	probe bool
 }
@@ -104,7 +109,7 @@ func NewLauncher(options Options, dependencies Dependencies) *Launcher {
 		Dependencies: dependencies, options: options, attempts: newAttempts(dependencies.Kube),
 		sender: &sender{clusterName: options.ClusterName, kube: dependencies.Kube, limiter: limiter},
 	}
-	l.batcher = batch.Batcher[*request, *attempt]{Name: "create_fleet", MaxSize: maxFleetSize, Pace: batch.PaceBy(limiter), Handle: l.prepareAttempt}
+	l.batcher = batch.Batcher[*request, *attempt]{Name: "create_fleet", MaxSize: maxFleetSize, Pace: batch.PaceBy(limiter), Gathered: l.isGathered, Handle: l.prepareAttempt}
 	return l
 }
 
@@ -124,6 +129,9 @@ func (l *Launcher) Launch(ctx context.Context, claim *karpv1.NodeClaim, overlays
 		if launched, got := result.instances[id]; got {
 			return l.describe(earlier, launched, overlays)
 		}
+		if result.tooFew {
+			return nil, earlier.tooFewError(result.failure)
+		}
 	}
 	var last api.Error
 	for round := range maxRounds {
@@ -140,6 +148,9 @@ func (l *Launcher) Launch(ctx context.Context, claim *karpv1.NodeClaim, overlays
 		}
 		if launched, got := result.instances[id]; got {
 			return l.describe(a, launched, overlays)
+		}
+		if result.tooFew {
+			return nil, a.tooFewError(result.failure)
 		}
 		last = result.failure
 		// A missing template is made again at once, but only once: EC2 may just be slow to show it.
@@ -182,7 +193,7 @@ func (l *Launcher) tryOnce(ctx context.Context, claim *karpv1.NodeClaim, overlay
 	if err != nil {
 		return nil, nil, err
 	}
-	id, batchKey := claimIDOf(claim), req.choice.key()
+	id, batchKey := claimIDOf(claim), cmp.Or(req.gang.Fleet, req.choice.key())
 	if req.probe {
 		batchKey = string(id) // A probe has a fleet to itself.
 		defer l.Catalog.Update(func(s *catalog.State) { s.Shortages.EndProbe(string(id)) })
@@ -209,7 +220,7 @@ func (l *Launcher) newRequest(claim *karpv1.NodeClaim, overlays *overlay.Layer) 
 	}
 	l.Catalog.NoteTenancy(claim.Spec.NodeClassRef, claim.Labels, claim.Spec.Requirements)
 
-	id, req := claimIDOf(claim), &request{claim: claim}
+	id, req := claimIDOf(claim), &request{claim: claim, gang: cluster.GangClaimOf(claim)}
 	var err error
 	l.Catalog.Update(func(s *catalog.State) {
 		if req.choice, err = choose(class, overlays.Apply(name, s.InstanceTypes(class)), claim); err != nil {
@@ -219,8 +230,8 @@ func (l *Launcher) newRequest(claim *karpv1.NodeClaim, overlays *overlay.Layer) 
 			s.Free.Hold(id.reservationHolder(), reservation, 1)
 		}
 		for _, c := range req.choice.candidates {
-			// Outside reservations, only an offering that is to be probed has a stock.
-			if c.Stock != nil && c.CapacityType != offering.Reserved {
+			// Outside reservations, only an offering that is to be probed has a stock. A gang's claims cannot take turns.
+			if c.Stock != nil && c.CapacityType != offering.Reserved && req.gang.FleetSize <= 1 {
 				s.Shortages.StartProbe(catalog.KeyOf(class, c.instanceType, c.Offering), string(id))
 				req.probe = true
 			}

@@ -18,7 +18,8 @@ import (
 // Annotation records on a NodeClaim the fleet that it is to get its instance from.
 const Annotation = "karpenter-scheduler/launch"
 
-const recordVersion = 1
+// A record whose fleet has a minimum is of minCountVersion, so that an earlier release does not repeat the call without it.
+const recordVersion, minCountVersion = 1, 2
 
 // claimID is a short hash that stands for a claim in a record.
 type claimID string
@@ -82,10 +83,12 @@ func readRecord(claim *karpv1.NodeClaim) (*record, error) {
 
 func (r *record) validate() error {
 	switch {
-	case r.Version != recordVersion:
-		return fmt.Errorf("this release reads version %d, not %d", recordVersion, r.Version)
+	case r.Version != recordVersion && r.Version != minCountVersion:
+		return fmt.Errorf("this release reads versions %d and %d, not %d", recordVersion, minCountVersion, r.Version)
 	case len(r.Members) > 0 && (r.Token == "" || r.Fleet == nil || int(r.Fleet.Count) != len(r.Members) || len(r.Members) > maxFleetSize):
 		return errors.New("its token, fleet and members do not agree")
+	case (r.Version == minCountVersion) != (r.Fleet != nil && r.Fleet.MinCount != 0):
+		return fmt.Errorf("its fleet must have a minimum if it is of version %d, and only then", minCountVersion)
 	case r.Fleet == nil:
 		return nil
 	case len(r.Fleet.Pools()) == 0:

@@ -6,10 +6,12 @@ import (
 	fmt "fmt"
 	http "net/http"
 
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/autoscaling/v1"
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/autoscaling/v1beta1"
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/aws/v1"
 	karpenterv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/karpenter/v1"
 	karpenterv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/karpenter/v1alpha1"
+	schedulingv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/scheduling/v1alpha1"
 	discovery "k8s.io/client-go/discovery"
 	rest "k8s.io/client-go/rest"
 	flowcontrol "k8s.io/client-go/util/flowcontrol"
@@ -17,19 +19,28 @@ import (
 
 type Interface interface {
 	Discovery() discovery.DiscoveryInterfaces
+	AutoscalingV1() autoscalingv1.AutoscalingV1Interface
 	AutoscalingV1beta1() autoscalingv1beta1.AutoscalingV1beta1Interface
 	AWSV1() awsv1.AWSV1Interface
 	KarpenterV1() karpenterv1.KarpenterV1Interface
 	KarpenterV1alpha1() karpenterv1alpha1.KarpenterV1alpha1Interface
+	SchedulingV1alpha1() schedulingv1alpha1.SchedulingV1alpha1Interface
 }
 
 // Clientset contains the clients for groups.
 type Clientset struct {
 	*discovery.DiscoveryClient
+	autoscalingV1      *autoscalingv1.AutoscalingV1Client
 	autoscalingV1beta1 *autoscalingv1beta1.AutoscalingV1beta1Client
 	aWSV1              *awsv1.AWSV1Client
 	karpenterV1        *karpenterv1.KarpenterV1Client
 	karpenterV1alpha1  *karpenterv1alpha1.KarpenterV1alpha1Client
+	schedulingV1alpha1 *schedulingv1alpha1.SchedulingV1alpha1Client
+}
+
+// AutoscalingV1 retrieves the AutoscalingV1Client
+func (c *Clientset) AutoscalingV1() autoscalingv1.AutoscalingV1Interface {
+	return c.autoscalingV1
 }
 
 // AutoscalingV1beta1 retrieves the AutoscalingV1beta1Client
@@ -50,6 +61,11 @@ func (c *Clientset) KarpenterV1() karpenterv1.KarpenterV1Interface {
 // KarpenterV1alpha1 retrieves the KarpenterV1alpha1Client
 func (c *Clientset) KarpenterV1alpha1() karpenterv1alpha1.KarpenterV1alpha1Interface {
 	return c.karpenterV1alpha1
+}
+
+// SchedulingV1alpha1 retrieves the SchedulingV1alpha1Client
+func (c *Clientset) SchedulingV1alpha1() schedulingv1alpha1.SchedulingV1alpha1Interface {
+	return c.schedulingV1alpha1
 }
 
 // Discovery retrieves the DiscoveryClient
@@ -96,6 +112,10 @@ func NewForConfigAndClient(c *rest.Config, httpClient *http.Client) (*Clientset,
 
 	var cs Clientset
 	var err error
+	cs.autoscalingV1, err = autoscalingv1.NewForConfigAndClient(&configShallowCopy, httpClient)
+	if err != nil {
+		return nil, err
+	}
 	cs.autoscalingV1beta1, err = autoscalingv1beta1.NewForConfigAndClient(&configShallowCopy, httpClient)
 	if err != nil {
 		return nil, err
@@ -109,6 +129,10 @@ func NewForConfigAndClient(c *rest.Config, httpClient *http.Client) (*Clientset,
 		return nil, err
 	}
 	cs.karpenterV1alpha1, err = karpenterv1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	cs.schedulingV1alpha1, err = schedulingv1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
 	if err != nil {
 		return nil, err
 	}
@@ -133,10 +157,12 @@ func NewForConfigOrDie(c *rest.Config) *Clientset {
 // New creates a new Clientset for the given RESTClient.
 func New(c rest.Interface) *Clientset {
 	var cs Clientset
+	cs.autoscalingV1 = autoscalingv1.New(c)
 	cs.autoscalingV1beta1 = autoscalingv1beta1.New(c)
 	cs.aWSV1 = awsv1.New(c)
 	cs.karpenterV1 = karpenterv1.New(c)
 	cs.karpenterV1alpha1 = karpenterv1alpha1.New(c)
+	cs.schedulingV1alpha1 = schedulingv1alpha1.New(c)
 
 	cs.DiscoveryClient = discovery.NewDiscoveryClient(c)
 	return &cs

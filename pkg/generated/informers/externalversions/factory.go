@@ -13,6 +13,7 @@ import (
 	aws "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions/aws"
 	internalinterfaces "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions/internalinterfaces"
 	karpenter "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions/karpenter"
+	scheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/informers/externalversions/scheduling"
 	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtime "k8s.io/apimachinery/pkg/runtime"
 	schema "k8s.io/apimachinery/pkg/runtime/schema"
@@ -314,6 +315,7 @@ type SharedInformerFactory interface {
 	Autoscaling() autoscaling.Interface
 	AWS() aws.Interface
 	Karpenter() karpenter.Interface
+	Scheduling() scheduling.Interface
 }
 
 func (f *sharedInformerFactory) Autoscaling() autoscaling.Interface {
@@ -326,4 +328,8 @@ func (f *sharedInformerFactory) AWS() aws.Interface {
 
 func (f *sharedInformerFactory) Karpenter() karpenter.Interface {
 	return karpenter.New(f, f.namespace, f.tweakListOptions)
+}
+
+func (f *sharedInformerFactory) Scheduling() scheduling.Interface {
+	return scheduling.New(f, f.namespace, f.tweakListOptions)
 }

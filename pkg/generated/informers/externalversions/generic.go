@@ -5,10 +5,12 @@ package externalversions
 import (
 	fmt "fmt"
 
+	v1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	v1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
-	v1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpenterv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	v1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1alpha1"
+	schedulingv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
 	schema "k8s.io/apimachinery/pkg/runtime/schema"
 	cache "k8s.io/client-go/tools/cache"
 )
@@ -39,12 +41,16 @@ func (f *genericInformer) Lister() cache.GenericLister {
 // TODO extend this to unknown resources with a client pool
 func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource) (GenericInformer, error) {
 	switch resource {
-	// Group=autoscaling.x-k8s.io, Version=v1beta1
+	// Group=autoscaling.x-k8s.io, Version=v1
+	case v1.SchemeGroupVersion.WithResource("provisioningrequests"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Autoscaling().V1().ProvisioningRequests().Informer()}, nil
+
+		// Group=autoscaling.x-k8s.io, Version=v1beta1
 	case v1beta1.SchemeGroupVersion.WithResource("capacitybuffers"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Autoscaling().V1beta1().CapacityBuffers().Informer()}, nil
 
 		// Group=karpenter.k8s.aws, Version=v1
-	case v1.SchemeGroupVersion.WithResource("ec2nodeclasses"):
+	case awsv1.SchemeGroupVersion.WithResource("ec2nodeclasses"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.AWS().V1().EC2NodeClasses().Informer()}, nil
 
 		// Group=karpenter.sh, Version=v1
@@ -56,6 +62,10 @@ func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource
 		// Group=karpenter.sh, Version=v1alpha1
 	case v1alpha1.SchemeGroupVersion.WithResource("nodeoverlays"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Karpenter().V1alpha1().NodeOverlays().Informer()}, nil
+
+		// Group=scheduling.x-k8s.io, Version=v1alpha1
+	case schedulingv1alpha1.SchemeGroupVersion.WithResource("podgroups"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Scheduling().V1alpha1().PodGroups().Informer()}, nil
 
 	}
 

@@ -41,6 +41,8 @@ type Batcher[In, Out any] struct {
 	// Pace, if set, returns how long the next batch must wait. The batch grows meanwhile, so
 	// the scarcer requests are, the more each carries.
 	Pace func() time.Duration
+	// Gathered, if set, keeps a batch open until it returns true. It is given one call, their number and the batch's age.
+	Gathered func(in In, calls int, age time.Duration) bool
 	// Handle serves a batch. An error is given to every call. Its context ends when those of all callers have ended.
 	Handle func(ctx context.Context, calls []*Call[In, Out]) error
 
@@ -94,6 +96,13 @@ func (b *Batcher[In, Out]) size(key string) int {
 	return len(b.waiting[key])
 }
 
+func (b *Batcher[In, Out]) isGathered(key string, age time.Duration) bool {
+	b.mu.Lock()
+	calls := slices.Clone(b.waiting[key])
+	b.mu.Unlock()
+	return b.Gathered == nil || len(calls) == 0 || b.Gathered(calls[0].In, len(calls), age)
+}
+
 func (b *Batcher[In, Out]) collect(key string) {
 	for more := true; more; {
 		opened := time.Now()
@@ -102,6 +111,9 @@ func (b *Batcher[In, Out]) collect(key string) {
 			deadline = opened.Add(pacedWindow)
 		}
 		for before, now := 0, b.size(key); now > before && now < b.MaxSize && time.Now().Before(deadline); before, now = now, b.size(key) {
+			time.Sleep(idleWindow)
+		}
+		for !b.isGathered(key, time.Since(opened)) {
 			time.Sleep(idleWindow)
 		}
 		if b.Pace != nil {

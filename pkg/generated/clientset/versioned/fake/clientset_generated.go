@@ -4,6 +4,8 @@ package fake
 
 import (
 	clientset "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned"
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/autoscaling/v1"
+	fakeautoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/autoscaling/v1/fake"
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/autoscaling/v1beta1"
 	fakeautoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/autoscaling/v1beta1/fake"
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/aws/v1"
@@ -12,6 +14,8 @@ import (
 	fakekarpenterv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/karpenter/v1/fake"
 	karpenterv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/karpenter/v1alpha1"
 	fakekarpenterv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/karpenter/v1alpha1/fake"
+	schedulingv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/scheduling/v1alpha1"
+	fakeschedulingv1alpha1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned/typed/scheduling/v1alpha1/fake"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -85,6 +89,11 @@ var (
 	_ testing.FakeClient  = &Clientset{}
 )
 
+// AutoscalingV1 retrieves the AutoscalingV1Client
+func (c *Clientset) AutoscalingV1() autoscalingv1.AutoscalingV1Interface {
+	return &fakeautoscalingv1.FakeAutoscalingV1{Fake: &c.Fake}
+}
+
 // AutoscalingV1beta1 retrieves the AutoscalingV1beta1Client
 func (c *Clientset) AutoscalingV1beta1() autoscalingv1beta1.AutoscalingV1beta1Interface {
 	return &fakeautoscalingv1beta1.FakeAutoscalingV1beta1{Fake: &c.Fake}
@@ -103,4 +112,9 @@ func (c *Clientset) KarpenterV1() karpenterv1.KarpenterV1Interface {
 // KarpenterV1alpha1 retrieves the KarpenterV1alpha1Client
 func (c *Clientset) KarpenterV1alpha1() karpenterv1alpha1.KarpenterV1alpha1Interface {
 	return &fakekarpenterv1alpha1.FakeKarpenterV1alpha1{Fake: &c.Fake}
+}
+
+// SchedulingV1alpha1 retrieves the SchedulingV1alpha1Client
+func (c *Clientset) SchedulingV1alpha1() schedulingv1alpha1.SchedulingV1alpha1Interface {
+	return &fakeschedulingv1alpha1.FakeSchedulingV1alpha1{Fake: &c.Fake}
 }
