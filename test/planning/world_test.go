@@ -99,12 +99,39 @@ type recordingFilters struct {
 	nodes       []cluster.Node
 	assignments []planner.Assignment
 	refusals    []planner.Refusal
+	// accepted are the proposals that met no refusal.
+	accepted []proposal
+}
+
+type proposal struct {
+	nodes       []cluster.Node
+	assignments []planner.Assignment
 }
 
 func (w *recordingFilters) Verify(ctx context.Context, nodes []cluster.Node, assignments []planner.Assignment) ([]planner.Refusal, error) {
 	refusals, err := w.Filters.Verify(ctx, nodes, assignments)
 	w.nodes, w.assignments, w.refusals = nodes, assignments, append(w.refusals, refusals...)
+	if len(refusals) == 0 {
+		w.accepted = append(w.accepted, proposal{nodes, assignments})
+	}
 	return refusals, err
+}
+
+// keepProposalOf goes back to the proposal that became the plan. After a second try, that is the first with as many pods.
+func (w *recordingFilters) keepProposalOf(plan *planner.Plan, pods int) {
+	for _, u := range plan.Unplaced {
+		pods -= len(u.Names)
+	}
+	for _, p := range w.accepted {
+		placed := 0
+		for _, assignment := range p.assignments {
+			placed += assignment.Count
+		}
+		if placed == pods {
+			w.nodes, w.assignments = p.nodes, p.assignments
+			return
+		}
+	}
 }
 
 // result is a plan, and how the filters took its proposals.
@@ -141,6 +168,7 @@ func (w world) solve(t tester) result {
 	in.Filters = seen
 	plan, err := planner.Solve(t.Context(), in)
 	must(t, err)
+	seen.keepProposalOf(plan, len(slices.Concat(w.pods...)))
 	return result{plan, seen}
 }
 
