@@ -13,7 +13,7 @@ spec:
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
-  name: gpu
+  name: inference
 spec:
   template:
     spec:
