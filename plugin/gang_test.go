@@ -9,7 +9,6 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	coscheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
@@ -48,7 +47,7 @@ func gangOfThree(t *testing.T) (p *Plugin, pods []*corev1.Pod, waiting waiters, 
 	t.Helper()
 	p, waiting = newPlugin(t, &slot.Slots{}), waiters{}
 	p.waiting = waiting
-	p.pending.EnableGangs(func(cluster.GangID) {})
+	p.pending.EnableGangs(func() {})
 	for range 3 {
 		pod := newPod("train", "1", func(pod *corev1.Pod) { pod.Labels[coscheduling.LabelPodGroup] = "train" })
 		p.pending.Observe(pod)

@@ -40,7 +40,7 @@ type GangAdmission struct {
 // scheduling gates. It has no lock of its own.
 type gangMembers struct {
 	// onChange is nil unless a loop decides about gangs. Until then every pod is an ordinary one.
-	onChange func(cluster.GangID)
+	onChange func()
 	byGang   map[cluster.GangID]map[types.UID]*corev1.Pod
 	gangOf   map[types.UID]cluster.GangID
 }
@@ -60,7 +60,7 @@ func (m *gangMembers) observe(pod *corev1.Pod) {
 	last := m.byGang[id][pod.UID]
 	m.byGang[id][pod.UID], m.gangOf[pod.UID] = pod, id
 	if last == nil || last.Spec.NodeName == "" {
-		m.changed(id)
+		m.changed()
 	}
 }
 
@@ -73,12 +73,12 @@ func (m *gangMembers) remove(uid types.UID) {
 	if delete(m.byGang[id], uid); len(m.byGang[id]) == 0 {
 		delete(m.byGang, id)
 	}
-	m.changed(id)
+	m.changed()
 }
 
-func (m *gangMembers) changed(id cluster.GangID) {
+func (m *gangMembers) changed() {
 	if m.onChange != nil {
-		m.onChange(id)
+		m.onChange()
 	}
 }
 
@@ -90,9 +90,9 @@ func (m *gangMembers) firstAdmission(pod *corev1.Pod) GangAdmission {
 	return GangAdmission{Mode: GangWaits}
 }
 
-// EnableGangs announces that a loop calls AdmitGang. The function tells it of a gang whose members have
+// EnableGangs announces that a loop calls AdmitGang. The function tells it that some gang's members have
 // changed, and must not block. Call it before the informers start.
-func (s *PendingPods) EnableGangs(onChange func(cluster.GangID)) { s.gangs.onChange = onChange }
+func (s *PendingPods) EnableGangs(onChange func()) { s.gangs.onChange = onChange }
 
 // PendingGangs returns the gangs that have a member which is not bound.
 func (s *PendingPods) PendingGangs() (ids []cluster.GangID) {

@@ -14,7 +14,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
-	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
 // surplusTime is how long room is kept for members that are gone, since their controller may be replacing them.
@@ -93,7 +92,7 @@ func (s *subject) attemptBegan(now time.Time) time.Time {
 	if s.wasReady || s.stage == gang.Booked {
 		return now
 	}
-	return slices.MinFunc(s.held, func(a, b state.Vacancy) int { return a.Slot.Since.Compare(b.Slot.Since) }).Slot.Since
+	return s.heldSince
 }
 
 func (s *subject) isOverdue(timeout time.Duration, now time.Time) bool {

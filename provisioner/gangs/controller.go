@@ -101,7 +101,7 @@ func New(config Config) (*Controller, error) {
 	c := &Controller{config: config, records: map[cluster.GangID]*record{}}
 	c.loop = reconcile.NewLoop("gangs", c.pass)
 	c.wake()
-	config.State.PendingPods.EnableGangs(func(cluster.GangID) { c.wake() })
+	config.State.PendingPods.EnableGangs(c.wake)
 	var err error
 	c.sources, err = newSources(config.Kube.Clients, c.wake)
 	return c, errors.Join(err,

@@ -19,6 +19,7 @@ import (
 	coscheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
@@ -221,5 +222,27 @@ func TestAMemberThatIsRetriedAfterTheOthersHaveSucceededDoesNotWaitForThem(t *te
 		w.WantInstances(0, 0)
 		fake.Add(w.World, succeeded("job"))
 		w.awaitBound(time.Minute+ready, pods)
+	})
+}
+
+func TestAGangThatLosesAllOfItsNodesHoldsNoPartOfTheirReplacements(t *testing.T) {
+	run(t, 3, func(w *world) {
+		w.podGroup("train", 3)
+		ofSet := func(pod *corev1.Pod) {
+			pod.OwnerReferences[0].Kind, pod.Spec.TerminationGracePeriodSeconds = workload.KindStatefulSet, new(int64(20))
+		}
+		pods := w.pods("train", 3, inGroup("train"), ofSet)
+		w.awaitBound(ready, pods)
+		w.Pass(time.Minute)
+		w.EditPool(w.pool, limitOf(2))
+		for _, claim := range w.claims() {
+			w.Delete(claim)
+		}
+		w.Within(time.Minute, "the members are gone", func() bool { return len(fake.List[*corev1.Pod](w.World)) == 0 })
+		w.pods("train", 3, inGroup("train"), ofSet)
+		launched, _ := w.Cloud.Counts()
+		w.Check(launched == 5, "%d instances were launched, want two for the members that were draining", launched)
+		w.Within(3*time.Minute, "no room is held", func() bool { return !slices.ContainsFunc(w.claims(), w.state.AwaitsPods) })
+		w.WantEvent("train", "GangGivenBack", "limit")
 	})
 }

@@ -25,10 +25,14 @@ type observation struct {
 	shortfall, unready gang.Need
 	// held is all of the open room in the gang's slots, and surplus the part of it that is of no use.
 	held, surplus []state.Vacancy
+	// heldSince is when the oldest of those slots was planned.
+	heldSince time.Time
 	// zones are those of the members' nodes and of the room that is held.
 	zones []string
 	// bought has the nodes that were bought for the gang and are new, starting or leaving, by the claim's name.
 	bought map[string]*state.Node
+	// cancelling is set while the informer has yet to show that we have deleted one of those.
+	cancelling bool
 	// classesPending is set while it is too early to say what the pools can launch.
 	classesPending bool
 }
@@ -54,6 +58,9 @@ func (c *Controller) observeOn(locked state.Locked, list func(time.Time) []*stat
 	index := newNodeIndex(nodes)
 	for i, s := range gangs {
 		s.observation = observation{bought: index.bought[s.id], classesPending: locked.ClassesPending(now)}
+		for _, n := range s.bought {
+			s.cancelling = s.cancelling || n.Cancelled && n.Phase == state.Marked
+		}
 		zones := c.sortMembers(s, members[i], index)
 		switch {
 		case s.treatment != asGang:
@@ -132,7 +139,8 @@ func (c *Controller) sortMembers(s *subject, members []*corev1.Pod, index nodeIn
 	return zones
 }
 
-// countRoom compares the need with the slots. Room that was planned for the successor of a draining member counts too.
+// countRoom compares the need with the slots. Room that was planned for the successors of draining members counts too,
+// and becomes the gang's own once they have come.
 func (s *subject) countRoom(index nodeIndex, zones sets.Set[string]) {
 	held, ready := map[nodeless.Key]int{}, map[nodeless.Key]int{}
 	// use counts as much of a slot as there are pods for, and returns the rest.
@@ -152,16 +160,25 @@ func (s *subject) countRoom(index nodeIndex, zones sets.Set[string]) {
 	slices.SortStableFunc(own, func(a, b state.Placement) int {
 		return compare.Bools(a.Node.Phase != state.Ready, b.Node.Phase != state.Ready)
 	})
-	for _, p := range own {
+	hold := func(p state.Placement) {
 		s.held = append(s.held, state.Vacancy{Placement: p, Pods: p.Open()})
 		zones.Insert(p.Node.Expected().Labels[corev1.LabelTopologyZone])
+		if s.heldSince.IsZero() || p.Slot.Since.Before(s.heldSince) {
+			s.heldSince = p.Slot.Since
+		}
+	}
+	for _, p := range own {
+		hold(p)
 		if unused := use(p); unused > 0 {
 			s.surplus = append(s.surplus, state.Vacancy{Placement: p, Pods: unused})
 		}
 	}
 	for key := range s.need.Groups {
 		for _, p := range index.otherSlots[key] {
-			use(p)
+			if use(p) == 0 && !s.gang.Runs(s.members) {
+				p.Node.PassToGang(p.Slot, s.id)
+				hold(p)
+			}
 		}
 	}
 	s.shortfall, s.unready, s.zones = s.need.Beyond(held), s.need.Beyond(ready), sets.List(zones.Delete(""))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -91,7 +90,7 @@ func (c *Controller) lacksRoom(s *subject, now time.Time) bool {
 		return false
 	case now.Before(s.backoff.until) || s.isOverdue(c.config.Timeout, now) || len(s.attempt.refusals) > maxRefusals:
 		return false
-	case len(brokenFleets(s.bought)) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.bought)), isCancelled):
+	case len(brokenFleets(s.bought)) > 0 || s.cancelling:
 		// They count against their pool's limits until the informer shows that they are deleted.
 		return false
 	case s.booking != nil || len(s.held) > 0:
@@ -103,9 +102,6 @@ func (c *Controller) lacksRoom(s *subject, now time.Time) bool {
 	})
 	return needsUs && (now.Sub(s.grewAt) >= quietTime || now.Sub(s.firstSeen) >= maxGatherTime && s.id.Kind != cluster.GangOfRequest)
 }
-
-// isCancelled reports whether we have deleted the node's claim, which the informer is yet to show.
-func isCancelled(n *state.Node) bool { return n.Phase == state.Marked && n.Cancelled }
 
 // outcome is what planning for a gang has decided.
 type outcome struct {

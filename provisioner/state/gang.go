@@ -47,6 +47,12 @@ func (s *Slot) SetStandIn(pod *corev1.Pod) {
 	}
 }
 
+// PassToGang makes a slot one of a gang's, so that it is held and given back with the rest of the gang's room.
+func (s *NodeState) PassToGang(held *Slot, id cluster.GangID) {
+	held.Purpose, held.Gang = slot.ForGang, id
+	s.markDirty()
+}
+
 // Vacancy is the room for some pods in a slot.
 type Vacancy struct {
 	Placement
