@@ -22,7 +22,7 @@ func WhyBought(claim *karpv1.NodeClaim) string {
 // Leaving reports whether a claim is being deleted or has been chosen for disruption.
 // Its node takes no more pods.
 func Leaving(claim *karpv1.NodeClaim) bool {
-	return claim.DeletionTimestamp != nil || condition.IsTrue(claim, karpv1.ConditionDisruptionReason)
+	return claim.DeletionTimestamp != nil || condition.IsTrue(claim, karpv1.ConditionDisruptionReason) || Rebooting(claim)
 }
 
 // Initialized reports whether the claim's node has become fit for pods.

@@ -2,6 +2,7 @@ package provisioner
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -27,6 +28,44 @@ type Room interface {
 	// nowhere to go, or the drain would get stuck, the error names the pod and says why. The plan leaves out
 	// headroom, which its own loop restores, and pods that cannot be evicted until the node's deadline.
 	PlanWithout(ctx context.Context, reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (Replacement, error)
+	// PlanOnto is PlanWithout for a node of a static pool whose replacement has been launched already. It buys nothing.
+	PlanOnto(ctx context.Context, reason karpv1.DisruptionReason, claim, replacement *karpv1.NodeClaim) (Replacement, error)
+	// PlanAfterTermination plans for a node that can be replaced only once it is gone. If that is not so, the
+	// error is ErrTerminationFreesNothing. It changes nothing.
+	PlanAfterTermination(ctx context.Context, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) (*LateReplacement, error)
+	// Stranded returns the pods whose successors would find no room while the claim's node exists and takes no pods.
+	Stranded(ctx context.Context, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) ([]*corev1.Pod, error)
+}
+
+// ErrTerminationFreesNothing means that a node's replacement would be no easier to come by if the node were gone.
+var ErrTerminationFreesNothing = errors.New("terminating the node would not make its replacement possible")
+
+// TerminateFirstCause is why a node's replacement cannot come first. It is also the value of a metric's label.
+type TerminateFirstCause string
+
+// The causes.
+const (
+	NoReservedCapacity TerminateFirstCause = "no-reserved-capacity"
+	StaticAtLimit      TerminateFirstCause = "static-at-limit"
+)
+
+// Describe says it of the node.
+func (c TerminateFirstCause) Describe() string {
+	if c == StaticAtLimit {
+		return "its static pool is at its limits.nodes"
+	}
+	return "its capacity reservation is full"
+}
+
+// LateReplacement shows that a node's pods will have room once it is gone. No room is held for them.
+type LateReplacement struct {
+	Cause TerminateFirstCause
+	// Stranded are the pods whose successors have no room until then.
+	Stranded []*corev1.Pod
+	// Rival, if set, is a pending pod that could take their room.
+	Rival *corev1.Pod
+	// Together is as in a Replacement.
+	Together map[workload.ID]int
 }
 
 // Replacement is room planned for the pods of nodes that are to go.

@@ -146,6 +146,7 @@ Resources:
             Action:
               - ec2:CreateFleet
               - ec2:DeleteLaunchTemplate
+              - ec2:RebootInstances
               - ec2:RunInstances
               - ec2:TerminateInstances
             Resource:

@@ -49,6 +49,8 @@ settings:
   dryRun: false
   # Karpenter's gates and kube-scheduler's, by name, such as `nodeRepair: true` or `SchedulerAsyncAPICalls: true`.
   featureGates: {}
+  # The gates of Karpenter's AWS provider, such as `rebootForRepair: true`.
+  awsFeatureGates: {}
 
 # `debug`, `info` or `error`.
 logLevel: info

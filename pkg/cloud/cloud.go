@@ -93,6 +93,9 @@ type Instances interface {
 	List(ctx context.Context) ([]Instance, error)
 	// Terminate returns nil while the instance is shutting down, and ErrInstanceNotFound once it is gone.
 	Terminate(ctx context.Context, providerID string) error
+	// Reboot asks for a restart in place, and does not wait for it. After ErrRebootRefused or
+	// ErrInstanceNotFound it is of no use to call again.
+	Reboot(ctx context.Context, providerID string) error
 	// Tag names a registered claim's instance after the claim and its Node, and returns annotations
 	// to add to the claim. Once the claim has them, it does nothing and returns none.
 	Tag(ctx context.Context, claim *karpv1.NodeClaim) (map[string]string, error)

@@ -8,6 +8,9 @@ import (
 // ErrInstanceNotFound means that an instance is certainly gone, or never was.
 var ErrInstanceNotFound = errors.New("instance not found")
 
+// ErrRebootRefused means that the cloud will not reboot an instance, however often it is asked.
+var ErrRebootRefused = errors.New("the reboot was refused")
+
 // CapacityError means that none of a claim's offerings can be had. The provider has already
 // marked them unavailable, so a new plan avoids them.
 type CapacityError struct {

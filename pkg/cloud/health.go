@@ -2,6 +2,7 @@ package cloud
 
 import (
 	"context"
+	"regexp"
 	"strings"
 	"time"
 
@@ -20,7 +21,7 @@ type Health interface {
 	// StatusChecks returns the instances that have failed a status check for two minutes or have
 	// maintenance scheduled, and those in a capacity block about to end. Poll it every minute.
 	StatusChecks(ctx context.Context) ([]Interruption, error)
-	// RepairPolicies lists the Node conditions that call for replacement.
+	// RepairPolicies lists the Node conditions that call for repair.
 	RepairPolicies() []RepairPolicy
 }
 
@@ -77,4 +78,6 @@ type RepairPolicy struct {
 	Condition  corev1.NodeConditionType
 	Status     corev1.ConditionStatus
 	Toleration time.Duration
+	// Rebootable, if set, matches the reasons of the condition that a reboot may clear.
+	Rebootable *regexp.Regexp
 }

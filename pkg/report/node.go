@@ -25,6 +25,13 @@ type Node struct {
 	Drift        string     `json:"drift,omitempty"`
 	DriftBlocker string     `json:"driftBlocker,omitempty"`
 	ExpiresAt    *time.Time `json:"expiresAt,omitempty"`
+	// TerminateFirst is what the gate TerminateFirstDrift does about the DriftBlocker.
+	TerminateFirst string `json:"terminateFirst,omitempty"`
+	// Vacancy is what its pool waits for, since one of its nodes was terminated first.
+	Vacancy string `json:"vacancy,omitempty"`
+	// Reboots are the times of its latest reboots for repair, and RebootFailure how the last one failed, if it did.
+	Reboots       []time.Time `json:"reboots,omitempty"`
+	RebootFailure string      `json:"rebootFailure,omitempty"`
 	// DrainEndsAt is when a drain that is under way ends, whatever holds it up.
 	DrainEndsAt *time.Time `json:"drainEndsAt,omitempty"`
 	// Spare counts, by CapacityBuffer, the pods that it keeps room for.
@@ -95,6 +102,18 @@ func (n *Node) Text() string {
 		out.line("It has drifted (%s), and is not replaced: %s.", n.Drift, n.DriftBlocker)
 	} else if n.Drift != "" {
 		out.line("It has drifted (%s), and is due to be replaced.", n.Drift)
+	}
+	if n.TerminateFirst != "" {
+		out.line("With the gate TerminateFirstDrift, %s.", n.TerminateFirst)
+	}
+	if n.Vacancy != "" && !strings.Contains(n.DriftBlocker, n.Vacancy) {
+		out.line("Its pool waits: %s.", n.Vacancy)
+	}
+	for _, at := range n.Reboots {
+		out.line("It was rebooted for repair at %s.", at.Format(time.RFC3339))
+	}
+	if n.RebootFailure != "" {
+		out.line("Its last reboot failed: %s.", n.RebootFailure)
 	}
 	if n.ExpiresAt != nil {
 		out.line("It expires at %s.", n.ExpiresAt.Format(time.RFC3339))

@@ -2,6 +2,7 @@
 package static
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -72,13 +73,23 @@ func (c Counts) Deficit() int { return max(c.replicas-c.current(), 0) }
 // Launchable is how much of its Deficit limits.nodes allows the pool to launch now.
 func (c Counts) Launchable() int { return min(c.Deficit(), c.belowLimit()) }
 
-// Surplus is how many nodes the pool is to remove.
-func (c Counts) Surplus() int { return max(c.live-c.disrupted-c.replicas, 0) }
+// Surplus is how many nodes the pool is to remove. A replacement whose move has ended is not one of them:
+// the disruption executor deletes it, gives it to another move, or makes it an ordinary claim.
+func (c Counts) Surplus() int { return max(c.live-max(c.disrupted, c.replacements)-c.replicas, 0) }
+
+// Live is how many of the pool's claims are not being deleted.
+func (c Counts) Live() int { return c.live }
+
+// OverLimit reports whether the pool has more claims than limits.nodes allows, so that losing one lets it launch none.
+func (c Counts) OverLimit() bool { return c.all > c.limit }
+
+// ErrAtLimit is in the error of CheckReplacement.
+var ErrAtLimit = errors.New("at its limits.nodes")
 
 // CheckReplacement says why the pool cannot launch a node ahead of removing one, if it cannot.
 func (c Counts) CheckReplacement() error {
 	if c.belowLimit() == 0 {
-		return fmt.Errorf("its replacement comes first, and static NodePool %s is at its limits.nodes of %d", c.pool, c.limit)
+		return fmt.Errorf("its replacement comes first, and static NodePool %s is %w of %d", c.pool, ErrAtLimit, c.limit)
 	}
 	return nil
 }

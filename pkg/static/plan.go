@@ -83,6 +83,9 @@ func solveWithin(ctx context.Context, in planner.Input, pool planner.Pool, limit
 	return plan, nil
 }
 
+// ErrNoReplacement is in the error of Replace if the pool has no offering to launch.
+var ErrNoReplacement = errors.New("can launch no replacement")
+
 // Replace plans for the pods of a static pool's node, which are the input's groups. The plan has
 // exactly one node of the pool, the cheapest that holds them; those that it cannot hold go where any pod would.
 func Replace(ctx context.Context, in planner.Input, pool planner.Pool) (*planner.Plan, error) {
@@ -95,7 +98,7 @@ func Replace(ctx context.Context, in planner.Input, pool planner.Pool) (*planner
 	}
 	if len(plan.Nodes) == 0 {
 		if plan.Nodes, err = Plan(ctx, in, pool, 1); err != nil {
-			return nil, fmt.Errorf("static NodePool %s can launch no replacement: %w", pool.NodePool.Name, err)
+			return nil, fmt.Errorf("static NodePool %s %w: %w", pool.NodePool.Name, ErrNoReplacement, err)
 		}
 	}
 	if len(plan.Unplaced) == 0 {

@@ -44,7 +44,7 @@ func (m Member) rank() int {
 	case m.Occupied:
 		return 3
 	case isReplacement(m.Claim):
-		// If its move has failed, the disruption executor deletes it too, and the two must not remove a node each.
+		// It serves nothing yet, and its move may have failed.
 		return 0
 	case m.Claim.Status.ProviderID == "":
 		return 1

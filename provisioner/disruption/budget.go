@@ -128,8 +128,7 @@ func (e *Executor) count(pool *karpv1.NodePool, reason karpv1.DisruptionReason, 
 		spends := moving.Has(claim.UID) || leaving(claim)
 		if provisioner.Initialized(claim) {
 			nodes++
-			spends = spends || condition.IsTrue(claim, karpv1.ConditionRebooting) ||
-				reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(e.env.Cache.NodeOf(claim))
+			spends = spends || reason != karpv1.DisruptionReasonUnhealthy && reason != karpv1.DisruptionReasonEmpty && !provisioner.NodeReady(e.env.Cache.NodeOf(claim))
 		} else {
 			// It serves no pods yet, but its repair takes a turn like any other.
 			spends = spends && claim.DeletionTimestamp == nil

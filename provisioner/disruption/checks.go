@@ -129,6 +129,9 @@ func (m *move) checkLive(ctx context.Context, claims []*karpv1.NodeClaim) error 
 		if err := m.executor.checkAvailability(view, m.Reason, claim, pods); err != nil {
 			return err
 		}
+		if err := m.executor.checkStranded(view, m.Reason, claim, pods, m.stranded()); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
@@ -35,6 +36,10 @@ const (
 type Options struct {
 	// NodeRepair replaces nodes that stay unhealthy.
 	NodeRepair bool
+	// RebootForRepair first reboots those whose fault a reboot may clear.
+	RebootForRepair bool
+	// TerminateFirstDrift and TerminateFirstRepair remove a node ahead of its replacement, if that can be had in no other way.
+	TerminateFirstDrift, TerminateFirstRepair bool
 	// Surge has the successors of pods that ask for it running before those pods are evicted.
 	Surge bool
 	// StaticCapacity replaces the drifted and unhealthy nodes of pools with spec.replicas too.
@@ -48,6 +53,7 @@ type Controller struct {
 	options    Options
 	executor   *Executor
 	conditions *conditionController
+	rebooter   *rebooter
 	loop       *reconcile.Loop
 	// methods are in the order in which they may spend the budgets.
 	methods []method
@@ -58,10 +64,11 @@ func New(env *provisioner.Env, room provisioner.Room, options Options) (*Control
 	surger, surgeErr := surge.New(env, options.Surge)
 	executor, executorErr := NewExecutor(env, room, surger)
 	conditions, conditionsErr := newConditionController(env)
-	c := &Controller{env: env, room: room, options: options, executor: executor, conditions: conditions}
+	reboots, rebootsErr := newRebooter(executor, options.NodeRepair && options.RebootForRepair)
+	c := &Controller{env: env, room: room, options: options, executor: executor, conditions: conditions, rebooter: reboots}
 	c.loop = reconcile.NewLoop("disruption", c.search)
 	searchSoon := func() { c.loop.AddAfter(searchKey, env.Cache.ScaledDelay(debounce, debouncePerClaim)) }
-	return c, errors.Join(surgeErr, executorErr, conditionsErr,
+	return c, errors.Join(surgeErr, executorErr, conditionsErr, rebootsErr,
 		env.Cache.WatchClaims(func(_, _ *karpv1.NodeClaim) { searchSoon() }),
 		env.Cache.WatchPools(func(_, _ *karpv1.NodePool) { searchSoon() }),
 	)
@@ -94,6 +101,7 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Go(func() { c.executor.Run(ctx) })
 	running.Go(func() { c.executor.surge.Run(ctx) })
 	running.Go(func() { c.conditions.run(ctx) })
+	running.Go(func() { c.rebooter.loop.Run(ctx, rebootWorkers) })
 	running.Go(func() {
 		reconcile.Every(ctx, "brake", searchEvery, func(ctx context.Context) error { return reviewRecords(ctx, c.env) })
 	})
@@ -141,9 +149,10 @@ func (c *Controller) startMoves(ctx context.Context, m method, proposals []propo
 		}
 		err := c.start(ctx, view, Move{Reason: reason, Why: p.why, Claims: []*karpv1.NodeClaim{p.claim}, Recheck: m.recheck}, p.candidate)
 		var budget *BudgetError
+		var turn *turnError
 		switch {
 		case err == nil || errors.Is(err, ErrBusy):
-		case errors.As(err, &budget):
+		case errors.As(err, &budget), errors.As(err, &turn) && reason != karpv1.DisruptionReasonUnhealthy:
 			spent.Insert(p.pool.Name)
 			c.env.Events.Remind(p.pool, corev1.EventTypeNormal, "DisruptionBlocked", "%v", err)
 		default:
@@ -153,7 +162,19 @@ func (c *Controller) startMoves(ctx context.Context, m method, proposals []propo
 }
 
 func (c *Controller) start(ctx context.Context, view *workload.View, move Move, of candidate) error {
-	if err := c.executor.check(view, move); err != nil {
+	if move.Reason == karpv1.DisruptionReasonUnhealthy && c.repairsByReboot(of) {
+		reboot := move
+		reboot.Reboot = true
+		if possible, err := c.startReboot(ctx, view, reboot); possible {
+			return err
+		}
+	}
+	if possible, err := c.startOnInherited(ctx, view, move, of); possible {
+		return err
+	}
+	if err := c.executor.check(view, move); errors.Is(err, static.ErrAtLimit) && c.options.terminatesFirst(move.Reason) {
+		return c.startTerminatingFirst(ctx, view, move, err)
+	} else if err != nil {
 		return err
 	}
 	if move.Reason != karpv1.DisruptionReasonEmpty && (c.env.Cache.HasMovablePods(of.node.Name) || c.room.HoldsHeadroom(of.claim)) || isStatic(of.pool) {
@@ -163,7 +184,9 @@ func (c *Controller) start(ctx context.Context, view *workload.View, move Move, 
 				return nil
 			}
 		}
-		if err != nil {
+		if err != nil && c.options.terminatesFirst(move.Reason) {
+			return c.startTerminatingFirst(ctx, view, move, err)
+		} else if err != nil {
 			c.executor.BackOff(move.Claims...)
 			return err
 		}

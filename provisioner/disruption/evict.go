@@ -14,6 +14,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -30,21 +31,34 @@ const (
 //
 // Nothing of it is stored. If the process dies, the node is unmarked and keeps the pods that it still has.
 type eviction struct {
-	move  *move
-	claim *karpv1.NodeClaim
+	*evictor
+	move *move
+	// emptiedAt is when the last of the pods had ended.
+	emptiedAt time.Time
+}
+
+// evictor evicts pods from a node that stays, as their PodDisruptionBudgets and the brake allow.
+type evictor struct {
+	env    *provisioner.Env
+	claim  *karpv1.NodeClaim
+	reason karpv1.DisruptionReason
+	// why completes the sentence "Evicted from the node, because".
+	why   string
 	drain workload.Drain
 	// asked is when each pod's eviction was last asked for.
 	asked   map[types.UID]time.Time
 	evicted sets.Set[types.UID]
 	// waitsFor is why a pod was last kept.
 	waitsFor error
-	// emptiedAt is when the last of the pods had ended.
-	emptiedAt time.Time
+}
+
+func newEvictor(env *provisioner.Env, claim *karpv1.NodeClaim, reason karpv1.DisruptionReason, why string, began time.Time) *evictor {
+	return &evictor{env: env, claim: claim, reason: reason, why: why, drain: workload.Drain{Motive: workload.MotiveOf(reason), Began: began},
+		asked: map[types.UID]time.Time{}, evicted: sets.New[types.UID]()}
 }
 
 func (m *move) evictPods(ctx context.Context) error {
-	e := &eviction{move: m, claim: m.Claims[0], drain: workload.Drain{Motive: workload.MotiveOf(m.Reason), Began: time.Now()},
-		asked: map[types.UID]time.Time{}, evicted: sets.New[types.UID]()}
+	e := &eviction{evictor: newEvictor(m.executor.env, m.Claims[0], m.Reason, m.Why, time.Now()), move: m}
 	return wait.PollUntilContextCancel(ctx, evictionPoll, true, e.step)
 }
 
@@ -84,8 +98,8 @@ func (e *eviction) step(ctx context.Context) (done bool, err error) {
 }
 
 // evict evicts the pod if it is its turn. An error means that waiting for that is of no use.
-func (e *eviction) evict(ctx context.Context, view *workload.View, pod *corev1.Pod) error {
-	env := e.move.executor.env
+func (e *evictor) evict(ctx context.Context, view *workload.View, pod *corev1.Pod) error {
+	env := e.env
 	if err := view.Protection(pod, e.drain.Motive); err != nil {
 		return err
 	}
@@ -104,10 +118,10 @@ func (e *eviction) evict(ctx context.Context, view *workload.View, pod *corev1.P
 		return nil
 	}
 	e.asked[pod.UID] = view.Now
-	err := kube.Evict(ctx, env.Kube, pod, e.claim.Labels[karpv1.LabelNodePool], reasonLabel(e.move.Reason))
+	err := kube.Evict(ctx, env.Kube, pod, e.claim.Labels[karpv1.LabelNodePool], reasonLabel(e.reason))
 	if kube.IgnoreNotFound(err) == nil {
 		e.evicted.Insert(pod.UID)
-		env.Events.Normal(pod, "Evicted", "Evicted from node %s, because %s", pod.Spec.NodeName, e.move.Why)
+		env.Events.Normal(pod, "Evicted", "Evicted from node %s, because %s", pod.Spec.NodeName, e.why)
 		return nil
 	}
 	if kube.HadNoEffect(err) {

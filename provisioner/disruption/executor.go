@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -42,6 +43,13 @@ type Move struct {
 	Only []*corev1.Pod
 	// Replacement is nil if nothing takes the place of the nodes.
 	Replacement provisioner.Replacement
+	// Late is set instead if the one node is terminated first, because it cannot be replaced while it runs.
+	Late *provisioner.LateReplacement
+	// Reboot has the one node drained and rebooted. The successors of the Stranded pods then have no room until it is back.
+	Reboot   bool
+	Stranded []*corev1.Pod
+	// inherits is set if the Replacement is a node that an earlier leader launched.
+	inherits bool
 	// Recheck, if set, says why a claim should stay after all. It is called until the first deletion, or the last eviction of Only.
 	Recheck func(*karpv1.NodeClaim) error
 	// Done, if set, hears how a move that Start accepted has ended: nil means that its claims are being deleted, or that the pods of Only have gone.
@@ -49,6 +57,19 @@ type Move struct {
 }
 
 func (m Move) nodeStays() bool { return len(m.Only) > 0 }
+
+// launchesFirst reports whether a node of a static pool needs room under the pool's limit for this move.
+func (m Move) launchesFirst() bool {
+	return !m.nodeStays() && !m.Reboot && !m.inherits && m.Late == nil
+}
+
+// stranded returns the pods that are evicted although their successors have no room yet.
+func (m Move) stranded() []*corev1.Pod {
+	if m.Late != nil {
+		return m.Late.Stranded
+	}
+	return m.Stranded
+}
 
 // onlyThese narrows a node's pods, in place, to those that are in only. If that is empty, it keeps them all.
 func onlyThese(pods, only []*corev1.Pod) []*corev1.Pod {
@@ -68,7 +89,7 @@ type Awaiter interface {
 
 // Executor is the one way by which nodes go by choice. It is safe for concurrent use.
 //
-//	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> record -> delete, or evict
+//	check -> mark and taint -> reserve room -> await replacements -> surge -> last check -> record -> delete, evict or reboot
 //	              \______________________ any failure, or a restart: roll back _____________________/
 //
 // A move lives in memory only. The marks that it leaves in the cluster mean nothing without it, and
@@ -82,6 +103,7 @@ type Executor struct {
 	running  sync.WaitGroup
 	// inherited are the replacements that an earlier leader bought.
 	inherited inheritedReplacements
+	released  releasedReservations
 
 	mu    sync.Mutex
 	moves map[string]*move
@@ -108,7 +130,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 		unconfirmed: map[string]types.UID{},
 	}
 	e.rollback = reconcile.NewLoop("rollback", e.rollBack).PruneWith(env.Cache.HasClaim)
-	return e, e.watchLeftovers()
+	return e, errors.Join(e.watchLeftovers(), env.Cache.WatchClaims(e.released.claimChanged))
 }
 
 // Run rolls back failed moves, and those of earlier processes, until the context ends.
@@ -117,6 +139,7 @@ func (e *Executor) Run(ctx context.Context) {
 	e.running.Go(func() {
 		reconcile.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); return nil })
 	})
+	e.running.Go(func() { reconcile.Every(ctx, "vacancies", searchEvery, e.closeVacancies) })
 	e.rollback.Run(ctx, rollbackWorkers)
 	e.running.Wait()
 }
@@ -134,7 +157,15 @@ func (e *Executor) check(view *workload.View, move Move) error {
 		if err := e.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
 			return err
 		}
-		if err := e.checkStatic(claim); err != nil && !move.nodeStays() {
+		if err := e.checkVacancy(move, claim); err != nil {
+			return err
+		}
+		if err := e.checkStatic(move, claim); err != nil {
+			return err
+		}
+	}
+	if move.Late != nil {
+		if err := e.checkTurn(move.Claims[0]); err != nil {
 			return err
 		}
 	}
@@ -184,15 +215,18 @@ func (e *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionRe
 func (e *Executor) CheckPDBs(pod *corev1.Pod) error { return e.surge.CheckPDBs(pod) }
 
 // checkStatic says why a static pool cannot launch a node's replacement, if it cannot.
-func (e *Executor) checkStatic(claim *karpv1.NodeClaim) error {
+func (e *Executor) checkStatic(move Move, claim *karpv1.NodeClaim) error {
 	pool := e.env.Cache.PoolOf(claim)
-	if !isStatic(pool) {
+	if !isStatic(pool) || move.nodeStays() {
 		return nil
 	}
 	counts := static.Count(pool, e.env.Cache.ClaimsOf(pool.Name))
-	if counts.Surplus() > 0 {
+	if counts.Surplus() > 0 || claim.Annotations[cluster.AnnotationMove] != "" {
 		// The node may be one of those that go anyway.
 		return ErrBusy
+	}
+	if !move.launchesFirst() {
+		return nil
 	}
 	return counts.CheckReplacement()
 }
@@ -229,6 +263,9 @@ func (e *Executor) Start(ctx context.Context, proposed Move) error {
 		return err
 	}
 	meter.Decisions.WithLabelValues(m.labels()...).Inc()
+	if m.Late != nil {
+		meter.TerminatedFirst.WithLabelValues(m.Claims[0].Labels[karpv1.LabelNodePool], reasonLabel(m.Reason), string(m.Late.Cause)).Inc()
+	}
 	e.running.Go(func() { m.run(ctx) })
 	return nil
 }

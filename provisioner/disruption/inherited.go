@@ -1,12 +1,16 @@
 package disruption
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -44,11 +48,21 @@ func (r *inheritedReplacements) claims(now time.Time) []*karpv1.NodeClaim {
 	return claims
 }
 
-// isUsable is false in a static pool, where a move always launches a node of its own. It is also false once the claim
-// is older than a move would wait, so that a node that never starts holds nothing up.
+// isUsable is false once the claim is older than a move would wait, so that a node that never starts holds nothing up.
 func (r *inheritedReplacements) isUsable(claim *karpv1.NodeClaim, now time.Time) bool {
 	_, isReplacement := claim.Annotations[cluster.AnnotationMove]
-	return isReplacement && claim.DeletionTimestamp == nil && !isStatic(r.cache.PoolOf(claim)) && now.Sub(claim.CreationTimestamp.Time) < moveTimeout
+	return isReplacement && claim.DeletionTimestamp == nil && now.Sub(claim.CreationTimestamp.Time) < moveTimeout && !r.isOutdated(claim)
+}
+
+// isOutdated reports whether a static pool's replacement has drifted itself, or was launched for drift that has since
+// been undone. Nothing else would remove it, since such a pool keeps its empty nodes.
+func (r *inheritedReplacements) isOutdated(claim *karpv1.NodeClaim) bool {
+	pool := r.cache.PoolOf(claim)
+	if !isStatic(pool) {
+		return false
+	}
+	forDrift := provisioner.WhyBought(claim) == reasonLabel(karpv1.DisruptionReasonDrifted)
+	return isDrifted(claim) || provisioner.TemplateChanged(pool, claim) || forDrift && !slices.ContainsFunc(r.cache.ClaimsOf(pool.Name), isDrifted)
 }
 
 func (r *inheritedReplacements) has(name string, now time.Time) bool {
@@ -60,4 +74,30 @@ func (r *inheritedReplacements) markUsed(names []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.names = slices.DeleteFunc(r.names, func(name string) bool { return slices.Contains(names, name) })
+}
+
+// startOnInherited is start for a node of a static pool, where a move otherwise launches a node of its own. It
+// reports false if the pool has no inherited replacement that holds the node's pods.
+func (c *Controller) startOnInherited(ctx context.Context, view *workload.View, move Move, of candidate) (possible bool, err error) {
+	replacements := slices.DeleteFunc(c.executor.inherited.claims(time.Now()), func(claim *karpv1.NodeClaim) bool {
+		return claim.Labels[karpv1.LabelNodePool] != of.pool.Name
+	})
+	if !isStatic(of.pool) || len(replacements) == 0 {
+		return false, nil
+	}
+	if slices.ContainsFunc(replacements, c.room.AwaitsPods) {
+		// It still has the slots of the earlier move, and would seem full.
+		return true, ErrBusy
+	}
+	move.inherits = true
+	if err := c.executor.check(view, move); err != nil {
+		return true, err
+	}
+	slices.SortFunc(replacements, compare.Objects)
+	for _, replacement := range replacements {
+		if move.Replacement, err = c.room.PlanOnto(ctx, move.Reason, of.claim, replacement); err == nil {
+			return true, c.executor.Start(ctx, move)
+		}
+	}
+	return false, nil
 }

@@ -41,6 +41,9 @@ const (
 	maxBudgetWaitToSave = 2 * time.Minute
 )
 
+// decisionReboot is the value of the metrics' label "decision" for a reboot.
+const decisionReboot = "reboot"
+
 // move is a Move under way.
 type move struct {
 	Move
@@ -90,7 +93,7 @@ func (m *move) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reserving room for the pods: %w", err)
 	}
-	m.buys = slices.ContainsFunc(destinations, func(name string) bool {
+	m.buys = m.inherits || slices.ContainsFunc(destinations, func(name string) bool {
 		claim := m.executor.env.Cache.Claim(name)
 		return claim == nil || claim.Annotations[cluster.AnnotationMove] == m.id
 	})
@@ -110,7 +113,7 @@ func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if node == nil {
 		return fmt.Errorf("the node of NodeClaim %s is gone", claim.Name)
 	}
-	if m.Replacement != nil {
+	if m.Replacement != nil || m.Late != nil {
 		for _, pod := range env.Cache.PodsOn(node.Name) {
 			m.expected.Insert(pod.UID)
 		}
@@ -148,9 +151,14 @@ func (m *move) run(ctx context.Context) {
 // labels are the move's decision, reason and consolidation_type.
 func (m *move) labels() []string {
 	decision, kind := "delete", ""
-	if m.nodeStays() {
+	switch {
+	case m.nodeStays():
 		decision = "evict"
-	} else if m.buys {
+	case m.Reboot:
+		decision = decisionReboot
+	case m.Late != nil:
+		decision = "terminate-first"
+	case m.buys:
 		decision = "replace"
 	}
 	switch {
@@ -257,6 +265,8 @@ func (m *move) commit(ctx context.Context) error {
 	var together map[workload.ID]int
 	if m.Replacement != nil {
 		together = m.Replacement.Together()
+	} else if m.Late != nil {
+		together = m.Late.Together
 	}
 	if err := recordWorkloads(ctx, env, m.remaining(), m.Only, together); err != nil {
 		return err
@@ -275,7 +285,34 @@ func (m *move) commit(ctx context.Context) error {
 		}
 		return nil
 	}
+	if m.Reboot {
+		return m.handOverReboot(ctx)
+	}
+	return m.deleteClaims(ctx)
+}
+
+// handOverReboot returns once the cache shows the request, which spends the budget and keeps the marks from then on.
+func (m *move) handOverReboot(ctx context.Context) error {
 	for _, claim := range m.remaining() {
+		if err := m.requestReboot(ctx, claim); err != nil {
+			return err
+		}
+	}
+	// A reboot that has been called off already is not waited for.
+	unseen := func(claim *karpv1.NodeClaim) bool {
+		return !provisioner.Rebooting(claim) && provisioner.Rebooting(m.executor.env.Writer.NewestClaim(claim))
+	}
+	return wait.PollUntilContextCancel(ctx, movePoll, true, func(context.Context) (bool, error) { return !slices.ContainsFunc(m.remaining(), unseen), nil })
+}
+
+func (m *move) deleteClaims(ctx context.Context) error {
+	env := m.executor.env
+	for _, claim := range m.remaining() {
+		if m.Late != nil {
+			if err := m.executor.recordVacancy(ctx, claim); err != nil {
+				return err
+			}
+		}
 		if err := env.Writer.DeleteClaim(ctx, claim, reasonLabel(m.Reason)); err != nil {
 			return err
 		}

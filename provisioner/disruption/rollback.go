@@ -78,12 +78,17 @@ func (e *Executor) confirmRollback(ctx context.Context, name string) (going bool
 	return false, nil
 }
 
-// unmark removes the condition last, because no new move takes a claim that has it.
+// unmark removes the condition last, because no new move takes a claim that has it. A reboot outlasts its
+// move, and keeps the marks until it has ended.
 func (e *Executor) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if node := e.env.Cache.NodeOf(claim); node != nil && cluster.MarkedForRemoval(node) {
+	if provisioner.Rebooting(claim) || provisioner.Rebooting(e.env.Writer.NewestClaim(claim)) {
+		return nil
+	}
+	if node := e.env.Cache.NodeOf(claim); node != nil && (cluster.MarkedForRemoval(node) || provisioner.HasTaint(node, karpv1.TaintRebooting)) {
 		if _, err := e.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 			if node.DeletionTimestamp == nil && !e.isInMove(claim) {
 				node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.IsRemovalTaint)
+				provisioner.RemoveTaint(node, karpv1.TaintRebooting)
 			}
 		}); err != nil {
 			return err
@@ -123,10 +128,11 @@ func (e *Executor) cleanUpReplacement(ctx context.Context, claim *karpv1.NodeCla
 	settled := func(pod *corev1.Pod) bool {
 		return workload.Movable(pod) && (surge.Ready(pod) || !e.surge.Asked(pod))
 	}
+	inherited := e.inherited.has(claim.Name, time.Now())
 	switch {
-	case slices.ContainsFunc(pods, settled), provisioner.Initialized(claim) && isStatic(e.env.Cache.PoolOf(claim)):
+	case slices.ContainsFunc(pods, settled), !inherited && provisioner.Initialized(claim) && isStatic(e.env.Cache.PoolOf(claim)):
 		return 0, e.adoptReplacement(ctx, claim)
-	case provisioner.Initialized(claim), slices.ContainsFunc(pods, workload.Movable), e.inherited.has(claim.Name, time.Now()):
+	case provisioner.Initialized(claim), slices.ContainsFunc(pods, workload.Movable), inherited:
 		return searchEvery, nil
 	}
 	// The cache may not show yet that the move was committed.

@@ -23,6 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/gangs"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
@@ -74,7 +75,8 @@ func New(connection *kube.Cluster, classes cloud.Classes, filters planner.Filter
 	if e.state, err = state.New(env, pending, scheduler, state.Options{Filters: filters, Planner: options.Planner}); err != nil {
 		return nil, err
 	}
-	if e.disrupter, err = disruption.New(env, readOnlyRoom{e.state}, disruption.Options{Surge: options.Surge, StaticCapacity: options.StaticCapacity}); err != nil {
+	room := readOnlyRoom{e.state, provisioning.Previewer{Kube: connection, State: e.state}}
+	if e.disrupter, err = disruption.New(env, room, disruption.Options{Surge: options.Surge, StaticCapacity: options.StaticCapacity}); err != nil {
 		return nil, err
 	}
 	e.podHandler, err = env.Cache.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, pod *corev1.Pod) {

@@ -48,12 +48,24 @@ func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error)
 	if counts, isStatic := e.staticCounts(e.env.Cache.PoolOf(claim)); isStatic {
 		answer.Static = counts.String()
 	}
+	answer.Vacancy, answer.Reboots = e.disrupter.Executor().Vacancy(e.env.Cache.PoolOf(claim)), provisioner.Reboots(claim)
 	if claim.DeletionTimestamp != nil {
 		answer.Cause, answer.Message = consolidate.Leaving, "its NodeClaim has been deleted"+progress(claim)
 		if deadline, bounded := provisioner.Deadline(claim); bounded {
 			answer.DrainEndsAt = new(deadline.UTC())
 		}
 		return answer, nil
+	}
+	switch reboot := condition.Get(claim, karpv1.ConditionRebooting); {
+	case provisioner.Rebooting(claim):
+		stage := "drained for a reboot"
+		if reboot.Reason == karpv1.ReasonRebootIssued {
+			stage = "rebooted"
+		}
+		answer.Cause, answer.Message = consolidate.Busy, fmt.Sprintf("it is being %s: %s", stage, reboot.Message)
+		return answer, nil
+	case reboot != nil && reboot.Reason == karpv1.ReasonRebootFailed:
+		answer.RebootFailure = reboot.Message
 	}
 	if provisioner.DisruptionReasonOf(claim) == workload.ReasonUndersized {
 		answer.Cause, answer.Message = consolidate.Busy, "it is being cleared or replaced: "+condition.Get(claim, karpv1.ConditionDisruptionReason).Message
@@ -74,7 +86,7 @@ func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error)
 			answer.Drift += ": " + drift.Message
 		}
 		if err := e.driftBlocker(ctx, claim); err != nil {
-			answer.DriftBlocker = err.Error()
+			answer.DriftBlocker, answer.TerminateFirst = err.Error(), e.terminateFirst(ctx, claim, err)
 		}
 	}
 	return answer, nil
@@ -89,6 +101,18 @@ func (e *Explainer) driftBlocker(ctx context.Context, claim *karpv1.NodeClaim) e
 		return err
 	}
 	return provisioning.CheckMove(ctx, e.env.Cluster, e.state, karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
+}
+
+// terminateFirst says what the gate TerminateFirstDrift does for a drifted node that the blocker keeps, if it does anything.
+func (e *Explainer) terminateFirst(ctx context.Context, claim *karpv1.NodeClaim, blocker error) string {
+	late, err := e.disrupter.CheckTerminatingFirst(ctx, karpv1.DisruptionReasonDrifted, claim)
+	switch {
+	case errors.Is(err, provisioner.ErrTerminationFreesNothing), err != nil && err.Error() == blocker.Error():
+		return ""
+	case err != nil:
+		return "it stays too: " + err.Error()
+	}
+	return fmt.Sprintf("it is terminated first if %s, and %d of its pods have no room until it is replaced", late.Cause.Describe(), len(late.Stranded))
 }
 
 // progress says which step of its termination a claim is at.

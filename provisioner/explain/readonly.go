@@ -13,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -43,7 +44,14 @@ func (s readOnlyScheduler) Node(name string) (cluster.Node, bool) {
 }
 
 // readOnlyRoom knows what is held on the nodes, and holds no room for a move.
-type readOnlyRoom struct{ *state.Cluster }
+type readOnlyRoom struct {
+	*state.Cluster
+	provisioning.Previewer
+}
+
+func (readOnlyRoom) PlanOnto(context.Context, karpv1.DisruptionReason, *karpv1.NodeClaim, *karpv1.NodeClaim) (provisioner.Replacement, error) {
+	return nil, errors.ErrUnsupported
+}
 
 func (readOnlyRoom) PlanWithout(context.Context, karpv1.DisruptionReason, []*karpv1.NodeClaim) (provisioner.Replacement, error) {
 	return nil, errors.ErrUnsupported
@@ -72,6 +80,7 @@ func (readOnlyCloud) List(context.Context) ([]cloud.Instance, error) {
 	return nil, errors.ErrUnsupported
 }
 func (readOnlyCloud) Terminate(context.Context, string) error               { return errors.ErrUnsupported }
+func (readOnlyCloud) Reboot(context.Context, string) error                  { return errors.ErrUnsupported }
 func (readOnlyCloud) Interruptions() cloud.Queue                            { return nil }
 func (readOnlyCloud) Interrupted(*karpv1.NodeClaim, cloud.InterruptionKind) {}
 func (readOnlyCloud) RepairPolicies() []cloud.RepairPolicy                  { return nil }

@@ -72,7 +72,8 @@ func (c *Controller) recordFailures(ctx context.Context, failures map[string]clo
 // repair removes a node that fails a status check. The pods of a node that is still Ready may be
 // serving and can end in good order, so their protections hold until it is not.
 func (c *Controller) repair(ctx context.Context, claim *karpv1.NodeClaim, notice cloud.Interruption, breaker *disruption.Breaker) error {
-	if terminating(claim) {
+	// An instance fails its checks while it reboots, and the reboot has a deadline of its own.
+	if terminating(claim) || provisioner.Rebooting(claim) {
 		return nil
 	}
 	node := c.env.Cache.NodeOf(claim)

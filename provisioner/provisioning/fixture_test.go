@@ -96,6 +96,8 @@ type fixture struct {
 	bufferSource *fakeBuffers
 
 	classIsPending atomic.Bool
+	// offerings, if set, take the place of the instance type's own.
+	offerings atomic.Pointer[[]offering.Offering]
 	// createFault, if set, is the answer to each creation of a claim, and whether it takes effect all the same.
 	createFault atomic.Pointer[createFault]
 	// createTime is how long each creation of a claim takes, in nanoseconds.
@@ -235,7 +237,11 @@ func (f *fixture) InstanceTypes(class string) ([]offering.InstanceType, error) {
 	if f.classIsPending.Load() {
 		return nil, &cloud.ClassNotReadyError{Class: class, Message: "EC2 does not answer"}
 	}
-	return []offering.InstanceType{instanceType}, nil
+	sold := instanceType
+	if offerings := f.offerings.Load(); offerings != nil {
+		sold.Offerings = *offerings
+	}
+	return []offering.InstanceType{sold}, nil
 }
 
 // fakeScheduler is the scheduler, as the state and the pending pods see it.

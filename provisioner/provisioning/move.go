@@ -29,6 +29,8 @@ type move struct {
 	solver  Solver
 	// static is set for a node of a static pool, which is replaced even if it has no pods.
 	static bool
+	// onto, if set, is the replacement that such a node has already.
+	onto *karpv1.NodeClaim
 	// withHeadroom has the sources' spare pods move too.
 	withHeadroom bool
 	// pending are further pods to be placed. If only is set, just those pods move, and the sources stay.
@@ -131,7 +133,7 @@ func (m *move) request(view *workload.View) (*state.Request, []drain.Node) {
 	request.Pools = locked.Pools(staying, view.Now)
 	for i := range request.Cluster.Nodes {
 		snapshot := &request.Cluster.Nodes[i]
-		if claim := request.Nodes[snapshot.Node.Name].Claim; claim != nil && goesNext(claim, sourceExpiry, view.Now) {
+		if claim := request.Nodes[snapshot.Node.Name].Claim; claim != nil && (goesNext(claim, sourceExpiry, view.Now) || m.replacesAnother(claim)) {
 			snapshot.Closed = true
 		}
 	}
@@ -157,6 +159,12 @@ func (m *move) addSparePods(locked state.Locked, request *state.Request, sources
 		}
 	}
 	request.AddGroups(pods)
+}
+
+// replacesAnother reports whether a claim was launched for another node of the source's static pool.
+func (m *move) replacesAnother(claim *karpv1.NodeClaim) bool {
+	return m.onto != nil && claim.UID != m.onto.UID && claim.Annotations[cluster.AnnotationMove] != "" &&
+		claim.Labels[karpv1.LabelNodePool] == m.onto.Labels[karpv1.LabelNodePool]
 }
 
 func (m *move) sourcesStay() bool { return len(m.only) > 0 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -85,6 +86,9 @@ func (r *Replacement) Reserve(ctx context.Context, annotations map[string]string
 		if n.Claim != nil {
 			destinations = append(destinations, n.Claim.Name)
 		}
+	}
+	if r.onto != nil && !slices.Contains(destinations, r.onto.Name) {
+		destinations = append(destinations, r.onto.Name)
 	}
 	return destinations, errors.Join(errs...)
 }

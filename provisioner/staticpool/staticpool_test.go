@@ -196,6 +196,27 @@ func TestCrashAtEveryStepOfAReplacement(t *testing.T) {
 	}
 }
 
+func TestBootingReplacementsAreNotLaunchedAgainAfterARestart(t *testing.T) {
+	for _, down := range []time.Duration{0, 2 * fake.BootTime} {
+		run(t, func(w *fake.World) {
+			pool, m := filled(w, 2, limit("4"))
+			pod := m[0].Pod("web")
+			w.EditPool(pool, relabel)
+			w.Pass(fake.BootTime / 2)
+			w.WantInstances(4, 4)
+			w.Stop()
+			w.Pass(down)
+			w.Start()
+			w.Within(settle, "the eviction", func() bool { return w.Removal(pod).Evicted })
+			ready := slices.DeleteFunc(claims(w), func(c *karpv1.NodeClaim) bool { return c.DeletionTimestamp != nil || !provisioner.Initialized(c) })
+			w.Check(len(ready) >= 2, "the pod was evicted while %d nodes were ready", len(ready))
+			w.Pass(settle)
+			w.Check(fake.Count(m, fake.Machine.Gone) == 2, "an old node is left")
+			w.WantInstances(4, 2)
+		})
+	}
+}
+
 func TestLostNodesAreMadeGood(t *testing.T) {
 	for name, lose := range map[string]func(*fake.World, fake.Machine){
 		"deleted": func(w *fake.World, m fake.Machine) { w.Delete(m.Node) },

@@ -196,7 +196,7 @@ func machineOf(instance awssim.Instance, region string) kubelet.Machine {
 		ID: instance.ID, Pool: instance.Tags[awsv1.TagNodePool], Type: sizing.Default().InstanceType(instance.Machine),
 		Region: region, Zone: instance.Zone, ZoneID: instance.ZoneID, EFAs: instance.EFAs,
 		Hostname: instance.PrivateDNSName, Address: instance.PrivateIP.String(),
-		UserData: []byte(instance.UserData), Launched: instance.LaunchTime, Stopping: !instance.Live(),
+		UserData: []byte(instance.UserData), Launched: instance.LaunchTime, Stopping: !instance.Live(), Reboots: instance.Reboots,
 	}
 	// The kubelet uses the root device, except that Bottlerocket has a data volume for it.
 	for i, device := range instance.BlockDevices {

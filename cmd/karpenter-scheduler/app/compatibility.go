@@ -24,9 +24,9 @@ func (p *processSettings) addCompatibilityFlags(fs *pflag.FlagSet) {
 			flag.NoOptDefVal = "true"
 		}
 	}
-	addFixed("legacy-node-repair", fixedFlag{"bool", "false", "repair always keeps to the pool's budgets and replaces first"})
+	addFixed("legacy-node-repair", fixedFlag{"bool", "false", "repair always keeps to the pool's budgets"})
 	addFixed("scheduler-config", fixedFlag{"string", "", "plans follow the scheduler's own profile, so put defaultConstraints in the PodTopologySpread arguments of --config"})
-	fs.Var(awsGatesFlag{}, "aws-feature-gates", "NodeClassCEL may only be false: kubelet settings take no CEL expressions. DRANVIDIAGPU and DRAEFA have no effect: those devices are always known.")
+	fs.Var(&p.awsGates, "aws-feature-gates", "RebootForRepair=true has NodeRepair reboot a node whose GPU fault a reboot may clear. NodeClassCEL may only be false: kubelet settings take no CEL expressions. DRANVIDIAGPU and DRAEFA have no effect: those devices are always known.")
 }
 
 // fixedFlag is a flag that has one acceptable value.
@@ -45,22 +45,27 @@ func (f *fixedFlag) Set(value string) error {
 	return nil
 }
 
-type awsGatesFlag struct{}
+// awsGatesFlag is the value of --aws-feature-gates.
+type awsGatesFlag struct{ rebootForRepair bool }
 
-func (awsGatesFlag) Type() string   { return "string" }
-func (awsGatesFlag) String() string { return "" }
+func (*awsGatesFlag) Type() string   { return "string" }
+func (*awsGatesFlag) String() string { return "" }
 
-func (awsGatesFlag) Set(list string) error {
+func (g *awsGatesFlag) Set(list string) error {
 	for pair := range strings.SplitSeq(strings.ReplaceAll(list, " ", ""), ",") {
 		if pair == "" {
 			continue
 		}
 		name, text, _ := strings.Cut(pair, "=")
-		if !slices.Contains([]string{"NodeClassCEL", "DRANVIDIAGPU", "DRAEFA"}, name) {
+		if !slices.Contains([]string{"NodeClassCEL", "DRANVIDIAGPU", "DRAEFA", "RebootForRepair"}, name) {
 			return fmt.Errorf("gate %s is unknown", name)
 		}
-		if _, err := parseGate(name, text, name != "NodeClassCEL"); err != nil {
+		on, err := parseGate(name, text, name != "NodeClassCEL")
+		if err != nil {
 			return err
+		}
+		if name == "RebootForRepair" {
+			g.rebootForRepair = on
 		}
 	}
 	return nil

@@ -14,15 +14,13 @@ import (
 )
 
 const (
-	gateNodeRepair       = "NodeRepair"
-	gateReservedCapacity = "ReservedCapacity"
-	gateSpotToSpot       = "SpotToSpotConsolidation"
-	gateDeletionCosts    = "PodDeletionCostManagement"
+	gateNodeRepair           = "NodeRepair"
+	gateTerminateFirstDrift  = "TerminateFirstDrift"
+	gateTerminateFirstRepair = "TerminateFirstRepair"
+	gateReservedCapacity     = "ReservedCapacity"
+	gateSpotToSpot           = "SpotToSpotConsolidation"
+	gateDeletionCosts        = "PodDeletionCostManagement"
 )
-
-// unsupportedGates are Karpenter's gates for features that this release lacks. They may be turned off,
-// as Karpenter's chart does, but turning one on is refused rather than ignored.
-var unsupportedGates = []string{"TerminateFirstDrift", "TerminateFirstRepair"}
 
 // featureGates is the value of --feature-gates. It keeps Karpenter's gates, and passes the rest on to kube-scheduler's value.
 type featureGates struct {
@@ -32,6 +30,7 @@ type featureGates struct {
 
 func wrapFeatureGates(flag *pflag.Flag) *featureGates {
 	g := &featureGates{Value: flag.Value, enabled: map[string]bool{gateNodeRepair: false, gateReservedCapacity: true,
+		gateTerminateFirstDrift: false, gateTerminateFirstRepair: false,
 		gateSpotToSpot: false, gateDeletionCosts: false, takeover.GateCapacityBuffer: false, takeover.GateNodeOverlay: false, takeover.GateStaticCapacity: false}}
 	flag.Value = g
 	for _, name := range slices.Sorted(maps.Keys(g.enabled)) {
@@ -45,14 +44,12 @@ func (g *featureGates) Set(list string) error {
 	for pair := range strings.SplitSeq(list, ",") {
 		name, text, _ := strings.Cut(pair, "=")
 		name = strings.TrimSpace(name)
-		if _, supported := g.enabled[name]; supported || slices.Contains(unsupportedGates, name) {
-			on, err := parseGate(name, text, supported)
+		if _, ours := g.enabled[name]; ours {
+			on, err := parseGate(name, text, true)
 			if err != nil {
 				return err
 			}
-			if supported {
-				g.enabled[name] = on
-			}
+			g.enabled[name] = on
 		} else if strings.TrimSpace(pair) != "" {
 			passedOn = append(passedOn, pair)
 		}

@@ -33,7 +33,11 @@ func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters p
 	static, room := s.gates.enabled[takeover.GateStaticCapacity], core.replacer.Room()
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: static})
 	claims, claimsErr := lifecycle.New(env, pools)
-	disrupter, disrupterErr := disruption.New(env, room, disruption.Options{NodeRepair: s.gates.enabled[gateNodeRepair], Surge: s.surge, StaticCapacity: static})
+	disrupter, disrupterErr := disruption.New(env, room, disruption.Options{
+		NodeRepair: s.gates.enabled[gateNodeRepair], RebootForRepair: s.process.awsGates.rebootForRepair,
+		TerminateFirstDrift: s.gates.enabled[gateTerminateFirstDrift], TerminateFirstRepair: s.gates.enabled[gateTerminateFirstRepair],
+		Surge: s.surge, StaticCapacity: static,
+	})
 	terminator, terminatorErr := termination.New(env, room, disrupter.Surge())
 	consolidator, consolidatorErr := consolidation.New(
 		consolidation.Reader{Env: env, State: core.state, Disrupter: disrupter, Filters: searchFilters, SpotToSpot: s.gates.enabled[gateSpotToSpot]},

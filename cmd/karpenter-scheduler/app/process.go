@@ -19,6 +19,7 @@ type processSettings struct {
 	memoryLimit           int64
 	profiling             bool
 	disableLeaderElection bool
+	awsGates              awsGatesFlag
 	ignoredFlags          *pflag.FlagSet
 }
 

@@ -49,10 +49,10 @@ func chartValues(t *testing.T) (values []chartValue) {
 	return values
 }
 
-// flag returns the flag that a value under settings stands for.
+// flag returns the flag that a value under settings stands for. Gates are maps in the chart, and lists as flags.
 func (v chartValue) flag(s *settings) *pflag.Flag {
 	for _, flag := range s.envFlags {
-		if strings.EqualFold(v.path, "settings."+strings.ReplaceAll(flag.Name, "-", "")) && flag.Name != "feature-gates" {
+		if strings.EqualFold(v.path, "settings."+strings.ReplaceAll(flag.Name, "-", "")) && !strings.HasSuffix(flag.Name, "feature-gates") {
 			return flag
 		}
 	}
@@ -104,12 +104,9 @@ func TestReferenceOfSettingsIsCurrent(t *testing.T) {
 	}
 	reference.Check(t, settingsPage, "flags", flags.String())
 
-	gates.WriteString(reference.Header("Gate", "Default", "Can be turned on"))
+	gates.WriteString(reference.Header("Gate", "Default"))
 	for _, name := range slices.Sorted(maps.Keys(s.gates.enabled)) {
-		gates.WriteString(reference.Row(reference.Code(name), fmt.Sprint(s.gates.enabled[name]), "yes"))
-	}
-	for _, name := range unsupportedGates {
-		gates.WriteString(reference.Row(reference.Code(name), "false", "no: start-up stops"))
+		gates.WriteString(reference.Row(reference.Code(name), fmt.Sprint(s.gates.enabled[name])))
 	}
 	reference.Check(t, settingsPage, "gates", gates.String())
 }

@@ -81,7 +81,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		{args: "--preference-policy=respect", want: "must be Respect or Ignore"},
 		{args: "--provision-for-schedulers=a,,b", want: "a name in the list is empty"},
 		{args: "--feature-gates=NodeRepair=maybe", want: "gate NodeRepair must be true or false"},
-		{args: "--feature-gates=TerminateFirstDrift=true", want: "gate TerminateFirstDrift: this release does not have that feature"},
+		{args: "--aws-feature-gates=RebootForRepair=maybe", want: "gate RebootForRepair must be true or false"},
 		{environment: "BATCH_MAX_DURATION=10", want: `BATCH_MAX_DURATION="10"`},
 		{environment: "PREEMPTION_WAIT=-5m", want: "--preemption-wait=-5m0s: must not be negative"},
 	} {

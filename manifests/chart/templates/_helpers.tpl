@@ -60,7 +60,7 @@ annotations:
 {{- define "scheduler.env" -}}
 {{- $values := .Values }}
 {{- $env := dict "LOG_LEVEL" $values.logLevel "LOG_OUTPUT_PATHS" $values.logOutputPaths "LOG_ERROR_OUTPUT_PATHS" $values.logErrorOutputPaths }}
-{{- range $key, $value := omit $values.settings "featureGates" }}
+{{- range $key, $value := omit $values.settings "featureGates" "awsFeatureGates" }}
 {{- $_ := set $env ($key | replace "ENIs" "Enis" | snakecase | upper) $value }}
 {{- end }}
 {{- $gates := list }}
@@ -68,6 +68,11 @@ annotations:
 {{- $gates = append $gates (printf "%s=%v" $name $on) }}
 {{- end }}
 {{- $_ := set $env "FEATURE_GATES" (join "," $gates) }}
+{{- $awsGates := list }}
+{{- range $name, $on := $values.settings.awsFeatureGates }}
+{{- $awsGates = append $awsGates (printf "%s%s=%v" (substr 0 1 $name | upper) (substr 1 -1 $name) $on) }}
+{{- end }}
+{{- $_ := set $env "AWS_FEATURE_GATES" (join "," $awsGates) }}
 {{- $given := dict }}
 {{- range $values.controller.env }}{{ $_ := set $given .name true }}{{ end }}
 {{- if not (or $env.CLUSTER_NAME $given.CLUSTER_NAME $values.controller.envFrom) }}

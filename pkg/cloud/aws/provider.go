@@ -192,6 +192,11 @@ func (p *Provider) Terminate(ctx context.Context, providerID string) error {
 	return p.instances.Terminate(ctx, providerID)
 }
 
+// Reboot implements cloud.Instances.
+func (p *Provider) Reboot(ctx context.Context, providerID string) error {
+	return p.instances.Reboot(ctx, providerID)
+}
+
 // Tag implements cloud.Instances. The annotations also shorten the claim's launch record, which has served its purpose.
 func (p *Provider) Tag(ctx context.Context, claim *karpv1.NodeClaim) (map[string]string, error) {
 	annotations, err := p.instances.Tag(ctx, claim)

@@ -1,8 +1,10 @@
 package fake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -27,6 +30,11 @@ const (
 	ShutdownTime = 3 * time.Second
 )
 
+// GPUReady is a node condition that calls for repair after 10 minutes. A reboot may clear it if its reason is Transient.
+const GPUReady corev1.NodeConditionType = "GPUReady"
+
+var transientFault = regexp.MustCompile("^Transient$")
+
 // Behaviour is what a test can change about the cloud.
 type Behaviour struct {
 	Class cloud.ClassStatus
@@ -36,8 +44,12 @@ type Behaviour struct {
 	// Launch, if set, is called before each launch and may fail it or hang.
 	Launch func(context.Context, *karpv1.NodeClaim) error
 	// Boot, if set, changes a Node before it joins, and may keep it from joining.
-	Boot                            func(*corev1.Node) (joins bool)
-	TypesErr, ListErr, TerminateErr error
+	Boot                                       func(*corev1.Node) (joins bool)
+	TypesErr, ListErr, TerminateErr, RebootErr error
+	// Rebooted, if set, changes a Node as it comes back from a reboot, and may keep it from coming back.
+	Rebooted func(*corev1.Node) (returns bool)
+	// Reservation, if set, is the capacity reservation that all instances are launched into.
+	Reservation string
 	// Unlisted hides all instances from List, as eventual consistency can.
 	Unlisted     bool
 	StatusChecks []cloud.Interruption
@@ -47,6 +59,7 @@ type instance struct {
 	cloud.Instance
 	claim      types.UID
 	terminated time.Time
+	reboots    int
 }
 
 func (i *instance) gone() bool {
@@ -156,10 +169,14 @@ func (c *Cloud) Launch(ctx context.Context, claim *karpv1.NodeClaim, _ *overlay.
 		started = c.add(claim.UID)
 		time.AfterFunc(BootTime, func() { c.boot(started.ProviderID, capacity) })
 	}
-	return &cloud.Launched{
+	launched := &cloud.Launched{
 		ProviderID: started.ProviderID, ImageID: "ami-1", Capacity: capacity, Allocatable: capacity,
 		Labels: map[string]string{corev1.LabelInstanceTypeStable: InstanceType, corev1.LabelTopologyZone: Zone, karpv1.LabelCapacityType: karpv1.CapacityTypeSpot},
-	}, nil
+	}
+	if c.behaviour.Reservation != "" {
+		launched.Labels[awsv1.LabelCapacityReservationID] = c.behaviour.Reservation
+	}
+	return launched, nil
 }
 
 func (c *Cloud) boot(providerID string, capacity corev1.ResourceList) {
@@ -231,6 +248,40 @@ func (c *Cloud) Terminate(ctx context.Context, providerID string) error {
 	return nil
 }
 
+// Reboot implements cloud.Provider. The node is back after BootTime, with a new boot ID.
+func (c *Cloud) Reboot(ctx context.Context, providerID string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found := c.find(&karpv1.NodeClaim{Status: karpv1.NodeClaimStatus{ProviderID: providerID}})
+	if err := cmp.Or(ctx.Err(), c.behaviour.RebootErr); err != nil {
+		return err
+	} else if found == nil {
+		return cloud.ErrInstanceNotFound
+	}
+	found.reboots++
+	bootID := fmt.Sprint("boot-", found.reboots)
+	time.AfterFunc(BootTime, func() {
+		rebooted := c.now().Rebooted
+		// The node may be gone by now.
+		_ = edit(c.world, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-" + cloud.InstanceID(providerID)}}, func(node *corev1.Node) {
+			if rebooted == nil || rebooted(node) {
+				node.Status.NodeInfo.BootID = bootID
+			}
+		})
+	})
+	return nil
+}
+
+// Reboots counts the reboots of all instances.
+func (c *Cloud) Reboots() (count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, i := range c.instances {
+		count += i.reboots
+	}
+	return count
+}
+
 // Tag implements cloud.Provider.
 func (c *Cloud) Tag(context.Context, *karpv1.NodeClaim) (map[string]string, error) {
 	return map[string]string{"tagged": "true"}, nil
@@ -273,7 +324,10 @@ func (c *Cloud) StatusChecks(context.Context) ([]cloud.Interruption, error) {
 
 // RepairPolicies implements cloud.Provider.
 func (c *Cloud) RepairPolicies() []cloud.RepairPolicy {
-	return []cloud.RepairPolicy{{Condition: corev1.NodeReady, Status: corev1.ConditionFalse, Toleration: 30 * time.Minute}}
+	return []cloud.RepairPolicy{
+		{Condition: corev1.NodeReady, Status: corev1.ConditionFalse, Toleration: 30 * time.Minute},
+		{Condition: GPUReady, Status: corev1.ConditionFalse, Toleration: 10 * time.Minute, Rebootable: transientFault},
+	}
 }
 
 // DefaultSchedulerScoring implements cloud.Classes.

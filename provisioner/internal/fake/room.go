@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -25,6 +27,10 @@ type Room struct {
 	Spare atomic.Bool
 	// Refusal, if it holds an error, is why pods have nowhere to go.
 	Refusal atomic.Pointer[error]
+	// Full has no pod find room while its node exists. A node in a capacity reservation frees enough for its own pods.
+	Full atomic.Bool
+	// Rival, if set, is a pending pod that could take what a node frees.
+	Rival atomic.Pointer[corev1.Pod]
 	// FewestNodes is how many nodes must go together for their pods to have somewhere to go.
 	FewestNodes atomic.Int32
 	// Plans counts the plans asked for, and Held the reservations that have not been released.
@@ -52,10 +58,39 @@ func (r *Room) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims 
 	if refusal := r.Refusal.Load(); refusal != nil {
 		return nil, *refusal
 	}
+	if r.Full.Load() {
+		return nil, errors.New("the pods have nowhere to go")
+	}
 	if len(claims) < int(r.FewestNodes.Load()) {
 		return nil, errors.New("the pods have nowhere to go while other nodes stay")
 	}
 	return r.Replacement(claims[0], len(claims)), nil
+}
+
+// PlanOnto implements provisioner.Room.
+func (r *Room) PlanOnto(_ context.Context, _ karpv1.DisruptionReason, _, onto *karpv1.NodeClaim) (provisioner.Replacement, error) {
+	r.Plans.Add(1)
+	return &replacement{room: r, existing: []string{onto.Name}, release: sync.OnceFunc(func() { r.Held.Add(-1) })}, nil
+}
+
+// PlanAfterTermination implements provisioner.Room.
+func (r *Room) PlanAfterTermination(ctx context.Context, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) (*provisioner.LateReplacement, error) {
+	if r.Refusal.Load() != nil {
+		return nil, provisioner.ErrTerminationFreesNothing
+	}
+	stranded, err := r.Stranded(ctx, reason, claim)
+	late := &provisioner.LateReplacement{Cause: provisioner.StaticAtLimit, Stranded: stranded, Rival: r.Rival.Load()}
+	if claim.Labels[awsv1.LabelCapacityReservationID] != "" {
+		late.Cause = provisioner.NoReservedCapacity
+	}
+	return late, err
+}
+
+// Stranded implements provisioner.Room.
+func (r *Room) Stranded(_ context.Context, _ karpv1.DisruptionReason, claim *karpv1.NodeClaim) ([]*corev1.Pod, error) {
+	return slices.DeleteFunc(List[*corev1.Pod](r.world), func(pod *corev1.Pod) bool {
+		return !r.Full.Load() || pod.Spec.NodeName != claim.Status.NodeName || !workload.Movable(pod)
+	}), nil
 }
 
 // Replacement returns room on this many new nodes of a claim's pool.
@@ -66,15 +101,16 @@ func (r *Room) Replacement(like *karpv1.NodeClaim, nodes int) provisioner.Replac
 }
 
 type replacement struct {
-	room    *Room
-	pool    *karpv1.NodePool
-	nodes   int
-	release func()
+	room     *Room
+	pool     *karpv1.NodePool
+	nodes    int
+	existing []string
+	release  func()
 }
 
 func (r *replacement) Reserve(ctx context.Context, annotations map[string]string) ([]string, error) {
 	r.room.Held.Add(1)
-	var names []string
+	names := slices.Clone(r.existing)
 	for range r.nodes {
 		if err := ctx.Err(); err != nil {
 			return nil, err

@@ -46,7 +46,12 @@ var (
 		"Voluntary disruptions begun.", "decision", labelReason, "consolidation_type")
 	Abandoned = counter("karpenter_voluntary_disruption_queue_failures_total",
 		"Voluntary disruptions rolled back.", "decision", labelReason, "consolidation_type")
-	Evaluation = add(prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
+	TerminatedFirst = counter("karpenter_voluntary_disruption_terminate_first_decisions_total",
+		"Voluntary disruptions begun that remove a node before its replacement is launched, by why that cannot come first.", labelPool, labelReason, "terminate_first_reason")
+	Reboots        = counter("karpenter_nodes_reboots_total", "Reboots that have ended: succeeded, provider_error or recovery_timeout.", "result")
+	RebootDuration = histogram("karpenter_nodes_reboot_duration_seconds", "Time from the request for a reboot to its end, the drain included.", "result")
+	RebootRecovery = histogram("karpenter_nodes_reboot_recovery_duration_seconds", "Time from asking the cloud for a reboot until the node is healthy.")
+	Evaluation     = add(prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
 		Help: "How long a search for nodes that could go takes.", Buckets: prometheus.ExponentialBuckets(0.001, 3, 12)}, []string{labelReason, "consolidation_type"}))
 	FailingWorkloads = add(prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "karpenter_scheduler_failing_workloads",
 		Help: "Workloads whose pods were moved within the last day, and whose successors are not created or not Ready after a minute."}, nil))

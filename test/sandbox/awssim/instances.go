@@ -41,6 +41,8 @@ type Instance struct {
 	Price      float64
 	State      State
 	LaunchTime time.Time
+	// Reboots counts the reboots that were asked for.
+	Reboots int
 
 	SubnetID       string
 	PrivateIP      netip.Addr
@@ -111,7 +113,7 @@ func (s *Simulator) Instance(id string) (Instance, bool) {
 	return Instance{}, false
 }
 
-// Watch yields an instance each time its state changes, from the first launch on and in order.
+// Watch yields an instance each time it changes state or reboots, from the first launch on and in order.
 // It waits for more until the context ends or the simulator closes.
 func (s *Simulator) Watch(ctx context.Context) iter.Seq[Instance] {
 	return func(yield func(Instance) bool) {

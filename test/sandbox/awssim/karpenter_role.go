@@ -22,7 +22,8 @@ var karpenterUnconditional = []string{
 	"sqs:DeleteMessage", "sqs:GetQueueUrl", "sqs:ReceiveMessage", "ssm:GetParameter",
 }
 
-// karpenterAllows decides as the controller role of Karpenter's AWS provider 1.14 does.
+// karpenterAllows decides as the controller role of Karpenter's AWS provider 1.14 does, with the
+// right to reboot that its repair by reboot needs.
 func (s *Simulator) karpenterAllows(a access) bool {
 	cluster := s.config.Cluster.Name
 	owned := func(tags map[string]string, alsoKey string) bool {
@@ -54,7 +55,7 @@ func (s *Simulator) karpenterAllows(a access) bool {
 			}
 		}
 		return ours && (!names || named == cluster)
-	case "ec2:TerminateInstances", "ec2:DeleteLaunchTemplate":
+	case "ec2:TerminateInstances", "ec2:RebootInstances", "ec2:DeleteLaunchTemplate":
 		return ours
 	case "iam:CreateInstanceProfile":
 		return createsProfile

@@ -54,6 +54,7 @@ var handlers = map[string]handler{
 	"ec2:DescribeSecurityGroups":         (*Simulator).describeSecurityGroups,
 	"ec2:DescribeSpotPriceHistory":       (*Simulator).describeSpotPriceHistory,
 	"ec2:DescribeSubnets":                (*Simulator).describeSubnets,
+	"ec2:RebootInstances":                (*Simulator).rebootInstances,
 	"ec2:RunInstances":                   (*Simulator).runInstances,
 	"ec2:TerminateInstances":             (*Simulator).terminateInstances,
 	"iam:AddRoleToInstanceProfile":       (*Simulator).addRoleToInstanceProfile,

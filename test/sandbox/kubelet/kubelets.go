@@ -61,6 +61,7 @@ type Kubelets struct {
 type kubelet struct {
 	Machine
 	stopped, gone bool // guarded by Kubelets.mu
+	reboots       int  // guarded by Kubelets.mu
 	boot          boot
 	runs          runs
 }
@@ -139,6 +140,10 @@ func (k *Kubelets) follow(machines []Machine) {
 			k.nodeLoop.Add(machine.ID)
 		}
 		k.byID[machine.ID].stopped = machine.Stopping
+		if one := k.byID[machine.ID]; one.reboots != machine.Reboots {
+			one.reboots = machine.Reboots
+			k.nodeLoop.Add(machine.ID)
+		}
 	}
 	for id, one := range k.byID {
 		if !existing[id] && !one.gone {

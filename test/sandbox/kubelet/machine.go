@@ -28,6 +28,8 @@ type Machine struct {
 	Launched time.Time
 	// Stopping means that the kubelet is dead, while the instance still exists.
 	Stopping bool
+	// Reboots counts the reboots that were asked for.
+	Reboots int
 }
 
 // ProviderID is the machine's name in a Node's spec.
@@ -61,6 +63,10 @@ type Behaviour struct {
 	MemoryShortfall resource.Quantity
 	// Conditions are further node conditions, as a monitoring agent would report them.
 	Conditions map[corev1.NodeConditionType]corev1.ConditionStatus
+	// GPUFault, if set, is the reason with which the node reports AcceleratedHardwareReady=False, such as NvidiaXID48Error.
+	GPUFault string
+	// RebootsToMend is after how many of the machine's reboots the GPUFault is gone. Zero means never.
+	RebootsToMend int
 	// PodStartTime runs from a pod's start to its readiness, and PodStopTime from its deletion to its end.
 	PodStartTime, PodStopTime time.Duration
 }

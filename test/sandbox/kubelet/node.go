@@ -26,6 +26,8 @@ const (
 	leaseSeconds       = 40
 	leaseRenewal       = 10 * time.Second
 	defaultVolumeLimit = 25
+
+	acceleratorsReady corev1.NodeConditionType = "AcceleratedHardwareReady"
 )
 
 // boot is how far a machine has come.
@@ -40,18 +42,25 @@ type boot struct {
 	hasCSINode, hasSlices bool
 	lifted                []string
 	lease                 *coordinationv1.Lease
+	// reboots counts the reboots that have begun, the last of them at rebootedAt.
+	reboots    int
+	rebootedAt time.Time
 }
 
 // report is the part of a Node's status that changes.
 type report struct {
 	Conditions            map[corev1.NodeConditionType]corev1.ConditionStatus
 	Capacity, Allocatable corev1.ResourceList
+	BootID, GPUFault      string
 }
 
 func (k *Kubelets) syncNode(ctx context.Context, id string) (time.Duration, error) {
 	k.mu.Lock()
 	one := k.byID[id]
 	gone, stopped := one != nil && one.gone, one == nil || one.stopped
+	if one != nil && one.boot.reboots != one.reboots {
+		one.boot.reboots, one.boot.rebootedAt = one.reboots, time.Now()
+	}
 	k.mu.Unlock()
 	if gone {
 		return 0, k.removeNode(ctx, one)
@@ -146,7 +155,7 @@ func newNode(machine Machine, config *bootstrap.Config, version string) *corev1.
 			DeclaredFeatures: []string{restartallcontainers.Feature.Name()},
 			NodeInfo: corev1.NodeSystemInfo{
 				OperatingSystem: os, Architecture: arch, KubeletVersion: version,
-				OSImage: string(config.Family) + " (simulated)", BootID: machine.ID,
+				OSImage: string(config.Family) + " (simulated)",
 			},
 		},
 	}
@@ -155,13 +164,19 @@ func newNode(machine Machine, config *bootstrap.Config, version string) *corev1.
 // tend takes every step that is due on a registered node.
 func (k *Kubelets) tend(ctx context.Context, one *kubelet, behaviour Behaviour, clock *alarm) error {
 	state := &one.boot
+	// A kubelet is silent for the first half of a reboot, and not Ready for the second.
+	bootTime := behaviour.bootTime(one.ID)
+	if state.reboots > 0 && !clock.due(state.rebootedAt.Add(bootTime/2)) {
+		return nil
+	}
+	booted := state.reboots == 0 || clock.due(state.rebootedAt.Add(bootTime))
 	if !state.adopted {
 		if err := k.adopt(ctx, one); err != nil {
 			return err
 		}
 		state.adopted = true
 	}
-	if state.readySince.IsZero() && !behaviour.NotReady && clock.due(one.Launched.Add(behaviour.bootTime(one.ID))) {
+	if state.readySince.IsZero() && !behaviour.NotReady && clock.due(one.Launched.Add(bootTime)) {
 		state.readySince = clock.now
 	}
 	afterReady := func(delay time.Duration) bool {
@@ -179,7 +194,7 @@ func (k *Kubelets) tend(ctx context.Context, one *kubelet, behaviour Behaviour, 
 		}
 		state.hasSlices = true
 	}
-	current := one.report(behaviour, afterReady(0) && !behaviour.NotReady, afterReady(behaviour.GPUDelay))
+	current := one.report(behaviour, afterReady(0) && booted && !behaviour.NotReady, afterReady(behaviour.GPUDelay))
 	if !equality.Semantic.DeepEqual(current, state.reported) || k.givenUp(one) {
 		if err := k.editNode(ctx, one, k.Client.CoreV1().Nodes().UpdateStatus, current.applyTo); err != nil {
 			return err
@@ -214,6 +229,13 @@ func (one *kubelet) report(behaviour Behaviour, ready, acceleratorsAdvertised bo
 		corev1.NodePIDPressure:    corev1.ConditionFalse,
 	}}
 	maps.Copy(r.Conditions, behaviour.Conditions)
+	r.BootID = fmt.Sprintf("%s-%d", one.ID, one.boot.reboots)
+	if behaviour.GPUFault != "" {
+		mended := behaviour.RebootsToMend > 0 && one.boot.reboots >= behaviour.RebootsToMend
+		if r.Conditions[acceleratorsReady] = conditionStatus(mended); !mended {
+			r.GPUFault = behaviour.GPUFault
+		}
+	}
 	if !acceleratorsAdvertised {
 		r.Capacity, r.Allocatable = withoutAccelerators(r.Capacity), withoutAccelerators(r.Allocatable)
 	}
@@ -227,8 +249,13 @@ func (r report) applyTo(node *corev1.Node) {
 	maps.Copy(node.Status.Capacity, r.Capacity)
 	maps.Copy(node.Status.Allocatable, r.Allocatable)
 	for _, kind := range slices.Sorted(maps.Keys(r.Conditions)) {
-		setCondition(node, kind, r.Conditions[kind], "KubeletReport")
+		reason := "KubeletReport"
+		if kind == acceleratorsReady {
+			reason = cmp.Or(r.GPUFault, reason)
+		}
+		setCondition(node, kind, r.Conditions[kind], reason)
 	}
+	node.Status.NodeInfo.BootID = r.BootID
 }
 
 func setCondition(node *corev1.Node, kind corev1.NodeConditionType, status corev1.ConditionStatus, reason string) {

@@ -31,6 +31,14 @@ const (
 	ConditionRebooting            = "Rebooting"
 )
 
+// The reasons of ConditionRebooting. It is True for the first two.
+const (
+	ReasonRebootRequested = "RebootRequested"
+	ReasonRebootIssued    = "RebootIssued"
+	ReasonRebootSucceeded = "RebootSucceeded"
+	ReasonRebootFailed    = "RebootFailed"
+)
+
 // StatusConditions implements condition.Object.
 func (p *NodePool) StatusConditions() *[]metav1.Condition { return &p.Status.Conditions }
 

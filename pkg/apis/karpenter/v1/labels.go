@@ -46,6 +46,7 @@ const (
 const (
 	AnnotationNodePoolHash           = Group + "/nodepool-hash"
 	AnnotationNodePoolHashVersion    = Group + "/nodepool-hash-version"
+	AnnotationRebootPreBootID        = Group + "/reboot-pre-boot-id"
 	AnnotationTerminationTimestamp   = Group + "/nodeclaim-termination-timestamp"
 	AnnotationRequestedDRADrivers    = Group + "/requested-dra-drivers"
 	AnnotationMinValuesRelaxed       = Group + "/nodeclaim-min-values-relaxed"
@@ -60,12 +61,14 @@ const FinalizerTermination = Group + "/termination"
 const (
 	TaintKeyUnregistered = Group + "/unregistered"
 	TaintKeyDisrupted    = Group + "/disrupted"
+	TaintKeyRebooting    = Group + "/rebooting"
 )
 
 // Taints that mark the stages of a node's life.
 var (
 	TaintUnregistered = corev1.Taint{Key: TaintKeyUnregistered, Effect: corev1.TaintEffectNoExecute}
 	TaintDisrupted    = corev1.Taint{Key: TaintKeyDisrupted, Effect: corev1.TaintEffectNoSchedule}
+	TaintRebooting    = corev1.Taint{Key: TaintKeyRebooting, Effect: corev1.TaintEffectNoSchedule}
 )
 
 // LabelAliases maps each other name of a well-known label to its canonical key.

@@ -154,6 +154,12 @@ func (c *Client) Terminate(ctx context.Context, ids []string) (map[string]cloud.
 	return confirmed, err
 }
 
+// Reboot asks EC2 to restart an instance in place.
+func (c *Client) Reboot(ctx context.Context, id string) error {
+	_, err := c.ec2.RebootInstances(ctx, &ec2.RebootInstancesInput{InstanceIds: []string{id}})
+	return err
+}
+
 // Tag adds tags to an instance.
 func (c *Client) Tag(ctx context.Context, id string, tags map[string]string) error {
 	_, err := c.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: tagList(tags)})

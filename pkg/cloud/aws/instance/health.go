@@ -2,6 +2,7 @@ package instance
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"time"
 
@@ -41,13 +42,16 @@ func (m *Manager) StatusChecks(ctx context.Context, expiringBlocks sets.Set[stri
 	return append(ending, slices.DeleteFunc(problems, func(i cloud.Interruption) bool { return !ours.Has(i.InstanceID) })...), nil
 }
 
-// RepairPolicies lists the Node conditions that call for replacement. Those other than Ready are set by EKS's node monitoring agent.
+// transientXID matches the NVIDIA error codes that a reboot may clear, in a reason such as NvidiaXID48Error.
+var transientXID = regexp.MustCompile(`XID(46|48|54|62|63|95|109|110|136|140|143|155|156|158)(\D|$)`)
+
+// RepairPolicies lists the Node conditions that call for repair. Those other than Ready are set by EKS's node monitoring agent.
 func RepairPolicies() []cloud.RepairPolicy {
 	const usual = 30 * time.Minute
 	return []cloud.RepairPolicy{
 		{Condition: corev1.NodeReady, Status: corev1.ConditionFalse, Toleration: usual},
 		{Condition: corev1.NodeReady, Status: corev1.ConditionUnknown, Toleration: usual},
-		{Condition: "AcceleratedHardwareReady", Status: corev1.ConditionFalse, Toleration: 10 * time.Minute},
+		{Condition: "AcceleratedHardwareReady", Status: corev1.ConditionFalse, Toleration: 10 * time.Minute, Rebootable: transientXID},
 		{Condition: "StorageReady", Status: corev1.ConditionFalse, Toleration: usual},
 		{Condition: "NetworkingReady", Status: corev1.ConditionFalse, Toleration: usual},
 		{Condition: "KernelReady", Status: corev1.ConditionFalse, Toleration: usual},

@@ -1,5 +1,5 @@
 // Package instance looks after the cluster's EC2 instances once they are launched: it finds, lists,
-// tags and terminates them, checks their health, and caches what it has seen of them.
+// tags, reboots and terminates them, checks their health, and caches what it has seen of them.
 package instance
 
 import (
