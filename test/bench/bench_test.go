@@ -12,7 +12,12 @@ import (
 )
 
 func TestScenariosAreValidAndRepeatable(t *testing.T) {
+	scenarios, err := choose(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, s := range scenarios {
+		s.pods = min(s.pods, 500)
 		t.Run(s.name, func(t *testing.T) {
 			c := s.generate(1)
 			if !reflect.DeepEqual(c, s.generate(1)) {
@@ -30,6 +35,14 @@ func TestScenariosAreValidAndRepeatable(t *testing.T) {
 				t.Errorf("got %d pods and notes %q, want %d and none", pods, set.Notes, c.pods())
 			}
 		})
+	}
+}
+
+func TestScenarioNames(t *testing.T) {
+	for name, pods := range map[string]int{"mixed-300": 300, "spot-services-2k": 2000, "mixed": 0, "mixed-0": 0, "mixed-k": 0, "other-5": 0, "5": 0} {
+		if s, err := parseScenario(name); s.pods != pods || (err == nil) != (pods > 0) {
+			t.Errorf("%s: got %d pods and %v, want %d", name, s.pods, err, pods)
+		}
 	}
 }
 

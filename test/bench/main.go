@@ -10,8 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
@@ -30,7 +28,7 @@ func main() {
 	flag.StringVar(&o.dir, "dir", "", "a `directory` to keep the scenarios in (default: they are deleted)")
 	flag.Uint64Var(&o.seed, "seed", 1, "the seed of the scenarios")
 	flag.Usage = func() {
-		fmt.Fprintf(os.Stderr, "Usage: bench [flags] [SCENARIO...]\nScenarios: %s\n", scenarioNames())
+		fmt.Fprintf(os.Stderr, "Usage: bench [flags] [KIND-PODS...]\nKinds: %s\n", kindNames())
 		flag.PrintDefaults()
 	}
 	flag.Parse()
@@ -89,33 +87,32 @@ func compare(ctx context.Context, o options, s scenario) (row, error) {
 	if err != nil || o.peer == "" {
 		return r, err
 	}
+	if c.stateful {
+		// The peer has no API server to look volumes up in, and is spared them.
+		c.stateful, path = false, filepath.Join(o.dir, s.name+"-without-volumes.json")
+		if err := writeJSON(path, c.list()); err != nil {
+			return r, err
+		}
+	}
 	peer, err := measure(ctx, r.pods, o.peer, "-f", path, "--catalog", o.catalog)
 	r.peer = &peer
 	return r, err
 }
 
-// choose returns the named scenarios, or all of them.
+// choose returns the named scenarios, or the default ones.
 func choose(names []string) ([]scenario, error) {
 	if len(names) == 0 {
-		return scenarios, nil
+		names = defaultScenarios
 	}
 	var chosen []scenario
 	for _, name := range names {
-		i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })
-		if i < 0 {
-			return nil, fmt.Errorf("no scenario is named %q; there are %s", name, scenarioNames())
+		s, err := parseScenario(name)
+		if err != nil {
+			return nil, err
 		}
-		chosen = append(chosen, scenarios[i])
+		chosen = append(chosen, s)
 	}
 	return chosen, nil
-}
-
-func scenarioNames() string {
-	var names []string
-	for _, s := range scenarios {
-		names = append(names, s.name)
-	}
-	return strings.Join(names, ", ")
 }
 
 func writeJSON(path string, value any) error {

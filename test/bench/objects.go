@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,6 +18,8 @@ import (
 type cluster struct {
 	pools       []*karpv1.NodePool
 	deployments []*appsv1.Deployment
+	// stateful has the Deployments written out as StatefulSets, with a volume for each pod.
+	stateful bool
 }
 
 func (c cluster) pods() int {
@@ -39,9 +42,39 @@ func (c cluster) list() *metav1.List {
 		add(pool)
 	}
 	for _, deployment := range c.deployments {
-		add(deployment)
+		if c.stateful {
+			add(withVolumes(deployment))
+		} else {
+			add(deployment)
+		}
+	}
+	if c.stateful {
+		add(storageClass())
 	}
 	return list
+}
+
+func storageClass() *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		TypeMeta:    metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "StorageClass"},
+		ObjectMeta:  metav1.ObjectMeta{Name: "ebs"},
+		Provisioner: "ebs.csi.aws.com", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+	}
+}
+
+// withVolumes returns a StatefulSet that has the Deployment's pods, each with a volume claim of its own.
+func withVolumes(d *appsv1.Deployment) *appsv1.StatefulSet {
+	claim := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{
+		StorageClassName: &storageClass().Name, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("20Gi")}},
+	}}
+	return &appsv1.StatefulSet{
+		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "StatefulSet"}, ObjectMeta: d.ObjectMeta,
+		Spec: appsv1.StatefulSetSpec{
+			Replicas: d.Spec.Replicas, Selector: d.Spec.Selector, Template: d.Spec.Template,
+			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{claim},
+		},
+	}
 }
 
 func nodeClass() *awsv1.EC2NodeClass {

@@ -2,7 +2,11 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,12 +17,28 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
-type scenario struct {
-	name string
-	make func(*rand.Rand) cluster
-}
+// generator makes a cluster with about so many pods.
+type generator func(random *rand.Rand, pods int) cluster
 
-func (s scenario) generate(seed uint64) cluster { return s.make(rand.New(rand.NewPCG(seed, 0))) }
+var kinds = map[string]generator{
+	"uniform":       uniform,
+	"one-family":    mixed(karpv1.CapacityTypeOnDemand, require(awsv1.LabelInstanceFamily, corev1.NodeSelectorOpIn, "m6i")),
+	"mixed":         mixed(karpv1.CapacityTypeOnDemand),
+	"small-nodes":   mixed(karpv1.CapacityTypeOnDemand, require(awsv1.LabelInstanceCPU, corev1.NodeSelectorOpLt, "33")),
+	"spot":          mixed(karpv1.CapacityTypeSpot),
+	"constrained":   constrained,
+	"hopeless":      hopeless,
+	"pools":         manyPools,
+	"anti-affine":   antiAffine,
+	"services":      smallServices(karpv1.CapacityTypeOnDemand),
+	"spot-services": smallServices(karpv1.CapacityTypeSpot),
+	"tenants":       tenants,
+	"stateful":      stateful,
+	"runners":       runners,
+	"teams":         teams,
+	"selectors":     selectors,
+	"followers":     followers,
+}
 
 // The scenarios whose times show how the planner scales.
 const (
@@ -26,17 +46,38 @@ const (
 	largeMix = "mixed-50k"
 )
 
-var scenarios = []scenario{
-	{"uniform-1k", uniform},
-	{"one-family-1k", mixed(1000, karpv1.CapacityTypeOnDemand, require(awsv1.LabelInstanceFamily, corev1.NodeSelectorOpIn, "m6i"))},
-	{smallMix, mixed(5000, karpv1.CapacityTypeOnDemand)},
-	{"small-nodes-5k", mixed(5000, karpv1.CapacityTypeOnDemand, require(awsv1.LabelInstanceCPU, corev1.NodeSelectorOpLt, "33"))},
-	{"spot-5k", mixed(5000, karpv1.CapacityTypeSpot)},
-	{"constrained-5k", constrained},
-	{"hopeless-5k", hopeless},
-	{"pools-100", manyPools},
-	{"anti-affine-4k", antiAffine},
-	{largeMix, mixed(50000, karpv1.CapacityTypeOnDemand)},
+// defaultScenarios are run unless others are named. Karpenter would take too long over more tenants.
+var defaultScenarios = []string{
+	"uniform-1k", "one-family-1k", smallMix, "small-nodes-5k", "spot-5k", "constrained-5k", "hopeless-5k", "pools-5k", "anti-affine-4k",
+	"services-2k", "spot-services-2k", "tenants-500", "stateful-2k", "runners-2k", "teams-2k", "selectors-2k", "followers-2k", largeMix,
+}
+
+// scenario is a kind at some size.
+type scenario struct {
+	name string
+	kind generator
+	pods int
+}
+
+// parseScenario reads a name such as mixed-300 or spot-services-2k.
+func parseScenario(name string) (scenario, error) {
+	dash := strings.LastIndex(name, "-")
+	digits, thousands := strings.CutSuffix(name[dash+1:], "k")
+	pods, err := strconv.Atoi(digits)
+	kind := kinds[name[:max(dash, 0)]]
+	if err != nil || pods < 1 || kind == nil {
+		return scenario{}, fmt.Errorf("scenario %q: want a kind and a number of pods, as in %s; the kinds are %s", name, smallMix, kindNames())
+	}
+	if thousands {
+		pods *= 1000
+	}
+	return scenario{name, kind, pods}, nil
+}
+
+func kindNames() string { return strings.Join(slices.Sorted(maps.Keys(kinds)), ", ") }
+
+func (s scenario) generate(seed uint64) cluster {
+	return s.kind(rand.New(rand.NewPCG(seed, 0)), s.pods)
 }
 
 func onDemandPool(name string, more ...karpv1.Requirement) *karpv1.NodePool {
@@ -48,9 +89,14 @@ func pick(random *rand.Rand, choices ...int) int { return choices[random.IntN(le
 // services makes Deployments with the given number of pods in all. Most are small, in both
 // replicas and requests, and they want from 1 to 8 GiB for each CPU.
 func services(random *rand.Rand, pods int) []*appsv1.Deployment {
+	return servicesOf(random, pods, 1, 2, 2, 3, 3, 5, 8, 12, 20, 40, 120)
+}
+
+// servicesOf is services with a choice of replica counts.
+func servicesOf(random *rand.Rand, pods int, replicaCounts ...int) []*appsv1.Deployment {
 	var all []*appsv1.Deployment
 	for pods > 0 {
-		replicas := min(pods, pick(random, 1, 2, 2, 3, 3, 5, 8, 12, 20, 40, 120))
+		replicas := min(pods, pick(random, replicaCounts...))
 		milliCPU := pick(random, 100, 100, 200, 250, 250, 500, 500, 750, 1000, 1500, 2000, 4000)
 		mebibytes := milliCPU * pick(random, 1024, 2048, 2048, 3072, 4096, 4096, 6144, 8192) / 1000
 		all = append(all, deployment(fmt.Sprint("service", len(all)), replicas, milliCPU, mebibytes))
@@ -59,22 +105,22 @@ func services(random *rand.Rand, pods int) []*appsv1.Deployment {
 	return all
 }
 
-func uniform(*rand.Rand) cluster {
-	return cluster{[]*karpv1.NodePool{onDemandPool("general")}, []*appsv1.Deployment{deployment("web", 1000, 1000, 2048)}}
+func uniform(_ *rand.Rand, pods int) cluster {
+	return cluster{pools: []*karpv1.NodePool{onDemandPool("general")}, deployments: []*appsv1.Deployment{deployment("web", pods, 1000, 2048)}}
 }
 
-func mixed(pods int, capacityType string, narrowing ...karpv1.Requirement) func(*rand.Rand) cluster {
-	return func(random *rand.Rand) cluster {
-		return cluster{[]*karpv1.NodePool{generalPool("general", "amd64", capacityType, narrowing...)}, services(random, pods)}
+func mixed(capacityType string, narrowing ...karpv1.Requirement) generator {
+	return func(random *rand.Rand, pods int) cluster {
+		return cluster{pools: []*karpv1.NodePool{generalPool("general", "amd64", capacityType, narrowing...)}, deployments: services(random, pods)}
 	}
 }
 
 // constrained gives half of the services a rule each, over weighted and dedicated pools.
-func constrained(random *rand.Rand) cluster {
+func constrained(random *rand.Rand, pods int) cluster {
 	recent := onDemandPool("recent", require(awsv1.LabelInstanceGeneration, corev1.NodeSelectorOpGt, "5"))
 	recent.Spec.Weight = new(int32(10))
 	arm := dedicate(generalPool("arm", "arm64", karpv1.CapacityTypeOnDemand), "arm")
-	c := cluster{[]*karpv1.NodePool{recent, arm, onDemandPool("general")}, services(random, 5000)}
+	c := cluster{pools: []*karpv1.NodePool{recent, arm, onDemandPool("general")}, deployments: services(random, pods)}
 	for _, d := range c.deployments {
 		switch random.IntN(10) {
 		case 0, 1:
@@ -91,8 +137,8 @@ func constrained(random *rand.Rand) cluster {
 }
 
 // hopeless has only pods that no node can take, for three different reasons.
-func hopeless(random *rand.Rand) cluster {
-	c := cluster{[]*karpv1.NodePool{onDemandPool("general")}, services(random, 5000)}
+func hopeless(random *rand.Rand, pods int) cluster {
+	c := cluster{pools: []*karpv1.NodePool{onDemandPool("general")}, deployments: services(random, pods)}
 	for _, d := range c.deployments {
 		spec := &d.Spec.Template.Spec
 		switch random.IntN(3) {
@@ -107,8 +153,9 @@ func hopeless(random *rand.Rand) cluster {
 	return c
 }
 
-func manyPools(random *rand.Rand) cluster {
-	c := cluster{deployments: services(random, 5000)}
+// manyPools deals the services among 100 dedicated pools.
+func manyPools(random *rand.Rand, pods int) cluster {
+	c := cluster{deployments: services(random, pods)}
 	for i := range 100 {
 		team := fmt.Sprint("team", i)
 		c.pools = append(c.pools, dedicate(onDemandPool(team), team))
@@ -120,8 +167,8 @@ func manyPools(random *rand.Rand) cluster {
 }
 
 // antiAffine has services of which no two pods may share a node.
-func antiAffine(random *rand.Rand) cluster {
-	c := cluster{[]*karpv1.NodePool{onDemandPool("general")}, services(random, 4000)}
+func antiAffine(random *rand.Rand, pods int) cluster {
+	c := cluster{pools: []*karpv1.NodePool{onDemandPool("general")}, deployments: services(random, pods)}
 	for _, d := range c.deployments {
 		d.Spec.Template.Labels["solitary"] = "true"
 		shun(d, &metav1.LabelSelector{MatchLabels: map[string]string{"solitary": "true"}})

@@ -25,7 +25,7 @@ func (r row) costRatio() (ratio float64, ok bool) {
 func (r row) speedRatio() float64 { return r.peer.cpuSeconds / r.ours.cpuSeconds }
 
 const (
-	scenarioColumns = "%-15s %6v"
+	scenarioColumns = "%-16s %6v"
 	resultColumns   = " | %5v %8v %8v %7v %5v"
 	ratioColumns    = " | %5v %6v %6v"
 )
