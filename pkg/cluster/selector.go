@@ -28,6 +28,23 @@ func AffinitySelector(owner *corev1.Pod, term *corev1.PodAffinityTerm) PodSelect
 	return selector
 }
 
+// WithoutOwnValue recognises a term that spares the pods which share the owner's value of some label, as
+// mismatchLabelKeys makes it do. It returns the term without that exception, and the label. For any other
+// term it returns the term itself and "".
+func WithoutOwnValue(owner *corev1.Pod, term *corev1.PodAffinityTerm) (*corev1.PodAffinityTerm, string) {
+	if term.LabelSelector == nil {
+		return term, ""
+	}
+	for i, e := range term.LabelSelector.MatchExpressions {
+		if own, ok := owner.Labels[e.Key]; ok && e.Operator == metav1.LabelSelectorOpNotIn && len(e.Values) == 1 && e.Values[0] == own {
+			widened := term.DeepCopy()
+			widened.LabelSelector.MatchExpressions = slices.Delete(widened.LabelSelector.MatchExpressions, i, i+1)
+			return widened, e.Key
+		}
+	}
+	return term, ""
+}
+
 // SpreadSelector returns the selector of one of the owner's spread constraints.
 func SpreadSelector(owner *corev1.Pod, constraint *corev1.TopologySpreadConstraint) PodSelector {
 	selector := Selector(constraint.LabelSelector)

@@ -2,7 +2,7 @@ package planner
 
 import (
 	"context"
-	"fmt"
+	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -94,9 +94,18 @@ func anyValue(key string) karpv1.Requirement {
 func requirementsID(requirements ...karpv1.Requirement) string {
 	var id []byte
 	for _, r := range requirements {
-		id = fmt.Appendf(id, "%q%s%q", r.Key, r.Operator, r.Values)
+		id = appendTexts(appendTexts(id, r.Key, string(r.Operator)), r.Values...)
 	}
 	return string(id)
+}
+
+// appendTexts appends bytes that are equal only for equal lists.
+func appendTexts(id []byte, texts ...string) []byte {
+	id = binary.AppendUvarint(id, uint64(len(texts)))
+	for _, text := range texts {
+		id = append(binary.AppendUvarint(id, uint64(len(text))), text...)
+	}
+	return id
 }
 
 // numbering gives each distinct text a number, from 0 up in the order in which they are first seen.

@@ -46,6 +46,7 @@ func (r *termReader) count(templates *templateIndex, selectionLimit int) error {
 		return nil
 	}
 	r.setTopologies(relevant, templates)
+	numberSharedValues(r.problem)
 	irrelevant := func(c *model.Counter) bool { return !relevant[c.ID] }
 	countExistingPods(r.problem, func(pod *corev1.Pod) podCounters {
 		return podCounters{
@@ -129,6 +130,41 @@ func newTopology(id int, key string, scope spreadScope, templates *templateIndex
 	return topology
 }
 
+// numberSharedValues fills in the SharedValues of each counter that has a SparedLabel. A value that only one
+// pod has gets no number, so that such pods stay alike.
+func numberSharedValues(problem *model.Problem) {
+	byLabel := map[string]map[string]int32{}
+	for _, c := range problem.Counters {
+		if c.SparedLabel != "" && byLabel[c.SparedLabel] == nil {
+			byLabel[c.SparedLabel] = sharedValues(problem, c.SparedLabel)
+		}
+		c.SharedValues = byLabel[c.SparedLabel]
+	}
+}
+
+func sharedValues(problem *model.Problem, label string) map[string]int32 {
+	numbers, pods := map[string]int32{}, map[string]int{}
+	add := func(pod *corev1.Pod, count int) {
+		if value, ok := pod.Labels[label]; ok {
+			if pods[value] += count; pods[value] > 1 && numbers[value] == 0 {
+				numbers[value] = int32(len(numbers) + 1)
+			}
+		}
+	}
+	for _, g := range problem.Groups {
+		add(g.Pod, len(g.Names))
+	}
+	for _, daemon := range problem.Daemons {
+		add(daemon.Pod, 1)
+	}
+	for _, node := range problem.Nodes {
+		for _, pod := range node.Pods {
+			add(pod, 1)
+		}
+	}
+	return numbers
+}
+
 // podCounters is the counters that select a running pod or a DaemonSet's, and those whose pods it keeps away.
 type podCounters struct{ selectedBy, excludes []*model.Counter }
 
@@ -165,12 +201,12 @@ func countsPod(c *model.Counter, pod *corev1.Pod) bool {
 func (p podCounters) addToNode(pod *corev1.Pod, node pack.Counts) pack.Counts {
 	for _, c := range p.selectedBy {
 		if c.ByHostname() && countsPod(c, pod) {
-			node = node.Add([]pack.Rule{{ID: c.ID, Weight: 1, Limit: pack.NoLimit}}, 1)
+			node = node.Add([]pack.Rule{{ID: c.ID, Weight: 1, Limit: pack.NoLimit, Value: c.ValueOf(pod)}}, 1)
 		}
 	}
 	for _, c := range p.excludes {
 		if c.ByHostname() {
-			node = node.Add([]pack.Rule{{ID: c.ID, Limit: 0}}, 1)
+			node = node.Add([]pack.Rule{{ID: c.ID, Limit: 0, Spared: c.ValueOf(pod)}}, 1)
 		}
 	}
 	return node

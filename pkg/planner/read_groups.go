@@ -76,7 +76,22 @@ func readGroups(in Input, problem *model.Problem, used labelUse) (groups []*grou
 	for _, g := range groups {
 		g.Size = problem.Dimensions.Size(g.Requests)
 	}
+	numberWorkloads(problem.Groups)
 	return groups
+}
+
+// numberWorkloads sets each group's Workload.
+func numberWorkloads(groups []*model.Group) {
+	workloads, pods := make(numbering, len(groups)), make([]int, len(groups)+1)
+	for _, g := range groups {
+		g.Workload = workloads.of(g.Source.Workload()) + 1
+		pods[g.Workload] += len(g.Names)
+	}
+	for _, g := range groups {
+		if pods[g.Workload] < 2 {
+			g.Workload = 0
+		}
+	}
 }
 
 func newGroupReading(index int, part groupPart, view View) *groupReading {

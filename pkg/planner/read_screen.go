@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
@@ -19,21 +20,30 @@ import (
 type templateIndex struct {
 	problem *model.Problem
 	samples map[string]templateSample
+	// meeting has, by requirementsID, the templates that meet a requirement.
+	meeting map[string]bitset.Set
+	// preferNoSchedule is set if any template has a taint of that effect.
+	preferNoSchedule bool
 }
 
 // templateSample has a node for each way in which the templates differ in some labels or in their taints.
 type templateSample struct {
 	nodes []*corev1.Node
 	// nodeOf has, for each template, an index into nodes.
-	nodeOf []int
+	nodeOf []int32
 }
 
 func newTemplateIndex(problem *model.Problem) *templateIndex {
-	return &templateIndex{problem: problem, samples: map[string]templateSample{}}
+	return &templateIndex{
+		problem: problem, samples: map[string]templateSample{}, meeting: map[string]bitset.Set{},
+		preferNoSchedule: slices.ContainsFunc(problem.Templates, func(t *model.Template) bool {
+			return slices.ContainsFunc(t.Node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Effect == corev1.TaintEffectPreferNoSchedule })
+		}),
+	}
 }
 
 func (x *templateIndex) sample(keys []string) templateSample {
-	id := fmt.Sprintf("%q", keys) // A topology key may hold any text.
+	id := string(appendTexts(nil, keys...))
 	sample, known := x.samples[id]
 	if !known {
 		seen := numbering{}
@@ -42,11 +52,59 @@ func (x *templateIndex) sample(keys []string) templateSample {
 			if n == len(sample.nodes) {
 				sample.nodes = append(sample.nodes, t.Node)
 			}
-			sample.nodeOf = append(sample.nodeOf, n)
+			sample.nodeOf = append(sample.nodeOf, int32(n))
 		}
 		x.samples[id] = sample
 	}
 	return sample
+}
+
+// sampleFor returns a node for each way in which the templates differ in their taints, or in which of the
+// requirements they meet. A requirement on the instance type thus makes two sorts, and not hundreds.
+func (x *templateIndex) sampleFor(requirements []karpv1.Requirement) templateSample {
+	// One that asks for no value in particular may stand for something that reads the value. See anyValue.
+	readsValue := func(r karpv1.Requirement) bool {
+		return r.Operator == corev1.NodeSelectorOpExists || r.Key == corev1.LabelHostname
+	}
+	sample := x.sample(requirement.Keys(slices.DeleteFunc(slices.Clone(requirements), func(r karpv1.Requirement) bool { return !readsValue(r) })))
+	shared := true
+	for _, r := range requirements {
+		if readsValue(r) {
+			continue
+		}
+		if shared {
+			sample.nodeOf, shared = slices.Clone(sample.nodeOf), false
+		}
+		sample.divide(x.templatesMeeting(r), x.problem.Templates)
+	}
+	return sample
+}
+
+func (x *templateIndex) templatesMeeting(r karpv1.Requirement) bitset.Set {
+	id := requirementsID(r)
+	if x.meeting[id] == nil {
+		x.meeting[id] = x.where([]string{r.Key}, func(node *corev1.Node) bool {
+			value, ok := node.Labels[r.Key]
+			return requirement.Allows(r, value, ok)
+		})
+	}
+	return x.meeting[id]
+}
+
+// divide splits each sort into its templates that are in the set, and those that are not. It overwrites nodeOf.
+func (s *templateSample) divide(set bitset.Set, templates []*model.Template) {
+	halves := slices.Repeat([]int32{-1}, 2*len(s.nodes))
+	s.nodes = make([]*corev1.Node, 0, len(halves))
+	for id, node := range s.nodeOf {
+		half := 2 * node
+		if set.Has(id) {
+			half++
+		}
+		if halves[half] < 0 {
+			halves[half], s.nodes = int32(len(s.nodes)), append(s.nodes, templates[id].Node)
+		}
+		s.nodeOf[id] = halves[half]
+	}
 }
 
 // where returns the templates that pass a test which reads only these labels and the taints.
@@ -63,7 +121,7 @@ func (x *templateIndex) where(keys []string, test func(*corev1.Node) bool) bitse
 func (s templateSample) templatesOf(test func(node int) bool) bitset.Set {
 	templates := bitset.New(len(s.nodeOf))
 	for id, node := range s.nodeOf {
-		if test(node) {
+		if test(int(node)) {
 			templates.Add(id)
 		}
 	}
@@ -72,7 +130,8 @@ func (s templateSample) templatesOf(test func(node int) bool) bitset.Set {
 
 // screen asks the filters which templates each group could use, by their labels and taints.
 func screen(ctx context.Context, filters Filters, groups []*groupReading, templates *templateIndex) error {
-	screenings := map[string]*model.Screening{}
+	// Pods with volumes of their own are each screened, but share the result if it is the same.
+	screenings, byResult := map[string]*model.Screening{}, map[string]*model.Screening{}
 	for _, g := range groups {
 		if g.outOfBounds {
 			g.Screening = &model.Screening{ID: -1, Allowed: bitset.New(len(templates.problem.Templates))}
@@ -83,15 +142,19 @@ func screen(ctx context.Context, filters Filters, groups []*groupReading, templa
 			id = string(g.Source.Key)
 		}
 		if screenings[id] == nil {
-			sample := templates.sample(requirement.Keys(g.LabelRequirements))
+			sample := templates.sampleFor(g.LabelRequirements)
 			objections, err := filters.Screen(ctx, g.Source.Pod, sample.nodes)
 			if err != nil {
 				return fmt.Errorf("pod %s/%s: %w", g.Pod.Namespace, g.Pod.Name, err)
 			}
-			screenings[id] = &model.Screening{
-				ID: len(screenings), Objections: objections, ObjectionOf: sample.nodeOf,
-				Allowed: sample.templatesOf(func(node int) bool { return objections[node] == "" }),
+			result := string(appendTexts(appendTexts(nil, nodeSelectionID(g.Pod), requirementsID(g.LabelRequirements...)), objections...))
+			if byResult[result] == nil {
+				byResult[result] = &model.Screening{
+					ID: len(byResult), Objections: objections, ObjectionOf: sample.nodeOf,
+					Allowed: sample.templatesOf(func(node int) bool { return objections[node] == "" }),
+				}
 			}
+			screenings[id] = byResult[result]
 		}
 		g.Screening = screenings[id]
 	}
@@ -133,10 +196,12 @@ func preferencesOf(g *model.Group, templates *templateIndex) (preferences []mode
 		}
 	}
 	addTerms(model.TopologySpread)
-	tolerated := templates.where(nil, func(node *corev1.Node) bool {
+	if !templates.preferNoSchedule {
+		return preferences
+	}
+	if tolerated := templates.where(nil, func(node *corev1.Node) bool {
 		return cluster.Tolerates(g.Pod, node, corev1.TaintEffectPreferNoSchedule)
-	})
-	if !tolerated.Covers(g.Screening.Allowed) {
+	}); !tolerated.Covers(g.Screening.Allowed) {
 		preferences = append(preferences, model.Preference{Templates: tolerated})
 	}
 	return preferences

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -100,7 +101,7 @@ func (r *termReader) counterFor(c model.Counter, scope spreadScope) *model.Count
 }
 
 func counterID(c model.Counter, scope spreadScope) string {
-	parts := []string{fmt.Sprint(c.Kind, c.Preferred), c.Key, c.Name, scope.id()}
+	parts := []string{strconv.Itoa(int(c.Kind)), strconv.FormatBool(c.Preferred), c.Key, c.Name, c.SparedLabel, scope.id()}
 	for _, selector := range c.Selectors {
 		parts = append(parts, selector.ID())
 	}
@@ -228,7 +229,12 @@ func exclusiveCounters(pod *corev1.Pod) (counters []model.Counter) {
 }
 
 func affinityCounter(kind model.TermKind, owner *corev1.Pod, t *corev1.PodAffinityTerm) model.Counter {
-	return model.Counter{Kind: kind, Key: t.TopologyKey, Selectors: []cluster.PodSelector{cluster.AffinitySelector(owner, t)}}
+	c := model.Counter{Kind: kind, Key: t.TopologyKey}
+	if kind == model.AntiAffinity && c.ByHostname() {
+		t, c.SparedLabel = cluster.WithoutOwnValue(owner, t)
+	}
+	c.Selectors = []cluster.PodSelector{cluster.AffinitySelector(owner, t)}
+	return c
 }
 
 // portUse is a pod's use of a host port. A pod that binds the port on all addresses needs "80/TCP" to itself.

@@ -45,11 +45,13 @@ func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
 	planned := bitset.New(len(problem.Templates))
 	problem.FindSpreadDomains(planned)
 	for retries := maxRetries; ; {
-		best := s.bestAttempt(in.Cheapest)
+		merged := s.mergeGroups()
+		best := merged.bestAttempt(in.Cheapest)
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		proposed := newProposal(problem, best, offer.Choose(problem, best.packed))
+		proposed := newProposal(merged.problem, best, offer.Choose(merged.problem, best.packed))
+		merged.unmerge(proposed)
 		refusals, err := proposed.verify(ctx, in.Filters, in.RelaxMinValues)
 		if err != nil {
 			return nil, err

@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/utils/ptr"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
@@ -17,19 +19,15 @@ import (
 // project returns a small cluster that gives the pod the same PreFilter result as the whole one would.
 // The probes are one node for each domain of its topology spread constraints: see refreshMinimum.
 func (v *verification) project(pod *corev1.Pod, assignments []planner.Assignment) (nodes, probes []fwk.NodeInfo) {
-	targets := make([]int, len(assignments))
-	for n, assignment := range assignments {
-		targets[n] = assignment.Node
-	}
-	slices.Sort(targets)
-	affecting := v.related.affecting(pod, slices.Compact(targets))
+	assigned := v.related.assigned[pod]
+	affecting := v.related.affecting(pod, slices.Concat(assigned.spreads, assigned.affinities), assignments)
 	if affecting == nil {
 		return nil, nil
 	}
 
 	var keys []string
 	var byHostname bool
-	for _, c := range v.related.assigned[pod].constrained.Spec.TopologySpreadConstraints {
+	for _, c := range assigned.constrained.Spec.TopologySpreadConstraints {
 		if c.WhenUnsatisfiable != corev1.DoNotSchedule {
 			continue
 		}
@@ -44,6 +42,9 @@ func (v *verification) project(pod *corev1.Pod, assignments []planner.Assignment
 	if byHostname || len(keys) > 0 {
 		samples = v.domains(append(keys, mentioned...))
 	}
+	if !slices.Contains(mentioned, corev1.LabelHostname) {
+		samples = v.countedDomains(assigned.constrained, keys, samples)
+	}
 	for _, n := range samples {
 		if len(keys) > 0 || slices.Contains(mentioned, corev1.LabelHostname) {
 			if _, listed := affecting[n]; !listed {
@@ -57,7 +58,13 @@ func (v *verification) project(pod *corev1.Pod, assignments []planner.Assignment
 			nodes, probes = append(nodes, empty), append(probes, empty)
 		}
 	}
-	for n, placed := range affecting {
+	return append(nodes, v.partialNodes(affecting)...), probes
+}
+
+// partialNodes returns the nodes with only these pods.
+func (v *verification) partialNodes(pods map[int][]placedPod) []fwk.NodeInfo {
+	nodes := make([]fwk.NodeInfo, 0, len(pods))
+	for n, placed := range pods {
 		o := &partialNodeInfo{node: v.nodes[n].Node, pods: make([]fwk.PodInfo, len(placed))}
 		for i, e := range placed {
 			if o.pods[i] = v.podInfo(e.pod); len(o.pods[i].GetRequiredAntiAffinityTerms()) > 0 {
@@ -66,7 +73,38 @@ func (v *verification) project(pod *corev1.Pod, assignments []planner.Assignment
 		}
 		nodes = append(nodes, o)
 	}
-	return nodes, probes
+	return nodes
+}
+
+// countedDomains keeps one of the nodes for each way in which the pod's spread constraints can tell them apart: by
+// their domains, by whether the pod selects them, and by whether it tolerates them. It keeps none that all ignore.
+func (v *verification) countedDomains(pod *corev1.Pod, keys []string, nodes []int) (kept []int) {
+	if len(nodes) == 0 {
+		return nil
+	}
+	countsUnselected := slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+		return ptr.Deref(c.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
+	})
+	type domain struct {
+		values              string
+		selected, tolerated bool
+	}
+	affinity, seen := nodeaffinity.GetRequiredNodeAffinity(pod), map[domain]bool{}
+	for _, n := range nodes {
+		node := v.nodes[n].Node
+		selected, _ := affinity.Match(node) // A broken term matches nothing.
+		if !selected && !countsUnselected {
+			continue
+		}
+		d := domain{
+			cluster.NodeSignature(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.Labels}}, keys),
+			selected, cluster.Tolerates(pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute),
+		}
+		if !seen[d] {
+			seen[d], kept = true, append(kept, n)
+		}
+	}
+	return kept
 }
 
 // emptyCopy returns a node that differs from the nth in its name alone.

@@ -25,6 +25,7 @@ type verification struct {
 	emptyCopies map[int]*corev1.Node
 	related     *relatedPods
 	devices     *dra.Simulation
+	spread      spreadCounts
 	// claims counts the users of each volume claim, once anyone asks.
 	claims map[string]int
 }
@@ -70,8 +71,8 @@ func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assi
 	var probes []fwk.NodeInfo
 	fresh := false
 	prepare := func() {
-		v.snapshot.nodes, probes = v.project(pod, assignments)
-		c, fresh = v.startCycle(ctx, pod), true
+		c, probes = v.prepare(ctx, assignments)
+		fresh = true
 	}
 	// A ReadWriteOncePod claim rules out the group's second pod, which only a fresh PreFilter notices.
 	hasClaims := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
@@ -83,7 +84,7 @@ func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assi
 				c.refreshMinimum(ctx, info, probes)
 			}
 			reason := c.rejection(ctx, node)
-			if reason != "" && !fresh {
+			for reason != "" && (!fresh || v.forgetSpreadCounts(reason)) {
 				prepare()
 				reason = c.rejection(ctx, node)
 			}
@@ -95,13 +96,14 @@ func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assi
 				break
 			}
 			v.place(info, assignment.Node)
+			if last := left == 1 && n+1 == len(assignments); !last || v.spread.state != nil {
+				c.RunPreFilterExtensionAddPod(ctx, c.state, pod, info, node)
+			}
+			fresh = false
 			if hasClaims && (left > 1 || n+1 < len(assignments)) {
 				hasClaims = false
 				prepare()
-				continue
 			}
-			c.RunPreFilterExtensionAddPod(ctx, c.state, pod, info, node)
-			fresh = false
 		}
 	}
 	return refusals

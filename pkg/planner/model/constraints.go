@@ -56,6 +56,8 @@ func NewConstraints(g *Group, preferences []Preference, respectsOthers bool, exc
 		case counter.Kind == TopologySpread:
 			// An empty node could always be bought, so the global minimum is taken to be 0.
 			rules = rules.Add([]pack.Rule{{ID: counter.ID, Limit: t.MaxSkew}}, 1)
+		case counter.ValueOf(g.Pod) != 0:
+			rules = rules.Add([]pack.Rule{{ID: counter.ID, Limit: 0, Spared: counter.ValueOf(g.Pod)}}, 1)
 		default:
 			// An anti-affinity or a host port allows no selected pod but the pod itself.
 			rules = rules.Add([]pack.Rule{{ID: counter.ID, Limit: t.Self}}, 1)
@@ -66,7 +68,7 @@ func NewConstraints(g *Group, preferences []Preference, respectsOthers bool, exc
 		case !counter.ByHostname():
 			c.DomainCounters = append(c.DomainCounters, counter)
 		case respectsOthers || !counter.Preferred:
-			rules = rules.Add([]pack.Rule{{ID: counter.ID, Weight: 1, Limit: pack.NoLimit}}, 1)
+			rules = rules.Add([]pack.Rule{{ID: counter.ID, Weight: 1, Limit: pack.NoLimit, Value: counter.ValueOf(g.Pod)}}, 1)
 			if counter.Kind == Affinity {
 				c.HostAffinityCounters = append(c.HostAffinityCounters, counter)
 			}

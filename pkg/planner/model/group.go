@@ -44,6 +44,8 @@ type Group struct {
 	// Preferences are in the order in which they are given up, the weakest first.
 	Preferences []Preference
 
+	// Workload is equal for the groups of one controller, and is 0 for the only pod of its controller in the problem.
+	Workload int
 	// IsReplica is set if the pods count for the default spread.
 	IsReplica bool
 	// ReplicaSet is set if the default spread is also to keep them apart from each other.
@@ -64,7 +66,7 @@ type Screening struct {
 	// Allowed are the templates that passed.
 	Allowed bitset.Set
 	// ObjectionOf has, for each template, an index into Objections. The objection is "" if it passed.
-	ObjectionOf []int
+	ObjectionOf []int32
 	Objections  []string
 }
 

@@ -49,6 +49,11 @@ type Counter struct {
 	// claim, has none, and has the port or the claim as its Name.
 	Selectors []cluster.PodSelector
 	Name      string
+	// SparedLabel is set for an anti-affinity by hostname that spares the pods which share the value of this label
+	// with the term's owner. Selectors leave that exception out, so that one counter serves all values.
+	SparedLabel string
+	// SharedValues numbers, from 1, the values of SparedLabel that several pods have.
+	SharedValues map[string]int32
 	// Total is the number of selected pods on existing nodes, in all domains together.
 	Total int
 
@@ -67,6 +72,17 @@ type Counter struct {
 
 // ByHostname reports whether each node is a domain of its own.
 func (c *Counter) ByHostname() bool { return c.Key == corev1.LabelHostname }
+
+// ValueOf returns the pod's pack.Rule.Value under the counter. It is 0 if no other pod can share it.
+func (c *Counter) ValueOf(pod *corev1.Pod) int32 {
+	if c.SparedLabel == "" {
+		return 0
+	}
+	if value, ok := pod.Labels[c.SparedLabel]; ok {
+		return c.SharedValues[value]
+	}
+	return 0
+}
 
 // String describes the counter's terms, for the reason that a pod's owner is given.
 func (c *Counter) String() string {

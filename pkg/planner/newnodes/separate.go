@@ -12,15 +12,7 @@ func (r *Result) separateReplicas() {
 	if len(r.Nodes) < 2 {
 		return
 	}
-	s := separator{result: r, workloadOf: make([]*workloadCount, len(r.problem.Groups))}
-	known := map[string]*workloadCount{}
-	for _, g := range r.problem.Groups {
-		name := g.Source.Workload()
-		if known[name] == nil {
-			known[name] = &workloadCount{onNode: map[*Node]int{}}
-		}
-		s.workloadOf[g.Index] = known[name]
-	}
+	s := separator{result: r, workloads: map[int]*workloadCount{}}
 	for _, n := range r.Nodes {
 		for _, c := range n.Items {
 			s.count(n, c.Item, c.Count)
@@ -31,7 +23,7 @@ func (r *Result) separateReplicas() {
 		changed = false
 		for _, n := range r.Nodes {
 			for _, c := range slices.Clone(n.Items) {
-				if w := s.workloadOf[c.Item.Group.Index]; w.total > 1 && w.onNode[n] == w.total && s.moveOne(c.Item, n) {
+				if w := s.workloads[c.Item.Group.Workload]; w != nil && w.total > 1 && w.onNode[n] == w.total && s.moveOne(c.Item, n) {
 					changed = true
 				}
 			}
@@ -48,12 +40,19 @@ type workloadCount struct {
 // separator moves items between nodes, and keeps the workloads' counts up to date.
 type separator struct {
 	result *Result
-	// workloadOf is indexed by group.
-	workloadOf []*workloadCount
+	// workloads has a count for each model.Group.Workload but 0.
+	workloads map[int]*workloadCount
 }
 
 func (s separator) count(n *Node, item *assign.Item, copies int) {
-	w := s.workloadOf[item.Group.Index]
+	if item.Group.Workload == 0 {
+		return
+	}
+	w := s.workloads[item.Group.Workload]
+	if w == nil {
+		w = &workloadCount{onNode: map[*Node]int{}}
+		s.workloads[item.Group.Workload] = w
+	}
 	w.total += copies
 	w.onNode[n] += copies
 }
@@ -96,7 +95,7 @@ func (s separator) swap(item *assign.Item, from, to *Node) bool {
 	}
 	for _, other := range others {
 		// The swap must not leave the other workload on a single node.
-		if w := s.workloadOf[other.Group.Index]; w.total > 1 && w.onNode[from] == w.total-1 || s.result.roomFor(from, other) == 0 {
+		if w := s.workloads[other.Group.Workload]; w != nil && w.total > 1 && w.onNode[from] == w.total-1 || s.result.roomFor(from, other) == 0 {
 			continue
 		}
 		s.put(to, other, -1)

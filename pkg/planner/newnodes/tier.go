@@ -109,6 +109,7 @@ func classesOf(items []*assign.Item, unpacked map[*assign.Item]int) (classes []*
 			key = binary.AppendVarint(key, int64(rule.ID))
 			key = binary.AppendVarint(key, int64(rule.Weight))
 			key = binary.AppendVarint(key, int64(rule.Limit))
+			key = binary.AppendVarint(key, int64(rule.Value)<<32|int64(rule.Spared))
 		}
 		c := known[string(key)]
 		if c == nil {

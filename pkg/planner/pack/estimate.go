@@ -84,7 +84,7 @@ func (p *packer) usages(i int, rules []Rule, reuse []usage) []usage {
 		for _, tight := range rules {
 			share := 0.0
 			for _, rule := range item.Rules {
-				if rule.ID == tight.ID && rule.Limit != NoLimit {
+				if rule.ID == tight.ID && rule.Limit != NoLimit && !rule.waived() {
 					share = float64(rule.Weight) / float64(max(rule.Limit, 1))
 				}
 			}
@@ -187,7 +187,7 @@ func (p *packer) tightestRules(all []ItemCount) []Rule {
 	bins := map[int]float64{}
 	for _, entry := range all {
 		for _, rule := range p.Items[entry.Item].Rules {
-			if rule.Limit != NoLimit {
+			if rule.Limit != NoLimit && !rule.waived() {
 				bins[rule.ID] += float64(entry.Count*rule.Weight) / float64(max(rule.Limit, 1))
 			}
 		}

@@ -16,7 +16,33 @@ type Rule struct {
 	Weight int
 	// Limit is the highest count that the item accepts in its bin, its own weight included.
 	Limit int
+	// Value, if set, is shared by all that adds to the count. The limit does not hold while Value equals Spared.
+	// That is how one rule keeps any number of tenants apart, while the items of each may share a bin.
+	Value, Spared int32
 }
+
+// plus returns the sum of the rule and some copies of another with the same ID.
+func (r Rule) plus(other Rule, copies int) Rule {
+	if other.Weight > 0 {
+		r.Value = common(r.Value, other.Value, r.Weight > 0)
+	}
+	if other.Limit != NoLimit {
+		r.Spared = common(r.Spared, other.Spared, r.Limit != NoLimit)
+	}
+	r.Weight, r.Limit = r.Weight+other.Weight*copies, min(r.Limit, other.Limit)
+	return r
+}
+
+// common returns the added value, or 0 if there is an earlier one that differs.
+func common(earlier, added int32, hasEarlier bool) int32 {
+	if hasEarlier && earlier != added {
+		return 0
+	}
+	return added
+}
+
+// waived reports whether all that the rule counts is spared by all that sets its limit.
+func (r Rule) waived() bool { return r.Spared != 0 && r.Spared == r.Value }
 
 // Counts is the rules of a bin's contents, summed, in order of ID.
 type Counts []Rule
@@ -45,18 +71,20 @@ func (c Counts) Count(id int) int {
 func (c Counts) Copies(rules []Rule) int {
 	copies := NoLimit
 	for _, rule := range rules {
-		count, limit := 0, rule.Limit
+		sum := rule
 		if i, ok := c.find(rule.ID); ok {
-			count = c[i].Weight
-			if rule.Weight > 0 {
-				limit = min(limit, c[i].Limit)
+			before := c[i]
+			if rule.Weight == 0 {
+				before.Limit = NoLimit // An item that adds nothing is not held to the limits of others.
 			}
+			sum = before.plus(rule, 1)
 		}
-		if count+rule.Weight > limit {
+		switch {
+		case sum.Limit == NoLimit || sum.waived():
+		case sum.Weight > sum.Limit:
 			return 0
-		}
-		if rule.Weight > 0 && limit != NoLimit {
-			copies = min(copies, (limit-count)/rule.Weight)
+		case rule.Weight > 0:
+			copies = min(copies, (sum.Limit-sum.Weight)/rule.Weight+1)
 		}
 	}
 	return copies
@@ -69,13 +97,12 @@ func (c Counts) Add(rules []Rule, copies int) Counts {
 		if !ok {
 			c = slices.Insert(c, i, Rule{ID: rule.ID, Limit: NoLimit})
 		}
-		c[i].Weight += rule.Weight * copies
-		c[i].Limit = min(c[i].Limit, rule.Limit)
+		c[i] = c[i].plus(rule, copies)
 	}
 	return c
 }
 
 // Kept reports whether every count is within its limit.
 func (c Counts) Kept() bool {
-	return !slices.ContainsFunc(c, func(rule Rule) bool { return rule.Weight > rule.Limit })
+	return !slices.ContainsFunc(c, func(rule Rule) bool { return rule.Weight > rule.Limit && !rule.waived() })
 }
