@@ -15,9 +15,9 @@ import (
 
 // ExpectedNode returns the Node that an instance of this offering will have become once it is initialised.
 func ExpectedNode(name string, poolLabels map[string]string, taints []corev1.Taint, instanceType *offering.InstanceType, o offering.Offering) *corev1.Node {
-	labels := make(map[string]string, len(poolLabels)+len(instanceType.Labels)+16)
+	labels := make(map[string]string, len(poolLabels)+len(instanceType.Labels)+len(o.Labels)+len(karpv1.LabelAliases)+6)
 	maps.Copy(labels, poolLabels)
-	maps.Copy(labels, requirement.Labels(instanceType, o))
+	requirement.SetLabels(labels, instanceType, o)
 	addAliases(labels)
 	labels[corev1.LabelHostname] = name
 	labels[karpv1.LabelRegistered], labels[karpv1.LabelInitialized] = "true", "true"

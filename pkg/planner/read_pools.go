@@ -26,11 +26,14 @@ type poolReader struct {
 	keys []string
 	// signatures numbers the distinct combinations of values for keys.
 	signatures numbering
+	// originals and twinOf are explained in read_twins.go.
+	originals map[twinKey][]*model.Template
+	twinOf    map[*model.Template]*model.Template
 }
 
 // readPools adds the pools to the problem, with their budgets and the templates of all that they can launch.
 func readPools(pools []Pool, problem *model.Problem, used labelUse) {
-	r := poolReader{problem: problem, signatures: numbering{}}
+	r := poolReader{problem: problem, signatures: numbering{}, originals: map[twinKey][]*model.Template{}, twinOf: map[*model.Template]*model.Template{}}
 	for _, key := range problem.LabelKeys {
 		r.keys = append(r.keys, karpv1.CanonicalLabel(key))
 	}
@@ -58,13 +61,11 @@ func readPools(pools []Pool, problem *model.Problem, used labelUse) {
 		}
 		addLimitBudgets(problem, p, usedOfLimits[p])
 		for n, labels := range labelSets(p, problem.Groups, used, func() int { return r.templatesPerLabelSet(p) }) {
-			r.addOfferings(p, n, labels)
+			r.addTemplates(p, n, labels)
 		}
 	}
 	addStockBudgets(problem)
-	for _, t := range problem.Templates {
-		addOfferingSets(problem, t)
-	}
+	r.addAllOfferingSets()
 }
 
 // signature is equal for label sets that agree on every key that is read.
@@ -142,6 +143,7 @@ func (r poolReader) addOfferings(p *model.Pool, labelSet int, labels map[string]
 				o.Room = slices.Clone(it.Room)
 				o.Room.Add(o.Template.Overhead, -1)
 			}
+			o.Position = int32(len(o.Template.Offerings))
 			o.Template.Offerings = append(o.Template.Offerings, o)
 			last = o
 		}
@@ -222,10 +224,13 @@ func addOfferingSets(problem *model.Problem, t *model.Template) {
 		})
 		if n < 0 {
 			n = len(t.OfferingSets)
-			t.OfferingSets = append(t.OfferingSets, model.OfferingSet{Template: t, CapacityType: o.CapacityType, Discouraged: discouraged, Accelerators: accelerators})
+			t.OfferingSets = append(t.OfferingSets, model.OfferingSet{
+				Template: t, ID: model.SetID{Template: t.ID, Index: n}, CapacityType: o.CapacityType, Discouraged: discouraged, Accelerators: accelerators,
+			})
 		}
 		set := &t.OfferingSets[n]
 		set.Offerings = append(set.Offerings, o)
+		set.Draws = set.Draws || len(t.Pool.Limits) > 0 || problem.Scarce(o)
 		if !set.Holds(o.Room) && pack.Affordable(problem.Draws(o), problem.Budgets, 1) {
 			set.Largest = append(slices.DeleteFunc(set.Largest, o.Room.Holds), o.Room)
 		}

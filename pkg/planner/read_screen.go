@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -42,13 +43,17 @@ func newTemplateIndex(problem *model.Problem) *templateIndex {
 	}
 }
 
-func (x *templateIndex) sample(keys []string) templateSample {
-	id := string(appendTexts(nil, keys...))
+func (x *templateIndex) sample(keys []string, byTaints bool) templateSample {
+	id := string(strconv.AppendBool(appendTexts(nil, keys...), byTaints))
 	sample, known := x.samples[id]
 	if !known {
-		seen := numbering{}
+		seen, untainted := numbering{}, &corev1.Node{}
 		for _, t := range x.problem.Templates {
-			n := seen.of(cluster.NodeSignature(t.Node, keys))
+			node := t.Node
+			if !byTaints {
+				untainted.Labels, untainted.Spec.Unschedulable, node = node.Labels, node.Spec.Unschedulable, untainted
+			}
+			n := seen.of(cluster.NodeSignature(node, keys))
 			if n == len(sample.nodes) {
 				sample.nodes = append(sample.nodes, t.Node)
 			}
@@ -59,23 +64,25 @@ func (x *templateIndex) sample(keys []string) templateSample {
 	return sample
 }
 
-// sampleFor returns a node for each way in which the templates differ in their taints, or in which of the
-// requirements they meet. A requirement on the instance type thus makes two sorts, and not hundreds.
-func (x *templateIndex) sampleFor(requirements []karpv1.Requirement) templateSample {
+// sampleFor returns a node for each way in which the templates differ in which of the group's requirements they
+// meet, and in whether it tolerates them. A requirement on the instance type thus makes two sorts, and not hundreds.
+func (x *templateIndex) sampleFor(g *model.Group) templateSample {
 	// One that asks for no value in particular may stand for something that reads the value. See anyValue.
 	readsValue := func(r karpv1.Requirement) bool {
 		return r.Operator == corev1.NodeSelectorOpExists || r.Key == corev1.LabelHostname
 	}
-	sample := x.sample(requirement.Keys(slices.DeleteFunc(slices.Clone(requirements), func(r karpv1.Requirement) bool { return !readsValue(r) })))
-	shared := true
-	for _, r := range requirements {
-		if readsValue(r) {
-			continue
+	byValue := slices.DeleteFunc(slices.Clone(g.LabelRequirements), func(r karpv1.Requirement) bool { return !readsValue(r) })
+	sample := x.sample(requirement.Keys(byValue), false)
+	sample.nodeOf = slices.Clone(sample.nodeOf)
+	if len(x.sample(nil, true).nodes) > 1 {
+		sample.divide(x.where(nil, func(node *corev1.Node) bool {
+			return cluster.Tolerates(g.Pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+		}), x.problem.Templates)
+	}
+	for _, r := range g.LabelRequirements {
+		if !readsValue(r) {
+			sample.divide(x.templatesMeeting(r), x.problem.Templates)
 		}
-		if shared {
-			sample.nodeOf, shared = slices.Clone(sample.nodeOf), false
-		}
-		sample.divide(x.templatesMeeting(r), x.problem.Templates)
 	}
 	return sample
 }
@@ -96,10 +103,7 @@ func (s *templateSample) divide(set bitset.Set, templates []*model.Template) {
 	halves := slices.Repeat([]int32{-1}, 2*len(s.nodes))
 	s.nodes = make([]*corev1.Node, 0, len(halves))
 	for id, node := range s.nodeOf {
-		half := 2 * node
-		if set.Has(id) {
-			half++
-		}
+		half := 2*node + int32(set.Bit(id))
 		if halves[half] < 0 {
 			halves[half], s.nodes = int32(len(s.nodes)), append(s.nodes, templates[id].Node)
 		}
@@ -109,7 +113,7 @@ func (s *templateSample) divide(set bitset.Set, templates []*model.Template) {
 
 // where returns the templates that pass a test which reads only these labels and the taints.
 func (x *templateIndex) where(keys []string, test func(*corev1.Node) bool) bitset.Set {
-	sample := x.sample(keys)
+	sample := x.sample(keys, true)
 	passed := make([]bool, len(sample.nodes))
 	for i, node := range sample.nodes {
 		passed[i] = test(node)
@@ -142,7 +146,7 @@ func screen(ctx context.Context, filters Filters, groups []*groupReading, templa
 			id = string(g.Source.Key)
 		}
 		if screenings[id] == nil {
-			sample := templates.sampleFor(g.LabelRequirements)
+			sample := templates.sampleFor(g.Group)
 			objections, err := filters.Screen(ctx, g.Source.Pod, sample.nodes)
 			if err != nil {
 				return fmt.Errorf("pod %s/%s: %w", g.Pod.Namespace, g.Pod.Name, err)

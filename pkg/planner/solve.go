@@ -17,6 +17,8 @@ const (
 	maxRetries = 3
 	// Up to maxPodsToGather pods, a second attempt is made that gathers pods in one zone where they have a choice.
 	maxPodsToGather = 300
+	// minFillSaving is more than the chance difference between two quick packings.
+	minFillSaving = 0.02
 )
 
 // Solve returns the cheapest plan that it can find and that the filters accept. Whatever they refuse is
@@ -81,6 +83,8 @@ type solver struct {
 	// restrictions has, for each group, what earlier attempts have shown to be out of its reach.
 	restrictions   []assign.Restriction
 	relaxMinValues bool
+	// fillColocated is the assign.Options.FillColocated of every attempt.
+	fillColocated bool
 }
 
 // attempt is the result of the stages assign and pack.
@@ -95,17 +99,42 @@ func (a attempt) packedAll() bool { return len(a.packed.Unpacked) == 0 }
 
 // try assigns and packs once, under the present restrictions.
 func (s *solver) try(assigning assign.Options, packing newnodes.Options) attempt {
+	return s.pack(s.assign(assigning), packing)
+}
+
+func (s *solver) assign(options assign.Options) *assign.Result {
+	options.FillColocated = s.fillColocated
+	return assign.Assign(s.problem, s.restrictions, options)
+}
+
+func (s *solver) pack(assigned *assign.Result, packing newnodes.Options) attempt {
 	packing.RelaxMinValues = s.relaxMinValues
-	assigned := assign.Assign(s.problem, s.restrictions, assigning)
 	return attempt{assigned, newnodes.Pack(s.problem, assigned, packing), packing.Quick}
 }
 
 // bestAttempt returns the attempt to propose, with its nodes arranged.
 func (s *solver) bestAttempt(cheapest bool) attempt {
+	s.chooseColocation()
 	if s.problem.Replicas == nil || cheapest {
 		return s.cheapestAttempt()
 	}
 	return s.spreadAttempt()
+}
+
+// chooseColocation sets fillColocated if that is cheaper. Pods that join their partners in turn make items of
+// one size, which waste much if that is a little over half of the largest node.
+func (s *solver) chooseColocation() {
+	s.fillColocated = false
+	if !slices.ContainsFunc(s.problem.Counters, func(c *model.Counter) bool { return c.Kind == model.Affinity && c.ByHostname() }) {
+		return
+	}
+	inTurn := s.assign(assign.Options{})
+	if !slices.ContainsFunc(inTurn.Items, func(item *assign.Item) bool { return len(item.Followers) > 0 }) {
+		return
+	}
+	s.fillColocated = true
+	filled, other := s.try(assign.Options{}, newnodes.Options{Quick: true}), s.pack(inTurn, newnodes.Options{Quick: true})
+	s.fillColocated = filled.savesOver(other) && filled.packed.Cost() < other.packed.Cost()*(1-minFillSaving)
 }
 
 // cheapestAttempt returns the best attempt that ignores the default spread, with its nodes arranged.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/newnodes"
@@ -17,9 +18,9 @@ const (
 	BalancePremium = 0.10
 	// evenPremium is the same for an even spread, where a less even one would meet both rules.
 	evenPremium = 0.002
-	// Beyond maxThoroughPods, strategies are compared by quick packings, and only the best is packed thoroughly.
+	// Beyond newnodes.MaxThoroughPods, strategies are compared by quick packings, and only the best is packed thoroughly.
 	// The even spread is then taken at once if it is within quickPremium of the quick packing without a spread.
-	maxThoroughPods, quickPremium = 600, 0.01
+	quickPremium = 0.01
 	// From minRetryPods, a spread that costs over retryPremium is searched for again, with retrySteps more.
 	minRetryPods, retryPremium, retrySteps = 50, 0.005, 1_500_000
 	// priceEpsilon is less than any difference in price, and more than a sum's rounding.
@@ -37,16 +38,20 @@ type candidate struct {
 // spreadAttempt returns the attempt that spreads replicas best within the premiums, with its nodes arranged.
 // Each component gets a strategy of its own, so that one pool's savings do not pay for the spread of another.
 func (s *solver) spreadAttempt() attempt {
-	if s.problem.PodCount > maxThoroughPods {
+	even := s.assignWith(assign.ThreeZones)
+	if !even.Spread {
+		return s.cheapestAttempt() // The pods' own constraints leave the strategies nothing to choose.
+	}
+	if s.problem.PodCount > newnodes.MaxThoroughPods {
 		if baseline := s.tryStrategy(assign.NoSpread, newnodes.Options{Quick: true}); baseline.packedAll() {
-			if best, found := s.improveOn(baseline); found {
+			if best, found := s.improveOn(baseline, even); found {
 				return best
 			}
 			return s.cheapestAttempt()
 		}
 	}
 	cheapest := s.cheapestAttempt()
-	if best, found := s.improveOn(candidate{cheapest, assign.NoSpread, outcomesOf(s.problem, cheapest)}); found {
+	if best, found := s.improveOn(candidate{cheapest, assign.NoSpread, outcomesOf(s.problem, cheapest)}, even); found {
 		return best
 	}
 	return cheapest
@@ -54,8 +59,14 @@ func (s *solver) spreadAttempt() attempt {
 
 // improveOn compares the strategies with a baseline that has no default spread, and returns the best
 // attempt, thoroughly packed. It reports false if that attempt would not hold up against the baseline.
-func (s *solver) improveOn(baseline candidate) (attempt, bool) {
-	even := s.tryStrategy(assign.ThreeZones, newnodes.Options{})
+// The pods have been assigned for ThreeZones already.
+func (s *solver) improveOn(baseline candidate, threeZones *assign.Result) (attempt, bool) {
+	// Spot prices differ between zones, so there the even spread is seldom the one that is kept.
+	quick := baseline.quick && baseline.mostlySpot()
+	even := s.candidateFor(threeZones, newnodes.Options{Quick: quick})
+	if even.quick && even.nearlyFree(baseline) {
+		even = s.candidateFor(threeZones, newnodes.Options{})
+	}
 	if even.nearlyFree(baseline) {
 		return even.attempt, true
 	}
@@ -89,15 +100,35 @@ func (s *solver) improveOn(baseline candidate) (attempt, bool) {
 	})
 }
 
+// mostlySpot reports whether spot nodes make up over half of the cost.
+func (a attempt) mostlySpot() bool {
+	var spot float64
+	for _, n := range a.packed.Nodes {
+		if n.Tier.CapacityType == offering.Spot {
+			spot += n.Offering.Price
+		}
+	}
+	return spot > a.packed.Cost()/2
+}
+
 // tryStrategy makes an attempt with one strategy for every component.
 func (s *solver) tryStrategy(strategy assign.Strategy, packing newnodes.Options) candidate {
-	a := s.try(assign.Options{Strategies: slices.Repeat([]assign.Strategy{strategy}, len(s.problem.Pools)+1)}, packing)
+	return s.candidateFor(s.assignWith(strategy), packing)
+}
+
+func (s *solver) assignWith(strategy assign.Strategy) *assign.Result {
+	return s.assign(assign.Options{Strategies: slices.Repeat([]assign.Strategy{strategy}, len(s.problem.Pools)+1)})
+}
+
+// candidateFor packs the result of assignWith.
+func (s *solver) candidateFor(assigned *assign.Result, packing newnodes.Options) candidate {
+	a := s.pack(assigned, packing)
 	if packing.Quick {
 		a.packed.ChooseZones()
 	} else {
 		a.packed.Arrange()
 	}
-	return candidate{a, strategy, outcomesOf(s.problem, a)}
+	return candidate{a, assigned.Strategies[0], outcomesOf(s.problem, a)}
 }
 
 // furtherStrategies lists those, beside ThreeZones, that could give a plan of their own.

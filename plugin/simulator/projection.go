@@ -85,6 +85,13 @@ func (v *verification) countedDomains(pod *corev1.Pod, keys []string, nodes []in
 	countsUnselected := slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
 		return ptr.Deref(c.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
 	})
+	selection, _ := (&corev1.PodSpec{ // Generated code that cannot fail.
+		NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, Affinity: &corev1.Affinity{NodeAffinity: nodeAffinityOf(&pod.Spec)},
+	}).Marshal()
+	id := nodeSelection{strings.Join(keys, ","), string(selection), countsUnselected}
+	if kept, known := v.related.countedDomains[id]; known {
+		return kept
+	}
 	type domain struct {
 		values              string
 		selected, tolerated bool
@@ -104,7 +111,14 @@ func (v *verification) countedDomains(pod *corev1.Pod, keys []string, nodes []in
 			seen[d], kept = true, append(kept, n)
 		}
 	}
+	v.related.countedDomains[id] = kept
 	return kept
+}
+
+// nodeSelection is all that the result of countedDomains depends on.
+type nodeSelection struct {
+	keys, selection  string
+	countsUnselected bool
 }
 
 // emptyCopy returns a node that differs from the nth in its name alone.

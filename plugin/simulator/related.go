@@ -23,6 +23,8 @@ type relatedPods struct {
 	lastID      int
 	// domains caches, by label keys, a node for each combination of their values.
 	domains map[string][]int
+	// countedDomains caches the results of verification.countedDomains.
+	countedDomains map[nodeSelection][]int
 }
 
 // assignedPod is a pod that the plan puts on nodes.
@@ -79,7 +81,7 @@ type placedPod struct {
 
 func newRelatedPods(nodes []cluster.Node, assignments []planner.Assignment, constrained func(*corev1.Pod) *corev1.Pod) *relatedPods {
 	r := &relatedPods{nodes: nodes, assigned: map[*corev1.Pod]*assignedPod{}, podSets: map[podSetID]*podSet{},
-		memberships: map[*corev1.Pod][]*podSet{}, domains: map[string][]int{}}
+		memberships: map[*corev1.Pod][]*podSet{}, domains: map[string][]int{}, countedDomains: map[nodeSelection][]int{}}
 	for _, assignment := range assignments {
 		if r.assigned[assignment.Pod] == nil {
 			r.assigned[assignment.Pod] = r.newAssignedPod(constrained(assignment.Pod))

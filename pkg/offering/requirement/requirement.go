@@ -77,10 +77,15 @@ func Text(r karpv1.Requirement) string {
 // Labels returns those that a node has for being this offering of this type.
 func Labels(instanceType *offering.InstanceType, o offering.Offering) map[string]string {
 	labels := make(map[string]string, len(instanceType.Labels)+len(o.Labels)+3)
+	SetLabels(labels, instanceType, o)
+	return labels
+}
+
+// SetLabels adds the result of Labels to a node's labels.
+func SetLabels(labels map[string]string, instanceType *offering.InstanceType, o offering.Offering) {
 	maps.Copy(labels, instanceType.Labels)
 	maps.Copy(labels, o.Labels)
 	labels[corev1.LabelInstanceTypeStable] = instanceType.Name
 	labels[corev1.LabelTopologyZone] = o.Zone
 	labels[karpv1.LabelCapacityType] = string(o.CapacityType)
-	return labels
 }

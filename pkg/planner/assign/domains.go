@@ -42,6 +42,8 @@ type domain struct {
 	// canLaunch is set if some offering holds a pod, and tier is then the best tier that does.
 	canLaunch bool
 	tier      model.Tier
+	// cheapestRoom caches the result of assigner.cheapestRoom.
+	cheapestRoom pack.Vector
 	// item collects the pods that need a new node here.
 	item *Item
 }
@@ -98,10 +100,9 @@ func (d *domain) add(template *model.Template, size pack.Vector, dims model.Dime
 		}
 	}
 	for i := range template.OfferingSets {
-		if set := &template.OfferingSets[i]; set.Holds(size) {
-			if tier := set.TierFor(size, dims); !d.canLaunch || tier.Compare(d.tier) < 0 {
-				d.canLaunch, d.tier = true, tier
-			}
+		set := &template.OfferingSets[i]
+		if tier := set.TierFor(size, dims); (!d.canLaunch || tier.Compare(d.tier) < 0) && set.Holds(size) {
+			d.canLaunch, d.tier = true, tier
 		}
 	}
 }

@@ -15,6 +15,9 @@ type Options struct {
 	// GatherZones breaks ties between zones towards the one that has been given the most pods. That may
 	// need fewer nodes than the default, which is the one with the fewest.
 	GatherZones bool
+	// FillColocated sends pods that must share a node with another to the same one until they fill a node. The
+	// default is to each in turn.
+	FillColocated bool
 	// Strategies has the default spread's strategy for each component of pools. Nil spreads nothing.
 	Strategies []Strategy
 }
@@ -58,6 +61,8 @@ type Result struct {
 	ZonesUsed int
 	// DomainCounts includes all pods in Steps.
 	DomainCounts model.DomainCounts
+	// Spread is set if the default spread had a say in where any pod goes.
+	Spread bool
 	// Strategies are those of the options.
 	Strategies []Strategy
 	// Replicas counts the replicas on existing nodes, running or assigned. It is nil if the problem's Replicas is.

@@ -68,6 +68,7 @@ func spreadItems(problem *model.Problem, result *Result) {
 			items = append(items, item)
 			continue
 		}
+		result.Spread = true
 		replacements[item] = item.cut(parts[item])
 		items = append(items, replacements[item]...)
 	}
@@ -273,7 +274,7 @@ func (s *splitter) rankZones(key poolTier) []int {
 	for _, t := range key.pool.Templates {
 		for i := range t.OfferingSets {
 			if set := &t.OfferingSets[i]; set.TierFor(load, s.problem.Dimensions) == key.tier {
-				for _, o := range set.Offerings {
+				for _, o := range s.problem.Frontier(set, nil, nil) {
 					nodes := 1.0
 					for r, amount := range load {
 						nodes = max(nodes, float64(amount)/2/float64(max(o.Room[r], 1)))

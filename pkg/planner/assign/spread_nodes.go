@@ -18,6 +18,7 @@ func (a *assigner) spreadOverNodes(c *constraints, d *domain, first *model.Node)
 	if set == nil || strategy == NoSpread || first.Pool != nil && !first.Pool.SpreadsByDefault {
 		return target{domain: d, node: first}
 	}
+	a.result.Spread = true
 	count := a.result.Replicas.Sets[set.Index]
 	lastChance := count.Pods == set.Pods-1 && count.Extent < model.SeveralZones
 	if assigned := count.Pods - a.problem.Replicas.Running.Sets[set.Index].Pods; !lastChance && assigned >= maxPodsCompared {

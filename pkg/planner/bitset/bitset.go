@@ -19,6 +19,9 @@ func (s Set) Add(i int) { s[i>>6] |= 1 << (i & 63) }
 // Has reports whether i is a member.
 func (s Set) Has(i int) bool { return s[i>>6]&(1<<(i&63)) != 0 }
 
+// Bit is 1 if i is a member, and otherwise 0.
+func (s Set) Bit(i int) uint64 { return s[i>>6] >> (i & 63) & 1 }
+
 // And returns the intersection.
 func (s Set) And(other Set) Set {
 	both := make(Set, len(s))

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -25,13 +24,18 @@ type Catalog struct {
 	// OfferingLabels are the distinct sets of labels that offerings add to those of their instance type:
 	// a zone, a capacity type and so on. There are few, so requirements are checked once for each.
 	OfferingLabels []map[string]string
+	offeringLabels []labelsOfOffering
 	// offeringKeys are the keys in any of OfferingLabels.
 	offeringKeys map[string]bool
+	// setByTypes caches, by key, whether any instance type has the label.
+	setByTypes map[string]bool
 }
 
 // InstanceType is an instance type of a catalog.
 type InstanceType struct {
 	*offering.InstanceType
+	// Index is its position in Catalog.InstanceTypes.
+	Index int
 	// LabelsOfOffering has, for each of the type's offerings, an index into Catalog.OfferingLabels.
 	LabelsOfOffering []int
 
@@ -47,35 +51,61 @@ type InstanceType struct {
 
 // NewCatalog indexes the instance types.
 func NewCatalog(types []offering.InstanceType) *Catalog {
-	c := &Catalog{InstanceTypes: make([]InstanceType, len(types)), offeringKeys: map[string]bool{}}
-	type zoneAndCapacityType struct {
-		zone         string
-		capacityType offering.CapacityType
-	}
-	known := map[zoneAndCapacityType][]int{}
+	c := &Catalog{InstanceTypes: make([]InstanceType, len(types)), offeringKeys: map[string]bool{}, setByTypes: map[string]bool{}}
+	total := 0
 	for i := range types {
-		it := InstanceType{InstanceType: &types[i], LabelsOfOffering: make([]int, len(types[i].Offerings))}
-		for j := range it.Offerings {
-			o := &it.Offerings[j]
-			id := zoneAndCapacityType{o.Zone, o.CapacityType}
-			candidates := known[id]
-			at := slices.IndexFunc(candidates, func(n int) bool { return addsExactly(o, c.OfferingLabels[n]) })
-			if at < 0 {
-				at, candidates = len(candidates), append(candidates, c.addOfferingLabels(o))
-				known[id] = candidates
-			}
-			it.LabelsOfOffering[j] = candidates[at]
-		}
-		c.InstanceTypes[i] = it
+		c.InstanceTypes[i].InstanceType, total = &types[i], total+len(types[i].Offerings)
 	}
-	slices.SortFunc(c.InstanceTypes, func(a, b InstanceType) int { return cmp.Compare(a.Name, b.Name) })
+	indexes := make([]int, total)
+	var previous []int
+	for i := range c.InstanceTypes {
+		it := &c.InstanceTypes[i]
+		it.LabelsOfOffering, indexes = indexes[:len(it.Offerings)], indexes[len(it.Offerings):]
+		for j := range it.Offerings {
+			// Most types list their offerings in the same order.
+			if j < len(previous) && c.offeringLabels[previous[j]].areThoseOf(&it.Offerings[j]) {
+				it.LabelsOfOffering[j] = previous[j]
+			} else {
+				it.LabelsOfOffering[j] = c.indexOfLabels(&it.Offerings[j])
+			}
+		}
+		previous = it.LabelsOfOffering
+	}
+	slices.SortFunc(c.InstanceTypes, func(a, b InstanceType) int { return strings.Compare(a.Name, b.Name) })
+	for i := range c.InstanceTypes {
+		c.InstanceTypes[i].Index = i
+	}
 	return c
+}
+
+// labelsOfOffering is one of OfferingLabels, with the two that every offering has taken out for speed.
+type labelsOfOffering struct {
+	zone         string
+	capacityType offering.CapacityType
+	all          map[string]string
+}
+
+func (l labelsOfOffering) areThoseOf(o *offering.Offering) bool {
+	return l.zone == o.Zone && l.capacityType == o.CapacityType && addsExactly(o, l.all)
+}
+
+// indexOfLabels finds the offering's labels in OfferingLabels, or adds them.
+func (c *Catalog) indexOfLabels(o *offering.Offering) int {
+	if n := slices.IndexFunc(c.offeringLabels, func(l labelsOfOffering) bool { return l.areThoseOf(o) }); n >= 0 {
+		return n
+	}
+	n := c.addOfferingLabels(o)
+	c.offeringLabels = append(c.offeringLabels, labelsOfOffering{o.Zone, o.CapacityType, c.OfferingLabels[n]})
+	return n
 }
 
 // addsExactly reports whether the labels, which have the offering's zone and capacity type, are the
 // offering's in all else too.
 func addsExactly(o *offering.Offering, labels map[string]string) bool {
 	others := len(labels) - 2
+	if len(o.Labels) == 0 {
+		return others == 0
+	}
 	for key, value := range o.Labels {
 		if labels[key] != value {
 			return false
@@ -102,7 +132,12 @@ func (c *Catalog) SetsLabel(key string) bool {
 	if karpv1.IsWellKnownLabel(key) || c.offeringKeys[key] {
 		return true
 	}
-	return slices.ContainsFunc(c.InstanceTypes, func(it InstanceType) bool { return it.Labels[key] != "" })
+	sets, known := c.setByTypes[key]
+	if !known {
+		sets = slices.ContainsFunc(c.InstanceTypes, func(it InstanceType) bool { return it.Labels[key] != "" })
+		c.setByTypes[key] = sets
+	}
+	return sets
 }
 
 // AllowsInstanceType reports whether the type meets the requirements, leaving out those on labels that

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,12 +20,17 @@ type Offering struct {
 	*offering.Offering
 	// LabelsIndex is the position of its labels in Catalog.OfferingLabels.
 	LabelsIndex int
+	// Position is its index into Template.Offerings.
+	Position int32
 	// Room is what the template's DaemonSets leave for other pods.
 	Room pack.Vector
 }
 
 // Label returns the value of a label on the node that the offering launches.
 func (o *Offering) Label(key string) (string, bool) {
+	if key == corev1.LabelInstanceTypeStable {
+		return o.InstanceType.Name, true
+	}
 	if value, ok := o.Template.Pool.Catalog.OfferingLabels[o.LabelsIndex][key]; ok {
 		return value, true
 	}
@@ -48,7 +54,7 @@ func CompareOfferings(a, b *Offering) int {
 		return cmp.Compare(a.Price, b.Price)
 	}
 	if a.InstanceType != b.InstanceType {
-		return cmp.Compare(a.InstanceType.Name, b.InstanceType.Name)
+		return a.InstanceType.Index - b.InstanceType.Index
 	}
 	return cmp.Or(cmp.Compare(a.Zone, b.Zone), a.Template.ID-b.Template.ID, a.LabelsIndex-b.LabelsIndex)
 }
@@ -65,14 +71,27 @@ type Tier struct {
 
 // Compare is negative if t is the better tier.
 func (t Tier) Compare(other Tier) int {
-	order := []offering.CapacityType{offering.Reserved, offering.Spot, offering.OnDemand}
-	return cmp.Or(cmp.Compare(other.Weight, t.Weight), compare.Bools(t.LastResort, other.LastResort),
-		slices.Index(order, t.CapacityType)-slices.Index(order, other.CapacityType))
+	switch {
+	case t.Weight != other.Weight:
+		return cmp.Compare(other.Weight, t.Weight)
+	case t.LastResort != other.LastResort:
+		return compare.Bools(t.LastResort, other.LastResort)
+	case t.CapacityType == other.CapacityType:
+		return 0
+	}
+	return slices.Index(capacityOrder, t.CapacityType) - slices.Index(capacityOrder, other.CapacityType)
 }
+
+var capacityOrder = []offering.CapacityType{offering.Reserved, offering.Spot, offering.OnDemand}
+
+// SetID is the ID of a template, and the index of one of its OfferingSets.
+type SetID struct{ Template, Index int }
 
 // OfferingSet is those available offerings of a template that are in the same tier for any pod.
 type OfferingSet struct {
-	Template     *Template
+	Template *Template
+	// ID is, for a copy, that of the original.
+	ID           SetID
 	CapacityType offering.CapacityType
 	Discouraged  bool
 	Accelerators []corev1.ResourceName
@@ -80,6 +99,26 @@ type OfferingSet struct {
 	Offerings []*Offering
 	// Largest are the rooms that no other exceeds, among the offerings that the budgets allow.
 	Largest []pack.Vector
+	// Draws is set if any of the offerings draws on a budget.
+	Draws bool
+
+	sorted bool
+}
+
+// CopyFor returns the same set for a template that has copies of all of this one's offerings.
+func (s *OfferingSet) CopyFor(t *Template) OfferingSet {
+	byPrice := s.ByPrice()
+	copied := *s
+	copied.Template, copied.Offerings = t, make([]*Offering, len(byPrice))
+	for i, o := range byPrice {
+		copied.Offerings[i] = &t.Offerings[o.Position]
+	}
+	return copied
+}
+
+// appendKey appends bytes that are equal for a set and its copies.
+func (s *OfferingSet) appendKey(key []byte) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(key, uint64(s.ID.Template)), uint64(s.ID.Index))
 }
 
 // TierFor returns the set's tier for a pod of this size. Reserved capacity is paid for already, so it is
@@ -94,13 +133,14 @@ func (s *OfferingSet) TierFor(size pack.Vector, dims Dimensions) Tier {
 
 // Holds reports whether some offering that the budgets allow has room for this size.
 func (s *OfferingSet) Holds(size pack.Vector) bool {
-	return slices.ContainsFunc(s.Largest, func(room pack.Vector) bool { return room.Holds(size) })
+	return anyHolds(s.Largest, size)
 }
 
 // ByPrice returns the offerings, the cheapest first. It sorts them on first use, since most sets are never needed.
 func (s *OfferingSet) ByPrice() []*Offering {
-	if !slices.IsSortedFunc(s.Offerings, CompareOfferings) {
+	if !s.sorted {
 		slices.SortFunc(s.Offerings, CompareOfferings)
+		s.sorted = true
 	}
 	return s.Offerings
 }
@@ -122,36 +162,45 @@ func (p *Problem) CanLaunch(templates bitset.Set, load pack.Vector) bool {
 // one: those of the allowed templates that have the tier's capacity type and, for this load, no worse a
 // tier. They need not hold the load. The result includes the planned offering, and must not be modified.
 func (p *Problem) Alternatives(planned *Offering, tier Tier, allowed bitset.Set, load pack.Vector) []*Offering {
-	templates := bitset.New(len(p.Templates))
-	for _, t := range planned.Template.Pool.Templates {
-		if allowed.Has(t.ID) && t.SharesClaimWith(planned.Template) {
-			templates.Add(t.ID)
+	sets, key := make([]*OfferingSet, 0, 8), make([]byte, 0, 32)
+	for id := range allowed.All() {
+		template := p.Templates[id]
+		if !template.SharesClaimWith(planned.Template) {
+			continue
 		}
-	}
-	var sets []*OfferingSet
-	key := templates.AppendKey(nil)
-	for id := range templates.All() {
-		for i := range p.Templates[id].OfferingSets {
-			set := &p.Templates[id].OfferingSets[i]
-			if t := set.TierFor(load, p.Dimensions); t.CapacityType == tier.CapacityType && t.Compare(tier) <= 0 {
-				sets, key = append(sets, set), append(key, byte(i))
+		for i := range template.OfferingSets {
+			set := &template.OfferingSets[i]
+			if set.CapacityType == tier.CapacityType && set.TierFor(load, p.Dimensions).Compare(tier) <= 0 {
+				sets, key = append(sets, set), binary.AppendUvarint(binary.AppendUvarint(key, uint64(id)), uint64(i))
 			}
 		}
-		key = append(key, 0xff)
 	}
-	if cached := p.alternatives[string(key)]; cached != nil {
-		return cached
+	offerings, known := p.alternatives[string(key)]
+	if !known {
+		if offerings = ByPrice(sets); p.alternatives == nil {
+			p.alternatives = map[string][]*Offering{}
+		}
+		p.alternatives[string(key)] = offerings
 	}
-	var offerings []*Offering
-	for _, set := range sets {
-		offerings = append(offerings, set.ByPrice()...)
-	}
-	if len(sets) > 1 {
-		slices.SortFunc(offerings, CompareOfferings)
-	}
-	if p.alternatives == nil {
-		p.alternatives = map[string][]*Offering{}
-	}
-	p.alternatives[string(key)] = offerings
 	return offerings
+}
+
+// ByPrice returns the offerings of all the sets, the cheapest first. The result must not be modified.
+func ByPrice(sets []*OfferingSet) []*Offering {
+	switch len(sets) {
+	case 0:
+		return nil
+	case 1:
+		return sets[0].ByPrice()
+	}
+	a, b := ByPrice(sets[:len(sets)/2]), ByPrice(sets[len(sets)/2:])
+	merged := make([]*Offering, 0, len(a)+len(b))
+	for len(a) > 0 && len(b) > 0 {
+		if CompareOfferings(a[0], b[0]) <= 0 {
+			merged, a = append(merged, a[0]), a[1:]
+		} else {
+			merged, b = append(merged, b[0]), b[1:]
+		}
+	}
+	return append(append(merged, a...), b...)
 }

@@ -49,8 +49,9 @@ type Problem struct {
 	// thrown away.
 	Stopped func() bool
 
-	// alternatives caches the results of Alternatives.
+	// alternatives and frontiers cache the results of Alternatives and Frontier.
 	alternatives map[string][]*Offering
+	frontiers    map[string][]int32
 }
 
 // Node is a node that exists or is launching.
@@ -109,6 +110,8 @@ type Template struct {
 	// Offerings includes those that are unavailable. OfferingSets has only the available ones.
 	Offerings    []Offering
 	OfferingSets []OfferingSet
+	// byType is made on first use. See OfferingsOfType.
+	byType *offeringsByType
 }
 
 // SharesClaimWith reports whether one NodeClaim could be launched as either template.

@@ -144,14 +144,17 @@ func (p *Problem) BestTierFor(templates bitset.Set, size pack.Vector) (best Best
 	for id := range templates.All() {
 		t := p.Templates[id]
 		for i := range t.OfferingSets {
-			if !t.OfferingSets[i].Holds(size) {
+			tier, order := t.OfferingSets[i].TierFor(size, p.Dimensions), -1
+			if found {
+				order = tier.Compare(best.Tier)
+			}
+			if order > 0 || order == 0 && slices.Contains(best.Zones, t.Zone) || !t.OfferingSets[i].Holds(size) {
 				continue
 			}
-			tier := t.OfferingSets[i].TierFor(size, p.Dimensions)
-			if !found || tier.Compare(best.Tier) < 0 {
+			if order < 0 {
 				best, found = BestTier{Tier: tier}, true
 			}
-			if tier == best.Tier && t.Pool.SpreadsByDefault && !slices.Contains(best.Zones, t.Zone) {
+			if t.Pool.SpreadsByDefault {
 				best.Pool, best.Zones = cmp.Or(best.Pool, t.Pool), append(best.Zones, t.Zone)
 			}
 		}

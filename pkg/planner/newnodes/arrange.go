@@ -16,6 +16,8 @@ const (
 	// Nodes trade in sets of tradingSetSize. Each pair in a set trades tradingRounds times, and no set is
 	// begun after maxTrades.
 	tradingSetSize, tradingRounds, maxTrades = 12, 2, 800
+	// Trading also ends after so many looks at an item.
+	baseTradeSteps, tradeStepsPerPod = 200_000, 30
 	// balanceRounds is how often balanceZones goes through the nodes. One trade may make the room for another.
 	balanceRounds = 4
 )
@@ -35,13 +37,14 @@ func (r *Result) Arrange() {
 // some of them with few evictions.
 func (r *Result) concentrateSmallPods() {
 	nodes, t := r.likeliestToStayFirst(), newTrader(r)
+	maxSteps := baseTradeSteps + tradeStepsPerPod*r.problem.PodCount
 	// A set is every nth node, so that each has both crowded and sparse ones.
 	sets := (len(nodes) + tradingSetSize - 1) / tradingSetSize
 	for set, trades := 0, 0; set < sets && trades < maxTrades; set++ {
 		for range tradingRounds {
 			for i := set; i < len(nodes); i += sets {
 				for j := i + (len(nodes)-1-i)/sets*sets; j > i; j -= sets {
-					if trades++; nodes[i].Tier == nodes[j].Tier {
+					if trades++; nodes[i].Tier == nodes[j].Tier && t.steps < maxSteps {
 						t.trade(nodes[i], nodes[j])
 					}
 				}
@@ -107,13 +110,14 @@ func (r *Result) equivalentOfferings(n *Node) []*model.Offering {
 	if r.problem.Scarce(planned) {
 		return equivalent
 	}
-	byPrice := r.problem.Alternatives(planned, n.Tier, n.templates(), n.Load())
-	at, _ := slices.BinarySearchFunc(byPrice, planned.Price, func(o *model.Offering, price float64) int { return cmp.Compare(o.Price, price) })
-	for ; at < len(byPrice) && byPrice[at].Price == planned.Price; at++ {
-		if o := byPrice[at]; o != planned && o.InstanceType == planned.InstanceType && o.Room.Holds(n.capacity) && !r.problem.Scarce(o) {
+	templates := n.templates()
+	for _, o := range planned.Template.OfferingsOfType(planned.InstanceType) {
+		if o != planned && o.Price == planned.Price && o.CapacityType == planned.CapacityType && templates.Has(o.Template.ID) &&
+			o.Unavailable == "" && (n.Tier.LastResort || !o.Discouraged()) && o.Room.Holds(n.capacity) && !r.problem.Scarce(o) {
 			equivalent = append(equivalent, o)
 		}
 	}
+	slices.SortFunc(equivalent[1:], model.CompareOfferings)
 	return equivalent
 }
 

@@ -10,6 +10,9 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
+// MaxThoroughPods is the largest problem that gets a thorough search. One wasteful node matters less in a larger one.
+const MaxThoroughPods = 600
+
 // Options say how to pack.
 type Options struct {
 	// RelaxMinValues packs the items for which a pool's minValues cannot be met.
@@ -18,12 +21,20 @@ type Options struct {
 	Quick bool
 	// ExtraSteps lengthens the search for a cheaper packing.
 	ExtraSteps int
+
+	// undivided packs any number of classes together.
+	undivided bool
 }
 
 // Pack chooses new nodes for the assigned items. If the budgets do not cover them all, the items of the
 // highest rank get nodes first.
 func Pack(problem *model.Problem, assigned *assign.Result, options Options) *Result {
 	result := packInRounds(problem, assigned, options, [][]*assign.Item{assigned.Items})
+	if len(result.Unpacked) > 0 && result.dealt && len(problem.Budgets) > 0 {
+		// The first parts may have spent more of a budget than they needed to.
+		options.undivided = true
+		result = packInRounds(problem, assigned, options, [][]*assign.Item{assigned.Items})
+	}
 	if len(result.Unpacked) > 0 {
 		if ranks := byRank(assigned.Items); len(ranks) > 1 {
 			result = packByRank(problem, assigned, options, ranks)
@@ -66,7 +77,7 @@ func packByRank(problem *model.Problem, assigned *assign.Result, options Options
 func packInRounds(problem *model.Problem, assigned *assign.Result, options Options, rounds [][]*assign.Item) *Result {
 	result := &Result{
 		problem: problem, assigned: assigned,
-		Budgets: slices.Clone(problem.Budgets), Unpacked: map[*assign.Item]int{}, Demoted: map[*model.Group]int{},
+		Budgets: slices.Clone(problem.Budgets), Unpacked: make(map[*assign.Item]int, len(assigned.Items)), Demoted: map[*model.Group]int{},
 	}
 	lastLevel := model.MinValuesOnly
 	if options.RelaxMinValues {
@@ -82,7 +93,7 @@ func packInRounds(problem *model.Problem, assigned *assign.Result, options Optio
 		for _, tier := range tiersOf(problem) {
 			for flexibility := model.FullFlexibility; flexibility <= lastLevel; flexibility++ {
 				p := tierPacker{problem: problem, options: options, tier: tier, flexibility: flexibility, result: result}
-				if problem.Stopped() || !p.pack(items) {
+				if len(result.Unpacked) == 0 || problem.Stopped() || !p.pack(items) {
 					break
 				}
 			}
@@ -110,10 +121,14 @@ func tiersOf(problem *model.Problem) (tiers []model.Tier) {
 
 // fillSpareRoom puts unpacked copies of the items on the nodes chosen so far, and reports whether any fitted.
 func (r *Result) fillSpareRoom(items []*assign.Item) (some bool) {
+	if len(r.Nodes) == 0 || len(r.Unpacked) == 0 {
+		return false
+	}
 	for _, item := range items {
 		for n, left := 0, r.Unpacked[item]; left > 0 && n < len(r.Nodes); n++ {
 			if copies := min(left, r.roomFor(r.Nodes[n], item)); copies > 0 {
 				r.put(r.Nodes[n], item, copies)
+				r.markPacked(item, copies)
 				left, some = left-copies, true
 			}
 		}

@@ -30,6 +30,8 @@ type Result struct {
 
 	problem  *model.Problem
 	assigned *assign.Result
+	// dealt is set if classes that could have shared nodes were packed apart. See subproblem.deal.
+	dealt bool
 }
 
 // Node is a node to buy.
@@ -145,12 +147,35 @@ func (r *Result) roomFor(n *Node, item *assign.Item) int {
 	return min(copies, n.counts.Copies(item.Rules))
 }
 
-// put moves unpacked copies of an item onto a node or, for a negative count, back off it.
+// markPacked takes copies of an item out of Unpacked.
+func (r *Result) markPacked(item *assign.Item, copies int) {
+	if left := r.Unpacked[item] - copies; left > 0 {
+		r.Unpacked[item] = left
+	} else {
+		delete(r.Unpacked, item)
+	}
+}
+
+// put adds copies of an item to a node or, for a negative count, takes them off it.
 func (r *Result) put(n *Node, item *assign.Item, count int) {
 	at := len(n.Items) - 1
 	for at >= 0 && n.Items[at].Item != item {
 		at--
 	}
+	r.putAt(n, at, item, count)
+}
+
+// putLast is put for an item that is either the node's last, or not on it.
+func (r *Result) putLast(n *Node, item *assign.Item, count int) {
+	at := len(n.Items) - 1
+	if at >= 0 && n.Items[at].Item != item {
+		at = -1
+	}
+	r.putAt(n, at, item, count)
+}
+
+// putAt is put for an item at this index of n.Items, or for -1 not among them.
+func (r *Result) putAt(n *Node, at int, item *assign.Item, count int) {
 	if at < 0 {
 		at, n.Items = len(n.Items), append(n.Items, ItemCount{Item: item})
 	}
@@ -169,9 +194,6 @@ func (r *Result) put(n *Node, item *assign.Item, count int) {
 	}
 	for _, d := range n.draws {
 		r.Budgets[d.Budget] -= d.PerPod * item.Size[0] * int64(count)
-	}
-	if r.Unpacked[item] -= count; r.Unpacked[item] == 0 {
-		delete(r.Unpacked, item)
 	}
 }
 

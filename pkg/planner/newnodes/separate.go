@@ -6,6 +6,9 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign"
 )
 
+// maxNodesTried bounds the search for another node for one pod. Nodes of one sort are next to each other in a result.
+const maxNodesTried = 128
+
 // separateReplicas breaks up each workload whose new pods are all on one node, wherever that costs
 // nothing: by moving one of its pods, or by swapping it with a pod of another workload.
 func (r *Result) separateReplicas() {
@@ -21,9 +24,9 @@ func (r *Result) separateReplicas() {
 	// Each change leaves one workload fewer on a single node, and may open the way for one that was passed over.
 	for changed := true; changed; {
 		changed = false
-		for _, n := range r.Nodes {
+		for i, n := range r.Nodes {
 			for _, c := range slices.Clone(n.Items) {
-				if w := s.workloads[c.Item.Group.Workload]; w != nil && w.total > 1 && w.onNode[n] == w.total && s.moveOne(c.Item, n) {
+				if w := s.workloads[c.Item.Group.Workload]; w != nil && w.total > 1 && w.onNode[n] == w.total && s.moveOne(c.Item, i) {
 					changed = true
 				}
 			}
@@ -62,12 +65,12 @@ func (s separator) put(n *Node, item *assign.Item, copies int) {
 	s.count(n, item, copies)
 }
 
-// moveOne gets one copy of the item onto another node of the same tier, and reports whether it did.
-func (s separator) moveOne(item *assign.Item, from *Node) bool {
+// moveOne gets one copy of the item off the node at start, onto another of the same tier, and reports whether it did.
+func (s separator) moveOne(item *assign.Item, start int) bool {
 	nodes := s.result.Nodes
-	start := slices.Index(nodes, from)
+	from := nodes[start]
 	s.put(from, item, -1)
-	for n := 1; n < len(nodes); n++ {
+	for n := 1; n < min(len(nodes), maxNodesTried); n++ {
 		to := nodes[(start+n)%len(nodes)]
 		if to.Tier != from.Tier || !to.suits(item) {
 			continue

@@ -2,7 +2,6 @@ package newnodes
 
 import (
 	"cmp"
-	"encoding/binary"
 	"slices"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -22,21 +21,6 @@ type tierPacker struct {
 	result      *Result
 }
 
-// class is items with equal sizes, rules and templates. Package pack sees them as one item.
-type class struct {
-	// Item is the first of them.
-	*assign.Item
-	items []*assign.Item
-	// unpacked sums their unpacked copies.
-	unpacked int
-}
-
-// usableSet is an offering set, and the indexes of the classes for which it is in the tier at hand.
-type usableSet struct {
-	*model.OfferingSet
-	accepts bitset.Set
-}
-
 // pack adds nodes for the items that can use the tier. It reports whether it is worth trying again with
 // less flexibility: the tier holds some item, and some item is still unpacked.
 func (p *tierPacker) pack(items []*assign.Item) bool {
@@ -50,140 +34,80 @@ func (p *tierPacker) pack(items []*assign.Item) bool {
 
 // packSets is pack for some of the tier's offering sets.
 func (p *tierPacker) packSets(items []*assign.Item, include func(*model.OfferingSet) bool) bool {
-	classes, sets := p.usableSets(items, include)
-	if len(sets) == 0 {
+	whole := p.usableSets(items, include)
+	if len(whole.sets) == 0 {
 		return false
 	}
 	// Spare room on nodes that are bought anyway comes before another node.
 	if p.result.fillSpareRoom(items) {
 		return p.packSets(items, include)
 	}
-	subproblems, parts := separate(sets, len(classes)), 1
-	if p.result.assigned.Strategies != nil {
-		// Pinning replicas to zones has cut one problem into several, which together are to take no longer.
-		parts = min(len(subproblems), model.BalancedZones)
+	var parts []subproblem
+	for _, part := range whole.separate() {
+		if p.options.undivided || len(part.classes) <= maxClasses {
+			parts = append(parts, part)
+		} else {
+			parts, p.result.dealt = append(parts, part.deal()...), true
+		}
 	}
-	for _, subproblem := range subproblems {
-		p.packSubproblem(subproblem, classes, parts)
+	for _, part := range parts {
+		p.packSubproblem(part, len(parts))
 	}
 	return len(p.result.Unpacked) > 0
 }
 
 // usableSets returns the classes of the unpacked items, and the included sets that hold any of them in this tier.
-func (p *tierPacker) usableSets(items []*assign.Item, include func(*model.OfferingSet) bool) (classes []*class, sets []usableSet) {
+func (p *tierPacker) usableSets(items []*assign.Item, include func(*model.OfferingSet) bool) (whole subproblem) {
+	// The sets of a template are those from its start to the next template's.
+	starts := make([]int, len(p.problem.Templates)+1)
 	for _, t := range p.problem.Templates {
 		for n := range t.OfferingSets {
-			set := &t.OfferingSets[n]
-			if t.Pool.Weight != p.tier.Weight || set.CapacityType != p.tier.CapacityType || !include(set) {
-				continue
+			if set := &t.OfferingSets[n]; t.Pool.Weight == p.tier.Weight && set.CapacityType == p.tier.CapacityType && include(set) {
+				whole.sets = append(whole.sets, usableSet{OfferingSet: set})
 			}
-			if classes == nil {
-				classes = classesOf(items, p.result.Unpacked)
-			}
-			accepts := bitset.New(len(classes))
-			for i, c := range classes {
-				if c.Templates.Has(t.ID) && set.TierFor(c.Size, p.problem.Dimensions) == p.tier && set.Holds(c.Size) {
-					accepts.Add(i)
+		}
+		starts[t.ID+1] = len(whole.sets)
+	}
+	if len(whole.sets) == 0 {
+		return whole
+	}
+	whole.classes = classesOf(items, p.result.Unpacked)
+	for i, c := range whole.classes {
+		for id := range c.Templates.All() {
+			for n := starts[id]; n < starts[id+1]; n++ {
+				if set := &whole.sets[n]; set.TierFor(c.Size, p.problem.Dimensions) == p.tier && set.Holds(c.Size) {
+					if set.accepts == nil {
+						set.accepts = bitset.New(len(whole.classes))
+					}
+					set.accepts.Add(i)
 				}
 			}
-			if !accepts.Empty() {
-				sets = append(sets, usableSet{set, accepts})
-			}
 		}
 	}
-	return classes, sets
+	whole.sets = slices.DeleteFunc(whole.sets, func(set usableSet) bool { return set.accepts == nil })
+	return whole
 }
 
-func classesOf(items []*assign.Item, unpacked map[*assign.Item]int) (classes []*class) {
-	known := map[string]*class{}
-	var key []byte
-	for _, item := range items {
-		if unpacked[item] == 0 {
-			continue
-		}
-		key = item.Templates.AppendKey(key[:0])
-		for _, amount := range item.Size {
-			key = binary.AppendVarint(key, amount)
-		}
-		for _, rule := range item.Rules {
-			key = binary.AppendVarint(key, int64(rule.ID))
-			key = binary.AppendVarint(key, int64(rule.Weight))
-			key = binary.AppendVarint(key, int64(rule.Limit))
-			key = binary.AppendVarint(key, int64(rule.Value)<<32|int64(rule.Spared))
-		}
-		c := known[string(key)]
-		if c == nil {
-			c = &class{Item: item}
-			known[string(key)], classes = c, append(classes, c)
-		}
-		c.items, c.unpacked = append(c.items, item), c.unpacked+unpacked[item]
+// packSubproblem has package pack choose nodes for one of so many parts, and adds them to the result.
+func (p *tierPacker) packSubproblem(part subproblem, parts int) {
+	r, classes := p.result, part.classes
+	kinds := p.kindsFor(part.sets, classes)
+	problem := pack.Problem{
+		Items: make([]pack.Item, 0, len(classes)), Kinds: make([]pack.Kind, 0, len(kinds)),
+		Budgets: r.Budgets, Quick: p.options.Quick, Brief: p.problem.PodCount > MaxThoroughPods,
+		Parts: parts, ExtraSteps: p.options.ExtraSteps, Stopped: p.problem.Stopped,
 	}
-	return classes
-}
-
-// separate divides the sets into subproblems that share no class, by union-find. Small problems pack faster.
-func separate(sets []usableSet, classCount int) [][]usableSet {
-	parent := make([]int, len(sets))
-	root := func(n int) int {
-		for parent[n] != n {
-			parent[n] = parent[parent[n]]
-			n = parent[n]
-		}
-		return n
-	}
-	firstSet := slices.Repeat([]int{-1}, classCount)
-	for n, set := range sets {
-		parent[n] = n
-		for i := range set.accepts.All() {
-			if firstSet[i] < 0 {
-				firstSet[i] = n
-			}
-			a, b := root(n), root(firstSet[i])
-			parent[max(a, b)] = min(a, b)
-		}
-	}
-	subproblems := make([][]usableSet, len(sets))
-	for n, set := range sets {
-		subproblems[root(n)] = append(subproblems[root(n)], set)
-	}
-	return slices.DeleteFunc(subproblems, func(sets []usableSet) bool { return sets == nil })
-}
-
-// keepAccepted returns the classes that any of the sets accepts, and renumbers what each set accepts to match.
-func keepAccepted(sets []usableSet, all []*class) (classes []*class) {
-	var oldIndexes []int
-	for i, c := range all {
-		if slices.ContainsFunc(sets, func(set usableSet) bool { return set.accepts.Has(i) }) {
-			classes, oldIndexes = append(classes, c), append(oldIndexes, i)
-		}
-	}
-	for n, set := range sets {
-		sets[n].accepts = bitset.New(len(classes))
-		for i, old := range oldIndexes {
-			if set.accepts.Has(old) {
-				sets[n].accepts.Add(i)
-			}
-		}
-	}
-	return classes
-}
-
-// packSubproblem has package pack choose nodes from the sets, and adds them to the result.
-func (p *tierPacker) packSubproblem(sets []usableSet, all []*class, parts int) {
-	r, classes := p.result, keepAccepted(sets, all)
-	kinds := p.kindsFor(sets, classes)
-	subproblem := pack.Problem{Budgets: r.Budgets, Quick: p.options.Quick, Parts: parts, ExtraSteps: p.options.ExtraSteps, Stopped: p.problem.Stopped}
 	for _, c := range classes {
-		subproblem.Items = append(subproblem.Items, pack.Item{Size: c.Size, Count: c.unpacked, Rules: c.Rules})
+		problem.Items = append(problem.Items, pack.Item{Size: c.Size, Count: c.unpacked, Rules: c.rules})
 	}
 	for _, k := range kinds {
-		subproblem.Kinds = append(subproblem.Kinds, k.Kind)
+		problem.Kinds = append(problem.Kinds, k.Kind)
 	}
 	allotments := make([][]allotment, len(classes))
-	for _, bin := range pack.Pack(subproblem) {
+	for _, bin := range pack.Pack(problem) {
 		k := kinds[bin.Kind]
 		node := &Node{
-			Offering: k.offering, Tier: p.tier, Flexibility: p.flexibility, capacity: k.Room, room: slices.Clone(k.Room), draws: k.Draws,
+			Items: make([]ItemCount, 0, len(bin.Contents)), Offering: k.offering, Tier: p.tier, Flexibility: p.flexibility, capacity: k.Room, room: slices.Clone(k.Room), draws: k.Draws,
 			hasMinValues: len(p.flexibility.MinValues(k.offering.Template.Pool, p.tier.CapacityType)) > 0,
 		}
 		for _, content := range bin.Contents {
@@ -213,7 +137,8 @@ type allotment struct {
 func (r *Result) distribute(c *class, allotments []allotment) {
 	if len(c.items) == 1 {
 		for _, a := range allotments {
-			r.put(a.node, c.Item, a.copies)
+			r.putLast(a.node, c.Item, a.copies)
+			r.markPacked(c.Item, a.copies)
 		}
 		return
 	}
@@ -222,7 +147,7 @@ func (r *Result) distribute(c *class, allotments []allotment) {
 		node *Node
 		at   float64
 	}
-	var turns []turn
+	turns := make([]turn, 0, c.unpacked)
 	for _, a := range allotments {
 		for n := range a.copies {
 			turns = append(turns, turn{a.node, (float64(n) + 0.5) / float64(a.copies)})
@@ -232,8 +157,9 @@ func (r *Result) distribute(c *class, allotments []allotment) {
 	for _, item := range c.items {
 		n := min(r.Unpacked[item], len(turns))
 		for _, t := range turns[:n] {
-			r.put(t.node, item, 1)
+			r.putLast(t.node, item, 1)
 		}
+		r.markPacked(item, n)
 		turns = turns[n:]
 	}
 }

@@ -25,12 +25,16 @@ type trader struct {
 	wantedGain, maxGain int
 	// replicasOnly leaves the pods that do not count for the default spread where they are.
 	replicasOnly bool
-	random       *rand.Rand
+	random       *rand.PCG
+	// steps counts the looks at an item.
+	steps int
 
 	// The fields below describe the exchange at hand, and are kept to save allocations.
 
 	// shortfall is what the giver still lacks for the large pod, and room what the taker has left.
 	shortfall, room pack.Vector
+	// perRoom is one over room, and scarcity the shortfall as a share of it.
+	perRoom, scarcity []float64
 	// chosen has an index into the giver's tradable items for each small pod.
 	chosen []int
 }
@@ -39,14 +43,15 @@ func newTrader(r *Result) *trader {
 	dims := len(r.problem.Dimensions)
 	return &trader{
 		result: r, wantedGain: math.MaxInt, maxGain: math.MaxInt,
-		random:    rand.New(rand.NewPCG(1, 2)), // Equal input must get an equal plan.
-		shortfall: make(pack.Vector, dims), room: make(pack.Vector, dims),
+		random:    rand.NewPCG(1, 2), // Equal input must get an equal plan.
+		shortfall: make(pack.Vector, dims), room: make(pack.Vector, dims), perRoom: make([]float64, dims), scarcity: make([]float64, dims),
 	}
 }
 
 // tradable is the copies of an item that may go to the other node.
 type tradable struct {
 	ItemCount
+	size pack.Vector
 	// share is the greatest fraction of the giver's capacity that a copy takes, of any resource but pods.
 	share float64
 }
@@ -54,17 +59,19 @@ type tradable struct {
 // tradables returns what may go from one node to the other, the smallest first.
 func (t *trader) tradables(from, to, giver *Node) (all []tradable) {
 	templates := to.templates()
+	t.steps += len(from.Items) + len(to.Items)
 	for _, c := range from.Items {
 		item := c.Item
 		if item.Colocated || t.replicasOnly && !item.Group.IsReplica || !item.Templates.Covers(templates) {
 			continue
 		}
 		there := 0
+		t.steps += len(to.Items) / 8
 		if i := slices.IndexFunc(to.Items, func(other ItemCount) bool { return other.Item == item }); i >= 0 {
 			there = to.Items[i].Count
 		}
 		maxOnOneNode := max(c.Count, len(item.Group.Names)/gatherDivisor)
-		one := tradable{ItemCount: ItemCount{item, min(c.Count, maxOnOneNode-there, to.counts.Copies(item.Rules))}}
+		one := tradable{size: item.Size, ItemCount: ItemCount{item, min(c.Count, maxOnOneNode-there, to.counts.Copies(item.Rules))}}
 		for r := 1; r < len(item.Size); r++ {
 			one.share = max(one.share, float64(item.Size[r])/float64(max(giver.capacity[r], 1)))
 		}
@@ -104,19 +111,30 @@ func (t *trader) choose(large *assign.Item, small []tradable, taker, giver *Node
 	}
 	t.chosen = t.chosen[:0]
 	for slices.Max(t.shortfall) > 0 {
+		for r := 1; r < len(t.room); r++ {
+			t.perRoom[r] = 1 / float64(max(t.room[r], 1))
+			t.scarcity[r] = float64(max(t.shortfall[r], 0)) * t.perRoom[r]
+		}
+		t.steps += len(small)
 		best, bestScore := -1, 0.0
-		for i, one := range small {
-			if one.Count == 0 || !t.room.Holds(one.Item.Size) {
+		for i := range small {
+			one := &small[i]
+			if one.Count == 0 || !t.room.Holds(one.size) {
 				continue
 			}
 			// The best pod frees the most of what is scarcest, for the room that it takes.
 			var freed, taken float64
-			for r := 1; r < len(t.room); r++ {
-				part := float64(one.Item.Size[r]) / float64(max(t.room[r], 1))
-				freed, taken = freed+part*float64(max(t.shortfall[r], 0))/float64(max(t.room[r], 1)), max(taken, part)
+			for r := 1; r < len(one.size); r++ {
+				part := float64(one.size[r]) * t.perRoom[r]
+				if freed += part * t.scarcity[r]; part > taken {
+					taken = part
+				}
 			}
-			if score := freed / (taken + 1e-9) * (1 - 0.3*taken) * (0.5 + t.random.Float64()); score > bestScore {
-				best, bestScore = i, score
+			// Chance multiplies the score by 0.5 to 1.5.
+			if score := freed / (taken + 1e-9) * (1 - 0.3*taken); 1.5*score > bestScore {
+				if score *= 0.5 + float64(t.random.Uint64()>>11)/(1<<53); score > bestScore {
+					best, bestScore = i, score
+				}
 			}
 		}
 		if best < 0 {

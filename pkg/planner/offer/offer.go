@@ -49,15 +49,13 @@ type chooser struct {
 	budgets []int64
 	// zones is nil if nothing is spread by default.
 	zones *zoneLimiter
-	// unusable caches the results of unusablePairs.
-	unusable map[string]unusablePairs
 }
 
 // Choose returns the offers for nodes whose zones have been chosen.
 func Choose(problem *model.Problem, packed *newnodes.Result) *Result {
-	c := &chooser{problem: problem, budgets: slices.Clone(packed.Budgets), unusable: map[string]unusablePairs{}}
+	c := &chooser{problem: problem, budgets: slices.Clone(packed.Budgets)}
 	if problem.Replicas != nil {
-		c.zones = newZoneLimiter(packed.ReplicaCounts())
+		c.zones = newZoneLimiter(packed.ReplicaCounts(), len(problem.Replicas.Zones))
 	}
 	offers := make([]Offer, len(packed.Nodes))
 	for _, i := range packed.ZoneOrder {
@@ -77,14 +75,9 @@ type candidate struct {
 // offerFor returns the node's offer, and charges it to the budgets and the zones. It keeps to the zones that
 // the default spread allows, unless they have too few instance types or other values.
 func (c *chooser) offerFor(n *newnodes.Node) Offer {
-	allowed := map[int]bool{n.Offering.Template.Zone: true}
-	best := c.candidateIn(n, func(zone int) bool {
-		if _, known := allowed[zone]; !known {
-			allowed[zone] = c.zones.allows(n, zone)
-		}
-		return allowed[zone]
-	})
-	if !best.metMinValues && c.zones != nil {
+	allowed := c.zones.allowedFor(n)
+	best := c.candidateIn(n, func(zone int) bool { return allowed == nil || allowed[zone] })
+	if !best.metMinValues && allowed != nil {
 		if wider := c.candidateIn(n, func(int) bool { return true }); wider.metMinValues || len(wider.ByType) > len(best.ByType) {
 			best = wider
 		}
@@ -115,7 +108,7 @@ func (c *chooser) candidateIn(n *newnodes.Node, allowsZone func(zone int) bool) 
 	values := newValueTracker(model.FullFlexibility.MinValues(pool, planned.CapacityType))
 	values.add(planned)
 	load, templates := n.Load(), allowedTemplates(n)
-	unusable := c.unusablePairs(planned, templates, load)
+	pairs := newPairChecker(planned, templates, load)
 	for _, o := range c.problem.Alternatives(planned, n.Tier, templates, load) {
 		if o.Price > maxPrice && values.missing() == 0 {
 			break
@@ -126,11 +119,12 @@ func (c *chooser) candidateIn(n *newnodes.Node, allowsZone func(zone int) bool) 
 		newType, newZone := !result.hasType(o.InstanceType), !slices.Contains(result.Zones, o.Zone)
 		// The last places in the list are kept for the types that minValues still needs.
 		wanted := o.Price <= maxPrice && (!newType || len(result.ByType)+values.missing() < maxInstanceTypes) || values.needs(o)
-		if !wanted || (newType || newZone) && !unusable.allow(&result.Offer, o) || newType && !c.withinLimits(o, planned, result.excess) {
+		if !wanted || (newType || newZone) && !pairs.allow(&result.Offer, o) || newType && !c.withinLimits(o, planned, result.excess) {
 			continue
 		}
 		if newType {
 			result.ByType = append(result.ByType, o)
+			pairs.add(o.InstanceType)
 		}
 		if newZone {
 			result.Zones = append(result.Zones, o.Zone)

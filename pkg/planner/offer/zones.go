@@ -12,18 +12,20 @@ import (
 type zoneLimiter struct {
 	// planned counts each replica in its planned zone, and possible in every zone that it may be launched in.
 	planned, possible *model.ReplicaCounts
+	zones             int
 }
 
-func newZoneLimiter(planned *model.ReplicaCounts) *zoneLimiter {
-	return &zoneLimiter{planned, planned.Clone()}
+func newZoneLimiter(planned *model.ReplicaCounts, zones int) *zoneLimiter {
+	return &zoneLimiter{planned, planned.Clone(), zones}
 }
 
-// allows reports whether the node may be launched in a zone other than its planned one. It may not if a
-// replica set could then end up wholly in that zone, or the zone with too many of the pool's replicas.
-func (l *zoneLimiter) allows(n *newnodes.Node, zone int) bool {
+// allowedFor reports for each zone whether the node may be launched there, or returns nil if it may in any. Beside
+// its planned zone, it may not if a replica set could then end up wholly in that zone, or the zone with too many
+// of the pool's replicas.
+func (l *zoneLimiter) allowedFor(n *newnodes.Node) []bool {
 	pool := n.Offering.Template.Pool
 	if l == nil || !pool.SpreadsByDefault {
-		return true
+		return nil
 	}
 	ofSet, replicas := map[*model.ReplicaSet]int{}, 0
 	for g, count := range n.Replicas {
@@ -31,17 +33,21 @@ func (l *zoneLimiter) allows(n *newnodes.Node, zone int) bool {
 			ofSet[g.ReplicaSet] += count
 		}
 	}
-	for set, count := range ofSet {
-		if planned := l.planned.Sets[set.Index]; planned.Extent == model.SeveralZones && l.possible.OfSet(set)[zone]+count == planned.Pods {
-			return false
-		}
-	}
-	if replicas == 0 || !pool.BalancesZones() {
-		return true
-	}
 	// Where the plan itself is over the ceiling, Fleet may match it.
 	ceiling := max(l.planned.ZoneCeiling(pool), slices.Max(l.planned.OfPool(pool)))
-	return l.possible.OfPool(pool)[zone]+replicas <= ceiling
+	allowed, balances := make([]bool, l.zones), replicas > 0 && pool.BalancesZones()
+	for zone := range allowed {
+		allowed[zone] = !balances || l.possible.OfPool(pool)[zone]+replicas <= ceiling
+	}
+	for set, count := range ofSet {
+		if planned := l.planned.Sets[set.Index]; planned.Extent == model.SeveralZones {
+			for zone, possible := range l.possible.OfSet(set) {
+				allowed[zone] = allowed[zone] && possible+count != planned.Pods
+			}
+		}
+	}
+	allowed[n.Offering.Template.Zone] = true
+	return allowed
 }
 
 // add records that the node may be launched in the zone.

@@ -2,45 +2,57 @@ package pack
 
 import (
 	"cmp"
+	"encoding/binary"
 	"maps"
 	"math"
 	"slices"
 )
 
 const (
-	estimateRounds = 36
-	// maxSampledItems bounds the items from which the weights are found. Beyond it, a sample stands for them.
-	maxSampledItems = 160
+	// Items are of one shape if their shares of all resources are in the same proportions, to one in shapeSteps.
+	shapeSteps = 12
+	// maxShapes bounds the shapes from which the weights are found. Beyond it, a sample stands for them.
+	maxShapes = 48
 	// maxPricedRules is how many of the tightest rules are priced like resources.
 	maxPricedRules = 3
 	minWeight      = 1e-4
 )
+
+// estimator holds what the weights are found from. Its vectors have the priced rules as further resources, of
+// which each kind has 1.
+type estimator struct {
+	*packer
+	width int
+	// demands has the size of each item, perRoom one over the room of each kind, and rates what a unit of each
+	// resource costs in each kind at the present weights. Each is its vectors end to end.
+	demands, perRoom, rates []float64
+}
+
+// shape is items that would choose the same kinds at any weights.
+type shape struct {
+	// demand is the sum over their copies, and bulk its share of all resources.
+	demand []float64
+	bulk   float64
+	// kinds are those that hold the first of them.
+	kinds []int
+}
 
 // estimateValues gives each item a first value. It approximates the dual of the linear relaxation, in which
 // items may be cut at will. Each kind's price is split among its resources by weights, and an item's value is
 // the least that it would pay for its share of any kind. In each round the items go to the kinds that are
 // cheapest for them, and a kind's weights move towards the resources that its items use the most.
 func (p *packer) estimateValues(all []ItemCount) {
-	rules := p.tightestRules(all)
-	dims := p.dims + len(rules)
-	p.weights = make([][]float64, len(p.Kinds))
-	for k := range p.weights {
-		p.weights[k] = slices.Repeat([]float64{1 / float64(dims)}, dims)
-	}
-	sample := p.sample(all)
-	usages := make([][]usage, len(sample))
-	for s, entry := range sample {
-		usages[s] = p.usages(entry.Item, rules, nil)
-	}
-	loads := make([]float64, len(p.Kinds)*dims)
-	for round := range estimateRounds {
-		progress := float64(round) / estimateRounds
+	e := newEstimator(p, p.tightestRules(all))
+	shapes := sample(e.shapesOf(all))
+	loads, costs := make([]float64, len(e.rates)), make([]float64, len(p.Kinds))
+	for round := range p.estimateRounds {
+		progress := float64(round) / float64(p.estimateRounds)
 		clear(loads)
-		for s, entry := range sample {
-			p.addLoads(usages[s], float64(entry.Count), 4+int(4*progress), loads)
+		for _, s := range shapes {
+			e.addLoads(s, 4+int(4*progress), costs, loads)
 		}
-		for k, weights := range p.weights {
-			adjustWeights(weights, loads[k*dims:][:dims], 1.5*(1-progress)*(1-progress)+0.05)
+		for k := range p.Kinds {
+			e.adjustWeights(k, e.row(loads, k), p.estimateRate*(1-progress)*(1-progress)+0.05)
 		}
 	}
 	p.shares = make([][]float32, len(p.Kinds))
@@ -48,138 +60,189 @@ func (p *packer) estimateValues(all []ItemCount) {
 		p.shares[k] = slices.Repeat([]float32{math.MaxFloat32}, len(p.Items))
 	}
 	p.ruleShares = make([][]float64, len(p.Items))
-	var scratch []usage
 	for _, entry := range all {
-		scratch = p.usages(entry.Item, rules, scratch)
-		if shares := scratch[0].shares[p.dims:]; slices.ContainsFunc(shares, func(share float64) bool { return share > 0 }) {
-			p.ruleShares[entry.Item] = slices.Clone(shares)
+		i, demand := entry.Item, e.row(e.demands, entry.Item)
+		if shares := demand[p.dims:]; slices.ContainsFunc(shares, func(share float64) bool { return share > 0 }) {
+			p.ruleShares[i] = shares
 		}
-		p.value[entry.Item] = p.priceUsages(scratch)
-		for _, u := range scratch {
-			p.shares[u.kind][entry.Item] = float32(u.cost)
-		}
-	}
-}
-
-// usage is the share of each of a kind's resources that one copy of an item takes, and what that costs.
-type usage struct {
-	kind   int
-	shares []float64
-	cost   float64
-}
-
-// usages returns the usage of item i in each kind that holds it. The rules count as further resources.
-func (p *packer) usages(i int, rules []Rule, reuse []usage) []usage {
-	item, dims := &p.Items[i], p.dims+len(rules)
-	usages, store := reuse[:0], make([]float64, 0, len(p.Kinds)*dims)
-	for k := range p.Kinds {
-		kind := &p.Kinds[k]
-		if !kind.Accepts.Has(i) || !kind.Room.Holds(item.Size) {
-			continue
-		}
-		start := len(store)
-		for r, amount := range item.Size {
-			store = append(store, float64(amount)/float64(max(kind.Room[r], 1)))
-		}
-		for _, tight := range rules {
-			share := 0.0
-			for _, rule := range item.Rules {
-				if rule.ID == tight.ID && rule.Limit != NoLimit && !rule.waived() {
-					share = float64(rule.Weight) / float64(max(rule.Limit, 1))
-				}
+		p.value[i] = math.Inf(1)
+		for k := range p.Kinds {
+			if p.holds(k, i) {
+				cost := dot(demand, e.row(e.rates, k))
+				p.shares[k][i], p.value[i] = float32(cost), min(p.value[i], cost)
 			}
-			store = append(store, share)
-		}
-		usages = append(usages, usage{kind: k, shares: store[start:len(store):len(store)]})
-	}
-	return usages
-}
-
-// priceUsages sets the cost of each usage at the present weights, and returns the lowest.
-func (p *packer) priceUsages(usages []usage) float64 {
-	lowest := math.Inf(1)
-	for i := range usages {
-		u := &usages[i]
-		var share float64
-		for r, weight := range p.weights[u.kind] {
-			share += weight * u.shares[r]
-		}
-		if u.cost = share * p.Kinds[u.kind].Price; u.cost < lowest {
-			lowest = u.cost
 		}
 	}
-	return lowest
 }
 
-// addLoads divides an item's copies among the kinds, and adds what they use to the kinds' loads. A higher
-// sharpness sends more of them to the cheapest kind. It overwrites the usages' costs.
-func (p *packer) addLoads(usages []usage, copies float64, sharpness int, loads []float64) {
-	lowest, total := p.priceUsages(usages), 0.0
-	for i := range usages {
+func newEstimator(p *packer, rules []Rule) *estimator {
+	width := p.dims + len(rules)
+	e := &estimator{p, width, make([]float64, len(p.Items)*width), slices.Repeat([]float64{1}, len(p.Kinds)*width), make([]float64, len(p.Kinds)*width)}
+	for i, item := range p.Items {
+		demand := e.row(e.demands, i)
+		for r, amount := range item.Size {
+			demand[r] = float64(amount)
+		}
+		for _, rule := range item.Rules {
+			if n := slices.IndexFunc(rules, func(tight Rule) bool { return tight.ID == rule.ID }); n >= 0 {
+				demand[p.dims+n] = rule.share()
+			}
+		}
+	}
+	weights := slices.Repeat([]float64{1 / float64(width)}, len(p.Kinds)*width)
+	p.weights = make([][]float64, len(p.Kinds))
+	for k, kind := range p.Kinds {
+		for r, room := range kind.Room {
+			e.row(e.perRoom, k)[r] = 1 / float64(max(room, 1))
+		}
+		p.weights[k] = e.row(weights, k)
+		e.setRates(k)
+	}
+	return e
+}
+
+func (e *estimator) row(vectors []float64, n int) []float64 { return vectors[n*e.width:][:e.width] }
+
+func (e *estimator) setRates(k int) {
+	rates, perRoom := e.row(e.rates, k), e.row(e.perRoom, k)
+	for r, weight := range e.weights[k] {
+		rates[r] = weight * perRoom[r] * e.Kinds[k].Price
+	}
+}
+
+// holds reports whether an empty bin of kind k takes a copy of item i.
+func (p *packer) holds(k, i int) bool {
+	return p.Kinds[k].Accepts.Has(i) && p.Kinds[k].Room.Holds(p.Items[i].Size)
+}
+
+func dot(a, b []float64) (sum float64) {
+	for r, x := range a {
+		sum += x * b[r]
+	}
+	return sum
+}
+
+// shapesOf sums the items by shape.
+func (e *estimator) shapesOf(all []ItemCount) (shapes []*shape) {
+	perTotal := make([]float64, e.width)
+	for _, entry := range all {
+		for r, amount := range e.row(e.demands, entry.Item) {
+			perTotal[r] += amount * float64(entry.Count)
+		}
+	}
+	for r, total := range perTotal {
+		perTotal[r] = 1 / max(total, 1)
+	}
+	known := map[string]*shape{}
+	var key []byte
+	var kinds []int
+	for _, entry := range all {
+		demand := e.row(e.demands, entry.Item)
+		bulk := dot(demand, perTotal)
+		key, kinds = key[:0], kinds[:0]
+		for r, amount := range demand {
+			key = append(key, byte(math.Ceil(amount*perTotal[r]/bulk*shapeSteps)))
+		}
+		refusals := 0
+		for k := range e.Kinds {
+			if e.holds(k, entry.Item) {
+				kinds = append(kinds, k)
+			} else if !e.Kinds[k].Accepts.Has(entry.Item) {
+				refusals = 31*refusals + k + 1
+			}
+		}
+		// Being too large for a few small kinds more or less makes little difference.
+		key = binary.AppendVarint(append(key, byte(3*(len(e.Kinds)-len(kinds))/len(e.Kinds))), int64(refusals))
+		s := known[string(key)]
+		if s == nil {
+			s = &shape{demand: make([]float64, e.width), kinds: slices.Clone(kinds)}
+			known[string(key)], shapes = s, append(shapes, s)
+		}
+		for r, amount := range demand {
+			s.demand[r] += amount * float64(entry.Count)
+		}
+		s.bulk += bulk * float64(entry.Count)
+	}
+	return shapes
+}
+
+// sample returns about maxShapes of the shapes, enlarged to keep their total bulk. Bulky ones are all kept, and
+// the rest are taken at even intervals.
+func sample(shapes []*shape) (kept []*shape) {
+	if len(shapes) <= maxShapes {
+		return shapes
+	}
+	var stride float64
+	for _, s := range shapes {
+		stride += s.bulk / maxShapes
+	}
+	carried := stride / 2
+	for _, s := range shapes {
+		if s.bulk >= stride {
+			kept = append(kept, s)
+		} else if carried += s.bulk; carried >= stride {
+			carried -= stride
+			for r := range s.demand {
+				s.demand[r] *= stride / s.bulk
+			}
+			kept = append(kept, s)
+		}
+	}
+	return kept
+}
+
+// addLoads divides a shape among the kinds, and adds each part to its kind's load. A higher sharpness sends more
+// of it to the cheapest kind. It overwrites scratch.
+func (e *estimator) addLoads(s *shape, sharpness int, scratch, loads []float64) {
+	parts, lowest, total := scratch[:len(s.kinds)], math.Inf(1), 0.0
+	for n, k := range s.kinds {
+		if parts[n] = dot(s.demand, e.row(e.rates, k)); parts[n] < lowest {
+			lowest = parts[n]
+		}
+	}
+	for n, cost := range parts {
 		// The floor keeps the powers clear of underflow.
-		preference := max(lowest/usages[i].cost, 0.1)
+		preference := lowest / cost
+		if !(preference > 0.1) {
+			preference = 0.1
+		}
 		for range sharpness {
 			preference *= preference
 		}
-		usages[i].cost = preference
+		parts[n] = preference
 		total += preference
 	}
-	for i := range usages {
-		u := &usages[i]
-		part := copies * u.cost / total
-		for r, share := range u.shares {
-			loads[u.kind*len(u.shares)+r] += part * share
+	perTotal := 1 / total
+	for n, k := range s.kinds {
+		part, load := parts[n]*perTotal, e.row(loads, k)
+		for r, amount := range s.demand {
+			load[r] += part * amount
 		}
 	}
 }
 
 // adjustWeights shifts one kind's weights towards its most loaded resources, by a multiplicative update.
-func adjustWeights(weights, loads []float64, rate float64) {
-	highest := slices.Max(loads)
+func (e *estimator) adjustWeights(k int, load []float64, rate float64) {
+	var highest, total float64
+	for r, perRoom := range e.row(e.perRoom, k) {
+		if load[r] *= perRoom; load[r] > highest {
+			highest = load[r]
+		}
+	}
 	if highest == 0 {
 		return
 	}
-	var total float64
+	weights := e.weights[k]
 	for r := range weights {
-		weights[r] *= math.Exp(rate * (loads[r]/highest - 1))
+		// This is near enough to a division by e to the power of x.
+		x := rate * (1 - load[r]/highest)
+		weights[r] /= 1 + x*(1+x*(0.5+x/5))
 		total += weights[r]
 	}
 	for r := range weights {
 		weights[r] = max(weights[r]/total, minWeight)
 	}
-}
-
-// sample returns about maxSampledItems of the items, with counts that keep their total size.
-func (p *packer) sample(all []ItemCount) []ItemCount {
-	if len(all) <= maxSampledItems {
-		return all
-	}
-	// An item's bulk is its share of all resources. Bulky items are all kept, and the rest are taken at even intervals.
-	totals := make([]float64, p.dims)
-	for _, entry := range all {
-		for r, amount := range p.Items[entry.Item].Size {
-			totals[r] += float64(amount) * float64(entry.Count)
-		}
-	}
-	bulks, whole := make([]float64, len(all)), 0.0
-	for s, entry := range all {
-		for r, amount := range p.Items[entry.Item].Size {
-			bulks[s] += float64(amount) * float64(entry.Count) / max(totals[r], 1)
-		}
-		whole += bulks[s]
-	}
-	var sample []ItemCount
-	stride := whole / maxSampledItems
-	carried := stride / 2
-	for s, entry := range all {
-		if bulks[s] >= stride {
-			sample = append(sample, entry)
-		} else if carried += bulks[s]; carried >= stride {
-			carried -= stride
-			sample = append(sample, ItemCount{entry.Item, int(math.Round(float64(entry.Count) * stride / bulks[s]))})
-		}
-	}
-	return sample
+	e.setRates(k)
 }
 
 // tightestRules returns the rules that, alone, call for the most bins.
@@ -187,8 +250,8 @@ func (p *packer) tightestRules(all []ItemCount) []Rule {
 	bins := map[int]float64{}
 	for _, entry := range all {
 		for _, rule := range p.Items[entry.Item].Rules {
-			if rule.Limit != NoLimit && !rule.waived() {
-				bins[rule.ID] += float64(entry.Count*rule.Weight) / float64(max(rule.Limit, 1))
+			if share := rule.share(); share > 0 {
+				bins[rule.ID] += float64(entry.Count) * share
 			}
 		}
 	}

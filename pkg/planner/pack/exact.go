@@ -5,13 +5,6 @@ import (
 	"slices"
 )
 
-const (
-	// maxSplits and maxSubsets bound the problems that are solved exactly: about a dozen distinct
-	// items, or a thousand equal ones.
-	maxSplits  = 600_000
-	maxSubsets = 4_096
-)
-
 // exact finds the cheapest packing of a small problem, by dynamic programming over the subsets of
 // the items. It gives up on a large one, or if the answer overdraws a budget.
 func (p *packer) exact(all []ItemCount) (packing, bool) {
@@ -20,15 +13,14 @@ func (p *packer) exact(all []ItemCount) (packing, bool) {
 	subsets, splits := 1, 1
 	for n, entry := range all {
 		places[n] = subsets
-		if subsets *= entry.Count + 1; subsets > maxSubsets {
+		if subsets *= entry.Count + 1; subsets > p.maxSubsets {
 			return packing{}, false
 		}
-		if splits *= (entry.Count + 1) * (entry.Count + 2) / 2; splits > maxSplits {
+		if splits *= (entry.Count + 1) * (entry.Count + 2) / 2; splits > p.maxSplits {
 			return packing{}, false
 		}
 	}
-	contentsOf := func(subset int) []ItemCount {
-		var contents []ItemCount
+	contentsOf := func(subset int, contents []ItemCount) []ItemCount {
 		for n, entry := range all {
 			if count := subset / places[n] % (entry.Count + 1); count > 0 {
 				contents = append(contents, ItemCount{entry.Item, count})
@@ -37,16 +29,24 @@ func (p *packer) exact(all []ItemCount) (packing, bool) {
 		return contents
 	}
 
-	// For each subset, alone is the price of one bin that holds it and kindOf is that bin's kind. cost is the
+	// For each subset, alone is the price of one bin that holds it and rankOf its position in byPrice. cost is the
 	// price of its best packing, and firstBin the subset that goes in one bin of that.
-	kindOf, alone := make([]int, subsets), make([]float64, subsets)
+	rankOf, alone := make([]int, subsets), make([]float64, subsets)
 	cost, firstBin := make([]float64, subsets), make([]int, subsets)
 	limits, digits := make([]int, len(all)), make([]int, len(all))
+	var contents []ItemCount
 	for subset := 1; subset < subsets; subset++ {
 		alone[subset], cost[subset] = math.Inf(1), math.Inf(1)
-		if contents := contentsOf(subset); p.keepsRules(contents) {
-			if kindOf[subset] = p.cheapest(contents, p.load(contents), p.Budgets, math.Inf(1)); kindOf[subset] >= 0 {
-				alone[subset] = p.price(kindOf[subset])
+		if contents = contentsOf(subset, contents[:0]); p.keepsRules(contents) {
+			// No kind holds the subset that is too cheap to hold it with one copy fewer.
+			from := 0
+			for n, entry := range all {
+				if subset/places[n]%(entry.Count+1) > 0 {
+					from = max(from, rankOf[subset-places[n]])
+				}
+			}
+			if rankOf[subset] = p.firstHolding(contents, from); rankOf[subset] < len(p.byPrice) {
+				alone[subset] = p.price(p.byPrice[rankOf[subset]])
 			}
 		}
 		increment(limits, func(n int) int { return all[n].Count })
@@ -67,8 +67,8 @@ func (p *packer) exact(all []ItemCount) (packing, bool) {
 
 	result, budgets := packing{cost: cost[subsets-1]}, slices.Clone(p.Budgets)
 	for rest := subsets - 1; rest > 0; rest -= firstBin[rest] {
-		contents := contentsOf(firstBin[rest])
-		b := batch{Bin: Bin{Kind: kindOf[firstBin[rest]], Contents: contents}, load: p.load(contents), times: 1}
+		contents := contentsOf(firstBin[rest], nil)
+		b := batch{Bin: Bin{Kind: p.byPrice[rankOf[firstBin[rest]]], Contents: contents}, load: p.load(contents), times: 1}
 		if !Affordable(p.Kinds[b.Kind].Draws, budgets, b.load[0]) {
 			return packing{}, false
 		}
@@ -76,6 +76,22 @@ func (p *packer) exact(all []ItemCount) (packing, bool) {
 		result.batches = append(result.batches, b)
 	}
 	return result, true
+}
+
+// firstHolding returns the position in byPrice, from the given one on, of the first kind that holds the contents.
+// If none does, it returns the number of kinds.
+func (p *packer) firstHolding(contents []ItemCount, from int) int {
+	load := p.room
+	clear(load)
+	for _, entry := range contents {
+		load.Add(p.Items[entry.Item].Size, entry.Count)
+	}
+	for ; from < len(p.byPrice); from++ {
+		if kind := &p.Kinds[p.byPrice[from]]; kind.Room.Holds(load) && accepts(kind, contents) && Affordable(kind.Draws, p.Budgets, load[0]) {
+			break
+		}
+	}
+	return from
 }
 
 // increment adds one to a number whose digits each have their own highest value.

@@ -7,6 +7,8 @@ const (
 	shortlistLength = 8
 	// weightFloor makes a resource that is thought to be free count as it runs out.
 	weightFloor = 0.007
+	// unrolledDims is the least length of the vectors that shortlist reads. Shorter ones are padded with zeros.
+	unrolledDims = 3
 )
 
 // filler is the scratch space for filling one bin.
@@ -18,8 +20,8 @@ type filler struct {
 	contents    []ItemCount
 	room        Vector
 	counts      Counts
-	// candidates are the items that may still fit.
-	candidates []int
+	// accepted are the items that the kind takes, and candidates those of them that may still fit.
+	accepted, candidates []int
 	// free is room as it was when the shortlist was made, and rates what a unit of each resource was charged then.
 	rates, free []float64
 }
@@ -30,11 +32,12 @@ type scored struct {
 }
 
 func newFiller(items []Item, dims int) filler {
-	f := filler{left: make([]int, len(items)), taken: make([]int, len(items)),
-		room: make(Vector, dims), rates: make([]float64, dims), free: make([]float64, dims)}
-	for _, item := range items {
-		for _, amount := range item.Size {
-			f.sizes = append(f.sizes, float64(amount))
+	padded := max(dims, unrolledDims)
+	f := filler{sizes: make([]float64, len(items)*padded), left: make([]int, len(items)), taken: make([]int, len(items)),
+		room: make(Vector, dims), rates: make([]float64, padded), free: make([]float64, padded)}
+	for i, item := range items {
+		for r, amount := range item.Size {
+			f.sizes[i*padded+r] = float64(amount)
 		}
 	}
 	return f
@@ -60,6 +63,7 @@ func (p *packer) fill(k int, items []int, budgets []int64) []ItemCount {
 		}
 	}
 	p.steps += len(items) / 4
+	p.accepted = append(p.accepted[:0], p.candidates...)
 	var list [shortlistLength]scored
 	for {
 		shortlist := p.shortlist(k, list[:0])
@@ -68,7 +72,7 @@ func (p *packer) fill(k int, items []int, budgets []int64) []ItemCount {
 		}
 		p.takeFrom(shortlist)
 	}
-	p.upgrade(kind, items)
+	p.upgrade()
 
 	contents := make([]ItemCount, 0, len(p.contents))
 	for _, entry := range p.contents {
@@ -82,40 +86,50 @@ func (p *packer) fill(k int, items []int, budgets []int64) []ItemCount {
 
 // shortlist drops the candidates that no longer fit, and returns the best of the rest in order.
 func (p *packer) shortlist(k int, best []scored) []scored {
-	rates, free := p.rates, p.free[:len(p.rates)]
-	for r := range rates {
+	rates, free := p.rates, p.free
+	for r := range p.dims {
 		free[r] = float64(p.room[r])
 		rates[r] = (p.weights[k][r] + weightFloor) / max(free[r], 1)
 	}
 	p.steps += len(p.candidates) + 4
-	kept := p.candidates[:0]
+	// Nearly every problem has pods, CPU and memory, and few have more, so the first three are not looped over.
+	rate0, rate1, rate2, free0, free1, free2 := rates[0], rates[1], rates[2], free[0], free[1], free[2]
+	kept, threshold := p.candidates[:0], 0.0
 candidates:
 	for _, i := range p.candidates {
-		var cost float64
-		for r, amount := range p.sizes[i*len(rates):][:len(rates)] {
-			if amount > free[r] {
+		size := p.sizes[i*len(rates):][:len(rates)]
+		if size[2] > free2 || size[1] > free1 || size[0] > free0 {
+			continue
+		}
+		cost := size[0]*rate0 + size[1]*rate1 + size[2]*rate2
+		for r := unrolledDims; r < len(size); r++ {
+			if size[r] > free[r] {
 				continue candidates
 			}
-			cost += amount * rates[r]
+			cost += size[r] * rates[r]
 		}
-		if p.taken[i] == p.left[i] {
-			continue
-		}
-		for n, share := range p.ruleShares[i] {
-			cost += share * p.weights[k][len(rates)+n]
-		}
-		if len(best) == cap(best) && p.value[i] <= best[len(best)-1].score*cost {
-			kept = append(kept, i)
-			continue
-		}
-		if len(p.counts) > 0 && p.counts.Copies(p.Items[i].Rules) == 0 {
-			continue
+		if p.value[i] > threshold*cost || threshold == 0 {
+			if p.taken[i] == p.left[i] || !p.rulesAllow(i) {
+				continue
+			}
+			for n, share := range p.ruleShares[i] {
+				cost += share * p.weights[k][p.dims+n]
+			}
+			if score := p.value[i] / cost; score > threshold || len(best) < cap(best) {
+				if best = insertByScore(best, scored{i, score}); len(best) == cap(best) {
+					threshold = best[len(best)-1].score
+				}
+			}
 		}
 		kept = append(kept, i)
-		best = insertByScore(best, scored{i, p.value[i] / cost})
 	}
 	p.candidates = kept
 	return best
+}
+
+// rulesAllow reports whether the rules let a copy of the item join the bin.
+func (p *packer) rulesAllow(i int) bool {
+	return len(p.counts) == 0 || len(p.Items[i].Rules) == 0 || p.counts.Copies(p.Items[i].Rules) > 0
 }
 
 // insertByScore inserts an entry into a list in order of score, dropping the last if the list is full.
@@ -131,15 +145,14 @@ func insertByScore(list []scored, entry scored) []scored {
 	return list
 }
 
-// takeFrom adds items until about a quarter of what is left of some resource has gone. The rates
-// are stale by then.
+// takeFrom adds items until some resource is down to its roomKept. The rates are stale by then.
 func (p *packer) takeFrom(shortlist []scored) {
 	for n, next := range shortlist {
 		item := &p.Items[next.item]
 		copies := p.left[next.item] - p.taken[next.item]
 		for r, amount := range item.Size {
 			if amount > 0 {
-				copies = min(copies, int((float64(p.room[r])-0.75*p.free[r])/float64(amount)))
+				copies = min(copies, int((float64(p.room[r])-p.roomKept*p.free[r])/float64(amount)))
 			}
 		}
 		if copies <= 0 {
@@ -171,7 +184,7 @@ func (p *packer) take(i, copies int) {
 const maxUpgrades = 4
 
 // upgrade uses up the room that the greedy fill leaves, by replacing single copies with more valuable ones.
-func (p *packer) upgrade(kind *Kind, items []int) {
+func (p *packer) upgrade() {
 	for at, tried := len(p.contents)-1, 0; at >= 0 && tried < maxUpgrades; at, tried = at-1, tried+1 {
 		out := p.contents[at].Item
 		if p.taken[out] == 0 {
@@ -180,14 +193,13 @@ func (p *packer) upgrade(kind *Kind, items []int) {
 		p.room.Add(p.Items[out].Size, 1)
 		p.taken[out]--
 		p.removeWeights(p.Items[out].Rules)
-		in := out
-		for _, i := range items {
-			if p.value[i] > p.value[in] && p.room.Holds(p.Items[i].Size) && p.taken[i] < p.left[i] &&
-				kind.Accepts.Has(i) && p.counts.Copies(p.Items[i].Rules) > 0 {
-				in = i
+		in, value := out, p.value[out]
+		for _, i := range p.accepted {
+			if p.value[i] > value && p.room.Holds(p.Items[i].Size) && p.taken[i] < p.left[i] && p.rulesAllow(i) {
+				in, value = i, p.value[i]
 			}
 		}
-		p.steps += len(items) / 2
+		p.steps += len(p.accepted) / 2
 		p.take(in, 1)
 	}
 }

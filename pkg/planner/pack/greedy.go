@@ -5,10 +5,6 @@ import (
 	"slices"
 )
 
-// yieldTolerance is how far below the next kind's last known yield a fresh fill may be and still be bought.
-// Without it, near-equal kinds would all be refilled for every bin.
-const yieldTolerance = 0.002
-
 // candidate is the latest fill of a kind. Its yield, in value per dollar, only falls as items run out, so an
 // old yield is an upper bound, and a kind is filled again only if that bound could win.
 type candidate struct {
@@ -73,11 +69,11 @@ func (p *packer) bestCandidate(candidates []candidate, items []int, budgets []in
 			}
 		}
 		p.steps += len(candidates) / 4
-		if next == nil || best != nil && best.yield >= next.yield*(1-yieldTolerance) {
+		if next == nil || best != nil && best.yield >= next.yield*(1-p.yieldTolerance) {
 			return best
 		}
 		if !p.stillValid(next, budgets) {
-			if highest := min(remaining/p.price(next.kind), p.highestYield(next.kind, items)); highest < next.yield*(1-yieldTolerance) {
+			if highest := min(remaining/p.price(next.kind), p.highestYield(next.kind, items)); highest < next.yield*(1-p.yieldTolerance) {
 				next.yield = highest
 				continue
 			}

@@ -7,12 +7,6 @@ import (
 )
 
 const (
-	// The search may take this many steps, a step being one look at one item.
-	baseSteps    = 150_000
-	stepsPerItem = 250
-	stepsPerBin  = 30_000
-	maxSteps     = 40_000_000
-
 	maxRounds = 60
 	// closeEnough ends the search this near to the least that any packing could cost.
 	closeEnough = 1.004
@@ -23,6 +17,7 @@ const (
 // packer holds a problem and the scratch space to solve it.
 type packer struct {
 	Problem
+	effort
 	dims int
 	// byPrice is the kinds' indexes, cheapest first.
 	byPrice []int
@@ -89,7 +84,10 @@ func solve(problem Problem) packing {
 }
 
 func newPacker(problem Problem) *packer {
-	p := &packer{Problem: problem, value: make([]float64, len(problem.Items))}
+	p := &packer{Problem: problem, effort: thorough, value: make([]float64, len(problem.Items))}
+	if problem.Brief {
+		p.effort = brief
+	}
 	if len(p.Kinds) == 0 {
 		return p
 	}
@@ -159,27 +157,28 @@ func (p *packer) search(all []ItemCount) packing {
 	if p.Quick {
 		return best
 	}
-	allowed, bins := baseSteps+p.ExtraSteps, 0
-	for _, b := range best.batches {
-		bins += b.times
-	}
-	for _, entry := range all {
-		allowed += stepsPerItem * entry.Count
-	}
-	allowed = min(allowed+stepsPerBin*bins, maxSteps/max(p.Parts, 1))
-
+	allowed := p.allowedSteps(all, best)
 	best = p.iterate(all, best, goal, allowed*5/6)
 	copy(p.value, estimated)
+	if p.Brief {
+		allowed = min(allowed, p.steps) // Repacking finds little, and should not outlast a search that ended early.
+	}
 	return p.repack(best, goal, p.steps+allowed/6)
 }
 
 // iterate packs greedily again and again, each time moving the items' values towards what they
 // really cost, and returns the best packing.
 func (p *packer) iterate(wanted []ItemCount, first packing, goal float64, allowed int) packing {
-	best, latest := first, first
+	best, latest, lastGain := first, first, 0
 	for round := 1; round <= maxRounds && best.cost > goal && p.steps < allowed; round++ {
-		p.adjustValues(latest, 0.6*math.Pow(float64(round), -0.3))
+		if p.outOfPatience(round-1-lastGain, best.cost, goal) {
+			break
+		}
+		p.adjustValues(latest, p.firstMove*math.Pow(float64(round), -p.decay))
 		if latest = p.greedy(wanted, p.byPrice, slices.Clone(p.Budgets)); latest.beats(best) {
+			if latest.leftOut < best.leftOut || latest.cost < best.cost*(1-minGain) {
+				lastGain = round
+			}
 			best = latest
 		}
 	}

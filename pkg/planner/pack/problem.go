@@ -9,6 +9,8 @@
 //  3. The values are moved towards what the items really cost in that pass, and it is run again (pack.go).
 //  4. Wasteful bins are taken apart and repacked, a few at a time (repack.go).
 //
+// How far each of these goes is set in effort.go.
+//
 // If budgets leave items out, it all runs again with a charge for the use of those budgets (budgets.go).
 package pack
 
@@ -26,6 +28,8 @@ type Problem struct {
 	Budgets []int64
 	// Quick settles for the first greedy packing.
 	Quick bool
+	// Brief ends the search as soon as it stops paying. A thorough one finds a few tenths of a percent more.
+	Brief bool
 	// Parts, if set, is how many problems like this one share the bound on the search's steps.
 	Parts int
 	// ExtraSteps lengthens the search.

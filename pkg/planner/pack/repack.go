@@ -89,7 +89,7 @@ func (p *packer) chooseBatches(batches []batch, random *rand.Rand) []int {
 
 // someKindsUnder returns most of the kinds under a price. Leaving some out makes the greedy pass try others.
 func (p *packer) someKindsUnder(under float64, random *rand.Rand) []int {
-	var kinds []int
+	kinds := make([]int, 0, len(p.byPrice))
 	for _, k := range p.byPrice {
 		if p.Kinds[k].Price < under && random.IntN(4) > 0 {
 			kinds = append(kinds, k)

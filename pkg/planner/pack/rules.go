@@ -21,8 +21,8 @@ type Rule struct {
 	Value, Spared int32
 }
 
-// plus returns the sum of the rule and some copies of another with the same ID.
-func (r Rule) plus(other Rule, copies int) Rule {
+// Plus returns the sum of the rule and some copies of another with the same ID.
+func (r Rule) Plus(other Rule, copies int) Rule {
 	if other.Weight > 0 {
 		r.Value = common(r.Value, other.Value, r.Weight > 0)
 	}
@@ -43,6 +43,17 @@ func common(earlier, added int32, hasEarlier bool) int32 {
 
 // waived reports whether all that the rule counts is spared by all that sets its limit.
 func (r Rule) waived() bool { return r.Spared != 0 && r.Spared == r.Value }
+
+// Kept reports whether the count of a sum of rules is within its limit.
+func (r Rule) Kept() bool { return r.Weight <= r.Limit || r.waived() }
+
+// share is how much of a bin one copy of an item takes up under its rule.
+func (r Rule) share() float64 {
+	if r.Limit == NoLimit || r.waived() {
+		return 0
+	}
+	return float64(r.Weight) / float64(max(r.Limit, 1))
+}
 
 // Counts is the rules of a bin's contents, summed, in order of ID.
 type Counts []Rule
@@ -77,7 +88,7 @@ func (c Counts) Copies(rules []Rule) int {
 			if rule.Weight == 0 {
 				before.Limit = NoLimit // An item that adds nothing is not held to the limits of others.
 			}
-			sum = before.plus(rule, 1)
+			sum = before.Plus(rule, 1)
 		}
 		switch {
 		case sum.Limit == NoLimit || sum.waived():
@@ -97,12 +108,12 @@ func (c Counts) Add(rules []Rule, copies int) Counts {
 		if !ok {
 			c = slices.Insert(c, i, Rule{ID: rule.ID, Limit: NoLimit})
 		}
-		c[i] = c[i].plus(rule, copies)
+		c[i] = c[i].Plus(rule, copies)
 	}
 	return c
 }
 
 // Kept reports whether every count is within its limit.
 func (c Counts) Kept() bool {
-	return !slices.ContainsFunc(c, func(rule Rule) bool { return rule.Weight > rule.Limit && !rule.waived() })
+	return !slices.ContainsFunc(c, func(rule Rule) bool { return !rule.Kept() })
 }
