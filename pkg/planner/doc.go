@@ -13,6 +13,8 @@
 //  5. Verify (verify.go) has kube-scheduler's real filters replay the whole proposal.
 //  6. Report (plan.go, claim.go, reasons.go) writes out the Plan, with a reason for each pod that is left out.
 //
+// Before stage 2, groups that the stages cannot tell apart are merged, and before stage 5 parted again (merge.go).
+//
 // Solve (solve.go) runs stages 2 and 3 more than once where that may give a better plan: with several
 // strategies for the default spread (spread.go), and with fewer pods or preferences when a limit is too low
 // for all (trim.go). If the filters refuse a pod, it restricts that pod's group and starts again from stage 2.

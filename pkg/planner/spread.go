@@ -71,8 +71,11 @@ func (s *solver) improveOn(baseline candidate, threeZones *assign.Result) (attem
 		return even.attempt, true
 	}
 	candidates := []candidate{even}
-	for _, strategy := range s.furtherStrategies(baseline.assigned) {
-		candidates = append(candidates, s.tryStrategy(strategy, newnodes.Options{Quick: baseline.quick}))
+	for _, strategy := range slices.Backward(s.furtherStrategies(baseline.assigned)) {
+		c := s.tryStrategy(strategy, newnodes.Options{Quick: baseline.quick})
+		if candidates = slices.Insert(candidates, 1, c); strategy == assign.TwoReplicas && c.outOfReach(baseline) {
+			break // The strategies that are left constrain the packer more.
+		}
 	}
 	candidates = append(slices.DeleteFunc(candidates, func(c candidate) bool { return !c.packed.KeepsOrder() }), baseline)
 
@@ -158,6 +161,14 @@ func (c candidate) nearlyFree(baseline candidate) bool {
 			return a.givesUpNothing(b) && a.cost <= b.cost*(1+BalancePremium)+priceEpsilon &&
 				a.extentLost <= b.extentLost && a.extentMissing <= b.extentMissing && a.overCeiling <= b.overCeiling
 		})
+}
+
+// outOfReach reports whether the candidate of a large problem costs far over the premium for every component that
+// buys anything, and keeps no former extent that would be worth it.
+func (c candidate) outOfReach(baseline candidate) bool {
+	return baseline.quick && slices.EqualFunc(c.outcomes, baseline.outcomes, func(a, b outcome) bool {
+		return b.cost == 0 && a.cost == 0 || b.extentLost == 0 && a.cost > b.cost*(1+SpreadPremium+BalancePremium)
+	})
 }
 
 // bestOf returns each component's best strategy and its outcome, and what those cost together.

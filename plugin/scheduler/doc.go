@@ -59,6 +59,8 @@
 //     PodTopologySpread and InterPodAffinity reads. A PreFilter over the whole cluster for each pod is too slow.
 //   - PodTopologySpread's minimum (plugin/simulator/verify.go) is refreshed by adding and removing a pod in
 //     each domain, since its AddPod remembers only two domains.
+//   - PodTopologySpread's state (plugin/simulator/spread.go) is copied from one cycle to the next, under its
+//     private key, if the pods spread alike. Counting anew for each pod of a StatefulSet is too slow.
 //   - Two of the framework's metrics and its parallelizer (plugin/simulator/metrics.go) are wrapped, so that
 //     the scheduler's series do not count simulations.
 package scheduler

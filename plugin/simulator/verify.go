@@ -26,6 +26,8 @@ type verification struct {
 	related     *relatedPods
 	devices     *dra.Simulation
 	spread      spreadCounts
+	// lastInfo is that of the pod of the latest run.
+	lastInfo fwk.PodInfo
 	// claims counts the users of each volume claim, once anyone asks.
 	claims map[string]int
 }
@@ -65,7 +67,8 @@ func (f *Filters) Verify(ctx context.Context, nodes []cluster.Node, assignments 
 // fresh PreFilter, since one that has been updated pod by pod may be too strict.
 func (v *verification) verifyRun(ctx context.Context, assignments []planner.Assignment) []planner.Refusal {
 	pod := assignments[0].Pod
-	info := v.podInfo(pod)
+	info := withRequestsOf(v.lastInfo, v.podInfo(pod))
+	v.lastInfo = info
 	var refusals []planner.Refusal
 	var c *cycle
 	var probes []fwk.NodeInfo
