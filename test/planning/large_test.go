@@ -79,7 +79,7 @@ func TestManyTenantsAreOneCounter(t *testing.T) {
 
 func TestPodsThatArePlannedTogetherAreJudgedOneByOne(t *testing.T) {
 	s := newStorage()
-	set := s.each("", replicas("db", 6, "1", spreading(zone)))
+	set := s.each("", replicas("db", 6, "1"))
 	// Only the filters know that a running pod has the claim of this one to itself.
 	s.claim("taken", "", corev1.ReadWriteOncePod)
 	set[1].Spec.Volumes = nil
