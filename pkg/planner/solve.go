@@ -65,6 +65,11 @@ func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
 			}
 			return plan, nil
 		}
+		// A limit that the nodes use up leaves nothing for larger fallbacks. That is no fault of the pods on them.
+		if !s.noExcess && !s.relaxMinValues && slices.ContainsFunc(proposed.claims, func(n Node) bool { return n.MinValuesRelaxed }) {
+			s.noExcess = true
+			continue
+		}
 		// A node bought for other pods may have added a domain that a topology spread has to count. That
 		// would explain the refusals, so the groups are restricted only if there is no such domain.
 		for _, n := range best.packed.Nodes {
@@ -83,6 +88,8 @@ type solver struct {
 	// restrictions has, for each group, what earlier attempts have shown to be out of its reach.
 	restrictions   []assign.Restriction
 	relaxMinValues bool
+	// noExcess is the newnodes.Options.NoExcess of every attempt.
+	noExcess bool
 	// fillColocated is the assign.Options.FillColocated of every attempt.
 	fillColocated bool
 }
@@ -108,7 +115,7 @@ func (s *solver) assign(options assign.Options) *assign.Result {
 }
 
 func (s *solver) pack(assigned *assign.Result, packing newnodes.Options) attempt {
-	packing.RelaxMinValues = s.relaxMinValues
+	packing.RelaxMinValues, packing.NoExcess = s.relaxMinValues, s.noExcess
 	return attempt{assigned, newnodes.Pack(s.problem, assigned, packing), packing.Quick}
 }
 

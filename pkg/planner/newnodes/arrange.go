@@ -17,7 +17,7 @@ const (
 	// begun after maxTrades.
 	tradingSetSize, tradingRounds, maxTrades = 12, 2, 800
 	// Trading also ends after so many looks at an item.
-	baseTradeSteps, tradeStepsPerPod = 200_000, 30
+	baseTradeSteps, tradeStepsPerPod = 400_000, 30
 	// balanceRounds is how often balanceZones goes through the nodes. One trade may make the room for another.
 	balanceRounds = 4
 )

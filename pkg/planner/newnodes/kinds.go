@@ -36,7 +36,7 @@ func (p *tierPacker) kindsFor(sets []usableSet, classes []*class) []kind {
 		first := len(kinds)
 		for _, o := range set.ByPrice() {
 			k := kind{pack.Kind{Price: o.Price, Room: o.Room, Accepts: set.accepts, Draws: p.problem.Draws(o)}, o}
-			if pack.Affordable(k.Draws, p.result.Budgets, 1) && !dominated(&k, kinds[first:]) && model.MeetMinValues(alternatives, o.Room, minValues) {
+			if pack.Affordable(k.Draws, p.result.Budgets, 1) && !dominated(&k, kinds[first:]) && p.meetsMinValues(o, alternatives, minValues) {
 				kinds = append(kinds, k)
 			}
 		}
@@ -55,6 +55,18 @@ func (p *tierPacker) kindsFor(sets []usableSet, classes []*class) []kind {
 		}
 	}
 	return best
+}
+
+// meetsMinValues reports whether enough of the alternatives hold all that the offering does.
+func (p *tierPacker) meetsMinValues(o *model.Offering, alternatives []*model.OfferingSet, minValues []model.MinValues) bool {
+	if met := model.MeetMinValues(alternatives, o.Room, minValues); !met || !p.options.NoExcess {
+		return met
+	}
+	within := slices.DeleteFunc(slices.Clone(model.ByPrice(alternatives)), func(other *model.Offering) bool {
+		return other.Stock != nil ||
+			slices.ContainsFunc(o.Template.Pool.Limits, func(l model.Limit) bool { return other.Charge(l.Resource) > o.Charge(l.Resource) })
+	})
+	return !slices.ContainsFunc(minValues, func(m model.MinValues) bool { return len(m.Examples(within, o.Room)) < m.Count })
 }
 
 // upToSufficient cuts kinds that are in order of price after the first that holds all of the classes at once. It would

@@ -17,6 +17,8 @@ const MaxThoroughPods = 600
 type Options struct {
 	// RelaxMinValues packs the items for which a pool's minValues cannot be met.
 	RelaxMinValues bool
+	// NoExcess buys only offerings whose minValues are met by others that count no more against the pool's limits.
+	NoExcess bool
 	// Quick takes the first greedy packing. That is enough to compare costs, or to see whether all pods fit.
 	Quick bool
 	// ExtraSteps lengthens the search for a cheaper packing.
