@@ -130,11 +130,9 @@ func (t *trader) choose(large *assign.Item, small []tradable, taker, giver *Node
 					taken = part
 				}
 			}
-			// Chance multiplies the score by 0.5 to 1.5.
-			if score := freed / (taken + 1e-9) * (1 - 0.3*taken); 1.5*score > bestScore {
-				if score *= 0.5 + float64(t.random.Uint64()>>11)/(1<<53); score > bestScore {
-					best, bestScore = i, score
-				}
+			chance := 0.5 + float64(t.random.Uint64()<<11>>11)/(1<<53)
+			if score := freed / (taken + 1e-9) * (1 - 0.3*taken) * chance; score > bestScore {
+				best, bestScore = i, score
 			}
 		}
 		if best < 0 {

@@ -4,6 +4,10 @@ package pack
 type effort struct {
 	// maxSubsets and maxSplits bound the problems that are solved exactly.
 	maxSubsets, maxSplits int
+	// Items are of one shape if their shares of all resources are in the same proportions, to one in shapeSteps,
+	// which is under 256. Beyond maxShapes, a sample stands for them.
+	shapeSteps float64
+	maxShapes  int
 	// The weights are found in estimateRounds, and move at estimateRate in the first.
 	estimateRounds int
 	estimateRate   float64
@@ -18,8 +22,10 @@ type effort struct {
 
 var (
 	// thorough solves about a dozen distinct items exactly, or a thousand equal ones.
-	thorough = effort{maxSubsets: 4096, maxSplits: 600_000, estimateRounds: 36, estimateRate: 1.5, yieldTolerance: 0.002, roomKept: 0.75, firstMove: 0.6, decay: 0.3}
-	brief    = effort{maxSubsets: 1024, maxSplits: 100_000, estimateRounds: 28, estimateRate: 1.8, yieldTolerance: 0.003, roomKept: 0.5, firstMove: 0.5, decay: 0.5}
+	thorough = effort{maxSubsets: 4096, maxSplits: 600_000, shapeSteps: 200, maxShapes: 160,
+		estimateRounds: 36, estimateRate: 1.5, yieldTolerance: 0.002, roomKept: 0.75, firstMove: 0.6, decay: 0.3}
+	brief = effort{maxSubsets: 1024, maxSplits: 100_000, shapeSteps: 12, maxShapes: 48,
+		estimateRounds: 28, estimateRate: 1.8, yieldTolerance: 0.003, roomKept: 0.5, firstMove: 0.5, decay: 0.5}
 )
 
 const (

@@ -9,10 +9,6 @@ import (
 )
 
 const (
-	// Items are of one shape if their shares of all resources are in the same proportions, to one in shapeSteps.
-	shapeSteps = 12
-	// maxShapes bounds the shapes from which the weights are found. Beyond it, a sample stands for them.
-	maxShapes = 48
 	// maxPricedRules is how many of the tightest rules are priced like resources.
 	maxPricedRules = 3
 	minWeight      = 1e-4
@@ -43,7 +39,7 @@ type shape struct {
 // cheapest for them, and a kind's weights move towards the resources that its items use the most.
 func (p *packer) estimateValues(all []ItemCount) {
 	e := newEstimator(p, p.tightestRules(all))
-	shapes := sample(e.shapesOf(all))
+	shapes := sample(e.shapesOf(all), p.maxShapes)
 	loads, costs := make([]float64, len(e.rates)), make([]float64, len(p.Kinds))
 	for round := range p.estimateRounds {
 		progress := float64(round) / float64(p.estimateRounds)
@@ -141,7 +137,7 @@ func (e *estimator) shapesOf(all []ItemCount) (shapes []*shape) {
 		bulk := dot(demand, perTotal)
 		key, kinds = key[:0], kinds[:0]
 		for r, amount := range demand {
-			key = append(key, byte(math.Ceil(amount*perTotal[r]/bulk*shapeSteps)))
+			key = append(key, byte(math.Ceil(amount*perTotal[r]/bulk*e.shapeSteps)))
 		}
 		refusals := 0
 		for k := range e.Kinds {
@@ -168,13 +164,13 @@ func (e *estimator) shapesOf(all []ItemCount) (shapes []*shape) {
 
 // sample returns about maxShapes of the shapes, enlarged to keep their total bulk. Bulky ones are all kept, and
 // the rest are taken at even intervals.
-func sample(shapes []*shape) (kept []*shape) {
+func sample(shapes []*shape, maxShapes int) (kept []*shape) {
 	if len(shapes) <= maxShapes {
 		return shapes
 	}
 	var stride float64
 	for _, s := range shapes {
-		stride += s.bulk / maxShapes
+		stride += s.bulk / float64(maxShapes)
 	}
 	carried := stride / 2
 	for _, s := range shapes {
