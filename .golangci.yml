@@ -90,6 +90,8 @@ linters:
             - "${base-path}/pkg/planner/**"
             - "${base-path}/pkg/snapshot/**"
             - "${base-path}/pkg/workload/**"
+            - "${base-path}/pkg/trend/**"
+            - "${base-path}/pkg/gang/**"
             - "${base-path}/pkg/room/**"
             - "${base-path}/pkg/headroom/**"
             - "${base-path}/pkg/static/**"

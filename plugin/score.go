@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/podtopologyspread"
@@ -23,6 +24,8 @@ const (
 	nearlyEmptyPercent = 25
 	// minStayingScore is the lowest score of a node that is expected to stay.
 	minStayingScore = fwk.MaxScore / 2
+	// maxEmptyingScore is the highest score of a node that is being left to become empty.
+	maxEmptyingScore = 10
 	// overfullScore is the score of a node that has room only because some of its pods request nothing.
 	overfullScore = 5
 
@@ -44,6 +47,8 @@ type preScoreState struct {
 	// Lower is better, and minSpread is the lowest.
 	spread    map[string]int64
 	minSpread int64
+	// emptying are the nodes that the pod is to keep off, so that they become empty.
+	emptying sets.Set[string]
 }
 
 func (pre *preScoreState) Clone() fwk.StateData { return pre }
@@ -68,14 +73,20 @@ func preScoreStateOf(state fwk.CycleState, pod *corev1.Pod) *preScoreState {
 func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) *fwk.Status {
 	pre, s := newPreScoreState(pod), searchOf(state)
 	state.Write(preScoreKey, pre)
-	if s != nil && s.slotsOnly || !mayBeSpreadByDefault(pod) {
+	if s != nil && s.slotsOnly {
 		return nil
+	}
+	if pre.emptying = p.pending.Emptying.Names(); !mayBeSpreadByDefault(pod) {
+		return nil
+	}
+	if !othersSpanZones(nodes, pre.emptying) {
+		pre.emptying = nil
 	}
 	// The stock Score reads nothing but what the profile's own instance has left in the state, so it follows that profile's arguments.
 	var stock podtopologyspread.PodTopologySpread
 	pre.spread, pre.minSpread = map[string]int64{}, math.MaxInt64
 	for _, info := range nodes {
-		if p.avoids(s, info.Node()) || !p.spreadsByDefault(info.Node()) {
+		if p.avoids(s, info.Node()) || pre.emptying.Has(info.Node().Name) || !p.spreadsByDefault(info.Node()) {
 			continue
 		}
 		score, status := stock.Score(ctx, state, pod, info)
@@ -85,6 +96,23 @@ func (p *Plugin) PreScore(ctx context.Context, state fwk.CycleState, pod *corev1
 		pre.spread[info.Node().Name], pre.minSpread = score, min(pre.minSpread, score)
 	}
 	return nil
+}
+
+// othersSpanZones reports whether two of the nodes that are not emptying are as far apart as any two nodes: in
+// different zones, if there are several. A workload can then keep off the emptying ones and still be spread.
+func othersSpanZones(nodes []fwk.NodeInfo, emptying sets.Set[string]) bool {
+	if len(emptying) == 0 {
+		return true
+	}
+	all, others, otherNodes := sets.New[string](), sets.New[string](), 0
+	for _, info := range nodes {
+		zone := info.Node().Labels[corev1.LabelTopologyZone]
+		if all.Insert(zone); !emptying.Has(info.Node().Name) {
+			others.Insert(zone)
+			otherNodes++
+		}
+	}
+	return otherNodes >= 2 && len(others) >= min(len(all), 2)
 }
 
 // mayBeSpreadByDefault is false for a pod that says itself where it wants to be, and for a Job's,
@@ -117,6 +145,10 @@ func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod,
 	pre := preScoreStateOf(state, pod)
 	packing := pre.packing(info)
 	switch spread, spreads := pre.spread[info.Node().Name]; {
+	case pre.emptying.Has(info.Node().Name) && hasPreferences(pod):
+		return 0, nil
+	case pre.emptying.Has(info.Node().Name):
+		return 1 + utilization(info)*(maxEmptyingScore-1)/100, nil
 	case hasPreferences(pod):
 		// One point can only break a tie between nodes that the pod's own wishes rank alike.
 		return min(packing/minStayingScore, 1), nil

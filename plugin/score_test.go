@@ -35,7 +35,7 @@ type scored struct{ zone, cpu string }
 
 // placeByScore binds copies of a pod one by one to the node that scores highest under our score, the stock spread and
 // the stock balance, and returns how many each node got. The nodes are called node-0, node-1 and so on.
-func placeByScore(t *testing.T, published *slot.Slots, pool *karpv1.NodePool, layout []scored, count int, template *corev1.Pod) []int {
+func placeByScore(t *testing.T, published *slot.Slots, emptying []string, pool *karpv1.NodePool, layout []scored, count int, template *corev1.Pod) []int {
 	t.Helper()
 	check := func(err error) {
 		t.Helper()
@@ -60,6 +60,7 @@ func placeByScore(t *testing.T, published *slot.Slots, pool *karpv1.NodePool, la
 	defaults, err := latest.Default()
 	check(err)
 	profile, registry, ours := defaults.Profiles[0], plugins.NewInTreeRegistry(), newPlugin(t, published, nodes...)
+	ours.pending.Emptying.Set(emptying)
 	pools := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	check(pools.Add(pool))
 	ours.Pools = karplisters.NewNodePoolLister(pools)
@@ -112,7 +113,8 @@ func TestScoreBesideTheStockScores(t *testing.T) {
 		busy        = []scored{{"a", "6500m"}, {"b", "3"}, {"c", "3"}}
 	)
 	for name, c := range map[string]struct {
-		slots slot.Slots
+		slots    slot.Slots
+		emptying []string
 		// spread is the pool's annotation for the default spread.
 		spread string
 		layout []scored
@@ -127,6 +129,9 @@ func TestScoreBesideTheStockScores(t *testing.T) {
 		"over nodes, if there is one zone": {layout: []scored{{"a", "6"}, {"a", "0"}}, pod: replica, want: []int{1, 1}},
 		"but not to a node that is to go":  {slots: slot.Slots{DueForReplacement: map[string]bool{"node-0": true}}, layout: nearlyEmpty, pod: replica, want: []int{0, 3, 3}},
 		"unless all are":                   {slots: slot.Slots{DueForReplacement: map[string]bool{"node-0": true, "node-1": true, "node-2": true}}, layout: busy, pod: replica, want: []int{1, 1, 1}},
+		"nor to one that is emptying":      {emptying: []string{"node-1"}, layout: nearlyEmpty, pod: replica, want: []int{3, 0, 3}},
+		"unless one zone would be left":    {emptying: []string{"node-1", "node-2"}, layout: nearlyEmpty, pod: replica, want: []int{1, 1, 1}},
+		"which does not matter to a Job":   {emptying: []string{"node-0", "node-1"}, layout: nearlyEmpty, pod: job, want: []int{0, 0, 3}},
 		"a pool can turn that off":         {spread: "false", layout: nearlyEmpty, pod: replica, want: []int{3, 0, 0}},
 		"a Job is packed":                  {layout: nearlyEmpty, pod: job, want: []int{3, 0, 0}},
 		"even if a Service selects it":     {layout: nearlyEmpty, pod: newPod("served", "100m", controlledBy("batch/v1", "Job")), want: []int{2, 0, 0}},
@@ -141,7 +146,7 @@ func TestScoreBesideTheStockScores(t *testing.T) {
 				count += n
 			}
 			pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "default", Annotations: map[string]string{karpv1.AnnotationDefaultSpread: c.spread}}}
-			if got := placeByScore(t, &c.slots, pool, c.layout, count, c.pod); !slices.Equal(got, c.want) {
+			if got := placeByScore(t, &c.slots, c.emptying, pool, c.layout, count, c.pod); !slices.Equal(got, c.want) {
 				t.Errorf("the nodes got %v pods, want %v", got, c.want)
 			}
 		})

@@ -42,6 +42,7 @@ settings:
   bookingTimeout: 10m
   maxRequestPods: 1000
   surge: false
+  steerScaleDown: true
   ignoreDRARequests: false
   disableClusterStateObservability: false
   podMetrics: false

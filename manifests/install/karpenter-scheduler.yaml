@@ -278,6 +278,22 @@ rules:
   - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: karpenter-scheduler
+    app.kubernetes.io/name: karpenter
+  name: karpenter-scheduler-deletion-costs
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   labels:
@@ -374,6 +390,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: karpenter-scheduler-takeover
+subjects:
+- kind: ServiceAccount
+  name: karpenter-scheduler
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: karpenter-scheduler
+    app.kubernetes.io/name: karpenter
+  name: karpenter-scheduler-deletion-costs
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: karpenter-scheduler-deletion-costs
 subjects:
 - kind: ServiceAccount
   name: karpenter-scheduler
@@ -586,6 +619,8 @@ spec:
               value: "0"
             - name: SLOT_WAIT
               value: "2m"
+            - name: STEER_SCALE_DOWN
+              value: "true"
             - name: SUBNET_REFRESH_INTERVAL
               value: "1m"
             - name: SURGE

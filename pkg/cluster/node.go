@@ -33,6 +33,18 @@ type Node struct {
 	Closed bool
 }
 
+// Used is the sum of the pods' requests. Do not modify it.
+func (n *Node) Used() Resources {
+	if n.Requested != nil {
+		return n.Requested
+	}
+	used := Resources{}
+	for _, pod := range n.Pods {
+		used.Add(Requests(pod), 1)
+	}
+	return used
+}
+
 // AwaitsDrivers reports whether the node is so new that its drivers, for storage or for devices, may be yet to start.
 func (n *Node) AwaitsDrivers() bool { return n.CSINode == nil }
 

@@ -41,6 +41,9 @@ type Pool struct {
 	// Used is the capacity, and under karpv1.ResourceNodes the number, of the claims that count
 	// against the pool's limits.
 	Used corev1.ResourceList
+	// Growth is what the pods that are expected in the next minutes will request, with their number under "pods". The
+	// pool's new nodes are made larger for them, but no node is added.
+	Growth cluster.Resources
 	// Unusable, if set, is why the pool launches nothing just now.
 	Unusable string
 }
@@ -103,6 +106,8 @@ type Unplaced struct {
 type Objection struct {
 	NodePool string `json:"nodePool"`
 	Reason   string `json:"reason"`
+	// OverLimit is set if a node could be bought but for a limit, or for capacity that has run out.
+	OverLimit bool `json:"-"`
 }
 
 // HourlyCost is the price of the plan's new nodes, in dollars an hour.

@@ -97,7 +97,7 @@ func (e *explainer) explain(g *model.Group) (string, []Objection) {
 	objections, causes := make([]Objection, len(e.problem.Pools)), map[Objection]cause{}
 	for n, p := range e.problem.Pools {
 		f := e.examine(g, p)
-		objections[n] = Objection{p.Name(), abridge(f.text)}
+		objections[n] = Objection{p.Name(), abridge(f.text), f.cause == overLimit}
 		causes[objections[n]] = f.cause
 	}
 	slices.SortStableFunc(objections, func(a, b Objection) int { return cmp.Compare(causes[b], causes[a]) })

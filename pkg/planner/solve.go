@@ -52,6 +52,7 @@ func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
+		best.enlargeForGrowth(merged.problem, in.Pools)
 		proposed := newProposal(merged.problem, best, offer.Choose(merged.problem, best.packed))
 		merged.unmerge(proposed)
 		refusals, err := proposed.verify(ctx, in.Filters, in.RelaxMinValues)

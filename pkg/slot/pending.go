@@ -33,6 +33,7 @@ type PendingPods struct {
 	Policy
 	// Refusals has a lock of its own, which is taken after mu.
 	Refusals Refusals
+	Emptying EmptyingNodes
 	groupKeys
 	publishedSlots
 

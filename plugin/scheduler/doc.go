@@ -55,6 +55,10 @@
 //
 //   - The informer of PersistentVolumeClaims (plugin/simulator/claims.go) also finds the claims that
 //     ephemeral volumes will have. The volume plugins take claims from nowhere else.
+//   - The lister of StorageClasses (plugin/simulator/localvolumes.go) is wrapped, so that VolumeBinding takes
+//     a starting node to get its local volumes. It would look for objects that only a live node has.
+//   - DynamicResources (plugin/dra/allocator.go) is run alone, with a private manager. The live one would
+//     keep what a simulation allocates, and the framework's Reserve would run other plugins' too.
 //   - NodeInfo (plugin/simulator/projection.go) is implemented in part, for what the PreFilter of
 //     PodTopologySpread and InterPodAffinity reads. A PreFilter over the whole cluster for each pod is too slow.
 //   - PodTopologySpread's minimum (plugin/simulator/verify.go) is refreshed by adding and removing a pod in

@@ -15,6 +15,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
@@ -37,10 +38,13 @@ const (
 	passTimeout = 3 * time.Minute
 )
 
-// Options turn on what is off by default.
+// Options say how nodes are helped to become empty by themselves.
 type Options struct {
-	// DeletionCosts writes pods' deletion costs, so that a ReplicaSet that scales down empties whole nodes.
-	DeletionCosts bool
+	// SteersScaleDown reports whether the ReplicaSets of this scheduler's pods get deletion costs, with which they empty
+	// whole nodes as they scale down. If it is nil, none do.
+	SteersScaleDown func(schedulerName string) bool
+	// Emptying, if set, is told the nodes that new pods should keep off.
+	Emptying *slot.EmptyingNodes
 }
 
 // Replacer holds room for the pods of the nodes that are to go.
@@ -84,7 +88,7 @@ func New(reader Reader, replacer Replacer, bursts BurstDetector, options Options
 	registerMetrics()
 	env := reader.Env
 	c := &Controller{Reader: reader, replacer: replacer, bursts: bursts, options: options, search: consolidate.NewSearch(),
-		costs: newDeletionCostWriter(env), causes: map[string]*blockedCause{}}
+		costs: newDeletionCostWriter(env, options.SteersScaleDown), causes: map[string]*blockedCause{}}
 	c.loop = reconcile.NewLoop("consolidation", c.passIfDue)
 	return c, errors.Join(
 		env.Cache.WatchPods(c.podChanged),
@@ -151,10 +155,9 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	}
 	c.reportBlocked(ctx, in, report)
 	c.reportSpotShares(in, report)
-	if c.options.DeletionCosts {
-		c.costs.want(consolidate.DeletionCosts(in, report))
-	} else {
-		c.costs.want(nil)
+	c.costs.want(report.ScaleDown)
+	if c.options.Emptying != nil {
+		c.options.Emptying.Set(report.Emptying)
 	}
 
 	return c.pause(report, podsIn(in), took, time.Now()), taintErr

@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 
@@ -39,13 +38,15 @@ const (
 	retryDenied      = time.Hour
 )
 
-// deletionCostWriter keeps the pods' deletion costs as wanted. With none wanted, it takes back those that it wrote.
+// deletionCostWriter keeps the pods' deletion costs as wanted. It takes back those that it wrote and are not wanted any more.
 type deletionCostWriter struct {
 	env     *provisioner.Env
 	loop    *reconcile.Loop
 	limiter flowcontrol.RateLimiter
-	wanted  atomic.Pointer[map[string]int32]
-	// clean is set while nothing is wanted and nothing of ours is left.
+	// steers is Options.SteersScaleDown.
+	steers func(schedulerName string) bool
+	ranks  atomic.Pointer[map[string]consolidate.ScaleDownRank]
+	// clean is set while steers is nil and nothing of ours is left.
 	clean atomic.Bool
 
 	// Only sync touches the rest. forbiddenAt is when the role was last missing, or zero if a write has succeeded since.
@@ -54,32 +55,31 @@ type deletionCostWriter struct {
 	denied map[types.UID]time.Time
 }
 
-func newDeletionCostWriter(env *provisioner.Env) *deletionCostWriter {
-	w := &deletionCostWriter{env: env, denied: map[types.UID]time.Time{}, limiter: flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, writesPerSecond)}
+func newDeletionCostWriter(env *provisioner.Env, steers func(string) bool) *deletionCostWriter {
+	w := &deletionCostWriter{env: env, steers: steers, denied: map[types.UID]time.Time{}, limiter: flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, writesPerSecond)}
 	w.loop = reconcile.NewLoop("deletion-costs", w.sync)
 	return w
 }
 
 func (w *deletionCostWriter) run(ctx context.Context) { w.loop.Run(ctx, 1) }
 
-func (w *deletionCostWriter) want(byNode map[string]int32) {
-	if w.wanted.Store(&byNode); byNode != nil || !w.clean.Load() {
+func (w *deletionCostWriter) want(ranks map[string]consolidate.ScaleDownRank) {
+	if w.ranks.Store(&ranks); !w.clean.Load() {
 		w.loop.Add(costsKey)
 	}
 }
 
 func (w *deletionCostWriter) sync(ctx context.Context, _ string) (time.Duration, error) {
-	wanted := *w.wanted.Load()
-	// The right to patch pods goes with the feature gate, so a clean-up that was forbidden is not tried again.
-	if !w.forbiddenAt.IsZero() && (wanted == nil || time.Since(w.forbiddenAt) < retryWithoutRole) {
+	// The right to patch pods goes with the feature, so a clean-up that was forbidden is not tried again.
+	if !w.forbiddenAt.IsZero() && (w.steers == nil || time.Since(w.forbiddenAt) < retryWithoutRole) {
 		return 0, nil
 	}
 	pods, _ := w.env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
-	if wanted != nil {
+	if w.steers != nil {
 		maps.DeleteFunc(w.denied, func(_ types.UID, since time.Time) bool { return time.Since(since) >= retryDenied })
 	}
-	edits := slices.DeleteFunc(costEdits(pods, wanted), func(e costEdit) bool { return !w.denied[e.pod.UID].IsZero() })
-	w.clean.Store(wanted == nil && len(edits) == 0)
+	edits := slices.DeleteFunc(costEdits(pods, *w.ranks.Load(), w.steers), func(e costEdit) bool { return !w.denied[e.pod.UID].IsZero() })
+	w.clean.Store(w.steers == nil && len(edits) == 0)
 	var errs []error
 	for _, e := range edits[:min(len(edits), writesPerSync)] {
 		if err := w.limiter.Wait(ctx); err != nil {
@@ -114,7 +114,7 @@ func (w *deletionCostWriter) sync(ctx context.Context, _ string) (time.Duration,
 func (w *deletionCostWriter) noteRefusal(ctx context.Context, refusal error, pods int) {
 	if w.forbiddenAt.IsZero() {
 		klog.FromContext(ctx).Error(refusal, "Pods may not be patched, so their deletion costs stay as they are", "pods", pods,
-			"remedy", "grant the role for PodDeletionCostManagement or, with that gate off, remove the annotations yourself")
+			"remedy", "grant the role karpenter-scheduler-deletion-costs or, with --steer-scale-down and the gate PodDeletionCostManagement off, remove the annotations yourself")
 	}
 	w.forbiddenAt = time.Now()
 }
@@ -142,20 +142,24 @@ func (e costEdit) apply() *corev1.Pod {
 
 // costEdits returns what is to be written, the lowest cost first. A ReplicaSet in which a user has
 // set any cost is left to that user, since ours would outweigh it.
-func costEdits(pods []*corev1.Pod, byNode map[string]int32) []costEdit {
-	replicaSet := func(pod *corev1.Pod) cluster.Owner { return cluster.OwnerOf(pod, "ReplicaSet") }
-	theirs := sets.New(cluster.Owner{})
+func costEdits(pods []*corev1.Pod, ranks map[string]consolidate.ScaleDownRank, steers func(schedulerName string) bool) []costEdit {
+	replicaSets := map[cluster.Owner][]*corev1.Pod{}
 	for _, pod := range pods {
-		if pod.DeletionTimestamp == nil && consolidate.HasOwnDeletionCost(pod) {
-			theirs.Insert(replicaSet(pod))
+		if owner := cluster.OwnerOf(pod, "ReplicaSet"); steers != nil && owner != (cluster.Owner{}) && pod.DeletionTimestamp == nil {
+			replicaSets[owner] = append(replicaSets[owner], pod)
+		}
+	}
+	// A policy that hands pods over leaves a ReplicaSet with pods of both schedulers for a while.
+	isSteered := func(pod *corev1.Pod) bool { return steers(pod.Spec.SchedulerName) }
+	costs := map[types.UID]int32{}
+	for _, replicas := range replicaSets {
+		if slices.ContainsFunc(replicas, isSteered) && !slices.ContainsFunc(replicas, consolidate.HasOwnDeletionCost) {
+			maps.Copy(costs, consolidate.DeletionCosts(replicas, ranks))
 		}
 	}
 	var edits []costEdit
 	for _, pod := range pods {
-		var cost int32
-		if !theirs.Has(replicaSet(pod)) {
-			cost = byNode[pod.Spec.NodeName]
-		}
+		cost := costs[pod.UID]
 		written, ours := pod.Annotations[consolidate.AnnotationDeletionCost]
 		stale := written != strconv.Itoa(int(cost)) || written != pod.Annotations[corev1.PodDeletionCost]
 		if pod.DeletionTimestamp == nil && (cost == 0 && ours || cost != 0 && stale) {

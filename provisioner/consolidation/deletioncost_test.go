@@ -24,6 +24,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
+type ranks = map[string]consolidate.ScaleDownRank
+
 func TestCostEdits(t *testing.T) {
 	const theirs, ours = "controller.kubernetes.io/pod-deletion-cost", "karpenter-scheduler/deletion-cost.v1"
 	type annotations = map[string]string
@@ -35,6 +37,8 @@ func TestCostEdits(t *testing.T) {
 	usersSibling := pod("ReplicaSet", "web", "other", annotations{theirs: "100"})
 	stranger := usersSibling.DeepCopy()
 	stranger.Namespace = "other"
+	foreign := pod("ReplicaSet", "web", "a", written)
+	foreign.Spec.SchedulerName = "other"
 	for name, tt := range map[string]struct {
 		pod, sibling *corev1.Pod
 		// want is nil if nothing is written.
@@ -45,6 +49,7 @@ func TestCostEdits(t *testing.T) {
 		"another band":                {pod: pod("ReplicaSet", "web", "a", annotations{theirs: "-1", ours: "-1"}), want: written},
 		"cost removed":                {pod: pod("ReplicaSet", "web", "a", annotations{ours: "-7"}), want: written},
 		"node has no cost":            {pod: pod("ReplicaSet", "web", "b", written), want: annotations{}},
+		"another scheduler's":         {pod: foreign, want: annotations{}},
 		"StatefulSet":                 {pod: pod("StatefulSet", "db", "a", nil)},
 		"user's cost":                 {pod: pod("ReplicaSet", "web", "a", annotations{theirs: "5"})},
 		"user overwrote ours":         {pod: pod("ReplicaSet", "web", "a", annotations{theirs: "5", ours: "-7"}), want: annotations{theirs: "5"}},
@@ -52,11 +57,16 @@ func TestCostEdits(t *testing.T) {
 		"a sibling's pretender":       {pod: pod("ReplicaSet", "web", "a", nil), sibling: stranger, want: written},
 		"user's cost on another set ": {pod: pod("ReplicaSet", "api", "a", nil), sibling: usersSibling, want: written},
 	} {
-		pods := []*corev1.Pod{tt.pod}
+		// Two more replicas, on nodes that keep their pods, are the last to go.
+		pods := []*corev1.Pod{tt.pod, tt.pod.DeepCopy(), tt.pod.DeepCopy()}
+		for i, node := range []string{"last-1", "last-2"} {
+			pods[i+1].UID, pods[i+1].Spec.NodeName, pods[i+1].Annotations = types.UID(node), node, nil
+		}
+		tt.pod.UID = "judged"
 		if tt.sibling != nil {
 			pods = append(pods, tt.sibling)
 		}
-		switch edits := costEdits(pods, map[string]int32{"a": -7}); {
+		switch edits := costEdits(pods, ranks{"a": {Cost: -7}}, func(name string) bool { return name == "" }); {
 		case tt.want == nil && len(edits) == 0:
 		case tt.want == nil || len(edits) != 1:
 			t.Errorf("%s: %d edits", name, len(edits))
@@ -69,16 +79,16 @@ func TestCostEdits(t *testing.T) {
 func TestForbiddenCostsAreNotWrittenAgainAndAgain(t *testing.T) {
 	const noRole, guarded = `User "u" cannot patch resource "pods"`, "a policy objects"
 	for name, tt := range map[string]struct {
-		wanted          map[string]int32
+		steers          func(string) bool
 		pods, forbidden int
 		why             string
 		// patches are those of the first 15 minutes, with a pass every minute.
 		patches int
 	}{
-		"no role, gate off": {pods: 100, forbidden: 100, why: noRole, patches: 1},
-		"no role, gate on":  {wanted: map[string]int32{"a": -1}, pods: 100, forbidden: 100, why: noRole, patches: 2},
-		"one guarded pod":   {pods: 100, forbidden: 1, why: guarded, patches: 100},
-		"many guarded pods": {wanted: map[string]int32{"a": -1}, pods: 200, forbidden: 150, why: guarded, patches: 200},
+		"no role, steering off": {pods: 100, forbidden: 100, why: noRole, patches: 1},
+		"no role, steering on":  {steers: func(string) bool { return true }, pods: 100, forbidden: 100, why: noRole, patches: 2},
+		"one guarded pod":       {pods: 100, forbidden: 1, why: guarded, patches: 100},
+		"many guarded pods":     {steers: func(string) bool { return true }, pods: 200, forbidden: 150, why: guarded, patches: 200},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			pods, kubeClient := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), &kubefake.Clientset{}
@@ -95,10 +105,10 @@ func TestForbiddenCostsAreNotWrittenAgainAndAgain(t *testing.T) {
 				}
 				return true, pod, pods.Update(pod)
 			})
-			w := newDeletionCostWriter(&provisioner.Env{Cluster: &kube.Cluster{Clients: kube.Clients{Kube: kubeClient}, Cache: &kube.Cache{Pods: corelisters.NewPodLister(pods)}}})
+			w := newDeletionCostWriter(&provisioner.Env{Cluster: &kube.Cluster{Clients: kube.Clients{Kube: kubeClient}, Cache: &kube.Cache{Pods: corelisters.NewPodLister(pods)}}}, tt.steers)
 			go w.run(t.Context())
 			for range 15 {
-				w.want(tt.wanted)
+				w.want(nil)
 				time.Sleep(time.Minute)
 			}
 			if got := len(kubeClient.Actions()); got != tt.patches {

@@ -43,7 +43,7 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 	view := r.Env.Workloads.View()
 	in := consolidate.Input{Input: snapshot, Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
 		Pods: pods{r.State.Successors(view), r.Env, view, buffers}, SpotToSpot: r.SpotToSpot,
-		DefaultSchedulerScoring: r.Env.Cloud.DefaultSchedulerScoring(), Now: time.Now()}
+		Forecasts: r.Env.Trends.Forecasts(time.Now()), DefaultSchedulerScoring: r.Env.Cloud.DefaultSchedulerScoring(), Now: time.Now()}
 	executor := r.Disrupter.Executor()
 	for _, pool := range snapshot.Pools {
 		limit, left := executor.Budget(pool.NodePool, reason)

@@ -8,7 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
@@ -20,6 +22,7 @@ const confirmEmpty = 15 * time.Second
 // emptiness removes the nodes that run no pod which needs them.
 type emptiness struct {
 	cache      *kube.Cache
+	trends     *trend.History
 	room       provisioner.Room
 	executor   *Executor
 	conditions *conditionController
@@ -43,7 +46,23 @@ func (e emptiness) propose(candidates []candidate, now time.Time) (proposals []p
 		}
 		proposals = append(proposals, proposal{candidate, "it runs no pod that needs it", since})
 	}
+	if len(proposals) > 0 {
+		kept := e.keptNodes(candidates, now)
+		proposals = slices.DeleteFunc(proposals, func(p proposal) bool { return slices.Contains(kept, p.node.Name) })
+	}
 	return proposals, next
+}
+
+// keptNodes names the nodes whose room would be bought again within minutes, as for the next of a series of rollouts.
+func (e emptiness) keptNodes(candidates []candidate, now time.Time) []string {
+	forecasts := e.trends.Forecasts(now)
+	var nodes []cluster.Node
+	for _, c := range candidates {
+		if forecasts[c.pool.Name].NeedsRoom() && !provisioner.Leaving(c.claim) && !c.node.Spec.Unschedulable && !cluster.DueForReplacement(c.claim, now) {
+			nodes = append(nodes, cluster.Node{Node: c.node, Pods: slices.DeleteFunc(e.cache.PodsOn(c.node.Name), workload.Finished)})
+		}
+	}
+	return trend.KeptNodes(forecasts, nodes)
 }
 
 // isEmpty is false while a pod is still within its grace period, and for a node that holds a buffer's spare room.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
 
@@ -19,6 +20,8 @@ type Cluster struct {
 	Writer    *Writer
 	Events    *Recorder
 	Workloads *Workloads
+	// Trends is how the load of each pool has changed. The provisioning loop writes it, so only the leader has any.
+	Trends trend.History
 }
 
 // NewCluster registers the informers and indexes that all loops use. It starts nothing.

@@ -55,6 +55,7 @@ type Provisioner struct {
 	*BatchSolver
 	// UrgentFilters judge the plans that are made ahead of a slow batch, which may be keeping the state's busy. They are optional.
 	UrgentFilters planner.Filters
+	trends        trendRecorder
 	// launching has the batches whose claims are being created.
 	launching sync.WaitGroup
 }
@@ -63,6 +64,7 @@ type Provisioner struct {
 func New(connection *kube.Cluster, cluster *state.Cluster, queue *Queue, slots SlotController) *Provisioner {
 	return &Provisioner{
 		Launcher:    &Launcher{kube: connection, state: cluster, queue: queue, slots: slots},
+		trends:      trendRecorder{connection.Cache, &connection.Trends},
 		BatchSolver: &BatchSolver{throttles: map[string]throttle{}},
 	}
 }
@@ -72,6 +74,9 @@ func (p *Provisioner) Run(ctx context.Context) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithName("provision"))
 	if p.state.WaitForSync(ctx) != nil {
 		return
+	}
+	if err := p.trends.watch(); err != nil {
+		klog.FromContext(ctx).Error(err, "Could not watch pods; nodes will be sized for pending pods alone")
 	}
 	defer p.launching.Wait()
 	for ctx.Err() == nil {
@@ -132,6 +137,7 @@ func (p *Provisioner) planBatch(ctx context.Context) (*state.CommittedPlan, erro
 	if b == nil {
 		return nil, nil
 	}
+	p.trends.addGrowth(b.request.Pools, time.Now())
 	p.startSolving(ctx, b)
 	defer b.stop()
 	p.awaitPlan(ctx, b)
@@ -150,6 +156,7 @@ func (p *Provisioner) commitBatch(ctx context.Context, b *closedBatch) (*state.C
 	if err != nil {
 		return nil, err
 	}
+	p.trends.recordPlan(b.request, b.plan, time.Now())
 	p.queue.recordResults(b.request, b.plan, b.inputsVersion)
 	p.slots.Sync(ctx)
 	return committed, nil

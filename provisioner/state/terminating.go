@@ -15,8 +15,8 @@ import (
 // defaultBootTime is how long a node is taken to need to start while no claim shows how long it takes.
 const defaultBootTime = time.Minute
 
-// bootTime is the median time from creation to initialisation of the claims that were initialised last.
-func bootTime(claims []*karpv1.NodeClaim) time.Duration {
+// BootTime is the median time from creation to initialisation of the claims that were initialised last.
+func BootTime(claims []*karpv1.NodeClaim) time.Duration {
 	const sample = 5
 	claims = slices.DeleteFunc(claims, func(claim *karpv1.NodeClaim) bool { return !provisioner.Initialized(claim) })
 	if len(claims) == 0 {
@@ -48,7 +48,7 @@ func (l Locked) findTerminating(nodes []*Node, now time.Time) {
 				continue
 			}
 			if l.c.lastBootTime == 0 {
-				l.c.lastBootTime = bootTime(l.c.env.Cache.Claims())
+				l.c.lastBootTime = BootTime(l.c.env.Cache.Claims())
 			}
 			if goneBy(pod, now, now.Add(l.c.lastBootTime)) {
 				n.Terminating = append(n.Terminating, pod)

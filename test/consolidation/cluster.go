@@ -21,13 +21,15 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 )
 
 const (
-	tick         = time.Second
-	bootTime     = 31 * time.Second
+	tick = time.Second
+	// bootTime includes the wait for the batch to close.
+	bootTime     = 33 * time.Second
 	podStartTime = 6 * time.Second
 	podStopTime  = 2 * time.Second
 	// A drain begins leadTime after its move, and takes at least drainTime.
@@ -49,7 +51,7 @@ type Cluster struct {
 	Nodes      []*Node
 	// OtherScheduler leaves all binding to the default scheduler, which knows nothing of slots.
 	OtherScheduler bool
-	// DeletionCosts and SpotToSpot are the feature gates.
+	// DeletionCosts and SpotToSpot are the feature gates. Our own pods have deletion costs without the first.
 	DeletionCosts, SpotToSpot bool
 	Now                       time.Time
 	// Trace, if set, gets a line for each move.
@@ -70,8 +72,10 @@ type Cluster struct {
 	records  workload.Records
 	// current is the view of the search's pass.
 	current *workload.View
-	costs   map[string]int32
-	serial  int
+	// requested caches what pods request, by the first container, which the pods of a workload share.
+	requested map[*corev1.Container]cluster.Resources
+	serial    int
+	history   trend.History
 }
 
 // Totals is what has happened so far.
@@ -84,6 +88,8 @@ type Totals struct {
 	// Reevictions are evictions of pods that succeeded an evicted one.
 	Reevictions  int
 	LastEviction time.Time
+	// PendingSeconds is summed over pods.
+	PendingSeconds float64
 	// Spent is in dollars, and Peak in dollars an hour.
 	Spent, Peak float64
 	// Searching is the real time that the passes took.
@@ -98,9 +104,13 @@ type Workload struct {
 	MaxUnavailable *int
 	// NeverReady keeps the pods that are not Ready yet from becoming so.
 	NeverReady bool
+	// RunFor, if set, makes it a Job: each pod ends after running so long, and is not replaced.
+	RunFor time.Duration
 
 	key  nodeless.Key
 	pods []*Pod
+	// costs are the pods' deletion costs, as the last pass left them.
+	costs map[types.UID]int32
 	// missingSuccessors counts the evicted pods that have no successor yet.
 	missingSuccessors int
 	surplusSince      time.Time
@@ -116,6 +126,8 @@ type Pod struct {
 	node      *Node
 	readyAt   time.Time
 	successor bool
+	// outdated is set for a pod that a rollout is to replace.
+	outdated bool
 }
 
 // Node is a node and its claim, from the launch on.
@@ -149,7 +161,7 @@ type slot struct {
 func New(ctx context.Context, types []offering.InstanceType, pools ...*karpv1.NodePool) (*Cluster, error) {
 	filters, listers, err := simulator.Offline(ctx, simulator.Objects{})
 	return &Cluster{Pools: pools, Types: types, Now: Epoch, filters: filters, listers: listers, search: consolidate.NewSearch(),
-		byID: map[workload.ID]*Workload{}}, err
+		requested: map[*corev1.Container]cluster.Resources{}, byID: map[workload.ID]*Workload{}}, err
 }
 
 // Add adds a workload whose pods are like this one.
@@ -255,6 +267,7 @@ func (c *Cluster) Run(ctx context.Context, length time.Duration) error {
 		if err := c.consolidate(ctx); err != nil {
 			return err
 		}
+		c.PendingSeconds += float64(len(c.pending)) * tick.Seconds()
 		c.Peak, c.Spent = max(c.Peak, c.Cost()), c.Spent+c.Cost()*tick.Hours()
 	}
 	return nil
@@ -265,7 +278,13 @@ func (c *Cluster) age() {
 		for _, pod := range n.pods {
 			c.start(pod)
 		}
-		n.stopping = slices.DeleteFunc(n.stopping, func(pod *corev1.Pod) bool { return !pod.DeletionTimestamp.After(c.Now) })
+		n.stopping = slices.DeleteFunc(n.stopping, func(pod *corev1.Pod) bool {
+			gone := !pod.DeletionTimestamp.After(c.Now)
+			if gone {
+				c.history.Remove(types.NamespacedName{Name: pod.Name}, false, c.Now)
+			}
+			return gone
+		})
 		if n.Claim != nil && n.readyAt.Equal(c.Now) {
 			condition.SetTrue(n.Claim, karpv1.ConditionInitialized, c.Now)
 		}
@@ -295,7 +314,12 @@ func (c *Cluster) snapshot() planner.Input {
 		used[pool.Name] = cluster.Resources{}
 	}
 	for _, n := range c.Nodes {
-		in.Cluster.Nodes = append(in.Cluster.Nodes, n.view(true))
+		view := n.view(true)
+		view.Requested = cluster.Resources{}
+		for _, pod := range view.Pods {
+			view.Requested.Add(c.requests(pod), 1)
+		}
+		in.Cluster.Nodes = append(in.Cluster.Nodes, view)
 		if n.Claim != nil && !n.leaving {
 			for name, quantity := range n.Claim.Status.Capacity {
 				used[n.Labels[karpv1.LabelNodePool]][name] += cluster.Amount(name, quantity)
@@ -307,4 +331,17 @@ func (c *Cluster) snapshot() planner.Input {
 		in.Pools = append(in.Pools, planner.Pool{NodePool: pool, InstanceTypes: c.Types, Used: used[pool.Name].List()})
 	}
 	return in
+}
+
+// place records in the history that a pod of the workload has a node or a slot.
+func (c *Cluster) place(name string, w *Workload, n *Node) {
+	c.history.Place(types.NamespacedName{Name: name}, n.Labels[karpv1.LabelNodePool], trend.LoadOf(cluster.Requests(w.Template)), c.Now)
+}
+
+func (c *Cluster) requests(pod *corev1.Pod) cluster.Resources {
+	key := &pod.Spec.Containers[0]
+	if c.requested[key] == nil {
+		c.requested[key] = cluster.Requests(pod)
+	}
+	return c.requested[key]
 }

@@ -12,6 +12,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 )
@@ -78,7 +79,7 @@ func podBlocked(view *workload.View, pod *Pod) *consolidate.Blocked {
 func (c *Cluster) Input() consolidate.Input {
 	c.current = c.workloads()
 	in := consolidate.Input{Input: c.snapshot(), Managed: map[string]consolidate.Managed{}, Budgets: map[string]consolidate.Budget{},
-		Pods: c, SpotToSpot: c.SpotToSpot, Now: c.Now}
+		Forecasts: c.history.Forecasts(c.Now), Pods: c, SpotToSpot: c.SpotToSpot, Now: c.Now}
 	for _, n := range c.Nodes {
 		if n.Claim != nil {
 			at, _ := c.quietAt(n)
@@ -101,8 +102,10 @@ func (c *Cluster) consolidate(ctx context.Context) (err error) {
 	}
 	c.Searching += time.Since(began)
 	c.Backfires = append(c.Backfires, c.Report.Backfires...)
-	if c.DeletionCosts {
-		c.costs = consolidate.DeletionCosts(in, c.Report)
+	for _, w := range c.Workloads {
+		if c.DeletionCosts || !c.OtherScheduler {
+			w.costs = consolidate.DeletionCosts(objects(w.pods), c.Report.ScaleDown)
+		}
 	}
 	for _, n := range c.Nodes {
 		n.tainted = slices.Contains(c.Report.ToTaint, n.Name)
@@ -136,7 +139,8 @@ func (c *Cluster) removeEmpty() {
 			continue
 		}
 		if at, ever := c.quietAt(n); ever && c.Now.Sub(n.lastEvent) >= confirmEmpty && c.Now.Sub(at) >= confirmEmpty &&
-			c.budget(c.poolOf(n), karpv1.DisruptionReasonEmpty).Left > 0 {
+			c.budget(c.poolOf(n), karpv1.DisruptionReasonEmpty).Left > 0 &&
+			!slices.Contains(trend.KeptNodes(c.history.Forecasts(c.Now), c.snapshot().Cluster.Nodes), n.Name) {
 			n.leaving, c.moves = true, append(c.moves, &move{sources: []*Node{n}, started: c.Now})
 		}
 	}

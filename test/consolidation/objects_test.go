@@ -37,10 +37,9 @@ type testCluster struct {
 	t tester
 }
 
-// newTestCluster sells only the types that a pool names, if all name some: the planner reads every type on every pass.
-func newTestCluster(t tester, pools ...*karpv1.NodePool) testCluster {
-	t.Helper()
-	types := slices.DeleteFunc(slices.Clone(catalog().InstanceTypes), func(it offering.InstanceType) bool {
+// allowedTypes leaves out the types that no pool could buy, since the planner reads every type on every pass.
+func allowedTypes(types []offering.InstanceType, pools []*karpv1.NodePool) []offering.InstanceType {
+	return slices.DeleteFunc(slices.Clone(types), func(it offering.InstanceType) bool {
 		return !slices.ContainsFunc(pools, func(pool *karpv1.NodePool) bool {
 			return !slices.ContainsFunc(pool.Spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool {
 				value, labelled := it.Labels[r.Key]
@@ -51,7 +50,11 @@ func newTestCluster(t tester, pools ...*karpv1.NodePool) testCluster {
 			})
 		})
 	})
-	c, err := New(t.Context(), types, pools...)
+}
+
+func newTestCluster(t tester, pools ...*karpv1.NodePool) testCluster {
+	t.Helper()
+	c, err := New(t.Context(), allowedTypes(catalog().InstanceTypes, pools), pools...)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}

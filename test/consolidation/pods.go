@@ -1,10 +1,7 @@
 package consolidation
 
 import (
-	"cmp"
 	"context"
-	"math"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -33,6 +30,7 @@ func (c *Cluster) create(w *Workload) *Pod {
 func (c *Cluster) bind(pod *Pod, n *Node) {
 	pod.Spec.NodeName, pod.node, pod.readyAt = n.Name, n, c.Now.Add(podStartTime)
 	n.pods, n.lastEvent = append(n.pods, pod), c.Now
+	c.place(pod.Name, pod.workload, n)
 	if i := slices.IndexFunc(n.slots, func(s slot) bool { return s.workload == pod.workload }); i >= 0 {
 		n.slots = slices.Delete(n.slots, i, i+1)
 	}
@@ -41,6 +39,10 @@ func (c *Cluster) bind(pod *Pod, n *Node) {
 func (c *Cluster) remove(pod *Pod) {
 	is := func(other *Pod) bool { return other == pod }
 	pod.workload.pods, c.pending = slices.DeleteFunc(pod.workload.pods, is), slices.DeleteFunc(c.pending, is)
+	// As in the provisioner, a pod that stops on a node which stays counts in the history until it is gone.
+	if pod.node == nil || pod.node.leaving {
+		c.history.Remove(types.NamespacedName{Name: pod.Name}, pod.node != nil, c.Now)
+	}
 	if n := pod.node; n != nil {
 		pod.DeletionTimestamp = new(metav1.NewTime(c.Now.Add(podStopTime)))
 		n.pods, n.stopping, n.lastEvent = slices.DeleteFunc(n.pods, is), append(n.stopping, pod.Pod), c.Now
@@ -51,37 +53,6 @@ func (c *Cluster) remove(pod *Pod) {
 func (c *Cluster) start(pod *Pod) {
 	if !pod.readyAt.After(c.Now) && !pod.workload.NeverReady && !cluster.PodReady(pod.Pod) {
 		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(c.Now)}}
-	}
-}
-
-// scale is the ReplicaSet controller.
-func (c *Cluster) scale() {
-	for _, w := range c.Workloads {
-		if w.Replicas > w.lastReplicas {
-			w.grown = c.Now
-		}
-		w.lastReplicas = w.Replicas
-		for len(w.pods) < w.Replicas {
-			c.pending = append(c.pending, c.create(w))
-		}
-		if len(w.pods) == w.Replicas {
-			continue
-		}
-		together := map[*Node]int{}
-		for _, pod := range w.pods {
-			together[pod.node]++
-		}
-		// The unready go first, then the cheap, the doubled up, and the young by order of magnitude.
-		rank := func(pod *Pod) []int {
-			if !cluster.PodReady(pod.Pod) {
-				return []int{0, min(len(pod.Spec.NodeName), 1)}
-			}
-			return []int{1, int(c.costs[pod.node.Name]), -together[pod.node], bits.Len64(uint64(c.Now.Sub(pod.readyAt)))}
-		}
-		sorted := slices.SortedFunc(slices.Values(w.pods), func(a, b *Pod) int { return cmp.Or(slices.Compare(rank(a), rank(b)), cmp.Compare(a.Name, b.Name)) })
-		for _, pod := range sorted[:len(sorted)-w.Replicas] {
-			c.remove(pod)
-		}
 	}
 }
 
@@ -115,12 +86,25 @@ func (c *Cluster) schedule(ctx context.Context) error {
 	}
 	in := c.snapshot()
 	in.Groups = groups
-	plan, err := planner.Solve(ctx, in)
-	if err == nil {
-		c.Bought += len(plan.Nodes)
-		c.reserve(plan, false)
+	c.history.SetBootTime(bootTime)
+	forecasts := c.history.Forecasts(c.Now)
+	for i := range in.Pools {
+		in.Pools[i].Growth = forecasts[in.Pools[i].NodePool.Name].Expected()
 	}
-	return err
+	plan, err := planner.Solve(ctx, in)
+	if err != nil {
+		return err
+	}
+	c.Bought += len(plan.Nodes)
+	c.reserve(plan, false)
+	for _, unplaced := range plan.Unplaced {
+		for _, objection := range unplaced.Pools {
+			if objection.OverLimit {
+				c.history.Queue(objection.NodePool, c.Now)
+			}
+		}
+	}
+	return nil
 }
 
 // balance releases the slots that no pod needs or takes, and returns the names of the pods that lack one.
@@ -173,6 +157,11 @@ func (c *Cluster) reserve(plan *planner.Plan, move bool) (destinations []*Node) 
 		for _, share := range shares {
 			w := c.Workloads[slices.IndexFunc(c.Workloads, func(w *Workload) bool { return w.key == share.Group.Key })]
 			n.slots = append(n.slots, slices.Repeat([]slot{{w, move}}, len(share.Names))...)
+			for _, name := range share.Names {
+				if !move {
+					c.place(name, w, n)
+				}
+			}
 		}
 		destinations = append(destinations, n)
 	}
@@ -183,81 +172,4 @@ func (c *Cluster) reserve(plan *planner.Plan, move bool) (destinations []*Node) 
 		hold(c.node(placement.NodeName), placement.Pods)
 	}
 	return destinations
-}
-
-// choose is the scheduler: ours, which keeps to the slots, or the default scheduler.
-func (c *Cluster) choose(ctx context.Context, pod *Pod) (*Node, error) {
-	w := pod.workload
-	var nodes []*Node
-	var views []cluster.Node
-	var waits, covered int
-	scores := map[*Node]float64{}
-	for _, n := range c.Nodes {
-		held := !c.OtherScheduler && slices.ContainsFunc(n.slots, func(s slot) bool { return s.workload == w })
-		for _, s := range n.slots {
-			if s.workload == w && !s.move && !c.OtherScheduler {
-				covered++
-			}
-		}
-		if !c.ready(n) {
-			continue
-		}
-		view := n.view(false)
-		if !held && !c.OtherScheduler {
-			for _, s := range n.slots {
-				view.Pods = append(view.Pods, s.workload.Template)
-			}
-		}
-		if score, room := c.score(pod, n, view); held {
-			scores[n] = 1000
-		} else if room && !n.leaving {
-			scores[n] = score
-		}
-		nodes, views = append(nodes, n), append(views, view)
-	}
-	for _, other := range w.pods {
-		if other.node == nil {
-			waits++
-		}
-	}
-	order := slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool {
-		score, possible := scores[n]
-		return !possible || waits <= covered && score < 1000
-	})
-	slices.SortStableFunc(order, func(a, b *Node) int { return cmp.Compare(scores[b], scores[a]) })
-	for _, n := range order {
-		refusals, err := c.filters.Verify(ctx, views, []planner.Assignment{{Pod: w.Template, Node: slices.Index(nodes, n), Count: 1}})
-		if err != nil || len(refusals) == 0 {
-			return n, err
-		}
-	}
-	return nil, nil
-}
-
-// score follows the default profile: least allocated, balanced, spread over nodes, and off PreferNoSchedule
-// taints. Ours adds a liking for full nodes.
-func (c *Cluster) score(pod *Pod, n *Node, view cluster.Node) (score float64, room bool) {
-	var use [2]float64
-	for i, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		var requested int64
-		for _, other := range append(view.Pods, pod.Pod) {
-			for _, container := range other.Spec.Containers {
-				requested += cluster.Amount(name, container.Resources.Requests[name])
-			}
-		}
-		use[i] = float64(requested) / float64(cluster.Amount(name, n.Status.Allocatable[name]))
-	}
-	score = 100*(1-(use[0]+use[1])/2) + 100*(1-math.Abs(use[0]-use[1])/2)
-	for _, other := range n.pods {
-		if other.workload == pod.workload && len(pod.Spec.TopologySpreadConstraints) == 0 {
-			score -= 30
-		}
-	}
-	if n.tainted {
-		score -= 300
-	}
-	if !c.OtherScheduler {
-		score += 100 * max(use[0], use[1])
-	}
-	return score, max(use[0], use[1]) <= 1
 }

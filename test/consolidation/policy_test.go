@@ -275,17 +275,20 @@ func TestMoveIsNotConfirmedOnceTheClusterHasChanged(t *testing.T) {
 
 func TestDeletionCostsRankNodes(t *testing.T) {
 	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
-	full, half := s.workload("full", "3500m", "1Gi"), s.workload("half", "1", "1Gi", onePer(corev1.LabelHostname), selecting("disk", "fast"))
+	full, small := s.workload("full", "3500m", "1Gi"), s.workload("small", "250m", "1Gi", selecting("disk", "fast"))
 	older := s.launch("m6i.xlarge", full)
-	underused := s.launch("m6i.xlarge", half)
-	underused.Labels["disk"] = "fast"
+	crowded := s.launch("m6i.xlarge", small, small, small, small)
+	crowded.Labels["disk"] = "fast"
 	going := s.launch("m6i.xlarge", s.workload("spare", "2500m", "1Gi"))
 	s.Now = s.Now.Add(time.Minute)
 	newer, kept := s.launch("m6i.xlarge", full), protected(s.launch("m6i.xlarge", full))
 
-	costs := consolidate.DeletionCosts(s.Input(), s.dryRun())
-	order := []int32{costs[going.Name], costs[underused.Name], costs[newer.Name], costs[older.Name], costs[kept.Name]}
-	if !slices.IsSorted(order) || len(slices.Compact(order)) != 5 || len(costs) != 4 {
+	ranks := s.dryRun().ScaleDown
+	var order []int32
+	for _, n := range []*Node{going, newer, older, crowded, kept} {
+		order = append(order, ranks[n.Name].Cost)
+	}
+	if !slices.IsSorted(order) || len(slices.Compact(order)) != 5 || ranks[kept.Name].Cost != 0 {
 		t.Errorf("the costs are %v", order)
 	}
 }

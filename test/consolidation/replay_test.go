@@ -2,11 +2,12 @@ package consolidation
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/manifest"
@@ -38,6 +40,9 @@ var (
 type scenario struct {
 	testCluster
 	steps []replay.Step
+	// named has the workloads of a script by namespace/name, and jobPods how many pods each of their Jobs has.
+	named   map[string]*Workload
+	jobPods map[string]int
 }
 
 // riseAndFall is 60 services that grow in three waves, to about 900 pods, and then shrink by half.
@@ -73,44 +78,72 @@ func riseAndFall(t tester, seed uint64) scenario {
 }
 
 func fromFiles(t tester, dir, catalogPath string) scenario {
+	script, err := replay.Load(dir)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return fromScript(t, script, catalogPath)
+}
+
+// fromScript makes a workload of each Deployment, and one of all the Jobs of each CronJob.
+func fromScript(t tester, script *replay.Script, catalogPath string) scenario {
 	must := func(err error) {
 		if err != nil {
 			t.Fatalf("%v", err)
 		}
 	}
-	loaded, err := replay.Load(dir)
+	manifests, err := manifest.Load([]string{"-"}, bytes.NewReader(script.Cluster))
 	must(err)
-	manifests, err := manifest.Load([]string{filepath.Join(dir, replay.ClusterFile)}, nil)
-	must(err)
-	s := scenario{testCluster: newTestCluster(t, manifests.NodePools...), steps: loaded.Steps}
+	s := scenario{testCluster: newTestCluster(t, manifests.NodePools...), steps: script.Steps, named: map[string]*Workload{}, jobPods: map[string]int{}}
 	if s.DaemonSets = manifests.DaemonSets; catalogPath != "" {
 		listed, err := offering.LoadCatalog(catalogPath)
 		must(err)
-		s.Types = listed.InstanceTypes
+		s.Types = allowedTypes(listed.InstanceTypes, s.Pools)
 	}
-	var budgets []policyv1.PodDisruptionBudget
-	for document := range bytes.SplitSeq(loaded.Cluster, []byte("\n---")) {
+	add := func(meta metav1.ObjectMeta, template corev1.PodTemplateSpec) *Workload {
+		w := s.Add(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, Labels: template.Labels}, Spec: template.Spec}, 0)
+		s.named[meta.Namespace+"/"+meta.Name] = w
+		return w
+	}
+	for _, name := range slices.Sorted(maps.Keys(script.Deployments)) {
+		add(script.Deployments[name].ObjectMeta, script.Deployments[name].Spec.Template).Replicas = int(script.InitialReplicas()[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(script.CronJobs)) {
+		cronJob := script.CronJobs[name]
+		w := add(cronJob.ObjectMeta, cronJob.Spec.JobTemplate.Spec.Template)
+		w.RunFor, err = replay.RunTime(cronJob)
+		must(err)
+		s.jobPods[name] = int(ptr.Deref(cronJob.Spec.JobTemplate.Spec.Parallelism, 1))
+	}
+	for document := range bytes.SplitSeq(script.Cluster, []byte("\n---")) {
 		var kind metav1.TypeMeta
-		switch must(yaml.Unmarshal(document, &kind)); kind.Kind {
-		case "Deployment":
-			var d appsv1.Deployment
-			must(yaml.Unmarshal(document, &d))
-			s.Add(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Spec.Template.Labels}, Spec: d.Spec.Template.Spec}, 0)
-		case "PodDisruptionBudget":
-			budgets = append(budgets, policyv1.PodDisruptionBudget{})
-			must(yaml.Unmarshal(document, &budgets[len(budgets)-1]))
+		if must(yaml.Unmarshal(document, &kind)); kind.Kind != "PodDisruptionBudget" {
+			continue
 		}
-	}
-	for _, pdb := range budgets {
+		var pdb policyv1.PodDisruptionBudget
+		must(yaml.Unmarshal(document, &pdb))
 		selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
 		must(err)
 		for _, w := range s.Workloads {
-			if w.Template.Namespace == pdb.Namespace && selector.Matches(labels.Set(w.Template.Labels)) {
+			if w.Template.Namespace == cmp.Or(pdb.Namespace, metav1.NamespaceDefault) && selector.Matches(labels.Set(w.Template.Labels)) {
 				w.MaxUnavailable = new(pdb.Spec.MaxUnavailable.IntValue())
 			}
 		}
 	}
 	return s
+}
+
+// take starts a step's Jobs and rollouts, and scales its Deployments.
+func (s scenario) take(step replay.Step) {
+	for name, replicas := range step.Replicas {
+		s.named[name].Replicas = int(replicas)
+	}
+	for _, name := range step.Jobs {
+		s.named[name].Replicas += s.jobPods[name]
+	}
+	for _, name := range step.Rollouts {
+		s.named[name].Restart()
+	}
 }
 
 // play returns the dollars spent from the last step that scales, to the end.
@@ -163,7 +196,7 @@ var modes = []struct {
 	set  func(*Cluster)
 }{
 	{"our-scheduler", func(*Cluster) {}},
-	{"deletion-costs", func(c *Cluster) { c.DeletionCosts = true }},
+	{"deletion-costs", func(c *Cluster) { c.DeletionCosts, c.OtherScheduler = true, true }},
 	{"other-scheduler", func(c *Cluster) { c.OtherScheduler = true }},
 }
 

@@ -125,8 +125,7 @@ func TestConsolidationOfAnotherSchedulersPods(t *testing.T) {
 }
 
 func TestScaleDownEmptiesWholeNodes(t *testing.T) {
-	env := harness.Serial(t)
-	env.RestartProduct(sandbox.ProductOptions{Flags: []string{"--feature-gates=PodDeletionCostManagement=true"}})
+	env := harness.Parallel(t)
 	env.Pool(harness.Types("m6i.xlarge"), harness.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "1h"))
 	env.Deploy("web", 9, harness.CPU("1200m"))
 	env.Deploy("own", 1, harness.Annotate(corev1.PodDeletionCost, "5"))

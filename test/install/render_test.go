@@ -95,22 +95,27 @@ func TestChartHasExactlyTheRolesOfItsSwitches(t *testing.T) {
 		`{}`:                    "",
 		`{"featureGates":null}`: "",
 		`{"surge":"false","featureGates":{"nodeOverlay":"false","CapacityBuffer":false,"staticCapacity":true}}`: "",
-		`{"surge":true}`:   "surge",
-		`{"surge":"true"}`: "surge",
-		`{"featureGates":{"podDeletionCostManagement":true}}`:       "deletion-costs",
-		`{"featureGates":{"PodDeletionCostManagement":"true"}}`:     "deletion-costs",
-		`{"featureGates":{"capacityBuffer":true}}`:                  "capacity-buffer",
-		`{"featureGates":{"CapacityBuffer":true}}`:                  "capacity-buffer",
-		`{"featureGates":{"nodeOverlay":"true"}}`:                   "node-overlay",
-		`{"featureGates":{"NodeOverlay":true}}`:                     "node-overlay",
-		`{"featureGates":{"NodeOverlay":false,"nodeOverlay":true}}`: "node-overlay",
-		`{"featureGates":{"NodeOverlay":true,"nodeOverlay":false}}`: "",
+		`{"surge":true}`:             "surge",
+		`{"surge":"true"}`:           "surge",
+		`{"steerScaleDown":false}`:   "",
+		`{"steerScaleDown":"false"}`: "",
+		`{"steerScaleDown":false,"featureGates":{"podDeletionCostManagement":true}}`:   "deletion-costs",
+		`{"steerScaleDown":false,"featureGates":{"PodDeletionCostManagement":"true"}}`: "deletion-costs",
+		`{"featureGates":{"capacityBuffer":true}}`:                                     "capacity-buffer",
+		`{"featureGates":{"CapacityBuffer":true}}`:                                     "capacity-buffer",
+		`{"featureGates":{"nodeOverlay":"true"}}`:                                      "node-overlay",
+		`{"featureGates":{"NodeOverlay":true}}`:                                        "node-overlay",
+		`{"featureGates":{"NodeOverlay":false,"nodeOverlay":true}}`:                    "node-overlay",
+		`{"featureGates":{"NodeOverlay":true,"nodeOverlay":false}}`:                    "",
 		// These are the roles that the sandbox runs with.
 		`{"surge":true,"featureGates":{"podDeletionCostManagement":true,"capacityBuffer":true,"nodeOverlay":true}}`: "*",
 	} {
 		files := roleFiles(t, "*.yaml")
 		if optional != "" {
 			files = append(files, roleFiles(t, "optional/"+optional+".yaml")...)
+		}
+		if optional != "*" && !strings.Contains(settings, "steerScaleDown") {
+			files = append(files, roleFiles(t, "optional/deletion-costs.yaml")...)
 		}
 		var source []string
 		for _, name := range files {
@@ -128,6 +133,7 @@ func TestChartHasExactlyTheRolesOfItsSwitches(t *testing.T) {
 
 // A takeover is refused while CapacityBuffers or NodeOverlays exist and their feature gate is off. Listing them is
 // therefore needed exactly when the features are off, and is the only right on them that the default roles have.
+// Steering scale-downs, which patches pods, is on by default.
 func TestDefaultRolesGrantNothingThatIsOptional(t *testing.T) {
 	var got []string
 	for name, role := range objects[rbacv1.ClusterRole](t, must(render())(t), "ClusterRole") {
@@ -142,6 +148,7 @@ func TestDefaultRolesGrantNothingThatIsOptional(t *testing.T) {
 	}
 	slices.Sort(got)
 	want := []string{
+		"ClusterRole/karpenter-scheduler-deletion-costs grants [patch] on pods",
 		"ClusterRole/karpenter-scheduler-takeover grants [list] on capacitybuffers",
 		"ClusterRole/karpenter-scheduler-takeover grants [list] on nodeoverlays",
 	}

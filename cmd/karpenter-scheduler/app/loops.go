@@ -10,6 +10,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/consolidation"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
@@ -41,7 +42,7 @@ func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters p
 	terminator, terminatorErr := termination.New(env, room, disrupter.Surge())
 	consolidator, consolidatorErr := consolidation.New(
 		consolidation.Reader{Env: env, State: core.state, Disrupter: disrupter, Filters: searchFilters, SpotToSpot: s.gates.enabled[gateSpotToSpot]},
-		core.replacer, core.slots, consolidation.Options{DeletionCosts: s.gates.enabled[gateDeletionCosts]})
+		core.replacer, core.slots, s.consolidationOptions(core.state.PendingPods))
 	if err := errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr, consolidatorErr); err != nil {
 		return nil, fmt.Errorf("setting up the node loops: %w", err)
 	}
@@ -66,6 +67,16 @@ func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters p
 		all = append(all, overlays)
 	}
 	return all, nil
+}
+
+func (s *settings) consolidationOptions(pending *slot.PendingPods) consolidation.Options {
+	options := consolidation.Options{Emptying: &pending.Emptying}
+	if s.gates.enabled[gateDeletionCosts] {
+		options.SteersScaleDown = func(string) bool { return true }
+	} else if s.steerScaleDown {
+		options.SteersScaleDown = pending.Serves
+	}
+	return options
 }
 
 // Run works until the context ends. Only the leader calls it, and only once the caches have synced.

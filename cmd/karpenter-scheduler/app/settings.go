@@ -34,6 +34,8 @@ type settings struct {
 	dryRun    bool
 	surge     bool
 
+	steerScaleDown bool
+
 	clientQPS, clientBurst  int
 	metricsPort, healthPort int
 
@@ -86,6 +88,8 @@ func (s *settings) addFlags(fs *pflag.FlagSet) {
 		"The most pods that a ProvisioningRequest may ask for. No ResourceQuota bounds a request. With 0, requests are left to another controller.")
 	fs.BoolVar(&s.surge, "surge", false,
 		"Have the successor of a Deployment's pod available before the pod is evicted, where the annotation karpenter-scheduler/surge asks for it.")
+	fs.BoolVar(&s.steerScaleDown, "steer-scale-down", true,
+		"Give this scheduler's pods deletion costs, so that a ReplicaSet that scales down empties whole nodes. The gate PodDeletionCostManagement does that for all pods.")
 	fs.BoolVar(&s.dryRun, "dry-run", false,
 		"Only report what would be launched and consolidated. No pod is bound, no lease taken, and nothing written to the cluster or to AWS.")
 	fs.IntVar(&s.clientQPS, "kube-client-qps", 200, "Requests a second that the provisioner may send to the API server, besides the scheduler's.")

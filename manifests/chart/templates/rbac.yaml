@@ -14,7 +14,8 @@ metadata:
 {{- $paths := list }}
 {{- range $path, $_ := $files }}{{ $paths = append $paths $path }}{{ end }}
 {{- $gates := include "scheduler.gates" . | fromYaml }}
-{{- $switches := dict "surge" .Values.settings.surge "deletion-costs" $gates.PodDeletionCostManagement "capacity-buffer" $gates.CapacityBuffer "node-overlay" $gates.NodeOverlay }}
+{{- $deletionCosts := or (ne (toString .Values.settings.steerScaleDown) "false") (eq (toString $gates.PodDeletionCostManagement) "true") }}
+{{- $switches := dict "surge" .Values.settings.surge "deletion-costs" $deletionCosts "capacity-buffer" $gates.CapacityBuffer "node-overlay" $gates.NodeOverlay }}
 {{- range $feature, $on := $switches }}
 {{- if eq (toString $on) "true" }}{{ $paths = append $paths (printf "files/rbac/optional/%s.yaml" $feature) }}{{ end }}
 {{- end }}

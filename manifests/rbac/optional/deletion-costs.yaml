@@ -1,4 +1,4 @@
-# For the gate PodDeletionCostManagement, which annotates pods.
+# For --steer-scale-down, which is on by default, and the gate PodDeletionCostManagement. Both annotate pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -147,8 +147,11 @@ func (a *annealer) repack(energy float64) float64 {
 // mergeNeighbours tries to remove each short run of sources together. They are in order of pool and emptiness, so
 // this finds similar nodes that are worth replacing only as a set, which chance seldom picks all at once.
 func (a *annealer) mergeNeighbours() {
-	for length := 2; length <= maxNodesPerMove; length++ {
+	for _, length := range []int{2, 3, 4, maxMergeSize / 2, maxMergeSize} {
 		for first := range len(a.sources) - length + 1 {
+			if length*a.sources[first].mergeSize() > maxMergeSize {
+				continue
+			}
 			a.commit()
 			before := a.cost
 			if !a.removeAndPlace(a.sources[first:first+length]...) || a.cost > before-priceEpsilon {

@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -24,7 +25,9 @@ type Input struct {
 	Managed map[string]Managed
 	// Budgets are by the name of the NodePool. A pool that has none is not limited.
 	Budgets map[string]Budget
-	Pods    Pods
+	// Forecasts are by the name of the NodePool. A pool that has none is expected not to change.
+	Forecasts map[string]trend.Forecast
+	Pods      Pods
 	// SpotToSpot lets spot nodes be replaced by other spot nodes.
 	SpotToSpot bool
 	// DefaultSchedulerScoring is how default-scheduler ranks nodes by their resources. It is used to predict where that
@@ -75,6 +78,10 @@ type Report struct {
 	Later float64
 	// ToTaint are the nodes that should have TaintConsolidating.
 	ToTaint []string
+	// ScaleDown ranks every node, by name, for DeletionCosts.
+	ScaleDown map[string]ScaleDownRank
+	// Emptying are the nodes that our scheduler should leave to become empty.
+	Emptying []string
 	// Backfires are those that this pass has noticed.
 	Backfires []Backfire
 	// Misplaced counts the pods that run on the wrong capacity type for their spot share, by the type that they run on.

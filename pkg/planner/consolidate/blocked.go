@@ -3,6 +3,7 @@ package consolidate
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ const (
 	Busy             Cause = "busy"
 	PoolBudget       Cause = "nodepool_budget"
 	ConsolidateAfter Cause = "consolidate_after"
+	RoomNeeded       Cause = "room_needed"
 	JustMoved        Cause = "just_moved"
 	Backfired        Cause = "backfired"
 	UnaskedFilter    Cause = "unasked_filter"
@@ -46,6 +48,11 @@ const (
 
 // awaitsReplicas reports whether the cause usually ends as soon as some other pods are Ready.
 func (c Cause) awaitsReplicas() bool { return c == DisruptionBudget || c == Unavailable }
+
+// pins reports whether the node would stay even if all of its ReplicaSets' pods were gone.
+func (c Cause) pins() bool {
+	return slices.Contains([]Cause{Unmanaged, Disabled, DoNotDisrupt, NotSafeToEvict, RunsToCompletion, NoController, NodeName}, c)
+}
 
 // Causes that the search finds.
 const (

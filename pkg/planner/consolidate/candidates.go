@@ -30,7 +30,11 @@ func (s *Search) findCandidates(c *clusterState) {
 	trackSince(s.unquietSince, c, func(n *node) bool { return n.QuietAt.After(c.Now) })
 	trackSince(s.awaitsReplicasSince, c, func(n *node) bool { return n.Obstacle != nil && n.Obstacle.Cause.awaitsReplicas() })
 	for _, n := range c.nodes {
-		if s.classify(c, n); n.candidate {
+		s.classify(c, n)
+	}
+	c.keepNeededRoom()
+	for _, n := range c.nodes {
+		if n.candidate {
 			c.candidates = append(c.candidates, n)
 		}
 	}
@@ -61,6 +65,10 @@ func (s *Search) classify(c *clusterState, n *node) {
 	n.disruptionCost = 1
 	for _, pod := range n.movable {
 		n.disruptionCost += podDisruptionCost(pod)
+	}
+	n.small = len(n.movable) <= smallNodePods && info.Node.Status.Allocatable.Cpu().CmpInt64(smallNodeCPUs) <= 0 && n.turnoverFactor(c.Now) == 1
+	if !info.Closed && n.small && len(n.movable) > 0 {
+		n.pool.smallNodes++
 	}
 	if !info.Closed {
 		n.pool.price += n.price
@@ -101,9 +109,10 @@ func (s *Search) classify(c *clusterState, n *node) {
 }
 
 // expectsQuiet reports whether a node is about to be quiet, and has not kept putting that off with further pod events.
+// That cannot be expected in a pool whose pods keep coming and going.
 func (s *Search) expectsQuiet(n *node, now time.Time) bool {
 	consolidateAfter, _ := n.pool.NodePool.Spec.Disruption.ConsolidateAfter.Get()
-	return n.QuietAt.Sub(now) <= quietLookahead && now.Sub(s.unquietSince[n.name])-maxWait < consolidateAfter
+	return n.pool.forecast.Turnover == 0 && n.QuietAt.Sub(now) <= quietLookahead && now.Sub(s.unquietSince[n.name])-maxWait < consolidateAfter
 }
 
 // expectsReplicas reports whether the unavailable replicas that block a node are likely to be back soon. The drains of

@@ -1,26 +1,26 @@
 package consolidate
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // costAt returns the deletion cost of a node that stays, or of one that is to go.
 func costAt(now, born time.Time, goes bool) int32 {
-	in := Input{Now: now, Managed: map[string]Managed{"a": {Claim: &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(born)}}}}}
-	in.Cluster = cluster.Objects{Nodes: []cluster.Node{{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}}}}
-	report := &Report{}
-	if !goes {
-		report.Blocked = map[string]Blocked{"a": {Cause: NoRoom}}
+	band := int32(3)
+	if goes {
+		band = topBand
 	}
-	return DeletionCosts(in, report)["a"]
+	return deletionCost(band, &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(born)}}, now)
 }
 
 func TestNewerNodesLosePodsFirstOnAnyDate(t *testing.T) {
@@ -43,11 +43,32 @@ func TestDeletionCostIsSeldomWrittenAgain(t *testing.T) {
 	for day := range 700 {
 		costs = append(costs, costAt(born.AddDate(0, 0, day), born, false))
 	}
-	// Earlier releases wrote the low 20 bits of the minute, and an upgrade keeps those values.
-	if minute := int64(-1-costs[0]) >> 9 & (1<<20 - 1); minute != born.Unix()/60%(1<<20) {
-		t.Errorf("the cost %d holds the minute %d, which an upgrade would rewrite", costs[0], minute)
-	}
 	if changes := len(slices.Compact(costs)) - 1; changes > 2 {
 		t.Errorf("the cost changed %d times in two years", changes)
+	}
+}
+
+func TestLastTwoReplicasAreApart(t *testing.T) {
+	now := time.Date(2026, time.December, 1, 0, 0, 0, 0, time.UTC)
+	cost := func(band int32) int32 { return deletionCost(band, &karpv1.NodeClaim{}, now) }
+	// A node's name begins with its zone, and a pod's with its node.
+	ranks := map[string]ScaleDownRank{"a0": {0, "a"}, "a1": {cost(1), "a"}, "a2": {cost(2), "a"}, "b3": {cost(3), "b"}, "c4": {cost(topBand), "c"}}
+	for _, want := range [][]string{
+		{"a1-1", "b3-1", "a1-2", "a2-1", "b3-2", "c4-1"},
+		{"a1-1", "a2-1", "a1-2", "a2-2"},
+		{"a0-1", "c4-1", "a0-2", "a1-1"},
+	} {
+		var pods []*corev1.Pod
+		for _, name := range slices.Backward(want) {
+			node, _, _ := strings.Cut(name, "-")
+			pods = append(pods, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(name)}, Spec: corev1.PodSpec{NodeName: node}})
+		}
+		costs := DeletionCosts(pods, ranks)
+		got := slices.SortedFunc(slices.Values(want), func(a, b string) int {
+			return cmp.Or(cmp.Compare(costs[types.UID(b)], costs[types.UID(a)]), cmp.Compare(a, b))
+		})
+		if !slices.Equal(got, want) || costs[types.UID(want[1])] == costs[types.UID(want[2])] {
+			t.Errorf("from the last to go, the pods are %v, want %v; their costs are %v", got, want, costs)
+		}
 	}
 }

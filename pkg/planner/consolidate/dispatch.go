@@ -236,7 +236,7 @@ func (d *dispatcher) planSingleNodes(ctx context.Context) error {
 			d.report.Unfinished = true
 			break
 		}
-		move, err := d.planFreely(ctx, []*node{n}, 1)
+		move, err := d.planAlone(ctx, n)
 		switch blocked, rejected := errors.AsType[*Blocked](err); {
 		case rejected:
 			d.recordRejection([]*node{n}, blocked, true)
@@ -249,4 +249,15 @@ func (d *dispatcher) planSingleNodes(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// planAlone makes a move of one node. If it cannot, the error says why the planner's own choice of places does not pay.
+func (d *dispatcher) planAlone(ctx context.Context, n *node) (*Move, error) {
+	move, err := d.planFreely(ctx, []*node{n}, 1)
+	if isBlocked(err) && d.mayShrinkInPlace(n) {
+		if move, inPlaceErr := d.moves.planInPlace(ctx, n); !isBlocked(inPlaceErr) {
+			return move, inPlaceErr
+		}
+	}
+	return move, err
 }

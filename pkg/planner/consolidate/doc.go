@@ -31,6 +31,8 @@
 //   - Pods of other schedulers, which will not keep to the places planned for them: otherscheduler*.go.
 //   - Moves that restore a workload's share of spot capacity: spotshare.go.
 //   - The spare pods of CapacityBuffers: buffer.go.
+//   - What the pools' pods are expected to need (package trend), which keeps some nodes out of the search: forecast.go.
+//   - Pods whose preferences are unmet already, and may stay so: inplace.go.
 //   - Pod deletion costs, with which a ReplicaSet that shrinks empties whole nodes: deletion.go.
 //
 // A pod is never really moved: it is evicted, and its controller creates another, which is called its successor here.

@@ -30,7 +30,7 @@ func (l *layout) leavesMargin(pod *movablePod, n *layoutNode) bool {
 // offeringWith returns the offering that a replacement would need to take the pod too, or nil if it cannot take it.
 func (l *layout) offeringWith(pod *movablePod, replacement *layoutNode) *model.Offering {
 	// The pod's node must be in the replacement's merge set, or be free to join it.
-	if own := l.originOf(pod).mergeSet; own != replacement.mergeSet && (own != nil || replacement.mergeSet.size >= maxNodesPerMove) {
+	if own := l.originOf(pod).mergeSet; own != replacement.mergeSet && (own != nil || replacement.mergeSet.size+pod.origin.mergeSize() > maxMergeSize) {
 		return nil
 	}
 	if !slices.Contains(pod.group.offeringSets, replacement.offeringSet) || !l.mayBuy(pod, replacement.offeringSet) ||

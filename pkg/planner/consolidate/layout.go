@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// maxNodesPerMove is how many nodes one move may replace.
-	maxNodesPerMove = 4
+	// One move may replace up to maxMergeSize small nodes. Any other node counts as ordinaryMergeSize of them.
+	maxMergeSize, ordinaryMergeSize = 16, 4
 	// replacementFactor makes a new node count for more than its price: both it and the old one are paid for while it
 	// boots, and it may be sold out.
 	replacementFactor = 1.03
@@ -66,7 +66,15 @@ type layoutNode struct {
 }
 
 // mergeSet stands for the existing nodes whose pods share replacements, and which must therefore go in one move.
+// Its size is the sum of their mergeSize.
 type mergeSet struct{ size int }
+
+func (n *node) mergeSize() int {
+	if n.isOneOfManySmall() {
+		return 1
+	}
+	return ordinaryMergeSize
+}
 
 // change is an entry of the undo log. With a pod, it says that the pod was taken from the node, or was unplaced if that
 // is nil. Without one, it says that the node was removed or restored.
@@ -260,11 +268,11 @@ func (l *layout) account(pod *movablePod, n *layoutNode, delta int) {
 	origin := l.originOf(pod)
 	if origin.podsOnReplacements == 0 {
 		origin.mergeSet = n.mergeSet
-		n.mergeSet.size++
+		n.mergeSet.size += origin.mergeSize()
 	}
 	if origin.podsOnReplacements += delta; origin.podsOnReplacements == 0 {
 		origin.mergeSet = nil
-		n.mergeSet.size--
+		n.mergeSet.size -= origin.mergeSize()
 	}
 	n.requested.Add(pod.group.size, delta)
 	l.resize(n)

@@ -24,6 +24,10 @@ const (
 	savingPerPod, savingPerPodShare = 0.01, 0.4
 	// A saving is likely to last on a node that has been quiet for steadyTime, so its pods add only steadyFactor as much.
 	steadyTime, steadyFactor = time.Hour, 0.25
+	// savingPerPod is set for a saving that lasts ordinarySavingTime. One that ends sooner must be larger, by up to maxTurnoverFactor.
+	ordinarySavingTime, maxTurnoverFactor = time.Hour, 8
+	// A node is small if it has up to smallNodePods movable pods and smallNodeCPUs. A pool has many from manySmallNodes on.
+	smallNodePods, smallNodeCPUs, manySmallNodes = 8, 4, 6
 	// A StatefulSet's pod is down from its eviction until it has ended, its volume has moved and it has started again.
 	// So its disruption cost is statefulFactor times as high, and its node must save statefulFloorShare of its price.
 	statefulFactor, statefulFloorShare = 4.0, 0.15
@@ -118,17 +122,35 @@ func (c *clusterState) setMinSavings(h *history) {
 // minSavingFor converts the disruption cost of the node's pods to dollars an hour.
 func (n *node) minSavingFor(disruptionCost float64, now time.Time) float64 {
 	perPod := min(savingPerPod, savingPerPodShare*n.pool.price/float64(max(n.pool.pods, 1)))
-	if now.Sub(n.QuietAt) >= steadyTime {
+	if now.Sub(n.QuietAt) >= steadyTime || n.isOneOfManySmall() {
 		perPod *= steadyFactor
 	}
 	// The pods' part nears its ceiling without reaching it, so that of two crowded nodes the less crowded still goes first.
 	ceiling := max(savingCeilingShare*n.price, priceEpsilon)
-	forPods := ceiling * math.Tanh(perPod*disruptionCost/ceiling)
+	forPods := n.turnoverFactor(now) * ceiling * math.Tanh(perPod*disruptionCost/ceiling)
 	floorShare := savingFloorShare
 	if slices.ContainsFunc(n.ownPods, func(pod *movablePod) bool { return workload.Stateful(pod.Pod) }) {
 		floorShare = statefulFloorShare
 	}
 	return max(forPods, floorShare*n.price, savingFloor, n.balancedMinSaving)
+}
+
+// turnoverFactor is how many times as much a move must save, because the saving is expected to end early. In a pool
+// whose pods keep coming and going, the node will have emptied by itself, or its room will be needed again, within about
+// the pool's turnover time. A node that has been quiet for longer than that is expected to stay so for as long again.
+// The factor is a whole number, since each change has the cluster searched again.
+func (n *node) turnoverFactor(now time.Time) float64 {
+	if n.pool.forecast.Turnover == 0 {
+		return 1
+	}
+	lasts := max(n.pool.forecast.Turnover, now.Sub(n.QuietAt))
+	return min(max(math.Round(ordinarySavingTime.Seconds()/lasts.Seconds()), 1), maxTurnoverFactor)
+}
+
+// isOneOfManySmall reports whether the node has few pods, and its pool many such nodes. Merging those saves what each
+// spends on DaemonSets and on room too small to use, and that saving lasts whatever the load does.
+func (n *node) isOneOfManySmall() bool {
+	return n.small && n.pool.smallNodes >= manySmallNodes
 }
 
 func totalPrice(nodes []*node) (price float64) {

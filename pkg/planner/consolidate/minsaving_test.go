@@ -1,6 +1,7 @@
 package consolidate
 
 import (
+	"math"
 	"strconv"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -62,6 +64,23 @@ func TestTimeAloneSeldomHasALargeClusterSearchedAgain(t *testing.T) {
 		}
 		if changes < tt.minChanges || changes > tt.maxChanges {
 			t.Errorf("%s: in %s the fingerprint changed %d times, want %d to %d", name, tt.span, changes, tt.minChanges, tt.maxChanges)
+		}
+	}
+}
+
+func TestSavingThatEndsSoonMustBeLarger(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	minSaving := func(turnover, quiet time.Duration) float64 {
+		n := &node{price: 10, pool: &pool{price: 100, pods: 100, forecast: trend.Forecast{Turnover: turnover}}}
+		n.QuietAt = now.Add(-quiet)
+		return n.minSavingFor(100, now)
+	}
+	for _, c := range []struct {
+		turnover, quiet time.Duration
+		factor          float64
+	}{{3 * time.Hour, 0, 1}, {15 * time.Minute, 0, 4}, {time.Minute, 0, 8}, {time.Minute, 30 * time.Minute, 2}} {
+		if got := minSaving(c.turnover, c.quiet) / minSaving(0, 0); math.Abs(got-c.factor) > 1e-9 {
+			t.Errorf("with a turnover of %s, a node that has been quiet for %s must save %.2f times as much, want %.0f", c.turnover, c.quiet, got, c.factor)
 		}
 	}
 }

@@ -58,7 +58,10 @@ func (s *Search) Pass(ctx context.Context, in Input) (*Report, error) {
 		Backfires: s.history.findBackfires(c),
 		Misplaced: s.spotShares.update(c),
 	}
-	defer c.attributeToBuffers(report)
+	defer func() {
+		report.ScaleDown, report.Emptying = c.rankForScaleDown(report), c.emptyingNodes(report)
+		c.attributeToBuffers(report)
+	}()
 
 	s.findCandidates(c)
 	c.setMinSavings(&s.history)

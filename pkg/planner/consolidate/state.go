@@ -16,6 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -57,6 +58,9 @@ type pool struct {
 	// These are sums over its nodes that are not leaving. Spare pods are not counted in pods.
 	price, disruptionCost float64
 	pods                  int
+	// smallNodes counts those of them that are small, and are not empty.
+	smallNodes int
+	forecast   trend.Forecast
 	// base is the pool in the model.
 	base   *model.Pool
 	spread poolSpread
@@ -80,6 +84,8 @@ type node struct {
 	name  string
 	spot  bool
 	price float64
+	// small is set if it has few pods and few CPUs, and is not expected to empty by itself.
+	small bool
 	// movable are its pods that would need room elsewhere. For a candidate, ownPods has the same ones.
 	movable []*corev1.Pod
 	ownPods []*movablePod
@@ -173,7 +179,7 @@ func newClusterState(in Input) *clusterState {
 		for i := range p.InstanceTypes {
 			types[p.InstanceTypes[i].Name] = &p.InstanceTypes[i]
 		}
-		c.pools[p.NodePool.Name] = &pool{Pool: p, types: types}
+		c.pools[p.NodePool.Name] = &pool{Pool: p, types: types, forecast: in.Forecasts[p.NodePool.Name]}
 	}
 	for i := range in.Cluster.Nodes {
 		info := &in.Cluster.Nodes[i]

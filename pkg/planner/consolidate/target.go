@@ -125,7 +125,7 @@ func (l *layout) putInSavedPlace(pod *movablePod, place savedPlace, replacements
 
 // joinMergeSets makes one of two sets that turn out to share a replacement, unless that would be too large. It cannot be undone.
 func (l *layout) joinMergeSets(from, into *mergeSet) {
-	if from.size+into.size > maxNodesPerMove {
+	if from.size+into.size > maxMergeSize {
 		return
 	}
 	for _, n := range l.replacements {

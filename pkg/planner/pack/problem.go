@@ -124,3 +124,12 @@ func Charge(draws []Draw, budgets []int64, pods int64, bins int) {
 		budgets[d.Budget] -= (d.PerBin + d.PerPod*pods) * int64(bins)
 	}
 }
+
+// Scaled returns a copy of the vector with each amount multiplied by the factor.
+func (v Vector) Scaled(factor float64) Vector {
+	scaled := make(Vector, len(v))
+	for i, amount := range v {
+		scaled[i] = int64(float64(amount) * factor)
+	}
+	return scaled
+}

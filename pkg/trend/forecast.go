@@ -1,0 +1,85 @@
+package trend
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// Growth is looked for over intervals of each of these lengths. The shortest notices a steady stream of pods within
+// seconds, and the longest sees through the noise of autoscalers' steps.
+var growthIntervals = []time.Duration{4 * time.Second, 16 * time.Second, turnoverInterval}
+
+const (
+	// Growth is expected to go on for horizonFactor times as long as a node takes to start, so that the pods that come
+	// while the next one starts find room. It is never expected to go on for longer than it has been seen to.
+	horizonFactor = 1.5
+	// A large burst can arrive slowly enough to look like growth. So no more is expected than maxGrowthShare of the load,
+	// or in a small pool maxGrowthPods average pods.
+	maxGrowthShare, maxGrowthPods = 0.1, 16
+	// turnoverInterval spans two steps of a HorizontalPodAutoscaler.
+	turnoverInterval = 32 * time.Second
+	// A queue is moving if a pod has left within queueTime. Pods that wait are planned again more often than that.
+	queueTime = 2 * time.Minute
+)
+
+// Forecast is what a pool's history says of the next minutes. The zero value expects no change.
+type Forecast struct {
+	// Growth is what will be added to the load if it goes on growing as it has.
+	Growth Load
+	// Rebound is what the load is short of the highest level that it keeps returning to, as with rollouts or CronJobs.
+	Rebound Load
+	// Turnover is how long it takes until as many pods have come or gone as the pool has, at the rate at which they keep
+	// doing so. It is zero for a pool at rest.
+	Turnover time.Duration
+	// Queue is set while pods wait at the pool's limits and others leave it, so that all of its capacity will be used again.
+	Queue bool
+	// Pod is the requests of the pool's average pod.
+	Pod Load
+}
+
+// Forecasts returns the forecast for each pool that has a history, by name.
+func (h *History) Forecasts(now time.Time) map[string]Forecast {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	forecasts := make(map[string]Forecast, len(h.pools))
+	for name, p := range h.pools {
+		forecasts[name] = p.forecast(time.Duration(horizonFactor*float64(h.bootTime)), now)
+	}
+	return forecasts
+}
+
+func (p *poolHistory) forecast(horizon time.Duration, now time.Time) Forecast {
+	pods := max(p.pods.at(now), 1)
+	f := Forecast{
+		Growth:  Load{growth(p.cpu, pods, horizon, now), growth(p.memory, pods, horizon, now)},
+		Rebound: Load{p.cpu.rebound(now), p.memory.rebound(now)},
+		Queue:   now.Sub(p.lastQueued) < queueTime && now.Sub(p.lastDeparture) < queueTime,
+		Pod:     Load{p.cpu.at(now) / pods, p.memory.at(now) / pods},
+	}
+	if changes := p.changes.leastRise(turnoverInterval, now); changes > 0 {
+		f.Turnover = turnoverInterval * time.Duration(pods) / time.Duration(changes)
+	}
+	return f
+}
+
+// growth is by how much one resource of a load of so many pods is expected to rise within the horizon.
+func growth(load series, pods int64, horizon time.Duration, now time.Time) int64 {
+	var expected float64
+	for _, length := range growthIntervals {
+		perSecond := float64(load.leastRise(length, now)) / length.Seconds()
+		expected = max(expected, perSecond*min(intervals*length, horizon).Seconds())
+	}
+	return int64(min(expected, float64(load.at(now))*max(maxGrowthShare, maxGrowthPods/float64(pods))))
+}
+
+// Expected returns the growth as requests, with the number of average pods that they make under "pods". It is nil if there is none.
+func (f Forecast) Expected() cluster.Resources {
+	if f.Growth == (Load{}) {
+		return nil
+	}
+	pods := max(f.Growth.MilliCPU/max(f.Pod.MilliCPU, 1), 1)
+	return cluster.Resources{corev1.ResourceCPU: f.Growth.MilliCPU, corev1.ResourceMemory: f.Growth.Memory, corev1.ResourcePods: pods}
+}

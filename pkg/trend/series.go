@@ -1,0 +1,93 @@
+package trend
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// historyLength is how far back a series is remembered.
+	historyLength = 15 * time.Minute
+	// A change counts as lasting if it shows in each of so many intervals in a row. One burst, however large, does not.
+	intervals = 3
+	// A level recurs once a series has risen to it minVisits times. It is expected again for gapFactor times the
+	// longest gap between those visits, and for maxGap at most.
+	minVisits, gapFactor = 3, 2
+	maxGap               = 5 * time.Minute
+)
+
+// series is the values that an amount has had, the oldest first, with at most one for each second. Before the first it was zero.
+type series []sample
+
+type sample struct {
+	at    time.Time
+	value int64
+}
+
+// add changes the latest value, and forgets those that ended more than historyLength ago.
+func (s series) add(change int64, now time.Time) series {
+	now = now.Truncate(time.Second)
+	if len(s) > 0 && !now.After(s[len(s)-1].at) {
+		s[len(s)-1].value += change
+		return s
+	}
+	s = append(s, sample{now, s.at(now) + change})
+	return s[max(s.indexAt(now.Add(-historyLength)), 0):]
+}
+
+// indexAt returns the index of the sample that holds at the given time, or -1 if that is before the first.
+func (s series) indexAt(at time.Time) int {
+	i, found := slices.BinarySearchFunc(s, at, func(x sample, at time.Time) int { return x.at.Compare(at) })
+	if found {
+		return i
+	}
+	return i - 1
+}
+
+func (s series) at(at time.Time) int64 {
+	if i := s.indexAt(at); i >= 0 {
+		return s[i].value
+	}
+	return 0
+}
+
+// leastRise is the least by which the series has risen in any of the last few intervals of this length.
+func (s series) leastRise(length time.Duration, now time.Time) int64 {
+	least := s.at(now) - s.at(now.Add(-length))
+	for range intervals - 1 {
+		now = now.Add(-length)
+		least = min(least, s.at(now)-s.at(now.Add(-length)))
+	}
+	return least
+}
+
+// rebound returns how far the latest value is below the highest level that recurs.
+func (s series) rebound(now time.Time) int64 {
+	current := s.at(now)
+	highest := current
+	for i, x := range s {
+		isPeak := i+1 < len(s) && s[i+1].value < x.value
+		if isPeak && x.value > highest && s.recurs(x.value, now) {
+			highest = x.value
+		}
+	}
+	return highest - current
+}
+
+// recurs reports whether the series, which is below a level now, is expected to reach it again.
+func (s series) recurs(level int64, now time.Time) bool {
+	var visits int
+	var left time.Time
+	var longestGap time.Duration
+	for i, x := range s {
+		switch was, is := i > 0 && s[i-1].value >= level, x.value >= level; {
+		case was && !is:
+			left = x.at
+		case is && !was && (visits == 0 || x.at.Sub(left) > maxGap):
+			visits, longestGap = 1, 0
+		case is && !was:
+			visits, longestGap = visits+1, max(longestGap, x.at.Sub(left))
+		}
+	}
+	return visits >= minVisits && now.Sub(left) <= min(gapFactor*longestGap, maxGap)
+}
