@@ -77,6 +77,9 @@ func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
 			planned.Add(n.Offering.Template.ID)
 		}
 		if !problem.FindSpreadDomains(planned) {
+			if retries > -maxDeferrals {
+				refusals = withoutConsequences(proposed, refusals)
+			}
 			s.restrictRefused(proposed, refusals, retries > 0)
 			retries--
 		}
@@ -164,47 +167,4 @@ func (a attempt) savesOver(other attempt) bool {
 	return a.packedAll() && slices.Equal(a.assigned.Placed, other.assigned.Placed) &&
 		slices.EqualFunc(a.assigned.PreferencesKept, other.assigned.PreferencesKept, func(x, y int) bool { return x >= y }) &&
 		a.packed.Cost() < other.packed.Cost()*(1-1e-9)
-}
-
-// restrictRefused tightens the restriction of each group that had pods refused, so that the next attempt
-// differs. If retry is set, a group is kept off a template that took none of its pods. Otherwise it is held
-// to the number of its pods that were accepted.
-func (s *solver) restrictRefused(p *proposal, refusals []Refusal, retry bool) {
-	type groupOnTemplate struct {
-		group    *model.Group
-		template *model.Template
-	}
-	pairOf := func(assignment int) groupOnTemplate {
-		return groupOnTemplate{p.groups[assignment], p.templates[p.assignments[assignment].Node]}
-	}
-	accepted, acceptedOn := make([]int, len(s.problem.Groups)), map[groupOnTemplate]int{}
-	count := func(assignment, pods int) {
-		accepted[p.groups[assignment].Index] += pods
-		acceptedOn[pairOf(assignment)] += pods
-	}
-	for n, assignment := range p.assignments {
-		count(n, assignment.Count)
-	}
-	for _, refusal := range refusals {
-		count(refusal.Assignment, -refusal.Count)
-	}
-	for _, refusal := range refusals {
-		pair := pairOf(refusal.Assignment)
-		r := &s.restrictions[pair.group.Index]
-		r.Reason = refusal.Reason
-		switch {
-		case !retry && pair.template.Pool == nil && accepted[pair.group.Index] == 0:
-			// However many existing nodes refuse the pods, a new one is still to be tried.
-			for _, node := range s.problem.Nodes {
-				r.Exclude(s.problem, node.Template)
-			}
-		case !retry || acceptedOn[pair] > 0:
-			r.MaxPods = accepted[pair.group.Index]
-		case pair.template.Pool != nil && accepted[pair.group.Index] == 0:
-			// None was accepted anywhere, so the pool's other templates are unlikely to do better.
-			r.Exclude(s.problem, pair.template.Pool.Templates...)
-		default:
-			r.Exclude(s.problem, pair.template)
-		}
-	}
 }

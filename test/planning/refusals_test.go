@@ -1,6 +1,8 @@
 package planning
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -96,5 +98,45 @@ func TestNothingIsBoughtInAPoolThatRefusesTheGroup(t *testing.T) {
 	plan, err = planner.Solve(t.Context(), in)
 	if must(t, err); len(plan.Unplaced) != 1 || !strings.Contains(plan.Unplaced[0].Reason, "NodePool light: no card") {
 		t.Errorf("the plan is %+v", plan)
+	}
+}
+
+// refusingOneSize has the filters refuse the pods of five CPUs on every node, as for a cause that the planner cannot see.
+type refusingOneSize struct{ planner.Filters }
+
+func (f refusingOneSize) Verify(ctx context.Context, nodes []cluster.Node, assignments []planner.Assignment) ([]planner.Refusal, error) {
+	var refusals []planner.Refusal
+	var others []planner.Assignment
+	var indexes []int
+	for i, a := range assignments {
+		if cluster.Requests(a.Pod)[corev1.ResourceCPU] == 5000 {
+			refusals = append(refusals, planner.Refusal{Assignment: i, Count: a.Count, Reason: "no licence"})
+		} else {
+			others, indexes = append(others, a), append(indexes, i)
+		}
+	}
+	refused, err := f.Filters.Verify(ctx, nodes, others)
+	for _, r := range refused {
+		r.Assignment = indexes[r.Assignment]
+		refusals = append(refusals, r)
+	}
+	slices.SortFunc(refusals, func(a, b planner.Refusal) int { return a.Assignment - b.Assignment })
+	return refusals, err
+}
+
+func TestRefusedPodOfASpreadTakesNoOtherWithIt(t *testing.T) {
+	for count := 4; count <= 9; count++ {
+		var all [][]*corev1.Pod
+		for i := range count {
+			pod := replicas("web", 1, fmt.Sprintf("%dm", 6000-500*i), spreading(zone))
+			pod[0].Name = fmt.Sprint("web-", i)
+			all = append(all, pod)
+		}
+		in := world{pools: pools(pool("p", only("m6i.2xlarge"))), pods: all}.input(t)
+		in.Filters = refusingOneSize{in.Filters}
+		plan, err := planner.Solve(t.Context(), in)
+		if must(t, err); len(plan.Unplaced) != 1 || !slices.Equal(plan.Unplaced[0].Names, lines("web-2")) {
+			t.Errorf("of %d pods, the plan is %v", count, describe(plan))
+		}
 	}
 }
