@@ -8,19 +8,16 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// Growth is looked for over intervals of each of these lengths. The shortest notices a steady stream of pods within
-// seconds, and the longest sees through the noise of autoscalers' steps.
-var growthIntervals = []time.Duration{4 * time.Second, 16 * time.Second, turnoverInterval}
-
 const (
+	// Growth is looked for over intervals of three lengths. streamInterval notices a steady stream of pods within seconds.
+	// stepInterval spans a step of a HorizontalPodAutoscaler, and turnoverInterval sees through the noise of those steps.
+	streamInterval, stepInterval, turnoverInterval = 4 * time.Second, 16 * time.Second, 2 * stepInterval
 	// Growth is expected to go on for horizonFactor times as long as a node takes to start, so that the pods that come
 	// while the next one starts find room. It is never expected to go on for longer than it has been seen to.
 	horizonFactor = 1.5
 	// A large burst can arrive slowly enough to look like growth. So no more is expected than maxGrowthShare of the load,
-	// or in a small pool maxGrowthPods average pods.
+	// or in a small pool maxGrowthPods average pods. A stream that has lasted only seconds gives no more than those pods.
 	maxGrowthShare, maxGrowthPods = 0.1, 16
-	// turnoverInterval spans two steps of a HorizontalPodAutoscaler.
-	turnoverInterval = 32 * time.Second
 	// A queue is moving if a pod has left within queueTime. Pods that wait are planned again more often than that.
 	queueTime = 2 * time.Minute
 )
@@ -67,12 +64,17 @@ func (p *poolHistory) forecast(horizon time.Duration, now time.Time) Forecast {
 
 // growth is by how much one resource of a load of so many pods is expected to rise within the horizon.
 func growth(load series, pods int64, horizon time.Duration, now time.Time) int64 {
-	var expected float64
-	for _, length := range growthIntervals {
-		perSecond := float64(load.leastRise(length, now)) / length.Seconds()
-		expected = max(expected, perSecond*min(intervals*length, horizon).Seconds())
+	over := func(length time.Duration) float64 {
+		return float64(load.leastRise(length, now)) / length.Seconds() * min(intervals*length, horizon).Seconds()
 	}
-	return int64(min(expected, float64(load.at(now))*max(maxGrowthShare, maxGrowthPods/float64(pods))))
+	current := float64(load.at(now))
+	fewPods := current * maxGrowthPods / float64(pods)
+	expected := max(min(over(streamInterval), fewPods), over(stepInterval), 0)
+	// A few bursts can fall into one long interval each, but they leave several of the shorter ones without a rise.
+	if load.rises(2*intervals, stepInterval, now) >= 2*intervals-1 {
+		expected = max(expected, over(turnoverInterval))
+	}
+	return int64(min(expected, max(maxGrowthShare*current, fewPods)))
 }
 
 // Expected returns the growth as requests, with the number of average pods that they make under "pods". It is nil if there is none.

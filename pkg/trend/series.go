@@ -61,6 +61,17 @@ func (s series) leastRise(length time.Duration, now time.Time) int64 {
 	return least
 }
 
+// rises counts in how many of the last intervals of this length the series has risen.
+func (s series) rises(count int, length time.Duration, now time.Time) (rises int) {
+	for range count {
+		if s.at(now) > s.at(now.Add(-length)) {
+			rises++
+		}
+		now = now.Add(-length)
+	}
+	return rises
+}
+
 // rebound returns how far the latest value is below the highest level that recurs.
 func (s series) rebound(now time.Time) int64 {
 	current := s.at(now)
