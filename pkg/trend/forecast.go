@@ -15,8 +15,11 @@ const (
 	// Growth is expected to go on for horizonFactor times as long as a node takes to start, so that the pods that come
 	// while the next one starts find room. It is never expected to go on for longer than it has been seen to.
 	horizonFactor = 1.5
-	// A large burst can arrive slowly enough to look like growth. So no more is expected than maxGrowthShare of the load,
-	// or in a small pool maxGrowthPods average pods. A stream that has lasted only seconds gives no more than those pods.
+	// A burst can arrive slowly enough to look like growth. A load that has risen within three steps by over burstShare,
+	// and by over burstPods average pods, is taken to be in one, and may stop at any moment.
+	burstShare, burstPods = 0.2, 48
+	// No more growth is expected than maxGrowthShare of the load, or in a small pool maxGrowthPods average pods. A stream
+	// that has lasted only seconds gives no more than those pods.
 	maxGrowthShare, maxGrowthPods = 0.1, 16
 	// A queue is moving if a pod has left within queueTime. Pods that wait are planned again more often than that.
 	queueTime = 2 * time.Minute
@@ -68,6 +71,9 @@ func growth(load series, pods int64, horizon time.Duration, now time.Time) int64
 		return float64(load.leastRise(length, now)) / length.Seconds() * min(intervals*length, horizon).Seconds()
 	}
 	current := float64(load.at(now))
+	if rise := current - float64(load.at(now.Add(-intervals*stepInterval))); rise > current*max(burstShare, burstPods/float64(pods)) {
+		return 0
+	}
 	fewPods := current * maxGrowthPods / float64(pods)
 	expected := max(min(over(streamInterval), fewPods), over(stepInterval), 0)
 	// A few bursts can fall into one long interval each, but they leave several of the shorter ones without a rise.

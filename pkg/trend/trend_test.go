@@ -50,13 +50,14 @@ func TestGrowth(t *testing.T) {
 	}{
 		"one burst":                       {[]step{{1000, 1}}, 0},
 		"two bursts":                      {[]step{{500, 30}, {1000, 1}}, 0},
-		"a young trickle, for its age":    {ramp(100, 1, 2, 8), 6},
+		"a young trickle, for its age":    {ramp(10, 1, 2, 8), 6},
 		"an autoscaler, for a boot":       {ramp(1000, 8, 16, 10), 24},
 		"three bursts":                    {[]step{{300, 40}, {600, 40}, {750, 5}}, 0},
-		"a slow burst, for 16 pods":       {ramp(0, 100, 2, 11), 16},
-		"a very slow one, for a tenth":    {ramp(0, 20, 2, 51), 100},
+		"a slow burst":                    {ramp(0, 100, 2, 11), 0},
+		"a quick stream, for 16 pods":     {slices.Concat([]step{{5000, 100}}, ramp(5000, 10, 2, 11)), 16},
+		"long, steep growth, for a tenth": {ramp(0, 10, 2, 201), 200},
 		"steps with one missing":          {slices.Concat(ramp(1000, 8, 16, 6)[:5], []step{{1032, 16}, {1040, 16}, {1048, 0}}), 12},
-		"a small pool, for 16 pods":       {ramp(0, 2, 1, 30), 16},
+		"a small pool, for 16 pods":       {ramp(0, 1, 1, 40), 16},
 		"a trickle that has stopped":      {append(ramp(100, 1, 2, 60), step{159, 33}), 0},
 		"pods that come and go in number": {slices.Repeat([]step{{110, 8}, {100, 8}}, 10), 0},
 	} {
