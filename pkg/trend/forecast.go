@@ -83,11 +83,17 @@ func growth(load series, pods int64, horizon time.Duration, now time.Time) int64
 	return int64(min(expected, max(maxGrowthShare*current, fewPods)))
 }
 
-// Expected returns the growth as requests, with the number of average pods that they make under "pods". It is nil if there is none.
-func (f Forecast) Expected() cluster.Resources {
-	if f.Growth == (Load{}) {
+// Expected returns the growth to buy room for, as requests, with the number of average pods that they make under "pods".
+// It is nil if there is none. Only half is bought for another scheduler's pods: it scatters them over all free room, so
+// that a node that was too large cannot be given back without evictions.
+func (f Forecast) Expected(otherScheduler bool) cluster.Resources {
+	growth := f.Growth
+	if otherScheduler {
+		growth = Load{growth.MilliCPU / 2, growth.Memory / 2}
+	}
+	if growth == (Load{}) {
 		return nil
 	}
-	pods := max(f.Growth.MilliCPU/max(f.Pod.MilliCPU, 1), 1)
-	return cluster.Resources{corev1.ResourceCPU: f.Growth.MilliCPU, corev1.ResourceMemory: f.Growth.Memory, corev1.ResourcePods: pods}
+	pods := max(growth.MilliCPU/max(f.Pod.MilliCPU, 1), 1)
+	return cluster.Resources{corev1.ResourceCPU: growth.MilliCPU, corev1.ResourceMemory: growth.Memory, corev1.ResourcePods: pods}
 }

@@ -137,7 +137,7 @@ func (p *Provisioner) planBatch(ctx context.Context) (*state.CommittedPlan, erro
 	if b == nil {
 		return nil, nil
 	}
-	p.trends.addGrowth(b.request.Pools, time.Now())
+	p.trends.addGrowth(b.request, p.state.PendingPods.Serves, time.Now())
 	p.startSolving(ctx, b)
 	defer b.stop()
 	p.awaitPlan(ctx, b)

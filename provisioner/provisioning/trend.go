@@ -2,6 +2,7 @@ package provisioning
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,6 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -59,12 +61,14 @@ func nameOf(pod *corev1.Pod) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 }
 
-// addGrowth tells the planner by how much each of the pools is expected to grow.
-func (r trendRecorder) addGrowth(pools []planner.Pool, now time.Time) {
+// addGrowth tells the planner by how much each of the request's pools is expected to grow.
+func (r trendRecorder) addGrowth(request *state.Request, serves func(schedulerName string) bool, now time.Time) {
+	pools := request.Pools
+	otherScheduler := slices.ContainsFunc(request.Groups, func(g nodeless.Group) bool { return !serves(g.Pod.Spec.SchedulerName) })
 	r.history.SetBootTime(state.BootTime(r.cache.Claims()))
 	forecasts := r.history.Forecasts(now)
 	for i := range pools {
-		pools[i].Growth = forecasts[pools[i].NodePool.Name].Expected()
+		pools[i].Growth = forecasts[pools[i].NodePool.Name].Expected(otherScheduler)
 	}
 }
 

@@ -89,7 +89,7 @@ func (c *Cluster) schedule(ctx context.Context) error {
 	c.history.SetBootTime(bootTime)
 	forecasts := c.history.Forecasts(c.Now)
 	for i := range in.Pools {
-		in.Pools[i].Growth = forecasts[in.Pools[i].NodePool.Name].Expected()
+		in.Pools[i].Growth = forecasts[in.Pools[i].NodePool.Name].Expected(c.OtherScheduler)
 	}
 	plan, err := planner.Solve(ctx, in)
 	if err != nil {

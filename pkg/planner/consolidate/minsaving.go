@@ -25,7 +25,7 @@ const (
 	// A saving is likely to last on a node that has been quiet for steadyTime, so its pods add only steadyFactor as much.
 	steadyTime, steadyFactor = time.Hour, 0.25
 	// savingPerPod is set for a saving that lasts ordinarySavingTime. One that ends sooner must be larger, by up to maxTurnoverFactor.
-	ordinarySavingTime, maxTurnoverFactor = time.Hour, 8
+	ordinarySavingTime, maxTurnoverFactor = 50 * time.Minute, 8
 	// A node is small if it has up to smallNodePods movable pods and smallNodeCPUs. A pool has many from manySmallNodes on.
 	smallNodePods, smallNodeCPUs, manySmallNodes = 8, 4, 6
 	// A StatefulSet's pod is down from its eviction until it has ended, its volume has moved and it has started again.

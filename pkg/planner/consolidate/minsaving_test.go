@@ -78,7 +78,7 @@ func TestSavingThatEndsSoonMustBeLarger(t *testing.T) {
 	for _, c := range []struct {
 		turnover, quiet time.Duration
 		factor          float64
-	}{{3 * time.Hour, 0, 1}, {15 * time.Minute, 0, 4}, {time.Minute, 0, 8}, {time.Minute, 30 * time.Minute, 2}} {
+	}{{3 * time.Hour, 0, 1}, {10 * time.Minute, 0, 5}, {time.Minute, 0, 8}, {time.Minute, 30 * time.Minute, 2}} {
 		if got := minSaving(c.turnover, c.quiet) / minSaving(0, 0); math.Abs(got-c.factor) > 1e-9 {
 			t.Errorf("with a turnover of %s, a node that has been quiet for %s must save %.2f times as much, want %.0f", c.turnover, c.quiet, got, c.factor)
 		}
