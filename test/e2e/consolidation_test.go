@@ -12,7 +12,6 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/e2e/harness"
-	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 )
 
