@@ -6,7 +6,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 )
 
-// maxDeferrals is for how many attempts beyond maxRetries a refusal may still be put down to an earlier one.
+// maxDeferrals is in how many attempts refusals may be put down to earlier ones. Those attempts use up no retry.
 const maxDeferrals = 8
 
 // withoutConsequences drops each refusal that an earlier one may have caused: the pod has a topology spread or an affinity

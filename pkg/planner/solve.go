@@ -46,7 +46,7 @@ func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
 	problem := s.problem
 	planned := bitset.New(len(problem.Templates))
 	problem.FindSpreadDomains(planned)
-	for retries := maxRetries; ; {
+	for retries, deferrals := maxRetries, maxDeferrals; ; {
 		merged := s.mergeGroups()
 		best := merged.bestAttempt(in.Cheapest)
 		if err := ctx.Err(); err != nil {
@@ -76,10 +76,13 @@ func (s *solver) solve(ctx context.Context, in Input) (*Plan, error) {
 		for _, n := range best.packed.Nodes {
 			planned.Add(n.Offering.Template.ID)
 		}
-		if !problem.FindSpreadDomains(planned) {
-			if retries > -maxDeferrals {
-				refusals = withoutConsequences(proposed, refusals)
-			}
+		if problem.FindSpreadDomains(planned) {
+			continue
+		}
+		if causes := withoutConsequences(proposed, refusals); len(causes) < len(refusals) && deferrals > 0 {
+			s.restrictRefused(proposed, causes, retries > 0)
+			deferrals--
+		} else {
 			s.restrictRefused(proposed, refusals, retries > 0)
 			retries--
 		}

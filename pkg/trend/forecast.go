@@ -67,18 +67,18 @@ func (p *poolHistory) forecast(horizon time.Duration, now time.Time) Forecast {
 
 // growth is by how much one resource of a load of so many pods is expected to rise within the horizon.
 func growth(load series, pods int64, horizon time.Duration, now time.Time) int64 {
-	over := func(length time.Duration) float64 {
-		return float64(load.leastRise(length, now)) / length.Seconds() * min(intervals*length, horizon).Seconds()
+	over := func(length time.Duration, end time.Time) float64 {
+		return float64(load.leastRise(length, end)) / length.Seconds() * min(intervals*length, horizon).Seconds()
 	}
 	current := float64(load.at(now))
 	if rise := current - float64(load.at(now.Add(-intervals*stepInterval))); rise > current*max(burstShare, burstPods/float64(pods)) {
 		return 0
 	}
 	fewPods := current * maxGrowthPods / float64(pods)
-	expected := max(min(over(streamInterval), fewPods), over(stepInterval), 0)
+	expected := max(min(over(streamInterval, load.recentEnd(streamInterval, now)), fewPods), over(stepInterval, now), 0)
 	// A few bursts can fall into one long interval each, but they leave several of the shorter ones without a rise.
 	if load.rises(2*intervals, stepInterval, now) >= 2*intervals-1 {
-		expected = max(expected, over(turnoverInterval))
+		expected = max(expected, over(turnoverInterval, now))
 	}
 	return int64(min(expected, max(maxGrowthShare*current, fewPods)))
 }

@@ -61,6 +61,15 @@ func (s series) leastRise(length time.Duration, now time.Time) int64 {
 	return least
 }
 
+// recentEnd is the time of the last change if that was within the given time, and else now. Short intervals are measured
+// up to it, since the pods that have come since are still waiting to be planned.
+func (s series) recentEnd(within time.Duration, now time.Time) time.Time {
+	if len(s) > 0 && now.Sub(s[len(s)-1].at) < within {
+		return s[len(s)-1].at
+	}
+	return now
+}
+
 // rises counts in how many of the last intervals of this length the series has risen.
 func (s series) rises(count int, length time.Duration, now time.Time) (rises int) {
 	for range count {

@@ -65,10 +65,9 @@ func controllerOf(pod *corev1.Pod) controller {
 }
 
 // scoresSpread reports whether the pod is scored with PodTopologySpread's default constraints, which keep it away from its
-// controller's other pods. That pulls against MostAllocated and often outvotes it. It mostly agrees with LeastAllocated,
-// and there it is not worth counting every replica.
-func (sim *schedulerSimulation) scoresSpread(pod *movablePod) bool {
-	return sim.scoringOf(pod).MostAllocated && len(pod.Spec.TopologySpreadConstraints) == 0 &&
+// controller's other pods. That often outvotes the score for resources.
+func scoresSpread(pod *movablePod) bool {
+	return len(pod.Spec.TopologySpreadConstraints) == 0 &&
 		slices.Contains([]string{"ReplicaSet", "StatefulSet", "ReplicationController"}, controllerOf(pod.Pod).kind)
 }
 
@@ -93,7 +92,7 @@ func (c replicaCounts) add(owner controller, node *layoutNode, zone string) {
 func (sim *schedulerSimulation) stayingReplicas(s step) replicaCounts {
 	counts, moved := replicaCounts{}, map[controller]bool{}
 	for _, pod := range s.pods() {
-		if sim.scoresSpread(pod) {
+		if scoresSpread(pod) {
 			moved[controllerOf(pod.Pod)] = true
 		}
 	}
@@ -124,7 +123,7 @@ func (sim *schedulerSimulation) zoneLabel(n *layoutNode) string {
 // spreadScores are those of PodTopologySpread under its default constraints, for each of the nodes that have room for the pod.
 func (sim *schedulerSimulation) spreadScores(pod *movablePod, feasible []*layoutNode, counts replicaCounts) []float64 {
 	scores, owner := make([]float64, len(feasible)), controllerOf(pod.Pod)
-	if !sim.scoresSpread(pod) {
+	if !scoresSpread(pod) {
 		return scores
 	}
 	zoneOf, zones := make([]string, len(feasible)), map[string]bool{}
