@@ -46,13 +46,14 @@ func (s Solution) Fleets() (fleets []Fleet) {
 
 // fleetKey is equal for nodes that differ only in their fallback types and in the order of their zones.
 func fleetKey(node *planner.Node) string {
-	key := fmt.Sprint(node.Pool.Name, " ", node.InstanceType.Name, " ", node.Offering.CapacityType, node.Labels)
+	var key strings.Builder
+	fmt.Fprint(&key, node.Pool.Name, " ", node.InstanceType.Name, " ", node.Offering.CapacityType, node.Labels)
 	for _, r := range node.Requirements {
 		if r.Key != corev1.LabelInstanceTypeStable {
-			key += fmt.Sprintf("%q%s%q", r.Key, r.Operator, slices.Sorted(slices.Values(r.Values)))
+			fmt.Fprintf(&key, "%q%s%q", r.Key, r.Operator, slices.Sorted(slices.Values(r.Values)))
 		}
 	}
-	return key
+	return key.String()
 }
 
 // Refusal is a fleet that the cloud would not launch whole. It says nothing of a smaller one, so it keeps only

@@ -24,13 +24,13 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	karplisters "github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/listers/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 
 	// As in the stock binary: JSON logs, and the metrics of client-go and the build.
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"

@@ -100,6 +100,9 @@ func New(reader Reader, replacer Replacer, bursts BurstDetector, options Options
 }
 
 func (c *Controller) podChanged(old, pod *corev1.Pod) {
+	if old != nil && pod != nil {
+		c.costs.podUpdated(old, pod)
+	}
 	if old == nil || old.Spec.NodeName == "" || !workload.Movable(old) || pod != nil && workload.Movable(pod) {
 		return
 	}

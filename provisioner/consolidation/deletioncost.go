@@ -69,6 +69,13 @@ func (w *deletionCostWriter) want(ranks map[string]consolidate.ScaleDownRank) {
 	}
 }
 
+// podUpdated takes our costs off a ReplicaSet as soon as a user sets one, since a scale-down is likely to follow.
+func (w *deletionCostWriter) podUpdated(old, pod *corev1.Pod) {
+	if consolidate.HasOwnDeletionCost(pod) && !consolidate.HasOwnDeletionCost(old) && w.ranks.Load() != nil {
+		w.loop.Add(costsKey)
+	}
+}
+
 func (w *deletionCostWriter) sync(ctx context.Context, _ string) (time.Duration, error) {
 	// The right to patch pods goes with the feature, so a clean-up that was forbidden is not tried again.
 	if !w.forbiddenAt.IsZero() && (w.steers == nil || time.Since(w.forbiddenAt) < retryWithoutRole) {

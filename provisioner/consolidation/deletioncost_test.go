@@ -127,3 +127,29 @@ func TestInstalmentsAreCountedOnce(t *testing.T) {
 		t.Errorf("saved %v, want 0.75", got)
 	}
 }
+
+func TestUsersCostIsHeededWithoutAPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods, kubeClient := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), &kubefake.Clientset{}
+		replica := func(node string, annotations map[string]string) *corev1.Pod {
+			pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, ObjectMeta: metav1.ObjectMeta{Name: node, UID: types.UID(node), ResourceVersion: "1",
+				Annotations: annotations, OwnerReferences: []metav1.OwnerReference{{Kind: "ReplicaSet", UID: "web", Controller: new(true)}}}}
+			_ = pods.Add(pod)
+			return pod
+		}
+		plain := replica("a", nil)
+		replica("b", nil)
+		replica("c", map[string]string{corev1.PodDeletionCost: "-7", consolidate.AnnotationDeletionCost: "-7"})
+		w := newDeletionCostWriter(&provisioner.Env{Cluster: &kube.Cluster{Clients: kube.Clients{Kube: kubeClient}, Cache: &kube.Cache{Pods: corelisters.NewPodLister(pods)}}},
+			func(string) bool { return true })
+		go w.run(t.Context())
+		w.want(ranks{"c": {Cost: -7}})
+		synctest.Wait()
+		before := len(kubeClient.Actions())
+		w.podUpdated(plain, replica("a", map[string]string{corev1.PodDeletionCost: "-1"}))
+		synctest.Wait()
+		if after := len(kubeClient.Actions()); before != 0 || after != 1 {
+			t.Errorf("%d pods were patched before the user set a cost and %d after, want 0 and 1", before, after)
+		}
+	})
+}

@@ -57,8 +57,7 @@ func TestPodsThatComeWithTheirRequestAreNotBoughtForTwice(t *testing.T) {
 		w.Pass(5 * time.Second)
 		w.request("train", 3)
 		w.Pass(5 * time.Second)
-		pods := append(early, w.pods("train", 2, consuming("train"))...)
-		w.awaitBound(ready, pods)
+		w.awaitBound(ready, append(early, w.pods("train", 2, consuming("train"))...))
 		w.WantInstances(3, 3)
 	})
 }

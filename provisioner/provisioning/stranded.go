@@ -57,7 +57,7 @@ func (p Previewer) PlanAfterTermination(ctx context.Context, reason karpv1.Disru
 	}
 	late := &provisioner.LateReplacement{Stranded: stranded}
 	reservation := claim.Labels[awsv1.LabelCapacityReservationID]
-	solver := Solver(planner.Solve)
+	solver := planner.Solve
 	if m.static = pool.Spec.Replicas != nil; m.static {
 		_, offered, counts := staticRequest(p.State, pool)
 		late.Cause = staticCause(ctx, request.Input, offered, counts)

@@ -110,7 +110,7 @@ func alternativesTo(set usableSet, sets []usableSet, suitable func(usableSet) bo
 
 // dominated reports whether one of the cheaper kinds holds all that k does, and draws no more on any budget.
 func dominated(k *kind, cheaper []kind) bool {
-	for n := len(cheaper) - 1; n >= 0; n-- {
+	for n := range slices.Backward(cheaper) {
 		if c := &cheaper[n]; c.Room.Holds(k.Room) && c.Accepts.Covers(k.Accepts) && !slices.ContainsFunc(c.Draws, func(d pack.Draw) bool {
 			return !slices.ContainsFunc(k.Draws, func(e pack.Draw) bool { return e.Budget == d.Budget && e.PerBin >= d.PerBin })
 		}) {

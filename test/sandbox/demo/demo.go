@@ -123,12 +123,12 @@ func (t *tour) consolidate(ctx context.Context) error {
 // ReplicaSet may empty whole nodes, and leave nothing to consolidate.
 func (t *tour) favourOnePodPerNode(ctx context.Context) (int, error) {
 	served := sets.New[string]()
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"-1"}}}`, corev1.PodDeletionCost)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"1"}}}`, corev1.PodDeletionCost)
 	for _, pod := range t.last.pods {
 		if !isRunning(pod) {
 			continue
 		}
-		if served.Has(pod.Spec.NodeName) {
+		if !served.Has(pod.Spec.NodeName) {
 			if _, err := t.sandbox.Kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 				return 0, err
 			}
