@@ -51,7 +51,7 @@ func TestWrongValuesAreNamed(t *testing.T) {
 		"settings.batchMaxDuration=10":                     "batchMaxDuration",
 		"settings.preferencePolicy=respect":                "preferencePolicy",
 		"settings.vmMemoryOverheadPercent=7.5":             "vmMemoryOverheadPercent",
-		"settings.ignoreDRARequests=false":                 "ignoreDRARequests",
+		"settings.ignoreDRARequests=never":                 "ignoreDRARequests",
 		"settings.featureGates.nodeRepair=yes":             "nodeRepair",
 		"controller.image.repository=":                     "controller.image.repository is required",
 		"controller.image.repository=karpenter/controller": "Karpenter's image",
@@ -133,7 +133,7 @@ func TestChartHasExactlyTheRolesOfItsSwitches(t *testing.T) {
 
 // A takeover is refused while CapacityBuffers or NodeOverlays exist and their feature gate is off. Listing them is
 // therefore needed exactly when the features are off, and is the only right on them that the default roles have.
-// Steering scale-downs, which patches pods, is on by default.
+// Steering scale-downs, which patches pods, is on by default. So is serving ProvisioningRequests, which name PodTemplates.
 func TestDefaultRolesGrantNothingThatIsOptional(t *testing.T) {
 	var got []string
 	for name, role := range objects[rbacv1.ClusterRole](t, must(render())(t), "ClusterRole") {
@@ -149,6 +149,7 @@ func TestDefaultRolesGrantNothingThatIsOptional(t *testing.T) {
 	slices.Sort(got)
 	want := []string{
 		"ClusterRole/karpenter-scheduler-deletion-costs grants [patch] on pods",
+		"ClusterRole/karpenter-scheduler-provisioner grants [get] on podtemplates",
 		"ClusterRole/karpenter-scheduler-takeover grants [list] on capacitybuffers",
 		"ClusterRole/karpenter-scheduler-takeover grants [list] on nodeoverlays",
 	}
