@@ -96,6 +96,7 @@ linters:
             - "${base-path}/pkg/headroom/**"
             - "${base-path}/pkg/static/**"
             - "${base-path}/pkg/spotshare/**"
+            - "${base-path}/pkg/spend/**"
             - "${base-path}/pkg/surge/**"
             - "${base-path}/pkg/nodeless/**"
             - "${base-path}/pkg/offering/**"
