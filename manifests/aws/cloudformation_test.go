@@ -103,6 +103,10 @@ func parseProvider(t *testing.T) (files []*ast.File) {
 		if err != nil || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
 			return err
 		}
+		// These hold api.Inspector, which only the command check uses, with its user's credentials.
+		if inspects, _ := filepath.Match(provider+"/api/inspect*.go", name); inspects {
+			return nil
+		}
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.SkipObjectResolution)
 		files = append(files, file)
 		return err

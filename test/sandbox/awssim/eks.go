@@ -19,6 +19,8 @@ func (s *Simulator) describeCluster(c *call) (any, *apiError) {
 		return nil, &apiError{http.StatusNotFound, "ResourceNotFoundException", fmt.Sprintf("No cluster found for name: %s.", c.resource)}
 	}
 	type clusterJSON struct {
+		clusterSetupJSON
+
 		Name     string `json:"name"`
 		ARN      string `json:"arn"`
 		Status   string `json:"status"`
@@ -37,7 +39,7 @@ func (s *Simulator) describeCluster(c *call) (any, *apiError) {
 		ZonalShift: map[string]bool{"enabled": true},
 		Scheduler:  describeScheduler(cluster.Scoring),
 	}
-	described.CA.Data = cluster.CA
+	described.CA.Data, described.clusterSetupJSON = cluster.CA, s.clusterSetup()
 	if strings.Contains(cluster.ServiceCIDR, ":") {
 		described.Network = map[string]string{"ipFamily": "ipv6", "serviceIpv6Cidr": cluster.ServiceCIDR}
 	}

@@ -200,6 +200,6 @@ func (s *Simulator) listInstanceProfiles(c *call) (any, *apiError) {
 	}{items, next != "", next}, refusal
 }
 
-func (s *Simulator) getCallerIdentity(*call) (any, *apiError) {
-	return struct{ Account, Arn string }{Account, s.callerARN()}, nil
+func (s *Simulator) getCallerIdentity(c *call) (any, *apiError) {
+	return struct{ Account, Arn string }{Account, s.callerARN(c)}, nil
 }

@@ -63,7 +63,7 @@ func (s *Simulator) authorize(c *call, accesses ...access) *apiError {
 }
 
 func (s *Simulator) denial(c *call, a access, why string) *apiError {
-	message := fmt.Sprintf("User: %s is not authorized to perform: %s on resource: %s %s", s.callerARN(), a.action, a.resource, why)
+	message := fmt.Sprintf("User: %s is not authorized to perform: %s on resource: %s %s", s.callerARN(c), a.action, a.resource, why)
 	switch protocolOf(c.service) {
 	case ec2Query:
 		return &apiError{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation. " + message}
@@ -74,7 +74,10 @@ func (s *Simulator) denial(c *call, a access, why string) *apiError {
 	}
 }
 
-func (s *Simulator) callerARN() string {
+func (s *Simulator) callerARN(c *call) string {
+	if c.byOperator {
+		return s.operatorARN()
+	}
 	return "arn:" + s.partition() + ":sts::" + Account + ":assumed-role/controller/simulated"
 }
 
@@ -84,6 +87,8 @@ func (s *Simulator) authorizeCall(c *call) *apiError {
 	// One permission covers single and batch deletion.
 	a := access{action: strings.TrimSuffix(c.action(), "Batch"), resource: "*"}
 	switch {
+	case c.byOperator:
+		return s.authorizeOperator(c)
 	case c.service == "sts":
 		return nil
 	case c.service == "eks":
@@ -101,6 +106,7 @@ func (s *Simulator) authorizeCall(c *call) *apiError {
 		}
 	case c.name == "GetInstanceProfile":
 		a = s.usingProfile(c)
+	case c.service == "events", c.name == "GetRole", c.name == "GetOpenIDConnectProvider", c.name == "SimulatePrincipalPolicy":
 	case c.service == "pricing", strings.HasPrefix(c.name, "Describe"), strings.HasPrefix(c.name, "List"):
 	case !s.conditions.denied[a.action]:
 		return nil

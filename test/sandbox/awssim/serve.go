@@ -29,6 +29,10 @@ type call struct {
 	params   *params
 	body     []byte
 	resource string
+	// item is the name of something within the resource, such as a cluster's access entry.
+	item string
+	// byOperator is whether OperatorKey signed the request.
+	byOperator bool
 	// fleetError is an injected fault that CreateFleet reports for every override.
 	fleetError *apiError
 }
@@ -74,6 +78,21 @@ var handlers = map[string]handler{
 	"sqs:DeleteMessageBatch":             (*Simulator).deleteMessageBatch,
 	"sqs:GetQueueUrl":                    (*Simulator).getQueueURL,
 	"sqs:ReceiveMessage":                 (*Simulator).receiveMessage,
+
+	// These read the Setup.
+	"eks:DescribeAccessEntry":            (*Simulator).describeAccessEntry,
+	"eks:DescribePodIdentityAssociation": (*Simulator).describePodIdentityAssociation,
+	"eks:ListClusters":                   (*Simulator).listClusters,
+	"eks:ListPodIdentityAssociations":    (*Simulator).listPodIdentityAssociations,
+	"events:DescribeRule":                (*Simulator).describeRule,
+	"events:ListRuleNamesByTarget":       (*Simulator).listRuleNamesByTarget,
+	"events:ListTargetsByRule":           (*Simulator).listTargetsByRule,
+	"events:TestEventPattern":            (*Simulator).testEventPattern,
+	"iam:GetOpenIDConnectProvider":       (*Simulator).getOpenIDConnectProvider,
+	"iam:GetRole":                        (*Simulator).getRole,
+	"iam:SimulatePrincipalPolicy":        (*Simulator).simulatePrincipalPolicy,
+	"sqs:GetQueueAttributes":             (*Simulator).getQueueAttributes,
+	"sqs:ListQueues":                     (*Simulator).listQueues,
 }
 
 var (
@@ -156,6 +175,7 @@ func readCall(r *http.Request) (*call, error) {
 	}
 	if scope := credentialScope.FindStringSubmatch(r.Header.Get("Authorization")); scope != nil {
 		c.region, c.service = scope[1], scope[2]
+		c.byOperator = strings.HasPrefix(scope[0], "Credential="+OperatorKey+"/")
 	}
 	switch protocolOf(c.service) {
 	case ec2Query, awsQuery:
@@ -170,6 +190,7 @@ func readCall(r *http.Request) (*call, error) {
 		if name, known := restActions[collection]; known && r.Method == http.MethodGet {
 			c.name = name
 		}
+		c.routeEKS(r)
 	}
 	return c, nil
 }

@@ -1,6 +1,6 @@
 // Package awssim simulates the parts of AWS that the product uses. It speaks the wire protocols of
-// EC2, SSM, IAM, STS, EKS, Pricing, SQS and ARC zonal shift on one endpoint, so the production SDK
-// code runs against it, and it refuses what AWS refuses.
+// EC2, SSM, IAM, STS, EKS, Pricing, SQS, EventBridge and ARC zonal shift on one endpoint, so the production
+// SDK code runs against it, and it refuses what AWS refuses.
 //
 // Methods of Simulator inspect the account, or change it behind the client's back. All are safe for
 // concurrent use. Actions are named as in IAM policies: "ec2:CreateFleet".
@@ -95,6 +95,7 @@ type Simulator struct {
 	fleets    []Fleet
 	tokens    map[string]spentToken
 
+	setup      Setup
 	queue      queue
 	conditions conditions
 }
@@ -130,6 +131,9 @@ func New(config Config) (*Simulator, error) {
 		return nil, fmt.Errorf("AWS simulator: %w", err)
 	}
 	if err := s.loadPolicies(); err != nil {
+		return nil, fmt.Errorf("AWS simulator: %w", err)
+	}
+	if err := s.deployStack(); err != nil {
 		return nil, fmt.Errorf("AWS simulator: %w", err)
 	}
 	s.createNetwork()

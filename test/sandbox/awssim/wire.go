@@ -25,7 +25,7 @@ func protocolOf(service string) protocol {
 	switch service {
 	case "iam", "sts":
 		return awsQuery
-	case "ssm", "pricing", "sqs":
+	case "ssm", "pricing", "sqs", "events":
 		return awsJSON
 	case "eks", "arc-zonal-shift":
 		return restJSON
