@@ -30,6 +30,9 @@ var hugeNumber = regexp.MustCompile(`"\s*:\s*"?` + blanks + `([-+]?[0-9.]*[eE][-
 
 // Strict decodes as the API server does for kubectl: unknown and repeated fields are errors.
 func Strict(data []byte, into any) error {
+	if object, ok := into.(lenient); ok {
+		into = object.Plain()
+	}
 	// Only the Go type knows which fields are quantities, so make each such number invalid and see whether a quantity refuses it.
 	if replaced := hugeNumber.ReplaceAll(data, []byte(`":"$1 (out of range)"$2`)); !bytes.Equal(replaced, data) && json.Valid(replaced) {
 		if err := Loosely(replaced, newLike(into)); err != nil {
@@ -60,17 +63,22 @@ func withFieldPath(data []byte, into any, cause error) error {
 	if decoder.Decode(&root) != nil {
 		return cause
 	}
-	located := locate(nil, 0, root, func(part any) error {
+	located := locate(nil, 0, root, decoderLike(into))
+	if located == nil {
+		return cause
+	}
+	return located
+}
+
+// decoderLike returns a function that reports whether a part of a document can be decoded into the type of into.
+func decoderLike(into any) func(part any) error {
+	return func(part any) error {
 		data, err := json.Marshal(part)
 		if err != nil {
 			return err
 		}
 		return kjson.UnmarshalCaseSensitivePreserveInts(data, newLike(into))
-	})
-	if located == nil {
-		return cause
 	}
-	return located
 }
 
 func newLike(pointer any) any { return reflect.New(reflect.TypeOf(pointer).Elem()).Interface() }

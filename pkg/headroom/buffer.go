@@ -50,6 +50,9 @@ type Buffer struct {
 	Notes []string
 }
 
+// ErrNotFound is in the error for a buffer whose PodTemplate or workload does not exist.
+var ErrNotFound = errors.New("does not exist")
+
 // Find returns the typed object of one of the four kinds, or nil if there is none.
 type Find func(kind, namespace, name string) (runtime.Object, error)
 
@@ -63,6 +66,9 @@ func Resolve(object *autoscalingv1beta1.CapacityBuffer, find Find) (Buffer, erro
 
 // ResolveAsAdmitted is Resolve in a cluster, where a workload's pods show what admission adds to its template.
 func ResolveAsAdmitted(object *autoscalingv1beta1.CapacityBuffer, find Find, sample Sample) (Buffer, error) {
+	if errs := object.Unread.Errors(); len(errs) > 0 {
+		return Buffer{}, errs.ToAggregate()
+	}
 	from, err := sourceOf(object, find)
 	if err != nil {
 		return Buffer{}, err
@@ -79,7 +85,7 @@ func ResolveAsAdmitted(object *autoscalingv1beta1.CapacityBuffer, find Find, sam
 			addAdmitted(&pod.Spec, admitted.Spec.DeepCopy(), current)
 		}
 	}
-	b := Buffer{Name: object.Namespace + "/" + object.Name, Pod: pod, TemplateGeneration: from.generation}
+	b := Buffer{Name: object.Namespace + "/" + object.Name, Pod: pod, TemplateGeneration: from.generation, Notes: object.Unread.Ignored()}
 	if from.claimsVolumes || slices.ContainsFunc(pod.Spec.Volumes, isAttached) {
 		b.Notes = append(b.Notes, "the pods' volumes are left out, so the room may be in any zone and counts no attachments")
 	}
@@ -131,7 +137,7 @@ func sourceOf(object *autoscalingv1beta1.CapacityBuffer, find Find) (source, err
 	case *appsv1.StatefulSet:
 		return source{field: field, template: &o.Spec.Template, workload: o, replicas: o.Spec.Replicas, claimsVolumes: len(o.Spec.VolumeClaimTemplates) > 0}, nil
 	default:
-		return source{}, fmt.Errorf("%s does not exist in namespace %s", field, object.Namespace)
+		return source{}, fmt.Errorf("%s %w in namespace %s", field, ErrNotFound, object.Namespace)
 	}
 }
 

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -10,13 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
 const (
-	reasonResolved = "Resolved"
-	reasonInvalid  = "Invalid"
 	// maxMessageLength is well within what the API server stores.
 	maxMessageLength = 4096
 	writeTimeout     = 30 * time.Second
@@ -57,7 +57,7 @@ func (o outcome) describe(object *autoscalingv1beta1.CapacityBuffer) (changed bo
 	}
 	const ready, provisioning = autoscalingv1beta1.ConditionReadyForProvisioning, autoscalingv1beta1.ConditionProvisioning
 	if o.invalid != nil {
-		set(ready, metav1.ConditionFalse, reasonInvalid, o.invalid.Error())
+		set(ready, metav1.ConditionFalse, reasonOf(o.invalid, object), o.invalid.Error())
 		set(provisioning, metav1.ConditionFalse, autoscalingv1beta1.ReasonNotReadyForProvisioning, "no room is kept")
 		return changed
 	}
@@ -65,7 +65,7 @@ func (o outcome) describe(object *autoscalingv1beta1.CapacityBuffer) (changed bo
 	if object.Spec.PodTemplateRef != nil {
 		status.PodTemplateRef, status.PodTemplateGeneration = object.Spec.PodTemplateRef, new(o.TemplateGeneration)
 	}
-	set(ready, metav1.ConditionTrue, reasonResolved, strings.Join(o.Notes, "; "))
+	set(ready, metav1.ConditionTrue, autoscalingv1beta1.ReasonResolved, strings.Join(o.Notes, "; "))
 	switch {
 	case o.Replicas == 0:
 		set(provisioning, metav1.ConditionFalse, autoscalingv1beta1.ReasonBufferEmpty, "the spec comes to no pods")
@@ -79,4 +79,16 @@ func (o outcome) describe(object *autoscalingv1beta1.CapacityBuffer) (changed bo
 		set(provisioning, metav1.ConditionFalse, autoscalingv1beta1.ReasonRequiresNewCapacity, message)
 	}
 	return changed
+}
+
+// reasonOf returns the reason that Karpenter gives for a buffer that cannot be used.
+func reasonOf(invalid error, object *autoscalingv1beta1.CapacityBuffer) string {
+	switch {
+	case !errors.Is(invalid, headroom.ErrNotFound):
+		return autoscalingv1beta1.ReasonResolutionFailed
+	case object.Spec.PodTemplateRef != nil:
+		return autoscalingv1beta1.ReasonPodTemplateNotFound
+	default:
+		return autoscalingv1beta1.ReasonScalableRefNotFound
+	}
 }

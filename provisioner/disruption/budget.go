@@ -48,7 +48,7 @@ func (e *Executor) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	nodes, disrupted := e.count(pool, reason, nil, spending(reason, e.leaving))
-	limit, _ = Limit(pool.Spec.Disruption.Budgets, reason, nodes, time.Now())
+	limit, _ = limitOf(pool, reason, nodes, time.Now())
 	return limit, max(limit-disrupted, 0)
 }
 
@@ -70,7 +70,7 @@ func (e *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv
 		checked.Insert(pool.Name)
 		nodes, disrupted := e.count(pool, reason, moving, spending(reason, leaving))
 		// A pool none of whose nodes ever came up can still be repaired.
-		limit, err := Limit(pool.Spec.Disruption.Budgets, reason, max(nodes, 1), time.Now())
+		limit, err := limitOf(pool, reason, max(nodes, 1), time.Now())
 		if mayFix {
 			// Drains that wait for failing successors must not keep the node that those fail on. No more are
 			// left out than the budgets allow, since a replacement may fix nothing and then waits too.
@@ -146,10 +146,18 @@ func (e *Executor) reportLimits(report meter.Report) {
 		for _, reason := range []karpv1.DisruptionReason{
 			karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonUnhealthy,
 		} {
-			limit, _ := Limit(pool.Spec.Disruption.Budgets, reason, nodes, time.Now())
+			limit, _ := limitOf(pool, reason, nodes, time.Now())
 			report(float64(limit), pool.Name, string(reason))
 		}
 	}
+}
+
+// limitOf is Limit for a pool's budgets. A pool that this release understands only in part allows nothing.
+func limitOf(pool *karpv1.NodePool, reason karpv1.DisruptionReason, nodes int, now time.Time) (int, error) {
+	if errs := pool.Unrecognized(); len(errs) > 0 {
+		return 0, errs[0]
+	}
+	return Limit(pool.Spec.Disruption.Budgets, reason, nodes, now)
 }
 
 // Limit returns how many of a pool's nodes may be disrupted at once for a reason: the least that

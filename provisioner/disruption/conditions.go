@@ -159,10 +159,15 @@ func (m *conditionController) sync(ctx context.Context, name string) (time.Durat
 	if claim == nil || claim.DeletionTimestamp != nil || !condition.IsTrue(claim, karpv1.ConditionLaunched) {
 		return 0, nil
 	}
+	// What is read only in part would differ from the node in ways that the whole does not.
+	pool := m.env.Cache.PoolOf(claim)
+	if len(claim.Unread.Errors()) > 0 || pool != nil && len(pool.Unrecognized()) > 0 {
+		return 0, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var err error
-	if pool := m.env.Cache.PoolOf(claim); pool != nil && claim.Annotations[karpv1.AnnotationNodePoolHashVersion] != provisioner.PoolHashVersion {
+	if pool != nil && claim.Annotations[karpv1.AnnotationNodePoolHashVersion] != provisioner.PoolHashVersion {
 		if claim, err = m.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { upgradeHash(claim, pool) }); err != nil {
 			return 0, kube.IgnoreNotFound(err)
 		}

@@ -145,3 +145,23 @@ func TestEmptyNodesGoFirstAndThenTheLongestDrifted(t *testing.T) {
 		w.WantInstances(5, 2)
 	})
 }
+
+func TestAPoolOfALaterKarpenterLosesNoNode(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool, other := w.Pool(), w.Pool(func(pool *karpv1.NodePool) { pool.Name = "other" })
+		kept, emptied := w.Machine(pool), w.Machine(other)
+		w.EditPool(pool, func(pool *karpv1.NodePool) {
+			require("karpenter.k8s.aws/nitro-sandbox", corev1.NodeSelectorOpExists)(pool)
+			fake.ConsolidateAfter("0s")(pool)
+		})
+		w.EditPool(other, fake.ConsolidateAfter("0s"))
+		w.Pass(time.Hour)
+		w.Check(!kept.Gone() && emptied.Gone(), "the nodes are gone: %t and %t", kept.Gone(), emptied.Gone())
+		wantDrift(w, kept, "")
+		w.WantEvent(pool.Name, karpv1.ConditionValidationSucceeded, "this release does not know the label")
+
+		w.EditPool(pool, require(corev1.LabelTopologyZone, corev1.NodeSelectorOpExists))
+		w.Within(time.Minute, "the empty node goes once its pool is understood", kept.Gone)
+	})
+}

@@ -24,6 +24,9 @@ func (e *Executor) checkProtection(view *workload.View, reason karpv1.Disruption
 	if node.Annotations[veto] == "true" {
 		return fmt.Errorf("node %s has the annotation %s", node.Name, veto)
 	}
+	if errs := claim.Unread.Errors(); len(errs) > 0 {
+		return fmt.Errorf("NodeClaim %s: %w", claim.Name, errs[0])
+	}
 	if ignoresPodProtection(reason, claim) {
 		return nil
 	}

@@ -94,6 +94,11 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 	if claim.DeletionTimestamp != nil {
 		return 0, c.abandonLaunch(ctx, claim)
 	}
+	// Without its conditions or its expireAfter, say, a healthy node would seem to have run out of time.
+	if errs := claim.Unread.Errors(); len(errs) > 0 {
+		c.env.Events.Warning(claim, "UnsupportedField", "The NodeClaim is left as it is: %v", errs.ToAggregate())
+		return kube.RemindAfter, nil
+	}
 	untilExpiry := time.Duration(0)
 	if life, finite := claim.Spec.ExpireAfter.Get(); finite {
 		if untilExpiry = time.Until(claim.CreationTimestamp.Add(life)); untilExpiry <= 0 {

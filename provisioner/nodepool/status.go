@@ -35,6 +35,8 @@ func whyIgnored(ref karpv1.NodeClassReference) string {
 func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatus, launches []bool, now time.Time) {
 	unserved := pool.Spec.Replicas != nil && !c.options.StaticCapacity
 	switch errs := pool.Validate(); {
+	case len(pool.Unrecognized()) > 0:
+		condition.SetFalse(pool, karpv1.ConditionValidationSucceeded, "UnsupportedField", errs.ToAggregate().Error()+"; so this pool neither launches nor disrupts nodes", now)
 	case len(errs) > 0:
 		condition.SetFalse(pool, karpv1.ConditionValidationSucceeded, "NodePoolValidationFailed", errs.ToAggregate().Error(), now)
 	case unserved:
@@ -61,7 +63,7 @@ func (c *Controller) setConditions(pool *karpv1.NodePool, class cloud.ClassStatu
 }
 
 func ignoredFields(pool *karpv1.NodePool, unserved bool) []string {
-	var ignored []string
+	ignored := pool.Unread.Ignored()
 	if unserved {
 		ignored = append(ignored, staticPoolsOff)
 	}

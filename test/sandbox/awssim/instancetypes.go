@@ -12,6 +12,7 @@ type instanceTypeXML struct {
 	Name                string   `xml:"instanceType"`
 	BareMetal           bool     `xml:"bareMetal"`
 	Hypervisor          string   `xml:"hypervisor,omitempty"`
+	Enclaves            string   `xml:"nitroEnclavesSupport"`
 	UsageClasses        []string `xml:"supportedUsageClasses>item"`
 	VirtualizationTypes []string `xml:"supportedVirtualizationTypes>item"`
 	PlacementStrategies []string `xml:"placementGroupInfo>supportedStrategies>item"`
@@ -124,6 +125,9 @@ func (t *instanceType) xml() instanceTypeXML {
 		VCPUs:               m.VCPUs,
 		MemoryMiB:           m.MemoryMiB,
 	}
+	if x.Enclaves = "unsupported"; runsEnclaves(m) {
+		x.Enclaves = "supported"
+	}
 	if t.onDemand > 0 {
 		x.UsageClasses = append(x.UsageClasses, "on-demand")
 	}
@@ -191,6 +195,10 @@ func bareMetal(m sizing.Machine) bool { return strings.Contains(m.Name, ".metal"
 
 func nestsVirtualization(m sizing.Machine) bool {
 	return strings.Index(m.Name, "8i") == 1 && !bareMetal(m)
+}
+
+func runsEnclaves(m sizing.Machine) bool {
+	return m.VCPUs >= 4 && !bareMetal(m) && !strings.HasPrefix(m.Name, "t")
 }
 
 func placementStrategies(m sizing.Machine) []string {

@@ -128,6 +128,8 @@ func (s *Simulator) checkOffering(o *candidate) *apiError {
 		return refuse("Unsupported", "The requested configuration is currently not supported.")
 	case o.setting("CpuOptions.NestedVirtualization") == "enabled" && !nestsVirtualization(t.machine):
 		return refuse("InvalidParameterCombination", "The instance type %s does not support nested virtualization.", o.InstanceType)
+	case o.setting("EnclaveOptions.Enabled") == "true" && !runsEnclaves(t.machine):
+		return refuse("InvalidParameterCombination", "The instance type %s does not support Nitro Enclaves.", o.InstanceType)
 	default:
 		return nil
 	}

@@ -3,6 +3,8 @@ package v1beta1
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
 )
 
 // StrategyActiveCapacity is the default provisioning strategy: the spare room is on running nodes.
@@ -12,6 +14,14 @@ const StrategyActiveCapacity = "buffer.x-k8s.io/active-capacity"
 const (
 	ConditionReadyForProvisioning = "ReadyForProvisioning"
 	ConditionProvisioning         = "Provisioning"
+)
+
+// The reasons of the condition ReadyForProvisioning.
+const (
+	ReasonResolved            = "Resolved"
+	ReasonScalableRefNotFound = "ScalableRefNotFound"
+	ReasonPodTemplateNotFound = "PodTemplateNotFound"
+	ReasonResolutionFailed    = "ResolutionFailed"
 )
 
 // The reasons of the condition Provisioning.
@@ -42,6 +52,21 @@ type CapacityBuffer struct {
 	Spec CapacityBufferSpec `json:"spec"`
 	// +optional
 	Status CapacityBufferStatus `json:"status,omitzero"`
+
+	// Unread has what the stored object holds and this type cannot.
+	Unread decode.Unread `json:"-"`
+}
+
+// UnmarshalJSON reads what it can, and lists the rest in Unread.
+func (b *CapacityBuffer) UnmarshalJSON(data []byte) (err error) {
+	b.Unread, err = decode.Leniently(data, b.Plain())
+	return err
+}
+
+// Plain returns the object as a type without UnmarshalJSON, for strict decoding.
+func (b *CapacityBuffer) Plain() any {
+	type plain CapacityBuffer
+	return (*plain)(b)
 }
 
 // CapacityBufferList is a list of CapacityBuffers.

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
 )
 
 // EC2NodeClass holds the AWS settings of the nodes that name it.
@@ -23,6 +25,21 @@ type EC2NodeClass struct {
 	Spec EC2NodeClassSpec `json:"spec"`
 	// +optional
 	Status EC2NodeClassStatus `json:"status,omitzero"`
+
+	// Unread has what the stored object holds and this type cannot.
+	Unread decode.Unread `json:"-"`
+}
+
+// UnmarshalJSON reads what it can, and lists the rest in Unread.
+func (c *EC2NodeClass) UnmarshalJSON(data []byte) (err error) {
+	c.Unread, err = decode.Leniently(data, c.Plain())
+	return err
+}
+
+// Plain returns the object as a type without UnmarshalJSON, for strict decoding.
+func (c *EC2NodeClass) Plain() any {
+	type plain EC2NodeClass
+	return (*plain)(c)
 }
 
 // EC2NodeClassList is a list of EC2NodeClasses.
@@ -103,6 +120,8 @@ type EC2NodeClassSpec struct {
 	ConnectionTracking *ConnectionTracking `json:"connectionTracking,omitempty"`
 	// CPUOptions configure the instances' processors.
 	CPUOptions *CPUOptions `json:"cpuOptions,omitempty"`
+	// EnclaveOptions configure Nitro Enclaves.
+	EnclaveOptions *EnclaveOptions `json:"enclaveOptions,omitempty"`
 	// AssociatePublicIPAddress overrides the subnet's choice of whether instances get a public address.
 	AssociatePublicIPAddress *bool `json:"associatePublicIPAddress,omitempty"`
 	// DetailedMonitoring turns on CloudWatch's one-minute metrics.

@@ -116,3 +116,14 @@ type CPUOptions struct {
 	// +kubebuilder:validation:Enum=enabled;disabled
 	NestedVirtualization string `json:"nestedVirtualization,omitempty"`
 }
+
+// EnclaveOptions configure Nitro Enclaves.
+type EnclaveOptions struct {
+	// Enabled lets the instances run enclaves, and leaves out the instance types that cannot.
+	Enabled bool `json:"enabled"`
+}
+
+// EnablesEnclaves reports whether the instances are launched with Nitro Enclaves.
+func (s *EC2NodeClassSpec) EnablesEnclaves() bool {
+	return s.EnclaveOptions != nil && s.EnclaveOptions.Enabled
+}

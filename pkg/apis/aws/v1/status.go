@@ -23,6 +23,9 @@ const (
 // not depend on it, since launches can do without some, such as reading prices.
 const ConditionPermissionsGranted = "PermissionsGranted"
 
+// ConditionFieldsHonored is False while the class has a field that this release does not know, and ignores.
+const ConditionFieldsHonored = "FieldsHonored"
+
 // StatusConditions implements condition.Object.
 func (c *EC2NodeClass) StatusConditions() *[]metav1.Condition { return &c.Status.Conditions }
 

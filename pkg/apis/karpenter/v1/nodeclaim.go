@@ -3,6 +3,8 @@ package v1
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
 )
 
 // NodeClaim asks for one node, and follows it from launch to termination.
@@ -31,6 +33,21 @@ type NodeClaim struct {
 	Spec NodeClaimSpec `json:"spec"`
 	// +optional
 	Status NodeClaimStatus `json:"status,omitzero"`
+
+	// Unread has what the stored object holds and this type cannot.
+	Unread decode.Unread `json:"-"`
+}
+
+// UnmarshalJSON reads what it can, and lists the rest in Unread.
+func (c *NodeClaim) UnmarshalJSON(data []byte) (err error) {
+	c.Unread, err = decode.Leniently(data, c.Plain())
+	return err
+}
+
+// Plain returns the object as a type without UnmarshalJSON, for strict decoding.
+func (c *NodeClaim) Plain() any {
+	type plain NodeClaim
+	return (*plain)(c)
 }
 
 // NodeClaimList is a list of NodeClaims.

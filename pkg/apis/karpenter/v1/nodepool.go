@@ -3,6 +3,8 @@ package v1
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
 )
 
 // ResourceNodes counts nodes in a pool's limits and status.
@@ -30,6 +32,21 @@ type NodePool struct {
 	Spec NodePoolSpec `json:"spec"`
 	// +optional
 	Status NodePoolStatus `json:"status,omitzero"`
+
+	// Unread has what the stored object holds and this type cannot.
+	Unread decode.Unread `json:"-"`
+}
+
+// UnmarshalJSON reads what it can, and lists the rest in Unread.
+func (p *NodePool) UnmarshalJSON(data []byte) (err error) {
+	p.Unread, err = decode.Leniently(data, p.Plain())
+	return err
+}
+
+// Plain returns the object as a type without UnmarshalJSON, for strict decoding.
+func (p *NodePool) Plain() any {
+	type plain NodePool
+	return (*plain)(p)
 }
 
 // NodePoolList is a list of NodePools.

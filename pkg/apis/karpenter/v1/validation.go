@@ -24,9 +24,14 @@ var closedLabels = map[string][]string{
 	awsv1.LabelInstanceTenancy: {awsv1.TenancyDefault, awsv1.TenancyDedicated},
 }
 
+var operators = []string{"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"}
+
 // Validate finds the faults that the CRD's schema lets through and that would stop the pool's nodes
 // from launching or registering. A bad budget is not among them: see ValidateBudgets.
 func (p *NodePool) Validate() field.ErrorList {
+	if errs := p.Unrecognized(); len(errs) > 0 {
+		return errs
+	}
 	template := field.NewPath("spec", "template")
 	spec := p.Spec.Template.Spec
 
@@ -39,6 +44,41 @@ func (p *NodePool) Validate() field.ErrorList {
 		errs = append(errs, requirement.validate(template.Child("spec", "requirements").Index(i))...)
 	}
 	return errs
+}
+
+// Unrecognized finds what a later version of the API may allow, and what the pool cannot be understood without.
+// Such a pool launches nothing, and none of its nodes drifts or is disrupted by choice.
+func (p *NodePool) Unrecognized() field.ErrorList {
+	errs := p.Unread.Errors()
+	unknown := func(path *field.Path, value, what string) {
+		errs = append(errs, field.Invalid(path, value, "this release does not know the "+what))
+	}
+	const label = "label, and its domain is restricted"
+	template := field.NewPath("spec", "template")
+	for _, key := range slices.Sorted(maps.Keys(p.Spec.Template.Labels)) {
+		if isUnknownLabel(key) {
+			unknown(template.Child("metadata", "labels").Key(key), key, label)
+		}
+	}
+	for i, r := range p.Spec.Template.Spec.Requirements {
+		if isUnknownLabel(r.Key) {
+			unknown(template.Child("spec", "requirements").Index(i).Child("key"), r.Key, label)
+		}
+		if !slices.Contains(operators, string(r.Operator)) {
+			unknown(template.Child("spec", "requirements").Index(i).Child("operator"), string(r.Operator), "operator")
+		}
+	}
+	switch policy := p.Spec.Disruption.ConsolidationPolicy; policy {
+	case "", ConsolidationPolicyWhenEmpty, ConsolidationPolicyWhenEmptyOrUnderutilized, ConsolidationPolicyBalanced:
+	default:
+		unknown(field.NewPath("spec", "disruption", "consolidationPolicy"), string(policy), "policy")
+	}
+	return errs
+}
+
+// isUnknownLabel reports whether the key is in one of Karpenter's domains, and is no label that we know of.
+func isUnknownLabel(key string) bool {
+	return IsRestrictedLabel(key) && key != corev1.LabelHostname && key != awsv1.LabelEC2NodeClass
 }
 
 // ValidateBudgets finds schedules that cannot be read. One stops the pool's disruption, not its launches.
@@ -128,8 +168,7 @@ func (r Requirement) ValidateValues(path *field.Path) field.ErrorList {
 		}
 	case corev1.NodeSelectorOpNotIn, corev1.NodeSelectorOpExists, corev1.NodeSelectorOpDoesNotExist:
 	default:
-		errs = append(errs, field.NotSupported(path.Child("operator"), r.Operator,
-			[]string{"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"}))
+		errs = append(errs, field.NotSupported(path.Child("operator"), r.Operator, operators))
 	}
 	return errs
 }

@@ -5,6 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
 )
 
 // The reasons for which an overlay's ValidationSucceeded is False.
@@ -30,6 +31,21 @@ type NodeOverlay struct {
 	Spec NodeOverlaySpec `json:"spec"`
 	// +optional
 	Status NodeOverlayStatus `json:"status,omitzero"`
+
+	// Unread has what the stored object holds and this type cannot.
+	Unread decode.Unread `json:"-"`
+}
+
+// UnmarshalJSON reads what it can, and lists the rest in Unread.
+func (o *NodeOverlay) UnmarshalJSON(data []byte) (err error) {
+	o.Unread, err = decode.Leniently(data, o.Plain())
+	return err
+}
+
+// Plain returns the object as a type without UnmarshalJSON, for strict decoding.
+func (o *NodeOverlay) Plain() any {
+	type plain NodeOverlay
+	return (*plain)(o)
 }
 
 // NodeOverlayList is a list of NodeOverlays.

@@ -27,7 +27,7 @@ var fixedResources = []corev1.ResourceName{
 
 // Validate finds the faults that the CRD's schema lets through. An overlay that has one is not applied.
 func (o *NodeOverlay) Validate() field.ErrorList {
-	var errs field.ErrorList
+	errs := o.Unread.Errors()
 	spec := field.NewPath("spec")
 	for i, r := range o.Spec.NodeRequirements() {
 		path := spec.Child("requirements").Index(i)

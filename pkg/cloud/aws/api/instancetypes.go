@@ -26,6 +26,7 @@ type InstanceType struct {
 
 	Nitro, BareMetal     bool
 	NestedVirtualization bool
+	Enclaves             bool
 	PlacementStrategies  []string
 	// CardInterfaces is the maximum number of network interfaces on each network card, by the card's index.
 	CardInterfaces map[int32]int32
@@ -90,6 +91,7 @@ func newInstanceType(info ec2types.InstanceTypeInfo) InstanceType {
 		OnDemand:             slices.Contains(info.SupportedUsageClasses, ec2types.UsageClassTypeOnDemand),
 		Spot:                 slices.Contains(info.SupportedUsageClasses, ec2types.UsageClassTypeSpot),
 		Nitro:                info.Hypervisor != ec2types.InstanceTypeHypervisorXen,
+		Enclaves:             info.NitroEnclavesSupport == ec2types.NitroEnclavesSupportSupported,
 		BareMetal:            aws.ToBool(info.BareMetal),
 		NestedVirtualization: slices.Contains(cpu.SupportedFeatures, ec2types.SupportedAdditionalProcessorFeatureNestedVirtualization),
 	}

@@ -115,6 +115,9 @@ func (t Template) data() *ec2types.RequestLaunchTemplateData {
 	if nested := orEmpty(t.Class.CPUOptions).NestedVirtualization; nested != "" {
 		data.CpuOptions = &ec2types.LaunchTemplateCpuOptionsRequest{NestedVirtualization: ec2types.NestedVirtualizationSpecification(nested)}
 	}
+	if t.Class.EnablesEnclaves() {
+		data.EnclaveOptions = &ec2types.LaunchTemplateEnclaveOptionsRequest{Enabled: new(true)}
+	}
 	t.place(data)
 	return data
 }

@@ -157,6 +157,7 @@ func newAttempt(fleet *api.Fleet, chosen choice, claims []*karpv1.NodeClaim) *at
 		Annotations: map[string]string{
 			awsv1.AnnotationEC2NodeClassHash:        class.Hash,
 			awsv1.AnnotationEC2NodeClassHashVersion: nodeclass.HashVersion,
+			nodeclass.AnnotationAddedHash:           class.AddedHash,
 			awsv1.AnnotationInstanceProfileName:     class.Profile,
 		},
 	}}

@@ -106,6 +106,10 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 
 // resolve brings a copy of a class's state up to date, and returns the conditions that follow from it.
 func (c *Controller) resolve(ctx context.Context, class *state) (checks, error) {
+	// Nothing is looked up, made or deleted for a class that is known only in part.
+	if result := checkReadable(class.object); result != passed {
+		return checks{awsv1.ConditionValidationSucceeded: result}, nil
+	}
 	region, controlPlane := c.Catalog.Region(), c.ControlPlane.get()
 	client, err := c.Connect(ctx)
 	if err != nil {
@@ -124,6 +128,7 @@ func (c *Controller) resolve(ctx context.Context, class *state) (checks, error) 
 		validation.message = ineffectiveSettings(class.resolved)
 	}
 	results[awsv1.ConditionValidationSucceeded] = validation
+	results[awsv1.ConditionFieldsHonored] = checkFieldsHonored(class.object)
 	if client != nil {
 		results[awsv1.ConditionPermissionsGranted] = checkPermissions(client, c.options)
 	}

@@ -58,8 +58,9 @@ func settingsDrift(class *state, claim *karpv1.NodeClaim, _ *api.Instance) cloud
 	if claim.Annotations[awsv1.AnnotationEC2NodeClassHashVersion] != HashVersion {
 		return cloud.Drift{}
 	}
-	hash := claim.Annotations[awsv1.AnnotationEC2NodeClassHash]
-	return driftIf(hash != "" && hash != class.resolved.Hash, reasonClassDrift, "the settings of EC2NodeClass %s have changed", class.object.Name)
+	differs := func(key, want string) bool { return claim.Annotations[key] != "" && claim.Annotations[key] != want }
+	changed := differs(awsv1.AnnotationEC2NodeClassHash, class.resolved.Hash) || differs(AnnotationAddedHash, class.resolved.AddedHash)
+	return driftIf(changed, reasonClassDrift, "the settings of EC2NodeClass %s have changed", class.object.Name)
 }
 
 func imageDrift(class *state, claim *karpv1.NodeClaim, instance *api.Instance) cloud.Drift {

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -27,6 +28,17 @@ import (
 // compared, so change it with any change to hashOf: otherwise an upgrade replaces every node.
 const HashVersion = "karpenter-scheduler/v1"
 
+// AnnotationAddedHash is the key of a claim's second hash, which covers the settings that were added to the API after
+// HashVersion was fixed. A class may have had them while an earlier release ignored them, so in the first hash they
+// would replace its nodes at an upgrade. A claim without this annotation is given the class's present value.
+const AnnotationAddedHash = "karpenter-scheduler/class-hash.v2"
+
+// addedHashOf digests the settings that hashOf leaves to AnnotationAddedHash.
+func addedHashOf(object *awsv1.EC2NodeClass) string {
+	kubelet := awsv1.KubeletConfiguration{Other: cmp.Or(object.Spec.Kubelet, &awsv1.KubeletConfiguration{}).Other}
+	return digest.Of(strconv.FormatBool(object.Spec.EnablesEnclaves()), digest.JSON(kubelet))
+}
+
 // hashOf digests the settings whose change drifts a class's nodes. Selectors are not among them, since
 // what they select is compared with the instance. Order, spelling and stated defaults do not count.
 func hashOf(object *awsv1.EC2NodeClass, caBundle string) string {
@@ -41,6 +53,7 @@ func hashOf(object *awsv1.EC2NodeClass, caBundle string) string {
 		HTTPTokens: cmp.Or(metadata.HTTPTokens, "required"), HTTPPutResponseHopLimit: cmp.Or(metadata.HTTPPutResponseHopLimit, new(int64(1))),
 	}
 	spec.Kubelet = cmp.Or(spec.Kubelet, &awsv1.KubeletConfiguration{})
+	spec.Kubelet.Other, spec.EnclaveOptions = nil, nil
 	spec.DetailedMonitoring = cmp.Or(spec.DetailedMonitoring, new(false))
 	for _, mapping := range spec.BlockDeviceMappings {
 		if ebs := mapping.EBS; ebs != nil && ebs.VolumeSize != nil {
@@ -55,10 +68,10 @@ func hashOf(object *awsv1.EC2NodeClass, caBundle string) string {
 	return digest.Of(digest.JSON(spec), string(bytes.Join(bytes.Fields(authority), nil)))
 }
 
-// hasOutdatedHashVersion reports whether a running claim was hashed by Karpenter, or by another version of hashOf.
+// hasOutdatedHashVersion reports whether a running claim was hashed by Karpenter, or by an earlier release.
 func hasOutdatedHashVersion(claim *karpv1.NodeClaim) bool {
 	return claim.Status.ProviderID != "" && claim.DeletionTimestamp == nil &&
-		claim.Annotations[awsv1.AnnotationEC2NodeClassHashVersion] != HashVersion
+		(claim.Annotations[awsv1.AnnotationEC2NodeClassHashVersion] != HashVersion || claim.Annotations[AnnotationAddedHash] == "")
 }
 
 // writeHash annotates a class with its hash, and also those of its claims whose hash is of another version.
@@ -67,7 +80,7 @@ func writeHash(ctx context.Context, client *kube.Client, object *awsv1.EC2NodeCl
 	claims := slices.DeleteFunc(client.ClaimsOf(object.Name), func(claim *karpv1.NodeClaim) bool { return !hasOutdatedHashVersion(claim) })
 	errs := make([]error, len(claims))
 	workqueue.ParallelizeUntil(ctx, writers, len(claims), func(i int) {
-		errs[i] = reconcile.Safely(func() error { return migrateClaimHash(ctx, client, claims[i], hash) })
+		errs[i] = reconcile.Safely(func() error { return migrateClaimHash(ctx, client, claims[i], hash, addedHashOf(object)) })
 	})
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -82,10 +95,14 @@ func writeHash(ctx context.Context, client *kube.Client, object *awsv1.EC2NodeCl
 // migrateClaimHash gives a claim the class's hash, which declares it up to date. A claim that had
 // drifted by its old hash keeps that hash, and so stays drifted. Drift for any other reason does not
 // count, because it may end by itself.
-func migrateClaimHash(ctx context.Context, client *kube.Client, claim *karpv1.NodeClaim, hash string) error {
+func migrateClaimHash(ctx context.Context, client *kube.Client, claim *karpv1.NodeClaim, hash, addedHash string) error {
 	edited := claim.DeepCopy()
+	// Karpenter keeps no second hash, so one from before a hand-back is out of date too.
+	metav1.SetMetaDataAnnotation(&edited.ObjectMeta, AnnotationAddedHash, addedHash)
 	metav1.SetMetaDataAnnotation(&edited.ObjectMeta, awsv1.AnnotationEC2NodeClassHashVersion, HashVersion)
-	if drift := condition.Get(claim, karpv1.ConditionDrifted); drift == nil || drift.Status != metav1.ConditionTrue || drift.Reason != reasonClassDrift {
+	drift := condition.Get(claim, karpv1.ConditionDrifted)
+	drifted := drift != nil && drift.Status == metav1.ConditionTrue && drift.Reason == reasonClassDrift
+	if !drifted && claim.Annotations[awsv1.AnnotationEC2NodeClassHashVersion] != HashVersion {
 		edited.Annotations[awsv1.AnnotationEC2NodeClassHash] = hash
 	}
 	_, err := patch.Object(ctx, client.Karpenter.KarpenterV1().NodeClaims(), claim, edited, patch.OptimisticLock)

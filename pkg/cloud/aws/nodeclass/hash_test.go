@@ -1,6 +1,7 @@
 package nodeclass
 
 import (
+	"encoding/json"
 	"reflect"
 	"slices"
 	"testing"
@@ -49,7 +50,7 @@ func TestWhatTheHashCovers(t *testing.T) {
 	whole.Spec.AMIFamily = awsv1.AMIFamilyAL2023
 	whole.Spec.CapacityReservationSelectorTerms = []awsv1.CapacityReservationSelectorTerm{{ID: "cr-1"}}
 	hash := hashOf(whole, "Y2E=")
-	compared := []string{"SubnetSelectorTerms", "SecurityGroupSelectorTerms", "AMISelectorTerms", "CapacityReservationSelectorTerms", "PlacementGroupSelector", "IPPrefixCount", "AMIFamily"}
+	compared := []string{"SubnetSelectorTerms", "SecurityGroupSelectorTerms", "AMISelectorTerms", "CapacityReservationSelectorTerms", "PlacementGroupSelector", "IPPrefixCount", "AMIFamily", "EnclaveOptions"}
 	for field := range reflect.TypeFor[awsv1.EC2NodeClassSpec]().Fields() {
 		without := whole.DeepCopy()
 		reflect.ValueOf(&without.Spec).Elem().FieldByName(field.Name).SetZero()
@@ -76,5 +77,22 @@ func TestGoldenHashes(t *testing.T) {
 	got := []string{HashVersion, hashOf(newClass(nil), "Y2E="), hashOf(newClass(everySetting), "Y2E=")}
 	if want := []string{"karpenter-scheduler/v1", "17cb60c54de8a224", "1a4417a71dbcfedb"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAddedSettingsChangeOnlyTheSecondHash(t *testing.T) {
+	plain := newClass(everySetting)
+	enclaves, kubelet, stated := plain.DeepCopy(), plain.DeepCopy(), plain.DeepCopy()
+	enclaves.Spec.EnclaveOptions, stated.Spec.EnclaveOptions = &awsv1.EnclaveOptions{Enabled: true}, &awsv1.EnclaveOptions{}
+	kubelet.Spec.Kubelet.Other = map[string]json.RawMessage{"serializeImagePulls": json.RawMessage("false")}
+	var got []string
+	for _, class := range []*awsv1.EC2NodeClass{plain, stated, enclaves, kubelet} {
+		if got = append(got, addedHashOf(class)); hashOf(class, "Y2E=") != hashOf(plain, "Y2E=") {
+			t.Errorf("the first hash changes with %+v", class.Spec)
+		}
+	}
+	// A change of these values replaces every node on upgrade.
+	if want := []string{"0e1e7848a57170e7", "0e1e7848a57170e7", "246e2ad039610efa", "48aab2f1d55e7c95"}; !slices.Equal(got, want) {
+		t.Errorf("got %#v, want %#v", got, want)
 	}
 }

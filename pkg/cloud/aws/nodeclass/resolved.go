@@ -51,9 +51,9 @@ type Inputs struct {
 type Resolved struct {
 	Inputs
 	Object *awsv1.EC2NodeClass
-	// Hash covers the settings whose change drifts the class's nodes.
-	Hash  string
-	Sizer *sizing.Sizer
+	// Hash and AddedHash cover the settings whose change drifts the class's nodes.
+	Hash, AddedHash string
+	Sizer           *sizing.Sizer
 	// Zones has one subnet of each zone, for the zone's name and ID.
 	Zones []awsv1.Subnet
 	// InstanceTypes are those that suit the class, sorted by name.
@@ -88,7 +88,7 @@ func newResolved(object *awsv1.EC2NodeClass, inputs Inputs, options Options) (*R
 		return nil, err
 	}
 	r := &Resolved{
-		Inputs: inputs, Object: object, Hash: hashOf(object, inputs.Cluster.CABundle), Sizer: sizer,
+		Inputs: inputs, Object: object, Hash: hashOf(object, inputs.Cluster.CABundle), AddedHash: addedHashOf(object), Sizer: sizer,
 		ReservedCapacity: options.ReservedCapacity, resolvedAt: time.Now(),
 	}
 	r.CountPodAddresses = options.CountPodAddresses && options.Sizing.ReservedENIs == 0 && !r.IPv6()
@@ -131,6 +131,7 @@ func (r *Resolved) supports(t *api.InstanceType) bool {
 	case !r.Sizer.Supports(t.Machine), needsNitro && !t.Nitro,
 		!slices.ContainsFunc(r.Zones, func(s awsv1.Subnet) bool { return slices.Contains(t.Zones, s.Zone) }),
 		spec.CPUOptions != nil && spec.CPUOptions.NestedVirtualization == "enabled" && !t.NestedVirtualization,
+		spec.EnablesEnclaves() && !t.Enclaves,
 		r.PlacementGroup.ID != "" && !slices.Contains(t.PlacementStrategies, r.PlacementGroup.Strategy),
 		// AL2023 needs a newer processor than the first Graviton.
 		r.Object.Family() == awsv1.AMIFamilyAL2023 && strings.HasPrefix(t.Name, "a1."):

@@ -19,7 +19,7 @@ import (
 func writeStatus(ctx context.Context, client *kube.Client, object *awsv1.EC2NodeClass, selected *resources, results checks) (*awsv1.EC2NodeClass, error) {
 	edited, now := object.DeepCopy(), time.Now()
 	selected.copyTo(&edited.Status)
-	for _, conditionType := range append(object.ReadyDependencies(), awsv1.ConditionPermissionsGranted) {
+	for _, conditionType := range append(object.ReadyDependencies(), awsv1.ConditionPermissionsGranted, awsv1.ConditionFieldsHonored) {
 		result, checked := results[conditionType]
 		// A process that has just started, and only waits for its first answers, leaves the conditions as the last one set them.
 		old := condition.Get(object, conditionType)

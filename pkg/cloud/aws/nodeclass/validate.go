@@ -13,6 +13,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/kube"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/userdata"
 )
 
@@ -27,6 +28,9 @@ const (
 func (c *Controller) validate(class *state, region Region, controlPlane lookup[api.Cluster], others checks) check {
 	previous := class.resolved
 	class.resolved = nil
+	if fault := sizing.CheckKubelet(class.object); fault != nil {
+		return failed(fault.Reason, fault.Message)
+	}
 	if err := validateTags(class.object.Spec.Tags); err != nil {
 		return failed("TagValidationFailed", err.Error())
 	}
@@ -59,6 +63,26 @@ func (c *Controller) validate(class *state, region Region, controlPlane lookup[a
 	}
 	if time.Now().Before(region.WaitForPricesUntil) {
 		return waiting("AwaitingLookup", "looking up prices")
+	}
+	return passed
+}
+
+// checkReadable fails for a class that has what only a later Karpenter understands.
+func checkReadable(object *awsv1.EC2NodeClass) check {
+	errs := object.Unread.Errors()
+	switch {
+	case len(errs) == 0:
+		return passed
+	case errs[0].Field == "spec.kubelet.maxPods":
+		return failed("KubeletExpressionsDisabled", "spec.kubelet.maxPods: must be a whole number; CEL expressions are not supported")
+	default:
+		return failed("UnsupportedField", errs.ToAggregate().Error())
+	}
+}
+
+func checkFieldsHonored(object *awsv1.EC2NodeClass) check {
+	if ignored := object.Unread.Ignored(); len(ignored) > 0 {
+		return failed("FieldsIgnored", strings.Join(ignored, "; "))
 	}
 	return passed
 }

@@ -54,6 +54,12 @@ func New(class *awsv1.EC2NodeClass, options Options) (*Sizer, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
+	if errs := class.Unread.Errors(); len(errs) > 0 {
+		return nil, fmt.Errorf("EC2NodeClass %s: %w", class.Name, errs.ToAggregate())
+	}
+	if fault := CheckKubelet(class); fault != nil {
+		return nil, fmt.Errorf("EC2NodeClass %s: %s", class.Name, fault.Message)
+	}
 	system, known := systems[class.Family()]
 	if !known {
 		return nil, fmt.Errorf("EC2NodeClass %s: spec.amiFamily: %q is not an AMI family", class.Name, class.Family())

@@ -119,7 +119,7 @@ func TestObservedMemoryReplacesTheEstimate(t *testing.T) {
 }
 
 func TestKubeletIsToldWhatWasAssumed(t *testing.T) {
-	sizer, err := sizing.New(class(t, "kubelet: {podsPerCore: 10, kubeReserved: {pid: '1000'}, systemReserved: {cpu: 1}}"), sizing.DefaultOptions)
+	sizer, err := sizing.New(class(t, "kubelet: {podsPerCore: 10, kubeReserved: {pid: '1000'}, systemReserved: {cpu: '1'}}"), sizing.DefaultOptions)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -231,7 +231,7 @@ func TestForNodeClassChangesOnlyWhatTheClassAffects(t *testing.T) {
 			t.Errorf("%q: %v %s", spec, err, diff)
 		}
 	}
-	got, err := sizing.ForNodeClass(catalog, class(t, "kubelet: {maxPods: 10, kubeReserved: {cpu: 1}}"))
+	got, err := sizing.ForNodeClass(catalog, class(t, "kubelet: {maxPods: 10, kubeReserved: {cpu: '1'}}"))
 	if err != nil {
 		t.Fatal(err)
 	}

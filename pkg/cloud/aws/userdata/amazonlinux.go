@@ -1,10 +1,11 @@
 package userdata
 
 import (
+	"encoding/json"
 	"errors"
+	"maps"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
@@ -27,11 +28,8 @@ type nodeConfig struct {
 			} `json:"localStorage"`
 		} `json:"instance,omitzero"`
 		Kubelet struct {
-			Config struct {
-				awsv1.KubeletConfiguration
-				RegisterWithTaints []corev1.Taint `json:"registerWithTaints,omitempty"`
-			} `json:"config"`
-			Flags []string `json:"flags,omitempty"`
+			Config awsv1.KubeletConfiguration `json:"config"`
+			Flags  []string                   `json:"flags,omitempty"`
 		} `json:"kubelet"`
 	} `json:"spec"`
 }
@@ -51,8 +49,14 @@ func renderAL2023(node Node) (string, error) {
 	cluster.APIServerEndpoint = node.Cluster.Endpoint
 	cluster.CertificateAuthority = node.Cluster.CABundle
 	cluster.CIDR = node.Cluster.ServiceCIDR.String()
-	kubelet.Config.KubeletConfiguration = node.Kubelet
-	kubelet.Config.RegisterWithTaints = node.Taints
+	kubelet.Config = node.Kubelet
+	kubelet.Config.Other = map[string]json.RawMessage{}
+	maps.Copy(kubelet.Config.Other, node.Kubelet.Other)
+	if len(node.Taints) > 0 {
+		if kubelet.Config.Other["registerWithTaints"], err = json.Marshal(node.Taints); err != nil {
+			return "", err
+		}
+	}
 	if labels := joinPairs(node.labels(), "="); labels != "" {
 		kubelet.Flags = []string{"--node-labels=" + labels}
 	}

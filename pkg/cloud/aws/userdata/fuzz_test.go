@@ -163,7 +163,7 @@ func FuzzLabelText(f *testing.F) {
 		if data, err := Render(AL2023, node); err == nil {
 			var config nodeConfig
 			err := yaml.UnmarshalStrict([]byte(mimeParts(t, data)[0].body), &config)
-			if k := config.Spec.Kubelet; err != nil || !slices.Equal(k.Flags, []string{"--node-labels=l=" + text}) || !slices.Equal(k.Config.RegisterWithTaints, node.Taints) {
+			if k := config.Spec.Kubelet; err != nil || !slices.Equal(k.Flags, []string{"--node-labels=l=" + text}) || !slices.Equal(taintsIn(t, k.Config), node.Taints) {
 				t.Errorf("YAML has %+v, %v", k, err)
 			}
 		}

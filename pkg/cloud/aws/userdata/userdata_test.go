@@ -1,6 +1,7 @@
 package userdata
 
 import (
+	"encoding/json"
 	"flag"
 	"net/netip"
 	"os"
@@ -168,7 +169,7 @@ func TestAwkwardTextStaysText(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte(mimeParts(t, render(t, AL2023, node))[0].body), &config); err != nil {
 			t.Fatal(err)
 		}
-		if k := config.Spec.Kubelet; k.Flags[0] != "--node-labels=l="+text || k.Config.RegisterWithTaints[0].Value != text {
+		if k := config.Spec.Kubelet; k.Flags[0] != "--node-labels=l="+text || taintsIn(t, k.Config)[0].Value != text {
 			t.Errorf("read back %+v", k)
 		}
 	})
@@ -202,4 +203,12 @@ func TestAwkwardTextStaysText(t *testing.T) {
 
 func isTooLarge(err error) bool {
 	return err != nil && strings.HasSuffix(err.Error(), "and EC2 allows 16384")
+}
+
+func taintsIn(t *testing.T, config awsv1.KubeletConfiguration) (taints []corev1.Taint) {
+	t.Helper()
+	if err := json.Unmarshal(config.Other["registerWithTaints"], &taints); err != nil {
+		t.Fatal(err)
+	}
+	return taints
 }
