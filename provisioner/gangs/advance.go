@@ -63,6 +63,9 @@ func (c *Controller) awaitRoom(ctx context.Context, s *subject, now time.Time) e
 	}
 	switch {
 	case s.isOverdue(c.config.Timeout, now):
+		for _, claim := range failedToStart(s.bought, now) {
+			c.config.Launches.LaunchEnded(claim, true)
+		}
 		return c.giveBack(ctx, s, causeTimeout, fmt.Sprintf("after %s, %d of its pods still had no node that takes pods", c.config.Timeout, s.unready.Required))
 	case len(a.refusals) > maxRefusals:
 		return c.giveBack(ctx, s, causeNoCapacity, fmt.Sprintf("%d fleets were refused, the last because %s", len(a.refusals), a.refusals[len(a.refusals)-1].Reason))

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/backoff"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
@@ -21,6 +23,8 @@ const (
 	maxShortTime = 2 * refusalTime
 	// A gang that has given its room back waits from minBackoff to maxBackoff before it tries again.
 	minBackoff, maxBackoff = time.Minute, 10 * time.Minute
+	// minStartTime is how long a node must have had to start before a gang's timeout is held against its pool.
+	minStartTime = 10 * time.Minute
 )
 
 // attempt lasts from when a gang first holds room until all of that is ready, or has been given back.
@@ -76,6 +80,19 @@ func brokenFleets(bought map[string]*state.Node) (broken []*state.Node) {
 		}
 	}
 	return broken
+}
+
+// failedToStart returns the claims whose launches have timed out along with their gang. By default a gang's deadline
+// comes just before theirs, so their pool would otherwise never learn of them. A claim that has drifted says nothing of
+// the settings that its pool has now.
+func failedToStart(bought map[string]*state.Node, now time.Time) (claims []*karpv1.NodeClaim) {
+	for _, n := range bought {
+		starting := n.Launched() && (n.Phase == state.Starting || n.Phase == state.Stalled)
+		if starting && now.Sub(n.Claim.CreationTimestamp.Time) >= minStartTime && !condition.IsTrue(n.Claim, karpv1.ConditionDrifted) {
+			claims = append(claims, n.Claim)
+		}
+	}
+	return claims
 }
 
 // gangBackoff counts the attempts in a row that ended with the room being given back.

@@ -12,6 +12,7 @@
 //
 // Each pass compares what a gang needs with the slots that are held for it. Those are stored on the claims, and a
 // request's stage in its status, so a new leader goes on where the last one stopped. It loses only the backoffs.
+// Nodes that never start, which are the costly failure, also pause their pool, and that is stored.
 //
 // A gang that runs has no slots and no pending pods, and costs the loop nothing.
 package gangs
@@ -70,6 +71,11 @@ type SlotController interface {
 	Sync(ctx context.Context)
 }
 
+// LaunchHistory pauses the pools whose nodes do not start.
+type LaunchHistory interface {
+	LaunchEnded(claim *karpv1.NodeClaim, timedOut bool)
+}
+
 // Config is what a Controller works with.
 type Config struct {
 	Options
@@ -77,6 +83,7 @@ type Config struct {
 	State    *state.Cluster
 	Launcher Launcher
 	Slots    SlotController
+	Launches LaunchHistory
 	// BuysFor reports whether a scheduler's pods get nodes.
 	BuysFor func(schedulerName string) bool
 	// PlacesPodGroups is set if kube-scheduler places Kubernetes' own gangs as a whole, and preempts for them so.

@@ -85,6 +85,37 @@ func TestAGangThatIsNotWholeInTimeIsGivenBack(t *testing.T) {
 	})
 }
 
+func TestNodesThatNeverStartPauseTheirPoolAcrossRestarts(t *testing.T) {
+	run(t, 10, func(w *world) {
+		w.Pass(fake.Moment)
+		w.timeout = 11 * time.Minute
+		w.Start()
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
+		request := w.request("train", 3)
+		w.Pass(w.timeout)
+		w.await(fake.Moment, request, autoscalingv1.ConditionProvisioned, "False/BackingOff")
+		w.awaitNothingLeft(30 * time.Second)
+		w.Start()
+		w.Pass(4 * time.Minute)
+		w.WantInstances(3, 0)
+		w.WantEvent("train", "GangWaiting", "timed out before a node registered")
+		w.restock()
+		w.awaitProvisioned(2*time.Minute+ready, request)
+	})
+}
+
+func TestAShortTimeoutIsNotHeldAgainstThePool(t *testing.T) {
+	run(t, 10, func(w *world) {
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
+		request := w.request("train", 3)
+		w.Pass(gangTimeout)
+		w.await(fake.Moment, request, autoscalingv1.ConditionProvisioned, "False/BackingOff")
+		w.awaitNothingLeft(30 * time.Second)
+		history := provisioner.LaunchHistoryOf(fake.Now(w.World, w.pool))
+		w.Check(history.Timeouts() == 0, "the pool has the history %s", history)
+	})
+}
+
 func TestAShortageLeavesNoPartOfAGang(t *testing.T) {
 	run(t, 10, func(w *world) {
 		w.sellOutAfter(2)
@@ -143,14 +174,21 @@ func TestGangsUnderOneLimitRunOneAfterAnother(t *testing.T) {
 	})
 }
 
-func TestOfTwoGangsThatEachHaveAPartTheLaterYields(t *testing.T) {
+func TestOfTwoGangsThatEachHaveAPartOfOnePoolTheLaterYields(t *testing.T) {
 	run(t, 6, func(w *world) {
 		w.Cloud.Set(func(b *fake.Behaviour) { b.Boot = func(*corev1.Node) bool { return false } })
-		first := w.request("first", 3)
-		w.Pass(fake.Moment)
-		second := w.request("second", 3)
-		w.Pass(fake.BootTime + fake.Moment)
+		other := w.Pool(limitOf(3), func(pool *karpv1.NodePool) { pool.Name = "other" })
+		requestIn := func(pool *karpv1.NodePool, name string) *autoscalingv1.ProvisioningRequest {
+			defer w.Pass(fake.Moment)
+			spec := podSpec("1500m")
+			spec.NodeSelector = map[string]string{karpv1.LabelNodePool: pool.Name}
+			fake.Add(w.World, &corev1.PodTemplate{ObjectMeta: named("of-" + name), Template: corev1.PodTemplateSpec{Spec: spec}})
+			return w.request(name, 3, func(r *autoscalingv1.ProvisioningRequest) { r.Spec.PodSets[0].PodTemplateRef.Name = "of-" + name })
+		}
+		elsewhere, first, second := requestIn(other, "elsewhere"), requestIn(w.pool, "first"), requestIn(w.pool, "second")
+		w.Pass(fake.BootTime)
 		w.EditPool(w.pool, limitOf(4))
+		w.EditPool(other, limitOf(2))
 		lost := sets.New[cluster.GangID]()
 		for _, claim := range w.claims() {
 			if id := cluster.GangClaimOf(claim).Gang; !lost.Has(id) {
@@ -160,6 +198,7 @@ func TestOfTwoGangsThatEachHaveAPartTheLaterYields(t *testing.T) {
 		}
 		w.await(10*time.Second, second, autoscalingv1.ConditionProvisioned, "False/BackingOff")
 		w.await(10*time.Second, first, autoscalingv1.ConditionProvisioned, "False/NodesStarting")
+		w.await(0, elsewhere, autoscalingv1.ConditionProvisioned, "False/CapacityIsNotFound")
 		w.WantEvent("second", "GangGivenBack", "a gang that comes before it")
 	})
 }

@@ -38,16 +38,16 @@ func (c *Controller) giveBack(ctx context.Context, s *subject, why cause, reason
 	return errors.Join(c.enter(ctx, s, BackingOff, s.backoff.reason), c.releaseAll(ctx, s))
 }
 
-// breakDeadlocks leaves only the first of the gangs that each hold part of their room and can get no more. Each may
-// hold the share of a limit that the other lacks.
+// breakDeadlocks leaves, in each pool, only the first of the gangs that hold part of their room and can get no more.
+// Each may hold the share of a limit that the other lacks.
 func (c *Controller) breakDeadlocks(ctx context.Context, ranked []*subject) {
-	var first *subject
+	var kept []*subject
 	for _, s := range ranked {
 		switch {
 		case s.phase != Unplaceable || len(s.held) == 0:
-		case first == nil:
-			first = s
-		case sharePool(first, s):
+		case !slices.ContainsFunc(kept, func(earlier *subject) bool { return sharePool(earlier, s) }):
+			kept = append(kept, s)
+		default:
 			c.try(ctx, s, func(ctx context.Context, s *subject) error {
 				return c.giveBack(ctx, s, causeYielded, "it and a gang that comes before it each had only part of their room")
 			})

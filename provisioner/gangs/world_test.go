@@ -45,13 +45,15 @@ type world struct {
 	*fake.World
 	pool  *karpv1.NodePool
 	state *state.Cluster
+	// timeout applies from the next start.
+	timeout time.Duration
 }
 
 // run gives the test a running process, and a pool with a limit of so many nodes.
 func run(t *testing.T, limit int64, test func(w *world)) {
 	t.Helper()
 	fake.Run(t, func(base *fake.World) {
-		w := &world{World: base}
+		w := &world{World: base, timeout: gangTimeout}
 		size := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("8Gi"), corev1.ResourcePods: resource.MustParse("10")}
 		w.Cloud.Set(func(b *fake.Behaviour) {
 			b.Types = []offering.InstanceType{{Name: fake.InstanceType, Labels: map[string]string{corev1.LabelInstanceTypeStable: fake.InstanceType},
@@ -87,8 +89,8 @@ func (w *world) loops(env *provisioner.Env) []func(context.Context) {
 	slotLoop := slots.New(env.Cluster, w.state, env.Cloud, queue, options.Reservation)
 	buyer := provisioning.New(env.Cluster, w.state, queue, slotLoop)
 	gangLoop, err := gangs.New(gangs.Config{
-		Options: gangs.Options{Timeout: gangTimeout, Booking: booking, MaxRequestPods: 100}, Kube: env.Cluster, State: w.state, Launcher: buyer, Slots: slotLoop,
-		BuysFor: func(string) bool { return true }, PlacesPodGroups: true,
+		Options: gangs.Options{Timeout: w.timeout, Booking: booking, MaxRequestPods: 100}, Kube: env.Cluster, State: w.state, Launcher: buyer, Slots: slotLoop,
+		Launches: w.Pools, BuysFor: func(string) bool { return true }, PlacesPodGroups: true,
 	})
 	w.Must(err)
 	return []func(context.Context){w.state.Run, slotLoop.Run, buyer.Run, gangLoop.Run}
@@ -119,7 +121,7 @@ func (s scheduler) Nodes() map[string]cluster.Node {
 	return views
 }
 
-// lenientFilters object only to taints.
+// lenientFilters object only to taints and to node selectors.
 type lenientFilters struct{}
 
 func (lenientFilters) View(pod *corev1.Pod) planner.View {
@@ -131,6 +133,8 @@ func (lenientFilters) Screen(_ context.Context, pod *corev1.Pod, nodes []*corev1
 	for i, node := range nodes {
 		if !cluster.Tolerates(pod, node, corev1.TaintEffectNoSchedule) {
 			objections[i] = "tainted"
+		} else if !labels.SelectorFromSet(pod.Spec.NodeSelector).Matches(labels.Set(node.Labels)) {
+			objections[i] = "not selected"
 		}
 	}
 	return objections, nil

@@ -30,9 +30,8 @@ type loops []interface{ Run(ctx context.Context) }
 
 // newNodeLoops returns the loops that look after a node from its launch to its termination. It registers
 // their informers and handlers, and starts nothing.
-func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters planner.Filters) (loops, error) {
+func (s *settings) newNodeLoops(env *provisioner.Env, core core, pools *nodepool.Controller, searchFilters planner.Filters) (loops, error) {
 	static, room := s.gates.enabled[takeover.GateStaticCapacity], core.replacer.Room()
-	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: static})
 	claims, claimsErr := lifecycle.New(env, pools)
 	disrupter, disrupterErr := disruption.New(env, room, disruption.Options{
 		NodeRepair: s.gates.enabled[gateNodeRepair], RebootForRepair: s.process.awsGates.rebootForRepair,
@@ -43,7 +42,7 @@ func (s *settings) newNodeLoops(env *provisioner.Env, core core, searchFilters p
 	consolidator, consolidatorErr := consolidation.New(
 		consolidation.Reader{Env: env, State: core.state, Disrupter: disrupter, Filters: searchFilters, SpotToSpot: s.gates.enabled[gateSpotToSpot]},
 		core.replacer, core.slots, s.consolidationOptions(core.state.PendingPods))
-	if err := errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr, consolidatorErr); err != nil {
+	if err := errors.Join(claimsErr, terminatorErr, disrupterErr, consolidatorErr); err != nil {
 		return nil, fmt.Errorf("setting up the node loops: %w", err)
 	}
 	reporter, err := metrics.New(env, disrupter.Executor(), s.process.metrics)

@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/nodepool"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/slots"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -49,12 +50,16 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 	if err != nil {
 		return nil, err
 	}
-	all, err := s.newNodeLoops(env, core, searchFilters)
+	pools, err := nodepool.New(env, nodepool.Options{StaticCapacity: s.gates.enabled[takeover.GateStaticCapacity]})
+	if err != nil {
+		return nil, fmt.Errorf("setting up NodePools: %w", err)
+	}
+	all, err := s.newNodeLoops(env, core, pools, searchFilters)
 	if err != nil {
 		return nil, err
 	}
 	gangLoop, err := gangs.New(gangs.Config{Options: s.gangs, Kube: connection, State: core.state, Launcher: core.provisioner, Slots: core.slots,
-		BuysFor: buysFor(sched), PlacesPodGroups: sched.PlacesPodGroups()})
+		Launches: pools, BuysFor: buysFor(sched), PlacesPodGroups: sched.PlacesPodGroups()})
 	if err != nil {
 		return nil, fmt.Errorf("setting up gangs: %w", err)
 	}

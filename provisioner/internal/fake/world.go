@@ -52,8 +52,9 @@ type World struct {
 	WatchesDevices bool
 	// MoreLoops, if set, is called at each start, before the informers run. It returns further loops for the process.
 	MoreLoops func(*provisioner.Env) []func(context.Context)
-	// Env and Executor are those of the running process, and Process ends with that process.
+	// Env, Pools and Executor are those of the running process, and Process ends with that process.
 	Env      *provisioner.Env
+	Pools    *nodepool.Controller
 	Executor *disruption.Executor
 	Process  context.Context
 
@@ -101,7 +102,7 @@ func (w *World) Start() {
 	disrupter, disrupterErr := disruption.New(env, w.Room, w.Options)
 	terminator, terminatorErr := termination.New(env, w.Room, disrupter.Surge())
 	w.Must(errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr))
-	w.Env, w.Executor, w.Process = env, disrupter.Executor(), ctx
+	w.Env, w.Pools, w.Executor, w.Process = env, pools, disrupter.Executor(), ctx
 	loops := []func(context.Context){pools.Run, claims.Run, terminator.Run, disrupter.Run}
 	if w.Options.StaticCapacity {
 		scaler, err := staticpool.New(env, w.Room)
