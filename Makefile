@@ -9,7 +9,7 @@ PEER_TOOLCHAIN := go1.27.3
 DIST := dist
 BINDIR = $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 
-.PHONY: build install dist docs test test-race test-install test-moto test-upgrade fuzz demo sandbox soak generate lint bench bench-handover bench-live bench-scale help
+.PHONY: build install dist docs test test-race test-install test-moto test-upgrade test-kueue fuzz demo sandbox soak generate lint bench bench-handover bench-live bench-scale help
 
 build: ## Build bin/karpenter-scheduler and bin/sandbox
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox
@@ -42,6 +42,12 @@ test-moto: ## Run the AWS provider against moto, which is installed into .tools;
 
 test-upgrade: ## Upgrade from the first release with work in flight; needs git's history
 	released=$$(tools/released.sh) && go test -vet=off -count=1 -v -run TestUpgrade ./test/e2e -released "$$released"
+
+test-kueue: ## Have Kueue's own controllers admit a Job through a ProvisioningRequest
+	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox
+	@cd test/kueue && ../../tools/build.sh ../../bin/kueue .
+	module=$$(go -C test/kueue list -m -f '{{.Dir}}' sigs.k8s.io/kueue) && \
+		go test -vet=off -count=1 -v -run TestKueue ./test/e2e -kueue "$(CURDIR)/bin/kueue" -kueue-module "$$module"
 
 fuzz: ## Fuzz each parser in turn; takes FUZZTIME=30s for each, RUN=REGEXP and WORKERS=N
 	@tools/fuzz.sh "$(or $(FUZZTIME),30s)" '$(RUN)'
