@@ -82,6 +82,24 @@ func TestClaimsGetANodeAndFollowItsDrift(t *testing.T) {
 	e.ExpectLaunches(2)
 }
 
+func TestClaimsMoveOffANodeThatExpires(t *testing.T) {
+	e := harness.Parallel(t)
+	e.ApplyYAML(gpuClaims)
+	expireAfter := func(life karpv1.Duration) harness.PoolOption {
+		return func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.ExpireAfter = life }
+	}
+	noDrift := harness.Budgets(karpv1.Budget{Nodes: "100%"}, karpv1.Budget{Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted}})
+	e.Pool(harness.Types("g4dn.12xlarge"), noDrift, expireAfter("24s"))
+	e.Deploy("infer", 2, claimingFrom("any"))
+	first := e.AwaitClaims(1)[0]
+	e.EditPool(e.Name, expireAfter(karpv1.Never))
+	old := e.AwaitRunning("infer", 2)[0].Spec.NodeName
+
+	e.AwaitEvent(first.Name, "Expired")
+	awaitAllOn(e, "the pods to move off the node that expires", "infer", 2, func(node *corev1.Node) bool { return node.Name != old })
+	e.ExpectLaunches(2)
+}
+
 // The class's own name for its resource stands in for nvidia.com/gpu, which other tests get from device plugins.
 func TestRequestsThatDRAServesGetANodeAndAreConsolidated(t *testing.T) {
 	e := harness.Parallel(t)
