@@ -2,8 +2,8 @@
 //
 // It sees each of the product's risky writes as an admission webhook, and each TerminateInstances
 // as it arrives, so it judges them against the cluster as it is at that moment. It finds nodes that
-// stay empty in the sandbox's caches. It only records: every request goes through. Its rules share no
-// code with the product's.
+// stay empty, gangs that are overdue and devices that are given twice in the sandbox's caches. It only
+// records: every request goes through. Its rules share no code with the product's.
 package safety
 
 import (
@@ -48,6 +48,10 @@ const (
 	Budgets Rule = "disruption budgets"
 	// Limits: no claim is created beyond the limits that its pool has at that time.
 	Limits Rule = "pool limits"
+	// GangDeadlines: no node holds a gang's room past the gang's deadline.
+	GangDeadlines Rule = "gangs' deadlines"
+	// Devices: no device is allocated to two claims.
+	Devices Rule = "devices are given once"
 	// NoLeaks: every instance has a claim.
 	NoLeaks Rule = "no leaked instances"
 	// Unjudged marks a request that the watcher failed to judge.
@@ -72,6 +76,7 @@ type Watcher struct {
 	drains         drainHistory
 	brakes         brakes
 	empty          emptyNodes
+	gangs          gangDeadlines
 
 	mu         sync.Mutex
 	violations []Violation
@@ -97,10 +102,12 @@ func Watch(ctx context.Context, s *sandbox.Sandbox) (*Watcher, error) {
 		w.capacityOfType[instanceType.Name] = instanceType.Capacity
 	}
 	w.empty.slack = EmptySlack
+	w.SetGangTimeouts(defaultGangTimeouts)
 	if err := w.follow(ctx); err != nil {
 		return nil, err
 	}
 	go w.watchEmptyNodes()
+	go w.watchGangs()
 	s.BeforeTermination(func(ctx context.Context, instance sandbox.Instance) {
 		w.insist(ctx, func() error { return w.judgeTermination(ctx, instance) })
 	})

@@ -14,13 +14,16 @@ const annotationSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 // whyKept says why no disruption by choice for this reason may end a pod, or returns "".
 func whyKept(pod *corev1.Pod, owner controller, reason karpv1.DisruptionReason) string {
+	optional := reason == karpv1.DisruptionReasonUnderutilized || reason == reasonUndersized
 	switch safe := pod.Annotations[annotationSafeToEvict]; {
 	case belongsToNode(pod):
 		return ""
 	case owner.pinned:
 		return "its controller's template sets nodeName"
-	case safe == "false" && (reason == karpv1.DisruptionReasonUnderutilized || reason == reasonUndersized):
+	case safe == "false" && optional:
 		return annotationSafeToEvict + " is false"
+	case namesGang(pod) && (optional || safe != "true"):
+		return "it is a member of a gang"
 	case safe == "true" || ignoresDisruptions(owner.failurePolicy):
 		return ""
 	case pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:

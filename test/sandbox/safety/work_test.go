@@ -39,6 +39,8 @@ func TestWhatIsWork(t *testing.T) {
 		"a Job that counts evictions":   {replica("p", never), job("Count", corev1.DisruptionTarget), true, true},
 		"a Job that ignores other ills": {replica("p", never), job("Ignore", "ConfigIssue"), true, true},
 		"pinned and safe to evict":      {replica("p", safe), controller{pinned: true}, true, true},
+		"a request's":                   {replica("p", annotated(annotationConsume, "train")), controller{}, true, true},
+		"a PodGroup's, safe to evict":   {replica("p", safe, func(pod *corev1.Pod) { pod.Labels = map[string]string{labelPodGroup: "train"} }), controller{}, true, false},
 		"a DaemonSet's":                 {replica("p", controlledBy("DaemonSet"), unsafe), controller{}, false, false},
 		"static":                        {replica("p", bare, annotated(corev1.MirrorPodAnnotationKey, "")), controller{}, false, false},
 	} {
