@@ -19,6 +19,7 @@ import (
 
 	// The strategies convert and validate through legacyscheme.
 	_ "k8s.io/kubernetes/pkg/apis/apps/install"
+	_ "k8s.io/kubernetes/pkg/apis/autoscaling/install"
 	_ "k8s.io/kubernetes/pkg/apis/batch/install"
 	_ "k8s.io/kubernetes/pkg/apis/core/install"
 	_ "k8s.io/kubernetes/pkg/apis/node/install"
@@ -58,7 +59,7 @@ func decodeBuiltin(_ context.Context, gvk schema.GroupVersionKind, at origin, da
 	return object, nil
 }
 
-// readJob keeps the conditions of an exported Job, which say whether it is over.
+// readJob keeps the status of an exported Job, which says how much of it is left.
 func readJob(read reader) reader {
 	return func(ctx context.Context, gvk schema.GroupVersionKind, at origin, data []byte) (runtime.Object, error) {
 		object, err := read(ctx, gvk, at, data)

@@ -25,6 +25,9 @@ type origin struct {
 	// place is the file and line, and the position within any lists.
 	place                 string
 	kind, namespace, name string
+	// file is the name alone, and argument the index of the path that led to it.
+	file     string
+	argument int
 }
 
 func (o origin) String() string {

@@ -19,13 +19,15 @@ var extensions = []string{".yaml", ".yml", ".json"}
 type file struct {
 	name string
 	text []byte
+	// argument is the index of the path that led to it.
+	argument int
 }
 
 // readFiles reads everything before anything is parsed, so that too much input is refused at once.
 func readFiles(paths []string, stdin io.Reader) ([]file, error) {
 	var files []file
 	bytesLeft := maxBytes
-	for _, path := range paths {
+	for argument, path := range paths {
 		names, err := expand(path)
 		if err != nil {
 			return nil, err
@@ -45,7 +47,7 @@ func readFiles(paths []string, stdin io.Reader) ([]file, error) {
 			if err != nil {
 				return nil, fileError(name, err)
 			}
-			files = append(files, file{name, text})
+			files = append(files, file{name, text, argument})
 		}
 	}
 	return files, nil

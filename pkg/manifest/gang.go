@@ -67,7 +67,7 @@ func (l *loader) admitTemplates(r pendingRequest) (map[string]*corev1.Pod, error
 	pods := map[string]*corev1.Pod{}
 	for i, set := range r.object.Spec.PodSets {
 		name := set.PodTemplateRef.Name
-		template, found := l.set.Find("PodTemplate", r.at.namespace, name).(*corev1.PodTemplate)
+		template, found := l.set.Find(kindPodTemplate, r.at.namespace, name).(*corev1.PodTemplate)
 		if !found {
 			continue
 		}
@@ -99,6 +99,8 @@ func podSpecOf(object runtime.Object) *corev1.PodSpec {
 		return &o.Spec
 	case *batchv1.Job:
 		return &o.Spec.Template.Spec
+	case *batchv1.CronJob:
+		return &o.Spec.JobTemplate.Spec.Template.Spec
 	case *appsv1.Deployment:
 		return &o.Spec.Template.Spec
 	case *appsv1.StatefulSet:

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalerv1 "k8s.io/api/autoscaling/v1"
+	autoscalerv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -20,11 +22,14 @@ import (
 	"k8s.io/kubernetes/pkg/registry/apps/deployment"
 	"k8s.io/kubernetes/pkg/registry/apps/replicaset"
 	"k8s.io/kubernetes/pkg/registry/apps/statefulset"
+	"k8s.io/kubernetes/pkg/registry/autoscaling/horizontalpodautoscaler"
+	"k8s.io/kubernetes/pkg/registry/batch/cronjob"
 	"k8s.io/kubernetes/pkg/registry/batch/job"
 	"k8s.io/kubernetes/pkg/registry/core/namespace"
 	"k8s.io/kubernetes/pkg/registry/core/persistentvolume"
 	"k8s.io/kubernetes/pkg/registry/core/persistentvolumeclaim"
 	"k8s.io/kubernetes/pkg/registry/core/podtemplate"
+	"k8s.io/kubernetes/pkg/registry/core/replicationcontroller"
 	"k8s.io/kubernetes/pkg/registry/node/runtimeclass"
 	"k8s.io/kubernetes/pkg/registry/scheduling/priorityclass"
 	"k8s.io/kubernetes/pkg/registry/storage/storageclass"
@@ -38,12 +43,17 @@ import (
 )
 
 const (
-	kindDaemonSet   = "DaemonSet"
-	kindDeployment  = "Deployment"
-	kindJob         = "Job"
-	kindPod         = "Pod"
-	kindReplicaSet  = "ReplicaSet"
-	kindStatefulSet = "StatefulSet"
+	kindAutoscaler            = "HorizontalPodAutoscaler"
+	kindCronJob               = "CronJob"
+	kindDaemonSet             = "DaemonSet"
+	kindDeployment            = "Deployment"
+	kindJob                   = "Job"
+	kindPod                   = "Pod"
+	kindPodTemplate           = "PodTemplate"
+	kindReplicaSet            = "ReplicaSet"
+	kindReplicationController = "ReplicationController"
+	kindRollout               = "Rollout"
+	kindStatefulSet           = "StatefulSet"
 )
 
 // kind is a kind of object that a plan depends on.
@@ -62,9 +72,14 @@ var kinds = append([]kind{
 	{appsv1.SchemeGroupVersion.WithKind(kindReplicaSet), true, builtin(replicaset.Strategy)},
 	{appsv1.SchemeGroupVersion.WithKind(kindDaemonSet), true, builtin(daemonset.Strategy)},
 	{batchv1.SchemeGroupVersion.WithKind(kindJob), true, readJob(builtin(job.Strategy))},
+	{batchv1.SchemeGroupVersion.WithKind(kindCronJob), true, builtin(cronjob.Strategy)},
+	{corev1.SchemeGroupVersion.WithKind(kindReplicationController), true, builtin(replicationcontroller.Strategy)},
+	{rolloutVersion.WithKind(kindRollout), true, readRollout},
+	{autoscalerv2.SchemeGroupVersion.WithKind(kindAutoscaler), true, builtin(horizontalpodautoscaler.Strategy)},
+	{autoscalerv1.SchemeGroupVersion.WithKind(kindAutoscaler), true, builtin(horizontalpodautoscaler.Strategy)},
 	// A pod is validated after admission, which needs objects that may come later.
 	{corev1.SchemeGroupVersion.WithKind(kindPod), true, decodeBuiltin},
-	{corev1.SchemeGroupVersion.WithKind("PodTemplate"), true, builtin(podtemplate.Strategy)},
+	{corev1.SchemeGroupVersion.WithKind(kindPodTemplate), true, builtin(podtemplate.Strategy)},
 	{corev1.SchemeGroupVersion.WithKind("Namespace"), false, builtin(namespace.Strategy)},
 	{corev1.SchemeGroupVersion.WithKind("PersistentVolume"), false, builtin(persistentvolume.Strategy)},
 	{corev1.SchemeGroupVersion.WithKind(kindVolumeClaim), true, builtin(persistentvolumeclaim.Strategy)},

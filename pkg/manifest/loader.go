@@ -3,14 +3,14 @@ package manifest
 import (
 	"bytes"
 	"cmp"
-	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	autoscalerv1 "k8s.io/api/autoscaling/v1"
+	autoscalerv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -22,7 +22,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/storage/names"
-	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/kubernetes/pkg/capabilities"
 
 	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
@@ -39,23 +38,21 @@ const maxListDepth = 10
 
 // loader takes in objects one by one, in any order, and then resolves what they say of each other.
 type loader struct {
-	set            *Set
-	diagnostics    diagnostics
-	admission      admission
-	workloads      []*workload
-	requests       []pendingRequest
-	seen           map[identity]seenObject
+	set         *Set
+	diagnostics diagnostics
+	admission   admission
+	workloads   []*workload
+	requests    []pendingRequest
+	autoscalers []autoscaler
+	// sources are in the order in which their objects were first met. seen has the same by identity.
+	sources        []*source
+	seen           map[identity]*source
 	aliasBytesLeft int
 	// objects counts all that were met, and generated those that were given a name.
 	objects, generated int
 }
 
 type identity struct{ kind, namespace, name string }
-
-type seenObject struct {
-	at     origin
-	digest [sha256.Size]byte
-}
 
 // header is what is read of an object before its kind is known.
 type header struct {
@@ -65,6 +62,10 @@ type header struct {
 		Name         string `json:"name"`
 		GenerateName string `json:"generateName"`
 		Namespace    string `json:"namespace"`
+		// Only an object that was exported from a cluster has these.
+		UID               string `json:"uid"`
+		ResourceVersion   string `json:"resourceVersion"`
+		CreationTimestamp string `json:"creationTimestamp"`
 	} `json:"metadata"`
 	Items json.RawMessage `json:"items"`
 }
@@ -76,7 +77,7 @@ func newLoader() *loader {
 		set:            &Set{templates: map[identity]runtime.Object{}},
 		diagnostics:    diagnostics{byText: map[string]*note{}},
 		admission:      newAdmission(),
-		seen:           map[identity]seenObject{},
+		seen:           map[identity]*source{},
 		aliasBytesLeft: maxAliasBytes,
 	}
 }
@@ -90,7 +91,7 @@ func (l *loader) addFile(f file) {
 		if err != nil || l.diagnostics.full() {
 			return
 		}
-		l.add(fmt.Sprintf("%s:%d", f.name, doc.Line), doc.JSON, metav1.TypeMeta{}, 0)
+		l.add(origin{place: fmt.Sprintf("%s:%d", f.name, doc.Line), file: f.name, argument: f.argument}, doc.JSON, metav1.TypeMeta{}, 0)
 	}
 	if l.objects == before {
 		l.diagnostics.notef(origin{place: f.name}, "holds no objects")
@@ -98,13 +99,13 @@ func (l *loader) addFile(f file) {
 }
 
 // add takes in an object or a list. Items of a typed list, such as a PodList, may leave their type implied.
-func (l *loader) add(place string, data []byte, implied metav1.TypeMeta, depth int) {
-	at := origin{place: place}
+func (l *loader) add(where origin, data []byte, implied metav1.TypeMeta, depth int) {
+	at := where
 	switch {
 	case bytes.Equal(data, []byte("null")) || bytes.Equal(data, []byte("{}")):
 		return
 	case data[0] == '[':
-		l.addItems(place, data, implied, depth)
+		l.addItems(where, data, implied, depth)
 		return
 	case data[0] != '{':
 		l.diagnostics.fail(at, fmt.Errorf("expected an object with apiVersion and kind, found %s", data))
@@ -121,7 +122,7 @@ func (l *loader) add(place string, data []byte, implied metav1.TypeMeta, depth i
 		if itemKind != "" {
 			implied = metav1.TypeMeta{APIVersion: head.APIVersion, Kind: itemKind}
 		}
-		l.addItems(place, head.Items, implied, depth)
+		l.addItems(where, head.Items, implied, depth)
 	case head.Kind == "":
 		err = field.Required(field.NewPath("kind"), "each document must be a whole object, with apiVersion and kind")
 	case head.APIVersion == "":
@@ -135,16 +136,18 @@ func (l *loader) add(place string, data []byte, implied metav1.TypeMeta, depth i
 	}
 }
 
-func (l *loader) addItems(place string, data []byte, implied metav1.TypeMeta, depth int) {
+func (l *loader) addItems(where origin, data []byte, implied metav1.TypeMeta, depth int) {
 	var items []json.RawMessage
 	switch {
 	case depth == maxListDepth:
-		l.diagnostics.fail(origin{place: place}, fmt.Errorf("lists are nested more than %d deep", maxListDepth))
+		l.diagnostics.fail(where, fmt.Errorf("lists are nested more than %d deep", maxListDepth))
 	case json.Unmarshal(data, &items) != nil:
-		l.diagnostics.fail(origin{place: place}, errors.New("items: must be a list"))
+		l.diagnostics.fail(where, errors.New("items: must be a list"))
 	}
 	for i := 0; i < len(items) && !l.diagnostics.full(); i++ {
-		l.add(fmt.Sprintf("%s: items[%d]", place, i), items[i], implied, depth+1)
+		item := where
+		item.place = fmt.Sprintf("%s: items[%d]", where.place, i)
+		l.add(item, items[i], implied, depth+1)
 	}
 }
 
@@ -175,22 +178,8 @@ func (l *loader) addObject(at *origin, head header, data []byte) error {
 		at.name = fmt.Sprintf("%.*s%05d", names.MaxGeneratedNameLength, head.Metadata.GenerateName, l.generated)
 		l.generated++
 	}
-	id, this := identity{at.kind, at.namespace, at.name}, seenObject{*at, sha256.Sum256(data)}
-	if first, repeated := l.seen[id]; repeated && at.name != "" {
-		if first.digest == this.digest {
-			l.diagnostics.notef(*at, "skipped: the same object was read before")
-			return nil
-		}
-		return fmt.Errorf("metadata.name: already defined, differently, at %s", first.at.place)
-	}
-	l.seen[id] = this
-
-	ctx := warning.WithWarningRecorder(context.Background(), warnings{&l.diagnostics, *at})
-	object, err := known.read(ctx, known.GroupVersionKind, *at, data)
-	if err != nil {
-		return err
-	}
-	return l.keep(*at, object)
+	meta := head.Metadata
+	return l.addSource(source{at: *at, kind: known, data: data, exported: meta.UID+meta.ResourceVersion+meta.CreationTimestamp != ""})
 }
 
 func (l *loader) keep(at origin, object runtime.Object) error {
@@ -215,6 +204,12 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 		l.addGang(gang.FromCoscheduling(o))
 	case *schedulingv1beta1.PodGroup:
 		return l.addKubernetesGang(o)
+	case *autoscalerv1.HorizontalPodAutoscaler:
+		target := o.Spec.ScaleTargetRef
+		l.autoscalers = append(l.autoscalers, autoscaler{at, reference{target.APIVersion, target.Kind, target.Name}, int(*o.Spec.MinReplicas), int(o.Spec.MaxReplicas)})
+	case *autoscalerv2.HorizontalPodAutoscaler:
+		target := o.Spec.ScaleTargetRef
+		l.autoscalers = append(l.autoscalers, autoscaler{at, reference{target.APIVersion, target.Kind, target.Name}, int(*o.Spec.MinReplicas), int(o.Spec.MaxReplicas)})
 	case *corev1.PodTemplate:
 		l.set.templates[identity{at.kind, at.namespace, at.name}] = o
 	case *karpv1.NodeClaim:

@@ -53,8 +53,8 @@ type Set struct {
 	gangs     []report.Gang
 }
 
-// Load reads files, directories and, for the path "-", stdin. Each line of its error names a file,
-// an object, a field and a cause.
+// Load reads files, directories and, for the path "-", stdin. An object may replace one that was exported
+// from a cluster, or that an earlier path holds. Each line of the error names a file, an object, a field and a cause.
 func Load(paths []string, stdin io.Reader) (*Set, error) {
 	files, err := readFiles(paths, stdin)
 	if err != nil {
@@ -66,6 +66,7 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 		names = append(names, file.name)
 		l.addFile(file)
 	}
+	l.readSources()
 	// Objects refer to each other, so one that was rejected would make valid ones look invalid.
 	if err := l.diagnostics.err(); err != nil {
 		return nil, err
@@ -87,7 +88,7 @@ func (s *Set) Find(kind, namespace, name string) runtime.Object {
 	return s.templates[identity{kind, namespace, name}]
 }
 
-// Pods yields each pending pod. Pods are made as they are asked for, and those of one workload
+// Pods yields each pod that needs a node. Pods are made as they are asked for, and those of one workload
 // share their maps, slices and pointers: copy before changing anything below the top level.
 func (s *Set) Pods() iter.Seq[*corev1.Pod] {
 	return func(yield func(*corev1.Pod) bool) {

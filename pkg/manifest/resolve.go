@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,13 +14,17 @@ import (
 
 // resolve does what admission and the controllers would do once every object existed.
 func (l *loader) resolve() {
+	owners := newOwners(l.workloads)
+	l.resolveRollouts(owners)
+	l.countEachPodOnce(owners)
+	l.applyAutoscalers(owners)
 	pods := 0
 	for _, w := range l.workloads {
 		if l.diagnostics.full() {
 			return
 		}
-		if why := cmp.Or(w.idle, l.countedElsewhere(w)); why != "" {
-			l.diagnostics.notef(w.at, "skipped: %s", why)
+		if w.idle != "" {
+			l.diagnostics.notef(w.at, "skipped: %s", w.idle)
 			continue
 		}
 		if pods += w.replicas; pods > MaxPods {
@@ -34,26 +37,13 @@ func (l *loader) resolve() {
 	}
 	l.resolveRequests()
 	if len(l.diagnostics.errs) == 0 {
+		l.noteLargerPods(owners)
 		l.noteMissingGangs()
 		l.separateNames()
 		l.addMissingNamespaces()
 		l.resolveVolumes()
 		l.noteUnpairedDevices()
 	}
-}
-
-// countedElsewhere explains why an object exported along with its controller adds no pods of its own.
-func (l *loader) countedElsewhere(w *workload) string {
-	if w.controller == nil {
-		return ""
-	}
-	if _, present := l.seen[identity{w.controller.Kind, w.at.namespace, w.controller.Name}]; present {
-		return "its " + w.controller.Kind + " is in the input and is counted instead"
-	}
-	if w.controller.Kind == kindDaemonSet {
-		return "a DaemonSet's pod needs no node of its own"
-	}
-	return ""
 }
 
 func (l *loader) admit(w *workload) {
@@ -92,7 +82,7 @@ func (l *loader) addMissingNamespaces() {
 	for _, name := range names {
 		id := identity{kind: "Namespace", name: name}
 		if _, declared := l.seen[id]; !declared {
-			l.seen[id] = seenObject{}
+			l.seen[id] = &source{}
 			l.set.Namespaces = append(l.set.Namespaces, &corev1.Namespace{
 				ObjectMeta: metav1.ObjectMeta{Name: id.name, Labels: map[string]string{corev1.LabelMetadataName: id.name}},
 				Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},

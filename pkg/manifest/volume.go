@@ -44,14 +44,23 @@ func (l *loader) resolveVolumes() {
 	}
 
 	b := newBinder(l.set, &l.diagnostics)
+	declared := map[identity]*corev1.PersistentVolumeClaim{}
 	for _, claim := range l.set.PersistentVolumeClaims {
-		b.bind(l.seen[identity{kindVolumeClaim, claim.Namespace, claim.Name}].at, claim)
+		id := identity{kindVolumeClaim, claim.Namespace, claim.Name}
+		declared[id] = claim
+		// An exported claim may be waiting for a volume on a node, which the plan does not have.
+		delete(claim.Annotations, volume.AnnSelectedNode)
+		b.bind(l.seen[id].at, claim)
 	}
 	for _, w := range l.set.workloads {
 		add := func(claim *corev1.PersistentVolumeClaim) {
-			if _, declared := l.seen[identity{kindVolumeClaim, claim.Namespace, claim.Name}]; !declared {
+			switch same := declared[identity{kindVolumeClaim, claim.Namespace, claim.Name}]; {
+			case same == nil:
 				b.bind(w.at, claim)
 				l.set.PersistentVolumeClaims = append(l.set.PersistentVolumeClaims, claim)
+			case len(same.OwnerReferences) > 0:
+				// An ephemeral volume's claim knows its pod by UID, and the pod has another here than in its cluster.
+				same.OwnerReferences = claim.OwnerReferences
 			}
 		}
 		w.eachOwnClaim(add)

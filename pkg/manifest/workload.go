@@ -12,8 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/kubernetes/pkg/api/legacyscheme"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/utils/ptr"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
 // workload is a source of pods that differ only in what follows from their index.
@@ -32,6 +35,14 @@ type workload struct {
 	daemonSet *appsv1.DaemonSet
 	// controller is the owner of the object itself.
 	controller *metav1.OwnerReference
+	// selector, if set, finds the workload's pods where they have lost their owner.
+	selector *metav1.LabelSelector
+	// rollout is set if the workload is one. It has no template until its workloadRef is resolved.
+	rollout *rollout
+	// runs is how many of a CronJob's Jobs run at once, unless the input has more.
+	runs int
+	// running is set for a Pod that had a node in the cluster from which it was exported.
+	running bool
 	// idle says why the object wants no pods, if that is worth a note.
 	idle string
 
@@ -43,22 +54,27 @@ func newWorkload(at origin, object runtime.Object) *workload {
 	w := &workload{at: at, prefix: at.name, countField: "spec.replicas", templatePath: "spec.template."}
 	switch o := object.(type) {
 	case *appsv1.Deployment:
-		replicaSet := &metav1.ObjectMeta{Name: o.Name + "-" + revision(at), UID: uidOf(kindReplicaSet, o.Namespace, string(o.UID))}
-		w.setTemplate(o.Spec.Template, replicaSet, appsv1.SchemeGroupVersion.WithKind(kindReplicaSet))
-		metav1.SetMetaDataLabel(&w.template.ObjectMeta, appsv1.DefaultDeploymentUniqueLabelKey, revision(at))
-		w.replicas = int(*o.Spec.Replicas)
+		w.setRevisionTemplate(o.Spec.Template, o.UID, appsv1.DefaultDeploymentUniqueLabelKey)
+		w.replicas, w.selector = int(*o.Spec.Replicas), o.Spec.Selector
+	case *rollout:
+		w.fromRollout(o)
+	case *corev1.ReplicationController:
+		w.setTemplate(*o.Spec.Template, o, o.GroupVersionKind())
+		w.replicas, w.selector = int(*o.Spec.Replicas), &metav1.LabelSelector{MatchLabels: o.Spec.Selector}
 	case *appsv1.ReplicaSet:
 		w.setTemplate(o.Spec.Template, o, o.GroupVersionKind())
-		w.replicas, w.controller = int(*o.Spec.Replicas), metav1.GetControllerOf(o)
+		w.replicas, w.selector, w.controller = int(*o.Spec.Replicas), o.Spec.Selector, metav1.GetControllerOf(o)
 	case *appsv1.StatefulSet:
 		w.fromStatefulSet(o)
 	case *appsv1.DaemonSet:
 		w.setTemplate(o.Spec.Template, o, o.GroupVersionKind())
 		metav1.SetMetaDataLabel(&w.template.ObjectMeta, appsv1.ControllerRevisionHashLabelKey, revision(at))
 		daemonutil.AddOrUpdateDaemonPodTolerations(&w.template.Spec)
-		w.daemonSet = o
+		w.daemonSet, w.selector = o, o.Spec.Selector
 	case *batchv1.Job:
 		w.fromJob(o)
+	case *batchv1.CronJob:
+		w.fromCronJob(o)
 	case *corev1.Pod:
 		w.fromPod(o)
 	}
@@ -83,10 +99,17 @@ func (w *workload) setTemplate(template corev1.PodTemplateSpec, owner metav1.Obj
 	}
 }
 
+// setRevisionTemplate is setTemplate for a workload that makes a ReplicaSet for each revision, and labels the pods with it.
+func (w *workload) setRevisionTemplate(template corev1.PodTemplateSpec, uid types.UID, revisionLabel string) {
+	replicaSet := &metav1.ObjectMeta{Name: w.at.name + "-" + revision(w.at), UID: uidOf(kindReplicaSet, w.at.namespace, string(uid))}
+	w.setTemplate(template, replicaSet, appsv1.SchemeGroupVersion.WithKind(kindReplicaSet))
+	metav1.SetMetaDataLabel(&w.template.ObjectMeta, revisionLabel, revision(w.at))
+}
+
 func (w *workload) fromStatefulSet(set *appsv1.StatefulSet) {
 	w.setTemplate(set.Spec.Template, set, set.GroupVersionKind())
 	metav1.SetMetaDataLabel(&w.template.ObjectMeta, appsv1.ControllerRevisionHashLabelKey, revision(w.at))
-	w.replicas = int(*set.Spec.Replicas)
+	w.replicas, w.selector = int(*set.Spec.Replicas), set.Spec.Selector
 	w.first = int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	w.indexLabel, w.nameLabel = appsv1.PodIndexLabel, appsv1.StatefulSetPodNameLabel
 	w.claimTemplates = set.Spec.VolumeClaimTemplates
@@ -108,8 +131,11 @@ func (w *workload) appendClaimVolumes(volumes []corev1.Volume, podName string) [
 
 func (w *workload) fromJob(job *batchv1.Job) {
 	w.setTemplate(job.Spec.Template, job, job.GroupVersionKind())
-	w.countField = "spec.parallelism"
-	w.replicas = int(min(*job.Spec.Parallelism, ptr.Deref(job.Spec.Completions, *job.Spec.Parallelism)))
+	w.countField, w.selector, w.controller = "spec.parallelism", job.Spec.Selector, metav1.GetControllerOf(job)
+	w.replicas = int(*job.Spec.Parallelism)
+	if completions := job.Spec.Completions; completions != nil {
+		w.replicas = max(0, min(w.replicas, int(*completions)-int(job.Status.Succeeded)))
+	}
 	if *job.Spec.CompletionMode == batchv1.IndexedCompletion {
 		w.indexLabel = batchv1.JobCompletionIndexAnnotation
 	}
@@ -123,14 +149,54 @@ func (w *workload) fromJob(job *batchv1.Job) {
 	}
 }
 
+func (w *workload) fromCronJob(cron *batchv1.CronJob) {
+	job := &batchv1.Job{
+		TypeMeta:   metav1.TypeMeta{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: kindJob},
+		ObjectMeta: metav1.ObjectMeta{Name: cron.Name + "-" + revision(w.at), UID: uidOf(kindJob, cron.Namespace, string(cron.UID))},
+		Spec:       cron.Spec.JobTemplate.Spec,
+	}
+	legacyscheme.Scheme.Default(job)
+	// Kueue has Jobs start suspended. Only the CronJob's own field says that none will run.
+	job.Spec.Suspend = new(false)
+	w.fromJob(job)
+	for key, value := range map[string]string{
+		batchv1.JobNameLabel: job.Name, "job-name": job.Name, batchv1.ControllerUidLabel: string(job.UID), "controller-uid": string(job.UID),
+	} {
+		metav1.SetMetaDataLabel(&w.template.ObjectMeta, key, value)
+	}
+	w.countField, w.templatePath = "spec.jobTemplate.spec.parallelism", "spec.jobTemplate.spec.template."
+	if !*cron.Spec.Suspend {
+		w.runs = 1
+	}
+}
+
 func (w *workload) fromPod(pod *corev1.Pod) {
 	w.template, w.replicas, w.controller = pod, 1, metav1.GetControllerOf(pod)
 	w.prefix, w.countField, w.templatePath = "", "metadata.name", ""
-	if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	_, mirrored := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	switch {
+	case pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
 		w.idle = "the pod has finished or is being deleted"
+	case mirrored || w.controller != nil && w.controller.Kind == kindNode:
+		w.idle = "a static pod belongs to its node"
+	case surge.Released(pod):
+		w.idle = "the pod is being replaced in a surge, and its successor is counted instead"
+	}
+	// A pod that someone wrote with a nodeName bypasses every scheduler, and keeps it.
+	if exported := !pod.CreationTimestamp.IsZero() || pod.Status.Phase != "" || w.controller != nil; exported && pod.Spec.NodeName != "" {
+		w.running, pod.Spec.NodeName = true, ""
 	}
 	pod.UID = uidOf(kindPod, pod.Namespace, pod.Name)
 	pod.Status = corev1.PodStatus{Phase: corev1.PodPending}
+}
+
+// becomeDaemonSet makes a Pod stand for its DaemonSet. The controller has replaced the node affinity that
+// the template requires by one for a single node, so that is lost.
+func (w *workload) becomeDaemonSet() {
+	w.daemonSet, w.replicas = &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: w.at.namespace, Name: w.controller.Name, UID: w.controller.UID}}, 0
+	if affinity := w.template.Spec.Affinity; affinity != nil {
+		affinity.NodeAffinity = nil
+	}
 }
 
 func (w *workload) podName(i int) string {

@@ -1,0 +1,64 @@
+package manifest
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"k8s.io/apiserver/pkg/warning"
+)
+
+// source is the JSON of an object. It is read only once every file has been seen, since another may replace it.
+type source struct {
+	at   origin
+	kind kind
+	data []byte
+	// exported is set if the object has fields that only a cluster gives it.
+	exported bool
+}
+
+// replaces reports whether s is meant as a change to other, which defines the same object.
+func (s *source) replaces(other *source) bool {
+	if s.exported != other.exported {
+		return other.exported
+	}
+	return s.at.argument > other.at.argument
+}
+
+func (l *loader) addSource(s source) error {
+	const replaced = "replaced by the object of that name in %s"
+	id := identity{s.at.kind, s.at.namespace, s.at.name}
+	switch first := l.seen[id]; {
+	case first == nil || s.at.name == "":
+		l.seen[id] = &s
+		l.sources = append(l.sources, &s)
+	case bytes.Equal(first.data, s.data):
+		l.diagnostics.notef(s.at, "skipped: the same object was read before")
+		first.at.argument = s.at.argument
+	case s.replaces(first):
+		l.diagnostics.notef(first.at, replaced, s.at.file)
+		*first = s
+	case first.replaces(&s):
+		l.diagnostics.notef(s.at, replaced, first.at.file)
+	default:
+		return fmt.Errorf("metadata.name: already defined, differently, at %s; to replace that one, give this one a later -f of its own", first.at.place)
+	}
+	return nil
+}
+
+// readSources decodes, defaults, validates and keeps each object.
+func (l *loader) readSources() {
+	for _, s := range l.sources {
+		if l.diagnostics.full() {
+			return
+		}
+		ctx := warning.WithWarningRecorder(context.Background(), warnings{&l.diagnostics, s.at})
+		object, err := s.kind.read(ctx, s.kind.GroupVersionKind, s.at, s.data)
+		if s.data = nil; err == nil {
+			err = l.keep(s.at, object)
+		}
+		if err != nil {
+			l.diagnostics.fail(s.at, err)
+		}
+	}
+}
