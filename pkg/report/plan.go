@@ -30,7 +30,7 @@ type PlanInput struct {
 	Surge bool
 }
 
-// Workload is an object that has pending pods.
+// Workload is an object whose pods need nodes.
 type Workload struct {
 	Kind, Namespace, Name string
 	// Pod is the first of them.
@@ -49,11 +49,13 @@ type Plan struct {
 	SolveCPUSeconds float64       `json:"solveCPUSeconds"`
 	Nodes           []PlannedNode `json:"nodes"`
 	Unplaced        []UnplacedPod `json:"unplaced"`
+	Pools           []PlannedPool `json:"pools"`
+	Warnings        []PoolWarning `json:"warnings,omitempty"`
 	// ListHourlyCost is HourlyCost without NodeOverlays, if they change a price.
 	ListHourlyCost float64 `json:"listHourlyCost,omitempty"`
 
 	// Each of these is empty unless a manifest asks for the feature.
-	Overlays    []overlay.Status    `json:"overlays,omitempty"`
+	Overlays    []PlannedOverlay    `json:"overlays,omitempty"`
 	StaticPools []PlannedStaticPool `json:"staticPools,omitempty"`
 	Buffers     []PlannedBuffer     `json:"buffers,omitempty"`
 	SpotShares  []SpotShare         `json:"spotShares,omitempty"`
@@ -77,6 +79,7 @@ type PlannedNode struct {
 	InstanceTypes []string `json:"instanceTypes"`
 	Zones         []string `json:"zones"`
 	Pods          []string `json:"pods"`
+	PlannedUsage
 	// Devices counts, by DRA driver, the devices that those pods get.
 	Devices map[string]int64 `json:"devices,omitempty"`
 	// Spare counts, by CapacityBuffer, the pods that the node keeps room for.
@@ -105,6 +108,7 @@ func NewPlan(in *PlanInput, f *Forecast) *Plan {
 			InstanceType: node.InstanceType.Name, Zone: node.Offering.Zone, CapacityType: node.Offering.CapacityType,
 			Price: node.Offering.Price, ListPrice: node.Offering.ListPrice, Overlays: node.InstanceType.Overlays(node.Offering),
 			InstanceTypes: node.InstanceTypes, Zones: node.Zones, Pods: podNames(pods...), Spare: spare, Devices: node.Devices,
+			PlannedUsage: plannedUsage(in, node),
 		})
 	}
 	if roundPlanCost(listCost) != p.HourlyCost {
@@ -115,7 +119,8 @@ func NewPlan(in *PlanInput, f *Forecast) *Plan {
 			p.Unplaced = append(p.Unplaced, UnplacedPod{Pod: name, Reason: unplaced.Reason})
 		}
 	}
-	p.Overlays, p.Gangs = in.Overlays, f.gangs
+	p.Pools, p.Warnings = plannedPools(in, p.Nodes), poolWarnings(in, f)
+	p.Overlays, p.Gangs = plannedOverlays(in, p.Nodes), f.gangs
 	p.StaticPools = plannedStaticPools(in, f)
 	p.Buffers = plannedBuffers(in, f)
 	p.SpotShares = plannedSpotShares(in, f)
@@ -133,20 +138,22 @@ func (p *Plan) Text() string {
 	var placed int
 	if len(p.Nodes) > 0 {
 		table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
-		fmt.Fprintln(table, "NODEPOOL\tTYPE\tZONE\tCAPACITY\t$/HOUR\tFALLBACKS\tPODS")
+		fmt.Fprintln(table, "NODEPOOL\tTYPE\tZONE\tCAPACITY\t$/HOUR\tCPU\tMEMORY\tFALLBACKS\tPODS")
 		for i, node := range p.Nodes {
 			placed += len(node.Pods)
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.4f\t%d\t%s\n", node.NodePool, node.InstanceType, node.Zone, node.CapacityType,
-				node.Price, len(node.InstanceTypes)-1, node.podsColumn(p.forecast.Nodes[i].Pods))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.4f\t%s\t%d\t%s\n", node.NodePool, node.InstanceType, node.Zone, node.CapacityType,
+				node.Price, node.columns(), len(node.InstanceTypes)-1, node.podsColumn(p.forecast.Nodes[i].Pods))
 		}
 		_ = table.Flush() // Writing to a string never fails.
+		out.line("")
+		p.printPools(&out)
 		out.line("")
 	}
 	out.line("%s for %s: %s.", counted(len(p.Nodes), "node"), counted(placed, "pod"), dollars(p.HourlyCost))
 	if p.ListHourlyCost > 0 {
 		out.line("Without NodeOverlays the same nodes cost $%.4f an hour.", p.ListHourlyCost)
 	}
-	features := slices.Concat(each(p.Overlays, DescribeOverlay), each(p.StaticPools, PlannedStaticPool.text),
+	features := slices.Concat(each(p.Overlays, PlannedOverlay.text), each(p.StaticPools, PlannedStaticPool.text),
 		each(p.Buffers, PlannedBuffer.text), each(p.SpotShares, SpotShare.text), each(p.Surges, PlannedSurge.text), each(p.Gangs, PlannedGang.text), p.deviceTotals())
 	if len(features) > 0 {
 		out.line("\n%s.", strings.Join(features, ".\n"))
@@ -156,6 +163,9 @@ func (p *Plan) Text() string {
 	}
 	for _, unplaced := range p.forecast.Unplaced {
 		out.line("  %s: %s", describeShare(unplaced.Share), unplaced.Reason)
+	}
+	for _, warning := range p.Warnings {
+		out.line("\nWarning: %s", warning.Message)
 	}
 	return out.String()
 }
@@ -188,6 +198,9 @@ func (n *PlannedNode) podsColumn(shares []planner.Share) string {
 	}
 	for _, driver := range slices.Sorted(maps.Keys(n.Devices)) {
 		text += fmt.Sprintf("; %s of %s", counted(int(n.Devices[driver]), "device"), driver)
+	}
+	for _, remark := range n.remarks() {
+		text += "; " + remark
 	}
 	if n.Static {
 		text += "; static"

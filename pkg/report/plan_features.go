@@ -5,9 +5,41 @@ import (
 	"fmt"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
+
+// PlannedOverlay is whether a NodeOverlay is in force, and how many of the plan's nodes it changes.
+type PlannedOverlay struct {
+	overlay.Status
+	Nodes int `json:"nodes"`
+}
+
+func plannedOverlays(in *PlanInput, nodes []PlannedNode) (overlays []PlannedOverlay) {
+	changed := map[string]int{}
+	for _, node := range nodes {
+		for _, name := range node.Overlays {
+			changed[name]++
+		}
+	}
+	for _, status := range in.Overlays {
+		overlays = append(overlays, PlannedOverlay{Status: status, Nodes: changed[status.Name]})
+	}
+	return overlays
+}
+
+func (o PlannedOverlay) text() string {
+	switch {
+	case o.State != overlay.Applied:
+		return DescribeOverlay(o.Status)
+	case o.Nodes == 0:
+		// It may still be why other types were chosen.
+		return "NodeOverlay " + o.Name + " touches no node of this plan, only types or offerings that were not chosen"
+	default:
+		return DescribeOverlay(o.Status) + " to " + counted(o.Nodes, "node")
+	}
+}
 
 // PlannedStaticPool is what a NodePool with spec.replicas gets.
 type PlannedStaticPool struct {

@@ -34,8 +34,10 @@ func newPlanCommand() *cobra.Command {
 		Use:   "plan -f FILE|DIR|- ...",
 		Short: "Show what would be launched for some manifests, with no cluster and no AWS account",
 		Long: "Plans nodes for the workloads in the manifests, from the NodePools in them, as if the cluster were empty.\n" +
+			"They may be a dump of a cluster. An object replaces one of its name from a dump, or from an earlier -f.\n" +
 			"It exits with 0 whenever a plan was made, even if some pods could not be placed.",
 		Example: "  karpenter-scheduler plan -f nodepool.yaml -f app/\n" +
+			"  karpenter-scheduler plan -f dump.yaml -f edited-nodepool.yaml\n" +
 			"  helm template shop ./chart | karpenter-scheduler plan -f nodepool.yaml -f - -o json",
 		SilenceUsage: true,
 		Args:         cobra.ArbitraryArgs,

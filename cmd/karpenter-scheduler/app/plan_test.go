@@ -41,9 +41,10 @@ spec: {containers: [{name: giant, image: giant, resources: {requests: {cpu: 9}}}
 `
 
 // Programs read this: a field may be added, but none may change.
-const planJSON = `{"hourlyCost":0.17,"nodes":[{"capacityType":"on-demand","instanceType":"c6i.xlarge","instanceTypes":["c6i.xlarge","m6i.xlarge"],` +
-	`"name":"general-0","nodePool":"general","pods":["shop/web-0","shop/web-1"],"price":0.17,"zone":"us-east-1a",` +
-	`"zones":["us-east-1a","us-east-1b","us-east-1c"]}],"solveCPUSeconds":0,"solveSeconds":0,"unplaced":[{"pod":"default/giant",` +
+const planJSON = `{"hourlyCost":0.17,"nodes":[{"allocatable":{"cpu":"3920m","memory":"6584Mi","pods":"58"},"capacityType":"on-demand","instanceType":"c6i.xlarge","instanceTypes":["c6i.xlarge","m6i.xlarge"],` +
+	`"name":"general-0","nodePool":"general","pods":["shop/web-0","shop/web-1"],"price":0.17,"requested":{"cpu":"3","memory":"0","pods":"2"},"zone":"us-east-1a",` +
+	`"zones":["us-east-1a","us-east-1b","us-east-1c"]}],"pools":[{"allocatable":{"cpu":"3920m","memory":"6584Mi","pods":"58"},"hourlyCost":0.17,` +
+	`"nodePool":"general","nodes":1,"pods":2,"requested":{"cpu":"3","memory":"0","pods":"2"}}],"solveCPUSeconds":0,"solveSeconds":0,"unplaced":[{"pod":"default/giant",` +
 	`"reason":"NodePool general: the pod needs 9 cpu, and the nearest type, c6i.xlarge, has 3920m after DaemonSets"}]}`
 
 func planFor(t *testing.T, input string, args ...string) (out, notes string, err error) {

@@ -134,7 +134,7 @@ func TestReferenceOfPromisedJSON(t *testing.T) {
 		jsonFields("explain pod ", reflect.TypeFor[report.Pod]()),
 		jsonFields("explain node ", reflect.TypeFor[report.Node]()),
 		jsonFields("explain savings ", reflect.TypeFor[report.Savings]()),
-		constantsOf[report.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
+		constantsOf[report.WarningKind](), constantsOf[report.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
 	))
 }
 
