@@ -23,6 +23,6 @@ func newKubectlPluginCommand(program string) *cobra.Command {
 	}
 	addVersionFlag(cmd)
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(newExplainCommand(), newPlanCommand(), newCatalogCommand())
+	cmd.AddCommand(newExplainCommand(), newPlanCommand(), newCatalogCommand(), newVersionCommand())
 	return cmd
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
 	cliflag "k8s.io/component-base/cli/flag"
-	"k8s.io/component-base/term"
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
@@ -39,9 +38,7 @@ func NewCommand(options ...Option) *cobra.Command {
 cheapest nodes that NodePools allow for pods that fit nowhere, binds the pods to those nodes,
 and removes nodes that are no longer needed.
 
-Without --config it schedules the pods whose schedulerName is karpenter-scheduler. The flags of
-the first four sections can also be set in the environment: --batch-max-duration as
-BATCH_MAX_DURATION, and so on. So can --feature-gates.`,
+Without --config it schedules the pods whose schedulerName is karpenter-scheduler.`,
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -60,27 +57,8 @@ BATCH_MAX_DURATION, and so on. So can --feature-gates.`,
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	cmd.AddCommand(newPlanCommand(), newExplainCommand(), newCatalogCommand())
+	cmd.AddCommand(newPlanCommand(), newExplainCommand(), newCatalogCommand(), newVersionCommand())
 	registerCompletions(cmd)
-
-	plainHelp := cmd.HelpFunc()
-	cmd.SetHelpFunc(func(target *cobra.Command, args []string) {
-		if target != cmd {
-			plainHelp(target, args)
-			return
-		}
-		printHelp(cmd, s.sections)
-	})
+	addHelp(cmd, s.sections, s.ownSections)
 	return cmd
-}
-
-// printHelp lists the commands, and then the flags by section as kube-scheduler does.
-func printHelp(cmd *cobra.Command, sections cliflag.NamedFlagSets) {
-	out := cmd.OutOrStdout()
-	fmt.Fprintf(out, "%s\n\nUsage:\n  %s\n  %s COMMAND\n\nCommands:\n", cmd.Long, cmd.UseLine(), cmd.Name())
-	for _, sub := range cmd.Commands() {
-		fmt.Fprintf(out, "  %-12s%s\n", sub.Name(), sub.Short)
-	}
-	columns, _, _ := term.TerminalSize(out) // Without a terminal, lines are not wrapped.
-	cliflag.PrintSections(out, sections, columns)
 }

@@ -40,6 +40,8 @@ type settings struct {
 	metricsPort, healthPort int
 
 	sections cliflag.NamedFlagSets
+	// ownSections counts the first of the sections, which are ours. The rest are kube-scheduler's.
+	ownSections int
 	// envFlags are the flags that can also be set in the environment.
 	envFlags []*pflag.Flag
 }
@@ -60,6 +62,7 @@ func newSettings() *settings {
 	for _, name := range s.sections.Order {
 		s.sections.FlagSets[name].VisitAll(func(flag *pflag.Flag) { s.envFlags = append(s.envFlags, flag) })
 	}
+	s.ownSections = len(s.sections.Order)
 	schedulerFlags := s.scheduler.Flags()
 	for _, name := range schedulerFlags.Order {
 		s.sections.FlagSet(name).AddFlagSet(schedulerFlags.FlagSets[name])

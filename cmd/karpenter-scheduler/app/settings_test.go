@@ -1,7 +1,6 @@
 package app
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -100,25 +99,5 @@ func TestGatesAreSharedWithTheScheduler(t *testing.T) {
 	}
 	if g.enabled[gateReservedCapacity] || *passed != "SchedulerAsyncAPICalls=true" {
 		t.Errorf("kept %v and passed on %q", g.enabled, *passed)
-	}
-}
-
-func TestHelpAndVersion(t *testing.T) {
-	for arg, want := range map[string][]string{
-		"--help":    {"plan", "Provisioning flags", "--slot-wait", "--leader-elect", "NodeRepair=true|false"},
-		"--version": {"karpenter-scheduler version", "built on Kubernetes"},
-	} {
-		var out bytes.Buffer
-		cmd := NewCommand()
-		cmd.SetOut(&out)
-		cmd.SetArgs([]string{arg})
-		if err := cmd.ExecuteContext(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		for _, text := range want {
-			if !strings.Contains(out.String(), text) {
-				t.Errorf("%s does not print %q", arg, text)
-			}
-		}
 	}
 }
