@@ -17,6 +17,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -183,6 +184,12 @@ func runOnePod(t *testing.T, dir string) (printedInstance, string) {
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "kubeconfig"))
 	must(t, err)
 	client := kubernetes.NewForConfigOrDie(config)
+	server, err := client.Discovery().ServerVersion()
+	must(t, err)
+	// kubectl version needs a semantic version.
+	if parsed, err := version.ParseSemantic(server.GitVersion); err != nil || version.Itoa(parsed.Minor()) != server.Minor {
+		t.Errorf("the server's version is %s (%v), want one of 1.%s", server.GitVersion, err, server.Minor)
+	}
 	class, err := manifests.Examples.ReadFile("examples/ec2nodeclass.yaml")
 	must(t, err)
 	for path, body := range map[string]string{

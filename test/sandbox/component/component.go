@@ -30,6 +30,10 @@ func RunIfNamed(args []string) {
 	if len(args) == 0 || commands[args[0]] == nil {
 		return
 	}
+	if err := setKubernetesVersion(); err != nil {
+		fmt.Fprintln(os.Stderr, "Setting the version of Kubernetes:", err)
+		os.Exit(1)
+	}
 	command := commands[args[0]]()
 	command.SetArgs(args[1:])
 	os.Exit(cli.Run(command))
