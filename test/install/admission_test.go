@@ -113,6 +113,16 @@ func TestPlainPolicyFindsThePlainYAMLsReplicas(t *testing.T) {
 	r.awaitScheduler(stock, "once the Deployment is deleted")
 }
 
+func TestChartsPolicyInstallsBesideThePlainOne(t *testing.T) {
+	r := prepare(t)
+	r.labelNamespace()
+	r.install()
+	// The plain policy finds no replica here, since the release is not in kube-system.
+	r.ApplyYAML(string(must(manifests.Config.ReadFile("config/admission-policy.yaml"))(t)))
+	r.helm("upgrade", releaseName, chart, "--reuse-values", "--set=admissionPolicy.enabled=true")
+	r.awaitScheduler(ours, "with both policies")
+}
+
 // The API server reads the replicas itself, but lets a policy name only parameters that its author may read.
 func TestPolicysInstallerMustBeAbleToReadTheReplicas(t *testing.T) {
 	r := prepare(t)
