@@ -9,7 +9,6 @@ cat <<'HEADER'
 HEADER
 # shellcheck disable=SC2016 # The variables are for envsubst.
 tools/helm.sh template karpenter-scheduler manifests/chart --namespace kube-system --kube-version 1.34.0 \
-	--set crds.install=false,controller.image.repository=IMAGE,settings.clusterName=the-cluster,settings.interruptionQueue=the-queue \
-	2> >(grep -v 'found symbolic link' >&2) |
+	--set crds.install=false,controller.image.repository=IMAGE,settings.clusterName=the-cluster,settings.interruptionQueue=the-queue |
 	sed -e 's/IMAGE:dev/${IMAGE}/; s/"the-cluster"/"${CLUSTER_NAME}"/; s/"the-queue"/"${INTERRUPTION_QUEUE}"/' \
 		-e '/^# Source:/d; /^$/d; /app.kubernetes.io\/managed-by:/d; /app.kubernetes.io\/version:/d'

@@ -29,7 +29,7 @@ annotations:
 {{- if kindIs "slice" . }}{{ join "," . }}{{ else if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}
 {{- end }}
 
-{{/* Kubernetes' minor version. Its full version is v0.0.0 on a server built from source, such as the sandbox's. */}}
+{{/* Kubernetes' minor version. Its full version is v0.0.0 on a server built from source. */}}
 {{- define "scheduler.kubernetes" -}}
 {{ .Capabilities.KubeVersion.Minor | trimSuffix "+" }}
 {{- end }}

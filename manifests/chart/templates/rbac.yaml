@@ -10,7 +10,7 @@ metadata:
   {{- include "scheduler.metadata" (dict "root" . "annotations" .Values.serviceAccount.annotations) | nindent 2 }}
 {{- end }}
 {{- $files := .Files.Glob "files/rbac/*.yaml" }}
-{{- if not $files }}{{ fail "the chart has lost its symbolic links: copy it with `cp -RL`, or use that of a release archive" }}{{ end }}
+{{- if not $files }}{{ fail "the chart lacks files/rbac: copy its whole folder" }}{{ end }}
 {{- $paths := list }}
 {{- range $path, $_ := $files }}{{ $paths = append $paths $path }}{{ end }}
 {{- $gates := include "scheduler.gates" . | fromYaml }}
