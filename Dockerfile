@@ -9,6 +9,7 @@ COPY . .
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     GOOS=$TARGETOS GOARCH=$TARGETARCH VERSION=$VERSION COMMIT=$COMMIT tools/dist.sh build /out ./cmd/karpenter-scheduler
 
+# tools/dist.sh builds this stage alone, and has a folder with these three files stand in for the one above.
 FROM scratch
 ARG VERSION=dev
 ARG COMMIT=unknown

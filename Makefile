@@ -9,7 +9,7 @@ PEER_TOOLCHAIN := go1.27.3
 DIST := dist
 BINDIR = $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 
-.PHONY: build install dist docs test test-race test-install test-moto test-upgrade test-kueue fuzz demo sandbox soak generate lint bench bench-handover bench-live bench-scale help
+.PHONY: build install dist release docs test test-race test-install test-moto test-upgrade test-kueue fuzz demo sandbox soak generate lint lint-workflows bench bench-handover bench-live bench-scale help
 
 build: ## Build bin/karpenter-scheduler and bin/sandbox
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox
@@ -21,6 +21,9 @@ install: ## Install karpenter-scheduler into Go's bin folder; takes BINDIR=DIR
 
 dist: ## Write release archives and the chart into dist/; takes VERSION=v1.2.3 and PLATFORMS="linux/amd64 linux/arm64"
 	@tools/dist.sh archives "$(DIST)" $(PLATFORMS)
+
+release: ## Write those and the image into dist/; needs buildah; also takes IMAGE=REPOSITORY, for the chart
+	@tools/dist.sh release "$(DIST)" $(PLATFORMS)
 
 # test/e2e is named first so that it starts first. It takes longest and mostly waits, so the others run beside it.
 test: ## Run every test, end-to-end tests included
@@ -60,14 +63,19 @@ sandbox: build ## Leave a local cluster running; its kubeconfig is .sandbox/kube
 
 generate: ## Regenerate deep copies, CRDs and clients from pkg/apis
 	tools/generate.sh
+	tools/chart.sh
 
-docs: ## Regenerate the manual's tables of settings, metrics and NodePool fields, and the plain YAML from the chart
+docs: ## Regenerate the manual's tables of settings, metrics and NodePool fields, the chart's copies and the plain YAML
+	tools/chart.sh
 	go test -vet=off -count=1 -run Reference ./cmd/karpenter-scheduler/app ./provisioner/metrics ./manifests -update-docs
 	rendered=$$(tools/render.sh) && printf '%s\n' "$$rendered" >manifests/install/karpenter-scheduler.yaml
 
 lint: ## Run go vet and golangci-lint, which is installed into .tools
 	go vet ./...
 	tools/golangci-lint.sh run ./...
+
+lint-workflows: ## Check GitHub's workflows with actionlint, which is installed into .tools
+	tools/actionlint.sh .github/workflows/*.yml
 
 soak: ## Inject faults, then crash at every write, and check what is left; takes SEED=N, FAULTS=N, REPLACE_DEFAULT=yes and SWEEP=no
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox ./test/soak

@@ -64,7 +64,7 @@ logErrorOutputPaths: [stderr]
 
 controller:
   image:
-    # Required: where you have pushed the image.
+    # Where the image is. Required, unless the chart is that of a release that was made with `IMAGE`.
     repository: ""
     # By default, the chart's appVersion.
     tag: ""

@@ -25,19 +25,70 @@ func useBinaries(t *testing.T, dir, bin string) {
 	run(t, t.TempDir(), filepath.Join(bin, "sandbox"), "demo")
 }
 
-func TestArchiveWorksAwayFromTheCheckout(t *testing.T) {
+func TestReleaseWorksAwayFromTheCheckout(t *testing.T) {
+	const repository = "registry.example.com:5000/team/karpenter-scheduler"
 	dist, elsewhere := t.TempDir(), t.TempDir()
-	run(t, root, "make", "dist", "VERSION="+testVersion, "DIST="+dist)
-	run(t, dist, "sha256sum", "--check", "SHA256SUMS")
+	run(t, root, "make", "release", "VERSION="+testVersion, "DIST="+dist, "IMAGE="+repository)
 	name := strings.Join([]string{"karpenter-scheduler", testVersion, runtime.GOOS, runtime.GOARCH}, "-")
-	run(t, elsewhere, "tar", "-xzf", filepath.Join(dist, name+".tar.gz"))
+	archive, packedChart, image := name+".tar.gz", "karpenter-scheduler-1.2.3.tgz", "karpenter-scheduler-"+testVersion+"-image.tar"
+	wantIn(t, "the checksums", run(t, dist, "sha256sum", "--check", "SHA256SUMS"), archive, packedChart, image)
+
+	run(t, elsewhere, "tar", "-xzf", filepath.Join(dist, archive))
 	unpacked := filepath.Join(elsewhere, name)
 	useBinaries(t, unpacked, unpacked)
-	wantIn(t, "--version", run(t, unpacked, "./kubectl-karpenter", "--version"), testVersion, "Kubernetes v1.")
-	for _, packed := range []string{filepath.Join(dist, "karpenter-scheduler-1.2.3.tgz"), filepath.Join(unpacked, chart)} {
-		wantIn(t, packed, must(helm("", "template", releaseName, packed, "--kube-version=1.34.0", requiredValues))(t),
-			"karpenter-scheduler:"+testVersion, "nodepools.karpenter.sh", "karpenter-scheduler-provisioner")
+	wantIn(t, "version", run(t, unpacked, "./kubectl-karpenter", "version"), testVersion, "Kubernetes v1.")
+	for _, packed := range []string{filepath.Join(dist, packedChart), filepath.Join(unpacked, chart)} {
+		wantIn(t, packed, must(helm("", "template", releaseName, packed, "--kube-version=1.34.0", "--set=settings.clusterName=prod"))(t),
+			repository+":"+testVersion, "nodepools.karpenter.sh", "karpenter-scheduler-provisioner")
 	}
+
+	buildah := newImageStore(t).buildah
+	instance := buildah("from", "--quiet", "oci-archive:"+filepath.Join(dist, image))
+	wantIn(t, "the image's settings", buildah("inspect", "--format={{.OCIv1.Config.User}} {{.OCIv1.Config.Entrypoint}} {{.OCIv1.Config.Labels}}", instance),
+		"65532:65532 [/karpenter-scheduler]", "image.version:"+testVersion)
+	wantIn(t, "the CA bundle", string(must(os.ReadFile(filepath.Join(buildah("mount", instance), "etc/ssl/certs/ca-certificates.crt")))(t)), "BEGIN CERTIFICATE")
+	wantIn(t, "the image's version", buildah("run", "--isolation=chroot", instance, "--", "/karpenter-scheduler", "version"), testVersion)
+}
+
+func TestReleaseRefusesBadArgumentsBeforeItCompiles(t *testing.T) {
+	for argument, want := range map[string]string{
+		"VERSION=latest":          "a version such as v1.2.3",
+		"IMAGE=example.com/a:v1":  "without a tag",
+		"PLATFORMS=amd64":         "not a platform of Go's",
+		"CA_BUNDLE=/no/such/file": "certificate authorities",
+	} {
+		if _, err := try(root, "make", "release", "DIST="+t.TempDir(), argument); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", argument, err, want)
+		}
+	}
+}
+
+func TestACopyOfTheChartsFolderRendersAlike(t *testing.T) {
+	elsewhere := t.TempDir()
+	run(t, root, "cp", "-RP", chart, elsewhere)
+	values := []string{"--kube-version=1.36.0", requiredValues, "--set=admissionPolicy.enabled=true,dashboards.enabled=true,prometheusRule.enabled=true,crds.podGroup=true"}
+	copied := must(helm("", append([]string{"template", releaseName, filepath.Join(elsewhere, "chart"), "--namespace=kube-system"}, values...)...))(t)
+	wantIn(t, "the copy", copied, "podgroups.scheduling.x-k8s.io", "MutatingAdmissionPolicyBinding", "karpenter-scheduler-cost.json", "alert: ")
+	if copied != must(render(values...))(t) {
+		t.Error("the copy renders differently")
+	}
+}
+
+// imageStore keeps a test's images out of the user's store.
+type imageStore struct {
+	t   *testing.T
+	dir string
+}
+
+func newImageStore(t *testing.T) imageStore { return imageStore{t, t.TempDir()} }
+
+func (s imageStore) flags() []string {
+	return []string{"--storage-driver=vfs", "--root=" + filepath.Join(s.dir, "root"), "--runroot=" + filepath.Join(s.dir, "run")}
+}
+
+func (s imageStore) buildah(args ...string) string {
+	s.t.Helper()
+	return strings.TrimSpace(run(s.t, root, "env", slices.Concat([]string{"TMPDIR=" + s.dir, "buildah"}, s.flags(), args)...))
 }
 
 func TestCloneInstalls(t *testing.T) {
@@ -48,7 +99,8 @@ func TestCloneInstalls(t *testing.T) {
 
 	installed := filepath.Join(bin, "karpenter-scheduler")
 	wantIn(t, "--version", run(t, bin, "./kubectl-karpenter", "--version"), strings.TrimSpace(run(t, clone, "git", "rev-parse", "--short=12", "HEAD")))
-	wantIn(t, "--help", run(t, bin, installed, "--help"), "plan", "completion", "--cluster-name", "--leader-elect")
+	wantIn(t, "--help", run(t, bin, installed, "--help"), "plan", "completion", "--cluster-name", "help scheduler-flags")
+	wantIn(t, "help scheduler-flags", run(t, bin, installed, "help", "scheduler-flags"), "--leader-elect")
 	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {
 		wantIn(t, shell+"'s completion", run(t, bin, installed, "completion", shell), "__complete")
 	}
@@ -60,12 +112,8 @@ func TestCloneInstalls(t *testing.T) {
 // TestImageRunsAsThePod builds both stages, and runs the result as the chart's pod would be run: as its
 // user, on its files, with no kubeconfig. This machine's Go stands in for the golang image, so nothing is pulled.
 func TestImageRunsAsThePod(t *testing.T) {
-	store := t.TempDir()
-	global := []string{"--storage-driver=vfs", "--root=" + filepath.Join(store, "root"), "--runroot=" + filepath.Join(store, "run")}
-	buildah := func(args ...string) string {
-		t.Helper()
-		return strings.TrimSpace(run(t, root, "env", slices.Concat([]string{"TMPDIR=" + store, "buildah"}, global, args)...))
-	}
+	store := newImageStore(t)
+	buildah := store.buildah
 	mounts := standInForGoImage(t, buildah)
 	buildah(slices.Concat([]string{"bud", "--isolation=chroot", "--pull-never", "--tag=localhost/product",
 		"--build-arg=GO_IMAGE=localhost/go", "--build-arg=VERSION=" + testVersion}, mounts, []string{"."})...)
@@ -84,7 +132,7 @@ func TestImageRunsAsThePod(t *testing.T) {
 
 	r := prepare(t)
 	c, server := r.containerOf(r.install()[0]), must(url.Parse(r.ControlPlane.URL()))(t)
-	args := slices.Concat(global, []string{"run", "--isolation=chroot"})
+	args := slices.Concat(store.flags(), []string{"run", "--isolation=chroot"})
 	for _, variable := range append(c.env, "KUBERNETES_SERVICE_HOST="+server.Hostname(), "KUBERNETES_SERVICE_PORT="+server.Port()) {
 		args = append(args, "--env="+variable)
 	}
@@ -93,7 +141,7 @@ func TestImageRunsAsThePod(t *testing.T) {
 		args = append(args, "--volume="+outside+":"+inside+":ro")
 	}
 	c.awaitProbes(t, start(t, process.Spec{
-		Name: "the container", Path: must(exec.LookPath("buildah"))(t), Log: c.log, Env: []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + store},
+		Name: "the container", Path: must(exec.LookPath("buildah"))(t), Log: c.log, Env: []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + store.dir},
 		Args: slices.Concat(args, []string{instance, "--", "/karpenter-scheduler"}, c.args),
 	}))
 	r.Pool()
