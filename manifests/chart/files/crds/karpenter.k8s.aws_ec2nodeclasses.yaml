@@ -301,6 +301,16 @@ spec:
               detailedMonitoring:
                 description: DetailedMonitoring turns on CloudWatch's one-minute metrics.
                 type: boolean
+              enclaveOptions:
+                description: EnclaveOptions configure Nitro Enclaves.
+                properties:
+                  enabled:
+                    description: Enabled lets the instances run enclaves, and leaves
+                      out the instance types that cannot.
+                    type: boolean
+                required:
+                - enabled
+                type: object
               instanceProfile:
                 description: InstanceProfile is an existing instance profile, used
                   in place of a role.
@@ -400,11 +410,13 @@ spec:
                     - message: a reservation cannot be negative
                       rule: self.all(k, !self[k].startsWith('-'))
                   maxPods:
-                    description: MaxPods replaces the pod limit that follows from
-                      the instance's network interfaces.
-                    format: int32
-                    minimum: 0
-                    type: integer
+                    description: |-
+                      MaxPods replaces the pod limit that follows from the instance's network interfaces.
+                      A string is an expression for Karpenter, and leaves the class not Ready here.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: maxPods must be from 0 to 2147483647
+                      rule: type(self) == string || (self >= 0 && self <= 2147483647)
                   podsPerCore:
                     description: PodsPerCore lowers the pod limit to this many for
                       each vCPU. 0 turns it off.
@@ -424,6 +436,7 @@ spec:
                     - message: a reservation cannot be negative
                       rule: self.all(k, !self[k].startsWith('-'))
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: imageGCHighThresholdPercent must be above imageGCLowThresholdPercent
                   rule: '!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent)
