@@ -145,8 +145,9 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	})
 	took := time.Since(began)
 	if err != nil {
-		// A pass that fails is throttled like any other. It has chosen no node to go next, so none stays tainted.
+		// A pass that fails is throttled like any other. It has chosen no node to go next, so none stays tainted or avoided.
 		c.notBefore = time.Now().Add(max(idleFactor*took, busyPause))
+		c.setEmptying(nil)
 		return 0, errors.Join(err, c.setTaints(ctx, nil))
 	}
 	meter.Evaluation.WithLabelValues("underutilized", "multi").Observe(took.Seconds())
@@ -159,11 +160,15 @@ func (c *Controller) Pass(ctx context.Context) (time.Duration, error) {
 	c.reportBlocked(ctx, in, report)
 	c.reportSpotShares(in, report)
 	c.costs.want(report.ScaleDown)
-	if c.options.Emptying != nil {
-		c.options.Emptying.Set(report.Emptying)
-	}
+	c.setEmptying(report.Emptying)
 
 	return c.pause(report, podsIn(in), took, time.Now()), taintErr
+}
+
+func (c *Controller) setEmptying(nodes []string) {
+	if c.options.Emptying != nil {
+		c.options.Emptying.Set(nodes)
+	}
 }
 
 func (c *Controller) searchOnce(ctx context.Context) (consolidate.Input, *consolidate.Report, error) {

@@ -51,7 +51,7 @@ func (c Cause) awaitsReplicas() bool { return c == DisruptionBudget || c == Unav
 
 // pins reports whether the node would stay even if all of its ReplicaSets' pods were gone.
 func (c Cause) pins() bool {
-	return slices.Contains([]Cause{Unmanaged, Disabled, DoNotDisrupt, NotSafeToEvict, RunsToCompletion, NoController, NodeName}, c)
+	return slices.Contains([]Cause{Unmanaged, Disabled, DoNotDisrupt, NotSafeToEvict, RunsToCompletion, Gang, NoController, NodeName}, c)
 }
 
 // Causes that the search finds.

@@ -63,10 +63,15 @@ func (s *Search) classify(c *clusterState, n *node) {
 	n.price, priced = n.pool.priceOf(info.Node.Labels)
 	n.spot = info.Node.Labels[karpv1.LabelCapacityType] == karpv1.CapacityTypeSpot
 	n.disruptionCost = 1
+	var ours int
 	for _, pod := range n.movable {
-		n.disruptionCost += podDisruptionCost(pod)
+		if n.disruptionCost += podDisruptionCost(pod); c.Pods.Schedules(pod) {
+			ours++
+		}
 	}
-	n.small = len(n.movable) <= smallNodePods && info.Node.Status.Allocatable.Cpu().CmpInt64(smallNodeCPUs) <= 0 && n.turnoverFactor(c.Now) == 1
+	n.otherScheduler = 2*ours < len(n.movable)
+	n.turnover = n.turnoverFactor(c.Now)
+	n.small = len(n.movable) <= smallNodePods && info.Node.Status.Allocatable.Cpu().CmpInt64(smallNodeCPUs) <= 0 && n.turnover == 1
 	if !info.Closed && n.small && len(n.movable) > 0 {
 		n.pool.smallNodes++
 	}

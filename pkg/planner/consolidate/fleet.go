@@ -22,7 +22,7 @@ func spotToSpotDisabled() *Blocked {
 // its minimum. It says why the sources stay if too few choices are left.
 func (c *clusterState) narrowFleetChoices(sources []*node, replacements []planner.Node) *Blocked {
 	price, plannedPrice := totalPrice(sources), (&planner.Plan{Nodes: replacements}).HourlyCost()
-	maxTotal := price - totalMinSaving(sources)
+	maxTotal := (price - totalMinSaving(sources)) / replacementWeight(sources)
 	fromSpot := !slices.ContainsFunc(sources, func(n *node) bool { return !n.spot })
 	for i := range replacements {
 		planned := &replacements[i]

@@ -25,7 +25,9 @@ const (
 	// A saving is likely to last on a node that has been quiet for steadyTime, so its pods add only steadyFactor as much.
 	steadyTime, steadyFactor = time.Hour, 0.25
 	// savingPerPod is set for a saving that lasts ordinarySavingTime. One that ends sooner must be larger, by up to maxTurnoverFactor.
-	ordinarySavingTime, maxTurnoverFactor = 50 * time.Minute, 8
+	ordinarySavingTime, maxTurnoverFactor = time.Hour, 8
+	// Another scheduler's pods do not empty their nodes by themselves, so a saving lasts otherSchedulerTimeFactor times as long there.
+	otherSchedulerTimeFactor = 4.0 / 3
 	// A node is small if it has up to smallNodePods movable pods and smallNodeCPUs. A pool has many from manySmallNodes on.
 	smallNodePods, smallNodeCPUs, manySmallNodes = 8, 4, 6
 	// A StatefulSet's pod is down from its eviction until it has ended, its volume has moved and it has started again.
@@ -138,13 +140,16 @@ func (n *node) minSavingFor(disruptionCost float64, now time.Time) float64 {
 // turnoverFactor is how many times as much a move must save, because the saving is expected to end early. In a pool
 // whose pods keep coming and going, the node will have emptied by itself, or its room will be needed again, within about
 // the pool's turnover time. A node that has been quiet for longer than that is expected to stay so for as long again.
-// The factor is a whole number, since each change has the cluster searched again.
+// The factor is rounded to a quarter, since each change has the cluster searched again.
 func (n *node) turnoverFactor(now time.Time) float64 {
 	if n.pool.forecast.Turnover == 0 {
 		return 1
 	}
-	lasts := max(n.pool.forecast.Turnover, now.Sub(n.QuietAt))
-	return min(max(math.Round(ordinarySavingTime.Seconds()/lasts.Seconds()), 1), maxTurnoverFactor)
+	lasts := max(n.pool.forecast.Turnover, now.Sub(n.QuietAt)).Seconds()
+	if n.otherScheduler {
+		lasts *= otherSchedulerTimeFactor
+	}
+	return min(max(math.Round(4*ordinarySavingTime.Seconds()/lasts)/4, 1), maxTurnoverFactor)
 }
 
 // isOneOfManySmall reports whether the node has few pods, and its pool many such nodes. Merging those saves what each
@@ -165,6 +170,16 @@ func totalMinSaving(nodes []*node) (minSaving float64) {
 		minSaving += n.minSaving
 	}
 	return minSaving
+}
+
+// replacementWeight is how many times its price a replacement of the nodes counts. Where savings end early, it is
+// bought for pods that are about to go, and the rest will have to be moved off it again.
+func replacementWeight(nodes []*node) float64 {
+	weight := 1.0
+	for _, n := range nodes {
+		weight = max(weight, n.turnover)
+	}
+	return weight
 }
 
 // checkSaving says why it is not worth replacing the nodes at this price, or returns nil if it is.
@@ -189,7 +204,7 @@ func checkSaving(nodes []*node, replacementPrice float64) *Blocked {
 				saving, n.pool.name(), poolMinSaving*price/poolPrice).withPrices(price, replacementPrice)
 		}
 	}
-	if minSaving := totalMinSaving(nodes); saving < minSaving-priceEpsilon {
+	if minSaving := totalMinSaving(nodes) + (replacementWeight(nodes)-1)*replacementPrice; saving < minSaving-priceEpsilon {
 		return because(SavingTooSmall, "removing it saves $%.4f an hour, and moving its pods is worth no less than $%.4f", saving, minSaving).
 			withPrices(price, replacementPrice)
 	}

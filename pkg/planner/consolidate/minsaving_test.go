@@ -78,9 +78,20 @@ func TestSavingThatEndsSoonMustBeLarger(t *testing.T) {
 	for _, c := range []struct {
 		turnover, quiet time.Duration
 		factor          float64
-	}{{3 * time.Hour, 0, 1}, {10 * time.Minute, 0, 5}, {time.Minute, 0, 8}, {time.Minute, 30 * time.Minute, 2}} {
+	}{{3 * time.Hour, 0, 1}, {10 * time.Minute, 0, 6}, {time.Minute, 0, 8}, {time.Minute, 30 * time.Minute, 2}} {
 		if got := minSaving(c.turnover, c.quiet) / minSaving(0, 0); math.Abs(got-c.factor) > 1e-9 {
 			t.Errorf("with a turnover of %s, a node that has been quiet for %s must save %.2f times as much, want %.0f", c.turnover, c.quiet, got, c.factor)
 		}
+	}
+}
+
+func TestReplacementMustSaveMoreWhereSavingsEndSoon(t *testing.T) {
+	n := &node{price: 0.6, minSaving: 0.1, pool: &pool{}, turnover: 1}
+	if blocked := checkSaving([]*node{n}, 0.3); blocked != nil {
+		t.Errorf("at rest, half the price is refused: %s", blocked)
+	}
+	n.turnover = 3
+	if checkSaving([]*node{n}, 0.3) == nil || checkSaving([]*node{n}, 0.1) != nil || checkSaving([]*node{n}, 0) != nil {
+		t.Error("with pods coming and going, only a much smaller replacement, or none, is worth the move")
 	}
 }

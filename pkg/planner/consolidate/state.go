@@ -86,6 +86,10 @@ type node struct {
 	price float64
 	// small is set if it has few pods and few CPUs, and is not expected to empty by itself.
 	small bool
+	// otherScheduler is set if most of its movable pods are another scheduler's.
+	otherScheduler bool
+	// turnover is its turnoverFactor just now.
+	turnover float64
 	// movable are its pods that would need room elsewhere. For a candidate, ownPods has the same ones.
 	movable []*corev1.Pod
 	ownPods []*movablePod
