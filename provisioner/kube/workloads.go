@@ -14,6 +14,7 @@ import (
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -38,7 +39,7 @@ type Workloads struct {
 	// evicted has the UIDs of pods whose eviction has been asked for, and grown when each workload last scaled up.
 	evicted, grown *utilcache.Expiring
 	// evicting makes checking the brake and noting an eviction one step.
-	evicting sync.Mutex
+	evicting reconcile.Mutex
 
 	mu sync.Mutex
 	// annotations has each pool's workload.Annotation as it was last read, and records what they decode to.

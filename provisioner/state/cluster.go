@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
@@ -58,7 +59,7 @@ type Cluster struct {
 	synced       chan struct{}
 	changedNodes changedNodes
 
-	planning sync.Mutex
+	planning reconcile.Mutex
 
 	mu sync.Mutex
 	// syncedAt is zero until synced is closed, and does not change afterwards.

@@ -1,12 +1,12 @@
 package state
 
 import (
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
@@ -43,7 +43,7 @@ type NodeState struct {
 	ReleasedAt time.Time
 	// dirty is set while the annotations lag behind the slots.
 	dirty   bool
-	writing sync.Mutex
+	writing reconcile.Mutex
 
 	// Move and Cancelled are the two causes of a Phase that the API server does not show. Change Move with EditMove.
 	Move Move

@@ -56,7 +56,7 @@ type Controller struct {
 	// refused holds, by UID, when the API server last refused to have a pod put back.
 	refused *lru.Cache
 	// releasing keeps the times in the records in the order of the writes.
-	releasing sync.Mutex
+	releasing reconcile.Mutex
 
 	mu sync.Mutex
 	// backoffs are by the UID of a ReplicaSet, so a rollout starts afresh.
