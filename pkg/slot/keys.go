@@ -78,14 +78,14 @@ func (k *groupKeys) KeyOfEdited(pod *corev1.Pod) nodeless.Key {
 // regroupAll moves the pending pods whose key the context has changed. It is called under mu.
 func (s *PendingPods) regroupAll() {
 	version := s.context.Version()
-	var suspects []*pendingPod
+	var mayHaveChanged []*pendingPod
 	for _, group := range s.groups {
 		if version != s.regroupedAt || nodeless.HasEphemeralVolume(group.pods[0].pod) {
-			suspects = append(suspects, group.pods...)
+			mayHaveChanged = append(mayHaveChanged, group.pods...)
 		}
 	}
 	s.regroupedAt = version
-	for _, p := range suspects {
+	for _, p := range mayHaveChanged {
 		s.regroup(p)
 	}
 }

@@ -38,6 +38,11 @@ type Forecast struct {
 	Queue bool
 	// Pod is the requests of the pool's average pod.
 	Pod Load
+
+	// above has how much higher the load has been within the last period, the last two, and so on. The first so many are
+	// known, and none for a pool at rest.
+	above   [peakCount]Load
+	periods int
 }
 
 // Forecasts returns the forecast for each pool that has a history, by name.
@@ -61,6 +66,7 @@ func (p *poolHistory) forecast(horizon time.Duration, now time.Time) Forecast {
 	}
 	if changes := p.changes.leastRise(turnoverInterval, now); changes > 0 {
 		f.Turnover = turnoverInterval * time.Duration(pods) / time.Duration(changes)
+		f.above, f.periods = p.peaks.aboveCurrent(p.load(now), p.began, now)
 	}
 	return f
 }

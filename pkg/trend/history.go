@@ -42,6 +42,9 @@ type placement struct {
 
 type poolHistory struct {
 	cpu, memory, pods series
+	peaks             peaks
+	// began is when it got its first pod.
+	began time.Time
 	// changes counts the pods that have come or gone, other than for the removal of a node.
 	changes series
 	// lastDeparture is when such a pod last went, and lastQueued when the pool's limits last kept a pod waiting.
@@ -115,5 +118,14 @@ func (h *History) pool(name string) *poolHistory {
 }
 
 func (p *poolHistory) add(load Load, sign int64, now time.Time) {
+	if p.began.IsZero() {
+		p.began = now
+	}
+	before := p.load(now)
 	p.cpu, p.memory, p.pods = p.cpu.add(sign*load.MilliCPU, now), p.memory.add(sign*load.Memory, now), p.pods.add(sign, now)
+	p.peaks = p.peaks.note(before.max(p.load(now)), now)
+}
+
+func (p *poolHistory) load(now time.Time) Load {
+	return Load{p.cpu.at(now), p.memory.at(now)}
 }

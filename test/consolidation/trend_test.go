@@ -109,6 +109,29 @@ func TestPoolAtItsLimitIsNotShrunkWhileItsQueueMoves(t *testing.T) {
 	}
 }
 
+func TestRoomThatStaysSpareIsGivenUpUnderChurn(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	s.OtherScheduler = true
+	web, noise := s.workload("web", "200m", "128Mi"), s.workload("noise", "50m", "64Mi")
+	for i := range 4 {
+		s.launchAs(s.Pools[0], "m6i.xlarge", zones[i%2], offering.OnDemand, slices.Repeat([]*Workload{web}, 18)...)
+	}
+	churn := func(length time.Duration) {
+		for i := range length / (30 * time.Second) {
+			noise.Replicas = 8 * int(i%2)
+			s.run(30 * time.Second)
+		}
+	}
+	churn(2 * time.Minute)
+	web.Replicas /= 2
+	if churn(10 * time.Minute); s.Evictions > 0 {
+		t.Fatalf("%d pods were evicted while the load might have come back", s.Evictions)
+	}
+	if churn(30 * time.Minute); len(s.Nodes) > 3 {
+		t.Errorf("40 minutes after the load has halved, %d of 4 nodes are left", len(s.Nodes))
+	}
+}
+
 func TestManySmallNodesAreMerged(t *testing.T) {
 	s := newSizesCluster(t)
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "30%"

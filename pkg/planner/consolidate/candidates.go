@@ -29,6 +29,7 @@ const (
 func (s *Search) findCandidates(c *clusterState) {
 	trackSince(s.unquietSince, c, func(n *node) bool { return n.QuietAt.After(c.Now) })
 	trackSince(s.awaitsReplicasSince, c, func(n *node) bool { return n.Obstacle != nil && n.Obstacle.Cause.awaitsReplicas() })
+	c.measureSpareRoom()
 	for _, n := range c.nodes {
 		s.classify(c, n)
 	}

@@ -1,8 +1,22 @@
 package consolidate
 
 import (
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/trend"
 )
+
+// measureSpareRoom sets spareFor for the pools whose pods keep coming and going.
+func (c *clusterState) measureSpareRoom() {
+	open := map[*pool][]*cluster.Node{}
+	for _, n := range c.nodes {
+		if n.pool != nil && n.pool.forecast.Turnover > 0 && !c.info(n).Closed {
+			open[n.pool] = append(open[n.pool], c.info(n))
+		}
+	}
+	for p, nodes := range open {
+		p.spareFor = p.forecast.SpareFor(nodes)
+	}
+}
 
 // keepNeededRoom takes out of the search the nodes whose removal would only lead to a purchase.
 func (c *clusterState) keepNeededRoom() {

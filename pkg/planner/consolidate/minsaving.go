@@ -27,7 +27,7 @@ const (
 	// savingPerPod is set for a saving that lasts ordinarySavingTime. One that ends sooner must be larger, by up to maxTurnoverFactor.
 	ordinarySavingTime, maxTurnoverFactor = time.Hour, 8
 	// Another scheduler's pods do not empty their nodes by themselves, so a saving lasts otherSchedulerTimeFactor times as long there.
-	otherSchedulerTimeFactor = 4.0 / 3
+	otherSchedulerTimeFactor = 1.15
 	// A node is small if it has up to smallNodePods movable pods and smallNodeCPUs. A pool has many from manySmallNodes on.
 	smallNodePods, smallNodeCPUs, manySmallNodes = 8, 4, 6
 	// A StatefulSet's pod is down from its eviction until it has ended, its volume has moved and it has started again.
@@ -139,13 +139,14 @@ func (n *node) minSavingFor(disruptionCost float64, now time.Time) float64 {
 
 // turnoverFactor is how many times as much a move must save, because the saving is expected to end early. In a pool
 // whose pods keep coming and going, the node will have emptied by itself, or its room will be needed again, within about
-// the pool's turnover time. A node that has been quiet for longer than that is expected to stay so for as long again.
+// the pool's turnover time. If the node has been quiet for longer than that, or the pool's room spare, it is expected
+// to stay so for as long again.
 // The factor is rounded to a quarter, since each change has the cluster searched again.
 func (n *node) turnoverFactor(now time.Time) float64 {
 	if n.pool.forecast.Turnover == 0 {
 		return 1
 	}
-	lasts := max(n.pool.forecast.Turnover, now.Sub(n.QuietAt)).Seconds()
+	lasts := max(n.pool.forecast.Turnover, now.Sub(n.QuietAt), n.pool.spareFor).Seconds()
 	if n.otherScheduler {
 		lasts *= otherSchedulerTimeFactor
 	}

@@ -3,6 +3,7 @@ package consolidate
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -61,6 +62,8 @@ type pool struct {
 	// smallNodes counts those of them that are small, and are not empty.
 	smallNodes int
 	forecast   trend.Forecast
+	// spareFor is how long its free room has not been needed.
+	spareFor time.Duration
 	// base is the pool in the model.
 	base   *model.Pool
 	spread poolSpread
