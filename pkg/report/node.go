@@ -8,6 +8,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 )
 
 // Node is why a node stays, or how it would go.
@@ -19,6 +20,8 @@ type Node struct {
 	Pod              string            `json:"pod,omitempty"`
 	ReplacementPrice float64           `json:"replacementPrice,omitempty"`
 	Move             *Move             `json:"move,omitempty"`
+	// BoughtFor is nil for a node that an earlier release, or someone else, has bought.
+	BoughtFor *spend.BoughtFor `json:"boughtFor,omitempty"`
 	// Protections are all that would keep the node or hold up its drain, of which Message names the first at most.
 	Protections []string `json:"protections,omitempty"`
 	// Drift is the reason and message of the claim's Drifted condition, and DriftBlocker what keeps it from being replaced.
@@ -69,6 +72,9 @@ func (n *Node) AddSavings(s *Savings) {
 func (n *Node) Text() string {
 	var out printer
 	out.line("Node %s", n.text())
+	if n.BoughtFor != nil {
+		out.line("It was bought for %s.", n.BoughtFor)
+	}
 	switch {
 	case n.Move != nil:
 		out.line("It can go, which saves %s:", dollars(n.Move.HourlySaving))

@@ -1,5 +1,5 @@
 // Package spend says who a node's price is spent on: the namespaces whose pods request its room, and nobody for
-// the room that is idle. It does no I/O.
+// the room that is idle. It also names the workloads that a node was bought for. It does no I/O.
 //
 // The price is first divided among the node's accelerators, CPUs and memory. A pod then pays the share of each
 // that it requests of the node's allocatable.

@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/provisioning"
@@ -26,6 +27,9 @@ func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error)
 		return nil, fmt.Errorf("there is no Node or NodeClaim named %q", name)
 	}
 	answer := &report.Node{NodeSummary: e.summaryOf(claim, node)}
+	if claim != nil {
+		answer.BoughtFor = spend.BoughtForOf(claim)
+	}
 	if node != nil {
 		answer.Devices = e.env.Cache.Devices.Usage()[node.Name]
 	}

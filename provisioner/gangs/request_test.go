@@ -14,6 +14,7 @@ import (
 	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
@@ -27,6 +28,8 @@ func TestARequestsRoomIsHeldUntilItsPodsTakeIt(t *testing.T) {
 		w.Check(fake.Now(w.World, request).Status.ProvisioningClassDetails[gang.DetailZone] == fake.Zone, "its status lacks the zone")
 		for _, claim := range w.claims() {
 			w.Check(cluster.GangClaimOf(claim).FleetSize == 3 && provisioner.Initialized(claim), "claim %s has %v", claim.Name, claim.Annotations)
+			boughtFor := spend.BoughtForOf(claim).String()
+			w.Check(boughtFor == "1 gang member of ProvisioningRequest shop/train", "claim %s was bought for %q", claim.Name, boughtFor)
 		}
 
 		// Every timer for ordinary slots runs out, and a small pod comes that would fit beside a member.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/cache"
 
@@ -132,6 +134,33 @@ func (w *Workloads) View() *workload.View {
 // Of is View().Of, without the work of making a view.
 func (w *Workloads) Of(pod *corev1.Pod) workload.ID {
 	return (&workload.View{Source: workloadSource{w}}).Of(pod)
+}
+
+// TopOwner returns the kind and name of what a pod belongs to, as people would name it: the controller of its
+// controller, such as a Deployment or a CronJob, if there is one, and else its own. They are "" for a pod without one.
+func (w *Workloads) TopOwner(pod *corev1.Pod) (kind, name string) {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil {
+		return "", ""
+	}
+	var informer cache.SharedInformer
+	switch owner.Kind {
+	case workload.KindReplicaSet:
+		informer = w.replicaSets
+	case workload.KindStatefulSet:
+		informer = w.statefulSets
+	case workload.KindReplicationController:
+		informer = w.replicationControllers
+	case workload.KindJob:
+		informer = w.jobs
+	default:
+		return owner.Kind, owner.Name
+	}
+	// Another API group may have a kind of the same name, so the UID must match too.
+	if object, exists, _ := informer.GetStore().GetByKey(pod.Namespace + "/" + owner.Name); exists && object.(metav1.Object).GetUID() == owner.UID {
+		owner = cmp.Or(metav1.GetControllerOfNoCopy(object.(metav1.Object)), owner)
+	}
+	return owner.Kind, owner.Name
 }
 
 // BeginEviction checks the brake and, if that lets the pod go, counts the pod as evicted at once. So drains

@@ -13,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -82,9 +83,13 @@ func (c *Controller) recordLaunch(ctx context.Context, claim *karpv1.NodeClaim, 
 		return err
 	}
 	instanceType, zone, capacityType := claim.Labels[corev1.LabelInstanceTypeStable], claim.Labels[corev1.LabelTopologyZone], claim.Labels[karpv1.LabelCapacityType]
-	c.env.Events.Normal(claim, karpv1.ConditionLaunched, "Launched %s %s in %s as %s", capacityType, instanceType, zone, launched.ProviderID)
+	message, boughtFor := fmt.Sprintf("Launched %s %s in %s as %s", capacityType, instanceType, zone, launched.ProviderID), spend.BoughtForOf(claim).String()
+	if boughtFor != "" {
+		message += ", for " + boughtFor
+	}
+	c.env.Events.Event(claim, corev1.EventTypeNormal, karpv1.ConditionLaunched, message)
 	klog.FromContext(ctx).Info("Launched an instance", "nodeClaim", claim.Name, "providerID", launched.ProviderID,
-		"instanceType", instanceType, "zone", zone, "capacityType", capacityType)
+		"instanceType", instanceType, "zone", zone, "capacityType", capacityType, "boughtFor", boughtFor)
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -23,7 +24,8 @@ func (l *Launcher) report(ctx context.Context, committed *state.CommittedPlan) {
 		node := n.Planned
 		pods := l.nominate(request, node.Pods, fmt.Sprintf("Planned onto %s, a new node of pool %s: %s, %s, in %s, at $%.4f an hour",
 			n.ID, node.Pool.Name, node.InstanceType.Name, node.Offering.CapacityType, node.Offering.Zone, node.Offering.Price))
-		logger.Info("Created a NodeClaim", "nodeClaim", n.Claim.Name, "nodePool", node.Pool.Name, "pods", pods, "sparePods", n.SparePods, "instanceType", node.InstanceType.Name,
+		logger.Info("Created a NodeClaim", "nodeClaim", n.Claim.Name, "nodePool", node.Pool.Name, "boughtFor", spend.BoughtForOf(n.Claim).String(),
+			"pods", pods, "sparePods", n.SparePods, "instanceType", node.InstanceType.Name,
 			"capacityType", node.Offering.CapacityType, "zone", node.Offering.Zone, "price", node.Offering.Price, "alternatives", len(node.InstanceTypes)-1)
 	}
 	for _, placement := range committed.Plan.Existing {

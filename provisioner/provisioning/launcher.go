@@ -23,6 +23,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -44,11 +45,13 @@ type Launcher struct {
 // Commit holds the plan's room in the state. Its new claims will have these annotations among theirs.
 // The caller must have held the planning lock since it made the request, and must go on to Launch.
 func (l *Launcher) Commit(request *state.Request, plan *planner.Plan, annotations map[string]string) (*state.CommittedPlan, error) {
+	boughtFor := describePurchases(l.kube.Workloads, request, plan, annotations)
 	locked := l.state.Lock()
 	defer locked.Unlock()
 	committed, err := locked.Commit(request, plan, func(name string, planned *planner.Node, n *state.Node) *karpv1.NodeClaim {
 		claim := newClaim(name, planned)
 		maps.Copy(claim.Annotations, annotations)
+		claim.Annotations[spend.AnnotationBoughtFor] = boughtFor[planned]
 		if l.isOpenToOtherSchedulers(claim) && (n.AwaitsOurPods() || n.HoldsGang()) {
 			claim.Spec.Taints = append(claim.Spec.Taints, slot.TaintReserved)
 		}

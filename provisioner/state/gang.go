@@ -89,6 +89,9 @@ func (l Locked) NewGangRequest(nodes []*Node, id cluster.GangID, vacancies []Vac
 	return r
 }
 
+// Gang returns the gang that the request is for, or the zero value.
+func (r *Request) Gang() cluster.GangID { return r.gang }
+
 // nearItsGang returns a member of a running gang with a preference for the zone that the others are in, so that
 // a lost member's node is replaced there if it can be. It returns any other pod as it is.
 func (r *Request) nearItsGang(pod *corev1.Pod) *corev1.Pod {
