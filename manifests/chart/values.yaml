@@ -46,6 +46,7 @@ settings:
   ignoreDRARequests: false
   disableClusterStateObservability: false
   podMetrics: false
+  offeringMetrics: false
   takeOver: false
   dryRun: false
   # Karpenter's gates and kube-scheduler's, by name, such as `nodeRepair: true` or `SchedulerAsyncAPICalls: true`.

@@ -605,6 +605,8 @@ spec:
               value: "1000"
             - name: MIN_VALUES_POLICY
               value: "Strict"
+            - name: OFFERING_METRICS
+              value: "false"
             - name: POD_METRICS
               value: "false"
             - name: PREEMPTION_WAIT

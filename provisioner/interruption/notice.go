@@ -12,6 +12,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -34,6 +35,7 @@ var eventReasons = map[cloud.InterruptionKind]string{
 func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, notice cloud.Interruption, given time.Time) error {
 	if notice.Kind == cloud.RebalanceRecommended {
 		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "The instance is at a raised risk of interruption, and stays: %s", notice.Detail)
+		countNotice(claim, notice.Kind)
 		return nil
 	}
 	// This comes before the deletion, which is what sets off the plan for the replacement.
@@ -53,11 +55,19 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, notice cl
 	})
 	if err == nil && stored {
 		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "The instance is interrupted: %s", notice.Detail)
+		countNotice(claim, notice.Kind)
 	} else if err = kube.IgnoreNotFound(err); err != nil {
 		err = fmt.Errorf("storing the notice on NodeClaim %s: %w", claim.Name, err)
 	}
 	// The replacement does not wait for a write that failed, which is repeated when the notice comes again.
 	return errors.Join(err, c.remove(ctx, claim, notice.Kind))
+}
+
+// countNotice leaves out the end of a node that is being removed, whose notice may come before the claim says that we asked for it.
+func countNotice(claim *karpv1.NodeClaim, kind cloud.InterruptionKind) {
+	if claim.DeletionTimestamp == nil || kind != cloud.Terminated && kind != cloud.Stopped {
+		meter.Interruptions.WithLabelValues(claim.Labels[karpv1.LabelNodePool], string(kind)).Inc()
+	}
 }
 
 func (c *Controller) remove(ctx context.Context, claim *karpv1.NodeClaim, kind cloud.InterruptionKind) error {

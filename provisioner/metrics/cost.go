@@ -9,6 +9,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 )
@@ -43,7 +44,8 @@ func (r *Reporter) watchCosts() error {
 	}))
 }
 
-// initSeriesOf creates at zero the pool's series that dashboards and alerts use, so that PromQL's increase() sees their first event.
+// initSeriesOf creates at zero the pool's series that dashboards and alerts use, so that they show a zero and not
+// a gap, and so that PromQL's increase() sees their first event even if the scrape does not go through Handler.
 func initSeriesOf(pool string) {
 	for _, reason := range []string{"provisioned", "drifted", "underutilized"} {
 		meter.ClaimsCreated.WithLabelValues(reason, pool, "false")
@@ -59,6 +61,7 @@ func initSeriesOf(pool string) {
 		}
 	}
 	meter.ClaimsDisrupted.WithLabelValues("spot_interrupted", pool, karpv1.CapacityTypeSpot)
+	meter.Interruptions.WithLabelValues(pool, "spot_interrupted")
 	meter.MessagesReceived.WithLabelValues("spot_interrupted")
 }
 
@@ -94,11 +97,13 @@ func (r *Reporter) price(claim *karpv1.NodeClaim) (bought offering.Offering, kno
 	return bought, known
 }
 
-func (r *Reporter) reportCosts(s scrape) {
+func (r *Reporter) reportCosts(s scrape, requests requestsByNode) {
+	requests.addAccelerators(r.env.Cache.Devices)
 	type costKey struct{ pool, capacityType string }
 	costs, listCosts, unknown := map[costKey]float64{}, map[costKey]float64{}, map[string]int{}
+	parts := bills{}
 	for _, pool := range r.env.Cache.Pools() {
-		unknown[pool.Name] = 0
+		unknown[pool.Name], parts[pool.Name] = 0, &spend.Bill{}
 		for _, capacityType := range capacityTypes {
 			costs[costKey{pool.Name, capacityType}] = 0
 		}
@@ -108,10 +113,12 @@ func (r *Reporter) reportCosts(s scrape) {
 		if bought, known := r.price(claim); known {
 			a := costKey{pool, claim.Labels[karpv1.LabelCapacityType]}
 			costs[a], listCosts[a] = costs[a]+bought.Price, listCosts[a]+bought.Listed()
+			parts.of(pool).Add(bought.Price, requests.of(r.env.Cache.NodeOf(claim)))
 		} else if claim.Status.ProviderID != "" {
 			unknown[pool]++
 		}
 	}
+	parts.report(s)
 	for a, cost := range costs {
 		s.set(poolCost, cost, a.pool, a.capacityType)
 		s.set(poolListCost, listCosts[a], a.pool, a.capacityType)

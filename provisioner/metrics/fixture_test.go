@@ -35,7 +35,7 @@ const spotPrice = 0.04
 
 var defaultClass = karpv1.NodeClassReference{Group: awsv1.Group, Kind: awsv1.KindEC2NodeClass, Name: "default"}
 
-// fakeCloud sells one type, unless its class is not ready.
+// fakeCloud sells two types, unless its class is not ready.
 type fakeCloud struct {
 	cloud.Provider
 	closed atomic.Bool
@@ -52,6 +52,9 @@ func (s *fakeCloud) InstanceTypes(class string) ([]offering.InstanceType, error)
 		{Zone: "a", CapacityType: offering.Spot, Price: spotPrice},
 		{Zone: "a", CapacityType: offering.Reserved, Price: 1e-8, Unavailable: "full"},
 		{Zone: "a", CapacityType: offering.Reserved, Price: 1e-8},
+	}}, {Name: "unused.large", Capacity: cpu("2"), Offerings: []offering.Offering{
+		{Zone: "b", CapacityType: offering.OnDemand, Price: 0.2},
+		{Zone: "c", CapacityType: offering.OnDemand, Price: 0.2, Unavailable: "sold out"},
 	}}}, nil
 }
 
@@ -164,7 +167,7 @@ func (s *fixture) pod(name, node string, changes ...func(*corev1.Pod)) *corev1.P
 	for _, change := range changes {
 		change(pod)
 	}
-	s.done(s.Kube.CoreV1().Pods("").Create(s.Context(), pod, metav1.CreateOptions{}))
+	s.done(s.Kube.CoreV1().Pods(pod.Namespace).Create(s.Context(), pod, metav1.CreateOptions{}))
 	return pod
 }
 

@@ -43,6 +43,8 @@ var (
 type Options struct {
 	// PerPod adds a series for each pod.
 	PerPod bool
+	// AllOfferings adds the series of the instance types that no node has.
+	AllOfferings bool
 	// TotalsOnly leaves out the series of single nodes, claims, pools' conditions and classes.
 	TotalsOnly bool
 }
@@ -133,7 +135,10 @@ func (c stateCollector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c stateCollector) Collect(out chan<- prometheus.Metric) {
-	for _, report := range []func(scrape){c.reportNodes, c.reportDevices, c.reportPods, c.reportCosts, c.reportOfferings, c.reportKinds, c.reportBlocked} {
+	// Reading the pods' requests is much of a scrape's work, so the costs use what the nodes' series have read.
+	requests := requestsByNode{}
+	nodes, costs := func(s scrape) { c.reportNodes(s, requests) }, func(s scrape) { c.reportCosts(s, requests) }
+	for _, report := range []func(scrape){nodes, costs, c.reportDevices, c.reportPods, c.reportOfferings, c.reportKinds, c.reportBlocked} {
 		if err := reconcile.Safely(func() error { report(out); return nil }); err != nil {
 			klog.ErrorS(err, "Some metrics are missing from a scrape")
 		}

@@ -65,6 +65,20 @@ func TestOptionsChooseTheSeriesThatGrow(t *testing.T) {
 	})
 }
 
+func TestOfferingsOfUnusedTypesAreReportedOnlyIfSoldOutOrAskedFor(t *testing.T) {
+	const series = "karpenter_cloudprovider_instance_type_"
+	runFixture(t, metrics.Options{}, func(s *fixture) {
+		s.lead()
+		s.launch(s.claim("a"))
+		s.want(map[string]float64{series + "offering_available zone=c": 0, series + "cpu_cores": 2})
+		s.wantNone(series+"offering_available zone=b", series+"offering_price_estimate instance_type=unused.large")
+	})
+	runFixture(t, metrics.Options{AllOfferings: true}, func(s *fixture) {
+		s.lead()
+		s.want(map[string]float64{series + "offering_available zone=b": 1, series + "offering_price_estimate zone=b": 0.2, series + "cpu_cores": 4})
+	})
+}
+
 func TestCostFollowsInstancesAndOutlastsTheirClass(t *testing.T) {
 	runFixture(t, metrics.Options{}, func(s *fixture) {
 		s.lead()

@@ -15,6 +15,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -62,7 +63,8 @@ func (u *usage) add(node *corev1.Node, requests amounts) {
 	}
 }
 
-func (r *Reporter) reportNodes(s scrape) {
+// reportNodes also fills byNode in.
+func (r *Reporter) reportNodes(s scrape, byNode requestsByNode) {
 	all, pools := newUsage(), map[string]*usage{}
 	for _, pool := range r.env.Cache.Pools() {
 		pools[pool.Name] = newUsage()
@@ -70,7 +72,13 @@ func (r *Reporter) reportNodes(s scrape) {
 	nodes, _ := r.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
 	for _, node := range nodes {
 		pods := r.env.Cache.PodsOn(node.Name)
-		requests := total(pods, resourcehelper.PodRequests)
+		byNamespace := spend.NewNode(node.Status.Allocatable)
+		byNode[node.Name] = byNamespace
+		requests := total(pods, func(pod *corev1.Pod, options resourcehelper.PodResourcesOptions) corev1.ResourceList {
+			list := resourcehelper.PodRequests(pod, options)
+			byNamespace.Request(pod.Namespace, list)
+			return list
+		})
 		all.add(node, requests)
 		if pool := pools[node.Labels[karpv1.LabelNodePool]]; pool != nil {
 			pool.add(node, requests)

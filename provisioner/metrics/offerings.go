@@ -1,6 +1,10 @@
 package metrics
 
-import "k8s.io/apimachinery/pkg/util/sets"
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
 
 var (
 	typeCPU    = gauge("karpenter_cloudprovider_instance_type_cpu_cores", "vCPUs of an instance type.", labelInstanceType)
@@ -12,6 +16,7 @@ var (
 )
 
 // reportOfferings merges the pools' classes: an offering is available if any can launch it, at the lowest of their prices.
+// A region has tens of thousands of offerings, so those of a type that is not in use are reported only while they are unavailable.
 func (r *Reporter) reportOfferings(s scrape) {
 	type key struct{ instanceType, capacityType, zone string }
 	type offer struct {
@@ -22,10 +27,12 @@ func (r *Reporter) reportOfferings(s scrape) {
 	for _, pool := range r.env.Cache.Pools() {
 		classes.Insert(pool.Spec.Template.Spec.NodeClassRef.Name)
 	}
+	inUse := r.typesInUse()
+	wanted := func(instanceType string) bool { return r.options.AllOfferings || inUse.Has(instanceType) }
 	for _, class := range sets.List(classes) {
 		instanceTypes, _ := r.env.Cloud.InstanceTypes(class) // A class that is not ready sells nothing.
 		for _, t := range instanceTypes {
-			if !seen.Has(t.Name) {
+			if wanted(t.Name) && !seen.Has(t.Name) {
 				seen.Insert(t.Name)
 				s.set(typeCPU, amount(*t.Capacity.Cpu()), t.Name)
 				s.set(typeMemory, amount(*t.Capacity.Memory()), t.Name)
@@ -40,7 +47,24 @@ func (r *Reporter) reportOfferings(s scrape) {
 		}
 	}
 	for k, o := range offers {
-		s.set(available, oneIf(o.available), k.instanceType, k.capacityType, k.zone)
-		s.set(priceEstimate, o.price, k.instanceType, k.capacityType, k.zone)
+		if wanted(k.instanceType) || !o.available {
+			s.set(available, oneIf(o.available), k.instanceType, k.capacityType, k.zone)
+		}
+		if wanted(k.instanceType) {
+			s.set(priceEstimate, o.price, k.instanceType, k.capacityType, k.zone)
+		}
 	}
+}
+
+// typesInUse includes those of nodes that no pool owns, since dashboards join any node with its price.
+func (r *Reporter) typesInUse() sets.Set[string] {
+	types := sets.New[string]()
+	nodes, _ := r.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
+	for _, node := range nodes {
+		types.Insert(node.Labels[corev1.LabelInstanceTypeStable])
+	}
+	for _, claim := range r.env.Cache.Claims() {
+		types.Insert(claim.Labels[corev1.LabelInstanceTypeStable])
+	}
+	return types
 }

@@ -26,6 +26,8 @@ type processSettings struct {
 func (p *processSettings) addFlags(fs *pflag.FlagSet) {
 	p.logs.addFlags(fs)
 	fs.BoolVar(&p.metrics.PerPod, "pod-metrics", false, "Report karpenter_pods_state, which has a series for each pod.")
+	fs.BoolVar(&p.metrics.AllOfferings, "offering-metrics", false,
+		"Report the size, prices and availability of every instance type, and not only of those in use. That is some 20,000 series.")
 	fs.BoolVar(&p.metrics.TotalsOnly, "disable-cluster-state-observability", false,
 		"Leave out the metrics that have a series for each node or for each object's conditions.")
 	fs.Int64Var(&p.memoryLimit, "memory-limit", -1, "The container's memory limit in bytes. The garbage collector works to stay under 90% of it. Below 1, there is none.")

@@ -10,8 +10,9 @@ import (
 	"strconv"
 	"time"
 
-	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/klog/v2"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/metrics"
 )
 
 const headerTimeout = 10 * time.Second
@@ -19,12 +20,12 @@ const headerTimeout = 10 * time.Second
 // serveMetricsAndProbes serves the same ports and paths as Karpenter, in plain HTTP.
 // Neither probe depends on the CRDs or on AWS.
 func (s *settings) serveMetricsAndProbes(ctx context.Context, ready func() bool) error {
-	metrics, health := http.NewServeMux(), http.NewServeMux()
+	pages, health := http.NewServeMux(), http.NewServeMux()
 	if s.metricsPort == s.healthPort {
-		health = metrics
+		health = pages
 	}
-	metrics.Handle("GET /metrics", legacyregistry.Handler())
-	s.process.addProfiling(metrics)
+	pages.Handle("GET /metrics", metrics.Handler())
+	s.process.addProfiling(pages)
 	health.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	health.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if !ready() {
@@ -33,7 +34,7 @@ func (s *settings) serveMetricsAndProbes(ctx context.Context, ready func() bool)
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
-	if err := s.serve(ctx, "metrics-port", s.metricsPort, metrics); err != nil || health == metrics {
+	if err := s.serve(ctx, "metrics-port", s.metricsPort, pages); err != nil || health == pages {
 		return err
 	}
 	return s.serve(ctx, "health-probe-port", s.healthPort, health)

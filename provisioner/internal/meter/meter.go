@@ -64,8 +64,10 @@ var (
 // What the cloud reports.
 var (
 	MessagesReceived = counter("karpenter_interruption_received_messages_total", "Messages taken from the interruption queue.", "message_type")
-	MessagesDeleted  = counter("karpenter_interruption_deleted_messages_total", "Messages deleted from the interruption queue.")
-	MessageDelay     = histogram("karpenter_interruption_message_queue_duration_seconds", "Time from an event to the receipt of its message.")
+	Interruptions    = counter("karpenter_scheduler_interruptions_total",
+		"EC2's notices about the pool's instances, by kind. Those that only report the end of a node that was being removed are left out.", labelPool, "kind")
+	MessagesDeleted = counter("karpenter_interruption_deleted_messages_total", "Messages deleted from the interruption queue.")
+	MessageDelay    = histogram("karpenter_interruption_message_queue_duration_seconds", "Time from an event to the receipt of its message.")
 )
 
 // Gauges of a pool. They are read off the caches at each scrape, so no series outlives its pool.

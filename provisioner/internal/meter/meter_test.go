@@ -47,6 +47,7 @@ func TestMetricsCountEachThingOnce(t *testing.T) {
 			`nodeclaims_disrupted_total{capacity_type="spot",nodepool="POOL",reason="spot_interrupted"} 1`,
 			`nodeclaims_terminated_total{capacity_type="spot",nodepool="POOL",zone="us-east-1a"} 2`,
 			`nodeclaims_termination_duration_seconds_count{nodepool="POOL"} 2`,
+			`scheduler_interruptions_total{kind="spot_interrupted",nodepool="POOL"} 1`,
 			`nodes_created_total{nodepool="POOL",zone="us-east-1a"} 3`,
 			`nodes_terminated_total{nodepool="POOL",zone="us-east-1a"} 2`,
 			`nodepools_usage{nodepool="POOL",resource_type="cpu"} 2`,
