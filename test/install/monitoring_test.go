@@ -3,22 +3,25 @@ package install
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/e2e/harness"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/process"
 )
 
@@ -45,155 +48,139 @@ func TestAlertsFireAndRest(t *testing.T) {
 	}
 }
 
+// clusterLabel names the sandbox's cluster to Prometheus, which also has the series of another.
+const clusterLabel = "here"
+
 // prometheus is a server that scrapes the replicas.
 type prometheus struct {
-	t       testing.TB
-	api     string
-	started time.Time
+	env *harness.Env
+	t   testing.TB
+	api string
 }
 
-func startPrometheus(t testing.TB, targets ...string) *prometheus {
+// startPrometheus labels the targets with a namespace, as the Prometheus Operator does. It also scrapes a copy of the
+// first under another cluster's name, which doubles the figures of a query that forgets the cluster.
+func startPrometheus(env *harness.Env, targets ...string) *prometheus {
+	t := env.T
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		page, _ := get("http://"+targets[0]+"/metrics", "") // The variable's values show whether it was ever had.
+		fmt.Fprint(w, page)
+	}))
+	t.Cleanup(other.Close)
 	dir, address := t.TempDir(), process.Address(must(process.FreePort())(t))
-	config := fmt.Sprintf("{global: {scrape_interval: 2s, evaluation_interval: 5s}, rule_files: [%q], scrape_configs: [{job_name: karpenter, static_configs: [{targets: %s}]}]}",
-		filepath.Join(root, rulesFile), must(json.Marshal(targets))(t))
+	config := fmt.Sprintf(`{global: {scrape_interval: 2s, evaluation_interval: 5s}, rule_files: [%q], scrape_configs: [{job_name: karpenter, static_configs: [
+  {targets: %s, labels: {cluster: %s, namespace: kube-system}}, {targets: [%q], labels: {cluster: other, __scrape_interval__: 5s, __scrape_timeout__: 5s}}]}]}`,
+		filepath.Join(root, rulesFile), must(json.Marshal(targets))(t), clusterLabel, other.Listener.Addr().String())
 	check(t, os.WriteFile(filepath.Join(dir, "config"), []byte(config), 0o600))
 	server := start(t, process.Spec{Name: "prometheus", Path: must(exec.LookPath("prometheus"))(t), Log: filepath.Join(dir, "log"), Args: []string{
 		"--config.file=" + filepath.Join(dir, "config"), "--storage.tsdb.path=" + filepath.Join(dir, "data"), "--web.listen-address=" + address,
 	}})
 	awaitPage(t, server, "http://"+address+"/-/ready")
-	return &prometheus{t: t, api: "http://" + address + "/api/v1/", started: time.Now()}
+	return &prometheus{env: env, t: t, api: "http://" + address + "/api/v1/"}
 }
 
-// values returns the numbers that a query gives now, or since the start. NaN is not one.
-func (p *prometheus) values(query string, instant bool) (values []float64) {
+// series is one of a query's, with the sum of its values.
+type series struct {
+	labels map[string]string
+	sum    float64
+}
+
+// query evaluates a query once in each barWidth. HERE in it selects the sandbox's cluster. It leaves NaN out.
+func (p *prometheus) query(query string, first, last time.Time) (found []series) {
 	p.t.Helper()
-	request := "query?" + url.Values{"query": {query}}.Encode()
-	if !instant {
-		request = fmt.Sprintf("query_range?start=%d&end=%d&step=2&query=%s", p.started.Unix(), time.Now().Unix(), url.QueryEscape(query))
-	}
+	request := url.Values{"query": {strings.ReplaceAll(query, "HERE", `cluster="`+clusterLabel+`"`)}, "step": {barWidth.String()},
+		"start": {first.Format(time.RFC3339Nano)}, "end": {last.Format(time.RFC3339Nano)}}
 	var answer struct {
 		Data struct {
 			Result []struct {
-				Value  []json.RawMessage
-				Values [][]json.RawMessage
+				Metric map[string]string
+				Values [][2]json.RawMessage
 			}
 		}
 	}
-	check(p.t, json.Unmarshal([]byte(must(get(p.api+request, ""))(p.t)), &answer))
-	for _, series := range answer.Data.Result {
-		for _, sample := range append(series.Values, series.Value) {
-			if len(sample) == 2 {
-				if value := must(strconv.ParseFloat(strings.Trim(string(sample[1]), `"`), 64))(p.t); !math.IsNaN(value) {
-					values = append(values, value)
-				}
-			}
+	check(p.t, json.Unmarshal([]byte(must(get(p.api+"query_range?"+request.Encode(), ""))(p.t)), &answer))
+	for _, result := range answer.Data.Result {
+		s := series{labels: result.Metric}
+		for _, sample := range result.Values {
+			s.sum += p.number(strings.Trim(string(sample[1]), `"`))
+		}
+		if !math.IsNaN(s.sum) {
+			found = append(found, s)
 		}
 	}
-	return values
+	return found
 }
 
-func (p *prometheus) holds(query string) bool { return len(p.values(query, true)) > 0 }
+func (p *prometheus) number(text string) float64 { return must(strconv.ParseFloat(text, 64))(p.t) }
+
+func (p *prometheus) holds(query string, at time.Time) bool { return len(p.query(query, at, at)) > 0 }
+
+// awaitScraped returns the first time, in steps from the given one, at which the last scrape of each replica had succeeded.
+// On a busy machine some time out.
+func (p *prometheus) awaitScraped(at time.Time, step time.Duration) time.Time {
+	p.env.Await("a scrape of each replica", func() bool {
+		if !p.holds(fmt.Sprintf("count(timestamp(up{HERE}) > %d) == 2", at.Unix()), time.Now()) {
+			return false
+		}
+		if p.holds("sum(up{HERE}) == 2", at) {
+			return true
+		}
+		at = at.Add(step)
+		return false
+	})
+	return at
+}
 
 func TestPrometheusAnswersEveryPanel(t *testing.T) {
 	r := prepare(t)
 	pods := r.install("--set=settings.interruptionQueue=sandbox,settings.podMetrics=true")
-	leader, _ := r.run(pods[0])
+	leader, leaderProcess := r.run(pods[0])
 	r.Await("a leader", func() bool { return r.Leader() != "" })
-	standby, _ := r.run(pods[1])
-	p := startPrometheus(t, leader.metrics, standby.metrics)
-	seen := func(query string) { t.Helper(); r.Await(query, func() bool { return p.holds(query) }) }
+	standby, standbyProcess := r.run(pods[1])
+	p := startPrometheus(r.Env, leader.metrics, standby.metrics)
+	s := &script{release: r, prometheus: p, processes: map[string]int{leader.metrics: leaderProcess.PID(), standby.metrics: standbyProcess.PID()}}
+	s.prepareGPUs()
+	s.play()
 
-	// The cheaper of two types is sold out, a spot node is taken, one falls empty, one is consolidated, and the last drifts and is kept.
-	r.Must(r.SellOut("m6a.large"))
-	t.Cleanup(func() { r.Must(r.Restock("m6a.large")) })
-	r.Pool(harness.Types("m6a.large", "m6i.large"), harness.Spot(), harness.Limit(corev1.ResourceCPU, "64"),
-		harness.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "0s"))
-	seen("sum(up) == 2 and sum(karpenter_nodes_total) == 0")
-	r.Deploy("web", 2, harness.CPU("1"), harness.Spread(corev1.LabelHostname, corev1.ScheduleAnyway))
-	taken := r.AwaitRunning("web", 2)[0].Spec.NodeName
-	seen("sum(karpenter_nodes_total) == 2")
-	must(r.Interrupt(taken, time.Minute))(t)
-	r.Await("the node to be replaced", func() bool { return r.GetNode(taken) == nil && len(r.Running("web")) == 2 })
-	r.Deploy("small", 1, harness.CPU("200m"))
-	r.AwaitRunning("small", 1)
-	r.Pod("batch", harness.CPU("1"), harness.DoNotDisrupt())
-	r.AwaitRunning("batch", 1)
-	r.Scale("web", 0)
-	seen(`sum(karpenter_scheduler_cost_removed_dollars_per_hour_total{reason="empty"}) > 0`)
-	r.EditPool(r.Name, harness.Consolidate(karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized, "0s"))
-	seen(`sum(karpenter_nodes_total) == 1 and sum(karpenter_scheduler_cost_removed_dollars_per_hour_total{reason="underutilized"}) > 0`)
-	r.AwaitRunning("small", 1)
-	r.EditPool(r.Name, harness.Taint("new"))
-	seen(`karpenter_scheduler_blocked_nodes{reason="drifted", cause="do_not_disrupt"} == 1`)
+	answers := s.costAnswers()
+	maps.Copy(answers, s.provisioningAnswers())
+	p.checkDashboards(s.view, answers, map[string][]string{"cluster": {clusterLabel, "other"}, "job": {"karpenter"}, "nodepool": {r.Name, s.gpuPool}})
 
-	// The figures are the simulated account's own, although two replicas are scraped.
+	// These are on no panel.
 	for query, want := range map[string]float64{
-		"sum(karpenter_scheduler_cost_dollars_per_hour)": r.Instances()[0].Price,
-		"sum(karpenter_scheduler_cost_added_dollars_per_hour_total) - sum(karpenter_scheduler_cost_removed_dollars_per_hour_total)": r.Instances()[0].Price,
-		"sum(karpenter_nodeclaims_terminated_total)":                          float64(len(r.Launches()) - 1),
-		`sum(karpenter_scheduler_evictions_total{reason="spot_interrupted"})`: 1,
-		`sum(karpenter_nodepools_usage{resource_type="cpu"})`:                 2,
-		"sum(karpenter_pods_startup_duration_seconds_count)":                  6,
-		`sum(karpenter_scheduler_cost_removed_dollars_per_hour_total{reason="underutilized"}) / sum(karpenter_scheduler_consolidation_saved_dollars_per_hour_total)`: 1,
-		"sum(karpenter_cluster_state_node_count)": 3,
-		"count(count by (profile) (scheduler_plugin_evaluation_total or scheduler_framework_extension_point_duration_seconds_count))": 1,
+		"sum(karpenter_nodeclaims_terminated_total{HERE})":             4,
+		"sum(karpenter_pods_startup_duration_seconds_count{HERE})":     7,
+		"sum(karpenter_cluster_state_node_count{HERE})":                4,
+		"count(karpenter_cloudprovider_instance_type_cpu_cores{HERE})": 2,
+		"count(count by (profile) (scheduler_plugin_evaluation_total{HERE} or scheduler_framework_extension_point_duration_seconds_count{HERE}))": 1,
 	} {
-		if got := p.values(query, true); len(got) != 1 || math.Abs(got[0]-want) > 1e-6 {
+		if got := p.query(query, s.view.to, s.view.to); len(got) != 1 || got[0].sum != want {
 			t.Errorf("%s is %v, want %v", query, got, want)
 		}
 	}
-	p.checkDashboards()
-	p.checkRules()
+	p.checkRules(s.view.to)
 	checkReference(t, must(get("http://"+leader.metrics+"/metrics", ""))(t))
-}
 
-func (p *prometheus) checkDashboards() {
-	variables := strings.NewReplacer("$job", "karpenter", "$nodepool", ".*", "$__rate_interval", "1m", "$__interval", "1m", "$__range", "1h")
-	labelValues := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`)
-	queries := 0
-	for _, file := range must(filepath.Glob(filepath.Join(root, "manifests/dashboards/*.json")))(p.t) {
-		var dashboard struct {
-			Templating struct {
-				List []struct{ Type, Query string }
-			}
-			Panels []struct {
-				Title   string
-				Targets []struct {
-					Expr    string
-					Instant bool
-				}
-			}
-		}
-		check(p.t, json.Unmarshal(must(os.ReadFile(file))(p.t), &dashboard))
-		for _, variable := range dashboard.Templating.List {
-			if variable.Type == "query" && !p.holds(variables.Replace(labelValues.ReplaceAllString(variable.Query, `count by ($2) ($1) unless on ($2) vector(1)`))) {
-				p.t.Errorf("the variable %s has no values", variable.Query)
-			}
-		}
-		for _, panel := range dashboard.Panels {
-			for _, target := range panel.Targets {
-				if queries++; len(p.values(variables.Replace(target.Expr), target.Instant)) == 0 {
-					p.t.Errorf("the panel %q has no data for %s", panel.Title, target.Expr)
-				}
-			}
-		}
-	}
-	if p.t.Logf("ran %d queries of panels", queries); queries == 0 {
-		p.t.Error("there are no dashboards")
-	}
+	// The purchase names its workload in the log and in explain, as it does in its event.
+	boughtFor, node := "1 pending pod of Pod "+s.gpuNamespace+"/train", r.Launches()[0].NodeName
+	wantIn(t, "the log", string(must(os.ReadFile(leader.log))(t)), `"boughtFor":"`+boughtFor+`"`)
+	explain := exec.CommandContext(r.Ctx, harness.Binary(t, sandbox.ProductName), "explain", "node", node, "--prices=built-in")
+	explain.Env = append(r.AWS.Env(), "AWS_ENDPOINT_URL="+r.AWSEndpoint(), "KUBECONFIG="+r.Dir.Kubeconfig())
+	wantIn(t, "explain node", string(must(explain.CombinedOutput())(t)), "It was bought for "+boughtFor+".")
 }
 
 // checkRules finds a misspelt metric, which would keep an alert silent for ever.
-func (p *prometheus) checkRules() {
+func (p *prometheus) checkRules(at time.Time) {
+	due := []string{"KarpenterSchedulerDriftBlocked", "KarpenterSchedulerPodsHaveNoNode"}
 	metric := regexp.MustCompile(`\b(karpenter|operator|aws_sdk)_\w+`)
 	for _, rule := range readRules(p.t).Groups[0].Rules {
 		for _, name := range metric.FindAllString(rule.Expr, -1) {
-			if !p.holds("last_over_time(" + name + "[1h])") {
+			if !p.holds("last_over_time("+name+"[1h])", at) {
 				p.t.Errorf("%s reads %s, which was never reported", rule.Alert, name)
 			}
 		}
-		if p.holds(rule.Expr) && rule.Alert != "KarpenterSchedulerDriftBlocked" {
-			p.t.Errorf("%s is on its way to firing in a sound cluster", rule.Alert)
+		if holds := p.holds(rule.Expr, at); holds != slices.Contains(due, rule.Alert) {
+			p.t.Errorf("whether %s is on its way to firing: got %t", rule.Alert, holds)
 		}
 	}
 }
