@@ -101,6 +101,7 @@ linters:
             - "${base-path}/pkg/nodeless/**"
             - "${base-path}/pkg/offering/**"
             - "${base-path}/pkg/report/**"
+            - "${base-path}/provisioner/check/*.go"
             - "!$test"
           deny:
             - pkg: k8s.io/client-go/kubernetes

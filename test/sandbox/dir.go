@@ -24,6 +24,9 @@ type Dir string
 // Kubeconfig is the administrator's kubeconfig. It exists only while the sandbox is ready.
 func (d Dir) Kubeconfig() string { return filepath.Join(string(d), "kubeconfig") }
 
+// AWSEnv is a shell script that points AWS's SDKs at the simulator, with an operator's credentials. It exists while the kubeconfig does.
+func (d Dir) AWSEnv() string { return filepath.Join(d.state(), "aws.env") }
+
 // Logs is the folder that holds a log for each process.
 func (d Dir) Logs() string { return filepath.Join(string(d), "logs") }
 

@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -254,6 +256,9 @@ func (s *Sandbox) startSchedulers(ctx context.Context) error {
 
 func (s *Sandbox) publish(context.Context) error {
 	if err := s.serveControl(); err != nil {
+		return err
+	}
+	if err := os.WriteFile(s.Dir.AWSEnv(), []byte("export "+strings.Join(s.AWS.OperatorEnv(), "\nexport ")+"\n"), 0o600); err != nil {
 		return err
 	}
 	return s.ControlPlane.WriteKubeconfig(s.Dir.Kubeconfig(), s.Config.BearerToken)

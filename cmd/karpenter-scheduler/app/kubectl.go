@@ -23,6 +23,6 @@ func newKubectlPluginCommand(program string) *cobra.Command {
 	}
 	addVersionFlag(cmd)
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(newExplainCommand(), newPlanCommand(), newCatalogCommand(), newVersionCommand())
+	cmd.AddCommand(newExplainCommand(), newPlanCommand(), newCheckCommand(), newCatalogCommand(), newVersionCommand())
 	return cmd
 }

@@ -15,6 +15,7 @@ import (
 var outputFormats = map[string][]string{
 	"plan":    {"table", "json", "yaml"},
 	"explain": {"text", "json", "yaml"},
+	"check":   {"text", "json", "yaml"},
 }
 
 func validateOutput(command, format string) error {

@@ -31,6 +31,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/check"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/reference"
 )
@@ -134,6 +135,7 @@ func TestReferenceOfPromisedJSON(t *testing.T) {
 		jsonFields("explain pod ", reflect.TypeFor[report.Pod]()),
 		jsonFields("explain node ", reflect.TypeFor[report.Node]()),
 		jsonFields("explain savings ", reflect.TypeFor[report.Savings]()),
+		jsonFields("check ", reflect.TypeFor[check.Report]()), constantsOf[check.Status](), constantsOf[check.ID](),
 		constantsOf[report.WarningKind](), constantsOf[report.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
 	))
 }

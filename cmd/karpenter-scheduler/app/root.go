@@ -57,7 +57,7 @@ Without --config it schedules the pods whose schedulerName is karpenter-schedule
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	cmd.AddCommand(newPlanCommand(), newExplainCommand(), newCatalogCommand(), newVersionCommand())
+	cmd.AddCommand(newPlanCommand(), newExplainCommand(), newCheckCommand(), newCatalogCommand(), newVersionCommand())
 	registerCompletions(cmd)
 	addHelp(cmd, s.sections, s.ownSections)
 	return cmd

@@ -47,7 +47,8 @@ The sandbox is ready; Ctrl-C ends it. Logs are in %s. In another terminal:
   export KUBECONFIG=%s
   kubectl apply -f manifests/examples
   kubectl get nodepools,nodeclaims,ec2nodeclasses
-`, s.Dir.Logs(), s.Dir.Kubeconfig())
+  (. %s && karpenter-scheduler check --launch)
+`, s.Dir.Logs(), s.Dir.Kubeconfig(), s.Dir.AWSEnv())
 
 	for reported, ticks := 0, time.Tick(time.Second); ; {
 		select {
