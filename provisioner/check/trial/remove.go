@@ -18,7 +18,7 @@ import (
 // remove deletes by name, since a creation whose answer was lost may have taken effect. It removes no
 // finalizer: only the controller can end the instance.
 func (t *trial) remove(ctx context.Context) check.Line {
-	t.Say("Removing everything. A second interrupt ends this process at once.")
+	t.Say("Removing everything. It takes two interrupts to cut that short.")
 	topic := check.Topic{Check: check.LaunchCleanup}
 	remedy := "once the controller runs: " + check.RemovalCommand(t.selector())
 	ctx, cancel := context.WithTimeoutCause(ctx, max(t.Timeout, poolPatience), errTimeout)

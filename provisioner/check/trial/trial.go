@@ -233,9 +233,11 @@ func (t *trial) await(ctx context.Context, topic check.Topic, look func() (progr
 		if err != nil {
 			now = progress{text: err.Error(), remedy: "see that the API server can be reached"}
 		}
-		if (err == nil || ctx.Err() == nil) && now != last {
+		if err == nil || ctx.Err() == nil {
+			if now.text != last.text {
+				t.Say(fmt.Sprintf("%s: %s", topic.Check, now.text))
+			}
 			last = now
-			t.Say(fmt.Sprintf("%s: %s", topic.Check, now.text))
 		}
 		waited := time.Since(started).Round(time.Second)
 		switch {
