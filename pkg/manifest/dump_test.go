@@ -36,9 +36,10 @@ func podOf(name, owner, labels string) string {
 	return ownedBy(running(name, labels, containers), owner)
 }
 
-func cronJob(name, spec, jobSpec string) string {
-	return fmt.Sprintf("{apiVersion: batch/v1, kind: CronJob, metadata: {name: %s}, spec: {schedule: '0 * * * *', "+
-		"jobTemplate: {spec: {template: {spec: {restartPolicy: Never, %s}}, %s}}, %s}}", name, containers, jobSpec, spec)
+// cronJob returns the CronJob c.
+func cronJob(spec, jobSpec string) string {
+	return fmt.Sprintf("{apiVersion: batch/v1, kind: CronJob, metadata: {name: c}, spec: {schedule: '0 * * * *', "+
+		"jobTemplate: {spec: {template: {spec: {restartPolicy: Never, %s}}, %s}}, %s}}", containers, jobSpec, spec)
 }
 
 func replicationController(name string, replicas int) string {
@@ -46,8 +47,9 @@ func replicationController(name string, replicas int) string {
 		name, replicas, containers)
 }
 
-func rollout(name, spec string) string {
-	return fmt.Sprintf("{apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {name: %s}, spec: {strategy: {canary: {steps: [{setWeight: 20}]}}, %s}}", name, spec)
+// rollout returns the Rollout r.
+func rollout(spec string) string {
+	return fmt.Sprintf("{apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {name: r}, spec: {strategy: {canary: {steps: [{setWeight: 20}]}}, %s}}", spec)
 }
 
 const rolloutTemplate = "selector: {matchLabels: {app: r}}, template: {metadata: {labels: {app: r}}, spec: {" + containers + "}}"
@@ -96,19 +98,19 @@ func TestEachPodCountsOnce(t *testing.T) {
 
 		"ReplicationController": {[]string{replicationController("a", 2), podOf("a-x", "v1 ReplicationController a", "")}, "a-0 a-1", "counted instead"},
 
-		"CronJob":               {[]string{cronJob("c", "", "parallelism: 2")}, "c-0 c-1", "counted as running now"},
-		"with its Jobs":         {[]string{cronJob("c", "", ""), finished, ownedBy(job("c-29000060", ""), ofCronJob), podOf("p", "batch/v1 Job c-29000060", "")}, "c-0", "its CronJob"},
-		"with overlapping Jobs": {[]string{cronJob("c", "", ""), ownedBy(job("c-29000060", ""), ofCronJob), podOf("p", "batch/v1 Job c-29000120", "")}, "c-0 c-1", "its CronJob"},
-		"beside another Job":    {[]string{cronJob("c", "", ""), podOf("p", "batch/v1 Job c-2", "")}, "c-0 p", "running now"},
-		"suspended":             {[]string{cronJob("c", "suspend: true", ""), finished}, "", "the CronJob is suspended"},
-		"suspended in mid-run":  {[]string{cronJob("c", "suspend: true", ""), ownedBy(job("c-29000060", ""), ofCronJob)}, "c-0", "its CronJob"},
+		"CronJob":               {[]string{cronJob("", "parallelism: 2")}, "c-0 c-1", "counted as running now"},
+		"with its Jobs":         {[]string{cronJob("", ""), finished, ownedBy(job("c-29000060", ""), ofCronJob), podOf("p", "batch/v1 Job c-29000060", "")}, "c-0", "its CronJob"},
+		"with overlapping Jobs": {[]string{cronJob("", ""), ownedBy(job("c-29000060", ""), ofCronJob), podOf("p", "batch/v1 Job c-29000120", "")}, "c-0 c-1", "its CronJob"},
+		"beside another Job":    {[]string{cronJob("", ""), podOf("p", "batch/v1 Job c-2", "")}, "c-0 p", "running now"},
+		"suspended":             {[]string{cronJob("suspend: true", ""), finished}, "", "the CronJob is suspended"},
+		"suspended in mid-run":  {[]string{cronJob("suspend: true", ""), ownedBy(job("c-29000060", ""), ofCronJob)}, "c-0", "its CronJob"},
 
-		"Rollout":                 {[]string{rollout("r", rolloutTemplate)}, "r-0", ""},
-		"with what it made":       {[]string{rollout("r", "replicas: 2, "+rolloutTemplate), replicaSet("r-x", ofRollout), podOf("p", "apps/v1 ReplicaSet r-y", "rollouts-pod-template-hash: 'y'")}, "r-0 r-1", "its Rollout"},
-		"workloadRef":             {[]string{rollout("r", "replicas: 2, "+workloadRef("Deployment", "a")), deployment("a", 3), replicaSet("a-x", ofDeployment)}, "r-0 r-1", "without scaleDown"},
-		"workloadRef of its name": {[]string{deployment("r", 0), rollout("r", "template: {spec: {containers: null}}, "+workloadRef("Deployment", "r"))}, "r-0", "as its workloadRef"},
-		"workloadRef missing":     {[]string{rollout("r", workloadRef("Deployment", "a")), replicaSet("r-x", ofRollout)}, "r-x-0", "Deployment a is not in the input"},
-		"a misspelled field":      {[]string{rollout("r", "replica: 2, "+rolloutTemplate)}, "r-0", `unknown field "spec.replica"`},
+		"Rollout":                 {[]string{rollout(rolloutTemplate)}, "r-0", ""},
+		"with what it made":       {[]string{rollout("replicas: 2, " + rolloutTemplate), replicaSet("r-x", ofRollout), podOf("p", "apps/v1 ReplicaSet r-y", "rollouts-pod-template-hash: 'y'")}, "r-0 r-1", "its Rollout"},
+		"workloadRef":             {[]string{rollout("replicas: 2, " + workloadRef("Deployment", "a")), deployment("a", 3), replicaSet("a-x", ofDeployment)}, "r-0 r-1", "without scaleDown"},
+		"workloadRef of its name": {[]string{deployment("r", 0), rollout("template: {spec: {containers: null}}, " + workloadRef("Deployment", "r"))}, "r-0", "as its workloadRef"},
+		"workloadRef missing":     {[]string{rollout(workloadRef("Deployment", "a")), replicaSet("r-x", ofRollout)}, "r-x-0", "Deployment a is not in the input"},
+		"a misspelled field":      {[]string{rollout("replica: 2, " + rolloutTemplate)}, "r-0", `unknown field "spec.replica"`},
 
 		"floor":                  {[]string{autoscaler("h", ofDeployment, 3, 9), workload("Deployment", "a", "", containers)}, "a-0 a-1 a-2", "at minReplicas"},
 		"above the floor":        {[]string{autoscaler("h", ofDeployment, 1, 9), deployment("a", 2)}, "a-0 a-1", ""},
@@ -120,7 +122,7 @@ func TestEachPodCountsOnce(t *testing.T) {
 		"floor of a StatefulSet": {[]string{autoscaler("h", "apps/v1 StatefulSet s", 2, 9), workload("StatefulSet", "s", "", containers)}, "s-0 s-1", "at minReplicas"},
 		"floor of a controller":  {[]string{autoscaler("h", "v1 ReplicationController a", 2, 9), replicationController("a", 1)}, "a-0 a-1", "at minReplicas"},
 		"floors of a Rollout and its workloadRef": {
-			[]string{autoscaler("h", ofRollout, 2, 9), autoscaler("i", ofDeployment, 5, 9), rollout("r", workloadRef("Deployment", "a")), deployment("a", 1)},
+			[]string{autoscaler("h", ofRollout, 2, 9), autoscaler("i", ofDeployment, 5, 9), rollout(workloadRef("Deployment", "a")), deployment("a", 1)},
 			"r-0 r-1", "under another workload",
 		},
 		"larger than the template": {
@@ -145,16 +147,16 @@ func TestEachPodCountsOnce(t *testing.T) {
 
 func TestBadWorkloadsAreNamed(t *testing.T) {
 	for document, want := range map[string]string{
-		rollout("r", "replicas: -1, "+rolloutTemplate):                       "Rollout default/r: spec.replicas: Invalid value: -1",
-		rollout("r", "replicas: '2', "+rolloutTemplate):                      `spec.replicas: Invalid value: "2": must be a whole number`,
-		rollout("r", "replicas: 2"):                                          "needs a template or a workloadRef",
-		rollout("r", rolloutTemplate+", "+workloadRef("Deployment", "a")):    "spec.template: Forbidden",
-		rollout("r", workloadRef("StatefulSet", "a")):                        `spec.workloadRef.kind: Unsupported value: "StatefulSet"`,
-		rollout("r", "template: {spec: {containers: [{name: a}]}}"):          "spec.template.spec.containers[0].image: Required value",
-		rollout("r", "template: {spec: {nodeSelecter: {}, "+containers+"}}"): `unknown field "spec.template.spec.nodeSelecter"`,
-		autoscaler("h", "apps/v1 Deployment a", 3, 2):                        "HorizontalPodAutoscaler default/h: spec.maxReplicas",
-		cronJob("c", "", "parallelism: 3000000, completionMode: NonIndexed"): "spec.jobTemplate.spec.parallelism: brings the number of pods",
-		strings.Replace(cronJob("c", "", ""), "/v1", "/v1beta1", 1):          "a CronJob needs batch/v1",
+		rollout("replicas: -1, " + rolloutTemplate):                         "Rollout default/r: spec.replicas: Invalid value: -1",
+		rollout("replicas: '2', " + rolloutTemplate):                        `spec.replicas: Invalid value: "2": must be a whole number`,
+		rollout("replicas: 2"):                                              "needs a template or a workloadRef",
+		rollout(rolloutTemplate + ", " + workloadRef("Deployment", "a")):    "spec.template: Forbidden",
+		rollout(workloadRef("StatefulSet", "a")):                            `spec.workloadRef.kind: Unsupported value: "StatefulSet"`,
+		rollout("template: {spec: {containers: [{name: a}]}}"):              "spec.template.spec.containers[0].image: Required value",
+		rollout("template: {spec: {nodeSelecter: {}, " + containers + "}}"): `unknown field "spec.template.spec.nodeSelecter"`,
+		autoscaler("h", "apps/v1 Deployment a", 3, 2):                       "HorizontalPodAutoscaler default/h: spec.maxReplicas",
+		cronJob("", "parallelism: 3000000, completionMode: NonIndexed"):     "spec.jobTemplate.spec.parallelism: brings the number of pods",
+		strings.Replace(cronJob("", ""), "/v1", "/v1beta1", 1):              "a CronJob needs batch/v1",
 	} {
 		_, err := read(document)
 		wantError(t, err, want)
@@ -167,7 +169,7 @@ func TestAutoscalerScalesWhatABufferRefersTo(t *testing.T) {
 }
 
 func TestPodsHaveTheOwnersThatControllersGiveThem(t *testing.T) {
-	all := pods(load(t, rollout("r", rolloutTemplate), cronJob("c", "", "")))
+	all := pods(load(t, rollout(rolloutTemplate), cronJob("", "")))
 	equal(t, "owners", metav1.GetControllerOf(all[0]).Kind+" "+metav1.GetControllerOf(all[1]).Kind, "ReplicaSet Job")
 	equal(t, "Job's label", all[1].Labels["job-name"], metav1.GetControllerOf(all[1]).Name)
 }
