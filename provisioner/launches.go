@@ -70,7 +70,7 @@ func (h LaunchHistory) Unhealthy() bool { return h.Timeouts() >= unhealthyTimeou
 
 // String describes the history to the pool's owner.
 func (h LaunchHistory) String() string {
-	text := fmt.Sprintf("%d of its last %d launches timed out before a node registered and initialised", h.Timeouts(), len(h.TimedOut))
+	text := fmt.Sprintf("%d of its last %d launches timed out before a node registered and initialised, or lost their instance", h.Timeouts(), len(h.TimedOut))
 	if h.PausedUntil.IsZero() {
 		return text
 	}

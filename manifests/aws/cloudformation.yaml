@@ -274,6 +274,8 @@ Resources:
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEC2ContainerRegistryPullOnly
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEKSWorkerNodePolicy
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEKS_CNI_Policy
+        # Session Manager is the only way onto a node that fails to join.
+        - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonSSMManagedInstanceCore
       Policies:
         # AmazonEKS_CNI_Policy serves IPv4 clusters only.
         - PolicyName: IPv6Pods
@@ -371,6 +373,9 @@ Outputs:
   NodeRoleName:
     Description: The value of spec.role in an EC2NodeClass.
     Value: !Ref NodeRole
+  NodeRoleArn:
+    Description: For a cluster without access entries, the role to map in aws-auth.
+    Value: !GetAtt NodeRole.Arn
   InterruptionQueue:
     Description: The value of --interruption-queue.
     Value: !GetAtt Queue.QueueName

@@ -30,6 +30,7 @@ settings:
   countPodAddresses: true
   amiRefreshInterval: 1m
   subnetRefreshInterval: 1m
+  securityGroupRefreshInterval: 1m
   batchIdleDuration: 1s
   batchMaxDuration: 10s
   preferencePolicy: Respect

@@ -20,6 +20,10 @@ spec:
         - key: karpenter.k8s.aws/instance-category
           operator: In
           values: [c, m, r]
+        # Some older types have swap, with which the kubelet does not start.
+        - key: karpenter.k8s.aws/instance-generation
+          operator: Gt
+          values: ["2"]
   limits:
     cpu: "100"
   disruption:

@@ -619,6 +619,8 @@ spec:
               value: "15s"
             - name: RESERVED_ENIS
               value: "0"
+            - name: SECURITY_GROUP_REFRESH_INTERVAL
+              value: "1m"
             - name: SLOT_WAIT
               value: "2m"
             - name: STEER_SCALE_DOWN

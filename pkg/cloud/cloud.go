@@ -130,6 +130,9 @@ type Instance struct {
 	LaunchTime time.Time
 	// Awaited means that a claim without a provider ID may yet take this instance: it is not garbage.
 	Awaited bool
+	// Failure is why the cloud has ended the instance, unless it was asked to or reclaimed it.
+	// Find sets it even where it returns ErrInstanceNotFound.
+	Failure string
 }
 
 // DriftSubnet is the reason of a Drift for a node whose subnet its class no longer selects.

@@ -11,6 +11,9 @@ var ErrInstanceNotFound = errors.New("instance not found")
 // ErrRebootRefused means that the cloud will not reboot an instance, however often it is asked.
 var ErrRebootRefused = errors.New("the reboot was refused")
 
+// ErrUnavailable is in an error that comes from an outage of the cloud, or from its throttling, and says nothing of the request.
+var ErrUnavailable = errors.New("the cloud is unavailable")
+
 // CapacityError means that none of a claim's offerings can be had. The provider has already
 // marked them unavailable, so a new plan avoids them.
 type CapacityError struct {

@@ -92,6 +92,9 @@ func (c *Controller) sync(ctx context.Context, name string) (time.Duration, erro
 
 func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
 	if claim.DeletionTimestamp != nil {
+		if claim.Status.ProviderID != "" {
+			return 0, c.noteFailedInstance(ctx, claim)
+		}
 		return 0, c.abandonLaunch(ctx, claim)
 	}
 	// Without its conditions or its expireAfter, say, a healthy node would seem to have run out of time.
@@ -180,10 +183,7 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, step, 
 	}
 	if first {
 		c.env.Events.Warning(claim, step, "%s", message)
-		// A claim made from earlier settings says nothing of those that its pool has now.
-		if !condition.IsTrue(claim, karpv1.ConditionDrifted) {
-			c.history.LaunchEnded(claim, true)
-		}
+		c.holdAgainstPool(claim)
 	}
 	return c.env.Writer.DeleteClaim(ctx, claim, reason)
 }

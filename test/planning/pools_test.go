@@ -169,3 +169,20 @@ func TestAnUnusablePoolThatThePodSelectsIsNamedFirst(t *testing.T) {
 		}
 	}
 }
+
+func TestSpotIsNotPlannedAboveTheOnDemandPrice(t *testing.T) {
+	smallSpotSoldOut := offerings(func(typeName string, o *offering.Offering) {
+		if typeName == "c6i.large" && o.CapacityType == offering.Spot {
+			o.Unavailable = "sold out"
+		}
+	})
+	either := pools(pool("p", only("c6i.large", "c6i.4xlarge"), allowing(capacityType, "spot", "on-demand"), smallSpotSoldOut))
+	for want, pod := range map[offering.CapacityType][]*corev1.Pod{
+		offering.OnDemand: replicas("web", 1, "1"),
+		offering.Spot:     replicas("web", 1, "1", selecting(capacityType, "spot")),
+	} {
+		if got := (world{pools: either, pods: pods(pod)}).solve(t).Nodes[0]; got.Offering.CapacityType != want {
+			t.Errorf("got %s %s at $%v, want %s", got.Offering.CapacityType, got.InstanceType.Name, got.Offering.Price, want)
+		}
+	}
+}

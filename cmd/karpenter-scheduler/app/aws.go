@@ -22,10 +22,11 @@ func addAWSFlags(fs *pflag.FlagSet, o *aws.Options) {
 	fs.BoolVar(&o.CountPodAddresses, "count-pod-addresses", o.CountPodAddresses,
 		"Plan no more pods than a subnet has addresses for. Turn it off if pods take theirs from elsewhere, as on an overlay network.")
 	fs.DurationVar(&o.AMIRefresh, "ami-refresh-interval", o.AMIRefresh, "How often each node class's images are looked up.")
+	fs.DurationVar(&o.SecurityGroupRefresh, "security-group-refresh-interval", o.SecurityGroupRefresh, "How often each node class's security groups are looked up.")
 	fs.DurationVar(&o.SubnetRefresh, "subnet-refresh-interval", o.SubnetRefresh, "How often each node class's subnets and their free addresses are looked up.")
 	fs.BoolVar(&o.IsolatedVPC, "isolated-vpc", o.IsolatedVPC, "Never call the Pricing API: on-demand prices come from a built-in table.")
 	fs.BoolVar(&o.DisableDryRun, "disable-dry-run", o.DisableDryRun, "Call a node class ready without trying a launch as a dry run.")
-	fs.BoolVar(&o.ZonalShift, "enable-zonal-shift", o.ZonalShift, "Launch nothing in a zone that a zonal shift has moved the cluster away from.")
+	fs.BoolVar(&o.ZonalShift, "enable-zonal-shift", o.ZonalShift, "Launch, reboot and terminate nothing in a zone that a zonal shift has moved the cluster away from.")
 }
 
 // newProvider does no I/O, so that an outage of AWS never keeps the scheduler from starting.

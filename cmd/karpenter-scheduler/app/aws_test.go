@@ -16,7 +16,7 @@ func TestAWSFlagDefaults(t *testing.T) {
 	for name, want := range map[string]string{
 		"cluster-name": "", "cluster-endpoint": "", "cluster-ca-bundle": "", "interruption-queue": "", "eks-control-plane": "false",
 		"vm-memory-overhead-percent": "0.075", "reserved-enis": "0", "count-pod-addresses": "true",
-		"ami-refresh-interval": "1m0s", "subnet-refresh-interval": "1m0s",
+		"ami-refresh-interval": "1m0s", "subnet-refresh-interval": "1m0s", "security-group-refresh-interval": "1m0s",
 		"isolated-vpc": "false", "disable-dry-run": "false", "enable-zonal-shift": "false",
 	} {
 		if flag := flags.Lookup(name); flag == nil || flag.Value.String() != want {

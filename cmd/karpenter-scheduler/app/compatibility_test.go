@@ -13,7 +13,7 @@ var karpenterFlags = map[string]string{
 	"batch-max-duration": "10s", "batch-idle-duration": "1s", "preference-policy": "Respect", "min-values-policy": "Strict",
 	"ignore-dra-requests": "true", "disable-cluster-state-observability": "false",
 	"cluster-name": "prod", "cluster-endpoint": "https://api.example", "cluster-ca-bundle": "", "interruption-queue": "prod",
-	"vm-memory-overhead-percent": "0.075", "reserved-enis": "0", "ami-refresh-interval": "1m", "subnet-refresh-interval": "1m",
+	"vm-memory-overhead-percent": "0.075", "reserved-enis": "0", "ami-refresh-interval": "1m", "subnet-refresh-interval": "1m", "security-group-refresh-interval": "1m",
 	"isolated-vpc": "false", "eks-control-plane": "false", "disable-dry-run": "false", "enable-zonal-shift": "false",
 	"log-level": "info", "log-output-paths": "stdout", "log-error-output-paths": "stderr", "metrics-port": "8080", "health-probe-port": "8081",
 	"cpu-requests": "1000", "memory-limit": "-1", "karpenter-service": "karpenter", "kube-client-qps": "200", "kube-client-burst": "300",

@@ -56,7 +56,8 @@ func TestAnIdleClassWritesAndAnnouncesNothing(t *testing.T) {
 		w.pass(61 * time.Minute)
 		after, _ := w.InstanceTypes("default")
 		w.check(changes.Load() == 0 && &before[0] == &after[0] && len(w.api.Actions()) == 0, "%d changes, requests %v", changes.Load(), w.api.Actions())
-		w.check(w.sim.Calls()["ec2:DescribeSubnets"] == 62, "calls: %v", w.sim.Calls())
+		// The nodes' subnets are looked up every minute, and those for pods every five.
+		w.check(w.sim.Calls()["ec2:DescribeSubnets"] == 62+13, "calls: %v", w.sim.Calls())
 	})
 }
 
@@ -285,14 +286,15 @@ func TestAClusterThatEKSDoesNotRun(t *testing.T) {
 
 func TestBadOptionsNameTheirFlag(t *testing.T) {
 	for flag, spoil := range map[string]func(*Options){
-		"--cluster-name is required":   func(o *Options) { o.ClusterName = "" },
-		"--cluster-name=":              func(o *Options) { o.ClusterName = "prod*" },
-		"--cluster-endpoint":           func(o *Options) { o.ClusterEndpoint = "api.example.com" },
-		"--cluster-ca-bundle":          func(o *Options) { o.ClusterCABundle = "-----BEGIN" },
-		"--vm-memory-overhead-percent": func(o *Options) { o.Sizing.MemoryOverhead = 7.5 },
-		"--reserved-enis":              func(o *Options) { o.Sizing.ReservedENIs = -1 },
-		"--ami-refresh-interval":       func(o *Options) { o.AMIRefresh = 0 },
-		"--subnet-refresh-interval":    func(o *Options) { o.SubnetRefresh = 0 },
+		"--cluster-name is required":        func(o *Options) { o.ClusterName = "" },
+		"--cluster-name=":                   func(o *Options) { o.ClusterName = "prod*" },
+		"--cluster-endpoint":                func(o *Options) { o.ClusterEndpoint = "api.example.com" },
+		"--cluster-ca-bundle":               func(o *Options) { o.ClusterCABundle = "-----BEGIN" },
+		"--vm-memory-overhead-percent":      func(o *Options) { o.Sizing.MemoryOverhead = 7.5 },
+		"--reserved-enis":                   func(o *Options) { o.Sizing.ReservedENIs = -1 },
+		"--ami-refresh-interval":            func(o *Options) { o.AMIRefresh = 0 },
+		"--security-group-refresh-interval": func(o *Options) { o.SecurityGroupRefresh = 0 },
+		"--subnet-refresh-interval":         func(o *Options) { o.SubnetRefresh = 0 },
 	} {
 		options := DefaultOptions()
 		options.ClusterName = "prod"

@@ -23,7 +23,7 @@ type Options struct {
 func DefaultOptions() Options {
 	return Options{Options: nodeclass.Options{
 		Sizing: sizing.DefaultOptions, CountPodAddresses: true, ReservedCapacity: true,
-		AMIRefresh: time.Minute, SubnetRefresh: time.Minute,
+		AMIRefresh: time.Minute, SubnetRefresh: time.Minute, SecurityGroupRefresh: time.Minute,
 	}}
 }
 
@@ -55,6 +55,9 @@ func (o Options) Validate() error {
 	}
 	if o.SubnetRefresh < time.Second {
 		errs = append(errs, fmt.Errorf("--subnet-refresh-interval=%s: must be at least 1s", o.SubnetRefresh))
+	}
+	if o.SecurityGroupRefresh < time.Second {
+		errs = append(errs, fmt.Errorf("--security-group-refresh-interval=%s: must be at least 1s", o.SecurityGroupRefresh))
 	}
 	return errors.Join(errs...)
 }

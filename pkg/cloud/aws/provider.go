@@ -21,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -162,11 +163,31 @@ func (p *Provider) Find(ctx context.Context, claim *karpv1.NodeClaim) (cloud.Ins
 			return cloud.Instance{}, err
 		}
 	}
-	found, err := p.instances.Describe(ctx, providerID)
-	if err != nil {
+	if err := p.checkNotShifted(providerID); err != nil {
 		return cloud.Instance{}, err
 	}
-	return cloud.Instance{ProviderID: providerID, State: found.State, LaunchTime: found.LaunchTime}, nil
+	found, err := p.instances.Describe(ctx, providerID)
+	if err != nil {
+		last, _ := p.instanceCache.Get(providerID)
+		return cloud.Instance{Failure: last.Failure}, err
+	}
+	return cloud.Instance{ProviderID: providerID, State: found.State, LaunchTime: found.LaunchTime, Failure: found.Failure}, nil
+}
+
+// checkNotShifted fails for an instance in a zone that the cluster has been shifted away from. What EC2 says of an
+// impaired zone cannot be relied on, and calls to it add to its load, so its instances wait for the shift to end.
+func (p *Provider) checkNotShifted(providerID string) error {
+	shifted := p.catalog.ShiftedZones()
+	if len(shifted) == 0 {
+		return nil
+	}
+	zone, _, _ := api.ParseProviderID(providerID) // The call that follows reports a bad ID.
+	for _, class := range p.kube.Classes() {
+		if slices.ContainsFunc(class.Status.Subnets, func(s awsv1.Subnet) bool { return s.Zone == zone && shifted.Has(s.ZoneID) }) {
+			return fmt.Errorf("instances in %s are left alone until the zonal shift ends: %w", zone, cloud.ErrUnavailable)
+		}
+	}
+	return nil
 }
 
 // List implements cloud.Instances.
@@ -189,11 +210,17 @@ func (p *Provider) List(ctx context.Context) ([]cloud.Instance, error) {
 
 // Terminate implements cloud.Instances.
 func (p *Provider) Terminate(ctx context.Context, providerID string) error {
+	if err := p.checkNotShifted(providerID); err != nil {
+		return err
+	}
 	return p.instances.Terminate(ctx, providerID)
 }
 
 // Reboot implements cloud.Instances.
 func (p *Provider) Reboot(ctx context.Context, providerID string) error {
+	if err := p.checkNotShifted(providerID); err != nil {
+		return err
+	}
 	return p.instances.Reboot(ctx, providerID)
 }
 

@@ -51,7 +51,7 @@ type chooser struct {
 	zones *zoneLimiter
 }
 
-// Choose returns the offers for nodes whose zones have been chosen.
+// Choose returns the offers for nodes whose zones have been chosen. It may change a spot node to on-demand.
 func Choose(problem *model.Problem, packed *newnodes.Result) *Result {
 	c := &chooser{problem: problem, budgets: slices.Clone(packed.Budgets)}
 	if problem.Replicas != nil {
@@ -59,6 +59,7 @@ func Choose(problem *model.Problem, packed *newnodes.Result) *Result {
 	}
 	offers := make([]Offer, len(packed.Nodes))
 	for _, i := range packed.ZoneOrder {
+		c.preferCheaperOnDemand(packed.Nodes[i])
 		offers[i] = c.offerFor(packed.Nodes[i])
 	}
 	return &Result{Offers: offers, Budgets: c.budgets}

@@ -50,6 +50,8 @@ type Behaviour struct {
 	Rebooted func(*corev1.Node) (returns bool)
 	// Reservation, if set, is the capacity reservation that all instances are launched into.
 	Reservation string
+	// Failure, if set, is why the cloud says that it ended any instance that is terminating or gone.
+	Failure string
 	// Unlisted hides all instances from List, as eventual consistency can.
 	Unlisted     bool
 	StatusChecks []cloud.Interruption
@@ -206,9 +208,13 @@ func (c *Cloud) Find(_ context.Context, claim *karpv1.NodeClaim) (cloud.Instance
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if found := c.find(claim); found != nil {
-		return found.Instance, nil
+		instance := found.Instance
+		if instance.State == cloud.InstanceTerminating {
+			instance.Failure = c.behaviour.Failure
+		}
+		return instance, nil
 	}
-	return cloud.Instance{}, cloud.ErrInstanceNotFound
+	return cloud.Instance{Failure: c.behaviour.Failure}, cloud.ErrInstanceNotFound
 }
 
 // List implements cloud.Provider.

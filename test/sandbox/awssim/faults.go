@@ -28,6 +28,8 @@ type conditions struct {
 	terseReplays   bool
 	bootFailure    string
 	capacity       map[Pool]int
+	depths         map[Pool]Depth
+	dedicatedOnly  bool
 	vCPUQuota      map[offering.CapacityType]int64
 	vCPUsInUse     map[offering.CapacityType]int64
 }
@@ -38,6 +40,7 @@ func newConditions() conditions {
 		denied:     map[string]bool{},
 		buckets:    map[string]*rate.Limiter{},
 		capacity:   map[Pool]int{},
+		depths:     map[Pool]Depth{},
 		vCPUQuota:  map[offering.CapacityType]int64{},
 		vCPUsInUse: map[offering.CapacityType]int64{},
 	}
@@ -55,6 +58,8 @@ type Fault struct {
 	Action string
 	// DryRuns has the fault spoil dry runs, in place of real requests.
 	DryRuns bool
+	// Market, if set, has the fault spoil only the fleets of that target capacity type, such as spot.
+	Market string
 	// Skip is the number of requests let through first.
 	Skip int
 	// Times is the number of requests spoilt. Zero means all, until ClearFaults.
@@ -64,7 +69,7 @@ type Fault struct {
 	Code    string
 	Message string
 	Status  int
-	// InFleetErrors has CreateFleet answer 200, with Code among its Errors for every override.
+	// InFleetErrors has CreateFleet answer 200, with every override failing for Code.
 	InFleetErrors bool
 
 	// Delay holds the reply back, after the action has taken effect.
@@ -92,6 +97,9 @@ func (s *Simulator) ClearFaults() {
 func (k *conditions) nextFault(c *call) Fault {
 	for i, fault := range k.faults {
 		if fault.DryRuns != c.params.flag("DryRun") || !wildcards([]string{fault.Action})(c.action()) {
+			continue
+		}
+		if fault.Market != "" && fault.Market != c.params.text("TargetCapacitySpecification.DefaultTargetCapacityType") {
 			continue
 		}
 		if fault.Skip > 0 {

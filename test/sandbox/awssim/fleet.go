@@ -30,6 +30,12 @@ var (
 
 	spotStrategies     = []string{"lowest-price", "price-capacity-optimized", "capacity-optimized", "capacity-optimized-prioritized", "diversified"}
 	onDemandStrategies = []string{"lowest-price", "prioritized"}
+
+	// shortages are the codes that EC2 gives for each override that they concern.
+	shortages = []string{
+		"InsufficientInstanceCapacity", "InsufficientFreeAddressesInSubnet", "ReservationCapacityExceeded",
+		"VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InvalidFleetConfiguration", "Unsupported",
+	}
 )
 
 // Fleet records a CreateFleet call that was accepted. Dry runs and replays leave no record.
@@ -192,8 +198,17 @@ func (s *Simulator) readSpecification(p *params) (candidate, *apiError) {
 	return base, refusal
 }
 
-// rank orders candidates for a strategy. Every pool is taken to be equally deep, so those that
-// weigh capacity come down to price.
+// compare orders candidates for a strategy. One that weighs capacity takes the deepest pools first.
+func (s *Simulator) compare(a, b *candidate, strategy string) int {
+	if strings.Contains(strategy, "capacity-optimized") {
+		if deeper := cmp.Compare(s.depthOf(b.pool()), s.depthOf(a.pool())); deeper != 0 {
+			return deeper
+		}
+	}
+	return cmp.Compare(s.rank(a, strategy), s.rank(b, strategy))
+}
+
+// rank is a candidate's priority or its price.
 func (s *Simulator) rank(o *candidate, strategy string) float64 {
 	if !strings.HasSuffix(strategy, "prioritized") {
 		return s.price(o)
@@ -206,10 +221,14 @@ func (s *Simulator) rank(o *candidate, strategy string) float64 {
 }
 
 // fulfil takes all it can from each candidate in turn. Among equals the first override wins.
+// An error that is no shortage is reported for one override, and the others that it stops get the filler.
 func (s *Simulator) fulfil(c *call, fleet *Fleet, candidates []*candidate) fleetReply {
-	slices.SortStableFunc(candidates, func(a, b *candidate) int { return cmp.Compare(s.rank(a, fleet.Strategy), s.rank(b, fleet.Strategy)) })
+	slices.SortStableFunc(candidates, func(a, b *candidate) int { return s.compare(a, b, fleet.Strategy) })
 	reply := fleetReply{ID: fleet.ID}
 	fail := func(o *candidate, failure *apiError) {
+		if !slices.Contains(shortages, failure.code) && slices.Contains(fleet.Errors, failure.code) {
+			failure = refuse("UnfulfillableCapacity", "Failed to fulfill capacity. Please review errors in the response.")
+		}
 		fleet.Errors = append(fleet.Errors, failure.code)
 		reply.Errors = append(reply.Errors, failedXML{o.echo(), o.lifecycle(), failure.code, failure.message})
 	}
@@ -260,7 +279,7 @@ func (s *Simulator) runInstances(c *call) (any, *apiError) {
 	if c.params.has("SubnetId") && o.template.data.has("NetworkInterface") {
 		return nil, refuse("InvalidParameterCombination", "Network interfaces and an instance-level subnet ID may not be specified on the same request")
 	}
-	return nil, cmp.Or(s.checkImage(o), s.checkProfile(o), s.authorizeLaunch(c, o), c.dryRun())
+	return nil, cmp.Or(s.checkImage(o), s.checkProfile(o), s.checkSettings(o), s.authorizeLaunch(c, o), c.dryRun())
 }
 
 type fleetReply struct {

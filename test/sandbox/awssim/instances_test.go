@@ -173,7 +173,7 @@ func TestInjectedFaults(t *testing.T) {
 		equal(a, "calls", a.Calls(), map[string]int{"ec2:DescribeSubnets": 4})
 
 		a.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: "Novel", InFleetErrors: true})
-		equal(a, "inside a 200", a.outcome(a.fleet("plain", 1, m5A, m5B)), []string{"Novel", "Novel"})
+		equal(a, "inside a 200", a.outcome(a.fleet("plain", 1, m5A, m5B)), []string{"Novel", "UnfulfillableCapacity"})
 		a.ClearFaults()
 
 		a.Inject(awssim.Fault{Action: "ec2:CreateFleet", Times: 1, Delay: time.Hour})

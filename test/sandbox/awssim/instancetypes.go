@@ -65,9 +65,10 @@ type ebsOptimizedXML struct {
 }
 
 type networkCardXML struct {
-	Index        int     `xml:"networkCardIndex"`
-	Interfaces   int64   `xml:"maximumNetworkInterfaces"`
-	BaselineGbps float64 `xml:"baselineBandwidthInGbps,omitempty"`
+	Index          int      `xml:"networkCardIndex"`
+	Interfaces     int64    `xml:"maximumNetworkInterfaces"`
+	BaselineGbps   float64  `xml:"baselineBandwidthInGbps,omitempty"`
+	InterfaceTypes []string `xml:"interfaceTypeSet>item"`
 }
 
 type efaXML struct {
@@ -177,7 +178,11 @@ func (x *instanceTypeXML) describeNetwork(m sizing.Machine) {
 		if index == 0 {
 			mbps += m.NetworkBandwidthMbps % int64(n.CardCount)
 		}
-		n.Cards = append(n.Cards, networkCardXML{index, m.ENIs, float64(mbps) / 1000})
+		types := []string{"interface"}
+		if m.EFAs > 0 && index >= firstEFACard(m) {
+			types = append(types, "efa", "efa-only")
+		}
+		n.Cards = append(n.Cards, networkCardXML{index, m.ENIs, float64(mbps) / 1000, types})
 		n.Interfaces += m.ENIs
 	}
 	n.IPv4PerInterface, n.IPv6PerInterface, n.IPv6 = m.IPv4PerENI, m.IPv4PerENI, true
@@ -189,7 +194,14 @@ func (x *instanceTypeXML) describeNetwork(m sizing.Machine) {
 
 // A catalogue does not hold the facts below, so they are inferred.
 
-func networkCards(m sizing.Machine) int { return int(max(m.EFAs, 1)) }
+func networkCards(m sizing.Machine) int { return int(max(m.EFAs, 1)) + firstEFACard(m) }
+
+func firstEFACard(m sizing.Machine) int {
+	if strings.HasPrefix(m.Name, "p6-b300.") {
+		return 1
+	}
+	return 0
+}
 
 func bareMetal(m sizing.Machine) bool { return strings.Contains(m.Name, ".metal") }
 

@@ -104,7 +104,7 @@ func (s *Simulator) price(o *candidate) float64 {
 // checkLaunch finds what is wrong with a candidate, however much capacity there is.
 func (s *Simulator) checkLaunch(o *candidate) *apiError {
 	for _, check := range []func(*candidate) *apiError{
-		s.checkOffering, s.checkImage, s.checkProfile, s.checkInterfaces, checkTags, s.checkReservation, s.checkPlacement,
+		s.checkOffering, s.checkImage, s.checkProfile, s.checkSettings, s.checkInterfaces, checkTags, s.checkReservation, s.checkPlacement,
 	} {
 		if refusal := check(o); refusal != nil {
 			return refusal
@@ -159,6 +159,22 @@ func (s *Simulator) checkProfile(o *candidate) *apiError {
 	return nil
 }
 
+// checkSettings finds what no instance type can be launched with.
+func (s *Simulator) checkSettings(o *candidate) *apiError {
+	if strings.HasPrefix(s.region, "us-iso") && o.setting("MetadataOptions.HttpProtocolIpv6") != "" {
+		return refuse("UnsupportedOperation", "HttpProtocolIpv6 is not supported in this region.")
+	}
+	for _, nic := range o.interfaces() {
+		switch {
+		case nic.has("Ipv6AddressCount") && nic.has("Ipv6PrefixCount"):
+			return invalidValue("You can specify one and only one of ipv6Address or ipv6AddressCount or ipv6Prefix or ipv6PrefixCount in interfaces to create.")
+		case len(o.interfaces()) > 1 && nic.flag("AssociatePublicIpAddress"):
+			return refuse("InvalidParameterCombination", "The associatePublicIPAddress parameter cannot be specified when launching with multiple network interfaces.")
+		}
+	}
+	return nil
+}
+
 func (s *Simulator) checkInterfaces(o *candidate) *apiError {
 	machine, interfaces := s.types[o.InstanceType].machine, o.interfaces()
 	if len(interfaces) > 0 && o.template.data.has("SecurityGroupId") {
@@ -185,8 +201,8 @@ func (s *Simulator) checkInterfaces(o *candidate) *apiError {
 			return refuse("AttachmentLimitExceeded", "Network card %d of %s cannot take so many interfaces.", card, machine.Name)
 		case efas > machine.EFAs:
 			return invalidValue("The instance type %s supports %d EFA interfaces.", machine.Name, machine.EFAs)
-		case len(interfaces) > 1 && nic.flag("AssociatePublicIpAddress"):
-			return refuse("InvalidParameterCombination", "The associatePublicIPAddress parameter cannot be specified when launching with multiple network interfaces.")
+		case strings.HasPrefix(nic.text("InterfaceType"), "efa") && card < firstEFACard(machine):
+			return refuse("AttachmentLimitExceeded", "Network card %d of %s takes no EFA interface.", card, machine.Name)
 		}
 		taken[slot] = true
 	}

@@ -44,6 +44,18 @@ func (s *Simulator) Deny(actions ...string) {
 // DenyTypes forbids launches of some instance types, as a service control policy may.
 func (s *Simulator) DenyTypes(instanceTypes ...string) { s.Deny(instanceTypes...) }
 
+// DenyResources refuses every action on the resources whose ARN contains the text, as a policy that lists others does.
+func (s *Simulator) DenyResources(text string) {
+	defer s.lock()()
+	s.policies = append(s.policies, func(a access) bool { return !strings.Contains(a.resource, text) })
+}
+
+// DenySharedTenancy forbids launches that are not dedicated, as a service control policy may.
+func (s *Simulator) DenySharedTenancy() {
+	defer s.lock()()
+	s.conditions.dedicatedOnly = true
+}
+
 // Allow undoes Deny and DenyTypes.
 func (s *Simulator) Allow(actions ...string) {
 	defer s.lock()()
@@ -172,7 +184,7 @@ func (s *Simulator) launchInputs(action string, o *candidate) []access {
 // authorizeLaunch checks the RunInstances call that a fleet makes with the caller's rights.
 func (s *Simulator) authorizeLaunch(c *call, o *candidate) *apiError {
 	const action = "ec2:RunInstances"
-	if s.conditions.denied[o.InstanceType] {
+	if s.conditions.denied[o.InstanceType] || s.conditions.dedicatedOnly && o.setting("Placement.Tenancy") != "dedicated" {
 		return s.denial(c, s.using(action, "instance/*", nil), "with an explicit deny in a service control policy")
 	}
 	needed := s.launchInputs(action, o)

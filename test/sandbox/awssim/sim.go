@@ -38,6 +38,8 @@ type Config struct {
 	ShutdownTime time.Duration
 	// Unthrottled turns off EC2's default request and instance buckets.
 	Unthrottled bool
+	// UnevenSpot gives about a third of the spot pools each Depth, by a hash of type and zone and so whatever their price.
+	UnevenSpot bool
 	// KarpenterPolicy refuses what the role of a stock Karpenter installation may not do, and
 	// ShippedPolicy what the policy in manifests/aws does not allow. With both, a call needs both.
 	// Either lets any role be passed and any SSM parameter be read.

@@ -10,9 +10,15 @@ import (
 
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 )
 
-const codeDryRun = "DryRunOperation"
+const (
+	codeDryRun = "DryRunOperation"
+	// codeFiller is a shortage of spot capacity, but also what a fleet gives for the overrides that another error has stopped.
+	codeFiller = "UnfulfillableCapacity"
+)
 
 // ErrorKind sorts AWS's errors by the reaction that they call for.
 type ErrorKind int
@@ -49,7 +55,7 @@ var kinds = map[string]ErrorKind{
 	"InsufficientInstanceCapacity": InsufficientCapacity,
 	"InsufficientCapacity":         InsufficientCapacity,
 	"InsufficientHostCapacity":     InsufficientCapacity,
-	"UnfulfillableCapacity":        InsufficientCapacity,
+	codeFiller:                     InsufficientCapacity,
 	"Unsupported":                  InsufficientCapacity,
 	"SpotMaxPriceTooLow":           InsufficientCapacity,
 	"InvalidFleetConfiguration":    InsufficientCapacity,
@@ -98,6 +104,7 @@ var (
 	misconfigurations = []string{
 		"InvalidAMIID", "InvalidUserData", "InvalidParameter", "InvalidBlockDeviceMapping", "InvalidSnapshot",
 		"InvalidGroup", "InvalidSecurityGroupI", "InvalidSubnetID", "InvalidPlacementGroup", "TagLimitExceeded",
+		"UnsupportedOperation",
 	}
 	namesProfile  = regexp.MustCompile(`(?i)instance ?profile`)
 	namesResource = regexp.MustCompile(`on resource: (arn:\S*[^\s.])`)
@@ -190,7 +197,20 @@ func (e Error) IsShortage() bool {
 }
 
 // MayConcernType reports whether a misconfiguration may be one that other instance types do not share.
-func (e Error) MayConcernType() bool { return strings.HasPrefix(e.Code, "InvalidParameter") }
+func (e Error) MayConcernType() bool {
+	return strings.HasPrefix(e.Code, "InvalidParameter") || e.Code == "UnsupportedOperation"
+}
+
+// ConcernsImage reports whether a misconfiguration is one that all types with the same image share, and others may not.
+func (e Error) ConcernsImage() bool { return e.Code == "InvalidBlockDeviceMapping" }
+
+// Is makes a transient error match cloud.ErrUnavailable.
+func (e Error) Is(target error) bool { return e.Kind == Transient && target == cloud.ErrUnavailable }
+
+// ServerError reports whether AWS has answered that it failed, as opposed to not answering or turning the call away.
+func (e Error) ServerError() bool {
+	return e.Kind == Transient && e.Code != "" && !e.Throttled() && !strings.Contains(e.Code, "Expired") && e.Code != "IDPCommunicationError"
+}
 
 // Throttled reports whether the call was turned away before it could take effect.
 func (e Error) Throttled() bool {

@@ -80,6 +80,20 @@ func (f *Fleet) Pools() []CapacityPool {
 	return pools
 }
 
+// PoolsWithImageOf lists the pools that boot the same image as an instance type does.
+func (f *Fleet) PoolsWithImageOf(instanceType string) []CapacityPool {
+	return slices.DeleteFunc(f.Pools(), func(pool CapacityPool) bool { return f.imageOf(pool.InstanceType) != f.imageOf(instanceType) })
+}
+
+func (f *Fleet) imageOf(instanceType string) string {
+	for _, template := range f.Templates {
+		if slices.Contains(template.Types, instanceType) {
+			return template.Image
+		}
+	}
+	return ""
+}
+
 // SubnetIn returns the fleet's subnet in a zone.
 func (f *Fleet) SubnetIn(zone string) FleetSubnet { return f.subnet("", zone) }
 
@@ -222,11 +236,7 @@ func (f *Fleet) result(out *ec2.CreateFleetOutput) FleetResult {
 			CapacityPool: CapacityPool{string(cmp.Or(entry.InstanceType, echo.InstanceType)), subnet.Zone},
 			Reservation:  f.Reservation, Subnet: subnet.ID, State: cloud.InstancePending, LaunchTime: time.Now(),
 		}
-		for _, template := range f.Templates {
-			if slices.Contains(template.Types, instance.InstanceType) {
-				instance.Image = template.Image
-			}
-		}
+		instance.Image = f.imageOf(instance.InstanceType)
 		for _, instance.ID = range entry.InstanceIds {
 			result.Instances = append(result.Instances, instance)
 		}
@@ -240,5 +250,15 @@ func (f *Fleet) result(out *ec2.CreateFleetOutput) FleetResult {
 		}
 		result.Errors = append(result.Errors, failure)
 	}
+	result.Errors = withoutFiller(result.Errors)
 	return result
+}
+
+// withoutFiller drops the filler if anything but a lack of capacity may be its cause. A pool that
+// is truly sold out says so again once that cause is out of the way.
+func withoutFiller(all []FleetError) []FleetError {
+	if !slices.ContainsFunc(all, func(e FleetError) bool { return e.Err.Kind != InsufficientCapacity }) {
+		return all
+	}
+	return slices.DeleteFunc(all, func(e FleetError) bool { return e.Err.Code == codeFiller })
 }

@@ -27,12 +27,14 @@ type Images struct {
 	AMIs []awsv1.AMI
 	// Partial means that a parameter names an image that EC2 does not show, perhaps only for now.
 	Partial bool
+	// Denied are those of an alias's parameters that may not be read. The types that they are for have no image.
+	Denied []string
 }
 
-// variant is an image of an alias and the accelerators that it has drivers for.
+// variant is an image of an alias and the accelerators that it has drivers for. A universal one is for every type.
 type variant struct {
-	path                  string
-	plain, nvidia, neuron bool
+	path                             string
+	plain, nvidia, neuron, universal bool
 }
 
 // variants lists an alias's public parameters, between /aws/service/ and /image_id.
@@ -69,7 +71,7 @@ func variants(family awsv1.AMIFamily, version, kubernetes string) []variant {
 		}
 	default:
 		year := strings.TrimPrefix(string(family), "Windows")
-		return []variant{{path: "ami-windows-latest/Windows_Server-" + year + "-English-Core-EKS_Optimized-" + kubernetes, plain: true}}
+		return []variant{{path: "ami-windows-latest/Windows_Server-" + year + "-English-Core-EKS_Optimized-" + kubernetes, universal: true}}
 	}
 }
 
@@ -78,6 +80,9 @@ func (v variant) amis(image ec2types.Image) []awsv1.AMI {
 		return corev1.NodeSelectorRequirement{Key: key, Operator: operator}
 	}
 	var amis []awsv1.AMI
+	if v.universal {
+		amis = append(amis, newAMI(image))
+	}
 	if v.plain {
 		amis = append(amis, newAMI(image,
 			has(awsv1.LabelInstanceGPUCount, corev1.NodeSelectorOpDoesNotExist),
@@ -111,23 +116,27 @@ func deprecated(image ec2types.Image) bool {
 func (c *Client) AliasImages(ctx context.Context, family awsv1.AMIFamily, version, kubernetes string) (Images, error) {
 	var ids []string
 	var published []variant
+	var images Images
+	var denial error
 	for _, v := range variants(family, version, kubernetes) {
-		id, err := c.parameter(ctx, "/aws/service/"+v.path+"/image_id")
-		if err != nil {
+		name := "/aws/service/" + v.path + "/image_id"
+		switch id, err := c.parameter(ctx, name); {
+		case Classify(err).LacksPermission():
+			// A role may be allowed just the variants that its cluster uses.
+			images.Denied, denial = append(images.Denied, name), cmp.Or(denial, err)
+		case err != nil:
 			return Images{}, err
-		}
-		if id != "" {
+		case id != "":
 			ids, published = append(ids, id), append(published, v)
 		}
 	}
 	if len(ids) == 0 {
-		return Images{}, nil
+		return Images{}, denial
 	}
 	found, err := c.images(ctx, filters{}.with("image-id", ids...), nil)
 	if err != nil {
 		return Images{}, err
 	}
-	var images Images
 	for i, v := range published {
 		if at := slices.IndexFunc(found, func(image ec2types.Image) bool { return aws.ToString(image.ImageId) == ids[i] }); at >= 0 {
 			images.AMIs = append(images.AMIs, v.amis(found[at])...)

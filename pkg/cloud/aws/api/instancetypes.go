@@ -30,6 +30,8 @@ type InstanceType struct {
 	PlacementStrategies  []string
 	// CardInterfaces is the maximum number of network interfaces on each network card, by the card's index.
 	CardInterfaces map[int32]int32
+	// EFACards are the indexes of the network cards that get an Elastic Fabric Adapter, one for each of EFAs.
+	EFACards []int32
 }
 
 // InstanceTypes returns the region's instance types that can be nodes, sorted by name.
@@ -123,6 +125,7 @@ func (t *InstanceType) setNetwork(network *ec2types.NetworkInfo) {
 		t.CardInterfaces[aws.ToInt32(card.NetworkCardIndex)] = aws.ToInt32(card.MaximumNetworkInterfaces)
 		t.NetworkBandwidthMbps += thousandths(card.BaselineBandwidthInGbps)
 	}
+	t.EFACards = efaCards(network.NetworkCards, t.EFAs)
 	t.ENIs = int64(t.CardInterfaces[defaultCard])
 	// Cards may share one allowance, so a stated figure is truer than their sum.
 	if stated := statedBandwidth.FindStringSubmatch(aws.ToString(network.NetworkPerformance)); stated != nil {
@@ -130,6 +133,18 @@ func (t *InstanceType) setNetwork(network *ec2types.NetworkInfo) {
 		gigabits, _ := strconv.ParseFloat(stated[2], 64)
 		t.NetworkBandwidthMbps = links * thousandths(&gigabits)
 	}
+}
+
+// efaCards returns the first cards that take an EFA. A card that lists no interface types is taken to.
+func efaCards(cards []ec2types.NetworkCardInfo, efas int64) (indexes []int32) {
+	for index := int32(0); int64(len(indexes)) < efas; index++ {
+		if !slices.ContainsFunc(cards, func(card ec2types.NetworkCardInfo) bool {
+			return aws.ToInt32(card.NetworkCardIndex) == index && len(card.InterfaceTypes) > 0 && !slices.Contains(card.InterfaceTypes, ec2types.NetworkCardInterfaceTypeEfa)
+		}) {
+			indexes = append(indexes, index)
+		}
+	}
+	return indexes
 }
 
 var statedBandwidth = regexp.MustCompile(`^(?:(\d+)x )?(\d+(?:\.\d+)?) Gigabit$`)

@@ -6,6 +6,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 )
@@ -14,6 +15,30 @@ import (
 type Subnet struct {
 	awsv1.Subnet
 	FreeAddresses int
+	VPC           string
+	// ForPods says that the VPC CNI may put the interfaces of any node in the zone here.
+	ForPods bool
+}
+
+// tagForPods marks a subnet for the VPC CNI's discovery, unless its value is 0.
+const tagForPods = "kubernetes.io/role/cni"
+
+// PodSubnets returns the subnets that the VPC CNI discovers in the VPCs of the nodes' subnets, if they have a free address.
+func (c *Client) PodSubnets(ctx context.Context, ofNodes []Subnet) (found []awsv1.Subnet, err error) {
+	vpcs := sets.New[string]()
+	for _, subnet := range ofNodes {
+		vpcs.Insert(subnet.VPC)
+	}
+	if len(vpcs) == 0 {
+		return nil, nil
+	}
+	tagged, err := c.subnets(ctx, []filters{filters{}.with("tag-key", tagForPods).with("vpc-id", sets.List(vpcs)...)})
+	for _, subnet := range tagged {
+		if subnet.ForPods && subnet.FreeAddresses > 0 {
+			found = append(found, subnet.Subnet)
+		}
+	}
+	return found, err
 }
 
 // Subnets returns the subnets that match any term, by ID.
@@ -37,9 +62,11 @@ func (c *Client) subnets(ctx context.Context, anyOf []filters) ([]Subnet, error)
 		if err := eachPage(ctx, pages, func(page *ec2.DescribeSubnetsOutput) {
 			for _, s := range page.Subnets {
 				id := aws.ToString(s.SubnetId)
+				role, tagged := tagMap(s.Tags)[tagForPods]
 				found[id] = Subnet{
 					Subnet:        awsv1.Subnet{ID: id, Zone: aws.ToString(s.AvailabilityZone), ZoneID: aws.ToString(s.AvailabilityZoneId)},
 					FreeAddresses: int(toInt64(s.AvailableIpAddressCount)),
+					VPC:           aws.ToString(s.VpcId), ForPods: tagged && role != "0",
 				}
 			}
 		}); err != nil {

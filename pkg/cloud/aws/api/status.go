@@ -18,19 +18,26 @@ const minImpairment = 2 * time.Minute
 
 // StatusProblems returns the failed status checks and the scheduled maintenance of the whole region's instances.
 func (c *Client) StatusProblems(ctx context.Context) ([]cloud.Interruption, error) {
-	var problems []cloud.Interruption
-	pages := ec2.NewDescribeInstanceStatusPaginator(c.ec2, &ec2.DescribeInstanceStatusInput{MaxResults: aws.Int32(maxPageSize)})
-	if err := eachPage(ctx, pages, func(page *ec2.DescribeInstanceStatusOutput) {
-		for _, status := range page.InstanceStatuses {
-			if problem := problemOf(status, time.Now()); problem.Kind != "" {
-				problem.InstanceID = aws.ToString(status.InstanceId)
-				problems = append(problems, problem)
+	problems := map[string]cloud.Interruption{}
+	// An instance must match all of a call's filters, so each kind of problem takes a call.
+	for _, query := range []filters{
+		filters{}.with("system-status.status", "impaired"),
+		filters{}.with("instance-status.status", "impaired"),
+		filters{}.with("event.code", "instance-reboot", "instance-retirement", "instance-stop", "system-maintenance", "system-reboot"),
+	} {
+		pages := ec2.NewDescribeInstanceStatusPaginator(c.ec2, &ec2.DescribeInstanceStatusInput{Filters: query, MaxResults: aws.Int32(maxPageSize)})
+		if err := eachPage(ctx, pages, func(page *ec2.DescribeInstanceStatusOutput) {
+			for _, status := range page.InstanceStatuses {
+				if problem := problemOf(status, time.Now()); problem.Kind != "" {
+					problem.InstanceID = aws.ToString(status.InstanceId)
+					problems[problem.InstanceID] = problem
+				}
 			}
+		}); err != nil {
+			return nil, err
 		}
-	}); err != nil {
-		return nil, err
 	}
-	return problems, nil
+	return sortedValues(problems), nil
 }
 
 func problemOf(status ec2types.InstanceStatus, now time.Time) cloud.Interruption {

@@ -35,9 +35,10 @@ type Template struct {
 	Tags           map[string]string
 	Placement
 	Market Market
-	// EFAs is the number of Elastic Fabric Adapters to attach, unless the class lays out its interfaces.
-	EFAs int32
-	IPv6 bool
+	// EFACards are the network cards that get an Elastic Fabric Adapter, unless the class lays out its interfaces.
+	EFACards []int32
+	Region   string
+	IPv6     bool
 	// AvoidOpenReservations keeps EC2 from putting an instance into an open capacity reservation that the
 	// launch did not name, which would upset our count of that reservation's free instances.
 	AvoidOpenReservations bool
@@ -104,6 +105,9 @@ func (t Template) data() *ec2types.RequestLaunchTemplateData {
 			InstanceMetadataTags: ec2types.LaunchTemplateInstanceMetadataTagsStateDisabled,
 		},
 	}
+	if !HasIPv6Metadata(t.Region) {
+		data.MetadataOptions.HttpProtocolIpv6 = ""
+	}
 	// The fleet's request tags the fleet, its instances and their volumes.
 	tagged := []ec2types.ResourceType{ec2types.ResourceTypeNetworkInterface}
 	if t.CapacityType == offering.Spot {
@@ -121,6 +125,9 @@ func (t Template) data() *ec2types.RequestLaunchTemplateData {
 	t.place(data)
 	return data
 }
+
+// HasIPv6Metadata reports whether a region takes the metadata option for IPv6. The isolated ones refuse even "disabled".
+func HasIPv6Metadata(region string) bool { return !strings.HasPrefix(region, "us-iso") }
 
 func (t Template) place(data *ec2types.RequestLaunchTemplateData) {
 	if t.Dedicated || t.Group != "" {
@@ -151,11 +158,12 @@ func (t Template) interfaces() []ec2types.LaunchTemplateInstanceNetworkInterface
 	layout := t.Class.NetworkInterfaces
 	if len(layout) == 0 {
 		layout = []awsv1.NetworkInterface{{InterfaceType: awsv1.InterfaceTypeInterface}}
-		if t.EFAs > 0 {
-			layout[0].InterfaceType = "efa"
-		}
-		for card := int32(1); card < t.EFAs; card++ {
-			layout = append(layout, awsv1.NetworkInterface{NetworkCardIndex: card, DeviceIndex: 1, InterfaceType: "efa"})
+		for _, card := range t.EFACards {
+			if card == 0 {
+				layout[0].InterfaceType = "efa"
+			} else {
+				layout = append(layout, awsv1.NetworkInterface{NetworkCardIndex: card, DeviceIndex: 1, InterfaceType: "efa"})
+			}
 		}
 	}
 	requests := make([]ec2types.LaunchTemplateInstanceNetworkInterfaceSpecificationRequest, len(layout))
@@ -176,7 +184,8 @@ func (t Template) interfaces() []ec2types.LaunchTemplateInstanceNetworkInterface
 		}
 		r.AssociatePublicIpAddress = t.Class.AssociatePublicIPAddress
 		if t.IPv6 {
-			r.PrimaryIpv6, r.Ipv6AddressCount, r.Ipv6PrefixCount = new(true), aws.Int32(1), t.Class.IPPrefixCount
+			// EC2 takes an address or prefixes, not both. The node needs the address, and the VPC CNI adds a prefix itself.
+			r.PrimaryIpv6, r.Ipv6AddressCount = new(true), aws.Int32(1)
 		} else {
 			r.Ipv4PrefixCount = t.Class.IPPrefixCount
 		}
@@ -218,7 +227,7 @@ func defaultBlockDevices(family awsv1.AMIFamily) []awsv1.BlockDeviceMapping {
 	case family == awsv1.AMIFamilyCustom:
 		return nil
 	case family == awsv1.AMIFamilyBottlerocket:
-		return []awsv1.BlockDeviceMapping{volume("/dev/xvda", "4Gi"), volume("/dev/xvdb", "20Gi")}
+		return []awsv1.BlockDeviceMapping{volume("/dev/xvda", "6Gi"), volume("/dev/xvdb", "20Gi")}
 	case strings.HasPrefix(string(family), "Windows"):
 		return []awsv1.BlockDeviceMapping{volume("/dev/sda1", "50Gi")}
 	default:

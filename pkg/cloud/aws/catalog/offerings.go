@@ -66,8 +66,7 @@ func (s *State) classZone(class *nodeclass.Resolved, name string) classZone {
 	case s.Free.Exhausted(zone.ID):
 		zone.unavailable = "no subnet in the zone has a free address"
 	}
-	if class.CountPodAddresses {
-		// A node's pods cannot spill into a second subnet, so only one counts at a time.
+	if class.ConfinesPods(zone.Subnet) {
 		zone.addresses = &offering.Stock{Name: zone.ID, Left: roundDown(s.Free.left(zone.ID))}
 	}
 	zone.shared = labelsByPartition(class, api.Placement{}, "", zone.ZoneID)

@@ -102,6 +102,12 @@ func (c *Catalog) SetShiftedZones(zoneIDs sets.Set[string]) (began, ended sets.S
 	return began, ended
 }
 
+// ShiftedZones returns the IDs of the zones that the cluster has been shifted away from. Do not modify the set.
+func (c *Catalog) ShiftedZones() (zoneIDs sets.Set[string]) {
+	c.Update(func(s *State) { zoneIDs = s.region.shiftedZones })
+	return zoneIDs
+}
+
 // VCPUsOf returns zero for an instance type that the region does not list.
 func (s *State) VCPUsOf(instanceType string) int64 {
 	if t := api.FindInstanceType(s.region.instanceTypes, instanceType); t != nil {

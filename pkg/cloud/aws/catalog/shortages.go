@@ -14,6 +14,8 @@ import (
 const (
 	// BlockTime is how long nothing is launched from an offering, a subnet or a reservation that EC2 has run out of.
 	BlockTime = 3 * time.Minute
+	// SpotPatience is how long EC2 may answer spot fleets with server errors before something else is bought.
+	SpotPatience = 30 * time.Second
 	// probeTime is how long after that a shortage allows only one launch at a time, unless one succeeds.
 	probeTime = 30 * time.Minute
 	// maxUnexplainedFailures is how often an offering may fail for no known reason without being blocked.
@@ -114,6 +116,8 @@ type Shortages struct {
 	active map[scopedKey]*shortage
 	// unexplained counts each offering's failures with errors that we do not know.
 	unexplained map[Key]failureCount
+	// firstSpotError and lastSpotError span the server errors of spot fleets since one last launched an instance.
+	firstSpotError, lastSpotError time.Time
 	// version grows whenever the availability of an offering may have changed.
 	version uint64
 }
@@ -145,9 +149,24 @@ func (s *Shortages) AddUnexplained(key Key, reason string, now time.Time) (block
 	return count > maxUnexplainedFailures
 }
 
+// AddSpotServerError counts a spot fleet's server error. Once those have gone on for SpotPatience it blocks all of spot, and reports true.
+func (s *Shortages) AddSpotServerError(code string, now time.Time) (blocked bool) {
+	if now.Sub(s.lastSpotError) > BlockTime {
+		s.firstSpotError = now
+	}
+	s.lastSpotError = now
+	if blocked = now.Sub(s.firstSpotError) >= SpotPatience; blocked {
+		s.Add(Key{CapacityType: offering.Spot}, ScopeCapacityType, "EC2 keeps answering spot fleets with "+code, now)
+	}
+	return blocked
+}
+
 // Launched ends the shortages that a successful launch of the offering has disproved.
 func (s *Shortages) Launched(key Key) {
 	delete(s.unexplained, key)
+	if key.CapacityType == offering.Spot {
+		s.lastSpotError = time.Time{}
+	}
 	for id, found := range s.covering(key) {
 		// One that is still blocked may have begun after this launch did.
 		if !found.blocked {

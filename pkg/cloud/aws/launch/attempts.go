@@ -39,6 +39,10 @@ type attempt struct {
 	sent bool
 	// unanswered means that a call got no answer, and so may have launched instances that we do not know of.
 	unanswered bool
+	// failingSince is when EC2 began to answer the request with server errors, or zero if its last answer was none.
+	failingSince time.Time
+	// abandoned means that those errors went on for so long that the request is not sent again.
+	abandoned bool
 }
 
 // result is the final outcome of an attempt.

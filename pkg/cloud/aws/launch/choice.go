@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
@@ -59,6 +60,9 @@ func choose(class *nodeclass.Resolved, types []offering.InstanceType, claim *kar
 	}
 	placement := bestPlacement(all, claim.Name)
 	all = slices.DeleteFunc(all, func(c candidate) bool { return catalog.PlacementOf(c.Offering) != placement })
+	if placement.CapacityType == offering.Spot && !hasMinValues(claim) {
+		all = withoutDearSpot(all, types)
+	}
 	sortByPreference(all, typeOrder, zoneOrder)
 	if class.PlacementGroup.Strategy == api.PlacementCluster {
 		zone := all[0].Zone
@@ -88,7 +92,7 @@ func candidatesFor(class *nodeclass.Resolved, types []offering.InstanceType, cla
 // withoutPoorValue drops bare metal, accelerators, and spot that costs more than on-demand, unless nothing
 // else is left or the claim has minValues.
 func withoutPoorValue(all []candidate, claim *karpv1.NodeClaim) []candidate {
-	if slices.ContainsFunc(claim.Spec.Requirements, func(r karpv1.Requirement) bool { return r.MinValues != nil }) {
+	if hasMinValues(claim) {
 		return all
 	}
 	specialized := func(c candidate) bool { return c.instanceType.Specialized() && c.CapacityType != offering.Reserved }
@@ -102,6 +106,31 @@ func withoutPoorValue(all []candidate, claim *karpv1.NodeClaim) []candidate {
 		}
 	}
 	return slices.DeleteFunc(all, func(c candidate) bool { return c.CapacityType == offering.Spot && c.Price > onDemand })
+}
+
+func hasMinValues(claim *karpv1.NodeClaim) bool {
+	return slices.ContainsFunc(claim.Spec.Requirements, func(r karpv1.Requirement) bool { return r.MinValues != nil })
+}
+
+// withoutDearSpot drops the spot candidates that cost more than one of their types does on demand, unless they are the
+// cheapest. EC2 goes by the depth of a pool before its price, so it may buy any that it is offered.
+func withoutDearSpot(spot []candidate, types []offering.InstanceType) []candidate {
+	names, cheapest, onDemand := sets.New[string](), math.Inf(1), math.Inf(1)
+	for _, c := range spot {
+		names.Insert(c.instanceType.Name)
+		cheapest = min(cheapest, c.Price)
+	}
+	for i := range types {
+		if !names.Has(types[i].Name) {
+			continue
+		}
+		for _, o := range types[i].Offerings {
+			if o.CapacityType == offering.OnDemand {
+				onDemand = min(onDemand, o.Price)
+			}
+		}
+	}
+	return slices.DeleteFunc(spot, func(c candidate) bool { return c.Price > max(onDemand, cheapest) })
 }
 
 // bestPlacement picks the one placement that a fleet can have. It prefers reserved to spot to on-demand,

@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
@@ -23,21 +24,40 @@ type DryRunner struct {
 	Templates *Templates
 }
 
-// DryRun implements nodeclass.DryRunner. It passes if any of a few types may be launched, since a policy may allow only some.
-func (d DryRunner) DryRun(ctx context.Context, client *api.Client, class *nodeclass.Resolved) error {
-	var firstDenial error
-	for _, sample := range sampleTypes(class, d.Kube.PoolsOf(class.Object.Name)) {
-		err := d.try(ctx, client, class, sample)
-		if !api.Classify(err).LacksPermission() {
-			return err
-		}
-		firstDenial = cmp.Or(firstDenial, err)
-	}
-	return firstDenial
+// sample is a launch that a dry run tries.
+type sample struct {
+	*nodeclass.InstanceType
+	dedicated bool
 }
 
-func (d DryRunner) try(ctx context.Context, client *api.Client, class *nodeclass.Resolved, sample *nodeclass.InstanceType) error {
-	content, err := renderTemplate(class, dryRunNode(class), sample)
+// DryRun implements nodeclass.DryRunner. It passes if any of a few launches is accepted, since a policy may allow
+// only some types or one tenancy, and a volume may be too small for only some images.
+func (d DryRunner) DryRun(ctx context.Context, client *api.Client, class *nodeclass.Resolved) error {
+	var refusals []api.Error
+	for _, each := range samplesOf(class, d.Kube.PoolsOf(class.Object.Name)) {
+		err := d.try(ctx, client, class, each)
+		failure := api.Classify(err)
+		if !failure.LacksPermission() && !failure.ConcernsImage() && !failure.MayConcernType() {
+			return err
+		}
+		refusals = append(refusals, failure)
+	}
+	if len(refusals) == 0 || refusedForTheirTypes(refusals) {
+		return nil // A real launch will tell.
+	}
+	return refusals[0]
+}
+
+// refusedForTheirTypes reports whether other types may fare better than those tried. They will not if several got the very same answer.
+func refusedForTheirTypes(refusals []api.Error) bool {
+	alike := len(refusals) > 1 && len(slices.Compact(slices.Clone(refusals))) == 1
+	return !alike && slices.ContainsFunc(refusals, api.Error.MayConcernType)
+}
+
+func (d DryRunner) try(ctx context.Context, client *api.Client, class *nodeclass.Resolved, sample sample) error {
+	node := dryRunNode(class)
+	node.Dedicated = sample.dedicated
+	content, err := renderTemplate(class, node, sample.InstanceType)
 	if err != nil {
 		return api.Error{Kind: api.Misconfigured, Message: err.Error()}
 	}
@@ -51,16 +71,12 @@ func (d DryRunner) try(ctx context.Context, client *api.Client, class *nodeclass
 		Subnets:   []api.FleetSubnet{api.FleetSubnet(subnet)},
 		Templates: []api.FleetTemplate{{Name: name, Types: []string{sample.Name}}},
 	}, withToken(content.Tags, "dry-run"))
-	switch failure := api.Classify(err); failure.Kind {
+	switch api.Classify(err).Kind {
 	case api.TemplateMissing:
 		d.Templates.forget(name)
 		return err
-	case api.AccessDenied, api.ProfileUnknown, api.Transient:
+	case api.AccessDenied, api.ProfileUnknown, api.Transient, api.Misconfigured:
 		return err
-	case api.Misconfigured:
-		if !failure.MayConcernType() {
-			return err
-		}
 	}
 	// Any other error may be about this type alone. A real launch will tell.
 	return nil
@@ -75,30 +91,41 @@ func dryRunNode(class *nodeclass.Resolved) nodeSettings {
 	}
 }
 
-// sampleTypes returns the most ordinary type that each of the class's pools allows, and then some common types.
-func sampleTypes(class *nodeclass.Resolved, pools []*karpv1.NodePool) (samples []*nodeclass.InstanceType) {
-	add := func(requirements ...karpv1.Requirement) {
-		var best *nodeclass.InstanceType
+// samplesOf returns the most ordinary type that each of the class's pools allows, in the pool's tenancy, and then
+// some common types. Among the pools' types the specialized come last.
+func samplesOf(class *nodeclass.Resolved, pools []*karpv1.NodePool) (samples []sample) {
+	add := func(dedicated bool, requirements ...karpv1.Requirement) {
+		best := sample{dedicated: dedicated}
 		for i := range class.InstanceTypes {
 			t := &class.InstanceTypes[i]
-			if t.Image != "" && requirement.Matches(requirements, t.Sized.Labels) && (best == nil || moreOrdinary(t, best)) {
-				best = t
+			if t.Image != "" && requirement.Matches(requirements, t.Sized.Labels) && (best.InstanceType == nil || moreOrdinary(t, best.InstanceType)) {
+				best.InstanceType = t
 			}
 		}
-		if best != nil && !slices.Contains(samples, best) && len(samples) < maxSamples {
+		if best.InstanceType != nil && !slices.Contains(samples, best) {
 			samples = append(samples, best)
 		}
 	}
 	slices.SortFunc(pools, func(x, y *karpv1.NodePool) int { return cmp.Compare(x.Name, y.Name) })
 	for _, pool := range pools {
-		ofType, _ := splitRequirements(pool.Spec.Template.Spec.Requirements, pool.Spec.Template.Labels)
-		add(ofType...)
+		ofType, ofOffering := splitRequirements(pool.Spec.Template.Spec.Requirements, pool.Spec.Template.Labels)
+		ofTenancy := slices.DeleteFunc(ofOffering, func(r karpv1.Requirement) bool { return r.Key != awsv1.LabelInstanceTenancy })
+		allows := func(tenancy string) bool {
+			return requirement.Matches(ofTenancy, map[string]string{awsv1.LabelInstanceTenancy: tenancy})
+		}
+		if allows(awsv1.TenancyDefault) {
+			add(false, ofType...)
+		}
+		if len(ofTenancy) > 0 && allows(awsv1.TenancyDedicated) {
+			add(true, ofType...)
+		}
 	}
+	slices.SortStableFunc(samples, func(x, y sample) int { return compare.Bools(x.Specialized(), y.Specialized()) })
 	for _, family := range []string{"m5", "m6g", "c6i", "t3"} {
-		add(requireValue(awsv1.LabelInstanceFamily, family))
+		add(false, requireValue(awsv1.LabelInstanceFamily, family))
 	}
-	add()
-	return samples
+	add(false)
+	return samples[:min(len(samples), maxSamples)]
 }
 
 // moreOrdinary prefers hardware that is not specialized, and then the smallest type with at least two vCPUs.

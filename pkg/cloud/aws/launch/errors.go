@@ -45,7 +45,7 @@ func (r *errorReaction) toAll(s *catalog.State, fleetErrors []api.FleetError, la
 			failure = e.Err
 		}
 		retryNow = retryNow || changed
-		if e.Err.Kind == api.Transient {
+		if e.Err.Kind == api.Transient && !changed {
 			failure, throttled = e.Err, true
 		}
 	}
@@ -58,6 +58,8 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 	pools := []api.CapacityPool{e.Pool}
 	if e.Pool == (api.CapacityPool{}) {
 		pools = fleet.Pools()
+	} else if e.Err.ConcernsImage() {
+		pools = fleet.PoolsWithImageOf(e.Pool.InstanceType)
 	}
 	block := func(scope catalog.Scope, reason string) {
 		for _, pool := range pools {
@@ -96,6 +98,15 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 	case kind == api.TemplateMissing:
 		r.templateMissing = true
 		return false
+	case e.Err.ServerError() && fleet.CapacityType == offering.Spot:
+		if s.Shortages.AddSpotServerError(e.Err.Code, now) {
+			r.warn("SpotUnavailable", "No spot instance is launched for now: "+e.Err.Error())
+		} else if r.attempt.abandoned {
+			// Other spot fleets succeed, so the cause lies with these offerings.
+			block(catalog.ScopeClassPool, "launches keep failing: "+e.Err.Error())
+		} else {
+			return false
+		}
 	case kind == api.Transient:
 		return false
 	case kind == api.ProfileUnknown:
@@ -119,7 +130,7 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 // mayConcernType reports whether other instance types may fare better: a setting may suit only some, and
 // a policy may forbid only some. If it forbids all, the class's next dry run shows that.
 func (r *errorReaction) mayConcernType(e api.FleetError) bool {
-	return e.Err.MayConcernType() || e.Err.LacksPermission() && e.Pool != (api.CapacityPool{}) && r.dryRuns
+	return e.Err.MayConcernType() || (e.Err.LacksPermission() || e.Err.ConcernsImage()) && e.Pool != (api.CapacityPool{}) && r.dryRuns
 }
 
 func (r *errorReaction) warnOfQuota(e api.Error) {

@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
@@ -257,6 +258,9 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 			return nil, err
 		}
 		instances, fleetErrors, err := l.sender.outcomeOf(ctx, client, a)
+		if failure := api.Classify(err); failure.ServerError() && a.Fleet.CapacityType == offering.Spot {
+			l.Catalog.Update(func(s *catalog.State) { s.Shortages.AddSpotServerError(failure.Code, time.Now()) })
+		}
 		if err != nil {
 			return nil, err
 		}

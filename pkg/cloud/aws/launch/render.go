@@ -44,11 +44,11 @@ func nodeSettingsOf(claim *karpv1.NodeClaim, placement api.Placement) nodeSettin
 	return node
 }
 
-func (n nodeSettings) efaCount(t *nodeclass.InstanceType) int32 {
+func (n nodeSettings) efaCards(t *nodeclass.InstanceType) []int32 {
 	if !n.efa {
-		return 0
+		return nil
 	}
-	return int32(t.EFAs)
+	return t.EFACards
 }
 
 // renderTemplate returns the content of the launch template for one instance type.
@@ -57,7 +57,7 @@ func renderTemplate(class *nodeclass.Resolved, node nodeSettings, t *nodeclass.I
 	boot := userdata.Node{
 		Cluster: class.Cluster.Cluster, Kubelet: kubeletFor(class, t), Labels: maps.Clone(node.labels),
 		Taints: append(slices.Clone(node.taints), karpv1.TaintUnregistered),
-		RAID0:  usesRAID0(class, t), UserData: spec.UserData,
+		RAID0:  usesRAID0(class, t), ImageName: class.ImageName(t.Image), UserData: spec.UserData,
 	}
 	boot.Labels[karpv1.LabelCapacityType] = string(node.CapacityType)
 	// The kubelet registers with the taints. Copying them from the claim again would restore one that an
@@ -70,7 +70,7 @@ func renderTemplate(class *nodeclass.Resolved, node nodeSettings, t *nodeclass.I
 	content := api.Template{
 		Class: spec, Family: class.Object.Family(), Image: t.Image, UserData: data,
 		Profile: class.Profile, SecurityGroups: class.SecurityGroups, Tags: class.Tags(node.pool),
-		Placement: node.Placement, EFAs: node.efaCount(t), IPv6: class.IPv6(), AvoidOpenReservations: class.ReservedCapacity,
+		Placement: node.Placement, EFACards: node.efaCards(t), Region: class.Region, IPv6: class.IPv6(), AvoidOpenReservations: class.ReservedCapacity,
 	}
 	if reservation, reserved := class.Reservation(node.Reservation); reserved {
 		content.Market = reservation.Market()
@@ -83,11 +83,11 @@ func renderTemplate(class *nodeclass.Resolved, node nodeSettings, t *nodeclass.I
 type templateKey struct {
 	image, kubelet string
 	raid0          bool
-	efas           int32
+	efaCards       string
 }
 
 func templateKeyOf(class *nodeclass.Resolved, node nodeSettings, t *nodeclass.InstanceType) templateKey {
-	return templateKey{t.Image, digest.JSON(class.Sizer.Kubelet(t.Machine)), usesRAID0(class, t), node.efaCount(t)}
+	return templateKey{t.Image, digest.JSON(class.Sizer.Kubelet(t.Machine)), usesRAID0(class, t), fmt.Sprint(node.efaCards(t))}
 }
 
 func usesRAID0(class *nodeclass.Resolved, t *nodeclass.InstanceType) bool {

@@ -16,7 +16,9 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/kube"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
@@ -50,6 +52,18 @@ func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) 
 	}
 	answer, err := s.send(ctx, client, a)
 	mismatch := api.Classify(err).Kind == api.TokenMismatch
+	if api.Classify(err).ServerError() && a.hasFailedForTooLong() {
+		// If a failed call did launch an instance that EC2 does not show yet, that gets no claim and is collected.
+		found, searchErr := search()
+		if searchErr != nil {
+			return nil, nil, err
+		}
+		a.abandoned = true
+		if len(found) > 0 {
+			return s.assignFound(a, found), nil, nil
+		}
+		return nil, []api.FleetError{{Err: api.Classify(err)}}, nil
+	}
 	if err != nil && !mismatch {
 		return nil, nil, err
 	}
@@ -74,6 +88,15 @@ func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) 
 	return assign(a.Members, answer.Instances), answer.Errors, nil
 }
 
+// hasFailedForTooLong reports whether to give up a request that gets server errors. That is soon for spot, where pods wait
+// that on-demand might serve. Otherwise it only frees the claims, and can wait until EC2 is sure to show what was launched at first.
+func (a *attempt) hasFailedForTooLong() bool {
+	if a.Fleet.CapacityType == offering.Spot {
+		return time.Since(a.failingSince) >= catalog.SpotPatience
+	}
+	return time.Since(a.failingSince) >= api.MaxVisibilityDelay
+}
+
 // send calls CreateFleet, and repeats the call after a transient error.
 func (s *sender) send(ctx context.Context, client *api.Client, a *attempt) (api.FleetResult, error) {
 	backoff := api.NewBackoff()
@@ -89,6 +112,11 @@ func (s *sender) send(ctx context.Context, client *api.Client, a *attempt) (api.
 		failure := api.Classify(err)
 		if err != nil && !failure.Throttled() {
 			a.unanswered = true
+		}
+		if !failure.ServerError() {
+			a.failingSince = time.Time{}
+		} else if a.failingSince.IsZero() {
+			a.failingSince = time.Now()
 		}
 		if failure.Kind != api.Transient || try == maxSends || !reconcile.Sleep(ctx, wait.Jitter(backoff.Step()/2, 1)) {
 			return answer, err

@@ -150,7 +150,7 @@ func (c *Controller) publish(old *state, next state, results checks) time.Durati
 		c.Catalog.SetFreeCount(reservation.ID, reservation.Available, reservations.fetchedAt)
 	}
 
-	again := min(selectorRefresh, c.options.AMIRefresh, c.options.SubnetRefresh)
+	again := min(selectorRefresh, c.options.AMIRefresh, c.options.SubnetRefresh, c.options.SecurityGroupRefresh)
 	if next.failing() {
 		next.failures++
 		again = min(again, next.backoff.Step())

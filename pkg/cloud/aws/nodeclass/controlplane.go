@@ -6,12 +6,16 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/internal/kube"
@@ -25,9 +29,10 @@ type ControlPlane struct {
 	core    kubernetes.Interface
 
 	// mu guards the rest. No other lock is taken while it is held.
-	mu          sync.Mutex
-	description lookup[api.Cluster]
-	scoring     cluster.ResourceScoring
+	mu               sync.Mutex
+	description      lookup[api.Cluster]
+	scoring          cluster.ResourceScoring
+	customNetworking bool
 }
 
 // NewControlPlane returns a ControlPlane that knows nothing until it is refreshed.
@@ -37,6 +42,9 @@ func NewControlPlane(options Options, core kubernetes.Interface) *ControlPlane {
 
 // Refresh asks EKS about the cluster or, if that fails and the flags allow it, the API server.
 func (c *ControlPlane) Refresh(ctx context.Context, client *api.Client) error {
+	if c.options.CountPodAddresses {
+		c.refreshNetworking(ctx)
+	}
 	described, err := client.Cluster(ctx, c.options.ClusterName)
 	// The last scoring is kept through an outage, but not after the permission to ask is lost, since
 	// it would then never be corrected.
@@ -60,6 +68,34 @@ func (c *ControlPlane) Refresh(ctx context.Context, client *api.Client) error {
 		c.description.set(described, err, time.Now())
 	}
 	return err
+}
+
+// refreshNetworking reads from the VPC CNI's DaemonSet whether pods get their addresses from subnets of their own.
+// Nothing else depends on the answer, so after a failure the last one stands.
+func (c *ControlPlane) refreshNetworking(ctx context.Context) {
+	list, err := c.core.AppsV1().DaemonSets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=aws-node"})
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot tell whether the VPC CNI uses custom networking")
+		return
+	}
+	custom := false
+	for _, daemons := range list.Items {
+		for _, container := range daemons.Spec.Template.Spec.Containers {
+			custom = custom || slices.ContainsFunc(container.Env, func(v corev1.EnvVar) bool {
+				on, _ := strconv.ParseBool(v.Value) // The CNI too takes any other value for false.
+				return v.Name == "AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG" && on
+			})
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.customNetworking = custom
+}
+
+func (c *ControlPlane) hasCustomNetworking() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.customNetworking
 }
 
 // SchedulerScoring is how the scheduler that EKS runs ranks nodes, or Kubernetes' default if that is not known.

@@ -25,8 +25,9 @@ type Options struct {
 	// CountPodAddresses says that pods take their addresses from their node's subnet.
 	CountPodAddresses bool
 
-	AMIRefresh    time.Duration
-	SubnetRefresh time.Duration
+	AMIRefresh           time.Duration
+	SubnetRefresh        time.Duration
+	SecurityGroupRefresh time.Duration
 
 	IsolatedVPC      bool
 	DisableDryRun    bool

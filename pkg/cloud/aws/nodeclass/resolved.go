@@ -35,6 +35,11 @@ type Inputs struct {
 	RegionTypes []api.InstanceType
 	Cluster     api.Cluster
 
+	// CustomNetworking says that the VPC CNI gives pods no address from their node's subnet.
+	CustomNetworking bool
+	// PodSubnets are those that the VPC CNI takes addresses from beside a node's own.
+	PodSubnets []awsv1.Subnet
+
 	Subnets        []awsv1.Subnet
 	SecurityGroups []string
 	Images         api.Images
@@ -59,7 +64,7 @@ type Resolved struct {
 	// InstanceTypes are those that suit the class, sorted by name.
 	InstanceTypes []InstanceType
 	// CountPodAddresses says that pods take their IP addresses from their node's subnet. They do not
-	// with IPv6, nor with custom networking, which shows as a reserved network interface.
+	// with IPv6, nor with custom networking, which may show only as a reserved network interface.
 	CountPodAddresses bool
 	// ReservedCapacity is the feature gate of that name.
 	ReservedCapacity bool
@@ -91,7 +96,7 @@ func newResolved(object *awsv1.EC2NodeClass, inputs Inputs, options Options) (*R
 		Inputs: inputs, Object: object, Hash: hashOf(object, inputs.Cluster.CABundle), AddedHash: addedHashOf(object), Sizer: sizer,
 		ReservedCapacity: options.ReservedCapacity, resolvedAt: time.Now(),
 	}
-	r.CountPodAddresses = options.CountPodAddresses && options.Sizing.ReservedENIs == 0 && !r.IPv6()
+	r.CountPodAddresses = options.CountPodAddresses && options.Sizing.ReservedENIs == 0 && !inputs.CustomNetworking && !r.IPv6()
 	r.Zones = slices.SortedFunc(slices.Values(inputs.Subnets), func(x, y awsv1.Subnet) int { return strings.Compare(x.Zone, y.Zone) })
 	r.Zones = slices.CompactFunc(r.Zones, func(x, y awsv1.Subnet) bool { return x.Zone == y.Zone })
 	for i := range inputs.RegionTypes {
@@ -100,7 +105,7 @@ func newResolved(object *awsv1.EC2NodeClass, inputs Inputs, options Options) (*R
 		}
 		t := r.size(&inputs.RegionTypes[i])
 		t.Image = ImageFor(inputs.Images.AMIs, t.Sized.Labels)
-		if t.Image != "" || inputs.Images.Partial {
+		if t.Image != "" || inputs.Images.Partial || len(inputs.Images.Denied) > 0 {
 			r.InstanceTypes = append(r.InstanceTypes, t)
 		}
 	}
@@ -151,6 +156,21 @@ func (r *Resolved) supports(t *api.InstanceType) bool {
 
 // IPv6 reports whether the cluster gives its pods and services IPv6 addresses.
 func (r *Resolved) IPv6() bool { return r.Cluster.ServiceCIDR.Addr().Is6() }
+
+// ConfinesPods reports whether the pods of a node in this subnet can get their addresses nowhere else.
+func (r *Resolved) ConfinesPods(subnet awsv1.Subnet) bool {
+	return r.CountPodAddresses && !slices.ContainsFunc(r.PodSubnets, func(other awsv1.Subnet) bool { return other.Zone == subnet.Zone && other.ID != subnet.ID })
+}
+
+// ImageName returns the name of one of the class's images.
+func (r *Resolved) ImageName(id string) string {
+	for _, image := range r.Images.AMIs {
+		if image.ID == id {
+			return image.Name
+		}
+	}
+	return ""
+}
 
 // InstanceType returns the named type, or nil if the class cannot launch it.
 func (r *Resolved) InstanceType(name string) *InstanceType {

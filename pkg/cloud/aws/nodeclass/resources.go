@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,8 +18,9 @@ import (
 
 // How often lookups are repeated, where no flag says.
 const (
-	selectorRefresh = time.Minute
-	profileRefresh  = 15 * time.Minute
+	selectorRefresh  = time.Minute
+	podSubnetRefresh = 5 * time.Minute
+	profileRefresh   = 15 * time.Minute
 )
 
 // resources are the AWS resources that one generation of a class selects, as last looked up.
@@ -29,6 +31,8 @@ type resources struct {
 	reservations   lookup[[]api.Reservation]
 	placementGroup lookup[api.PlacementGroup]
 	profile        lookup[string]
+	// podSubnets only lift a limit, so no condition depends on them.
+	podSubnets lookup[[]awsv1.Subnet]
 }
 
 // lookUp repeats, in parallel, the class's lookups that are due, or all of them if a recheck was
@@ -45,8 +49,11 @@ func (c *Controller) lookUp(ctx context.Context, client *api.Client, class *stat
 		r.subnets.refresh(maxAge(c.options.SubnetRefresh), func() ([]api.Subnet, error) {
 			return client.Subnets(ctx, spec.SubnetSelectorTerms)
 		})
+		if c.options.CountPodAddresses && r.subnets.current() {
+			r.podSubnets.refresh(maxAge(max(c.options.SubnetRefresh, podSubnetRefresh)), func() ([]awsv1.Subnet, error) { return client.PodSubnets(ctx, r.subnets.value) })
+		}
 	}, func() {
-		r.securityGroups.refresh(maxAge(selectorRefresh), func() ([]awsv1.SecurityGroup, error) {
+		r.securityGroups.refresh(maxAge(c.options.SecurityGroupRefresh), func() ([]awsv1.SecurityGroup, error) {
 			return client.SecurityGroups(ctx, spec.SecurityGroupSelectorTerms)
 		})
 	}, func() {
@@ -125,13 +132,16 @@ func (r *resources) checks(object *awsv1.EC2NodeClass, options Options) checks {
 	if !options.ReservedCapacity && len(object.Spec.CapacityReservationSelectorTerms) > 0 {
 		reservations.reason, reservations.message = "GateOff", "spec.capacityReservationSelectorTerms has no effect while the ReservedCapacity gate is off"
 	}
+	images := r.images.check("images").failIf(len(r.images.value.AMIs) == 0, "AMINotFound", "spec.amiSelectorTerms matches no available image")
+	if denied := r.images.value.Denied; images == passed && len(denied) > 0 {
+		images.message = "some instance types have no image, since the controller's role may not read " + strings.Join(denied, ", ")
+	}
 	return checks{
 		awsv1.ConditionSubnetsReady: r.subnets.check("subnets").
 			failIf(len(r.subnets.value) == 0, "SubnetsNotFound", "spec.subnetSelectorTerms matches no subnet"),
 		awsv1.ConditionSecurityGroupsReady: r.securityGroups.check("security groups").
 			failIf(len(r.securityGroups.value) == 0, "SecurityGroupsNotFound", "spec.securityGroupSelectorTerms matches no security group"),
-		awsv1.ConditionAMIsReady: r.images.check("images").
-			failIf(len(r.images.value.AMIs) == 0, "AMINotFound", "spec.amiSelectorTerms matches no available image"),
+		awsv1.ConditionAMIsReady: images,
 		awsv1.ConditionPlacementGroupReady: r.placementGroup.check("the placement group").
 			failIf(object.Spec.PlacementGroupSelector != nil && r.placementGroup.value.ID == "", "PlacementGroupNotFound", "spec.placementGroupSelector matches no available group"),
 		awsv1.ConditionInstanceProfileReady:      r.profile.check("the instance profile"),

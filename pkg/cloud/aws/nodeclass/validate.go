@@ -47,7 +47,9 @@ func (c *Controller) validate(class *state, region Region, controlPlane lookup[a
 	}
 
 	resolved := previous
-	if inputs := inputsOf(&class.resources, region, controlPlane.value, c.Kube); previous == nil || !reflect.DeepEqual(previous.Inputs, inputs) {
+	inputs := inputsOf(&class.resources, region, controlPlane.value, c.Kube)
+	inputs.CustomNetworking = c.ControlPlane.hasCustomNetworking()
+	if previous == nil || !reflect.DeepEqual(previous.Inputs, inputs) {
 		var err error
 		if resolved, err = newResolved(class.object, inputs, c.options); err != nil {
 			return failed("InvalidSettings", err.Error())
@@ -90,7 +92,7 @@ func checkFieldsHonored(object *awsv1.EC2NodeClass) check {
 func inputsOf(selected *resources, region Region, controlPlane api.Cluster, client *kube.Client) Inputs {
 	inputs := Inputs{
 		Region: region.Name, RegionTypes: region.InstanceTypes, Cluster: controlPlane,
-		Subnets: selected.subnetList(), Images: selected.images.value,
+		Subnets: selected.subnetList(), PodSubnets: selected.podSubnets.value, Images: selected.images.value,
 		PlacementGroup: selected.placementGroup.value, Profile: selected.profile.value,
 	}
 	for _, group := range selected.securityGroups.value {
@@ -170,6 +172,12 @@ func ineffectiveSettings(class *Resolved) string {
 	}
 	if format == userdata.Windows && spec.InstanceStorePolicy != "" {
 		notes = append(notes, "spec.instanceStorePolicy has no effect on Windows")
+	}
+	if class.IPv6() && spec.IPPrefixCount != nil {
+		notes = append(notes, "spec.ipPrefixCount has no effect with IPv6, where the VPC CNI assigns the node's prefix")
+	}
+	if !api.HasIPv6Metadata(class.Region) && spec.MetadataOptions != nil && spec.MetadataOptions.HTTPProtocolIPv6 == "enabled" {
+		notes = append(notes, "spec.metadataOptions.httpProtocolIPv6 has no effect in this region")
 	}
 	return strings.Join(notes, "; ")
 }

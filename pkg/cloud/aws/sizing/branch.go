@@ -10,8 +10,8 @@ import (
 //go:embed branch_interfaces.txt
 var branchTable string
 
-// branchInterfaces maps an instance type to the number of pods with security groups of their own
-// that it can run. No AWS API tells this.
+// branchInterfaces maps each instance type that the VPC resource controller knows to the number of pods
+// with security groups of their own that it can run. No AWS API tells this.
 var branchInterfaces = sync.OnceValue(func() map[string]int64 {
 	counts := map[string]int64{}
 	for line := range strings.Lines(branchTable) {

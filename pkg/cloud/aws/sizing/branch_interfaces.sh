@@ -10,7 +10,7 @@ source=$(cd / && go mod download -json "$module@$version" | sed -n 's/.*"Dir": "
 rows=$(awk '
 	/^\t"/ { split($0, quoted, "\""); split(quoted[2], name, "."); trunking = 0 }
 	/IsTrunkingCompatible: +true/ { trunking = 1 }
-	/BranchInterface: +[1-9]/ && trunking { sizes[name[1]] = sizes[name[1]] " " name[2] "=" ($2 + 0) }
+	/BranchInterface: +[0-9]/ && name[2] != "" { sizes[name[1]] = sizes[name[1]] " " name[2] "=" ($2 * trunking) }
 	END { for (family in sizes) print family sizes[family] }
 ' "$source/pkg/aws/vpc/limits.go")
 {

@@ -154,7 +154,8 @@ func (s *Sizer) capacity(m Machine) corev1.ResourceList {
 	if s.interfaces > 0 {
 		setCount(capacity, awsv1.ResourceEFA, min(s.efaOnly, m.EFAs))
 	}
-	if s.system.windows() {
+	// The VPC resource controller gives Windows pods their addresses, and only on the types that it knows.
+	if _, known := branchInterfaces()[m.Name]; known && s.system.windows() {
 		setCount(capacity, awsv1.ResourcePrivateIPv4Address, m.IPv4PerENI-1)
 	}
 	return capacity

@@ -3,9 +3,11 @@ package userdata
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"k8s.io/apimachinery/pkg/util/version"
 )
 
 // table is untyped so that the user's settings survive, whichever Bottlerocket release defines them.
@@ -32,14 +34,25 @@ func renderBottlerocket(node Node) (string, error) {
 		commands["000-mount-instance-storage"] = table{
 			"essential": true,
 			"mode":      "always",
-			"commands": [][]string{
-				{"apiclient", "ephemeral-storage", "init"},
-				{"apiclient", "ephemeral-storage", "bind", "--dirs", "/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"},
-			},
+			"commands":  [][]string{{"apiclient", "ephemeral-storage", "init"}, bindCommand(node.ImageName)},
 		}
 	}
 	rendered, err := toml.Marshal(document)
 	return string(rendered), err
+}
+
+var bottlerocketVersion = regexp.MustCompile(`bottlerocket.*-v(\d+\.\d+\.\d+)`)
+
+// bindCommand moves folders to the instance store. From 1.46 on Bottlerocket moves all that it can, SOCI's images among
+// them, if none is named. An earlier one would then fail to boot, so an image of unknown version is given the list.
+func bindCommand(imageName string) []string {
+	command := []string{"apiclient", "ephemeral-storage", "bind"}
+	if match := bottlerocketVersion.FindStringSubmatch(imageName); match != nil {
+		if release, err := version.ParseGeneric(match[1]); err == nil && release.AtLeast(version.MajorMinor(1, 46)) {
+			return command
+		}
+	}
+	return append(command, "--dirs", "/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods")
 }
 
 func setKubernetes(document table, node Node) error {

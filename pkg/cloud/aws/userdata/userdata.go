@@ -39,6 +39,8 @@ type Node struct {
 	Taints  []corev1.Taint
 	// RAID0 puts the kubelet's and the container runtime's files on the instance store.
 	RAID0 bool
+	// ImageName may tell the version of the operating system.
+	ImageName string
 	// UserData is the node class's own.
 	UserData string
 }
