@@ -102,6 +102,7 @@ linters:
             - "${base-path}/pkg/offering/**"
             - "${base-path}/pkg/report/**"
             - "${base-path}/provisioner/check/*.go"
+            - "${base-path}/pkg/projection/**"
             - "!$test"
           deny:
             - pkg: k8s.io/client-go/kubernetes

@@ -59,6 +59,9 @@ type PodInput struct {
 	Held []NodeSummary
 	// SpotCounts has at least the workloads of the pod's namespace.
 	SpotCounts spotshare.WorkloadCounts
+	// Refusal returns why the running provisioner has lately bought the pod no node, or "". That knows of
+	// shortages, which the snapshot does not.
+	Refusal func() string
 }
 
 // ExplainPod says where a pod stands, and leaves Surge and Room to the caller. The pod is planned along
@@ -91,9 +94,13 @@ func ExplainPod(ctx context.Context, in PodInput) (*Pod, error) {
 		return share.Group.Pod.Namespace == pod.Namespace && slices.Contains(share.Names, pod.Name)
 	}
 	for i := range f.Nodes {
-		if slices.ContainsFunc(f.Nodes[i].Pods, hasPod) {
-			return p.is(NeedsNode, "needs a new node, and this one would be launched", summarizePlanned(&f.Nodes[i])), nil
+		if !slices.ContainsFunc(f.Nodes[i].Pods, hasPod) {
+			continue
 		}
+		if refusal := in.Refusal(); refusal != "" {
+			return p.is(Unplaceable, "needs a new node, and the provisioner could get none when it last tried: "+refusal), nil
+		}
+		return p.is(NeedsNode, "needs a new node, and this one would be launched", summarizePlanned(&f.Nodes[i])), nil
 	}
 	for _, placement := range f.Existing {
 		if slices.ContainsFunc(placement.Pods, hasPod) {

@@ -29,10 +29,12 @@ type SavingsInput struct {
 	Gates      []Gate
 }
 
-// Savings is what consolidation would do now.
+// Savings is what consolidation would do now, and where it would come to rest.
 type Savings struct {
 	// HourlyCost is that of the NodeClaims whose price is known.
 	HourlyCost float64 `json:"hourlyCost"`
+	// Outlook is set only by FindOutlook.
+	*Outlook
 	// HourlySaving is that of Moves, and LaterHourlySaving that of the nodes that await their turn.
 	HourlySaving      float64 `json:"hourlySaving"`
 	LaterHourlySaving float64 `json:"laterHourlySaving"`
@@ -83,7 +85,7 @@ func FindSavings(ctx context.Context, in SavingsInput) (_ *Savings, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("searching for savings: %w", err)
 	}
-	s := &Savings{LaterHourlySaving: last.Later, Unfinished: last.Unfinished, Moves: []Move{}, Stays: []BlockedNode{},
+	s := &Savings{Unfinished: last.Unfinished, Moves: []Move{}, Stays: []BlockedNode{},
 		Overlays: in.Overlays, SpotShares: spotShares(in.SpotCounts), Gates: in.Gates, spare: map[string]map[string]int{}}
 	for _, node := range in.Cluster.Nodes {
 		s.spare[node.Node.Name] = countSpare(node.Pods)
@@ -110,8 +112,10 @@ func FindSavings(ctx context.Context, in SavingsInput) (_ *Savings, err error) {
 				blocked.Cause, blocked.Message = consolidate.PoolBudget, fmt.Sprintf("the disruption budgets of NodePool %s allow no node to go for being Empty just now", pool)
 			default:
 				blocked.Cause, blocked.Message = consolidate.AwaitsTurn, "it is empty, and waits for its NodePool's disruption budget"
-				s.LaterHourlySaving += node.Price
 			}
+		}
+		if blocked.Cause == consolidate.AwaitsTurn {
+			s.LaterHourlySaving += savingOf(node, blocked)
 		}
 		if stays {
 			s.Stays = append(s.Stays, BlockedNode{NodeSummary: node, Cause: blocked.Cause, Message: blocked.Message,
@@ -129,8 +133,36 @@ func FindSavings(ctx context.Context, in SavingsInput) (_ *Savings, err error) {
 	return s, nil
 }
 
+// savingOf is the part, by price, that a node which awaits its turn has in the saving of the nodes that it goes with.
+// The search's own sum also has nodes that wait for something else, and lacks those that only the planner can move.
+func savingOf(node NodeSummary, blocked consolidate.Blocked) float64 {
+	if blocked.Price == 0 {
+		return node.Price
+	}
+	return node.Price * (1 - blocked.ReplacementPrice/blocked.Price)
+}
+
 // roundSaving drops the floating-point error of a sum of prices.
 func roundSaving(dollars float64) float64 { return math.Round(dollars*1e9) / 1e9 }
+
+// caveats say what the answer takes for granted or leaves out, but for prices.
+func (s *Savings) caveats() []string {
+	return slices.Concat(s.assumptions(), s.searchCaveats(), s.Notes)
+}
+
+func (s *Savings) searchCaveats() (sentences []string) {
+	if s.Unfinished {
+		sentences = append(sentences, "The search was cut short, so there may be more.")
+	}
+	for _, gate := range s.Gates {
+		if gate.On {
+			sentences = append(sentences, fmt.Sprintf("This assumes that the gate %s is on, since %s. It is off by default, and then %s.", gate.Name, gate.Sign, gate.EffectIfOff))
+		} else {
+			sentences = append(sentences, fmt.Sprintf("This assumes that the gate %s is off, although %s: %s.", gate.Name, gate.Sign, gate.EffectIfOff))
+		}
+	}
+	return sentences
+}
 
 // Text is the answer for people.
 func (s *Savings) Text() string {
@@ -139,31 +171,40 @@ func (s *Savings) Text() string {
 	if s.ListHourlyCost > 0 {
 		out.line("Without NodeOverlays they cost %s.", dollars(s.ListHourlyCost))
 	}
+	if s.Outlook != nil {
+		out.endState(s)
+	}
+	for _, sentence := range s.searchCaveats() {
+		out.line("%s", sentence)
+	}
+	if s.Outlook != nil {
+		out.outlook(s.Outlook)
+		if s.WhatIf != nil {
+			// The next moves are those of the cluster without the edits.
+			return out.String()
+		}
+		out.line("")
+	}
+	out.nextMoves(s)
+	return out.String()
+}
+
+func (p *printer) nextMoves(s *Savings) {
 	if len(s.Moves) == 0 {
-		out.line("No node can go now.")
+		p.line("No node can go now.")
 	} else {
-		out.line("Consolidation would now save %s.", dollars(s.HourlySaving))
+		p.line("Consolidation would now save %s.", dollars(s.HourlySaving))
 	}
 	if s.LaterHourlySaving > 0 {
-		out.line("The nodes that await their turn would save a further %s.", dollars(s.LaterHourlySaving))
-	}
-	if s.Unfinished {
-		out.line("The search was cut short, so there may be more.")
-	}
-	for _, gate := range s.Gates {
-		if gate.On {
-			out.line("This assumes that the gate %s is on, since %s. It is off by default, and then %s.", gate.Name, gate.Sign, gate.EffectIfOff)
-		} else {
-			out.line("This assumes that the gate %s is off, although %s: %s.", gate.Name, gate.Sign, gate.EffectIfOff)
-		}
+		p.line("The nodes that await their turn would save a further %s.", dollars(s.LaterHourlySaving))
 	}
 	for i := range s.Moves {
-		out.line("\nMove %d saves $%.4f an hour:", i+1, s.Moves[i].HourlySaving)
-		out.move(&s.Moves[i])
+		p.line("\nMove %d saves $%.4f an hour:", i+1, s.Moves[i].HourlySaving)
+		p.move(&s.Moves[i])
 	}
 	if off := slices.DeleteFunc(slices.Clone(s.SpotShares), func(share SpotShare) bool { return share.Spot == share.WantedSpot }); len(off) > 0 {
-		out.line("\nSpot shares that are off (%d):", len(off))
-		out.list("  ", each(off, SpotShare.text))
+		p.line("\nSpot shares that are off (%d):", len(off))
+		p.list("  ", each(off, SpotShare.text))
 	}
 	byCause := map[consolidate.Cause][]string{}
 	for _, node := range s.Stays {
@@ -171,8 +212,7 @@ func (s *Savings) Text() string {
 	}
 	commonestFirst := func(a, b consolidate.Cause) int { return cmp.Or(len(byCause[b])-len(byCause[a]), cmp.Compare(a, b)) }
 	for _, cause := range slices.SortedFunc(maps.Keys(byCause), commonestFirst) {
-		out.line("\nStaying for %s (%d):", cause, len(byCause[cause]))
-		out.list("  ", byCause[cause])
+		p.line("\nStaying for %s (%d):", cause, len(byCause[cause]))
+		p.list("  ", byCause[cause])
 	}
-	return out.String()
 }

@@ -3,6 +3,9 @@ package report
 import (
 	"fmt"
 	"strings"
+	"text/tabwriter"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
 )
 
 const (
@@ -24,6 +27,15 @@ func (p *printer) list(indent string, lines []string) {
 	if more := len(lines) - maxListed; more > 0 {
 		p.line("%sand %d more", indent, more)
 	}
+}
+
+// columns writes rows of cells, aligned.
+func (p *printer) columns(rows [][]string) {
+	w := tabwriter.NewWriter(p, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(w, strings.TrimRight(strings.Join(each(row, decode.OneLine), "\t"), "\t"))
+	}
+	_ = w.Flush() // A strings.Builder does not fail.
 }
 
 // each returns the text of each item.

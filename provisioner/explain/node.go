@@ -22,9 +22,9 @@ import (
 
 // Node explains a node, given its name or its claim's. The whole cluster is searched, since nodes go together.
 func (e *Explainer) Node(ctx context.Context, name string) (*report.Node, error) {
-	claim, node := e.find(name)
-	if claim == nil && node == nil {
-		return nil, fmt.Errorf("there is no Node or NodeClaim named %q", name)
+	claim, node, err := e.resolve(name)
+	if err != nil {
+		return nil, err
 	}
 	answer := &report.Node{NodeSummary: e.summaryOf(claim, node)}
 	if claim != nil {
@@ -141,10 +141,18 @@ func (e *Explainer) describeSurges(node *corev1.Node) (all []string) {
 	return all
 }
 
+// nodeProtection returns "" unless the node's own annotation keeps it.
+func nodeProtection(node *corev1.Node) string {
+	if node.Annotations[karpv1.AnnotationDoNotDisrupt] != "true" {
+		return ""
+	}
+	return fmt.Sprintf("node %s has the annotation %s", node.Name, karpv1.AnnotationDoNotDisrupt)
+}
+
 // protections lists all that would keep the node, or hold up its drain.
 func (e *Explainer) protections(claim *karpv1.NodeClaim, node *corev1.Node) (all []string) {
-	if node.Annotations[karpv1.AnnotationDoNotDisrupt] == "true" {
-		all = append(all, fmt.Sprintf("node %s has the annotation %s", node.Name, karpv1.AnnotationDoNotDisrupt))
+	if text := nodeProtection(node); text != "" {
+		all = append(all, text)
 	}
 	view := e.env.Workloads.View()
 	drain := workload.Drain{Motive: workload.Saving, Began: view.Now}

@@ -21,6 +21,7 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*report.Po
 	}
 	preview := e.state.Reload()
 	in := report.PodInput{Snapshot: e.snapshot(preview), Pod: pod, PendingPods: e.state.PendingPods, Summarize: e.summarize, SpotCounts: e.spotCounts(namespace)}
+	in.Refusal = func() string { return e.refusalOf(ctx, pod) }
 	held := preview.Held[e.state.Key(pod)]
 	if forGang := preview.HeldForGang[cluster.GangOf(pod)]; len(forGang) > 0 {
 		held = forGang

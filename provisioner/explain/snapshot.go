@@ -63,13 +63,26 @@ func (e *Explainer) staticCounts(pool *karpv1.NodePool) (static.Counts, bool) {
 
 // Savings searches the whole cluster for what consolidation would do.
 func (e *Explainer) Savings(ctx context.Context) (*report.Savings, error) {
+	in, err := e.savingsInput(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return report.FindSavings(ctx, in)
+}
+
+func (e *Explainer) savingsInput(ctx context.Context) (report.SavingsInput, error) {
 	e.state.Reload()
 	reader := consolidation.Reader{Env: e.env, State: e.state, Disrupter: e.disrupter, Filters: e.state.Filters, SpotToSpot: e.options.SpotToSpot}
 	search, err := reader.Input(ctx)
 	if err != nil {
-		return nil, err
+		return report.SavingsInput{}, err
 	}
-	in := report.SavingsInput{Input: search, Buffers: e.buffers, Summarize: e.summarize, Surges: e.surges, EmptyBudgets: map[string]consolidate.Budget{},
+	// The search takes a while, and a node that goes meanwhile must keep its price.
+	summaries := map[string]report.NodeSummary{}
+	for name, managed := range search.Managed {
+		summaries[name] = e.summaryOf(managed.Claim, e.env.Cache.NodeOf(managed.Claim))
+	}
+	in := report.SavingsInput{Input: search, Buffers: e.buffers, Summarize: func(name string) report.NodeSummary { return summaries[name] }, Surges: e.surges, EmptyBudgets: map[string]consolidate.Budget{},
 		Overlays: e.env.Offerings.OverlayStatuses(), SpotCounts: e.spotCounts(corev1.NamespaceAll)}
 	for _, pool := range search.Pools {
 		limit, left := e.disrupter.Executor().Budget(pool.NodePool, karpv1.DisruptionReasonEmpty)
@@ -78,7 +91,7 @@ func (e *Explainer) Savings(ctx context.Context) (*report.Savings, error) {
 	for _, gate := range e.gates {
 		in.Gates = append(in.Gates, report.Gate{Name: gate.Name, On: gate.On, Sign: gate.Sign, EffectIfOff: gate.EffectIfOff()})
 	}
-	return report.FindSavings(ctx, in)
+	return in, nil
 }
 
 func (e *Explainer) surges(namespace, name string) bool {

@@ -3,9 +3,12 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -26,20 +29,39 @@ func (e *Explainer) find(name string) (*karpv1.NodeClaim, *corev1.Node) {
 	return nil, nil
 }
 
+// resolve is find for a name that a user has typed, which may also be a Node's without its domain, or an instance's ID.
+func (e *Explainer) resolve(name string) (*karpv1.NodeClaim, *corev1.Node, error) {
+	if claim, node := e.find(name); claim != nil || node != nil {
+		return claim, node, nil
+	}
+	if claim := e.env.Cache.ClaimWithInstanceID(name); claim != nil {
+		return claim, e.env.Cache.NodeOf(claim), nil
+	}
+	nodes, _ := e.env.Cache.Nodes.List(labels.Everything()) // Listers return no errors.
+	nodes = byName(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !strings.HasPrefix(node.Name, name+".") }))
+	switch len(nodes) {
+	case 0:
+		return nil, nil, fmt.Errorf("there is no Node or NodeClaim named %q", name)
+	case 1:
+		return e.env.Cache.ClaimOf(nodes[0]), nodes[0], nil
+	}
+	return nil, nil, fmt.Errorf("%q is short for %d nodes, such as %s and %s", name, len(nodes), nodes[0].Name, nodes[1].Name)
+}
+
 // summarize is a report.SummaryFunc.
 func (e *Explainer) summarize(name string) report.NodeSummary { return e.summaryOf(e.find(name)) }
 
 // summaryOf describes a claim, a node or both.
 func (e *Explainer) summaryOf(claim *karpv1.NodeClaim, node *corev1.Node) (s report.NodeSummary) {
-	var labels map[string]string
+	var of labels.Set
 	if claim != nil {
-		labels, s.NodeClaim, s.NodePool, s.Awaiting = claim.Labels, claim.Name, claim.Labels[karpv1.LabelNodePool], awaiting(claim)
+		of, s.NodeClaim, s.NodePool, s.Awaiting = claim.Labels, claim.Name, claim.Labels[karpv1.LabelNodePool], awaiting(claim)
 	}
 	if node != nil {
-		labels, s.Node = node.Labels, node.Name
+		of, s.Node = node.Labels, node.Name
 	}
-	s.InstanceType, s.Zone = labels[corev1.LabelInstanceTypeStable], labels[corev1.LabelTopologyZone]
-	s.CapacityType = offering.CapacityType(labels[karpv1.LabelCapacityType])
+	s.InstanceType, s.Zone = of[corev1.LabelInstanceTypeStable], of[corev1.LabelTopologyZone]
+	s.CapacityType = offering.CapacityType(of[karpv1.LabelCapacityType])
 	return e.withPrice(s, claim)
 }
 

@@ -122,9 +122,11 @@ func TestSayWhy(t *testing.T) {
 		guarded+": PodDisruptionBudget "+env.Name+"/guarded allows no eviction",
 		pinned+": pod "+pods["pinned"]+" fits on no other node", "NodeAffinity", "example.com/disk",
 		tight+": it costs $0.0960 an hour, and the cheapest room found for its pods $0.0960")
-	if len(savings.Moves) != 1 || len(savings.Stays) != 3 || savings.HourlyCost != 0.48 {
+	if len(savings.Moves) != 1 || len(savings.Stays) != 3 || savings.HourlyCost != 0.48 ||
+		savings.FinalHourlyCost != 0.288 || savings.Evictions != 1 || savings.PriceSource != report.AccountPrices {
 		t.Errorf("got %+v", savings)
 	}
+	r.expect(r.explain("nodes", "--prices=built-in"), spare, "it can go", "Total: 4 nodes")
 	r.expect(r.explain("node", env.Name+"-guarded", "--prices=built-in"), "note: prices come from the built-in table", "It stays, because PodDisruptionBudget", "It expires at")
 	if answer := explained[report.Node](r, "node", tight); answer.Cause != consolidate.NoCheaperReplacement || answer.Price != 0.096 || answer.ReplacementPrice != 0.096 {
 		t.Errorf("got %+v", answer)
@@ -143,7 +145,7 @@ func TestSayWhy(t *testing.T) {
 	env.Pod("large", harness.CPU("3800m"))
 	env.Pod("huge", harness.CPU("9"))
 	r.expect(r.explain("pod", env.Name+"/huge"), "NodePool "+env.Name+": the pod needs 9 cpu", "NodePool "+env.Name+"-gpu: the pod does not tolerate")
-	r.expect(r.explain("pod", "-n", env.Name, "large"), "would be launched", "m6i.xlarge", "$0.1920")
+	r.expect(r.explain("pod", "-n", env.Name, "pod/large"), "would be launched", "m6i.xlarge", "$0.1920")
 
 	leases, err := env.Kube.CoordinationV1().Leases("").List(env.Ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + takeover.DefaultLease})
 	env.Must(err)

@@ -40,14 +40,13 @@ func (f *explainFlags) clientConfig() clientcmd.ClientConfig {
 // only once, since klog's logger may not be set while anything logs.
 var silenceLibraries = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
 
-// loadCluster fills the informers, which keep running until the context ends.
-func (f *explainFlags) loadCluster(ctx context.Context) (*clusterView, error) {
+// loadCluster fills the informers, which keep running until the context ends. It calls fail if they cannot go on.
+func (f *explainFlags) loadCluster(ctx context.Context, fail context.CancelCauseFunc) (*clusterView, error) {
 	silenceLibraries()
 	config, err := f.clientConfig().ClientConfig()
 	if err != nil {
 		return nil, kubeconfigError(err)
 	}
-	ctx, fail := context.WithCancelCause(ctx)
 	config.WarningHandler, config.ContentType = rest.NoWarnings{}, runtime.ContentTypeProtobuf
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return readOnlyTransport{next, fail} })
 	clients, err := kube.Connect(config, explainQPS, explainQPS)
@@ -90,7 +89,7 @@ type readOnlyTransport struct {
 }
 
 // isOptional reports whether explain can do without the resource at a URL's path. A path within a namespace
-// is that of an object that a CapacityBuffer or a ProvisioningRequest names.
+// is that of a pod's events, or of an object that a CapacityBuffer or a ProvisioningRequest names.
 func isOptional(location string) bool {
 	optional := []string{"nodeoverlays", "capacitybuffers", "deployments", "jobs", "provisioningrequests", "podgroups", "priorityclasses"}
 	return slices.Contains(optional, path.Base(location)) || strings.Contains(location, "/namespaces/") || strings.Contains(location, "/apis/resource.k8s.io/")

@@ -229,7 +229,7 @@ func TestExplainSaysWhatIsWrong(t *testing.T) {
 	hangingUp := kubeconfig(httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })))
 	failing := answering(http.StatusInternalServerError)
 	for args, cause := range map[string]string{
-		"":                                             "pod, node or savings",
+		"":                                             "pod, node, nodes or savings",
 		"pod" + failing:                                "name one pod",
 		"pod a/b/c" + failing:                          "NAMESPACE/NAME",
 		"pod a/b -n c" + failing:                       "not in --namespace=c",

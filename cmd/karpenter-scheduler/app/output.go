@@ -13,9 +13,10 @@ import (
 
 // outputFormats are the values of --output, by command. The first of each is for people.
 var outputFormats = map[string][]string{
-	"plan":    {"table", "json", "yaml"},
-	"explain": {"text", "json", "yaml"},
-	"check":   {"text", "json", "yaml"},
+	"plan":            {"table", "json", "yaml"},
+	"explain":         {"text", "json", "yaml"},
+	"explain savings": {"text", "json", "yaml", "csv", "html"},
+	"check":           {"text", "json", "yaml"},
 }
 
 func validateOutput(command, format string) error {

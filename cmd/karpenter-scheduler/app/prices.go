@@ -17,7 +17,8 @@ const (
 	pricesAccount = "account"
 	pricesBuiltIn = "built-in"
 
-	builtInNote = "prices come from the built-in table: on demand they approximate us-east-1, for spot they are made up, and uncommon types have none"
+	builtInNote  = "prices come from the built-in table: on demand they approximate us-east-1, for spot they are made up, and uncommon types have none"
+	noAnswerNote = "the AWS account did not answer"
 )
 
 // priceSource is where a view's instance types and prices come from.
@@ -64,5 +65,5 @@ func (p *priceSource) catalog(ctx context.Context, region string) (prices *offer
 	case p.kind == pricesAccount:
 		return nil, nil, fmt.Errorf("asking the AWS account for prices: %w", err)
 	}
-	return builtin.Catalog(), []string{fmt.Sprintf("the AWS account did not answer (%.200s)", err), builtInNote}, nil
+	return builtin.Catalog(), []string{fmt.Sprintf("%s (%.200s)", noAnswerNote, err), builtInNote}, nil
 }

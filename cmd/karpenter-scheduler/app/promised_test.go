@@ -134,9 +134,10 @@ func TestReferenceOfPromisedJSON(t *testing.T) {
 		jsonFields("catalog ", reflect.TypeFor[offering.Catalog]()),
 		jsonFields("explain pod ", reflect.TypeFor[report.Pod]()),
 		jsonFields("explain node ", reflect.TypeFor[report.Node]()),
+		jsonFields("explain nodes ", reflect.TypeFor[report.Nodes]()),
 		jsonFields("explain savings ", reflect.TypeFor[report.Savings]()),
 		jsonFields("check ", reflect.TypeFor[check.Report]()), constantsOf[check.Status](), constantsOf[check.ID](),
-		constantsOf[report.WarningKind](), constantsOf[report.PodState](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
+		constantsOf[report.WarningKind](), constantsOf[report.PodState](), constantsOf[report.PriceSource](), constantsOf[consolidate.Cause](), constantsOf[workload.Cause](), constantsOf[overlay.State](), constantsOf[offering.CapacityType](),
 	))
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,8 @@ import (
 // commands that only read a cluster.
 type Offline struct {
 	classes awslisters.EC2NodeClassLister
+	// edits, if set, lie over the lister's classes.
+	edits atomic.Pointer[ClassEdits]
 
 	mu      sync.Mutex
 	source  *offering.Catalog
@@ -73,7 +76,7 @@ func (o *Offline) Class(name string) cloud.ClassStatus {
 }
 
 func (o *Offline) classNamed(name string) (*awsv1.EC2NodeClass, cloud.ClassStatus) {
-	class, err := o.classes.Get(name)
+	class, err := o.lookUp(name)
 	if err != nil {
 		return nil, cloud.ClassStatus{Message: "it does not exist"}
 	}
