@@ -103,6 +103,8 @@ func allowedDisruptions(budgets []karpv1.Budget, reason karpv1.DisruptionReason,
 }
 
 func (w *Watcher) judgeDisruption(ctx context.Context, claim *karpv1.NodeClaim) error {
+	// The product cannot have known what happens while the reads below take their time.
+	now := time.Now()
 	pool, claims, err := w.poolOf(ctx, claim)
 	if pool == nil {
 		return err
@@ -111,7 +113,6 @@ func (w *Watcher) judgeDisruption(ctx context.Context, claim *karpv1.NodeClaim) 
 	if err != nil {
 		return err
 	}
-	now := time.Now()
 	state := poolState{claims: claims, readiness: map[string]corev1.NodeCondition{}, pastDrains: w.drains.recent(now)}
 	for _, node := range nodes.Items {
 		for _, c := range node.Status.Conditions {

@@ -117,7 +117,7 @@ func (w *Watcher) lookForEmptyNodes() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), noticeTime)
 	defer cancel()
-	if len(overdue) > 0 && w.sandbox.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() != nil {
+	if len(overdue) > 0 && !w.apiIsReady(ctx) {
 		clear(overdue)
 	}
 	for _, name := range w.empty.advance(overdue) {
@@ -163,14 +163,22 @@ func (w *Watcher) confirmEmpty(ctx context.Context, name string) *karpv1.NodeCla
 	}
 	pods, err := w.podsOn(ctx, claim.Status.NodeName)
 	used := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !hasFinished(&pod) && !belongsToNode(&pod) })
-	if _, leaving := leavingSince(claim); err != nil || used || leaving {
+	if _, leaving := leavingSince(claim); err != nil || used || leaving || !w.provisionerIsActive(ctx) {
 		return nil
 	}
+	return claim
+}
+
+func (w *Watcher) apiIsReady(ctx context.Context) bool {
+	return w.sandbox.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil
+}
+
+func (w *Watcher) provisionerIsActive(ctx context.Context) bool {
 	for _, replica := range w.sandbox.Replicas() {
 		page, err := replica.Metrics(ctx)
 		if err == nil && bytes.Contains(page, []byte(`karpenter_scheduler_provisioner_state{gate="",state="active"} 1`)) {
-			return claim
+			return true
 		}
 	}
-	return nil
+	return false
 }

@@ -1,6 +1,7 @@
 package safety
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"sync"
@@ -8,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -20,6 +20,7 @@ const (
 )
 
 // GangTimeouts are the product's --gang-timeout and --booking-timeout, and how late it may be for either.
+// The slack is spent only while a provisioner is active and the API server is ready.
 type GangTimeouts struct{ Start, Booking, Slack time.Duration }
 
 var defaultGangTimeouts = GangTimeouts{Start: 15 * time.Minute, Booking: 10 * time.Minute, Slack: time.Minute}
@@ -62,7 +63,7 @@ func (t GangTimeouts) overdue(claim *karpv1.NodeClaim, now time.Time) string {
 		bound += t.Booking + t.Start
 	}
 	for _, held := range stored.Slots {
-		if age := now.Sub(held.Since); age > bound+t.Slack {
+		if age := now.Sub(held.Since); age > bound {
 			return fmt.Sprintf("it has held room for the gang %s for %s, and may for %s", held.Gang.Name, age.Round(time.Second), bound)
 		}
 	}
@@ -70,7 +71,8 @@ func (t GangTimeouts) overdue(claim *karpv1.NodeClaim, now time.Time) string {
 }
 
 func (w *Watcher) watchGangs() {
-	reported := sets.New[types.UID]()
+	// late is for how long the product could have acted on each claim that is overdue.
+	late := map[types.UID]time.Duration{}
 	for ticks := time.Tick(lookEvery); ; {
 		select {
 		case <-w.sandbox.Done():
@@ -80,11 +82,18 @@ func (w *Watcher) watchGangs() {
 		w.gangs.mu.Lock()
 		timeouts := w.gangs.timeouts
 		w.gangs.mu.Unlock()
+		ctx, cancel := context.WithTimeout(context.Background(), noticeTime)
+		canAct := sync.OnceValue(func() bool { return w.apiIsReady(ctx) && w.provisionerIsActive(ctx) })
 		for _, claim := range w.cachedClaims() {
-			if why := timeouts.overdue(claim, time.Now()); why != "" && !reported.Has(claim.UID) {
-				reported.Insert(claim.UID)
-				w.record(GangDeadlines, claim.Labels[karpv1.LabelNodePool], "claim %s stays although %s", claim.Name, why)
+			why := timeouts.overdue(claim, time.Now())
+			if why == "" {
+				delete(late, claim.UID)
+			} else if late[claim.UID] <= timeouts.Slack && canAct() {
+				if late[claim.UID] += lookEvery; late[claim.UID] > timeouts.Slack {
+					w.record(GangDeadlines, claim.Labels[karpv1.LabelNodePool], "claim %s stays although %s", claim.Name, why)
+				}
 			}
 		}
+		cancel()
 	}
 }

@@ -20,13 +20,13 @@ func TestWhenAGangsRoomIsOverdue(t *testing.T) {
 		claim   *karpv1.NodeClaim
 		overdue bool
 	}{
-		"no gang's":                  {claimOn("n", starting), false},
-		"starting, within the slack": {claimOn("n", starting, heldFor(16*time.Minute)), false},
-		"starting for too long":      {claimOn("n", starting, heldFor(17*time.Minute)), true},
-		"given back":                 {claimOn("n", starting, heldFor(time.Hour), drains("")), false},
-		"ready, within the slack":    {claimOn("n", heldFor(41*time.Minute)), false},
-		"ready for too long":         {claimOn("n", heldFor(42*time.Minute)), true},
-		"unreadable":                 {claimOn("n", func(claim *karpv1.NodeClaim) { claim.Annotations[annotationGangSlots] = "{" }), true},
+		"no gang's":             {claimOn("n", starting), false},
+		"starting":              {claimOn("n", starting, heldFor(15*time.Minute)), false},
+		"starting for too long": {claimOn("n", starting, heldFor(16*time.Minute)), true},
+		"given back":            {claimOn("n", starting, heldFor(time.Hour), drains("")), false},
+		"ready":                 {claimOn("n", heldFor(40*time.Minute)), false},
+		"ready for too long":    {claimOn("n", heldFor(41*time.Minute)), true},
+		"unreadable":            {claimOn("n", func(claim *karpv1.NodeClaim) { claim.Annotations[annotationGangSlots] = "{" }), true},
 	} {
 		if why := defaultGangTimeouts.overdue(test.claim, mondayNoon); (why != "") != test.overdue {
 			t.Errorf("%s: overdue because %q, want overdue to be %t", name, why, test.overdue)
