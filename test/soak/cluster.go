@@ -14,7 +14,9 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
@@ -96,10 +98,11 @@ func (c *cluster) look(ctx context.Context) (state, error) {
 	nodes, errNodes := c.Kube.CoreV1().Nodes().List(ctx, all)
 	pools, errPools := c.Karpenter.KarpenterV1().NodePools().List(ctx, all)
 	claims, errClaims := c.Karpenter.KarpenterV1().NodeClaims().List(ctx, all)
-	if err := errors.Join(errDeployments, errSets, errPods, errNodes, errPools, errClaims); err != nil {
+	requests, errRequests := c.Karpenter.AutoscalingV1().ProvisioningRequests(namespace).List(ctx, all)
+	if err := errors.Join(errDeployments, errSets, errPods, errNodes, errPools, errClaims, errRequests); err != nil {
 		return state{}, err
 	}
-	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items}
+	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items, requests: requests.Items}
 	for _, d := range deployments.Items {
 		s.workloads = append(s.workloads, workload{d.Name, int(*d.Spec.Replicas), d.Annotations[annotationUnplaceable] != "true"})
 	}
@@ -108,6 +111,11 @@ func (c *cluster) look(ctx context.Context) (state, error) {
 	}
 	s.instances = slices.DeleteFunc(c.Launches(), func(i sandbox.Instance) bool { return i.State == awssim.Terminated })
 	return s, nil
+}
+
+func (c *cluster) cachedClaims() []*karpv1.NodeClaim {
+	claims, _ := c.KarpenterInformers.Karpenter().V1().NodeClaims().Lister().List(labels.Everything()) // Listers return no errors.
+	return claims
 }
 
 // leader returns the replica that leads and has its caches full, or nil.
@@ -142,7 +150,7 @@ func (c *cluster) awaitRest(ctx context.Context, calm time.Duration, amiss func(
 			told = time.Now()
 		}
 		write, wrote := c.wire.lastWrite()
-		if time.Since(troubled) >= calm && time.Since(wrote) >= calm {
+		if len(found) == 0 && time.Since(troubled) >= calm && time.Since(wrote) >= calm {
 			return c.panics()
 		}
 		if time.Since(began) > restPatience {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -119,7 +118,7 @@ func (m *mix) isLive(instance sandbox.Instance) bool {
 }
 
 func (m *mix) backdateLaunch(ctx context.Context, instance sandbox.Instance) (done bool) {
-	claims, _ := m.KarpenterInformers.Karpenter().V1().NodeClaims().Lister().List(labels.Everything()) // Listers return no errors.
+	claims := m.cachedClaims()
 	at := slices.IndexFunc(claims, func(claim *karpv1.NodeClaim) bool { return isOf(claim.Status.ProviderID, instance) })
 	if at < 0 {
 		return false

@@ -48,8 +48,11 @@ var (
 const maxReplicas = 6
 
 func (m *mix) scale(ctx context.Context, c card, sign int32) error {
-	client, name := m.Kube.AppsV1().Deployments(namespace), pick(c, deployments...)
-	scale, err := client.GetScale(ctx, name, metav1.GetOptions{})
+	return m.scaleDeployment(ctx, c, pick(c, deployments...), sign)
+}
+
+func (m *mix) scaleDeployment(ctx context.Context, c card, name string, sign int32) error {
+	scale, err := m.Kube.AppsV1().Deployments(namespace).GetScale(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -84,7 +87,11 @@ func (m *mix) editPool(ctx context.Context, c card) error {
 }
 
 func (m *mix) driftPool(ctx context.Context, c card) error {
-	changed, err := m.patchPool(ctx, pick(c, pools...).Name, `{"spec":{"template":{"metadata":{"labels":{%q:"%d"}}}}}`, labelRevision, c.Uint32())
+	return m.drift(ctx, c, pick(c, pools...).Name)
+}
+
+func (m *mix) drift(ctx context.Context, c card, pool string) error {
+	changed, err := m.patchPool(ctx, pool, `{"spec":{"template":{"metadata":{"labels":{%q:"%d"}}}}}`, labelRevision, c.Uint32())
 	if changed {
 		c.struck()
 	}

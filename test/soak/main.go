@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -31,7 +32,11 @@ func main() {
 		return err
 	})
 	flag.IntVar(&crashes.sandboxes, "sweep", 3, "crash at every write, in so many sandboxes side by side; 0 leaves that out")
+	gangsOnly := flag.Bool("sweep-gangs", false, "sweep only the sequences of a gang")
 	flag.Parse()
+	if crashes.sequences = gangSequences; !*gangsOnly {
+		crashes.sequences = slices.Concat(gangSequences, nodeSequences)
+	}
 	if flag.NArg() > 0 || mix.faults < 0 || mix.round < 1 || crashes.sandboxes < 0 {
 		fmt.Fprintln(os.Stderr, "soak: it takes no arguments, -round is at least 1, and -faults and -sweep are at least 0")
 		os.Exit(2)
@@ -51,7 +56,7 @@ func soak(ctx context.Context, at place, mix mixOptions, crashes sweepOptions) e
 		fmt.Printf("%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 	}
 	if mix.faults > 0 {
-		mix.deck, mix.pause, mix.calm = fullDeck(), meanPause, longCalm
+		mix.deck, mix.batch, mix.pause, mix.calm = fullDeck(), true, meanPause, longCalm
 		m, err := startMix(ctx, at.sub("mix"), mix, say)
 		if err != nil {
 			return err

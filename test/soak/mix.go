@@ -15,6 +15,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 
 const (
@@ -47,7 +48,7 @@ func (c card) between(least, most time.Duration) time.Duration {
 func pick[T any](c card, choices ...T) T { return choices[c.IntN(len(choices))] }
 
 func fullDeck() []kind {
-	return slices.Concat(userKinds, processKinds, apiKinds, awsKinds, machineKinds)
+	return slices.Concat(userKinds, batchKinds, processKinds, apiKinds, awsKinds, machineKinds)
 }
 
 type mixOptions struct {
@@ -55,6 +56,8 @@ type mixOptions struct {
 	faults, round  int
 	replaceDefault bool
 	deck           []kind
+	// batch adds the workloads that batchKinds need.
+	batch bool
 	// pause is the mean time between two cards, and calm how long rest must last.
 	pause, calm time.Duration
 }
@@ -81,6 +84,9 @@ func newMix(c *cluster, options mixOptions) *mix {
 
 func startMix(ctx context.Context, at place, options mixOptions, say sayer) (*mix, error) {
 	product := sandbox.ProductOptions{ReplaceDefault: options.replaceDefault, Flags: []string{"--v=2", "--surge"}}
+	if options.batch {
+		product.Flags = append(product.Flags, batchFlags...)
+	}
 	c, err := startCluster(ctx, at, product, say)
 	if err != nil {
 		return nil, err
@@ -107,6 +113,11 @@ func (m *mix) populate(ctx context.Context, product sandbox.ProductOptions) erro
 	if err := m.startWork(ctx); err != nil {
 		return err
 	}
+	if m.batch {
+		if err := m.startBatch(ctx); err != nil {
+			return err
+		}
+	}
 	_, err := m.AddReplica(ctx, product)
 	return err
 }
@@ -115,7 +126,12 @@ func (m *mix) populate(ctx context.Context, product sandbox.ProductOptions) erro
 func (m *mix) run(ctx context.Context) error {
 	began := time.Now()
 	defer func() {
-		m.say("Seed %d: %d faults struck in %s, and %d instances were launched.\n%s", m.seed, m.total(), time.Since(began).Round(time.Second), len(m.Launches()), m.table())
+		byPool := map[string]int{}
+		for _, instance := range m.Launches() {
+			byPool[instance.Pool]++
+		}
+		m.say("Seed %d: %d faults struck in %s, and %d instances were launched, by pool %v. %d fleets were all or nothing.\n%s", m.seed, m.total(),
+			time.Since(began).Round(time.Second), len(m.Launches()), byPool, count(m.AWS.Fleets(), func(f awssim.Fleet) bool { return f.Minimum > 0 }), m.table())
 	}()
 	for m.total() < m.faults {
 		if err := m.storm(ctx, min(m.total()+m.round, m.faults)); err != nil {

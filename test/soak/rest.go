@@ -7,13 +7,16 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	pkgcluster "github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
@@ -34,6 +37,7 @@ type state struct {
 	nodes     []corev1.Node
 	pools     []karpv1.NodePool
 	claims    []karpv1.NodeClaim
+	requests  []autoscalingv1.ProvisioningRequest
 	// instances are those that are not terminated.
 	instances []sandbox.Instance
 }
@@ -77,12 +81,19 @@ func (s state) idlePods() (f findings) {
 	return f
 }
 
-// unsettledWork checks that every Job has ended, and that every pod without a controller runs.
+// unsettledWork checks that every request and every Job has ended, and that every pod without a controller runs.
+// Only the pods of a request whose capacity was revoked stay pending.
 func (s state) unsettledWork() (f findings) {
+	revoked := map[string]bool{}
+	for i := range s.requests {
+		request := &s.requests[i]
+		revoked[request.Name] = meta.IsStatusConditionTrue(request.Status.Conditions, autoscalingv1.ConditionCapacityRevoked)
+		f.addIf(!revoked[request.Name] && !meta.IsStatusConditionTrue(request.Status.Conditions, autoscalingv1.ConditionBookingExpired), "request %s has not come to its end", request.Name)
+	}
 	for i := range s.pods {
 		pod := &s.pods[i]
 		onNode := slices.ContainsFunc(s.nodes, func(node corev1.Node) bool { return node.Name == pod.Spec.NodeName })
-		f.addIf(pod.Labels[labelApp] == appJob && !finished(pod), "pod %s has not finished", pod.Name)
+		f.addIf(pod.Labels[labelApp] == appJob && !finished(pod) && !revoked[pod.Annotations[autoscalingv1.AnnotationConsume]], "pod %s has not finished", pod.Name)
 		f.addIf(pod.Labels[labelApp] == appBare && !finished(pod) && (!onNode || !surge.Ready(pod)), "pod %s does not run", pod.Name)
 	}
 	return f
@@ -131,11 +142,11 @@ func (s state) mismatches() (f findings) {
 	return f
 }
 
-// leftovers checks that nothing bears the marks of work in progress. The pools have no taints of their own.
+// leftovers checks that nothing bears the marks of work in progress.
 func (s state) leftovers() (f findings) {
 	marks := func(kind string, object metav1.Object) {
 		f.addIf(object.GetDeletionTimestamp() != nil, "%s %s is deleted and still there, with the finalizers %v", kind, object.GetName(), object.GetFinalizers())
-		for _, key := range []string{slot.Annotation, slot.GangAnnotation, pkgcluster.AnnotationMove, surge.AnnotationReleased} {
+		for _, key := range []string{slot.Annotation, slot.GangAnnotation, pkgcluster.AnnotationMove, surge.AnnotationReleased, disruption.AnnotationTerminatedFirst} {
 			value, has := object.GetAnnotations()[key]
 			f.addIf(has, "%s %s has the annotation %s: %s", kind, object.GetName(), key, value)
 		}
@@ -144,7 +155,7 @@ func (s state) leftovers() (f findings) {
 		node := &s.nodes[i]
 		marks("node", node)
 		for _, taint := range node.Spec.Taints {
-			f.addIf(true, "node %s has the taint %s", node.Name, taint.ToString())
+			f.addIf(taint.Key != taintDedicated, "node %s has the taint %s", node.Name, taint.ToString())
 		}
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
 		f.addIf(excluded, "node %s is kept out of load balancers", node.Name)

@@ -10,11 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	pkgcluster "github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
@@ -79,6 +81,9 @@ func TestEachCheckOfRestCanFail(t *testing.T) {
 		{func(s *state) { s.pods[0].Labels[labelApp] = appJob }, "pod web-1 has not finished"},
 		{func(s *state) { s.pods[1].Labels[labelApp] = appBare }, "pod giant-1 does not run"},
 		{func(s *state) { s.pods[0].Status.Phase = corev1.PodSucceeded }, "claim c is empty"},
+		{func(s *state) { s.claims[0].Annotations[slot.GangAnnotation] = "{}" }, "claim c has the annotation " + slot.GangAnnotation},
+		{func(s *state) { s.pools[0].Annotations = map[string]string{disruption.AnnotationTerminatedFirst: "{}"} }, "pool p has the annotation"},
+		{func(s *state) { s.requests = make([]autoscalingv1.ProvisioningRequest, 1) }, "has not come to its end"},
 		{func(s *state) { s.pools = nil }, "claim c has outlived its pool"},
 		{func(s *state) { s.pools[0].Spec.Template.Labels = map[string]string{labelRevision: "2"} }, "claim c is drifted"},
 		{func(s *state) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"regexp"
 	"slices"
@@ -30,17 +31,26 @@ const (
 type sequence struct {
 	name  string
 	begin func(*sweeper, context.Context) error
+	// setUp and cleanUp, if set, come before and after it. Their writes get no crash.
+	setUp, cleanUp func(*sweeper, context.Context) error
 	// launches bounds the instances that it launches, crash or not.
 	launches int
 	// inARow is how often it is played before the next. Only one that ends as it began can be repeated.
 	inARow int
 }
 
-var sequences = []sequence{
-	{"launch", (*sweeper).nextRevision, 1, 1},
+// gangSequences each end as they began.
+var gangSequences = []sequence{
+	{name: "gang's start", begin: (*sweeper).runGang, cleanUp: (*sweeper).removeGang, launches: gangSize, inARow: math.MaxInt},
+	{name: "gang's release", setUp: (*sweeper).bookGang, begin: (*sweeper).withdrawGang, inARow: math.MaxInt},
+}
+
+// nodeSequences follow one node through its life.
+var nodeSequences = []sequence{
+	{name: "launch", begin: (*sweeper).nextRevision, launches: 1, inARow: 1},
 	// A successor rolls the move back, and may buy again.
-	{"disruption", (*sweeper).nextRevision, 2, 2},
-	{"termination", (*sweeper).interrupt, 0, 1},
+	{name: "disruption", begin: (*sweeper).nextRevision, launches: 2, inARow: 2},
+	{name: "termination", begin: (*sweeper).interrupt, inARow: 1},
 }
 
 // write is the nth request of a name in a sequence.
@@ -117,6 +127,7 @@ func (a *agenda) record(t trial, crashed bool) {
 type sweepOptions struct {
 	// sandboxes share the trials among them.
 	sandboxes int
+	sequences []sequence
 	// only, unless it is nil, chooses trials by the name that the progress gives them.
 	only *regexp.Regexp
 }
@@ -127,7 +138,7 @@ func sweep(ctx context.Context, at place, options sweepOptions, say sayer) error
 	var agendas []*agenda
 	running, ctx := errgroup.WithContext(ctx)
 	for n := range options.sandboxes {
-		s, err := startSweeper(ctx, at.sub(fmt.Sprint("sweep-", n+1)), say)
+		s, err := startSweeper(ctx, at.sub(fmt.Sprint("sweep-", n+1)), options.sequences, say)
 		if err == nil && n == 0 {
 			if agendas, err = s.learn(ctx, options.only); err != nil {
 				s.Close()
@@ -149,7 +160,7 @@ func sweep(ctx context.Context, at place, options sweepOptions, say sayer) error
 	}
 	var report strings.Builder
 	for i, a := range agendas {
-		fmt.Fprintf(&report, "\n  %s: %d writes, %d crashes", sequences[i].name, a.writes, a.crashed)
+		fmt.Fprintf(&report, "\n  %s: %d writes, %d crashes", options.sequences[i].name, a.writes, a.crashed)
 		for _, t := range a.missed {
 			fmt.Fprintf(&report, "\n    not met again in %d runs: %s", maxTries, t)
 		}
@@ -158,20 +169,21 @@ func sweep(ctx context.Context, at place, options sweepOptions, say sayer) error
 	return nil
 }
 
-// sweeper is a cluster of one pool and two pods.
+// sweeper is a cluster of one pool with two pods, and one for a gang.
 type sweeper struct {
 	*cluster
-	revision int
+	sequences []sequence
+	revision  int
 }
 
-func startSweeper(ctx context.Context, at place, say sayer) (*sweeper, error) {
+func startSweeper(ctx context.Context, at place, sequences []sequence, say sayer) (*sweeper, error) {
 	// Without an election, a successor need not wait for a lease.
 	c, err := startCluster(ctx, at, sandbox.ProductOptions{Flags: []string{"--v=2", "--leader-elect=false", "--batch-idle-duration=100ms"}}, say)
 	if err != nil {
 		return nil, err
 	}
-	s := &sweeper{cluster: c}
-	if err = s.applyPool(ctx, true); err == nil {
+	s := &sweeper{cluster: c, sequences: sequences}
+	if err = errors.Join(s.applyPool(ctx, true), s.apply(ctx, "dedicated pool", gangPool)); err == nil {
 		err = s.awaitRest(ctx, shortCalm, unrest)
 	}
 	if err != nil {
@@ -220,9 +232,9 @@ func unseenEdits(s state) []string {
 
 // learn passes over a first round, whose writes include those that are made only once.
 func (s *sweeper) learn(ctx context.Context, only *regexp.Regexp) ([]*agenda, error) {
-	agendas := make([]*agenda, len(sequences))
+	agendas := make([]*agenda, len(s.sequences))
 	for round := range 2 {
-		for i, seq := range sequences {
+		for i, seq := range s.sequences {
 			writes, _, err := s.play(ctx, seq, nil)
 			if err != nil {
 				return nil, fmt.Errorf("%s, without a crash: %w", seq.name, err)
@@ -248,8 +260,10 @@ func (s *sweeper) learn(ctx context.Context, only *regexp.Regexp) ([]*agenda, er
 // work plays the sequences round and round, until no trial waits.
 func (s *sweeper) work(ctx context.Context, agendas []*agenda) error {
 	for slices.ContainsFunc(agendas, (*agenda).open) {
-		for i, seq := range sequences {
-			for run := 0; run == 0 || run < seq.inARow && agendas[i].open(); run++ {
+		for i, seq := range s.sequences {
+			// One that is not repeated without end leads to the next, and so is played even without a trial.
+			leadsOn := seq.inARow != math.MaxInt && slices.ContainsFunc(agendas, (*agenda).open)
+			for run := 0; run == 0 && leadsOn || run < seq.inARow && agendas[i].open(); run++ {
 				if err := s.try(ctx, seq, agendas[i]); err != nil {
 					return err
 				}
@@ -277,6 +291,11 @@ func (s *sweeper) try(ctx context.Context, seq sequence, a *agenda) error {
 
 // play runs a sequence to its rest, with the trial's crash unless that is nil.
 func (s *sweeper) play(ctx context.Context, seq sequence, t *trial) (writes []write, crashed bool, err error) {
+	if seq.setUp != nil {
+		if err := seq.setUp(s, ctx); err != nil {
+			return nil, false, err
+		}
+	}
 	seen, before := map[string]int{}, len(s.Launches())
 	var struck atomic.Bool
 	s.wire.set(trap{
@@ -308,6 +327,9 @@ func (s *sweeper) play(ctx context.Context, seq sequence, t *trial) (writes []wr
 	s.wire.clearTraps()
 	if launched := s.Launches()[before:]; err == nil && len(launched) > seq.launches {
 		err = fmt.Errorf("%d instances were launched where %d would do: %v", len(launched), seq.launches, launched)
+	}
+	if err == nil && seq.cleanUp != nil {
+		err = seq.cleanUp(s, ctx)
 	}
 	return writes, struck.Load(), err
 }
