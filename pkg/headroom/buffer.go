@@ -14,12 +14,14 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	autoscalingv1beta1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1beta1"
@@ -48,6 +50,8 @@ type Buffer struct {
 	TemplateGeneration int64
 	// Notes name the parts of the spec or the template that have no effect.
 	Notes []string
+	// Unreadable, if set, is why the spec cannot be read in full. Replicas is then the size that the buffer last had.
+	Unreadable string
 }
 
 // ErrNotFound is in the error for a buffer whose PodTemplate or workload does not exist.
@@ -66,9 +70,22 @@ func Resolve(object *autoscalingv1beta1.CapacityBuffer, find Find) (Buffer, erro
 
 // ResolveAsAdmitted is Resolve in a cluster, where a workload's pods show what admission adds to its template.
 func ResolveAsAdmitted(object *autoscalingv1beta1.CapacityBuffer, find Find, sample Sample) (Buffer, error) {
-	if errs := object.Unread.Errors(); len(errs) > 0 {
-		return Buffer{}, errs.ToAggregate()
+	unread := slices.DeleteFunc(object.Unread.Errors(), func(err *field.Error) bool { return !strings.HasPrefix(err.Field, "spec") }).ToAggregate()
+	if unread == nil {
+		return resolve(object, find, sample)
 	}
+	// The buffer keeps the size in its status, which Karpenter writes too. With no room at all it would lose its nodes.
+	last := object.DeepCopy()
+	last.Spec.Replicas, last.Spec.Percentage, last.Spec.Limits = object.Status.Replicas, nil, nil
+	b, err := resolve(last, find, sample)
+	if err != nil {
+		return Buffer{}, unread
+	}
+	b.Unreadable = unread.Error()
+	return b, nil
+}
+
+func resolve(object *autoscalingv1beta1.CapacityBuffer, find Find, sample Sample) (Buffer, error) {
 	from, err := sourceOf(object, find)
 	if err != nil {
 		return Buffer{}, err

@@ -65,7 +65,11 @@ func (o outcome) describe(object *autoscalingv1beta1.CapacityBuffer) (changed bo
 	if object.Spec.PodTemplateRef != nil {
 		status.PodTemplateRef, status.PodTemplateGeneration = object.Spec.PodTemplateRef, new(o.TemplateGeneration)
 	}
-	set(ready, metav1.ConditionTrue, autoscalingv1beta1.ReasonResolved, strings.Join(o.Notes, "; "))
+	if o.Unreadable != "" {
+		set(ready, metav1.ConditionFalse, autoscalingv1beta1.ReasonResolutionFailed, o.Unreadable+"; so the buffer keeps the size that it last had")
+	} else {
+		set(ready, metav1.ConditionTrue, autoscalingv1beta1.ReasonResolved, strings.Join(o.Notes, "; "))
+	}
 	switch {
 	case o.Replicas == 0:
 		set(provisioning, metav1.ConditionFalse, autoscalingv1beta1.ReasonBufferEmpty, "the spec comes to no pods")
