@@ -15,6 +15,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
 // These tests are of classes that were written for Karpenter 1.15, or for a later version.
@@ -82,7 +83,9 @@ func TestEnclavesAndFurtherKubeletSettings(t *testing.T) {
 		w.ready(func(s *awsv1.EC2NodeClassSpec) {
 			s.EnclaveOptions, s.Kubelet = &awsv1.EnclaveOptions{Enabled: true}, kubeletWith("maxParallelImagePulls", "5")
 		})
-		w.check(w.typeNamed("m5.large") == nil, "a type without enclaves is offered")
+		// Were the type not listed at all, the nodes that a release without enclaves launched of it would drift.
+		w.check(strings.Contains(w.offering("m5.large", zoneA, offering.OnDemand).Unavailable, "Enclaves"), "a type without enclaves is offered")
+		w.expectOutcomes(w.launchAll(w.claim(ofType("m5.large"), onDemand)), map[string]int{"no capacity": 1})
 		node := w.node(ofType("m5.xlarge"), onDemand)
 		instance := w.instanceOf(node)
 		w.check(instance.Template.Data.Get("EnclaveOptions.Enabled") == "true" && strings.Contains(instance.UserData, "maxParallelImagePulls: 5"), "got %v", instance.Template)

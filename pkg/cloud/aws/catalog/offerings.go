@@ -94,8 +94,8 @@ func (s *State) EmptiestSubnet(class *nodeclass.Resolved, zone string) (best aws
 
 // appendOfferings adds every way to buy one instance type in one zone.
 func (s *State) appendOfferings(offerings []offering.Offering, class *nodeclass.Resolved, t *nodeclass.InstanceType, zone classZone) []offering.Offering {
-	if t.Image == "" {
-		zone.unavailable = "no image was found for it"
+	if t.Unavailable != "" {
+		zone.unavailable = t.Unavailable
 	}
 	add := func(capacityType offering.CapacityType, price float64, labelSets []map[string]string) {
 		o := offering.Offering{Zone: zone.Zone, CapacityType: capacityType, Price: price, Unavailable: zone.unavailable, Addresses: zone.addresses}

@@ -98,7 +98,7 @@ func samplesOf(class *nodeclass.Resolved, pools []*karpv1.NodePool) (samples []s
 		best := sample{dedicated: dedicated}
 		for i := range class.InstanceTypes {
 			t := &class.InstanceTypes[i]
-			if t.Image != "" && requirement.Matches(requirements, t.Sized.Labels) && (best.InstanceType == nil || moreOrdinary(t, best.InstanceType)) {
+			if t.Unavailable == "" && requirement.Matches(requirements, t.Sized.Labels) && (best.InstanceType == nil || moreOrdinary(t, best.InstanceType)) {
 				best.InstanceType = t
 			}
 		}

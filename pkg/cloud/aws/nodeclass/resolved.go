@@ -79,6 +79,8 @@ type InstanceType struct {
 	Sized offering.InstanceType
 	// Image is empty if no image suits the type, but the lookup was partial and may have missed one.
 	Image string
+	// Unavailable, if set, is why the type cannot be launched. The class lists it so that its nodes do not drift.
+	Unavailable string
 }
 
 // Specialized reports whether the type is bare metal or has a GPU or another accelerator. Such a type
@@ -105,6 +107,12 @@ func newResolved(object *awsv1.EC2NodeClass, inputs Inputs, options Options) (*R
 		}
 		t := r.size(&inputs.RegionTypes[i])
 		t.Image = ImageFor(inputs.Images.AMIs, t.Sized.Labels)
+		if t.Image == "" {
+			t.Unavailable = "no image was found for it"
+		} else if object.Spec.EnablesEnclaves() && !t.Enclaves {
+			// An earlier release ignored the setting, and launched such nodes. AddedHash tells when it is edited.
+			t.Unavailable = "it does not support Nitro Enclaves"
+		}
 		if t.Image != "" || inputs.Images.Partial || len(inputs.Images.Denied) > 0 {
 			r.InstanceTypes = append(r.InstanceTypes, t)
 		}
@@ -136,7 +144,6 @@ func (r *Resolved) supports(t *api.InstanceType) bool {
 	case !r.Sizer.Supports(t.Machine), needsNitro && !t.Nitro,
 		!slices.ContainsFunc(r.Zones, func(s awsv1.Subnet) bool { return slices.Contains(t.Zones, s.Zone) }),
 		spec.CPUOptions != nil && spec.CPUOptions.NestedVirtualization == "enabled" && !t.NestedVirtualization,
-		spec.EnablesEnclaves() && !t.Enclaves,
 		r.PlacementGroup.ID != "" && !slices.Contains(t.PlacementStrategies, r.PlacementGroup.Strategy),
 		// AL2023 needs a newer processor than the first Graviton.
 		r.Object.Family() == awsv1.AMIFamilyAL2023 && strings.HasPrefix(t.Name, "a1."):

@@ -57,7 +57,7 @@ func (c *Controller) validate(class *state, region Region, controlPlane lookup[a
 	}
 	class.resolved = resolved
 
-	if !slices.ContainsFunc(resolved.InstanceTypes, func(t InstanceType) bool { return t.Image != "" }) {
+	if !slices.ContainsFunc(resolved.InstanceTypes, func(t InstanceType) bool { return t.Unavailable == "" }) {
 		return failed("NoInstanceTypes", "no instance type in the subnets' zones suits the class's images and settings")
 	}
 	if err := c.Templates.CheckUserData(resolved); err != nil {
