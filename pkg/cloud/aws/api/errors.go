@@ -198,7 +198,7 @@ func (e Error) IsShortage() bool {
 
 // MayConcernType reports whether a misconfiguration may be one that other instance types do not share.
 func (e Error) MayConcernType() bool {
-	return strings.HasPrefix(e.Code, "InvalidParameter") || e.Code == "UnsupportedOperation"
+	return e.Kind == Misconfigured && (strings.HasPrefix(e.Code, "InvalidParameter") || e.Code == "UnsupportedOperation")
 }
 
 // ConcernsImage reports whether a misconfiguration is one that all types with the same image share, and others may not.
