@@ -107,6 +107,22 @@ func TestAFleetThatLaunchedBeforeItsServerErrorsKeepsItsInstance(t *testing.T) {
 	})
 }
 
+func TestServerErrorsOfOtherCallsDoNotBlockSpot(t *testing.T) {
+	withClass(t, func(w *world) {
+		w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", LoseReply: true})
+		claim := w.claim(ofType("m5.large"), spot)
+		w.expectOutcomes(w.launchAll(claim), map[string]int{"call again": 1})
+		w.sim.ClearFaults()
+		w.sim.ForgetFleetReplies()
+		w.sim.Inject(awssim.Fault{Action: "ec2:DescribeInstances", Code: "InternalError"})
+		for range 3 {
+			w.expectOutcomes(w.launchAll(claim), map[string]int{"call again": 1})
+			w.pass(20 * time.Second)
+		}
+		w.check(w.unavailable() == "", "unavailable: %s", w.unavailable())
+	})
+}
+
 func TestPodAddressesAreNotCountedWherePodsUseOtherSubnets(t *testing.T) {
 	inWorld(t, func(w *world) {
 		for zone, value := range map[string]string{zoneA: "1", zoneB: "0"} {

@@ -258,7 +258,8 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 			return nil, err
 		}
 		instances, fleetErrors, err := l.sender.outcomeOf(ctx, client, a)
-		if failure := api.Classify(err); failure.ServerError() && a.Fleet.CapacityType == offering.Spot {
+		// An error in getting credentials, or in the search for instances, says nothing of spot.
+		if failure := api.Classify(err); failure.ServerError() && failure.Action == "ec2:CreateFleet" && a.Fleet.CapacityType == offering.Spot {
 			l.Catalog.Update(func(s *catalog.State) { s.Shortages.AddSpotServerError(failure.Code, time.Now()) })
 		}
 		if err != nil {
