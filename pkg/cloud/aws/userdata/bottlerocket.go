@@ -41,7 +41,8 @@ func renderBottlerocket(node Node) (string, error) {
 	return string(rendered), err
 }
 
-var bottlerocketVersion = regexp.MustCompile(`bottlerocket.*-v(\d+\.\d+\.\d+)`)
+// bottlerocketVersion matches the names that AWS gives. In any other, a version may be the image's own and not Bottlerocket's.
+var bottlerocketVersion = regexp.MustCompile(`bottlerocket-aws-k8s-[\d.]+(?:-nvidia)?(?:-fips)?-(?:x86_64|aarch64)-v(\d+\.\d+\.\d+)`)
 
 // bindCommand moves folders to the instance store. From 1.46 on Bottlerocket moves all that it can, SOCI's images among
 // them, if none is named. An earlier one would then fail to boot, so an image of unknown version is given the list.

@@ -212,3 +212,16 @@ func taintsIn(t *testing.T, config awsv1.KubeletConfiguration) (taints []corev1.
 	}
 	return taints
 }
+
+func TestOnlyAWSsImageNamesTellBottlerocketsVersion(t *testing.T) {
+	for name, listed := range map[string]bool{
+		"bottlerocket-aws-k8s-1.34-x86_64-v1.46.0-431fe75a":                 false,
+		"copy-of-bottlerocket-aws-k8s-1.34-nvidia-aarch64-v1.50.0-80b90b32": false,
+		"bottlerocket-aws-k8s-1.34-x86_64-v1.45.0-c44d8b7e-hardened-v2.0.0": true,
+		"bottlerocket-hardened-v2.0.0":                                      true,
+	} {
+		if command := bindCommand(name); slices.Contains(command, "--dirs") != listed {
+			t.Errorf("%s is given %v", name, command)
+		}
+	}
+}
