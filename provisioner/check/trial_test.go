@@ -115,6 +115,11 @@ func TestLaunch(t *testing.T) {
 			l.lease("karpenter-5d9_1", 0)
 		}, 0, []string{"launch-pool failed take over", rest}},
 		{"no such class", func(l *launch) { l.options.NodeClass = "gpu" }, 0, []string{"launch-pool failed no EC2NodeClass gpu", rest}},
+		{"a class that is read only in part", func(l *launch) {
+			l.karpenter.PrependReactor("list", "ec2nodeclasses", func(clienttesting.Action) (bool, runtime.Object, error) {
+				return true, parse[awsv1.EC2NodeClassList](`{items: [{metadata: {name: later}, spec: {subnetSelectorTerms: [{cidr: 10.0.0.0/8}]}}]}`), nil
+			})
+		}, 0, []string{"launch-pool failed later cannot be copied: spec.subnetSelectorTerms[0].cidr", rest}},
 		{"the user could not remove it", func(l *launch) { l.mayNot = "delete nodepools" }, 0, []string{"launch-pool notChecked you may not delete nodepools", rest}},
 		{"the class is not Ready", func(l *launch) { l.classFault = "lacks ec2:RunInstances" }, 0, []string{"launch-pool failed lacks ec2:RunInstances", rest, removed}},
 		{"the pool's creation loses its answer", func(l *launch) {

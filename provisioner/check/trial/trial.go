@@ -104,6 +104,9 @@ func (t *trial) prepare(ctx context.Context, facts *check.Facts) *check.Line {
 			"install it first, and beside Karpenter let it take over, as docs/migrating.md says"))
 	case t.Class == nil:
 		return new(topic.Fail("there is no EC2NodeClass "+cmp.Or(t.NodeClass, "for Linux"), "give --node-class the name of one, or its file with -f"))
+	case len(t.Class.Unread.Errors()) > 0:
+		// The copy would lack the field, and might then select other subnets or images.
+		return new(topic.Fail(fmt.Sprintf("EC2NodeClass %s cannot be copied: %v", t.Class.Name, t.Class.Unread.Errors().ToAggregate()), "correct the field, or give --node-class another class"))
 	}
 	if err := t.mayCreateAndRemove(ctx); err != nil {
 		return new(topic.Skip(err))
