@@ -14,4 +14,27 @@
 //
 // What no extension point can do is done by [Plugin.Attach], which wraps steps of the scheduler. The
 // documentation of package plugin/scheduler lists each of these overrides with its reason.
+//
+// # Scoring
+//
+// A pod without a slot chooses by these, in order:
+//
+//  1. It avoids nodes that are drifted, being removed, or in the last tenth of their expireAfter (at most its last
+//     hour). Next it avoids those that are being left to empty, unless a replica would then have only one zone or node
+//     to choose from.
+//  2. If the stock scheduler would spread it by default, it goes to the nodes that spread it best, unless it is a
+//     Job's or the pool turns the spread off.
+//  3. It prefers the fullest node, and puts last the pools' nodes that are less than a quarter used. A container
+//     without requests counts as 100m and 200Mi, and a pod without any prefers the emptiest node.
+//
+// For a pod with a preferred affinity or a ScheduleAnyway spread of its own, all this only breaks ties.
+//
+// The stock preference for empty nodes, the score of NodeResourcesFit, is off unless the profile gives that plugin a
+// scoringStrategy, lists it under score.enabled, or lists Karpenter under score.disabled.
+//
+// # Nodes that are being removed
+//
+// We bind no pod to a node with the taint karpenter.sh/disrupted or karpenter-scheduler/surging, even one that
+// tolerates it. The exception is a pod that tolerates it and can run on no other node: a DaemonSet's, or one whose
+// selector or required affinity names that node alone. Another scheduler goes by the tolerations.
 package plugin

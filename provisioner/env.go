@@ -1,5 +1,3 @@
-// Package provisioner holds what the loops that buy and remove nodes share: their Env, and the rules for
-// reading claims and pools. The loops are the packages below it.
 package provisioner
 
 import (

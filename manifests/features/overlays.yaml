@@ -1,4 +1,4 @@
-# Prices and capacity that AWS's lists do not show. Needs the gate NodeOverlay: see docs/overlays.md.
+# Prices and capacity that AWS's lists do not show. Needs the gate NodeOverlay: see docs/nodepool.md.
 #
 # A Savings Plan for one family.
 apiVersion: karpenter.sh/v1alpha1

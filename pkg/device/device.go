@@ -1,8 +1,3 @@
-// Package device knows the devices of Dynamic Resource Allocation (DRA): those that nodes have published, those
-// that a node will publish once it runs, and those that a pod asks for. It reads caches, and does no I/O.
-//
-// An Inventory follows the cluster, and hands out Views. Package plugin/dra allocates a View's devices with
-// kube-scheduler's own plugin, and package planner turns the result into room on nodes.
 package device
 
 import (

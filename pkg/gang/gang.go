@@ -1,15 +1,3 @@
-// Package gang has the rules for pods that are of use only all together. It does no I/O and reads no clock.
-//
-// A ProvisioningRequest, the coscheduling plugin's PodGroup and Kubernetes' own PodGroup are all read into a Gang.
-// From there:
-//
-//	need.go     which pods need room, and how much of that is held already
-//	booking.go  which of a request's pods have come, and stand-ins for the rest
-//	solve.go    a plan for all that lacks room or for none of it, in one zone if one can hold it
-//	exchange.go a plan that gives pods the room of their stand-ins
-//	fleet.go    which new nodes are launched together, and what it means if they cannot be
-//
-// cluster.GangOf says which gang a pod is in.
 package gang
 
 import (

@@ -1,11 +1,3 @@
-// Package headroom turns CapacityBuffers into spare pods, which exist in memory only, and finds a slot on
-// a node for each. It does no I/O and reads no clock.
-//
-// A spare pod's slot is room that is known to be free. Unlike a pending pod's, it keeps no pod out: neither the
-// scheduler nor a plan for real pods sees it. Only what would remove a node does.
-//
-// [Resolve] reads a CapacityBuffer (buffer.go). [Place] then keeps the slots that still fit (keep.go), gives way to
-// pending pods (yield.go), plans the slots that are missing (place.go), and moves slots off idle nodes (vacate.go).
 package headroom
 
 import (

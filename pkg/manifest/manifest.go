@@ -1,6 +1,3 @@
-// Package manifest reads Kubernetes manifests into the objects that a cluster would hold once they
-// had been applied: defaulted and validated by the API server's own code, with workloads turned into pods.
-// Set.PlanInput makes of those the snapshot that package report plans for.
 package manifest
 
 import (

@@ -1,11 +1,3 @@
-// Package room decides how to make room for pods that no further node can help, because they can run only on
-// one node, or only in a pool that is at its limits. It does no I/O and reads no clock.
-//
-//	Find           which pods wait, and on which node or pool: a Need
-//	Search.Decide  which pods to move away, or which nodes to replace: a Move
-//
-// Every Move has a place for each pod that it evicts and for the pods that it is made for, and the
-// scheduler's filters have accepted both.
 package room
 
 import (

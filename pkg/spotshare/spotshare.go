@@ -1,4 +1,3 @@
-// Package spotshare says how many of a workload's pods belong on spot nodes.
 package spotshare
 
 import (

@@ -1,4 +1,3 @@
-// Package static decides what a NodePool with spec.replicas launches and removes. It does no I/O.
 package static
 
 import (

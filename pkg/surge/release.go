@@ -1,11 +1,3 @@
-// Package surge holds the rules by which a Deployment's pod is replaced before it is evicted. It does no I/O.
-//
-//	owned --Release--> released --successor available--> evicted
-//	  ^______PutBack______/
-//
-// A released pod lacks the label by which its ReplicaSet selects it, so the ReplicaSet makes a
-// successor. It keeps its other labels, and with them its Services and its PodDisruptionBudget. The
-// Deployment is never written.
 package surge
 
 import (

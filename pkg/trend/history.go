@@ -1,6 +1,3 @@
-// Package trend says what each NodePool's pods are about to need, from how they have come and gone in the last minutes.
-// Purchases use that to size nodes for the pods that will come, and consolidation to make only savings that will last.
-// It does no I/O and reads no clock.
 package trend
 
 import (

@@ -1,11 +1,3 @@
-// Package workload says what evicting a pod will do, and whether that may happen now. The planner, the
-// disruption executor, the drain and explain all ask it. It does no I/O and reads no clock.
-//
-//	Is the pod protected, or would its work be lost?       View.Protection
-//	Does its PodDisruptionBudget allow the eviction?       CheckPDBs
-//	Can its workload spare it?                             View.Brake
-//	How large will its successor be?                       View.AtSuccessorSize
-//	Is room needed now, and is a successor still to come?  View.NeedsRoom, View.Uncreated
 package workload
 
 import (

@@ -1,8 +1,3 @@
-// Package contention knows which room other schedulers may be giving to their pods at this moment.
-//
-// Schedulers do not see each other's choices until those are bound. Another scheduler tries a pod when it
-// is created, and again when room is freed, so for a short time after either the pod contends for the room.
-// It says nothing when it has tried in vain, which is why that time is a fixed one.
 package contention
 
 import (

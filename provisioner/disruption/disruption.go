@@ -1,5 +1,3 @@
-// Package disruption removes nodes by choice: those that are unhealthy, empty, drifted or about to expire. Whatever
-// the reason, a node goes only by way of the Executor.
 package disruption
 
 import (

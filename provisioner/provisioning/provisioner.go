@@ -1,9 +1,3 @@
-// Package provisioning finds or buys room for pods, and holds it as slots.
-//
-// Pending pods wait in the Queue until their batch closes. The Provisioner then takes a snapshot and has
-// the planner solve it, and the Launcher commits the plan to the state and creates its NodeClaims. While a
-// solve is slow, more urgent pods are planned ahead of it. The Replacer takes the same steps for the pods of
-// nodes that are to go.
 package provisioning
 
 import (

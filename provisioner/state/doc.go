@@ -21,4 +21,21 @@
 //     under it whatever must change in one step with the slots, such as the open batch. It is never held
 //     during a request to the API server or while the planner runs.
 //  4. The locks inside PoolBackoff, changedNodes and slot.PendingPods.
+//
+// # The phases of a node
+//
+//	planned ─▶ Starting ──── initialised ───▶ Ready ◀── rolled back ──┐
+//	              │                           ▲  │                    │
+//	              └─ 15 minutes ─▶ Stalled ───┘  └─ chosen ─▶ Marked ─┴─▶ Moving ─▶ Draining ─▶ gone
+//
+// Only a Ready node takes pods, and a Starting one takes them into its slots.
+//
+//   - Starting: Its NodeClaim is planned, or the node has yet to initialise.
+//   - Stalled: It has registered, and has not initialised in time. Its pods get room elsewhere.
+//   - Ready: It is initialised.
+//   - Marked: It was chosen for a move, tainted for removal or cancelled, or has lost its Node.
+//   - Moving: Its pods have slots on other nodes. It may yet stay.
+//   - Draining: Its NodeClaim is deleted. A node in any phase gets here if someone deletes the claim.
+//
+// phase.go works the phase out from the NodeClaim and the Node.
 package state

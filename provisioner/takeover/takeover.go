@@ -1,13 +1,3 @@
-// Package takeover keeps the provisioner and Karpenter from ever acting at once, by holding
-// Karpenter's lease for as long as the provisioner runs.
-//
-//	awaiting_take_over --(--take-over)--> awaiting_lease --(it is free)--> active
-//
-// The lease is not taken from Karpenter while the cluster uses a feature whose gate is off here.
-//
-// All replicas hold the lease under one name, and none releases it. A new leader therefore goes on at
-// once, and a Karpenter that stands by gets no turn in between. It also makes the lease the record
-// of who acted last. client-go's leader election cannot be used: it knows one lease, and takes it whenever it is free.
 package takeover
 
 import (

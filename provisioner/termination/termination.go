@@ -1,8 +1,3 @@
-// Package termination removes a node whose Node or NodeClaim is being deleted.
-//
-//	taint -> drain -> volumes detach -> instance terminates -> finalizers go
-//
-// Every step is read off the cluster and the cloud, so a new process carries on where a dead one stopped.
 package termination
 
 import (

@@ -1,5 +1,3 @@
-// Command bench generates scenarios, has karpenter-scheduler and Karpenter plan each, and compares
-// cost, CPU time and memory. Run it with `make bench`; docs/benchmarks.md gives the method.
 package main
 
 import (

@@ -1,4 +1,3 @@
-// Package e2e tests the product's binary on a real control plane. Package harness says how to write a test.
 package e2e
 
 import (

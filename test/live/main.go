@@ -1,6 +1,3 @@
-// Command live generates a day, plays it on karpenter-scheduler and on Karpenter, each run in a
-// sandbox of its own, and writes a table and a picture. Run it with `make bench-live`;
-// docs/benchmarks.md gives the method.
 package main
 
 import (

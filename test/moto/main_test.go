@@ -1,5 +1,3 @@
-// Package moto runs the AWS provider against moto, an emulator that does not share this project's
-// beliefs about AWS. Run it with `make test-moto`.
 package moto
 
 import (

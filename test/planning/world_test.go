@@ -1,4 +1,3 @@
-// Package planning tests the planner together with the scheduler's real filters.
 package planning
 
 import (

@@ -1,5 +1,3 @@
-// Package sandbox runs the product on one machine: a real control plane and the real binary as
-// child processes, with AWS and the nodes simulated in this process. It all listens on loopback.
 package sandbox
 
 import (

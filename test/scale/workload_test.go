@@ -1,4 +1,3 @@
-// Package scale measures the product on large clusters. It holds benchmarks alone; `make bench-scale` runs them.
 package scale
 
 import (

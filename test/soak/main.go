@@ -1,5 +1,3 @@
-// Command soak runs the product in a sandbox under faults, and checks what is left once it has come
-// to rest. Run it with `make soak`; docs/reliability.md gives the method.
 package main
 
 import (

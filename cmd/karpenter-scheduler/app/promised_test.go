@@ -19,12 +19,14 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -158,6 +160,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 		slot.Annotation, slot.HeadroomAnnotation, state.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
 		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, state.AnnotationOverLimit,
+		spend.AnnotationBoughtFor, nodeclass.AnnotationAddedHash,
 	} {
 		stored("annotation", key)
 	}

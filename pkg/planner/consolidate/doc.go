@@ -37,4 +37,19 @@
 //
 // A pod is never really moved: it is evicted, and its controller creates another, which is called its successor here.
 // All prices and savings are in dollars an hour.
+//
+// # Limits
+//
+//   - Pod affinity, and anti-affinity wider than a node, are only partly in the model. Such pods keep to their domain,
+//     and their nodes go to the planner one at a time, so they are not merged from several nodes in one move.
+//   - Preferences count as requirements. A node may still be replaced by one cheaper node in its zone, which leaves
+//     them as met or unmet as they are.
+//   - The target layout, the backoffs and the record of moved pods are in memory. After a restart they are found again
+//     or forgotten.
+//   - Any pod that a controller creates during a move is taken for a successor, so a scale-up at that moment counts as
+//     moved.
+//   - Spot prices in Fleet's answer are not checked again, so a price that rises before the launch can shrink the
+//     saving.
+//   - A move of more nodes than the budget ever allows at once is split. The first part buys a replacement with room
+//     for all, so the cost is higher than before until the other parts follow.
 package consolidate

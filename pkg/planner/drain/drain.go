@@ -1,8 +1,3 @@
-// Package drain verifies a move as it will happen, eviction by eviction.
-//
-// A plan places all pods of the leaving nodes as though they left at once. A drain evicts only as many
-// as their limit allows, and waits for their successors. Those are judged beside the replicas that have
-// not moved yet, so a successor that must be near them, shares their devices, or is spread against them, may never bind.
 package drain
 
 import (

@@ -1,5 +1,3 @@
-// Package kubelet plays the software on simulated instances: the kubelet, the device and CSI
-// plugins that report through it, the DRA drivers, and the cloud controller's part in a Node's life.
 package kubelet
 
 import (

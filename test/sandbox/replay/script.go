@@ -1,5 +1,3 @@
-// Package replay plays a script of changing load in a sandbox, and measures what the nodes cost, how
-// many pods were moved and how long pods waited.
 package replay
 
 import (

@@ -1,9 +1,3 @@
-// Package safety watches a sandbox for the things that the product must never do.
-//
-// It sees each of the product's risky writes as an admission webhook, and each TerminateInstances
-// as it arrives, so it judges them against the cluster as it is at that moment. It finds nodes that
-// stay empty, gangs that are overdue and devices that are given twice in the sandbox's caches. It only
-// records: every request goes through. Its rules share no code with the product's.
 package safety
 
 import (

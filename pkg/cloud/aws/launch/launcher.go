@@ -1,15 +1,3 @@
-// Package launch starts an instance for each NodeClaim, and never two, even if the process dies halfway.
-//
-// A launch goes through these steps:
-//
-//	choice.go    choose the offerings that would do for the claim
-//	fleet.go     batch claims with equal choices into an attempt, which is one CreateFleet request
-//	gang.go      for a gang, wait until the batch has all of its claims, and ask for all instances or none
-//	record.go    write that request, with its client token, on the claims
-//	sender.go    send it, or send it again after a timeout or a restart, and pair instances with claims
-//	feedback.go  tell the catalog and the node class what EC2's answer has shown
-//
-// A claim that got no instance then chooses again among what is left.
 package launch
 
 import (
