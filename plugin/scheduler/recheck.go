@@ -1,0 +1,42 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+// recheckingBinder is a profile that binds a pod only if its node still has room for it. Seconds pass between the filters
+// and the binding while a volume is made or a gang gathers, and another scheduler may give the room away meanwhile. The
+// kubelet would then fail the pod.
+type recheckingBinder struct {
+	framework.Framework
+	// node reads the scheduler's cache, which has the pod on its node already.
+	node func(name string) (cluster.Node, bool)
+}
+
+func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	if node, exists := b.node(nodeName); exists {
+		if name := overcommitted(&node, pod); name != "" {
+			return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
+		}
+	}
+	return b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
+}
+
+// overcommitted names a resource that the pod requests, and of which the node's pods request more than it has. One that
+// the node does not list is not the kubelet's to count.
+func overcommitted(node *cluster.Node, pod *corev1.Pod) corev1.ResourceName {
+	used := node.Used()
+	for name, amount := range cluster.Requests(pod) {
+		if has := cluster.Amount(name, node.Node.Status.Allocatable[name]); amount > 0 && has > 0 && used[name] > has {
+			return name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,36 @@
+package scheduler
+
+import (
+	"errors"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+)
+
+func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
+	cpus := func(amount string) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(amount)}
+	}
+	pod := func(cpu string) *corev1.Pod {
+		return &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: cpus(cpu)}}}}}
+	}
+	sent := errors.New("the binding was sent")
+	for name, c := range map[string]struct {
+		ours, theirs string
+		bound        bool
+	}{
+		"both fit":             {"1", "3", true},
+		"theirs took the room": {"1", "3500m", false},
+		"ours needs none":      {"0", "5", true},
+	} {
+		ours := pod(c.ours)
+		node := cluster.Node{Node: &corev1.Node{Status: corev1.NodeStatus{Allocatable: cpus("4")}}, Pods: []*corev1.Pod{ours, pod(c.theirs)}}
+		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true }}
+		if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); errors.Is(status.AsError(), sent) != c.bound || status.IsRejected() == c.bound {
+			t.Errorf("%s: the binding ended with %v", name, status)
+		}
+	}
+}
