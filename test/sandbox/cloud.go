@@ -112,37 +112,55 @@ func (s *Sandbox) BeforeTermination(observe func(context.Context, Instance)) {
 }
 
 func (s *Sandbox) cluster() bootstrap.Cluster {
-	return bootstrap.Cluster{Name: ClusterName, Endpoint: s.ControlPlane.URL(), CA: base64.StdEncoding.EncodeToString(s.ControlPlane.CA())}
+	eks := s.AWS.Cluster()
+	return bootstrap.Cluster{Name: eks.Name, Endpoint: eks.Endpoint, CA: base64.StdEncoding.EncodeToString(eks.CA)}
 }
 
-func (s *Sandbox) startAWS(context.Context) (err error) {
+func (s *Sandbox) awsConfig() awssim.Config {
 	shutdown := shutdownTime
 	if s.options.InstantShutdown {
 		shutdown = 0
 	}
-	s.AWS, err = awssim.Start(awssim.Config{
+	return awssim.Config{
 		Catalog:      s.Catalog,
 		ShutdownTime: shutdown,
 		// What works here also works under the role of an existing Karpenter installation.
 		KarpenterPolicy: true,
 		ShippedPolicy:   true,
 		Cluster: awssim.Cluster{
-			Name: ClusterName, Endpoint: s.ControlPlane.URL(), CA: s.ControlPlane.CA(),
-			Version: kubernetesVersion, ServiceCIDR: controlplane.ServiceCIDR,
+			Name: ClusterName, Version: kubernetesVersion, ServiceCIDR: controlplane.ServiceCIDR,
 			Scoring: cluster.ResourceScoring{MostAllocated: s.options.MostAllocated},
 		},
-	})
-	if err != nil {
+	}
+}
+
+func (s *Sandbox) startAWS(context.Context) (err error) {
+	config := s.awsConfig()
+	config.Cluster.Endpoint, config.Cluster.CA = s.ControlPlane.URL(), s.ControlPlane.CA()
+	if s.AWS, err = awssim.Start(config); err != nil {
 		return err
 	}
 	s.onClose(s.AWS.Close)
 	go s.followInstances()
-	var handler http.Handler = http.HandlerFunc(s.serveProduct)
-	if s.options.BeforeAWS != nil {
-		handler = s.options.BeforeAWS(handler)
-	}
-	s.awsURL, err = s.Serve(handler)
+	s.awsURL, err = s.Serve(s.AWSHandler())
 	return err
+}
+
+func (s *Sandbox) startAWSWithoutListener(context.Context) (err error) {
+	if s.AWS, err = awssim.New(s.awsConfig()); err != nil {
+		return err
+	}
+	s.onClose(s.AWS.Close)
+	go s.followInstances()
+	return nil
+}
+
+// AWSHandler answers the product's requests to AWS.
+func (s *Sandbox) AWSHandler() http.Handler {
+	if s.options.BeforeAWS == nil {
+		return http.HandlerFunc(s.serveProduct)
+	}
+	return s.options.BeforeAWS(http.HandlerFunc(s.serveProduct))
 }
 
 // AWSEndpoint is where the product sends its requests to AWS.

@@ -100,15 +100,8 @@ type Sandbox struct {
 // Start brings up a sandbox, and writes its kubeconfig once everything is ready. The context
 // bounds only the start.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
-	s := &Sandbox{options: options, Catalog: options.Catalog, Dir: Dir(options.Dir), machinesByID: map[string]kubelet.Machine{}}
-	if s.Catalog == nil {
-		s.Catalog = builtin.Catalog()
-	}
-	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	for _, step := range []struct {
-		name string
-		run  func(context.Context) error
-	}{
+	s := newSandbox(ctx, options)
+	return s.start(ctx, []step{
 		{"", s.claimDir},
 		{"starting etcd and kube-apiserver", s.startAPI},
 		{"installing the CRDs and RBAC", s.install},
@@ -117,9 +110,40 @@ func Start(ctx context.Context, options Options) (*Sandbox, error) {
 		{"starting the simulated kubelets", s.startNodes},
 		{"starting the schedulers", s.startSchedulers},
 		{"", s.publish},
-	} {
-		if options.Progress != nil && step.name != "" {
-			options.Progress(step.name)
+	})
+}
+
+// StartAround starts only the simulated AWS and nodes, around an API server that the caller runs, and opens no socket.
+// The sandbox has no ControlPlane and no replicas.
+func StartAround(ctx context.Context, api *rest.Config, options Options) (*Sandbox, error) {
+	s := newSandbox(ctx, options)
+	return s.start(ctx, []step{
+		{run: s.claimDir},
+		{run: func(context.Context) error { return s.connect(api) }},
+		{run: s.startAWSWithoutListener},
+		{run: s.startNodes},
+	})
+}
+
+func newSandbox(ctx context.Context, options Options) *Sandbox {
+	s := &Sandbox{options: options, Catalog: options.Catalog, Dir: Dir(options.Dir), machinesByID: map[string]kubelet.Machine{}}
+	if s.Catalog == nil {
+		s.Catalog = builtin.Catalog()
+	}
+	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	return s
+}
+
+// step is a part of the start. One with no name is not reported.
+type step struct {
+	name string
+	run  func(context.Context) error
+}
+
+func (s *Sandbox) start(ctx context.Context, steps []step) (*Sandbox, error) {
+	for _, step := range steps {
+		if s.options.Progress != nil && step.name != "" {
+			s.options.Progress(step.name)
 		}
 		if err := step.run(ctx); err != nil {
 			s.Close()
@@ -169,7 +193,11 @@ func (s *Sandbox) startAPI(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.ControlPlane.Close)
-	s.Config = s.ControlPlane.AdminConfig()
+	return s.connect(s.ControlPlane.AdminConfig())
+}
+
+func (s *Sandbox) connect(config *rest.Config) (err error) {
+	s.Config = config
 	compact := rest.CopyConfig(s.Config)
 	compact.ContentType = runtime.ContentTypeProtobuf
 	if s.Kube, err = kubernetes.NewForConfig(compact); err != nil {

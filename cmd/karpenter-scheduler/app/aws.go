@@ -1,6 +1,8 @@
 package app
 
 import (
+	"context"
+
 	"github.com/spf13/pflag"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
@@ -8,6 +10,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
+
+// WithAWS has the provisioner reach AWS through the client that open returns, such as one that calls a simulator.
+// It is for this module's tests, and may change in any release.
+func WithAWS(open func(context.Context) (*api.Client, error)) Option {
+	return func(s *settings) { s.openAWS = open }
+}
 
 func addAWSFlags(fs *pflag.FlagSet, o *aws.Options) {
 	fs.StringVar(&o.ClusterName, "cluster-name", o.ClusterName, "The cluster's name, by which EKS is asked about it and its instances are tagged. Required.")
@@ -34,5 +42,5 @@ func (s *settings) newProvider(connection *kube.Cluster) (cloud.Provider, error)
 	options := s.aws
 	options.ReservedCapacity = s.gates.enabled[gateReservedCapacity]
 	cluster := aws.Cluster{Kube: connection.Kube, Karpenter: connection.Karpenter, Informers: connection.Cache.KarpenterInformers, Events: connection.Events}
-	return aws.New(options, cluster, api.Open)
+	return aws.New(options, cluster, s.openAWS)
 }

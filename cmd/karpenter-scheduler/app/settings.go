@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -12,6 +13,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -29,6 +31,7 @@ type settings struct {
 	gangs     gangs.Options
 	takeover  takeover.Options
 	aws       aws.Options
+	openAWS   func(context.Context) (*api.Client, error)
 	gates     *featureGates
 	process   processSettings
 	dryRun    bool
@@ -53,7 +56,7 @@ type provisionSettings struct {
 }
 
 func newSettings() *settings {
-	s := &settings{scheduler: scheduler.NewOptions(), aws: aws.DefaultOptions()}
+	s := &settings{scheduler: scheduler.NewOptions(), aws: aws.DefaultOptions(), openAWS: api.Open}
 	s.addFlags(s.sections.FlagSet("provisioning"))
 	s.addTakeoverFlags(s.sections.FlagSet("provisioning"))
 	addAWSFlags(s.sections.FlagSet("AWS"), &s.aws)

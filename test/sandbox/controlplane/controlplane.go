@@ -32,7 +32,8 @@ const (
 // ServiceCIDR is the cluster's range of Service addresses.
 const ServiceCIDR = "10.100.0.0/16"
 
-var controllers = []string{
+// Controllers are those of kube-controller-manager that run, without the suffix "-controller".
+var Controllers = []string{
 	"clusterrole-aggregation", "cronjob", "daemonset", "deployment", "device-taint-eviction", "disruption", "ephemeral-volume",
 	"garbage-collector", "job", "namespace", "node-lifecycle", "persistentvolume-attach-detach",
 	"persistentvolume-binder", "persistentvolume-protection", "persistentvolumeclaim-protection",
@@ -159,7 +160,7 @@ func (c *ControlPlane) StartControllers(ctx context.Context) error {
 		"--kubeconfig=" + c.path(adminKubeconfigFile),
 		"--secure-port=0",
 		"--leader-elect=false",
-		"--controllers=" + strings.Join(controllers, "-controller,") + "-controller",
+		"--controllers=" + strings.Join(Controllers, "-controller,") + "-controller",
 		"--kube-api-qps=200",
 		"--kube-api-burst=300",
 		"--node-monitor-period=500ms", // At the default, lifting a not-ready taint takes longer than a boot.

@@ -1,7 +1,6 @@
 package safety
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -90,12 +89,7 @@ func (w *Watcher) watchEmptyNodes() {
 			return
 		case <-ticks:
 		}
-		var processes []int
-		for _, replica := range w.sandbox.Replicas() {
-			if !replica.Retired() {
-				processes = append(processes, replica.PID())
-			}
-		}
+		processes := w.product.Processes()
 		if len(processes) > 0 && slices.Equal(processes, before) {
 			w.lookForEmptyNodes()
 		} else {
@@ -163,7 +157,7 @@ func (w *Watcher) confirmEmpty(ctx context.Context, name string) *karpv1.NodeCla
 	}
 	pods, err := w.podsOn(ctx, claim.Status.NodeName)
 	used := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !hasFinished(&pod) && !belongsToNode(&pod) })
-	if _, leaving := leavingSince(claim); err != nil || used || leaving || !w.provisionerIsActive(ctx) {
+	if _, leaving := leavingSince(claim); err != nil || used || leaving || !w.product.Provisions(ctx) {
 		return nil
 	}
 	return claim
@@ -171,14 +165,4 @@ func (w *Watcher) confirmEmpty(ctx context.Context, name string) *karpv1.NodeCla
 
 func (w *Watcher) apiIsReady(ctx context.Context) bool {
 	return w.sandbox.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil
-}
-
-func (w *Watcher) provisionerIsActive(ctx context.Context) bool {
-	for _, replica := range w.sandbox.Replicas() {
-		page, err := replica.Metrics(ctx)
-		if err == nil && bytes.Contains(page, []byte(`karpenter_scheduler_provisioner_state{gate="",state="active"} 1`)) {
-			return true
-		}
-	}
-	return false
 }

@@ -83,7 +83,7 @@ func (w *Watcher) watchGangs() {
 		timeouts := w.gangs.timeouts
 		w.gangs.mu.Unlock()
 		ctx, cancel := context.WithTimeout(context.Background(), noticeTime)
-		canAct := sync.OnceValue(func() bool { return w.apiIsReady(ctx) && w.provisionerIsActive(ctx) })
+		canAct := sync.OnceValue(func() bool { return w.apiIsReady(ctx) && w.product.Provisions(ctx) })
 		for _, claim := range w.cachedClaims() {
 			why := timeouts.overdue(claim, time.Now())
 			if why == "" {

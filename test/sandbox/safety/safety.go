@@ -65,6 +65,7 @@ func (v Violation) String() string { return fmt.Sprintf("%s: %s", v.Rule, v.Mess
 // Watcher collects violations.
 type Watcher struct {
 	sandbox        *sandbox.Sandbox
+	product        Product
 	capacityOfType map[string]corev1.ResourceList
 	pdbs           policylisters.PodDisruptionBudgetLister
 	drains         drainHistory
@@ -91,7 +92,16 @@ type birth struct {
 
 // Watch starts watching a sandbox, until the sandbox is closed.
 func Watch(ctx context.Context, s *sandbox.Sandbox) (*Watcher, error) {
-	w := &Watcher{sandbox: s, capacityOfType: map[string]corev1.ResourceList{}, births: map[string]birth{}, judged: map[subject]int{}}
+	w, err := WatchWithoutWebhook(ctx, s, replicas{s})
+	if err != nil {
+		return nil, err
+	}
+	return w, w.register(ctx)
+}
+
+// WatchWithoutWebhook is for an API server that calls no webhooks. The caller must pass the product's writes to Review.
+func WatchWithoutWebhook(ctx context.Context, s *sandbox.Sandbox, product Product) (*Watcher, error) {
+	w := &Watcher{sandbox: s, product: product, capacityOfType: map[string]corev1.ResourceList{}, births: map[string]birth{}, judged: map[subject]int{}}
 	for _, instanceType := range s.Catalog.InstanceTypes {
 		w.capacityOfType[instanceType.Name] = instanceType.Capacity
 	}
@@ -105,7 +115,7 @@ func Watch(ctx context.Context, s *sandbox.Sandbox) (*Watcher, error) {
 	s.BeforeTermination(func(ctx context.Context, instance sandbox.Instance) {
 		w.insist(ctx, func() error { return w.judgeTermination(ctx, instance) })
 	})
-	return w, w.register(ctx)
+	return w, nil
 }
 
 // Take returns and forgets the violations whose scope is wanted.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -30,23 +31,43 @@ const worthJudging = `request.operation != 'UPDATE' ||
 	object.?status.?capacity.orValue({}) != oldObject.?status.?capacity.orValue({}) ||
 	object.?status.?conditions.orValue([]).exists(c, c.type == '` + karpv1.ConditionDisruptionReason + `')`
 
+var judgedWrites = []registrationv1.RuleWithOperations{
+	rule(registrationv1.Delete, "", "pods"),
+	rule(registrationv1.Create, "", "pods/eviction"),
+	rule(registrationv1.Create, karpv1.Group, "nodeclaims"),
+	rule(registrationv1.Update, karpv1.Group, "nodeclaims/status"),
+}
+
+func rule(operation registrationv1.OperationType, group, resource string) registrationv1.RuleWithOperations {
+	return registrationv1.RuleWithOperations{
+		Operations: []registrationv1.OperationType{operation},
+		Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}},
+	}
+}
+
+// Judges reports whether Review wants to see this operation on a resource, such as pods/eviction.
+func Judges(operation admissionv1.Operation, resource string) bool {
+	return slices.ContainsFunc(judgedWrites, func(r registrationv1.RuleWithOperations) bool {
+		return string(r.Operations[0]) == string(operation) && r.Resources[0] == resource
+	})
+}
+
+// Review judges a write of the product's that is about to take effect.
+func (w *Watcher) Review(ctx context.Context, request *admissionv1.AdmissionRequest) {
+	w.insist(ctx, func() error { return w.judge(ctx, request) })
+}
+
 // register installs the webhook, and waits until the API server calls it.
 func (w *Watcher) register(ctx context.Context) error {
 	var called atomic.Bool
 	server := httptest.NewTLSServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		called.Store(true)
-		w.review(out, r)
+		w.serveReview(out, r)
 	}))
 	go func() {
 		<-w.sandbox.Done()
 		server.Close()
 	}()
-	rule := func(operation registrationv1.OperationType, group, resource string) registrationv1.RuleWithOperations {
-		return registrationv1.RuleWithOperations{
-			Operations: []registrationv1.OperationType{operation},
-			Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}},
-		}
-	}
 	_, err := w.sandbox.Kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &registrationv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: webhookName},
 		Webhooks: []registrationv1.ValidatingWebhook{{
@@ -54,13 +75,7 @@ func (w *Watcher) register(ctx context.Context) error {
 			ClientConfig: registrationv1.WebhookClientConfig{
 				URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
 			},
-			Rules: []registrationv1.RuleWithOperations{
-				rule(registrationv1.Delete, "", "pods"),
-				rule(registrationv1.Create, "", "pods/eviction"),
-				rule(registrationv1.Create, karpv1.Group, "nodeclaims"),
-				rule(registrationv1.Update, karpv1.Group, "nodeclaims/status"),
-				rule(registrationv1.Create, "", "podtemplates"),
-			},
+			Rules: append(slices.Clone(judgedWrites), rule(registrationv1.Create, "", "podtemplates")),
 			MatchConditions: []registrationv1.MatchCondition{{
 				Name: "product-or-probe", Expression: fmt.Sprintf("request.userInfo.username == %q || request.resource.resource == 'podtemplates'", ProductUser),
 			}, {
@@ -82,14 +97,14 @@ func (w *Watcher) register(ctx context.Context) error {
 	})
 }
 
-func (w *Watcher) review(out http.ResponseWriter, r *http.Request) {
+func (w *Watcher) serveReview(out http.ResponseWriter, r *http.Request) {
 	var review admissionv1.AdmissionReview
 	if err := json.NewDecoder(r.Body).Decode(&review); err != nil || review.Request == nil {
 		http.Error(out, "not an AdmissionReview", http.StatusBadRequest)
 		return
 	}
 	if request := review.Request; request.DryRun == nil || !*request.DryRun {
-		w.insist(r.Context(), func() error { return w.judge(r.Context(), request) })
+		w.Review(r.Context(), request)
 	}
 	review.Request, review.Response = nil, &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
 	out.Header().Set("Content-Type", "application/json")

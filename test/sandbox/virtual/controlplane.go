@@ -1,0 +1,83 @@
+package virtual
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
+	manager "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	"k8s.io/kubernetes/cmd/kube-controller-manager/app/options"
+	"k8s.io/kubernetes/pkg/scheduler"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/controlplane"
+)
+
+// needDiscovery are the controllers that ask the API server for all its kinds, which package memapi does not answer.
+var needDiscovery = []string{"garbage-collector", "namespace", "resourcequota"}
+
+func startControlPlane(ctx context.Context, s *sandbox.Sandbox) error {
+	for name, start := range map[string]func(context.Context, *sandbox.Sandbox) error{
+		controlplane.ControllerManager: startControllers, controlplane.Scheduler: startStockScheduler,
+	} {
+		log, err := os.Create(s.Dir.Log(name))
+		if err != nil {
+			return err
+		}
+		if err := start(klog.NewContext(ctx, textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log)))), s); err != nil {
+			return fmt.Errorf("starting %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func startControllers(ctx context.Context, s *sandbox.Sandbox) error {
+	o, err := options.NewKubeControllerManagerOptions()
+	if err != nil {
+		return err
+	}
+	known, disabled, aliases := manager.KnownControllers(), manager.ControllersDisabledByDefault(), manager.ControllerAliases()
+	var flags pflag.FlagSet
+	for _, section := range o.Flags(known, disabled, aliases).FlagSets {
+		flags.AddFlagSet(section)
+	}
+	controllers := slices.DeleteFunc(slices.Clone(controlplane.Controllers), func(name string) bool { return slices.Contains(needDiscovery, name) })
+	if err := flags.Parse([]string{
+		"--master=" + s.Config.Host, "--secure-port=0", "--leader-elect=false",
+		"--controllers=" + strings.Join(controllers, "-controller,") + "-controller",
+		// Some controllers send requests under a mutex, where a wait for the rate limit would stop the clock.
+		"--kube-api-qps=-1",
+		// Watching a folder would stop the clock.
+		"--flex-volume-plugin-dir=",
+	}); err != nil {
+		return err
+	}
+	config, err := o.Config(ctx, known, disabled, aliases)
+	if err != nil {
+		return err
+	}
+	go func() {
+		if err := manager.Run(ctx, config.Complete()); err != nil {
+			exit(fmt.Errorf("%s: %w", controlplane.ControllerManager, err))
+		}
+	}()
+	return nil
+}
+
+func startStockScheduler(ctx context.Context, s *sandbox.Sandbox) error {
+	informers := scheduler.NewInformerFactory(s.Kube, 0, nil)
+	stock, err := scheduler.New(ctx, s.Kube, informers, nil, func(string) events.EventRecorderLogger { return &events.FakeRecorder{} })
+	if err != nil {
+		return err
+	}
+	informers.Start(ctx.Done())
+	informers.WaitForCacheSync(ctx.Done())
+	go stock.Run(ctx)
+	return nil
+}
