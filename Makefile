@@ -9,7 +9,7 @@ PEER_TOOLCHAIN := go1.27.3
 DIST := dist
 BINDIR = $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 
-.PHONY: build install dist release docs test test-race test-install test-moto test-upgrade test-kueue fuzz demo sandbox soak generate lint lint-workflows bench bench-handover bench-live bench-scale help
+.PHONY: build install dist release docs test test-race test-install test-moto test-upgrade test-kueue fuzz demo sandbox soak days generate lint lint-workflows bench bench-handover bench-live bench-scale help
 
 build: ## Build bin/karpenter-scheduler and bin/sandbox
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox
@@ -80,6 +80,10 @@ lint-workflows: ## Check GitHub's workflows with actionlint, which is installed 
 soak: ## Inject faults, then crash at every write, and check what is left; takes SEED=N, FAULTS=N, REPLACE_DEFAULT=yes and SWEEP=no
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./cmd/sandbox ./test/soak
 	@bin/soak $(if $(SEED),-seed $(SEED)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(filter yes,$(REPLACE_DEFAULT)),-replace-default) $(if $(filter no,$(SWEEP)),-sweep 0)
+
+days: ## Play seeded days in virtual time, and check them for harm, progress and waste; takes SEED=N, DAYS=N, EVENTS=N and SHRINK=N
+	go test -vet=off -count=1 -timeout 0 -v -run '^TestDays$$' ./test/soak -brief=false -keep "$(CURDIR)/.sandbox/days" \
+		-seed $(or $(SEED),1) -days $(or $(DAYS),4) -events $(or $(EVENTS),120) -shrink $(or $(SHRINK),20)
 
 bench: ## Compare plans with Karpenter's; takes CATALOG=FILE, SCENARIOS="a b" and PEER=no
 	@tools/build.sh bin/ ./cmd/karpenter-scheduler ./test/bench

@@ -19,7 +19,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
-	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
 )
 
 // taintDedicated keeps a dedicated pool to the pods that are meant for it.
@@ -31,11 +30,6 @@ type dedicatedPool struct{ Name, Class, CapacityType, Types string }
 var (
 	gpuPool      = dedicatedPool{"gpu", "soak", karpv1.CapacityTypeOnDemand, "g4dn.xlarge, g4dn.12xlarge"}
 	reservedPool = dedicatedPool{"reserved", "reserved", karpv1.CapacityTypeReserved, "m6i.large"}
-
-	// gangTimeouts are short, so that a storm outlasts them. The slack covers two of the longest pauses between tries.
-	gangTimeouts = safety.GangTimeouts{Start: 30 * time.Second, Booking: 20 * time.Second, Slack: time.Minute}
-	batchFlags   = []string{"--feature-gates=TerminateFirstDrift=true",
-		"--gang-timeout=" + gangTimeouts.Start.String(), "--booking-timeout=" + gangTimeouts.Booking.String()}
 )
 
 // batchKinds need the workloads of batch.yaml.tmpl. A gang's backoff and a reservation's recount make all of them slow.
@@ -52,7 +46,7 @@ var batchKinds = []kind{
 
 // startBatch adds a PodGroup, pods with devices, and a fleet that fills a capacity reservation.
 func (m *mix) startBatch(ctx context.Context) error {
-	m.watcher.SetGangTimeouts(gangTimeouts)
+	m.watcher.SetGangTimeouts(m.gangTimeouts)
 	reservation, err := m.AWS.AddReservation(awssim.Reservation{InstanceType: reservedPool.Types, Zone: m.Catalog.Zones[0], Available: 2, Targeted: true})
 	if err != nil {
 		return err
@@ -108,14 +102,14 @@ func (m *mix) makeRequest(ctx context.Context, c card) error {
 	c.struck()
 	m.lasting.Go(func() {
 		defer release()
-		reconcile.Sleep(ctx, c.between(0, maxFault))
+		reconcile.Sleep(ctx, c.between(0, m.maxFault))
 		// An API server that is restarting fails these, which leaves one more request that nobody uses.
 		switch ctx := context.WithoutCancel(ctx); c.IntN(4) {
 		case 0:
 		case 1:
 			_ = m.deleteRequest(ctx, name)
 		default:
-			template.Annotations = map[string]string{autoscalingv1.AnnotationConsume: name, kubelet.RunFor: c.between(2*time.Second, maxFault).String()}
+			template.Annotations = map[string]string{autoscalingv1.AnnotationConsume: name, kubelet.RunFor: c.between(2*time.Second, m.maxFault).String()}
 			template.Spec.RestartPolicy = corev1.RestartPolicyNever
 			_, _ = m.Kube.BatchV1().Jobs(namespace).Create(ctx, &batchv1.Job{
 				ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -145,15 +139,15 @@ func (m *mix) keepGangIncomplete(ctx context.Context, c card) error {
 				}) {
 					continue
 				}
-				mute := healthy
+				mute := m.healthy
 				mute.NeverRegister = true
 				m.Kubelets.SetBehaviour(instance.ID, mute)
-				reconcile.Sleep(ctx, 2*healthy.BootTime)
+				reconcile.Sleep(ctx, 2*m.healthy.BootTime)
 				if _, err := m.Informers.Core().V1().Nodes().Lister().Get(instance.NodeName); err != nil && m.isLive(instance) {
 					c.struck()
 				}
 				// The next gang is spared, so that backoffs do not add up.
-				reconcile.Sleep(ctx, 4*gangTimeouts.Start)
+				reconcile.Sleep(ctx, 4*m.gangTimeouts.Start)
 				return
 			}
 		}

@@ -20,18 +20,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
-	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
 )
 
 const (
 	namespace     = metav1.NamespaceDefault
 	startPatience = 5 * time.Minute
-	// restPatience outlasts the product's longest backoffs: 3 minutes for a sold-out offering, 5 for a surge.
-	restPatience = 10 * time.Minute
 	// emptySlack lets faults spoil several removals of one node in a row, each followed by a longer backoff.
 	emptySlack = 5 * time.Minute
-	lookEvery  = time.Second
 	tellEvery  = time.Minute
 )
 
@@ -40,17 +36,17 @@ var templateFiles embed.FS
 
 var templates = template.Must(template.ParseFS(templateFiles, "*.yaml.tmpl"))
 
-var healthy = kubelet.Behaviour{BootTime: 2 * time.Second, PodStartTime: 300 * time.Millisecond, PodStopTime: 300 * time.Millisecond}
-
 // cluster is a sandbox under the safety watcher, with a hand on the product's requests.
 type cluster struct {
 	*sandbox.Sandbox
+	pace
+	product product
 	wire    *wire
 	watcher *safety.Watcher
 	say     sayer
 }
 
-func startCluster(ctx context.Context, at place, product sandbox.ProductOptions, say sayer) (*cluster, error) {
+func startCluster(ctx context.Context, at place, options sandbox.ProductOptions, say sayer) (*cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	// The logs are searched for panics, so none may be left from an earlier run.
@@ -60,24 +56,29 @@ func startCluster(ctx context.Context, at place, product sandbox.ProductOptions,
 			return nil, err
 		}
 	}
-	c := &cluster{wire: &wire{}, say: say}
+	c := &cluster{pace: livePace, wire: &wire{}, say: say}
 	var err error
 	c.Sandbox, err = sandbox.Start(ctx, sandbox.Options{
 		Dir: at.dir, SandboxBinary: filepath.Join(at.bin, "sandbox"), ProductBinary: filepath.Join(at.bin, sandbox.ProductName),
-		Behaviour: healthy, Product: product, BeforeAPI: c.wire.toAPI, BeforeAWS: c.wire.toAWS,
+		Behaviour: c.healthy, Product: options, BeforeAPI: c.wire.toAPI, BeforeAWS: c.wire.toAWS,
 	})
 	if err != nil {
 		return nil, err
 	}
+	c.product = replicas{c.Sandbox}
 	if c.watcher, err = safety.Watch(ctx, c.Sandbox); err == nil {
-		c.watcher.SetEmptySlack(emptySlack)
-		err = c.apply(ctx, "class.yaml.tmpl", nil)
+		err = c.prepare(ctx)
 	}
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
+}
+
+func (c *cluster) prepare(ctx context.Context) error {
+	c.watcher.SetEmptySlack(emptySlack)
+	return c.apply(ctx, "class.yaml.tmpl", nil)
 }
 
 func (c *cluster) apply(ctx context.Context, name string, values any) error {
@@ -118,20 +119,10 @@ func (c *cluster) cachedClaims() []*karpv1.NodeClaim {
 	return claims
 }
 
-// leader returns the replica that leads and has its caches full, or nil.
-func (c *cluster) leader(ctx context.Context) *sandbox.Replica {
-	for _, replica := range c.Replicas() {
-		if page, err := replica.Metrics(ctx); err == nil && bytes.Contains(page, []byte("\nkarpenter_cluster_state_synced 1\n")) {
-			return replica
-		}
-	}
-	return nil
-}
-
 // awaitRest waits until, under a leader, nothing has been amiss, and the product has written nothing, for the length of the calm.
 func (c *cluster) awaitRest(ctx context.Context, calm time.Duration, amiss func(state) []string) error {
 	began := time.Now()
-	for troubled, told := began, began; reconcile.Sleep(ctx, lookEvery); {
+	for troubled, told := began, began; reconcile.Sleep(ctx, c.lookEvery); {
 		if err := errors.Join(c.Err(), c.breaches()); err != nil {
 			return err
 		}
@@ -139,7 +130,7 @@ func (c *cluster) awaitRest(ctx context.Context, calm time.Duration, amiss func(
 		found := amiss(s)
 		if err != nil {
 			found = []string{err.Error()}
-		} else if len(found) == 0 && c.leader(ctx) == nil {
+		} else if len(found) == 0 && c.product.leader(ctx) == nil {
 			found = []string{"no replica leads"}
 		}
 		if len(found) > 0 {
@@ -153,9 +144,9 @@ func (c *cluster) awaitRest(ctx context.Context, calm time.Duration, amiss func(
 		if len(found) == 0 && time.Since(troubled) >= calm && time.Since(wrote) >= calm {
 			return c.panics()
 		}
-		if time.Since(began) > restPatience {
+		if time.Since(began) > c.restPatience {
 			return fmt.Errorf("no rest within %s; the last write, %s ago, was %q\n  %s",
-				restPatience, time.Since(wrote).Round(time.Second), write, strings.Join(found, "\n  "))
+				c.restPatience, time.Since(wrote).Round(time.Second), write, strings.Join(found, "\n  "))
 		}
 	}
 	return ctx.Err()
@@ -163,21 +154,17 @@ func (c *cluster) awaitRest(ctx context.Context, calm time.Duration, amiss func(
 
 // breaches reports what must never happen, at rest or not.
 func (c *cluster) breaches() error {
-	var exits []error
-	for _, replica := range c.Replicas() {
-		exits = append(exits, replica.Exits()...)
-	}
-	return breachesAmong(c.watcher.Take(func(string) bool { return true }), c.Kubelets.Rejections(), exits)
+	return breachesAmong(c.watcher.Take(func(string) bool { return true }), c.Kubelets.Rejections(), c.product.exits())
 }
 
 func (c *cluster) panics() error {
-	for _, replica := range c.Replicas() {
-		log, err := os.ReadFile(replica.Log())
+	for _, path := range c.product.logs() {
+		log, err := os.ReadFile(path)
 		if err != nil {
 			return err
 		}
 		if line := firstPanic(string(log)); line != "" {
-			return fmt.Errorf("%s has a panic: %s", replica.Log(), line)
+			return fmt.Errorf("%s has a panic: %s", path, line)
 		}
 	}
 	return nil

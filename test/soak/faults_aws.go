@@ -11,9 +11,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
 
-// maxFault bounds the faults that last.
-const maxFault = 20 * time.Second
-
 // awsKinds are what goes wrong in AWS.
 var awsKinds = []kind{
 	{name: "AWS: throttled", cards: 10, inject: spoilAWS(anyCall, func(card) awssim.Fault { return awssim.Fault{Code: "RequestLimitExceeded"} })},
@@ -64,7 +61,7 @@ func (m *mix) lagEC2(ctx context.Context, c card) error {
 	m.meanwhile("EC2's lag", func() {
 		before, lag := m.AWS.Withheld(), c.between(2*time.Second, 8*time.Second)
 		m.AWS.SetLag(lag)
-		reconcile.Sleep(ctx, maxFault/2)
+		reconcile.Sleep(ctx, m.maxFault/2)
 		m.AWS.SetLag(0)
 		if reconcile.Sleep(ctx, lag); m.AWS.Withheld() > before {
 			c.struck()
@@ -80,7 +77,7 @@ func (m *mix) sellOutZone(ctx context.Context, c card) error {
 		if m.AWS.SellOut(sold) != nil {
 			return
 		}
-		reconcile.Sleep(ctx, c.between(maxFault/2, maxFault))
+		reconcile.Sleep(ctx, c.between(m.maxFault/2, m.maxFault))
 		m.AWS.Restock(sold)
 		if slices.ContainsFunc(m.AWS.Fleets()[before:], func(fleet awssim.Fleet) bool {
 			return slices.ContainsFunc(fleet.Errors, func(code string) bool { return strings.Contains(code, "Capacity") })

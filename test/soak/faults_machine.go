@@ -43,7 +43,7 @@ func (m *mix) servingInstance(c card) (sandbox.Instance, bool) {
 
 // reclaimSpot warns most spot instances at once, with a notice that their drains may not meet.
 func (m *mix) reclaimSpot(_ context.Context, c card) error {
-	notice := c.between(5*time.Second, maxFault)
+	notice := c.between(5*time.Second, m.maxFault)
 	for _, instance := range m.Instances() {
 		// It fails for an instance that has just ended.
 		if instance.CapacityType == offering.Spot && c.IntN(5) > 0 && m.AWS.Interrupt(instance.ID, notice) == nil {
@@ -68,12 +68,12 @@ func (m *mix) makeNotReady(ctx context.Context, c card) error {
 		return nil
 	}
 	m.meanwhile(instance.ID, func() {
-		ctx, cancel := context.WithTimeout(ctx, c.between(3*time.Second, maxFault))
+		ctx, cancel := context.WithTimeout(ctx, c.between(3*time.Second, m.maxFault))
 		defer cancel()
-		sick := healthy
+		sick := m.healthy
 		sick.NotReady = true
 		m.Kubelets.SetBehaviour(instance.ID, sick)
-		defer m.Kubelets.SetBehaviour(instance.ID, healthy)
+		defer m.Kubelets.SetBehaviour(instance.ID, m.healthy)
 		for reconcile.Sleep(ctx, glance) {
 			if node, err := m.Informers.Core().V1().Nodes().Lister().Get(instance.NodeName); err == nil && !provisioner.NodeReady(node) {
 				c.struck()
@@ -93,10 +93,10 @@ func (m *mix) keepFromRegistering(ctx context.Context, c card) error {
 				return
 			}
 		}
-		instance, mute := m.Launches()[before], healthy
+		instance, mute := m.Launches()[before], m.healthy
 		mute.NeverRegister = true
 		m.Kubelets.SetBehaviour(instance.ID, mute)
-		for wait := c.between(2*healthy.BootTime, maxFault/2); reconcile.Sleep(ctx, wait); wait = lookEvery {
+		for wait := c.between(2*m.healthy.BootTime, m.maxFault/2); reconcile.Sleep(ctx, wait); wait = m.lookEvery {
 			if !m.isLive(instance) {
 				return
 			}
@@ -108,7 +108,7 @@ func (m *mix) keepFromRegistering(ctx context.Context, c card) error {
 				return
 			}
 		}
-		m.Kubelets.SetBehaviour(instance.ID, healthy)
+		m.Kubelets.SetBehaviour(instance.ID, m.healthy)
 	})
 	return nil
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"net/http"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -17,7 +18,7 @@ var processKinds = []kind{
 }
 
 func (m *mix) killLeader(ctx context.Context, c card) error {
-	if leader := m.leader(ctx); leader != nil {
+	if leader := m.product.leader(ctx); leader != nil {
 		c.struck()
 		leader.Restart()
 	}
@@ -32,17 +33,19 @@ func (m *mix) killLeaderInWrite(ctx context.Context, c card) error {
 	}
 	m.wire.set(trap{takes: skipping(c.IntN(10), func(r request) bool { return r.write }), times: 1, serve: func(out http.ResponseWriter, r *http.Request, next http.Handler) {
 		defer release()
-		leader, reply := m.leader(ctx), withhold(r, next)
+		leader, reply := m.product.leader(ctx), withhold(r, next)
 		leases := m.Kube.CoordinationV1().Leases(metav1.NamespaceSystem)
 		lease, err := leases.Get(ctx, sandbox.ProductName, metav1.GetOptions{})
-		if leader == nil || err != nil || !succeeded(reply) {
+		if leader == nil || !succeeded(reply) {
 			send(out, reply)
 			return
 		}
 		c.struck()
 		leader.Restart()
-		// If this fails, the lease runs out.
-		_ = leases.Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+		if err == nil {
+			// If this fails, the lease runs out.
+			_ = leases.Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+		}
 		hangUp()
 	}})
 	return nil
@@ -59,9 +62,13 @@ func skipping(skip int, matches func(request) bool) func(request) bool {
 	}
 }
 
+// restartAPIServer, where the server is no process, only keeps the product from reaching it for a while.
 func (m *mix) restartAPIServer(ctx context.Context, c card) error {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	c.struck()
+	if c.struck(); m.ControlPlane == nil {
+		m.wire.refuseAPI(c.between(2*time.Second, 20*time.Second))
+		return nil
+	}
 	return m.ControlPlane.RestartAPIServer(ctx)
 }

@@ -124,10 +124,10 @@ func (m *mix) deletePool(ctx context.Context, c card) error {
 	c.struck()
 	m.lasting.Go(func() {
 		defer release()
-		reconcile.Sleep(ctx, c.between(0, maxFault))
+		reconcile.Sleep(ctx, c.between(0, m.maxFault))
 		// The API server may be restarting.
 		for m.Err() == nil && m.apply(context.WithoutCancel(ctx), "pool.yaml.tmpl", p) != nil {
-			reconcile.Sleep(context.WithoutCancel(ctx), lookEvery)
+			reconcile.Sleep(context.WithoutCancel(ctx), m.lookEvery)
 		}
 	})
 	return nil
@@ -150,7 +150,7 @@ func (m *mix) deleteNode(ctx context.Context, c card) error {
 		// The product has yet to adopt the Node, perhaps because no replica leads. A kubelet does not register
 		// twice, so to the product this is a node that never registers, and the launch is backdated likewise.
 		m.meanwhile("launch of "+instance.ID, func() {
-			for reconcile.Sleep(ctx, lookEvery) {
+			for reconcile.Sleep(ctx, m.lookEvery) {
 				if !m.isLive(instance) || m.backdateLaunch(ctx, instance) {
 					return
 				}

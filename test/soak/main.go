@@ -54,7 +54,7 @@ func soak(ctx context.Context, at place, mix mixOptions, crashes sweepOptions) e
 		fmt.Printf("%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 	}
 	if mix.faults > 0 {
-		mix.deck, mix.batch, mix.pause, mix.calm = fullDeck(), true, meanPause, longCalm
+		mix.deck, mix.full, mix.pause, mix.calm = fullDeck(), true, meanPause, longCalm
 		m, err := startMix(ctx, at.sub("mix"), mix, say)
 		if err != nil {
 			return err

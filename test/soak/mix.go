@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -34,6 +36,14 @@ type kind struct {
 	inject func(*mix, context.Context, card) error
 }
 
+// deal is a fault's place in a storm. The mix's seed fixes all of them.
+type deal struct {
+	kind
+	// seed is that of its card, and pause the time until the next.
+	seed  uint64
+	pause time.Duration
+}
+
 // card is one fault. Its choices are its own, so the state of the cluster changes no later card.
 type card struct {
 	*rand.Rand
@@ -48,16 +58,19 @@ func (c card) between(least, most time.Duration) time.Duration {
 func pick[T any](c card, choices ...T) T { return choices[c.IntN(len(choices))] }
 
 func fullDeck() []kind {
-	return slices.Concat(userKinds, batchKinds, processKinds, apiKinds, awsKinds, machineKinds)
+	return slices.Concat(ordinaryDeck(), processKinds, apiKinds, awsKinds, machineKinds)
 }
+
+// ordinaryDeck has only what the cluster's owners do.
+func ordinaryDeck() []kind { return slices.Concat(userKinds, batchKinds, serviceKinds) }
 
 type mixOptions struct {
 	seed           uint64
 	faults, round  int
 	replaceDefault bool
 	deck           []kind
-	// batch adds the workloads that batchKinds need.
-	batch bool
+	// full adds the workloads that batchKinds and serviceKinds need.
+	full bool
 	// pause is the mean time between two cards, and calm how long rest must last.
 	pause, calm time.Duration
 }
@@ -67,6 +80,8 @@ type mix struct {
 	*cluster
 	mixOptions
 	random *rand.Rand
+	// services are the workloads that the seed has added.
+	services []service
 	// hand is what is left of the shuffled deck.
 	hand []kind
 	// lasting are the faults that have yet to be undone.
@@ -82,26 +97,35 @@ func newMix(c *cluster, options mixOptions) *mix {
 	return &mix{cluster: c, mixOptions: options, random: rand.New(rand.NewPCG(options.seed, 0)), struck: map[string]int{}, taken: map[string]bool{}}
 }
 
-func startMix(ctx context.Context, at place, options mixOptions, say sayer) (*mix, error) {
-	product := sandbox.ProductOptions{ReplaceDefault: options.replaceDefault, Flags: []string{"--v=2", "--surge"}}
-	if options.batch {
-		product.Flags = append(product.Flags, batchFlags...)
+func (o mixOptions) productOptions(p pace) sandbox.ProductOptions {
+	flags := []string{"--v=2", "--surge"}
+	if o.full {
+		flags = append(flags, "--feature-gates=TerminateFirstDrift=true",
+			"--gang-timeout="+p.gangTimeouts.Start.String(), "--booking-timeout="+p.gangTimeouts.Booking.String())
 	}
+	return sandbox.ProductOptions{ReplaceDefault: o.replaceDefault, Flags: flags}
+}
+
+func startMix(ctx context.Context, at place, options mixOptions, say sayer) (*mix, error) {
+	product := options.productOptions(livePace)
 	c, err := startCluster(ctx, at, product, say)
 	if err != nil {
 		return nil, err
 	}
 	m := newMix(c, options)
-	if err := m.populate(ctx, product); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	if err = m.populate(ctx); err == nil {
+		_, err = m.AddReplica(ctx, product)
+	}
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
 	return m, nil
 }
 
-func (m *mix) populate(ctx context.Context, product sandbox.ProductOptions) error {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
-	defer cancel()
+func (m *mix) populate(ctx context.Context) error {
 	for _, p := range pools {
 		if err := m.apply(ctx, "pool.yaml.tmpl", p); err != nil {
 			return err
@@ -113,13 +137,10 @@ func (m *mix) populate(ctx context.Context, product sandbox.ProductOptions) erro
 	if err := m.startWork(ctx); err != nil {
 		return err
 	}
-	if m.batch {
-		if err := m.startBatch(ctx); err != nil {
-			return err
-		}
+	if !m.full {
+		return nil
 	}
-	_, err := m.AddReplica(ctx, product)
-	return err
+	return errors.Join(m.startBatch(ctx), m.startServices(ctx))
 }
 
 // run prints the faults by kind, whether or not it fails.
@@ -134,24 +155,36 @@ func (m *mix) run(ctx context.Context) error {
 			time.Since(began).Round(time.Second), len(m.Launches()), byPool, count(m.AWS.Fleets(), func(f awssim.Fleet) bool { return f.Minimum > 0 }), m.table())
 	}()
 	for m.total() < m.faults {
-		if err := m.storm(ctx, min(m.total()+m.round, m.faults)); err != nil {
+		until := min(m.total()+m.round, m.faults)
+		if err := m.storm(ctx, func(yield func(deal) bool) {
+			for m.total() < until && yield(m.draw()) {
+			}
+		}); err != nil {
 			return err
 		}
 		m.say("%d faults have struck; waiting for rest", m.total())
-		calmed := time.Now()
-		if err := m.endPauses(ctx); err != nil {
+		if err := m.settle(ctx, unrest); err != nil {
 			return err
 		}
-		if err := m.awaitRest(ctx, m.calm, unrest); err != nil {
-			return err
-		}
-		m.say("At rest after %s, on %d nodes, with no violation", (time.Since(calmed) - m.calm).Round(time.Second), len(m.Instances()))
 	}
 	return nil
 }
 
-// storm deals faults until so many have struck in all, and then undoes those that last.
-func (m *mix) storm(ctx context.Context, until int) error {
+// settle waits for rest after a storm.
+func (m *mix) settle(ctx context.Context, amiss func(state) []string) error {
+	began := time.Now()
+	if err := m.endPauses(ctx); err != nil {
+		return err
+	}
+	if err := m.awaitRest(ctx, m.calm, amiss); err != nil {
+		return err
+	}
+	m.say("At rest after %s, on %d nodes, with no violation", (time.Since(began) - m.calm).Round(time.Second), len(m.Instances()))
+	return nil
+}
+
+// storm deals faults, and then undoes those that last.
+func (m *mix) storm(ctx context.Context, deals iter.Seq[deal]) error {
 	storming, end := context.WithCancel(ctx)
 	defer func() {
 		end()
@@ -162,12 +195,11 @@ func (m *mix) storm(ctx context.Context, until int) error {
 		defer m.mu.Unlock()
 		clear(m.taken)
 	}()
-	for m.total() < until {
-		k, c := m.draw()
-		if err := k.inject(m, storming, c); err != nil {
-			return fmt.Errorf("injecting %q: %w", k.name, err)
+	for d := range deals {
+		if err := d.inject(m, storming, m.cardFor(d)); err != nil {
+			return fmt.Errorf("injecting %q: %w", d.name, err)
 		}
-		if !reconcile.Sleep(ctx, time.Duration(m.random.ExpFloat64()*float64(m.pause))) {
+		if !reconcile.Sleep(ctx, d.pause) {
 			return ctx.Err()
 		}
 		if err := m.Err(); err != nil {
@@ -181,7 +213,7 @@ func (m *mix) storm(ctx context.Context, until int) error {
 }
 
 // draw deals from a shuffled deck, so that even a rare kind comes up in every deck's length.
-func (m *mix) draw() (kind, card) {
+func (m *mix) draw() deal {
 	if len(m.hand) == 0 {
 		for _, k := range m.deck {
 			m.hand = append(m.hand, slices.Repeat([]kind{k}, k.cards)...)
@@ -190,10 +222,14 @@ func (m *mix) draw() (kind, card) {
 	}
 	k := m.hand[0]
 	m.hand = m.hand[1:]
-	return k, card{rand.New(rand.NewPCG(m.random.Uint64(), 0)), sync.OnceFunc(func() {
+	return deal{k, m.random.Uint64(), time.Duration(m.random.ExpFloat64() * float64(m.pause))}
+}
+
+func (m *mix) cardFor(d deal) card {
+	return card{rand.New(rand.NewPCG(d.seed, 0)), sync.OnceFunc(func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.struck[k.name]++
+		m.struck[d.name]++
 	})}
 }
 

@@ -216,7 +216,7 @@ func (s *sweeper) interrupt(ctx context.Context) error {
 	}
 	var errs []error
 	for _, instance := range s.Instances() {
-		errs = append(errs, s.AWS.Interrupt(instance.ID, 2*restPatience))
+		errs = append(errs, s.AWS.Interrupt(instance.ID, 2*s.restPatience))
 	}
 	return errors.Join(errs...)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -145,6 +146,14 @@ func (w *wire) cutWatches() bool {
 		cancel()
 	}
 	return len(w.watches) > 0
+}
+
+// refuseAPI breaks the open watches, and hangs up on every request to the API server for so long.
+func (w *wire) refuseAPI(length time.Duration) {
+	ends := time.Now().Add(length)
+	w.set(trap{takes: func(r request) bool { return r.toAPI && time.Now().Before(ends) }, times: math.MaxInt,
+		serve: func(http.ResponseWriter, *http.Request, http.Handler) { hangUp() }})
+	w.cutWatches()
 }
 
 // withhold has a request served, and returns the reply in place of sending it.

@@ -34,7 +34,7 @@ func TestRequestsAreNamedByWhatTheyDo(t *testing.T) {
 
 func TestAFaultCountsOnceAndOnlyIfItIsMet(t *testing.T) {
 	m := newMix(&cluster{wire: &wire{}}, mixOptions{deck: []kind{{name: "lost", cards: 1}}})
-	_, c := m.draw()
+	c := m.cardFor(m.draw())
 	lose, _ := loseAPIReply(c)
 	m.wire.set(trap{takes: func(r request) bool { return r.write }, times: 3, serve: func(out http.ResponseWriter, r *http.Request, next http.Handler) {
 		lose(c, out, r, next)

@@ -37,7 +37,7 @@ func (m *mix) startWork(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, runFor := range []time.Duration{maxFault / 4, maxFault / 2, maxFault} {
+	for _, runFor := range []time.Duration{m.maxFault / 4, m.maxFault / 2, m.maxFault} {
 		if err := m.createJob(ctx, runFor); err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (m *mix) createBarePod(ctx context.Context, number int) error {
 }
 
 func (m *mix) startJob(ctx context.Context, c card) error {
-	err := m.createJob(ctx, c.between(2*time.Second, maxFault))
+	err := m.createJob(ctx, c.between(2*time.Second, m.maxFault))
 	if err == nil {
 		c.struck()
 	}

@@ -1,0 +1,256 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/kubelet"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/virtual"
+)
+
+const (
+	// dayPause is the mean time between two events of a day.
+	dayPause = 10 * time.Second
+	// dayCalm outlasts the time for which a node keeps a pod that was moved to it, and for which room is kept for a trend.
+	dayCalm = 6 * time.Minute
+	// maxPending is how long a pod may wait for a node on a day on which nothing breaks.
+	maxPending = 6 * time.Minute
+)
+
+// dayPace has things take as long as they do on EC2.
+var dayPace = pace{
+	healthy:      kubelet.Behaviour{BootTime: 30 * time.Second, BootJitter: 5 * time.Second, PodStartTime: 5 * time.Second, PodStopTime: 3 * time.Second},
+	maxFault:     150 * time.Second,
+	gangTimeouts: safety.GangTimeouts{Start: 3 * time.Minute, Booking: 2 * time.Minute, Slack: 2 * time.Minute},
+	restPatience: time.Hour,
+	lookEvery:    10 * time.Second,
+}
+
+// dayCatalog has only the families that the pools allow. Planning takes time in proportion to the catalogue.
+func dayCatalog() *offering.Catalog {
+	catalog := *builtin.Catalog()
+	catalog.InstanceTypes = slices.DeleteFunc(slices.Clone(catalog.InstanceTypes), func(t offering.InstanceType) bool {
+		family, size, _ := strings.Cut(t.Name, ".")
+		return !slices.Contains([]string{"c5", "c6a", "m6a", "m6i", "r6i", "g4dn"}, family) || !slices.Contains([]string{"large", "xlarge", "12xlarge"}, size)
+	})
+	return &catalog
+}
+
+// day is a mix in virtual time.
+type day struct {
+	seed uint64
+	// events is how many it has. Those whose numbers are in skipped do not happen, and their time passes all the same.
+	events  int
+	skipped []int
+	// brief leaves out the workloads and the events that take minutes, and does not wait for consolidation.
+	brief bool
+}
+
+// isOrdinary is true of every fourth day. Nothing breaks on those, so more can be asked of them.
+func (d day) isOrdinary() bool { return d.seed%4 == 0 }
+
+func (d day) options() mixOptions {
+	options := mixOptions{seed: d.seed, deck: fullDeck(), full: true, pause: dayPause, calm: dayCalm}
+	switch {
+	case d.brief:
+		options.deck, options.full, options.calm = slices.DeleteFunc(fullDeck(), func(k kind) bool { return k.slow }), false, longCalm
+	case d.isOrdinary():
+		options.deck = append(ordinaryDeck(), limitsKind)
+	}
+	return options
+}
+
+// limitsKind is only for a day on which no request takes time. On any other, the safety watcher would hold the product
+// to a limit that it cannot have seen yet.
+var limitsKind = kind{name: "pool's limits edited", cards: 3, inject: func(m *mix, ctx context.Context, c card) error {
+	changed, err := m.patchPool(ctx, pick(c, pools[1:]...).Name, `{"spec":{"limits":{"cpu":%d}}}`, pick(c, 0, 4, 8, 16, 32))
+	if changed {
+		c.struck()
+	}
+	return err
+}}
+
+// story returns the day's events.
+func (d day) story() []deal {
+	dealer, story := newMix(nil, d.options()), make([]deal, d.events)
+	for i := range story {
+		story[i] = dealer.draw()
+		if slices.Contains(d.skipped, i) {
+			story[i].kind = kind{inject: func(*mix, context.Context, card) error { return nil }}
+		}
+	}
+	return story
+}
+
+// dayResult is what a day without a violation came to.
+type dayResult struct {
+	Faults, Launches int
+	// Length is in virtual time. LongestWait is that of a pod for its node, on an ordinary day.
+	Length, LongestWait time.Duration
+	// CostFactor is the cost at rest over that of a fresh plan.
+	CostFactor float64
+}
+
+// violation is a failure of one of a day's checks. Failures of the same check are taken for the same fault.
+type violation struct {
+	check string
+	error
+}
+
+func violated(check string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return violation{check, err}
+}
+
+func (d day) play(ctx context.Context, m *mix) (result dayResult, err error) {
+	if err := m.awaitRest(ctx, time.Minute, unrest); err != nil {
+		return result, violated("start", err)
+	}
+	var waitErr error
+	err = m.storm(ctx, func(yield func(deal) bool) {
+		for _, next := range d.story() {
+			if d.isOrdinary() {
+				waitErr = m.checkWaits(&result)
+			}
+			if m.say("Event: %s", next.name); waitErr != nil || !yield(next) {
+				return
+			}
+		}
+	})
+	if err = errors.Join(violated("harm", err), violated("progress", waitErr)); err != nil {
+		return result, err
+	}
+	if err := m.endDay(ctx, &result); err != nil {
+		return result, err
+	}
+	result.Faults, result.Launches, result.Length = m.total(), len(m.Launches()), time.Since(virtual.Epoch)
+	return result, nil
+}
+
+// start must be called in virtual time, by a process whose output goes to the directory's dayLog.
+func (d day) start(ctx context.Context, dir string) (*mix, error) {
+	c := &cluster{pace: dayPace, wire: &wire{}, say: func(format string, args ...any) {
+		fmt.Printf("%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
+	}}
+	world, err := virtual.Start(ctx, sandbox.Options{
+		Dir: dir, Catalog: dayCatalog(), Behaviour: c.healthy, Product: d.options().productOptions(dayPace), BeforeAPI: c.wire.toAPI, BeforeAWS: c.wire.toAWS,
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.Sandbox, c.watcher, c.product = world.Sandbox, world.Watcher, virtualProduct{world.Product, dayLog(dir)}
+	m := newMix(c, d.options())
+	if err := errors.Join(c.prepare(ctx), m.populate(ctx)); err != nil {
+		return nil, err
+	}
+	for _, s := range m.services {
+		m.say("%+v", s)
+	}
+	return m, nil
+}
+
+// checkWaits fails if a pod that some pool can serve has had no node for too long. Gangs and the pods of dedicated pools
+// may have to wait for one another.
+func (m *mix) checkWaits(result *dayResult) error {
+	pods, _ := m.Informers.Core().V1().Pods().Lister().List(labels.Everything()) // Listers return no errors.
+	for _, pod := range pods {
+		mayWait := slices.Contains([]string{"giant", "together"}, pod.Labels[labelApp]) || pod.Annotations[autoscalingv1.AnnotationConsume] != "" ||
+			pod.Spec.NodeSelector[karpv1.LabelNodePool] != "" || isDaemon(pod)
+		if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || mayWait {
+			continue
+		}
+		if result.LongestWait = max(result.LongestWait, time.Since(pod.CreationTimestamp.Time)); result.LongestWait > maxPending {
+			return fmt.Errorf("pod %s has had no node for %s: %+v", pod.Name, result.LongestWait.Round(time.Second), pod.Status.Conditions)
+		}
+	}
+	return nil
+}
+
+func isDaemon(pod *corev1.Pod) bool {
+	return len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind == "DaemonSet"
+}
+
+// endDay lets consolidation work, waits for rest, and checks what it took to get there and what the nodes cost.
+func (m *mix) endDay(ctx context.Context, result *dayResult) error {
+	for _, p := range pools {
+		if _, err := m.patchPool(ctx, p.Name, `{"spec":{"disruption":{"consolidationPolicy":"WhenEmptyOrUnderutilized"}}}`); err != nil {
+			return err
+		}
+	}
+	var evictions atomic.Int64
+	m.wire.set(trap{takes: func(r request) bool { return r.name == "create pods/eviction" }, times: math.MaxInt,
+		serve: func(out http.ResponseWriter, r *http.Request, next http.Handler) {
+			reply := withhold(r, next)
+			if send(out, reply); succeeded(reply) {
+				evictions.Add(1)
+			}
+		}})
+	launchesBefore, nodesBefore := len(m.Launches()), len(m.Instances())
+	if err := m.settle(ctx, func(s state) []string { return append(unrest(s), s.daemonsWithoutRoom()...) }); err != nil {
+		return violated("rest", err)
+	}
+	s, err := m.look(ctx)
+	if err != nil {
+		return err
+	}
+	// Each node may have drifted, and its replacement may then be consolidated.
+	if launches := len(m.Launches()) - launchesBefore; launches > 2*max(nodesBefore, len(s.nodes)) || int(evictions.Load()) > 3*len(s.pods) {
+		return violated("loop", fmt.Errorf("coming to rest took %d launches for %d nodes, and %d evictions for %d pods", launches, len(s.nodes), evictions.Load(), len(s.pods)))
+	}
+	actual, fresh := s.costs(m.Catalog)
+	if fresh > 0 && m.full {
+		result.CostFactor = actual / fresh
+	}
+	if result.CostFactor > maxCostFactor {
+		return violated("cost", fmt.Errorf("at rest the nodes cost $%.3f an hour, and a fresh plan $%.3f", actual, fresh))
+	}
+	return nil
+}
+
+// daemonsWithoutRoom checks that room has been made for DaemonSets, except where that would end a pod without a controller.
+func (s state) daemonsWithoutRoom() (f findings) {
+	for i := range s.pods {
+		if pod := &s.pods[i]; isDaemon(pod) && pod.Spec.NodeName == "" {
+			node := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
+			f.addIf(!s.holdsBarePod(node), "pod %s of a DaemonSet has no room on node %s", pod.Name, node)
+		}
+	}
+	return f
+}
+
+// virtualProduct is the one replica of a virtual cluster.
+type virtualProduct struct {
+	*virtual.Product
+	log string
+}
+
+func (p virtualProduct) leader(context.Context) restarter {
+	if len(p.Processes()) == 0 {
+		return nil
+	}
+	return p
+}
+
+func (p virtualProduct) exits() []error { return p.Exits() }
+func (p virtualProduct) logs() []string { return []string{p.log} }
+
+func dayLog(dir string) string { return filepath.Join(dir, "day.log") }

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
+)
+
+const (
+	serviceCount       = 8
+	maxServiceReplicas = 7
+)
+
+// service is a Deployment or a StatefulSet that a seed has made up. It is what the template "service" needs.
+type service struct {
+	Name, Scheduler, CPU, Memory string
+	Replicas                     int
+	// Management is the podManagementPolicy of a StatefulSet, and empty for a Deployment.
+	Management string
+	// Placement is "spread", "apart", "rather apart" or empty.
+	Placement, Priority string
+	// MaxUnavailable is empty for one without a PodDisruptionBudget.
+	MaxUnavailable string
+	// Scratch gives each pod an ephemeral volume.
+	Surge, ToleratesAll, Scratch        bool
+	ReadyAfter, StopAfter, ProtectedFor time.Duration
+}
+
+func pickCPU(c card) string { return pick(c, "100m", "250m", "250m", "500m", "900m", "1500m", "2500m") }
+
+func newService(number int, c card, p pace) service {
+	oneIn := func(n int) bool { return c.IntN(n) == 0 }
+	s := service{
+		Name:           fmt.Sprint("service-", number),
+		Scheduler:      pick(c, sandbox.ProductName, sandbox.ProductName, corev1.DefaultSchedulerName),
+		CPU:            pickCPU(c),
+		Memory:         pick(c, "128Mi", "512Mi", "1Gi", "4Gi"),
+		Replicas:       1 + c.IntN(maxServiceReplicas),
+		Management:     pick(c, "", "", "", "", "Parallel", "OrderedReady"),
+		Placement:      pick(c, "", "", "", "spread", "apart", "rather apart"),
+		Priority:       pick(c, "", "", "", "", "urgent", "placeholder"),
+		MaxUnavailable: pick(c, "", "", "1", "25%"),
+		ToleratesAll:   oneIn(10),
+		ReadyAfter:     p.healthy.PodStartTime * pick[time.Duration](c, 1, 1, 2, 8),
+		StopAfter:      p.healthy.PodStopTime * pick[time.Duration](c, 1, 1, 8),
+	}
+	if s.Management == "" {
+		s.Surge, s.Scratch = oneIn(6), oneIn(8)
+	}
+	if oneIn(8) {
+		s.ProtectedFor = p.maxFault
+	}
+	return s
+}
+
+func (m *mix) startServices(ctx context.Context) error {
+	if err := m.apply(ctx, "priorities", nil); err != nil {
+		return err
+	}
+	choices := card{Rand: rand.New(rand.NewPCG(m.seed, 1))}
+	for number := range serviceCount {
+		s := newService(number, choices, m.pace)
+		if m.replaceDefault {
+			s.Scheduler = sandbox.ProductName
+		}
+		if err := m.apply(ctx, "service", s); err != nil {
+			return err
+		}
+		m.services = append(m.services, s)
+	}
+	return nil
+}
