@@ -32,6 +32,6 @@
 //
 // If the pods do not come, consolidation shrinks the node.
 //
-// The constants here, and those of the minimum saving in package consolidate, are tuned with the simulated days of
-// test/consolidation.
+// The constants here, and those of the minimum saving in package consolidate, are tuned with BenchmarkDay of
+// test/consolidation, which plays days of up to real length in virtual time.
 package trend

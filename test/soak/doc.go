@@ -60,6 +60,27 @@
 // hold the product to what it cannot know yet. It also leaves out the other features behind gates, which have tests of
 // their own.
 //
+// # Simulated days
+//
+// The seed also makes up eight Deployments and StatefulSets, a third of them for the stock scheduler, with priorities,
+// volumes, spread, PDBs and protections. They are scaled, rolled out and resized, and at times their successors are
+// refused or never turn Ready. A second DaemonSet comes, changes and goes.
+//
+//	make days SEED=1 DAYS=4 EVENTS=120 SHRINK=20
+//
+// This plays the same mix in virtual time (see package virtual), with boots of 30 seconds and an event every 10. One
+// replica runs, and its successor starts 15 seconds after a crash. Each day has a process of its own. On every fourth
+// nothing breaks, and pools' limits are edited too. Besides all of the above, a day checks that:
+//
+//   - on a day on which nothing breaks, no pod waits over 6 minutes for a node, unless it is in a gang or a dedicated pool;
+//   - rest comes within an hour and lasts 6 minutes, and every DaemonSet has room by then;
+//   - coming to rest takes at most two launches for each node and three evictions for each pod;
+//   - the on-demand nodes then cost at most 1.3 times as much as a first-fit plan for their pods.
+//
+// A day that fails is played again with fewer events, up to SHRINK times, and those that it needs are printed. Its logs
+// and its last state stay in .sandbox/days. A seed fixes the events, but not the order in which goroutines run, so a
+// failure may not come back at once. make test plays one day of 15 events, with the workloads of its short mix.
+//
 // # A crash at every write
 //
 // A clean run records each write of a sequence: every request that changes something in the API server or in AWS, but
