@@ -132,22 +132,27 @@ func (p *prometheus) show(of panel, v view) map[string]float64 {
 	return shown
 }
 
-// checkDashboards wants an answer for each panel, by its title, and the values of each variable.
-func (p *prometheus) checkDashboards(v view, answers map[string]answer, variables map[string][]string) {
-	labelValues, selector := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`), regexp.MustCompile(`\{[^}]*\}`)
-	unused := maps.Clone(answers)
-	for _, d := range readDashboards(p.t) {
-		for _, variable := range d.Templating.List {
-			if parts := labelValues.FindStringSubmatch(variable.Query); variable.Type == "query" {
-				var values []string
-				for _, s := range p.query(v.fill(fmt.Sprintf("count by (%s) (last_over_time(%s[$__range]))", parts[2], parts[1])), v.to, v.to) {
-					values = append(values, s.labels[parts[2]])
-				}
-				if slices.Sort(values); len(values) == 0 || !slices.Equal(values, variables[variable.Name]) {
-					p.t.Errorf("the variable %s has the values %q, want %q", variable.Name, values, variables[variable.Name])
-				}
+func (p *prometheus) checkVariables(d dashboard, v view, variables map[string][]string) {
+	labelValues := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`)
+	for _, variable := range d.Templating.List {
+		if parts := labelValues.FindStringSubmatch(variable.Query); variable.Type == "query" {
+			var values []string
+			for _, s := range p.query(v.fill(fmt.Sprintf("count by (%s) (last_over_time(%s[$__range]))", parts[2], parts[1])), v.to, v.to) {
+				values = append(values, s.labels[parts[2]])
+			}
+			if slices.Sort(values); len(values) == 0 || !slices.Equal(values, variables[variable.Name]) {
+				p.t.Errorf("the variable %s has the values %q, want %q", variable.Name, values, variables[variable.Name])
 			}
 		}
+	}
+}
+
+// checkDashboards wants an answer for each panel, by its title, and the values of each variable.
+func (p *prometheus) checkDashboards(v view, answers map[string]answer, variables map[string][]string) {
+	selector := regexp.MustCompile(`\{[^}]*\}`)
+	unused := maps.Clone(answers)
+	for _, d := range readDashboards(p.t) {
+		p.checkVariables(d, v, variables)
 		for _, panel := range d.Panels {
 			want, shown := unused[panel.Title], p.show(panel, v)
 			if delete(unused, panel.Title); len(want) == 0 {

@@ -157,7 +157,10 @@ func (m *mix) run(ctx context.Context) error {
 	for m.total() < m.faults {
 		until := min(m.total()+m.round, m.faults)
 		if err := m.storm(ctx, func(yield func(deal) bool) {
-			for m.total() < until && yield(m.draw()) {
+			for m.total() < until {
+				if !yield(m.draw()) {
+					return
+				}
 			}
 		}); err != nil {
 			return err

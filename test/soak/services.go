@@ -46,8 +46,8 @@ func newService(number int, c card, p pace) service {
 		Priority:       pick(c, "", "", "", "", "urgent", "placeholder"),
 		MaxUnavailable: pick(c, "", "", "1", "25%"),
 		ToleratesAll:   oneIn(10),
-		ReadyAfter:     p.healthy.PodStartTime * pick[time.Duration](c, 1, 1, 2, 8),
-		StopAfter:      p.healthy.PodStopTime * pick[time.Duration](c, 1, 1, 8),
+		ReadyAfter:     p.healthy.PodStartTime * time.Duration(pick(c, 1, 1, 2, 8)),
+		StopAfter:      p.healthy.PodStopTime * time.Duration(pick(c, 1, 1, 8)),
 	}
 	if s.Management == "" {
 		s.Surge, s.Scratch = oneIn(6), oneIn(8)

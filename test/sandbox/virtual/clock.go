@@ -42,7 +42,7 @@ func Main(t *testing.T, run func() error) {
 		// A wait for a channel that was made in real time would stop the clock.
 		wait.NeverStop = make(chan struct{})
 		// The first handler logs. The second limits the rate of errors by sleeping, and its callers may hold a mutex.
-		utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
+		utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1] //nolint:reassign // The list is exported to be set.
 		go wait.Forever(func() { minutes.Add(1) }, time.Minute)
 		exit(run())
 	})

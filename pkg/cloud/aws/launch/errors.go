@@ -99,12 +99,13 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 		r.templateMissing = true
 		return false
 	case e.Err.ServerError() && fleet.CapacityType == offering.Spot:
-		if s.Shortages.AddSpotServerError(e.Err.Code, now) {
+		switch {
+		case s.Shortages.AddSpotServerError(e.Err.Code, now):
 			r.warn("SpotUnavailable", "No spot instance is launched for now: "+e.Err.Error())
-		} else if r.attempt.abandoned {
+		case r.attempt.abandoned:
 			// Other spot fleets succeed, so the cause lies with these offerings.
 			block(catalog.ScopeClassPool, "launches keep failing: "+e.Err.Error())
-		} else {
+		default:
 			return false
 		}
 	case kind == api.Transient:
