@@ -39,7 +39,8 @@ func (s *search) respectsNomination(nominated *corev1.Pod) bool {
 // adds their requests to heldRoom.
 func (s *search) checkNominations(info fwk.NodeInfo, heldRoom cluster.Resources) *fwk.Status {
 	for _, nominated := range s.nominated[info.Node().Name] {
-		if !s.respectsNomination(nominated) || hasPod(info, nominated.UID) {
+		respected := s.respectsNomination(nominated) || contention.IsBeingBound(nominated, podsOf(info))
+		if !respected || hasPod(info, nominated.UID) {
 			continue
 		}
 		if s.pod.conflictsOnPorts(nominated) {

@@ -29,7 +29,8 @@ type Tracker struct {
 	// freed has, by node name, when room was last freed.
 	freed map[string]time.Time
 	// incoming has the pods that are known to be on their way to a node, by the node's name.
-	incoming map[string][]incomingPod
+	incoming   map[string][]incomingPod
+	successors successors
 	// view is nil once it is outdated.
 	view *View
 }
@@ -55,7 +56,7 @@ func constraintsOf(pod *corev1.Pod) podConstraints {
 }
 
 // incomingPod is a pod that has just been bound, which the scheduler's snapshot may not show yet, or a
-// DaemonSet's pod that has just gone, whose successor is yet to be created.
+// DaemonSet's or StatefulSet's pod that has just gone, whose successor is yet to be created.
 type incomingPod struct {
 	podConstraints
 	bound bool
@@ -64,7 +65,8 @@ type incomingPod struct {
 
 // New returns an empty tracker. The function says which scheduler names are served by this process.
 func New(ours func(schedulerName string) bool) *Tracker {
-	return &Tracker{ours: ours, groups: map[nodeless.Key]*group{}, pending: map[types.UID]*group{}, freed: map[string]time.Time{}, incoming: map[string][]incomingPod{}}
+	return &Tracker{ours: ours, groups: map[nodeless.Key]*group{}, pending: map[types.UID]*group{}, freed: map[string]time.Time{}, incoming: map[string][]incomingPod{},
+		successors: successors{}}
 }
 
 // Observe takes note of another scheduler's new or changed pod, which is of the given group.
@@ -75,9 +77,15 @@ func (t *Tracker) Observe(pod *corev1.Pod, key nodeless.Key, now time.Time) {
 	if node := pod.Spec.NodeName; node != "" && g != nil {
 		t.incoming[node] = append(t.incoming[node], incomingPod{podConstraints{pod, g.requests, g.affinity}, true, now})
 	}
+	if pod.Spec.NodeName != "" && pod.DeletionTimestamp != nil && !t.ours(pod.Spec.SchedulerName) && t.successors.expect(pod, now) {
+		t.view = nil
+	}
 	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 {
 		t.remove(pod.UID)
 		return
+	}
+	if g == nil {
+		t.successors.arrive(pod, now)
 	}
 	if g == nil || g.key != key {
 		t.remove(pod.UID)
@@ -99,6 +107,7 @@ func (t *Tracker) Forget(pod *corev1.Pod) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.remove(pod.UID)
+	delete(t.successors, pod.UID)
 	if incoming := t.incoming[pod.Spec.NodeName]; len(incoming) > 0 {
 		t.incoming[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(incoming), func(in incomingPod) bool { return in.bound && in.pod.UID == pod.UID })
 		t.view = nil
@@ -126,21 +135,26 @@ func (t *Tracker) Freed(node string, now time.Time) {
 	t.freed[node], t.view = now, nil
 }
 
-// DaemonGone takes note that another scheduler's pod of a DaemonSet has left its node. In a rollout the
-// successor is created only now, and has no other node to go to.
-func (t *Tracker) DaemonGone(pod *corev1.Pod, now time.Time) {
+// AwaitSuccessor takes note that another scheduler's pod of a DaemonSet or a StatefulSet has left its node. The
+// successor is created only now, and this room is the likeliest that it will get.
+func (t *Tracker) AwaitSuccessor(pod *corev1.Pod, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.incoming[pod.Spec.NodeName] = append(t.incoming[pod.Spec.NodeName], incomingPod{constraintsOf(pod), false, now})
 	t.view = nil
 }
 
-// HasPodFor reports whether another scheduler has a pending pod that could run on the node, given room.
+// HasPodFor reports whether another scheduler has a pending pod, or is about to have one, that could run on the node, given room.
 func (t *Tracker) HasPodFor(node *corev1.Node) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, g := range t.groups {
 		if !t.ours(g.pod.Spec.SchedulerName) && g.matches(node) {
+			return true
+		}
+	}
+	for expected := range t.successors.due(time.Now()) {
+		if expected.matches(node) {
 			return true
 		}
 	}

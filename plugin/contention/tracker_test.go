@@ -130,7 +130,7 @@ func TestDaemonsRoomIsLeftToItsSuccessor(t *testing.T) {
 	}
 	f := newFixture(t)
 	gone := newPod("1", daemon)
-	f.DaemonGone(gone, f.now)
+	f.AwaitSuccessor(gone, f.now)
 	f.Forget(gone)
 	f.want("before the successor is created", 1)
 	f.node.pods = []*corev1.Pod{newPod("1", daemon)}
@@ -162,4 +162,42 @@ func TestNewDaemonThatMustPreemptContendsUntilItIsTried(t *testing.T) {
 	r.observe(pod)
 	r.Freed("a", r.now)
 	r.want("once it has failed, and has no nomination", 0)
+}
+
+func TestAnEvictedPodsSuccessorContendsBeforeItIsSeen(t *testing.T) {
+	replica := func(pod *corev1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", UID: "web", Controller: new(true)}}
+	}
+	deleted := func(pod *corev1.Pod) { pod.Spec.NodeName, pod.DeletionTimestamp = "b", new(metav1.Now()) }
+	evicted := func(pod *corev1.Pod) {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}}
+	}
+	f := newFixture(t)
+	f.observe(newPod("1", replica, deleted))
+	f.observe(newPod("1", replica, deleted, evicted, func(pod *corev1.Pod) { pod.Spec.SchedulerName = "ours" }))
+	f.want("after a scale-down, and an eviction of ours", 0)
+
+	old := f.observe(newPod("1", replica, deleted, evicted))
+	f.want("after an eviction", 1)
+	successor := f.observe(newPod("1", replica))
+	f.observe(old)
+	f.want("once the successor has come", 1)
+	f.Forget(successor)
+	f.want("once it has gone", 0)
+
+	f.observe(newPod("1", replica, deleted, evicted))
+	f.now = f.now.Add(Window)
+	f.want("when none comes", 0)
+}
+
+func TestAStatefulSetsPodKeepsItsRoomForItsNamesake(t *testing.T) {
+	named := func(name string) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) { pod.Name, pod.Spec.NodeName = name, "a" }
+	}
+	f := newFixture(t)
+	f.AwaitSuccessor(newPod("1", named("db-0")), f.now)
+	f.node.pods = []*corev1.Pod{newPod("1", named("db-1"))}
+	f.want("beside another replica", 1)
+	f.node.pods = append(f.node.pods, newPod("1", named("db-0")))
+	f.want("once its namesake is there", 0)
 }

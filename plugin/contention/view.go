@@ -3,6 +3,7 @@ package contention
 import (
 	"iter"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,12 +56,15 @@ type Node interface {
 func (t *Tracker) View(now time.Time) *View {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.groups)+len(t.incoming) == 0 {
+	if len(t.groups)+len(t.incoming)+len(t.successors) == 0 {
 		return nil
 	}
 	if t.view == nil || now.Sub(t.view.takenAt) >= viewLifetime {
 		t.expire(now)
 		t.view = &View{takenAt: now, freed: maps.Clone(t.freed), incoming: maps.Clone(t.incoming)}
+		for expected := range t.successors.due(now) {
+			t.view.untried = append(t.view.untried, podCount{expected.podConstraints, 1})
+		}
 		for _, g := range t.groups {
 			if t.ours(g.pod.Spec.SchedulerName) {
 				continue
@@ -112,10 +116,14 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 	}
 }
 
-// isOn reports whether the node shows the pod already, or the successor of a DaemonSet's pod.
+// isOn reports whether the node shows the pod already, or its successor, which in a StatefulSet has the same name.
 func (in incomingPod) isOn(node Node) bool {
 	for pod := range node.Pods() {
-		if pod.UID == in.pod.UID || !in.bound && cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(in.pod, "DaemonSet") {
+		succeeds := pod.Namespace == in.pod.Namespace && pod.Name == in.pod.Name
+		if workload.Daemon(in.pod) {
+			succeeds = cluster.OwnerOf(pod, "DaemonSet") == cluster.OwnerOf(in.pod, "DaemonSet")
+		}
+		if pod.UID == in.pod.UID || !in.bound && succeeds {
 			return true
 		}
 	}
@@ -146,4 +154,19 @@ func (c podConstraints) fits(node Node, preempted cluster.Resources) bool {
 func (c podConstraints) matches(node *corev1.Node) bool {
 	matches, _ := c.affinity.Match(node) // A broken term matches nothing.
 	return matches && cluster.Tolerates(c.pod, node, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+}
+
+// IsBeingBound reports whether another scheduler may have chosen the node for a pod that it has nominated there, and now
+// waits for the pod's volumes or devices. It will then bind the pod without another look, whatever has taken the room.
+// A pod that has preempted is still to be tried again, for as long as its victims are on the node.
+func IsBeingBound(nominated *corev1.Pod, onNode iter.Seq[*corev1.Pod]) bool {
+	waits := len(nominated.Spec.ResourceClaims) > 0 || slices.ContainsFunc(nominated.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+	})
+	for pod := range onNode {
+		if !waits || pod.UID == nominated.UID || workload.Preempted(pod) {
+			return false
+		}
+	}
+	return waits
 }

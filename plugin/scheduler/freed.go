@@ -24,8 +24,8 @@ type freedRoomCache struct {
 
 func (c freedRoomCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
 	c.contention.Freed(pod.Spec.NodeName, time.Now())
-	if workload.Daemon(pod) && !c.serves(pod.Spec.SchedulerName) {
-		c.contention.DaemonGone(pod, time.Now())
+	if (workload.Daemon(pod) || workload.Stateful(pod)) && !c.serves(pod.Spec.SchedulerName) {
+		c.contention.AwaitSuccessor(pod, time.Now())
 	}
 	return c.Cache.RemovePod(logger, pod)
 }

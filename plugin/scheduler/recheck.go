@@ -3,12 +3,15 @@ package scheduler
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
 // recheckingBinder is a profile that binds a pod only if its node still has room for it. Seconds pass between the filters
@@ -18,21 +21,32 @@ type recheckingBinder struct {
 	framework.Framework
 	// node reads the scheduler's cache, which has the pod on its node already.
 	node func(name string) (cluster.Node, bool)
+	// nominated returns the pods that other schedulers have nominated for a node.
+	nominated func(name string) []*corev1.Pod
+}
+
+func (s *Scheduler) nominatedByOthers(node string) []*corev1.Pod {
+	return slices.DeleteFunc(s.PendingPods.Nominated()[node], func(pod *corev1.Pod) bool { return s.Serves(pod.Spec.SchedulerName) })
 }
 
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
 	if node, exists := b.node(nodeName); exists {
-		if name := overcommitted(&node, pod); name != "" {
+		if name := overcommitted(&node, b.nominated(nodeName), pod); name != "" {
 			return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
 		}
 	}
 	return b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
 }
 
-// overcommitted names a resource that the pod requests, and of which the node's pods request more than it has. One that
-// the node does not list is not the kubelet's to count.
-func overcommitted(node *cluster.Node, pod *corev1.Pod) corev1.ResourceName {
-	used := node.Used()
+// overcommitted names a resource that the pod requests, and of which the node's pods request more than it has, with
+// those that another scheduler is binding. One that the node does not list is not the kubelet's to count.
+func overcommitted(node *cluster.Node, nominated []*corev1.Pod, pod *corev1.Pod) corev1.ResourceName {
+	used := maps.Clone(node.Used())
+	for _, other := range nominated {
+		if contention.IsBeingBound(other, slices.Values(node.Pods)) {
+			used.Add(cluster.Requests(other), 1)
+		}
+	}
 	for name, amount := range cluster.Requests(pod) {
 		if has := cluster.Amount(name, node.Node.Status.Allocatable[name]); amount > 0 && has > 0 && used[name] > has {
 			return name

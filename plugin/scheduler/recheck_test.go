@@ -20,15 +20,22 @@ func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
 	sent := errors.New("the binding was sent")
 	for name, c := range map[string]struct {
 		ours, theirs string
-		bound        bool
+		// nominated has theirs wait for a volume, and not be on the node yet.
+		nominated, bound bool
 	}{
-		"both fit":             {"1", "3", true},
-		"theirs took the room": {"1", "3500m", false},
-		"ours needs none":      {"0", "5", true},
+		"both fit":              {"1", "3", false, true},
+		"theirs took the room":  {"1", "3500m", false, false},
+		"theirs is being bound": {"1", "3500m", true, false},
+		"ours needs none":       {"0", "5", false, true},
 	} {
 		ours := pod(c.ours)
 		node := cluster.Node{Node: &corev1.Node{Status: corev1.NodeStatus{Allocatable: cpus("4")}}, Pods: []*corev1.Pod{ours, pod(c.theirs)}}
-		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true }}
+		var nominated []*corev1.Pod
+		if c.nominated {
+			node.Pods, nominated = node.Pods[:1], node.Pods[1:]
+			nominated[0].UID, nominated[0].Spec.Volumes = "theirs", []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+		}
+		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true }, func(string) []*corev1.Pod { return nominated }}
 		if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); errors.Is(status.AsError(), sent) != c.bound || status.IsRejected() == c.bound {
 			t.Errorf("%s: the binding ended with %v", name, status)
 		}
