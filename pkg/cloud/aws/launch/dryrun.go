@@ -34,13 +34,18 @@ type sample struct {
 // only some types or one tenancy, and a volume may be too small for only some images.
 func (d DryRunner) DryRun(ctx context.Context, client *api.Client, class *nodeclass.Resolved) error {
 	var refusals []api.Error
+	// EC2 allows only five of these calls in a row, so an image that it has refused is not tried again.
+	refusedImages := map[string]bool{}
 	for _, each := range samplesOf(class, d.Kube.PoolsOf(class.Object.Name)) {
+		if refusedImages[each.Image] {
+			continue
+		}
 		err := d.try(ctx, client, class, each)
 		failure := api.Classify(err)
 		if !failure.LacksPermission() && !failure.ConcernsImage() && !failure.MayConcernType() {
 			return err
 		}
-		refusals = append(refusals, failure)
+		refusals, refusedImages[each.Image] = append(refusals, failure), failure.ConcernsImage()
 	}
 	if len(refusals) == 0 || refusedForTheirTypes(refusals) {
 		return nil // A real launch will tell.

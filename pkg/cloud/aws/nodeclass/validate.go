@@ -120,9 +120,10 @@ func (c *Controller) dryRun(ctx context.Context, client *api.Client, class *stat
 	}
 	class.dryRun.refresh(maxAge, func() (*Resolved, error) {
 		err := c.DryRunner.DryRun(ctx, client, class.resolved)
-		// Repeated dry runs are soon throttled, which does not mean that a denial has ended.
-		if last := class.dryRun.err; api.Classify(last).Kind == api.AccessDenied && api.Classify(err).Kind == api.Transient {
-			err = last
+		// Repeated dry runs are soon throttled, which does not mean that a refusal has ended.
+		last := api.Classify(class.dryRun.err).Kind
+		if (last == api.AccessDenied || last == api.Misconfigured) && api.Classify(err).Kind == api.Transient {
+			err = class.dryRun.err
 		}
 		return class.resolved, err
 	})
