@@ -18,8 +18,9 @@ import (
 // room is freed all the time, one that can never run would otherwise keep ours off for good.
 const maxYielding = 3 * contention.Window
 
-// nominatedByOthers leaves out our own nominations, which the scheduler's filters count already.
-func (p *Plugin) nominatedByOthers() map[string][]*corev1.Pod {
+// NominatedByOthers returns the pods that other schedulers have nominated, by node name. The scheduler's filters count
+// our own nominations already.
+func (p *Plugin) NominatedByOthers() map[string][]*corev1.Pod {
 	nominated := p.pending.Nominated()
 	for node, pods := range nominated {
 		nominated[node] = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return p.pending.Serves(pod.Spec.SchedulerName) })

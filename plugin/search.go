@@ -105,7 +105,7 @@ func (p *Plugin) findNode(state fwk.CycleState, pod *corev1.Pod, run func(*searc
 	if route.Parked && len(route.Nodes) == 0 {
 		return scheduler.ScheduleResult{}, rejectUnsearched(state, pod, whyParked(route))
 	}
-	slots, nominated, contenders := p.pending.Slots(), p.nominatedByOthers(), p.contention.View(time.Now())
+	slots, nominated, contenders := p.pending.Slots(), p.NominatedByOthers(), p.contention.View(time.Now())
 	yieldedTooLong := contenders != nil && p.pending.YieldingFor(pod) >= maxYielding
 	try := func(s *search, slotNodes []string) (scheduler.ScheduleResult, error) {
 		s.Route, s.slots, s.nominated, s.contenders, s.yieldedTooLong = route, slots, nominated, contenders, yieldedTooLong

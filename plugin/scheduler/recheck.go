@@ -21,17 +21,13 @@ type recheckingBinder struct {
 	framework.Framework
 	// node reads the scheduler's cache, which has the pod on its node already.
 	node func(name string) (cluster.Node, bool)
-	// nominated returns the pods that other schedulers have nominated for a node.
-	nominated func(name string) []*corev1.Pod
-}
-
-func (s *Scheduler) nominatedByOthers(node string) []*corev1.Pod {
-	return slices.DeleteFunc(s.PendingPods.Nominated()[node], func(pod *corev1.Pod) bool { return s.Serves(pod.Spec.SchedulerName) })
+	// nominated returns the pods that other schedulers have nominated, by node name.
+	nominated func() map[string][]*corev1.Pod
 }
 
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
 	if node, exists := b.node(nodeName); exists {
-		if name := overcommitted(&node, b.nominated(nodeName), pod); name != "" {
+		if name := overcommitted(&node, b.nominated()[nodeName], pod); name != "" {
 			return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
 		}
 	}

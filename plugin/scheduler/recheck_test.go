@@ -35,7 +35,8 @@ func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
 			node.Pods, nominated = node.Pods[:1], node.Pods[1:]
 			nominated[0].UID, nominated[0].Spec.Volumes = "theirs", []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
 		}
-		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true }, func(string) []*corev1.Pod { return nominated }}
+		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true },
+			func() map[string][]*corev1.Pod { return map[string][]*corev1.Pod{"chosen": nominated} }}
 		if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); errors.Is(status.AsError(), sent) != c.bound || status.IsRejected() == c.bound {
 			t.Errorf("%s: the binding ended with %v", name, status)
 		}

@@ -16,8 +16,8 @@ import (
 
 // progress is how far a step has come. The remedy is for a step that gets no further.
 type progress struct {
-	done, hopeless bool
-	text, remedy   string
+	done, failed bool
+	text, remedy string
 }
 
 const readLog = "read the controller's log: kubectl logs -n kube-system -l app.kubernetes.io/name=karpenter"
@@ -75,7 +75,7 @@ func podProgress(pod *corev1.Pod) progress {
 	case cluster.PodReady(pod) || pod.Status.Phase == corev1.PodSucceeded:
 		return progress{done: true, text: fmt.Sprintf("%s bound a pod to %s, where it ran", pod.Spec.SchedulerName, pod.Spec.NodeName)}
 	case pod.Status.Phase == corev1.PodFailed:
-		p.hopeless, p.text = true, strings.TrimSpace(p.text+" "+pod.Status.Reason+" "+pod.Status.Message)
+		p.failed, p.text = true, strings.TrimSpace(p.text+" "+pod.Status.Reason+" "+pod.Status.Message)
 	case pod.Spec.NodeName == "":
 		p.text, p.remedy = "the pod is not bound", "see that a profile of the controller's is named "+pod.Spec.SchedulerName+", or "+readLog
 	}

@@ -228,7 +228,7 @@ func (t *trial) latestWarning(ctx context.Context) string {
 	return latest.Message
 }
 
-// await looks until a step is done or hopeless, or the context ends. An error in looking may pass, so it ends nothing.
+// await looks until a step is done or has failed, or the context ends. An error in looking may pass, so it ends nothing.
 func (t *trial) await(ctx context.Context, topic check.Topic, look func() (progress, error)) check.Line {
 	last := progress{text: "nothing was seen", remedy: "give a longer --launch-timeout"}
 	for started, ticks := time.Now(), time.Tick(pollInterval); ; {
@@ -246,7 +246,7 @@ func (t *trial) await(ctx context.Context, topic check.Topic, look func() (progr
 		switch {
 		case last.done:
 			return topic.Pass(fmt.Sprintf("%s, after %s", last.text, waited))
-		case last.hopeless || errors.Is(context.Cause(ctx), errTimeout):
+		case last.failed || errors.Is(context.Cause(ctx), errTimeout):
 			return topic.Fail(fmt.Sprintf("after %s, %s", waited, last.text), last.remedy)
 		case ctx.Err() != nil:
 			return topic.Skip(check.UnknownError{Cause: "interrupted when " + last.text, Remedy: "run check --launch again"})

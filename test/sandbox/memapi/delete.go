@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 )
 
@@ -56,7 +57,7 @@ func checkPreconditions(asked request, object Object, wanted *metav1.Preconditio
 // markDeleted begins an object's deletion, or shortens its grace period. Only a pod that may be running has one.
 func (s *Server) markDeleted(r *resource, object Object, gracePeriod *int64) Object {
 	var seconds int64
-	if pod, is := object.(*corev1.Pod); is && pod.Spec.NodeName != "" && !hasEnded(pod) {
+	if pod, is := object.(*corev1.Pod); is && pod.Spec.NodeName != "" && !podutil.IsPodTerminal(pod) {
 		seconds = ptr.Deref(gracePeriod, ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 0))
 	}
 	began := time.Now().Truncate(time.Second)

@@ -14,8 +14,6 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-func hasEnded(pod *corev1.Pod) bool { return podutil.IsPodTerminal(pod) }
-
 func setCondition(pod *corev1.Pod, kind corev1.PodConditionType, reason string) {
 	podutil.UpdatePodCondition(&pod.Status, &corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reason})
 	_, condition := podutil.GetPodCondition(&pod.Status, kind)
@@ -86,7 +84,7 @@ func (s *Server) checkEviction(asked request, options *metav1.DeleteOptions) (*c
 		return nil, nil, err
 	}
 	pod := current.(*corev1.Pod)
-	if hasEnded(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
+	if podutil.IsPodTerminal(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
 		return pod, nil, nil
 	}
 	var budget *policyv1.PodDisruptionBudget
