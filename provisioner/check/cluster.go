@@ -66,7 +66,7 @@ func (f *Facts) FindRegion() string {
 // FindClusterName returns the name that the user, a controller or the kubeconfig states, if any does.
 func (f *Facts) FindClusterName() string {
 	name, _ := f.Kubeconfig.entry()
-	return cmp.Or(f.Given.ClusterName, f.setting("cluster-name"), name, f.Kubeconfig.execFlag("--cluster-name"), f.Kubeconfig.execFlag("-i"))
+	return cmp.Or(f.Given.ClusterName, f.Controller.setting("cluster-name"), name, f.Kubeconfig.execFlag("--cluster-name"), f.Kubeconfig.execFlag("-i"))
 }
 
 // IsThisCluster reports whether an EKS cluster is the kubeconfig's. Its certificate authority
@@ -86,15 +86,10 @@ func (f *Facts) Elsewhere() bool {
 	case f.EKS.Err != nil:
 		return false
 	case c.Name == "":
-		return !f.eksOptional()
+		return !f.Controller.eksOptional()
 	default:
 		return !f.IsThisCluster(c) && (f.RootCA != "" || eksEndpoint.MatchString(f.Kubeconfig.Server))
 	}
-}
-
-// eksOptional reports whether the controller can do without EKS.
-func (f *Facts) eksOptional() bool {
-	return f.setting("cluster-endpoint") != "" && !isTrue(f.setting("eks-control-plane"))
 }
 
 // NoEKS says why the cluster's setup in EKS is not known, if it is not.
@@ -112,7 +107,7 @@ func (f *Facts) serverVersion() string {
 	return f.Version.Major + "." + strings.TrimSuffix(f.Version.Minor, "+")
 }
 
-func (f *Facts) judgeVersion(release Release) Line {
+func judgeVersion(f *Facts, release Release) Line {
 	t := Topic{Check: KubernetesVersion}
 	switch warning, err := release.Supports(f.Version); {
 	case err != nil:
@@ -124,7 +119,7 @@ func (f *Facts) judgeVersion(release Release) Line {
 	}
 }
 
-func (f *Facts) judgeEKS() Line {
+func judgeEKS(f *Facts) Line {
 	const remedy = "use credentials of the cluster's account (AWS_PROFILE), and give --region and --cluster-name"
 	t, c := Topic{Check: EKSCluster}, f.EKS.Value
 	where := fmt.Sprintf("account %s, region %s", f.Account.Value.ID, f.Region)
@@ -143,7 +138,7 @@ func (f *Facts) judgeEKS() Line {
 	}
 }
 
-func (f *Facts) judgeAuthenticationMode() Line {
+func judgeAuthenticationMode(f *Facts) Line {
 	t, c := Topic{Check: AuthenticationMode}, f.EKS.Value
 	switch {
 	case f.NoEKS() != nil:

@@ -53,9 +53,9 @@ func tolerates(daemon *corev1.Pod, taint corev1.Taint) bool {
 }
 
 // maySelect reports whether the daemon's selectors may match some node of the pool.
-func (f *Facts) maySelect(daemon *corev1.Pod, pool *karpv1.NodePool) bool {
+func maySelect(f *Facts, daemon *corev1.Pod, pool *karpv1.NodePool) bool {
 	own := pool.OwnLabels()
-	if own[corev1.LabelOSStable] = "linux"; f.classOf(pool) != nil && isWindows(f.classOf(pool)) {
+	if own[corev1.LabelOSStable] = "linux"; f.Objects.classOf(pool) != nil && IsWindows(f.Objects.classOf(pool)) {
 		own[corev1.LabelOSStable] = "windows"
 	}
 	for key, value := range daemon.Spec.NodeSelector {
@@ -100,11 +100,11 @@ type gap struct {
 }
 
 // gapsIn returns the gaps of the DaemonSets that a pool's nodes need.
-func (f *Facts) gapsIn(pool *karpv1.NodePool, daemons []*corev1.Pod) (gaps []gap) {
+func gapsIn(f *Facts, pool *karpv1.NodePool, daemons []*corev1.Pod) (gaps []gap) {
 	spec := pool.Spec.Template.Spec
 	byDuty := map[duty][]*corev1.Pod{}
 	for _, daemon := range daemons {
-		if job := dutyOf(daemon, pool); job != "" && f.maySelect(daemon, pool) {
+		if job := dutyOf(daemon, pool); job != "" && maySelect(f, daemon, pool) {
 			byDuty[job] = append(byDuty[job], daemon)
 		}
 	}
@@ -127,7 +127,7 @@ func (f *Facts) gapsIn(pool *karpv1.NodePool, daemons []*corev1.Pod) (gaps []gap
 			for _, taint := range lacks(daemon) {
 				gaps = append(gaps, gap{name, job, taint, "so it does not start on the nodes of", status})
 			}
-			if !tolerates(daemon, slot.TaintReserved) && f.reserves() {
+			if !tolerates(daemon, slot.TaintReserved) && f.Controller.reserves() {
 				gaps = append(gaps, gap{name, job, slot.TaintReserved, "so it starts up to a minute late, when other schedulers can fill the new nodes of", Warning})
 			}
 		}
@@ -135,15 +135,13 @@ func (f *Facts) gapsIn(pool *karpv1.NodePool, daemons []*corev1.Pod) (gaps []gap
 	return gaps
 }
 
-func (f *Facts) reserves() bool { return strings.Trim(f.setting("reservation-timeout"), "smh") != "0" }
-
 func toleration(taint corev1.Taint) string {
 	return fmt.Sprintf("{key: %s, operator: Exists, effect: %s}", taint.Key, taint.Effect)
 }
 
-func (f *Facts) judgeDaemonSets() (lines []Line) {
+func judgeDaemonSets(f *Facts) (lines []Line) {
 	t := Topic{Check: DaemonSets}
-	if err := cmp.Or(f.DaemonSets.Err, f.Pools.Err); err != nil {
+	if err := cmp.Or(f.DaemonSets.Err, f.Objects.Pools.Err); err != nil {
 		return []Line{t.Skip(err)}
 	}
 	var daemons []*corev1.Pod
@@ -152,15 +150,15 @@ func (f *Facts) judgeDaemonSets() (lines []Line) {
 	}
 	var gaps []gap
 	pools := map[gap][]string{}
-	for _, pool := range f.ourPools() {
-		for _, found := range f.gapsIn(&pool, daemons) {
+	for _, pool := range f.Objects.ourPools() {
+		for _, found := range gapsIn(f, &pool, daemons) {
 			if pools[found] == nil {
 				gaps = append(gaps, found)
 			}
 			pools[found] = append(pools[found], pool.Name)
 		}
 		for _, taint := range pool.Spec.Template.Spec.StartupTaints {
-			if !slices.ContainsFunc(daemons, func(daemon *corev1.Pod) bool { return tolerates(daemon, taint) && f.maySelect(daemon, &pool) }) {
+			if !slices.ContainsFunc(daemons, func(daemon *corev1.Pod) bool { return tolerates(daemon, taint) && maySelect(f, daemon, &pool) }) {
 				lines = append(lines, Topic{DaemonSets, "NodePool " + pool.Name}.Warn(
 					"no DaemonSet tolerates the startup taint "+taint.ToString()+", so its nodes take no pods unless something else removes that",
 					"give the DaemonSet that removes it the toleration "+toleration(taint)))

@@ -44,12 +44,12 @@ func (f *Facts) controllerRole() Fact[string] {
 	if role := cmp.Or(f.Given.ControllerRole, ours.Value, karpenters.Value); role != "" {
 		return Fact[string]{Value: role}
 	}
-	return Fact[string]{Err: cmp.Or(ours.Err, f.Installed.Err, karpenters.Err)}
+	return Fact[string]{Err: cmp.Or(ours.Err, f.Controller.Installed.Err, karpenters.Err)}
 }
 
 // RolesToRead lists the names and ARNs of the roles that Judge looks at.
 func (f *Facts) RolesToRead() []string {
-	roles := append(f.NodeRoles(), spotRoleName, f.controllerRole().Value, f.Binding.PodIdentity.Value.RoleARN)
+	roles := append(f.Objects.NodeRoles(), spotRoleName, f.controllerRole().Value, f.Binding.PodIdentity.Value.RoleARN)
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(roles))), func(role string) bool { return role == "" })
 }
 
@@ -75,13 +75,13 @@ func (f *Facts) OIDCProviderARN() string {
 	return f.Account.Value.ARN("iam", "oidc-provider/"+f.EKS.Value.OIDCIssuer)
 }
 
-func (f *Facts) judgeControllerRole() Line {
+func judgeControllerRole(f *Facts) Line {
 	t, name, account := Topic{Check: ControllerRole}, f.controllerRole(), f.ServiceAccount()
 	role, bound := f.Roles[name.Value], f.Binding.role()
 	switch err := cmp.Or(f.NoEKS(), name.Err, role.Err); {
 	case err != nil:
 		return t.Skip(err)
-	case name.Value == "" && f.Provisioning.Value:
+	case name.Value == "" && f.Controller.Provisioning.Value:
 		return t.Skip(UnknownError{fmt.Sprintf("the controller runs, and its service account %s has no role, so any credentials come from elsewhere", account), "give --controller-role"})
 	case name.Value == "":
 		return t.Fail(fmt.Sprintf("the service account %s has neither a Pod Identity association nor the annotation %s", account, AnnotationIRSA),
@@ -91,7 +91,7 @@ func (f *Facts) judgeControllerRole() Line {
 	case f.Binding.IRSA.Err != nil:
 		return t.Skip(f.Binding.IRSA.Err)
 	case f.usesPodIdentity():
-		return f.judgePodIdentity(t)
+		return judgePodIdentity(f, t)
 	case bound.Err != nil:
 		return t.Skip(bound.Err)
 	case bound.Value != "" && !sameRole(bound.Value, name.Value):
@@ -100,7 +100,7 @@ func (f *Facts) judgeControllerRole() Line {
 		return t.Fail(fmt.Sprintf("nothing gives %s to the service account %s", role.Value.ARN, account),
 			fmt.Sprintf("aws eks create-pod-identity-association --cluster-name %s --namespace %s --service-account %s --role-arn %s", f.ClusterName, account.Namespace, account.Name, role.Value.ARN))
 	default:
-		return f.judgeIRSA(t, role.Value)
+		return judgeIRSA(f, t, role.Value)
 	}
 }
 
@@ -108,7 +108,7 @@ func undecidedTrust(role api.Role) error {
 	return UnknownError{"the trust policy of " + role.ARN + " has conditions that cannot be evaluated here", "read it, or prove it with --launch"}
 }
 
-func (f *Facts) judgePodIdentity(t Topic) Line {
+func judgePodIdentity(f *Facts, t Topic) Line {
 	association, account, cluster := f.Binding.PodIdentity.Value, f.ServiceAccount(), f.EKS.Value
 	role := f.Roles[association.RoleARN]
 	assume := request{kind: "Service", principal: "pods.eks.amazonaws.com", action: "sts:AssumeRole", keys: f.sessionTags("aws:RequestTag/")}
@@ -117,7 +117,7 @@ func (f *Facts) judgePodIdentity(t Topic) Line {
 	if assume.action = "sts:TagSession"; !association.NoSessionTags {
 		trusted = min(trusted, assume.allowedBy(role.Value.Trust))
 	}
-	needsAgent := !cluster.AutoMode && !f.runsOutside()
+	needsAgent := !cluster.AutoMode && !f.Controller.runsOutside()
 	switch {
 	case role.Err != nil:
 		return t.Skip(role.Err)
@@ -149,7 +149,7 @@ func (f *Facts) sessionTags(prefix string) map[string]string {
 	}
 }
 
-func (f *Facts) judgeIRSA(t Topic, role api.Role) Line {
+func judgeIRSA(f *Facts, t Topic, role api.Role) Line {
 	account, issuer := f.ServiceAccount(), f.EKS.Value.OIDCIssuer
 	subject := "system:serviceaccount:" + account.Namespace + ":" + account.Name
 	trusted := request{kind: "Federated", principal: f.OIDCProviderARN(), action: "sts:AssumeRoleWithWebIdentity",
@@ -159,7 +159,7 @@ func (f *Facts) judgeIRSA(t Topic, role api.Role) Line {
 	case trusted == no:
 		return t.Fail(fmt.Sprintf("%s does not trust the service account %s", role.ARN, account),
 			fmt.Sprintf("in its trust policy, allow %s sts:AssumeRoleWithWebIdentity where %s:sub is %s", f.OIDCProviderARN(), issuer, subject))
-	case !annotated && f.Installed.Value.Ours != nil:
+	case !annotated && f.Controller.Installed.Value.Ours != nil:
 		return t.Fail(fmt.Sprintf("the service account %s lacks the annotation %s", account, AnnotationIRSA), annotate+", and restart the pods")
 	case f.OIDCProvider.Err != nil:
 		return t.Skip(f.OIDCProvider.Err)

@@ -6,9 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 )
 
 const deployStack = "deploy manifests/aws/cloudformation.yaml"
@@ -42,7 +40,7 @@ func (f *Facts) Events() []Event {
 		return sample(name, "aws.ec2", account.ARN("ec2", "instance/"+id), `"instance-id":"`+id+`"`+detail, without, vital)
 	}
 	events := []Event{
-		ofEC2("EC2 Spot Instance Interruption Warning", `,"instance-action":"terminate"`, "spot nodes end without a drain", f.buysSpot()),
+		ofEC2("EC2 Spot Instance Interruption Warning", `,"instance-action":"terminate"`, "spot nodes end without a drain", f.Objects.buysSpot()),
 		ofEC2("EC2 Instance Rebalance Recommendation", "", "no event tells of a spot node at risk", false),
 		sample("AWS Health Event", "aws.health", id, `"service":"EC2","eventTypeCategory":"scheduledChange",`+
 			`"eventTypeCode":"AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED","affectedEntities":[{"entityValue":"`+id+`"}]`, "scheduled maintenance is noticed later", false),
@@ -50,32 +48,22 @@ func (f *Facts) Events() []Event {
 	for _, state := range []string{"stopping", "stopped", "shutting-down", "terminated"} {
 		events = append(events, ofEC2("EC2 Instance State-change Notification ("+state+")", `,"state":"`+state+`"`, "instances that end are noticed later", false))
 	}
-	if slices.ContainsFunc(f.Classes.Value, func(c Class) bool { return len(c.Spec.CapacityReservationSelectorTerms) > 0 }) {
+	if slices.ContainsFunc(f.Objects.Classes.Value, func(c Class) bool { return len(c.Spec.CapacityReservationSelectorTerms) > 0 }) {
 		events = append(events, ofEC2("EC2 Capacity Reservation Instance Interruption Warning", `,"instance-action":"terminate"`, "nodes in interruptible reservations end without a drain", false))
 	}
 	return events
 }
 
-// buysSpot reports whether any pool may buy spot instances, as one does that says nothing of capacity types.
-func (f *Facts) buysSpot() bool {
-	return f.Pools.Err != nil || slices.ContainsFunc(f.ourPools(), func(pool karpv1.NodePool) bool {
-		return cmp.Or(pool.Spec.Template.Labels[karpv1.LabelCapacityType], karpv1.CapacityTypeSpot) == karpv1.CapacityTypeSpot &&
-			!slices.ContainsFunc(pool.Spec.Template.Spec.Requirements, func(r karpv1.Requirement) bool {
-				return r.Key == karpv1.LabelCapacityType && !requirement.Allows(r, karpv1.CapacityTypeSpot, true)
-			})
-	})
-}
-
 // QueueName returns the queue that is stated, or else the name that the stack gives it. It is empty if we are installed without one.
 func (f *Facts) QueueName() (name string, stated bool) {
-	name = cmp.Or(f.Given.Queue, f.setting("interruption-queue"))
-	if ours := cmp.Or(f.Installed.Value.Ours, f.Planned); name != "" || ours != nil && !ours.Indirect {
+	name = cmp.Or(f.Given.Queue, f.Controller.setting("interruption-queue"))
+	if ours := cmp.Or(f.Controller.Installed.Value.Ours, f.Controller.Planned); name != "" || ours != nil && !ours.Indirect {
 		return name, true
 	}
 	return f.ClusterName, false
 }
 
-func (f *Facts) judgeQueue() Line {
+func judgeQueue(f *Facts) Line {
 	const lost = "spot nodes end without a drain"
 	name, stated := f.QueueName()
 	t, queue := Topic{Queue, name}, f.Queue.Value
@@ -86,8 +74,8 @@ func (f *Facts) judgeQueue() Line {
 		return t.Skip(f.Queue.Err)
 	case queue.ARN == "" && stated:
 		return t.Fail("there is no such queue in "+f.Region, "correct the name, or "+deployStack)
-	case queue.ARN == "" && f.Installed.Err != nil:
-		return t.Skip(f.Installed.Err)
+	case queue.ARN == "" && f.Controller.Installed.Err != nil:
+		return t.Skip(f.Controller.Installed.Err)
 	case queue.ARN == "":
 		return t.Warn("there is no queue with the cluster's name, and without one "+lost, "give --interruption-queue, or "+deployStack)
 	case strings.HasSuffix(queue.Key, "alias/aws/sqs"):
@@ -101,7 +89,7 @@ func (f *Facts) judgeQueue() Line {
 }
 
 // delivers says whether a rule's events reach the queue whole, and if not, why.
-func (f *Facts) delivers(rule Rule) (_ truth, fault, remedy string) {
+func delivers(f *Facts, rule Rule) (_ truth, fault, remedy string) {
 	send := request{kind: "Service", principal: "events.amazonaws.com", action: "sqs:SendMessage", resource: f.Queue.Value.ARN,
 		keys: map[string]string{"aws:SourceArn": rule.ARN, "aws:SourceAccount": f.Account.Value.ID, "aws:SecureTransport": "true", "aws:PrincipalIsAWSService": "true"}}
 	switch admitted := send.allowedBy(f.Queue.Value.Policy); {
@@ -118,7 +106,7 @@ func (f *Facts) delivers(rule Rule) (_ truth, fault, remedy string) {
 	}
 }
 
-func (f *Facts) judgeRules() (lines []Line) {
+func judgeRules(f *Facts) (lines []Line) {
 	t := Topic{Check: QueueRules}
 	if err := cmp.Or(f.Queue.Err, f.Rules.Err); err != nil {
 		return []Line{t.Skip(err)}
@@ -130,8 +118,8 @@ func (f *Facts) judgeRules() (lines []Line) {
 	for _, event := range events {
 		best, fault, remedy := no, "no rule sends the queue such events", "add a rule for them, as in manifests/aws/cloudformation.yaml"
 		for _, rule := range f.Rules.Value {
-			if delivers, why, how := f.delivers(rule); slices.Contains(rule.Matches, event.Name) && delivers >= best {
-				best, fault, remedy = delivers, why, how
+			if arrives, why, how := delivers(f, rule); slices.Contains(rule.Matches, event.Name) && arrives >= best {
+				best, fault, remedy = arrives, why, how
 			}
 		}
 		line := t.Warn(fault+", so "+event.without, remedy)
@@ -158,7 +146,7 @@ func (f *Facts) judgeRules() (lines []Line) {
 	return orElse(lines, t.Pass("interruptions, state changes and maintenance reach the queue"))
 }
 
-func (f *Facts) judgeSpotRole() Line {
+func judgeSpotRole(f *Facts) Line {
 	const remedy = "aws iam create-service-linked-role --aws-service-name spot.amazonaws.com"
 	t, role := Topic{Check: SpotRole}, f.Roles[spotRoleName]
 	switch err := cmp.Or(f.Account.Err, role.Err); {
@@ -166,7 +154,7 @@ func (f *Facts) judgeSpotRole() Line {
 		return t.Skip(err)
 	case role.Value.ARN != "":
 		return t.Pass("the account has " + spotRoleName)
-	case f.buysSpot():
+	case f.Objects.buysSpot():
 		return t.Fail("the account lacks "+spotRoleName+", so no spot instance can be launched", remedy)
 	default:
 		return t.Warn("the account lacks "+spotRoleName+", which no pool needs yet", remedy)

@@ -52,14 +52,14 @@ func (f *Facts) Needs() []Need {
 	n := &needs{Facts: f, account: f.Account.Value}
 	n.reads()
 	n.queue()
-	if err := f.noClasses(); err != nil {
+	if err := f.Objects.noClasses(); err != nil {
 		n.add(Need{Access: api.Access{Action: "ec2:CreateFleet"}, Err: err})
 	}
-	for i, class := range f.Classes.Value {
+	for i, class := range f.Objects.Classes.Value {
 		n.selected(class)
 		n.images(class)
 		// Classes with the same tags of their own are taken to fare alike, since each call takes IAM a moment.
-		if !slices.ContainsFunc(f.Classes.Value[:i], func(other Class) bool {
+		if !slices.ContainsFunc(f.Objects.Classes.Value[:i], func(other Class) bool {
 			return maps.Equal(other.Spec.Tags, class.Spec.Tags) && (other.Spec.Role == "") == (class.Spec.Role == "")
 		}) {
 			n.launches(class)
@@ -139,14 +139,14 @@ func (n *needs) reads() {
 		n.must("ec2:Describe"+what, nil)
 	}
 	n.should("ec2:DescribeInstanceStatus", "failed status checks go unnoticed", nil)
-	if n.account.HasPricingAPI() && !isTrue(n.setting("isolated-vpc")) {
+	if n.account.HasPricingAPI() && !isTrue(n.Controller.setting("isolated-vpc")) {
 		n.should("pricing:GetProducts", "on-demand prices are estimates", nil)
 	}
 	cluster := n.account.ARN("eks", "cluster/"+n.ClusterName)
-	if !n.eksOptional() {
+	if !n.Controller.eksOptional() {
 		n.must("eks:DescribeCluster", nil, cluster)
 	}
-	if isTrue(n.setting("enable-zonal-shift")) {
+	if isTrue(n.Controller.setting("enable-zonal-shift")) {
 		n.should("arc-zonal-shift:GetManagedResource", "zonal shifts go unnoticed", map[string][]string{keyShifted: {cluster}})
 	}
 }
@@ -244,7 +244,7 @@ func (n *needs) tagsOf(class Class) map[string]string {
 func (n *needs) launches(class Class) {
 	tags := n.tagsOf(class)
 	tags[awsv1.TagNodePool] = "default"
-	for _, pool := range slices.Backward(n.ourPools()) {
+	for _, pool := range slices.Backward(n.Objects.ourPools()) {
 		if pool.Spec.Template.Spec.NodeClassRef.Name == class.Name {
 			tags[awsv1.TagNodePool] = pool.Name
 		}
@@ -266,7 +266,7 @@ func (n *needs) launches(class Class) {
 	n.must("ec2:TerminateInstances", owned, instance...)
 	n.should("ec2:CreateTags", "instances are not named after their nodes",
 		merged(owned, requesting(map[string]string{awsv1.TagName: "node", awsv1.TagNodeClaim: "claim"})), instance...)
-	if gatesOn(n.setting("aws-feature-gates"))["RebootForRepair"] {
+	if gatesOn(n.Controller.setting("aws-feature-gates"))["RebootForRepair"] {
 		n.should("ec2:RebootInstances", "a node that a reboot would repair is replaced", owned, instance...)
 	}
 }

@@ -8,21 +8,9 @@ import (
 	"strings"
 
 	"sigs.k8s.io/yaml"
-
-	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 )
 
-// NodeRoles lists the names of the classes' roles.
-func (f *Facts) NodeRoles() (names []string) {
-	for _, class := range f.Classes.Value {
-		if class.Role.Value != "" && !slices.Contains(names, class.Role.Value) {
-			names = append(names, class.Role.Value)
-		}
-	}
-	return names
-}
-
-// NodeRoleARN returns the ARN of one of NodeRoles, which has the role's path.
+// NodeRoleARN returns the ARN of one of Objects.NodeRoles, which has the role's path.
 func (f *Facts) NodeRoleARN(name string) (string, error) {
 	role := f.Roles[name]
 	if role.Err == nil && role.Value.ARN == "" {
@@ -31,12 +19,12 @@ func (f *Facts) NodeRoleARN(name string) (string, error) {
 	return role.Value.ARN, role.Err
 }
 
-func (f *Facts) judgeNodeRoles() []Line {
-	if err := cmp.Or(f.Account.Err, f.noClasses()); err != nil {
+func judgeNodeRoles(f *Facts) []Line {
+	if err := cmp.Or(f.Account.Err, f.Objects.noClasses()); err != nil {
 		return []Line{Topic{Check: NodeRole}.Skip(err), Topic{Check: NodeAccess}.Skip(err)}
 	}
 	var roles, access []Line
-	for _, class := range f.Classes.Value {
+	for _, class := range f.Objects.Classes.Value {
 		if class.Role.Value != "" {
 			continue
 		}
@@ -47,13 +35,13 @@ func (f *Facts) judgeNodeRoles() []Line {
 		roles = append(roles, line)
 		access = append(access, class.topic(NodeAccess).Skip(UnknownError{"its role is not known", "see " + string(NodeRole)}))
 	}
-	for _, name := range f.NodeRoles() {
-		roles, access = append(roles, f.judgeNodeRole(name)), append(access, f.judgeNodeAccess(name))
+	for _, name := range f.Objects.NodeRoles() {
+		roles, access = append(roles, judgeNodeRole(f, name)), append(access, judgeNodeAccess(f, name))
 	}
 	return append(roles, access...)
 }
 
-func (f *Facts) judgeNodeRole(name string) Line {
+func judgeNodeRole(f *Facts, name string) Line {
 	t, role := Topic{NodeRole, name}, f.Roles[name]
 	assume := request{kind: "Service", principal: "ec2.amazonaws.com", action: "sts:AssumeRole", keys: map[string]string{"aws:SourceAccount": f.Account.Value.ID}}
 	switch trusted := assume.allowedBy(role.Value.Trust); {
@@ -70,16 +58,12 @@ func (f *Facts) judgeNodeRole(name string) Line {
 	}
 }
 
-func isWindows(class *awsv1.EC2NodeClass) bool {
-	return strings.HasPrefix(string(class.Family()), "Windows")
-}
-
 // judgeNodeAccess looks at aws-auth only for a role without an access entry, as EKS does.
-func (f *Facts) judgeNodeAccess(name string) Line {
+func judgeNodeAccess(f *Facts, name string) Line {
 	t, cluster, entry := Topic{NodeAccess, name}, f.EKS.Value, f.AccessEntries[name]
 	arn, err := f.NodeRoleARN(name)
 	entryType, groups := "EC2_LINUX", []string{"system:bootstrappers", "system:nodes"}
-	if slices.ContainsFunc(f.Classes.Value, func(c Class) bool { return c.Role.Value == name && isWindows(c.EC2NodeClass) }) {
+	if slices.ContainsFunc(f.Objects.Classes.Value, func(c Class) bool { return c.Role.Value == name && IsWindows(c.EC2NodeClass) }) {
 		entryType, groups = "EC2_WINDOWS", append(groups, "eks:kube-proxy-windows")
 	}
 	remedy := fmt.Sprintf("aws eks create-access-entry --cluster-name %s --principal-arn %s --type %s", cluster.Name, arn, entryType)

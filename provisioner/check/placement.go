@@ -22,19 +22,9 @@ const (
 	labelComputeType = "eks.amazonaws.com/compute-type"
 )
 
-// replica is one of our pods. The variant has the tolerations of Karpenter's too.
-func (f *Facts) replica() (pod, variant *corev1.Pod) {
-	pod = cluster.PodFrom(&f.deployment().Spec.Template)
-	variant = pod.DeepCopy()
-	if karpenter := f.Installed.Value.Karpenter; karpenter != nil {
-		variant.Spec.Tolerations = append(variant.Spec.Tolerations, karpenter.Spec.Template.Spec.Tolerations...)
-	}
-	return pod, variant
-}
-
 // Candidates returns the largest few of the nodes that our pods could run on, given room.
 func (f *Facts) Candidates() (nodes []*corev1.Node) {
-	_, variant := f.replica()
+	_, variant := f.Controller.replica()
 	for i := range f.Nodes.Value {
 		if node := &f.Nodes.Value[i]; provisioner.NodeReady(node) && !node.Spec.Unschedulable && node.Labels[labelComputeType] != "fargate" && cluster.RunsOn(variant, node) {
 			nodes = append(nodes, node)
@@ -45,7 +35,7 @@ func (f *Facts) Candidates() (nodes []*corev1.Node) {
 }
 
 // hasRoom leaves out our own pods, and those that a critical replica would preempt.
-func (f *Facts) hasRoom(replica *corev1.Pod, node *corev1.Node) bool {
+func hasRoom(f *Facts, replica *corev1.Pod, node *corev1.Node) bool {
 	used, ours := cluster.Requests(replica), labels.SelectorFromSet(replica.Labels)
 	critical := replica.Spec.PriorityClassName == "system-cluster-critical" || replica.Spec.PriorityClassName == "system-node-critical"
 	for i := range f.Pods.Value {
@@ -62,13 +52,13 @@ func (f *Facts) hasRoom(replica *corev1.Pod, node *corev1.Node) bool {
 	return true
 }
 
-func (f *Facts) judgePlacement() Line {
-	t, deployment := Topic{Check: Placement}, f.deployment()
+func judgePlacement(f *Facts) Line {
+	t, deployment := Topic{Check: Placement}, f.Controller.deployment()
 	wanted := int(max(ptr.Deref(deployment.Spec.Replicas, 1), 1))
-	pod, variant := f.replica()
+	pod, variant := f.Controller.replica()
 	var fitting, tolerable []string
 	for _, node := range f.Candidates() {
-		if f.hasRoom(variant, node) {
+		if hasRoom(f, variant, node) {
 			if tolerable = append(tolerable, node.Name); cluster.RunsOn(pod, node) {
 				fitting = append(fitting, node.Name)
 			}
@@ -80,9 +70,9 @@ func (f *Facts) judgePlacement() Line {
 	const remedy = "add nodes that no NodePool owns, such as a managed node group, or set the chart's tolerations, nodeSelector or replicas. " +
 		"To check your values: helm template ... | karpenter-scheduler check -f -"
 	switch err := cmp.Or(f.Nodes.Err, f.Pods.Err); {
-	case f.runsOutside():
+	case f.Controller.runsOutside():
 		return t.Pass("the controller runs outside the cluster, and needs no node")
-	case f.Installed.Value.Ours != nil && int(deployment.Status.AvailableReplicas) >= wanted:
+	case f.Controller.Installed.Value.Ours != nil && int(deployment.Status.AvailableReplicas) >= wanted:
 		return t.Pass(fmt.Sprintf("all %d replicas of %s are available", wanted, deployment.subject()))
 	case err != nil:
 		return t.Skip(err)
@@ -92,8 +82,8 @@ func (f *Facts) judgePlacement() Line {
 		return t.Warn(found+", and enough with Karpenter's tolerations", "copy Karpenter's tolerations into the chart's values")
 	case len(fitting) > 0:
 		return t.Warn(found, remedy)
-	case f.Installed.Err != nil:
-		return t.Skip(f.Installed.Err)
+	case f.Controller.Installed.Err != nil:
+		return t.Skip(f.Controller.Installed.Err)
 	case slices.ContainsFunc(f.Nodes.Value, func(node corev1.Node) bool { return node.Labels[labelComputeType] == "fargate" }):
 		return t.Skip(UnknownError{found + ", and Fargate profiles are not read", "see that one selects our pods, and use IRSA, since Fargate has no Pod Identity; or " + remedy})
 	default:

@@ -19,7 +19,7 @@ type Right struct {
 }
 
 // judgeRights gives one line to all the actions that fare alike.
-func (f *Facts) judgeRights() (lines []Line) {
+func judgeRights(f *Facts) (lines []Line) {
 	t := Topic{Check: ControllerRights}
 	if f.Rights.Err != nil {
 		return []Line{t.Skip(f.Rights.Err)}
@@ -28,7 +28,7 @@ func (f *Facts) judgeRights() (lines []Line) {
 	actions, denied := sets.New[string](), map[Line][]string{}
 	for _, right := range f.Rights.Value {
 		actions.Insert(right.Action)
-		line := f.judgeRight(t, right)
+		line := judgeRight(f, t, right)
 		if line.Status == Passed {
 			continue
 		}
@@ -52,7 +52,7 @@ func (f *Facts) judgeRights() (lines []Line) {
 	return orElse(lines, t.Pass(fmt.Sprintf("IAM's simulator allows %s all %d actions that it needs", role, len(actions))))
 }
 
-func (f *Facts) judgeRight(t Topic, right Right) Line {
+func judgeRight(f *Facts, t Topic, right Right) Line {
 	const compare = "ControllerPolicy in manifests/aws/cloudformation.yaml"
 	blame, remedy := "the role lacks", "allow it in the role's policy, as does "+compare
 	switch {
@@ -63,8 +63,8 @@ func (f *Facts) judgeRight(t Topic, right Right) Line {
 	case right.ByOrganization:
 		// The simulator does not say which keys such a policy wants, and takes them to be absent.
 		return t.Warn("a service control policy denies this in the simulation, perhaps only for want of a condition key", "ask the organization's administrator, or prove it with --launch")
-	case len(f.unknownKeys(right)) > 0:
-		return t.Skip(UnknownError{"this is denied in the simulation, which does not know " + listed(f.unknownKeys(right)), "read the conditions of the role's policies, or prove it with --launch"})
+	case len(unknownKeys(f, right)) > 0:
+		return t.Skip(UnknownError{"this is denied in the simulation, which does not know " + listed(unknownKeys(f, right)), "read the conditions of the role's policies, or prove it with --launch"})
 	case right.Explicit:
 		blame, remedy = "a policy of the role denies", "narrow the statement that denies it"
 	case right.ByBoundary:
@@ -82,7 +82,7 @@ func (f *Facts) judgeRight(t Topic, right Right) Line {
 
 // unknownKeys returns the missing condition keys that the real call may have. The simulator also lists those of
 // statements about other actions, and those that the call is known to lack.
-func (f *Facts) unknownKeys(right Right) []string {
+func unknownKeys(f *Facts, right Right) []string {
 	service, _, _ := strings.Cut(right.Action, ":")
 	ownership := []string{awsv1.TagClusterPrefix + f.ClusterName, awsv1.TagEKSClusterName, awsv1.TagNodePool, awsv1.TagEC2NodeClass, corev1.LabelTopologyRegion}
 	// All the tags of a resource are known if it is ours, and it has none yet if the call makes it.

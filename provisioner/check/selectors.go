@@ -26,7 +26,7 @@ func tagRemedy(field, resources string, terms []map[string]string) string {
 }
 
 // judgeVPC returns the given line if the resources are in the cluster's VPC.
-func (f *Facts) judgeVPC(line Line, ids []string, inVPC Fact[sets.Set[string]]) Line {
+func judgeVPC(f *Facts, line Line, ids []string, inVPC Fact[sets.Set[string]]) Line {
 	if inVPC.Err != nil {
 		why := Explain(inVPC.Err)
 		return line.Skip(UnknownError{line.Message + ", but the VPC is not known: " + why.Cause, why.Remedy})
@@ -37,7 +37,7 @@ func (f *Facts) judgeVPC(line Line, ids []string, inVPC Fact[sets.Set[string]]) 
 	return line
 }
 
-func (f *Facts) judgeSubnets(class Class) Line {
+func judgeSubnets(f *Facts, class Class) Line {
 	t := class.topic(Subnets)
 	var ids, zones, withRoom []string
 	for _, subnet := range class.Subnets.Value {
@@ -58,13 +58,13 @@ func (f *Facts) judgeSubnets(class Class) Line {
 	case len(withRoom) == 0:
 		return t.Fail("none of its subnets has a free address", addRoom)
 	case len(full) > 0:
-		return f.judgeVPC(t.Warn("its subnets in "+listed(full)+" have no free address", addRoom), ids, f.VPCSubnets)
+		return judgeVPC(f, t.Warn("its subnets in "+listed(full)+" have no free address", addRoom), ids, f.VPCSubnets)
 	default:
-		return f.judgeVPC(t.Pass("it selects subnets in "+listed(zones)), ids, f.VPCSubnets)
+		return judgeVPC(f, t.Pass("it selects subnets in "+listed(zones)), ids, f.VPCSubnets)
 	}
 }
 
-func (f *Facts) judgeGroups(class Class) Line {
+func judgeGroups(f *Facts, class Class) Line {
 	t := class.topic(SecurityGroups)
 	var ids []string
 	for _, group := range class.Groups.Value {
@@ -80,11 +80,11 @@ func (f *Facts) judgeGroups(class Class) Line {
 		}
 		return t.Fail("it selects no security group", tagRemedy("securityGroupSelectorTerms", "sg-...", terms))
 	default:
-		return f.judgeVPC(t.Pass("it selects "+listed(ids)), ids, f.VPCGroups)
+		return judgeVPC(f, t.Pass("it selects "+listed(ids)), ids, f.VPCGroups)
 	}
 }
 
-func (f *Facts) judgeImages(class Class) Line {
+func judgeImages(f *Facts, class Class) Line {
 	t, images := class.topic(Images), class.Images.Value.AMIs
 	switch {
 	case class.Images.Err != nil:

@@ -77,7 +77,7 @@ func (s Sources) readBindings(ctx context.Context, aws *api.Inspector, f *check.
 		return b
 	}
 	f.Binding = read(f.ServiceAccount())
-	if karpenter := f.Installed.Value.Karpenter; karpenter != nil {
+	if karpenter := f.Controller.Installed.Value.Karpenter; karpenter != nil {
 		f.KarpenterBinding = read(karpenter.ServiceAccount())
 	}
 }
@@ -94,8 +94,8 @@ func readClasses(ctx context.Context, aws *api.Inspector, f *check.Facts) {
 	vpc := f.EKS.Value.VPC
 	f.VPCSubnets = unless(f.NoEKS(), func() (sets.Set[string], error) { return aws.SubnetsIn(ctx, vpc) })
 	f.VPCGroups = unless(f.NoEKS(), func() (sets.Set[string], error) { return aws.SecurityGroupsIn(ctx, vpc) })
-	for i := range f.Classes.Value {
-		class := &f.Classes.Value[i]
+	for i := range f.Objects.Classes.Value {
+		class := &f.Objects.Classes.Value[i]
 		class.Subnets = fact(aws.Subnets(ctx, class.Spec.SubnetSelectorTerms))
 		class.Groups = fact(aws.SecurityGroups(ctx, class.Spec.SecurityGroupSelectorTerms))
 		if family, version, aliased := class.Alias(); aliased {
@@ -115,7 +115,7 @@ func readRoles(ctx context.Context, aws *api.Inspector, f *check.Facts) {
 	for _, name := range f.RolesToRead() {
 		f.Roles[name] = unless(foreign(f, name), func() (api.Role, error) { return aws.Role(ctx, name) })
 	}
-	for _, name := range f.NodeRoles() {
+	for _, name := range f.Objects.NodeRoles() {
 		if arn, err := f.NodeRoleARN(name); err == nil && f.NoEKS() == nil && f.EKS.Value.HasAccessEntries() {
 			f.AccessEntries[name] = fact(aws.AccessEntryType(ctx, f.ClusterName, arn))
 		}

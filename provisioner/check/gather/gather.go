@@ -52,8 +52,8 @@ func (s Sources) Read(ctx context.Context) (*check.Facts, *api.Inspector, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	if f.Default = check.NewInstallation(byDefault); s.Files.Deployment != nil {
-		f.Planned = check.NewInstallation(s.Files.Deployment)
+	if f.Controller.Default = check.NewInstallation(byDefault); s.Files.Deployment != nil {
+		f.Controller.Planned = check.NewInstallation(s.Files.Deployment)
 	}
 	s.readCluster(ctx, f)
 	s.readKarpenterObjects(ctx, f)
@@ -90,7 +90,7 @@ func unless[T any](unknown error, read func() (T, error)) check.Fact[T] {
 
 // assumeExamples stands in the pool and the class that docs/install.md has a user apply, where there are none.
 func assumeExamples(f *check.Facts) error {
-	if f.Pools.Err != nil || slices.ContainsFunc(f.Pools.Value, func(p karpv1.NodePool) bool { return p.Spec.Template.Spec.NodeClassRef.IsEC2NodeClass() }) {
+	if f.Objects.Pools.Err != nil || slices.ContainsFunc(f.Objects.Pools.Value, func(p karpv1.NodePool) bool { return p.Spec.Template.Spec.NodeClassRef.IsEC2NodeClass() }) {
 		return nil
 	}
 	pool, poolErr := shipped[karpv1.NodePool]("examples/nodepool.yaml", karpv1.KindNodePool, f.ClusterName)
@@ -100,16 +100,16 @@ func assumeExamples(f *check.Facts) error {
 	}
 	note := "There is no NodePool, so that of manifests/examples is assumed. -f checks your own."
 	switch {
-	case len(f.Classes.Value) > 0:
-		pool.Spec.Template.Spec.NodeClassRef.Name = f.Classes.Value[0].Name
-	case f.Classes.Err != nil:
+	case len(f.Objects.Classes.Value) > 0:
+		pool.Spec.Template.Spec.NodeClassRef.Name = f.Objects.Classes.Value[0].Name
+	case f.Objects.Classes.Err != nil:
 	case f.ClusterName == "":
-		f.Classes.Err = check.UnknownError{Cause: "there is no EC2NodeClass", Remedy: "give its file with -f, or give --cluster-name"}
+		f.Objects.Classes.Err = check.UnknownError{Cause: "there is no EC2NodeClass", Remedy: "give its file with -f, or give --cluster-name"}
 	default:
-		f.Classes.Value = []check.Class{{EC2NodeClass: class}}
+		f.Objects.Classes.Value = []check.Class{{EC2NodeClass: class}}
 		note = "There is no NodePool or EC2NodeClass, so those of manifests/examples are assumed. -f checks your own."
 	}
-	f.Pools.Value, f.Notes = append(f.Pools.Value, *pool), append(f.Notes, note)
+	f.Objects.Pools.Value, f.Notes = append(f.Objects.Pools.Value, *pool), append(f.Notes, note)
 	return nil
 }
 

@@ -47,9 +47,9 @@ func (s Sources) readCluster(ctx context.Context, f *check.Facts) {
 	f.RootCA, _ = s.configValue(ctx, "kube-root-ca.crt", "ca.crt") // It is one of two ways to know the cluster.
 	f.MapRoles = fact(s.configValue(ctx, "aws-auth", "mapRoles"))
 	deployments, err := list[appsv1.Deployment](ctx, apps.Deployments(metav1.NamespaceAll).List, "")
-	f.Installed = fact(check.FindInstallations(deployments), err)
+	f.Controller.Installed = fact(check.FindInstallations(deployments), err)
 	leases, err := list[coordinationv1.Lease](ctx, s.Kube.CoordinationV1().Leases(metav1.NamespaceAll).List, "metadata.namespace!="+corev1.NamespaceNodeLease)
-	f.Provisioning = fact(check.Provisions(leases, time.Now()), err)
+	f.Controller.Provisioning = fact(check.Provisions(leases, time.Now()), err)
 	f.DaemonSets = fact(list[appsv1.DaemonSet](ctx, apps.DaemonSets(metav1.NamespaceAll).List, ""))
 	f.Nodes = fact(list[corev1.Node](ctx, core.Nodes().List, ""))
 	for _, node := range f.Candidates() {
@@ -70,32 +70,32 @@ func (s Sources) configValue(ctx context.Context, name, key string) (string, err
 
 func (s Sources) readKarpenterObjects(ctx context.Context, f *check.Facts) {
 	groups, err := s.Kube.Discovery().ServerGroups()
-	if f.KarpenterVersions.Err = err; err == nil {
+	if f.Objects.Versions.Err = err; err == nil {
 		for _, group := range groups.Groups {
 			for _, version := range group.Versions {
 				if group.Name == karpv1.Group {
-					f.KarpenterVersions.Value = append(f.KarpenterVersions.Value, version.Version)
+					f.Objects.Versions.Value = append(f.Objects.Versions.Value, version.Version)
 				}
 			}
 		}
 	}
-	f.Overlays = fact(list[v1alpha1.NodeOverlay](ctx, s.Karpenter.KarpenterV1alpha1().NodeOverlays().List, ""))
-	f.Buffers = fact(list[autoscalingv1beta1.CapacityBuffer](ctx, s.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List, ""))
+	f.Objects.Overlays = fact(list[v1alpha1.NodeOverlay](ctx, s.Karpenter.KarpenterV1alpha1().NodeOverlays().List, ""))
+	f.Objects.Buffers = fact(list[autoscalingv1beta1.CapacityBuffer](ctx, s.Karpenter.AutoscalingV1beta1().CapacityBuffers(metav1.NamespaceAll).List, ""))
 
 	leftover := func(object metav1.ObjectMeta) bool {
 		_, is := object.Labels[check.TrialKey]
 		if is {
-			f.Leftovers = append(f.Leftovers, object.Name)
+			f.Objects.Leftovers = append(f.Objects.Leftovers, object.Name)
 		}
 		return is
 	}
 	pools, err := list[karpv1.NodePool](ctx, s.Karpenter.KarpenterV1().NodePools().List, "")
-	f.Pools = fact(slices.DeleteFunc(pools, func(pool karpv1.NodePool) bool { return leftover(pool.ObjectMeta) }), err)
+	f.Objects.Pools = fact(slices.DeleteFunc(pools, func(pool karpv1.NodePool) bool { return leftover(pool.ObjectMeta) }), err)
 	classes, err := list[awsv1.EC2NodeClass](ctx, s.Karpenter.AWSV1().EC2NodeClasses().List, "")
-	f.Classes.Err = err
+	f.Objects.Classes.Err = err
 	for _, class := range classes {
 		if !leftover(class.ObjectMeta) {
-			f.Classes.Value = append(f.Classes.Value, check.Class{EC2NodeClass: &class})
+			f.Objects.Classes.Value = append(f.Objects.Classes.Value, check.Class{EC2NodeClass: &class})
 		}
 	}
 	s.Files.replace(f)
@@ -104,15 +104,15 @@ func (s Sources) readKarpenterObjects(ctx context.Context, f *check.Facts) {
 // replace drops the cluster's pools along with its classes, which they name.
 func (files Files) replace(f *check.Facts) {
 	if len(files.Classes) > 0 {
-		f.Classes = check.Fact[[]check.Class]{}
+		f.Objects.Classes = check.Fact[[]check.Class]{}
 	}
 	if len(files.Classes)+len(files.Pools) > 0 {
-		f.Pools = check.Fact[[]karpv1.NodePool]{}
+		f.Objects.Pools = check.Fact[[]karpv1.NodePool]{}
 	}
 	for _, class := range files.Classes {
-		f.Classes.Value = append(f.Classes.Value, check.Class{EC2NodeClass: class})
+		f.Objects.Classes.Value = append(f.Objects.Classes.Value, check.Class{EC2NodeClass: class})
 	}
 	for _, pool := range files.Pools {
-		f.Pools.Value = append(f.Pools.Value, *pool)
+		f.Objects.Pools.Value = append(f.Objects.Pools.Value, *pool)
 	}
 }

@@ -91,15 +91,15 @@ func skipRest(lines []check.Line) []check.Line {
 // prepare chooses the class, and returns a line if nothing should be created.
 func (t *trial) prepare(ctx context.Context, facts *check.Facts) *check.Line {
 	topic := check.Topic{Check: check.LaunchPool}
-	for _, class := range slices.Backward(facts.Classes.Value) {
-		if class.Name == t.NodeClass || t.NodeClass == "" && !strings.HasPrefix(string(class.Family()), "Windows") {
+	for _, class := range slices.Backward(facts.Objects.Classes.Value) {
+		if class.Name == t.NodeClass || t.NodeClass == "" && !check.IsWindows(class.EC2NodeClass) {
 			t.Class = class.EC2NodeClass
 		}
 	}
-	switch err := cmp.Or(facts.Provisioning.Err, facts.Classes.Err); {
+	switch err := cmp.Or(facts.Controller.Provisioning.Err, facts.Objects.Classes.Err); {
 	case err != nil:
 		return new(topic.Skip(err))
-	case !facts.Provisioning.Value:
+	case !facts.Controller.Provisioning.Value:
 		return new(topic.Fail("karpenter-scheduler does not manage this cluster's nodes: no process of it holds Karpenter's lease",
 			"install it first, and beside Karpenter let it take over, as docs/migrating.md says"))
 	case t.Class == nil:
