@@ -44,7 +44,7 @@ func (c *Controller) reserves() bool {
 	return err != nil || timeout > 0
 }
 
-// replica is one of our pods. The variant has the tolerations of Karpenter's too.
+// replica returns one of our pods, and a variant of it that also has the tolerations of Karpenter's pods.
 func (c *Controller) replica() (pod, variant *corev1.Pod) {
 	pod = cluster.PodFrom(&c.deployment().Spec.Template)
 	variant = pod.DeepCopy()

@@ -14,18 +14,18 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
-// duty is what a DaemonSet does for a new node.
-type duty string
+// daemonPurpose is what a DaemonSet does for a new node.
+type daemonPurpose string
 
 const (
-	network  duty = "the network plugin"
-	services duty = "kube-proxy"
-	devices  duty = "a device plugin or a DRA or CSI driver"
-	startup  duty = "the agent that removes a startup taint"
+	network  daemonPurpose = "the network plugin"
+	services daemonPurpose = "kube-proxy"
+	devices  daemonPurpose = "a device plugin or a DRA or CSI driver"
+	startup  daemonPurpose = "the agent that removes a startup taint"
 )
 
-// dutyOf goes by the host's folders that a plugin must write to, and by a toleration that names a startup taint.
-func dutyOf(daemon *corev1.Pod, pool *karpv1.NodePool) duty {
+// purposeOf goes by the host's folders that a plugin must write to, and by a toleration that names a startup taint.
+func purposeOf(daemon *corev1.Pod, pool *karpv1.NodePool) daemonPurpose {
 	mounts := func(folders ...string) bool {
 		return slices.ContainsFunc(daemon.Spec.Volumes, func(v corev1.Volume) bool {
 			return v.HostPath != nil && slices.ContainsFunc(folders, func(folder string) bool { return strings.HasSuffix(strings.TrimRight(v.HostPath.Path, "/"), folder) })
@@ -91,9 +91,9 @@ func mayMeet(wanted karpv1.Requirement, own map[string]string, pool *karpv1.Node
 
 // gap is a taint that a DaemonSet does not tolerate.
 type gap struct {
-	daemon string
-	duty   duty
-	taint  corev1.Taint
+	daemon  string
+	purpose daemonPurpose
+	taint   corev1.Taint
 	// consequence is a clause that the names of pools complete.
 	consequence string
 	status      Status
@@ -102,15 +102,15 @@ type gap struct {
 // gapsIn returns the gaps of the DaemonSets that a pool's nodes need.
 func gapsIn(f *Facts, pool *karpv1.NodePool, daemons []*corev1.Pod) (gaps []gap) {
 	spec := pool.Spec.Template.Spec
-	byDuty := map[duty][]*corev1.Pod{}
+	byPurpose := map[daemonPurpose][]*corev1.Pod{}
 	for _, daemon := range daemons {
-		if job := dutyOf(daemon, pool); job != "" && maySelect(f, daemon, pool) {
-			byDuty[job] = append(byDuty[job], daemon)
+		if purpose := purposeOf(daemon, pool); purpose != "" && maySelect(f, daemon, pool) {
+			byPurpose[purpose] = append(byPurpose[purpose], daemon)
 		}
 	}
-	for _, job := range []duty{network, services, startup, devices} {
+	for _, purpose := range []daemonPurpose{network, services, startup, devices} {
 		blocking := spec.Taints
-		if job == network || job == startup {
+		if purpose == network || purpose == startup {
 			// The others can wait until a startup taint is gone.
 			blocking = slices.Concat(spec.Taints, spec.StartupTaints)
 		}
@@ -119,16 +119,16 @@ func gapsIn(f *Facts, pool *karpv1.NodePool, daemons []*corev1.Pod) (gaps []gap)
 		}
 		// Where another DaemonSet may do the same work, or no pod may want it done, the lack can be on purpose.
 		status := Failed
-		if job == devices || slices.ContainsFunc(byDuty[job], func(daemon *corev1.Pod) bool { return len(lacks(daemon)) == 0 }) {
+		if purpose == devices || slices.ContainsFunc(byPurpose[purpose], func(daemon *corev1.Pod) bool { return len(lacks(daemon)) == 0 }) {
 			status = Warning
 		}
-		for _, daemon := range byDuty[job] {
+		for _, daemon := range byPurpose[purpose] {
 			name := daemon.Namespace + "/" + daemon.Name
 			for _, taint := range lacks(daemon) {
-				gaps = append(gaps, gap{name, job, taint, "so it does not start on the nodes of", status})
+				gaps = append(gaps, gap{name, purpose, taint, "so it does not start on the nodes of", status})
 			}
 			if !tolerates(daemon, slot.TaintReserved) && f.Controller.reserves() {
-				gaps = append(gaps, gap{name, job, slot.TaintReserved, "so it starts up to a minute late, when other schedulers can fill the new nodes of", Warning})
+				gaps = append(gaps, gap{name, purpose, slot.TaintReserved, "so it starts up to a minute late, when other schedulers can fill the new nodes of", Warning})
 			}
 		}
 	}
@@ -167,7 +167,7 @@ func judgeDaemonSets(f *Facts) (lines []Line) {
 	}
 	for _, g := range gaps {
 		lines = append(lines, Topic{DaemonSets, "DaemonSet " + g.daemon}.line(g.status,
-			fmt.Sprintf("it is %s and does not tolerate %s, %s NodePool %s", g.duty, g.taint.Key, g.consequence, listed(pools[g])), "give its pods the toleration "+toleration(g.taint)))
+			fmt.Sprintf("it is %s and does not tolerate %s, %s NodePool %s", g.purpose, g.taint.Key, g.consequence, listed(pools[g])), "give its pods the toleration "+toleration(g.taint)))
 	}
 	return orElse(lines, t.Pass("none that a new node needs lacks a toleration"))
 }

@@ -165,7 +165,7 @@ func (n *needs) queue() {
 	}
 }
 
-// selected adds the use of what a class names, for which no policy can ask for our tags.
+// selected adds the use of the subnets, images and other resources that a class selects. They have none of our tags.
 func (n *needs) selected(class Class) {
 	if err := cmp.Or(class.Subnets.Err, class.Groups.Err, class.Images.Err); err != nil {
 		n.add(Need{Access: api.Access{Action: "ec2:RunInstances"}, Err: err})
@@ -234,7 +234,7 @@ func (n *needs) images(class Class) {
 	}
 }
 
-// tagsOf returns a class's own tags, and those of ownership but for the pool's.
+// tagsOf returns a class's own tags, and those that name the cluster and the class.
 func (n *needs) tagsOf(class Class) map[string]string {
 	return labels.Merge(class.Spec.Tags, labels.Set{
 		awsv1.TagClusterPrefix + n.ClusterName: awsv1.TagClusterOwned, awsv1.TagEKSClusterName: n.ClusterName, awsv1.TagEC2NodeClass: class.Name,

@@ -17,11 +17,11 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/check"
 )
 
-// simulators is how many simulations run at once. IAM throttles many more.
-const simulators = 3
+// maxSimulations is how many simulations run at once. IAM throttles many more.
+const maxSimulations = 3
 
-// findCluster connects to AWS and finds the cluster there. Whatever keeps it from that, eks-cluster tells in full,
-// and the account's error is short, since many lines repeat it.
+// findCluster connects to AWS and finds the cluster there. If it cannot, the full cause goes into f.EKS, for
+// the line eks-cluster. f.Account gets a short one, since many lines repeat it.
 func (s Sources) findCluster(ctx context.Context, f *check.Facts) *api.Inspector {
 	see := "see " + string(check.EKSCluster)
 	f.Region, f.ClusterName = f.FindRegion(), f.FindClusterName()
@@ -175,6 +175,6 @@ func simulate(ctx context.Context, aws *api.Inspector, f *check.Facts) ([]check.
 	if ask(0); rights[0].Err != nil {
 		return nil, rights[0].Err
 	}
-	workqueue.ParallelizeUntil(ctx, simulators, len(needs)-1, func(i int) { ask(i + 1) })
+	workqueue.ParallelizeUntil(ctx, maxSimulations, len(needs)-1, func(i int) { ask(i + 1) })
 	return rights, ctx.Err()
 }

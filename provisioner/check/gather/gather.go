@@ -80,7 +80,7 @@ func fact[T any](value T, err error) check.Fact[T] {
 	return check.Fact[T]{Value: value}
 }
 
-// unless reads a fact if what it depends on is known.
+// unless reads a fact, unless something that it depends on is unknown. The fact then has that error.
 func unless[T any](unknown error, read func() (T, error)) check.Fact[T] {
 	if unknown != nil {
 		return check.Fact[T]{Err: unknown}
@@ -88,7 +88,7 @@ func unless[T any](unknown error, read func() (T, error)) check.Fact[T] {
 	return fact(read())
 }
 
-// assumeExamples stands in the pool and the class that docs/install.md has a user apply, where there are none.
+// assumeExamples supplies the pool and the class of manifests/examples, where there are none.
 func assumeExamples(f *check.Facts) error {
 	if f.Objects.Pools.Err != nil || slices.ContainsFunc(f.Objects.Pools.Value, func(p karpv1.NodePool) bool { return p.Spec.Template.Spec.NodeClassRef.IsEC2NodeClass() }) {
 		return nil

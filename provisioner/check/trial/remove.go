@@ -21,7 +21,7 @@ func (t *trial) remove(ctx context.Context) check.Line {
 	t.Say("Removing everything. It takes two interrupts to cut that short.")
 	topic := check.Topic{Check: check.LaunchCleanup}
 	remedy := "once the controller runs: " + check.RemovalCommand(t.selector())
-	ctx, cancel := context.WithTimeoutCause(ctx, max(t.Timeout, poolPatience), errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, max(t.Timeout, poolTimeout), errTimeout)
 	defer cancel()
 	var unconfirmed error
 	var wasClean bool

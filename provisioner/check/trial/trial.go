@@ -26,10 +26,10 @@ import (
 
 const (
 	pollInterval = time.Second
-	// poolPatience is less than a node's, since a class that is sound is Ready within a minute or two.
-	poolPatience = 3 * time.Minute
-	// writePatience bounds a creation, which an interrupt does not cut short: it could then take effect after the removal.
-	writePatience = 30 * time.Second
+	// poolTimeout bounds the wait for a Ready pool. A class without a fault is Ready within a minute or two.
+	poolTimeout = 3 * time.Minute
+	// writeTimeout bounds a creation, which an interrupt does not cut short: it could then take effect after the removal.
+	writeTimeout = 30 * time.Second
 )
 
 // Options say how to launch.
@@ -148,7 +148,7 @@ func create[T any](ctx context.Context, send func(context.Context, T, metav1.Cre
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // The wait that follows reports the end of the context.
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writePatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
 	_, err := send(ctx, object, metav1.CreateOptions{})
 	return err
@@ -164,7 +164,7 @@ func (t *trial) readyPool(ctx context.Context) check.Line {
 	if err := create(ctx, pools.Create, t.pool()); err != nil {
 		return topic.Fail("creating the pool: "+err.Error(), admit)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, poolPatience, errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, poolTimeout, errTimeout)
 	defer cancel()
 	return t.await(ctx, topic, func() (progress, error) {
 		class, classErr := classes.Get(ctx, t.name, metav1.GetOptions{})
@@ -212,7 +212,7 @@ func (t *trial) claims(ctx context.Context) ([]karpv1.NodeClaim, error) {
 	return list.Items, nil
 }
 
-// latestWarning prefers the provisioner's word to the scheduler's, which only says that no node fits yet.
+// latestWarning skips the scheduler's events, which only say that no node fits yet.
 func (t *trial) latestWarning(ctx context.Context) string {
 	list, err := t.Kube.CoreV1().Events(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.name=" + t.name})
 	if err != nil {
