@@ -35,7 +35,7 @@ func IsStandIn(pod *corev1.Pod) bool { return strings.HasPrefix(string(pod.UID),
 
 // standInFor makes the stand-in of a request's set. Its owner's name gives each set a group of its own.
 func standInFor(request *autoscalingv1.ProvisioningRequest, set int, template *corev1.Pod) *corev1.Pod {
-	// A successor has no volume claims yet, and neither has an announced pod.
+	// Like the successor of a bound pod, an announced pod has no volume claims yet.
 	predecessor := *template
 	predecessor.Spec.NodeName = "none"
 	pod, name := cluster.Recreated(&predecessor), fmt.Sprintf("%s-set%d", request.Name, set)

@@ -70,7 +70,7 @@ func fromPodGroup(kind cluster.GangKind, group metav1.Object, minMembers int32) 
 	}
 }
 
-// Rank is a gang's place in the order in which gangs get room.
+// Rank decides the order in which gangs get room.
 type Rank struct {
 	priority int32
 	created  time.Time

@@ -52,19 +52,19 @@ func Solve(ctx context.Context, p Problem) (Solution, error) {
 	if !p.SingleZone {
 		stages = append(stages, []string{anyZone})
 	}
-	nearest := miss{placed: -1, reason: "no zone is open to it"}
+	nearest := partialPlan{placed: -1, reason: "no zone is open to it"}
 	for _, zones := range stages {
 		for _, pods := range sizes {
-			best, missed, err := p.solveInBest(ctx, zones, pods)
+			best, partial, err := p.solveInBest(ctx, zones, pods)
 			if err == nil && best.Plan != nil && best.Zone == anyZone && len(p.Refusals) > 0 && !spansZones(best.Plan) {
 				// Its pools or its pods allow only one zone, so it would ask again for what was refused there.
-				best, missed, err = p.refusedEverywhere().solveInBest(ctx, zones, pods)
+				best, partial, err = p.refusedEverywhere().solveInBest(ctx, zones, pods)
 			}
 			if err != nil || best.Plan != nil {
 				return best, err
 			}
-			if pods == p.Required && missed.placed >= 0 {
-				nearest = missed
+			if pods == p.Required && partial.placed >= 0 {
+				nearest = partial
 			}
 		}
 	}
@@ -92,19 +92,19 @@ func (p Problem) refusedEverywhere() Problem {
 // anyZone stands for all zones at once.
 const anyZone = ""
 
-// miss is a plan that left pods out.
-type miss struct {
+// partialPlan is how many pods a plan placed, and why it left the others out.
+type partialPlan struct {
 	placed int
 	reason string
 }
 
-// solveInBest returns the best whole plan for so many pods among those of each zone, and the nearest miss.
-func (p Problem) solveInBest(ctx context.Context, zones []string, pods int) (best Solution, nearest miss, err error) {
+// solveInBest returns the best whole plan for so many pods among those of each zone, and the partial one that places most.
+func (p Problem) solveInBest(ctx context.Context, zones []string, pods int) (best Solution, nearest partialPlan, err error) {
 	nearest.placed = -1
 	for _, zone := range zones {
 		plan, err := planner.Solve(ctx, p.inputFor(zone, pods))
 		if err != nil {
-			return Solution{}, miss{}, err
+			return Solution{}, partialPlan{}, err
 		}
 		if len(plan.Unplaced) == 0 {
 			if best.Plan == nil || comparePlans(plan, best.Plan) < 0 {
@@ -117,13 +117,13 @@ func (p Problem) solveInBest(ctx context.Context, zones []string, pods int) (bes
 			placed -= len(unplaced.Names)
 		}
 		if placed > nearest.placed {
-			nearest = miss{placed, plan.Unplaced[0].Reason}
+			nearest = partialPlan{placed, plan.Unplaced[0].Reason}
 		}
 	}
 	return best, nearest, nil
 }
 
-func (p Problem) explain(nearest miss) string {
+func (p Problem) explain(nearest partialPlan) string {
 	where := ""
 	if p.SingleZone {
 		where = " in one zone"
@@ -211,7 +211,7 @@ func narrow(instanceTypes []offering.InstanceType, zone string, refusals []Refus
 		for j := range t.Offerings {
 			o := &t.Offerings[j]
 			if o.CapacityType != offering.Reserved {
-				// This stock allows one launch after a shortage, to see whether that is over. A gang's fleet is one launch.
+				// Outside reservations, a stock limits an offering to one launch after a shortage. A whole fleet counts as one.
 				o.Stock = nil
 			}
 			if zone != anyZone && o.Zone != zone {

@@ -16,11 +16,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
-// surplusTime is how long room is kept for members that are gone, since their controller may be replacing them.
-// Pods that wait for more of their kind are told so after the same time.
-const surplusTime = 10 * time.Second
+const (
+	// surplusTime is how long room is kept for members that are gone, since their controller may be replacing them.
+	surplusTime = 10 * time.Second
+	// arrivalTime is how long after its latest new member a gang that has too few is taken to be getting no more.
+	arrivalTime = 10 * time.Second
+)
 
-// advance does all for a gang that takes no plan: it gives back what is to go, tells the scheduler what the members
+// advance does all for a gang that needs no planning: it gives back what is to go, tells the scheduler what the members
 // may do, and reports where the gang stands.
 func (c *Controller) advance(ctx context.Context, s *subject) error {
 	now := time.Now()
@@ -41,7 +44,7 @@ func (c *Controller) advance(ctx context.Context, s *subject) error {
 		if !s.attempt.began.IsZero() {
 			readyDuration.Observe(now.Sub(s.attempt.began).Seconds())
 		}
-		s.attempt, s.backoff, s.miss, s.wasReady = attempt{}, gangBackoff{}, nil, true
+		s.attempt, s.backoff, s.failedPlan, s.wasReady = attempt{}, gangBackoff{}, nil, true
 		return errors.Join(c.enter(ctx, s, Ready, "room is held for all of its pods, on nodes that take them"), c.releaseSurplus(ctx, s, s.surplus, now))
 	case now.Before(s.backoff.until):
 		return errors.Join(c.enter(ctx, s, BackingOff, s.backoff.reason), c.release(ctx, s, s.held))
@@ -56,7 +59,7 @@ func (c *Controller) awaitRoom(ctx context.Context, s *subject, now time.Time) e
 	a.noteLaunches(s.bought, now)
 	a.began = s.attemptBegan(now)
 	short := s.shortfall.Required > 0
-	if short && s.miss != nil && !a.began.IsZero() {
+	if short && s.failedPlan != nil && !a.began.IsZero() {
 		a.shortSince = cmp.Or(a.shortSince, now)
 	} else if !short && len(a.launching) == 0 {
 		a.shortSince = time.Time{}
@@ -72,17 +75,17 @@ func (c *Controller) awaitRoom(ctx context.Context, s *subject, now time.Time) e
 	case !short:
 		return errors.Join(c.enter(ctx, s, Starting, "room is held for all of its pods, on nodes that are starting"),
 			c.remove(ctx, s, brokenFleets(s.bought)), c.releaseSurplus(ctx, s, s.surplus, now))
-	case s.miss == nil:
+	case s.failedPlan == nil:
 		c.admit(s, slot.GangAdmission{Mode: slot.GangWaits})
 		s.phase = cmp.Or(s.phase, Waiting)
 		return c.remove(ctx, s, brokenFleets(s.bought))
 	case len(s.held) == 0 && len(a.refusals) > 0, len(s.held) > 0 && now.Sub(a.shortSince) >= maxShortTime:
-		return c.giveBack(ctx, s, causeNoCapacity, s.miss.reason)
+		return c.giveBack(ctx, s, causeNoCapacity, s.failedPlan.reason)
 	default:
 		if len(s.held) == 0 {
 			*a = attempt{}
 		}
-		return errors.Join(c.enter(ctx, s, Unplaceable, s.miss.reason), c.remove(ctx, s, brokenFleets(s.bought)))
+		return errors.Join(c.enter(ctx, s, Unplaceable, s.failedPlan.reason), c.remove(ctx, s, brokenFleets(s.bought)))
 	}
 }
 
@@ -147,7 +150,7 @@ func (c *Controller) announce(ctx context.Context, s *subject, phase Phase, reas
 			events.Normal(s.object, "GangReady", "The gang can start: %s", reason)
 		}
 	}
-	if phase == Ready || phase == Starting || phase == Waiting && (time.Since(s.grewAt) < surplusTime || len(s.members.Pending) == 0) {
+	if phase == Ready || phase == Starting || phase == Waiting && (time.Since(s.grewAt) < arrivalTime || len(s.members.Pending) == 0) {
 		return
 	}
 	if s.object != nil && phase != BackingOff {

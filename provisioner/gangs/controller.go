@@ -44,8 +44,10 @@ const (
 	passKey = "gangs"
 	// passDelay lets the events that come together share a pass.
 	passDelay = 50 * time.Millisecond
-	// passPeriod applies while any gang is at work. Nodes that start, and deadlines, are noticed by then.
+	// passPeriod is the time between passes while any gang does not run yet. It is how ready nodes and deadlines are noticed.
 	passPeriod = 500 * time.Millisecond
+	// callTimeout bounds each call to the API server, so that one which hangs does not stop all gangs.
+	callTimeout = 15 * time.Second
 )
 
 // Options are the user's settings.

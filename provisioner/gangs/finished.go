@@ -14,6 +14,9 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
+// recountPeriod is how often the finished members are counted while a gang has too few others.
+const recountPeriod = time.Minute
+
 // finishedMembers are the members of a PodGroup that have succeeded. No informer has them.
 type finishedMembers struct {
 	count     int
@@ -24,7 +27,7 @@ type finishedMembers struct {
 // that is retried or comes last would wait for ever. Only those of a pending member's controller count, since the
 // rest may be of an earlier job. kube-scheduler would not bind such a member of a gang that it places itself.
 func (c *Controller) countFinished(ctx context.Context, s *subject, now time.Time) error {
-	if len(s.members.Pending) == 0 || c.isPlacedByScheduler(s) || now.Sub(s.grewAt) < surplusTime || now.Sub(s.finished.countedAt) < recountPeriod {
+	if len(s.members.Pending) == 0 || c.isPlacedByScheduler(s) || now.Sub(s.grewAt) < arrivalTime || now.Sub(s.finished.countedAt) < recountPeriod {
 		return nil
 	}
 	s.finished.countedAt = now
@@ -38,7 +41,7 @@ func (c *Controller) countFinished(ctx context.Context, s *subject, now time.Tim
 	if s.id.Kind == cluster.GangOfCoscheduling {
 		options.LabelSelector = coscheduling.LabelPodGroup + "=" + s.id.Name
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	list, err := c.config.Kube.Kube.CoreV1().Pods(s.id.Namespace).List(ctx, options)
 	if err != nil {
@@ -54,11 +57,8 @@ func (c *Controller) countFinished(ctx context.Context, s *subject, now time.Tim
 	return nil
 }
 
-// recountPeriod is how often they are counted while a gang has too few members.
-const recountPeriod = time.Minute
-
-// excuseFinished lowers the gang's minimum to the members that it has, if those that have succeeded make up the rest.
-func (s *subject) excuseFinished() {
+// discountFinished lowers the gang's minimum to the members that it has, if those that have succeeded make up the rest.
+func (s *subject) discountFinished() {
 	if live := s.members.Placed() + len(s.members.Pending); live > 0 && live < s.gang.Min && live+s.finished.count >= s.gang.Min {
 		s.gang.Min = live
 	}

@@ -67,7 +67,7 @@ func (c *Controller) observeOn(locked state.Locked, list func(time.Time) []*stat
 		case s.booking != nil:
 			s.need = s.booking.Need(s.members, c.config.State.Key)
 		default:
-			s.excuseFinished()
+			s.discountFinished()
 			s.need = s.gang.Need(s.members, c.config.State.Key)
 		}
 		if s.gang != nil {

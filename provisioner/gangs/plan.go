@@ -26,13 +26,13 @@ const (
 	// A gang that had no plan is planned for again once the cluster has changed, but no sooner than after
 	// minRetryDelay, and in any case after maxRetryDelay.
 	minRetryDelay, maxRetryDelay = time.Second, time.Minute
-	// Plans that come to nothing are followed by a pause pauseFactor times as long, which bounds their share of a core.
+	// A plan that fails is followed by a pause of pauseFactor times its duration, which bounds the CPU that retries take.
 	pauseFactor  = 4
 	solveTimeout = 30 * time.Second
 )
 
-// miss is why no plan could be made, and what that depended on.
-type miss struct {
+// failedPlan is why a gang got no plan, and what that depended on.
+type failedPlan struct {
 	reason string
 	at     time.Time
 	// version is that of the cluster.
@@ -40,7 +40,7 @@ type miss struct {
 	demand  demand
 }
 
-// demand tells whether a gang asks for something else than before.
+// demand sums up what a gang lacks. A failed plan is tried again at once if that changes.
 type demand struct{ pods, required, refusals int }
 
 func (s *subject) demand(now time.Time) demand {
@@ -59,22 +59,22 @@ func (c *Controller) dueForPlanning(ranked []*subject) (due []*subject) {
 		if s.treatment == asGang {
 			s.attempt.noteLaunches(s.bought, now)
 		}
-		if s.miss != nil && s.miss.demand != s.demand(now) {
-			s.miss = nil
+		if s.failedPlan != nil && s.failedPlan.demand != s.demand(now) {
+			s.failedPlan = nil
 		}
 		if !c.lacksRoom(s, now) {
 			continue
 		}
-		if s.miss == nil && s.stage == gang.Booked && len(s.surplus) > 0 {
+		if s.failedPlan == nil && s.stage == gang.Booked && len(s.surplus) > 0 {
 			booked = append(booked, s)
 			continue
 		}
-		if s.miss == nil {
+		if s.failedPlan == nil {
 			due = append(due, s)
 			continue
 		}
-		age := now.Sub(s.miss.at)
-		if stale := s.miss.version != version || age >= maxRetryDelay; stale && (len(due) > 0 || age >= minRetryDelay && !now.Before(c.retryAfter)) {
+		age := now.Sub(s.failedPlan.at)
+		if stale := s.failedPlan.version != version || age >= maxRetryDelay; stale && (len(due) > 0 || age >= minRetryDelay && !now.Before(c.retryAfter)) {
 			due = append(due, s)
 		}
 	}
@@ -119,9 +119,9 @@ func (c *Controller) plan(ctx context.Context, s *subject) error {
 	if err != nil {
 		reason = "planning failed; the scheduler's log has the cause"
 	}
-	if s.miss = nil; reason != "" {
+	if s.failedPlan = nil; reason != "" {
 		now := time.Now()
-		s.miss = &miss{reason: reason, at: now, version: version, demand: s.demand(now)}
+		s.failedPlan = &failedPlan{reason: reason, at: now, version: version, demand: s.demand(now)}
 		c.retryAfter = slices.MaxFunc([]time.Time{c.retryAfter, now}, time.Time.Compare).Add(pauseFactor * now.Sub(began))
 		return err
 	}
@@ -148,7 +148,7 @@ func (c *Controller) solveAndCommit(ctx context.Context, s *subject) (result out
 		return result, s.gang.Unsupported, nil
 	}
 	defer c.config.State.LockPlanning()()
-	rest, whole := c.requests(s)
+	rest, whole := c.planningRequests(s)
 	if rest == nil {
 		return result, "", nil
 	}
@@ -192,9 +192,9 @@ func (c *Controller) solveAndCommit(ctx context.Context, s *subject) (result out
 	return result, "", nil
 }
 
-// requests observes the gang afresh. The first request is for what it lacks, and is nil if that is nothing any more. The
+// planningRequests observes the gang afresh. The first request is for what it lacks, and is nil if that is nothing any more. The
 // second is for all of it, as though it held nothing. That is nil if it holds nothing, or has a member on a node.
-func (c *Controller) requests(s *subject) (rest, whole *state.Request) {
+func (c *Controller) planningRequests(s *subject) (rest, whole *state.Request) {
 	locked := c.config.State.Lock()
 	defer locked.Unlock()
 	nodes := c.observeOn(locked, locked.AllNodes, s)
@@ -208,7 +208,7 @@ func (c *Controller) requests(s *subject) (rest, whole *state.Request) {
 			r.AddGroup(key, pods)
 		}
 		for i := range r.Cluster.Nodes {
-			// A check is for room that can be used now.
+			// A request of the class check-capacity is for room that can be used now.
 			node := &r.Cluster.Nodes[i]
 			node.Closed = node.Closed || s.gang.BuysNothing && r.Nodes[node.Node.Name].Phase != state.Ready
 		}

@@ -30,7 +30,7 @@ const (
 // giveBack ends an attempt: the gang holds nothing afterwards, and backs off.
 func (c *Controller) giveBack(ctx context.Context, s *subject, why cause, reason string) error {
 	s.backoff.add(reason, time.Now())
-	s.attempt, s.miss = attempt{}, nil
+	s.attempt, s.failedPlan = attempt{}, nil
 	givenBack.WithLabelValues(string(why)).Inc()
 	if s.object != nil {
 		c.config.Kube.Events.Warning(s.object, "GangGivenBack", "The gang could not be completed: %s", s.backoff.reason)
@@ -107,7 +107,7 @@ func (s *subject) uselessNodes() (useless []*state.Node) {
 }
 
 // vacate shrinks the slots, except on the nodes that it returns for removal. Those keep their slots until their claims are
-// deleted, so that a leader which dies in between leaves its successor the record of what is to go.
+// deleted, so that a leader which dies in between leaves the next one the record of what is to go.
 func (c *Controller) vacate(s *subject, room []state.Vacancy, reason state.LossReason) []*state.Node {
 	if len(room) == 0 {
 		return nil
@@ -152,7 +152,7 @@ func (c *Controller) remove(ctx context.Context, s *subject, nodes []*state.Node
 		if claim == nil {
 			continue
 		}
-		deleting, cancel := context.WithTimeout(ctx, requestTimeout)
+		deleting, cancel := context.WithTimeout(ctx, callTimeout)
 		err := c.config.Kube.Writer.DeleteClaim(deleting, claim, "gang_released")
 		cancel()
 		if errs = append(errs, err); err != nil {

@@ -19,12 +19,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
-const (
-	// requestTimeout bounds each call to the API server, so that one which hangs does not stop all gangs.
-	requestTimeout = 15 * time.Second
-	// A request may be created just before its PodTemplates. They are looked for after each templateRetry, for templateWait.
-	templateRetry, templateWait = 2 * time.Second, 2 * time.Minute
-)
+// A request may be created just before its PodTemplates. They are looked for after each templateRetry, for templateWait.
+const templateRetry, templateWait = 2 * time.Second, 2 * time.Minute
 
 // requestRecord is what is remembered of a ProvisioningRequest.
 type requestRecord struct {
@@ -85,7 +81,7 @@ func (c *Controller) reviewRequest(ctx context.Context, s *subject, stage gang.R
 	request, now := s.request(), time.Now()
 	if s.podSets == nil && now.Sub(s.templatesReadAt) >= templateRetry {
 		s.templatesReadAt = now
-		reading, cancel := context.WithTimeout(ctx, requestTimeout)
+		reading, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		templates, err := readTemplates(reading, c.config.Kube.Clients, request)
 		if err != nil {
@@ -97,14 +93,14 @@ func (c *Controller) reviewRequest(ctx context.Context, s *subject, stage gang.R
 	switch {
 	case stage == gang.Booked && s.invalid != nil:
 		// A template was deleted before this process could read it. The pods that come are planned for as they are.
-		return c.setConditions(ctx, s, nil, isTrue(autoscalingv1.ConditionBookingExpired, "PodTemplateLost", s.invalid.Error()))
+		return c.setConditions(ctx, s, nil, trueCondition(autoscalingv1.ConditionBookingExpired, "PodTemplateLost", s.invalid.Error()))
 	case stage == gang.Booked && now.Sub(meta.FindStatusCondition(request.Status.Conditions, autoscalingv1.ConditionProvisioned).LastTransitionTime.Time) >= c.config.Booking:
-		return c.setConditions(ctx, s, nil, isTrue(autoscalingv1.ConditionBookingExpired, "CapacityReservationTimeExpired",
+		return c.setConditions(ctx, s, nil, trueCondition(autoscalingv1.ConditionBookingExpired, "CapacityReservationTimeExpired",
 			fmt.Sprintf("the room was held for %s, and is held no longer for the pods that have not come", c.config.Booking)))
 	case stage == gang.Booked:
 		return nil
 	case errors.Is(s.invalid, gang.ErrNoTemplate) && now.Sub(request.CreationTimestamp.Time) < templateWait:
-		return c.setConditions(ctx, s, nil, isFalse(autoscalingv1.ConditionAccepted, "PodTemplateNotFound", s.invalid.Error()))
+		return c.setConditions(ctx, s, nil, falseCondition(autoscalingv1.ConditionAccepted, "PodTemplateNotFound", s.invalid.Error()))
 	case s.invalid != nil:
 		return c.fail(ctx, s, "Invalid", s.invalid.Error())
 	case s.podSets != nil && now.After(validUntil):

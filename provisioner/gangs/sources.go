@@ -118,7 +118,7 @@ func (s *source) probe(ctx context.Context, since time.Time) {
 	if s.probedAt.After(since) {
 		return
 	}
-	asking, cancel := context.WithTimeout(ctx, requestTimeout)
+	asking, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	began := time.Now()
 	switch err := s.listOne(asking); {

@@ -50,9 +50,9 @@ type record struct {
 	wasReady bool
 	attempt  attempt
 	backoff  gangBackoff
-	// miss is the last plan that came to nothing, if none has succeeded since.
-	miss     *miss
-	finished finishedMembers
+	// failedPlan is nil unless the latest plan failed.
+	failedPlan *failedPlan
+	finished   finishedMembers
 	requestRecord
 }
 
