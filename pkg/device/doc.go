@@ -26,7 +26,7 @@
 //   - Initialisation: The NodeClaim's annotation karpenter.sh/requested-dra-drivers lists the drivers. The node waits,
 //     with the reason DRADriverPoolsNotPublished, until each has published a complete pool of ResourceSlices. For a
 //     plain request, the device plugin or the driver will do.
-//   - The driver's DaemonSet: Should tolerate the pool's taints and the reserved taint.
+//   - The driver's DaemonSet: It should tolerate the pool's taints and the reserved taint.
 //   - Slots: While a node awaits pods that take devices, our scheduler gives its devices to no others of the same or a
 //     lower priority.
 //   - A ResourceClaim that several pods name: They get one node, and later ones wait for room there. They never surge.

@@ -78,15 +78,15 @@ func (i *Inventory) isCurrent(node *corev1.Node) bool {
 	return ofPool == "" || ofNode == "" || ofPool == ofNode
 }
 
-// lessons is what real nodes show of the devices that new ones will have.
-type lessons struct {
+// predictor says which devices a new node will have, from what real nodes have published.
+type predictor struct {
 	// byType has, for each instance type, the best sample of each pool and driver.
 	byType map[string]map[sampleKey]sample
 	// pluginOnly has the pools whose nodes run a device plugin in place of a driver. Its keys have no instance type.
 	pluginOnly map[sampleKey]bool
 }
 
-func (i *Inventory) lessons() lessons {
+func (i *Inventory) newPredictor() predictor {
 	best := map[sampleKey]sample{}
 	for _, name := range i.nodesWithSlices() {
 		for key, s := range i.samplesOf(name) {
@@ -105,15 +105,15 @@ func (i *Inventory) lessons() lessons {
 	}
 	maps.Copy(best, i.remembered)
 
-	l := lessons{byType: map[string]map[sampleKey]sample{}, pluginOnly: i.pluginOnlyPools()}
+	p := predictor{byType: map[string]map[sampleKey]sample{}, pluginOnly: i.pluginOnlyPools()}
 	for key, s := range best {
-		if l.byType[key.instanceType] == nil {
-			l.byType[key.instanceType] = map[sampleKey]sample{}
+		if p.byType[key.instanceType] == nil {
+			p.byType[key.instanceType] = map[sampleKey]sample{}
 		}
-		l.byType[key.instanceType][key] = s
-		delete(l.pluginOnly, sampleKey{pool: key.pool, driver: key.driver})
+		p.byType[key.instanceType][key] = s
+		delete(p.pluginOnly, sampleKey{pool: key.pool, driver: key.driver})
 	}
-	return l
+	return p
 }
 
 // pluginOnlyPools finds the pools with an initialised node whose device plugin has started, and whose driver has not.
@@ -132,10 +132,10 @@ func (i *Inventory) pluginOnlyPools() map[sampleKey]bool {
 
 // predict returns, by driver, what a new node will publish. That is, in order of preference, what a node of its pool
 // and type has published, what the built-in table says, and what a node of its type in another pool has published.
-func (l lessons) predict(node *corev1.Node, installed func(driver string) bool) map[string]Slices {
+func (p predictor) predict(node *corev1.Node, installed func(driver string) bool) map[string]Slices {
 	pool := node.Labels[karpv1.LabelNodePool]
 	predicted, chosen := map[string]Slices{}, map[string]sample{}
-	for key, s := range l.byType[node.Labels[corev1.LabelInstanceTypeStable]] {
+	for key, s := range p.byType[node.Labels[corev1.LabelInstanceTypeStable]] {
 		other, known := chosen[key.driver]
 		inPool := func(s sample) bool { return s.node.Labels[karpv1.LabelNodePool] == pool }
 		if !known || cmp.Or(compare.Bools(inPool(other), inPool(s)), compareSamples(s, other)) < 0 {
@@ -150,7 +150,7 @@ func (l lessons) predict(node *corev1.Node, installed func(driver string) bool) 
 		// A node that shows too few devices has lost some, or was launched without its adapters.
 		trusted := learnt && s.node.Labels[karpv1.LabelNodePool] == pool && d.countIn(s.slices) >= countOf(node, d.resource)
 		switch {
-		case l.pluginOnly[sampleKey{pool: pool, driver: d.name}]:
+		case p.pluginOnly[sampleKey{pool: pool, driver: d.name}]:
 			delete(predicted, d.name)
 		case !trusted && installed(d.name) && countOf(node, d.resource) > 0:
 			predicted[d.name] = d.publishes(node)

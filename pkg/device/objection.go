@@ -24,9 +24,9 @@ func (o Objection) Nearer(other Objection) bool {
 	return slices.Compare(o.Nearness[:], other.Nearness[:]) > 0
 }
 
-// Object explains a demand that the allocator could not meet from these slices. The refusal is the allocator's own, which
+// Objection explains a demand that the allocator could not meet from these slices. The refusal is the allocator's own, which
 // does not say what is in the way.
-func (v *View) Object(ctx context.Context, d *Demand, all Slices, refusal string) Objection {
+func (v *View) Objection(ctx context.Context, d *Demand, all Slices, refusal string) Objection {
 	candidates := candidatesIn(all.SeenBy(d.Selectors))
 	for met, r := range d.requests {
 		var nearest Objection

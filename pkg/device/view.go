@@ -14,13 +14,14 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// View is an Inventory for the length of one question. It keeps what it has worked out, and is not safe for concurrent use.
+// View reads an Inventory for one plan or simulation. It keeps what it has worked out, and is not safe for concurrent use.
 type View struct {
 	*Inventory
 	// Classes are in the order in which they get an extended resource that several name: the newest first.
 	Classes []*resourceapi.DeviceClass
 	rules   []*resourceapi.DeviceTaintRule
-	learnt  *lessons
+	// predictor is made on first use.
+	predictor *predictor
 }
 
 // View costs next to nothing in a cluster without DeviceClasses.
@@ -85,10 +86,10 @@ func (v *View) Serving(ctx context.Context, all Slices, name corev1.ResourceName
 func (v *View) Local(node *corev1.Node, awaitsDrivers bool) Slices {
 	local := v.Published(node.Name)
 	if awaitsDrivers && len(v.Classes) > 0 {
-		if v.learnt == nil {
-			v.learnt = new(v.lessons())
+		if v.predictor == nil {
+			v.predictor = new(v.newPredictor())
 		}
-		predicted := v.learnt.predict(node, v.installed)
+		predicted := v.predictor.predict(node, v.installed)
 		for _, driver := range slices.Sorted(maps.Keys(predicted)) {
 			if !local.Has(driver) {
 				local = append(local, predicted[driver].on(node.Name)...)

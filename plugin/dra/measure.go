@@ -103,7 +103,7 @@ func (s *Simulation) measureDemand(ctx context.Context, d *device.Demand, node n
 
 	first, refusal := s.allocate(ctx, d, &node)
 	if refusal != "" {
-		return &device.Fit{Objection: s.object(ctx, d, &node, refusal)}
+		return &device.Fit{Objection: s.objection(ctx, d, &node, refusal)}
 	}
 	fit := &device.Fit{Copies: 1}
 	for ; fit.Copies < maxCopies; fit.Copies++ {
@@ -140,13 +140,13 @@ func (s *Simulation) measureDemand(ctx context.Context, d *device.Demand, node n
 	return fit
 }
 
-func (s *Simulation) object(ctx context.Context, d *device.Demand, node *nodeState, refusal string) device.Objection {
+func (s *Simulation) objection(ctx context.Context, d *device.Demand, node *nodeState, refusal string) device.Objection {
 	for _, claim := range d.Claims {
 		if claim.Shared != nil && tiedElsewhere(claim, s.allocationOf(ctx, claim), node) != "" {
 			return device.Objection{Text: refusal}
 		}
 	}
-	return s.view.Object(ctx, d, slices.Concat(node.slices, s.outside.slices), refusal)
+	return s.view.Objection(ctx, d, slices.Concat(node.slices, s.outside.slices), refusal)
 }
 
 // use sums, by driver, what the allocations take of the node's own devices. So many copies of them fit.

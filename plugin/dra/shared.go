@@ -10,7 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 )
 
-// outside is what the pods on a node do not account for.
+// outside has the devices that belong to no one node, and the claims that stay allocated without their pods.
 type outside struct {
 	// slices belong to no one node. taken has their devices that are allocated, all of which are taken to stay so.
 	slices device.Slices
@@ -73,8 +73,8 @@ func (s *Simulation) settleRemote(ctx context.Context) {
 	}
 }
 
-// holder is a node that lists a pod of a shared claim.
-type holder struct {
+// consumerNode is a node that lists a pod of a shared claim.
+type consumerNode struct {
 	node  int
 	bound bool
 }
@@ -86,32 +86,32 @@ func (s *Simulation) allocationOf(ctx context.Context, claim device.Claim) *reso
 		return allocation
 	}
 	s.shared[key] = nil
-	switch h, held := s.holderOf(key); {
-	case stored != nil && (h.bound || device.NodeOf(stored) == "" || outlastsPods(claim.Shared)):
+	switch consumer, found := s.consumerNodeOf(key); {
+	case stored != nil && (consumer.bound || device.NodeOf(stored) == "" || outlastsPods(claim.Shared)):
 		s.shared[key] = stored
-	case held:
-		s.settled(ctx, h.node)
+	case found:
+		s.settled(ctx, consumer.node)
 	}
 	return s.shared[key]
 }
 
-// holderOf prefers a node to which such a pod is bound.
-func (s *Simulation) holderOf(key string) (holder, bool) {
-	if s.holders == nil {
-		s.holders = map[string]holder{}
+// consumerNodeOf prefers a node to which such a pod is bound.
+func (s *Simulation) consumerNodeOf(key string) (consumerNode, bool) {
+	if s.consumerNodes == nil {
+		s.consumerNodes = map[string]consumerNode{}
 		for n := range s.nodes {
 			for _, pod := range s.nodes[n].Pods {
 				for _, entry := range pod.Spec.ResourceClaims {
 					if entry.ResourceClaimName == nil {
 						continue
 					}
-					if named := pod.Namespace + "/" + *entry.ResourceClaimName; !s.holders[named].bound {
-						s.holders[named] = holder{n, pod.Spec.NodeName != ""}
+					if named := pod.Namespace + "/" + *entry.ResourceClaimName; !s.consumerNodes[named].bound {
+						s.consumerNodes[named] = consumerNode{n, pod.Spec.NodeName != ""}
 					}
 				}
 			}
 		}
 	}
-	h, held := s.holders[key]
-	return h, held
+	consumer, found := s.consumerNodes[key]
+	return consumer, found
 }

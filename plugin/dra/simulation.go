@@ -28,9 +28,9 @@ type Simulation struct {
 	states  map[int]*nodeState
 	// shared has the allocation of each shared claim that has been asked about, which may be nil.
 	shared map[string]*resourceapi.AllocationResult
-	// holders is made on first use, and so is outside.
-	holders map[string]holder
-	outside *outside
+	// consumerNodes has, by shared claim, a node with one of its pods. It and outside are made on first use.
+	consumerNodes map[string]consumerNode
+	outside       *outside
 }
 
 // nodeState is one node's own devices.
@@ -199,7 +199,7 @@ func (s *Simulation) settled(ctx context.Context, n int) *nodeState {
 	for len(state.awaited) > 0 {
 		d := state.awaited[0]
 		state.awaited = state.awaited[1:]
-		// Room that was held for a pod may no longer have its devices. Checking that is not this question.
+		// A refusal is ignored: a pod for which room is held may have lost its devices, but only new pods are judged here.
 		s.allocate(ctx, d, state)
 	}
 	return state
