@@ -100,7 +100,7 @@ func (s *simulation) finishLaunches() {
 
 // isTransient reports whether a pod that a node lists is ending, or holds room for one that is placed anew. A gang keeps its room.
 func isTransient(pod *corev1.Pod) bool {
-	if isStandIn(pod) {
+	if onlyHoldsRoom(pod) {
 		return workload.Movable(pod) && cluster.GangOf(pod).IsZero() && !gang.IsStandIn(pod)
 	}
 	return pod.DeletionTimestamp != nil && !workload.Movable(pod) && !workload.Daemon(pod)

@@ -19,7 +19,7 @@ func (in *Input) Today() []Node {
 		byName[name] = cluster.Node{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}}
 	}
 	for _, info := range slices.Concat(in.Cluster.Nodes, in.Leaving) {
-		byName[info.Node.Name] = cluster.Node{Node: info.Node, Pods: slices.DeleteFunc(slices.Clone(info.Pods), isStandIn)}
+		byName[info.Node.Name] = cluster.Node{Node: info.Node, Pods: slices.DeleteFunc(slices.Clone(info.Pods), onlyHoldsRoom)}
 	}
 	nodes := make([]Node, 0, len(byName))
 	for name, info := range byName {
@@ -33,5 +33,5 @@ func (in *Input) Today() []Node {
 	return nodes
 }
 
-// isStandIn reports whether a pod that a node lists only holds room there.
-func isStandIn(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }
+// onlyHoldsRoom reports whether a pod that a node lists only holds room there.
+func onlyHoldsRoom(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }

@@ -47,14 +47,14 @@ func concentrationOf(pods consolidate.Pods, today, final []projection.Node) Conc
 	return Concentration{Exposure: exposureOf(pods, today), Final: exposureOf(pods, final)}
 }
 
-// replicaPlaces is where a workload's replicas run.
-type replicaPlaces struct {
+// replicaLocations is where a workload's replicas run.
+type replicaLocations struct {
 	replicas     int
 	nodes, zones sets.Set[string]
 }
 
-func placesOf(pods consolidate.Pods, nodes []projection.Node) map[workload.ID]*replicaPlaces {
-	places := map[workload.ID]*replicaPlaces{}
+func locationsOf(pods consolidate.Pods, nodes []projection.Node) map[workload.ID]*replicaLocations {
+	locations := map[workload.ID]*replicaLocations{}
 	for _, n := range nodes {
 		for _, pod := range n.Pods {
 			ends := pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
@@ -62,42 +62,35 @@ func placesOf(pods consolidate.Pods, nodes []projection.Node) map[workload.ID]*r
 				continue
 			}
 			id := pods.Workload(pod)
-			if places[id] == nil {
-				places[id] = &replicaPlaces{nodes: sets.New[string](), zones: sets.New[string]()}
+			if locations[id] == nil {
+				locations[id] = &replicaLocations{nodes: sets.New[string](), zones: sets.New[string]()}
 			}
-			places[id].replicas++
-			places[id].nodes.Insert(n.Node.Node.Name)
-			places[id].zones.Insert(n.Node.Node.Labels[corev1.LabelTopologyZone])
+			locations[id].replicas++
+			locations[id].nodes.Insert(n.Node.Node.Name)
+			locations[id].zones.Insert(n.Node.Node.Labels[corev1.LabelTopologyZone])
 		}
 	}
-	return places
+	return locations
 }
 
 func exposureOf(pods consolidate.Pods, nodes []projection.Node) Exposure {
-	e, places := Exposure{Exposed: []ExposedWorkload{}}, placesOf(pods, nodes)
+	e, locations := Exposure{Exposed: []ExposedWorkload{}}, locationsOf(pods, nodes)
 	byNode, byZone := map[string]int{}, map[string]int{}
-	for _, id := range slices.Sorted(maps.Keys(places)) {
-		at := places[id]
+	for _, id := range slices.Sorted(maps.Keys(locations)) {
+		at := locations[id]
 		node, zone := sets.List(at.nodes)[0], sets.List(at.zones)[0]
 		onOneNode, inOneZone := len(at.nodes) == 1, len(at.zones) == 1 && zone != ""
-		byNode[node] += count(onOneNode)
-		byZone[zone] += count(inOneZone)
+		byNode[node] += oneIf(onOneNode)
+		byZone[zone] += oneIf(inOneZone)
 		e.WorstNode, e.WorstZone = max(e.WorstNode, byNode[node]), max(e.WorstZone, byZone[zone])
 		if at.replicas == 1 {
 			e.SingleReplicas++
 			continue
 		}
-		e.Workloads, e.OnOneNode, e.InOneZone = e.Workloads+1, e.OnOneNode+count(onOneNode), e.InOneZone+count(inOneZone)
+		e.Workloads, e.OnOneNode, e.InOneZone = e.Workloads+1, e.OnOneNode+oneIf(onOneNode), e.InOneZone+oneIf(inOneZone)
 		if onOneNode || inOneZone {
 			e.Exposed = append(e.Exposed, ExposedWorkload{Workload: id, Replicas: at.replicas, Zone: zone, OnOneNode: onOneNode})
 		}
 	}
 	return e
-}
-
-func count(holds bool) int {
-	if holds {
-		return 1
-	}
-	return 0
 }

@@ -30,7 +30,7 @@ type PodMove struct {
 }
 
 func describeMove(in *SavingsInput, move *consolidate.Move) Move {
-	described := Move{HourlySaving: roundSaving(move.Saving()), Spare: map[string]int{}}
+	described := Move{HourlySaving: roundDollars(move.Saving()), Spare: map[string]int{}}
 	addPods := func(shares []planner.Share, to PodMove) {
 		pods, spare := splitSpare(shares)
 		for buffer, count := range spare {
@@ -66,14 +66,14 @@ func (p *printer) move(move *Move) {
 		p.line("  launch %s", node.text())
 	}
 	p.list("    ", each(move.Pods, func(pod PodMove) string {
-		verb, place := "moves", pod.Node
+		verb, destination := "moves", pod.Node
 		if pod.Surges {
 			verb = "surges"
 		}
 		if pod.Launch != nil {
-			place = "the new " + move.Launch[*pod.Launch].InstanceType
+			destination = "the new " + move.Launch[*pod.Launch].InstanceType
 		}
-		return fmt.Sprintf("pod %s %s to %s", pod.Pod, verb, place)
+		return fmt.Sprintf("pod %s %s to %s", pod.Pod, verb, destination)
 	}))
 	for _, buffer := range slices.Sorted(maps.Keys(move.Spare)) {
 		p.line("    the spare room for %d of the pods of CapacityBuffer %s moves", move.Spare[buffer], buffer)

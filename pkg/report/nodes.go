@@ -89,7 +89,7 @@ func (u *usage) add(n ListedNode) *usage {
 	}
 	for _, pod := range n.Pods {
 		u.requested.Add(cluster.Requests(pod), 1)
-		u.pods += count(!workload.Daemon(pod) && !workload.Static(pod))
+		u.pods += oneIf(!workload.Daemon(pod) && !workload.Static(pod))
 	}
 	return u
 }
@@ -109,14 +109,14 @@ func ListNodes(in NodesInput) *Nodes {
 		line := NodeLine{NodeSummary: n.Summary, Fullness: newUsage().add(n).fullness(), Cause: consolidate.Unmanaged, Message: "it belongs to no NodePool of ours"}
 		if n.Managed {
 			total.add(n)
-			list.HourlyCost = roundSaving(list.HourlyCost + n.Summary.Price)
+			list.HourlyCost = roundDollars(list.HourlyCost + n.Summary.Price)
 			line.addSavings(in.Savings)
 		}
 		list.Nodes = append(list.Nodes, line)
 	}
 	list.Fullness = total.fullness()
 	slices.SortFunc(list.Nodes, func(a, b NodeLine) int {
-		return cmp.Or(count(a.NodePool == "")-count(b.NodePool == ""), cmp.Compare(a.NodePool, b.NodePool), cmp.Compare(a.Name(), b.Name()))
+		return cmp.Or(oneIf(a.NodePool == "")-oneIf(b.NodePool == ""), cmp.Compare(a.NodePool, b.NodePool), cmp.Compare(a.Name(), b.Name()))
 	})
 	for i := range in.Forecast.Nodes {
 		list.Pending.Launch = append(list.Pending.Launch, summarizePlanned(&in.Forecast.Nodes[i]))
@@ -154,7 +154,7 @@ func (n *Nodes) Text() string {
 		if !line.CanGo {
 			why = line.Message
 		}
-		ofPools += count(line.NodePool != "")
+		ofPools += oneIf(line.NodePool != "")
 		rows = append(rows, []string{line.Name(), cmp.Or(line.NodePool, "-"), cmp.Or(line.InstanceType, "-"), cmp.Or(string(line.CapacityType), "-"), cmp.Or(line.Zone, "-"),
 			price, fmt.Sprintf("%d%%", line.CPUPercent), fmt.Sprintf("%d%%", line.MemoryPercent), strconv.Itoa(line.Pods), why})
 	}

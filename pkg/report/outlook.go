@@ -124,10 +124,10 @@ func (s *Savings) addOutlook(ctx context.Context, in OutlookInput) error {
 		return err
 	}
 	today := in.Live.Today()
-	o := &Outlook{FinalHourlyCost: roundSaving(end.HourlyCost()), Evictions: len(end.Evictions), PendingPods: len(in.Live.Pending), FinalPendingPods: end.Unplaced,
+	o := &Outlook{FinalHourlyCost: roundDollars(end.HourlyCost()), Evictions: len(end.Evictions), PendingPods: len(in.Live.Pending), FinalPendingPods: end.Unplaced,
 		Concentration: concentrationOf(subject.Pods, today, end.Nodes)}
 	for _, point := range end.Path {
-		o.Path = append(o.Path, projection.Point{Evictions: point.Evictions, HourlyCost: roundSaving(point.HourlyCost)})
+		o.Path = append(o.Path, projection.Point{Evictions: point.Evictions, HourlyCost: roundDollars(point.HourlyCost)})
 	}
 	o.addPools(today, end)
 	o.addNamespaces(subject, today, end)
@@ -138,7 +138,7 @@ func (s *Savings) addOutlook(ctx context.Context, in OutlookInput) error {
 		if err != nil {
 			return fmt.Errorf("without the edits: %w", err)
 		}
-		o.WhatIf = &WhatIf{Edits: in.Edits, UneditedFinalHourlyCost: roundSaving(unedited.HourlyCost()), UneditedEvictions: len(unedited.Evictions)}
+		o.WhatIf = &WhatIf{Edits: in.Edits, UneditedFinalHourlyCost: roundDollars(unedited.HourlyCost()), UneditedEvictions: len(unedited.Evictions)}
 		o.unfinished = o.unfinished || unedited.Unfinished
 	}
 	if err := o.addHandedOver(ctx, subject); err != nil {
@@ -182,8 +182,8 @@ func (o *Outlook) addHandedOver(ctx context.Context, in *projection.Input) error
 		o.unfinished = true
 		return nil
 	}
-	h.FinalHourlyCost, h.Evictions, h.idleHourlyCost = roundSaving(end.HourlyCost()), len(end.Evictions), billOf(end.Nodes).Idle
-	h.FinalNodes, h.HourlySaving = len(ofPools(end.Nodes)), roundSaving(o.FinalHourlyCost-h.FinalHourlyCost)
+	h.FinalHourlyCost, h.Evictions, h.idleHourlyCost = roundDollars(end.HourlyCost()), len(end.Evictions), billOf(end.Nodes).Idle
+	h.FinalNodes, h.HourlySaving = len(ofPools(end.Nodes)), roundDollars(o.FinalHourlyCost-h.FinalHourlyCost)
 	o.HandedOver = h
 	return nil
 }

@@ -31,18 +31,18 @@ func (o *Outlook) addBlockers(ctx context.Context, end *projection.Projection) e
 		return err
 	}
 	o.unfinished = o.unfinished || worth.Unfinished
-	o.SettledHourlyCost = roundSaving(o.FinalHourlyCost - worth.Settling)
-	o.UnblockedHourlyCost = roundSaving(o.SettledHourlyCost - worth.Together)
+	o.SettledHourlyCost = roundDollars(o.FinalHourlyCost - worth.Settling)
+	o.UnblockedHourlyCost = roundDollars(o.SettledHourlyCost - worth.Together)
 	blockers := map[consolidate.Cause]*Blocker{}
 	for _, n := range ofPools(end.Nodes) {
 		b := entry(blockers, cmp.Or(n.Blocked.Cause, consolidate.NotSearched))
-		b.Nodes, b.HourlyCost = b.Nodes+1, roundSaving(b.HourlyCost+n.Price)
+		b.Nodes, b.HourlyCost = b.Nodes+1, roundDollars(b.HourlyCost+n.Price)
 		if text := n.Blocked.Message; text != "" && len(b.Examples) < maxExamples && !slices.Contains(b.Examples, text) {
 			b.Examples = append(b.Examples, text)
 		}
 	}
 	for cause, saving := range worth.Savings {
-		if saving = roundSaving(saving); saving > 0 || blockers[cause] != nil {
+		if saving = roundDollars(saving); saving > 0 || blockers[cause] != nil {
 			b := entry(blockers, cause)
 			b.Liftable, b.HourlySaving = true, saving
 		}
@@ -53,7 +53,7 @@ func (o *Outlook) addBlockers(ctx context.Context, end *projection.Projection) e
 		o.Blockers = append(o.Blockers, *b)
 	}
 	slices.SortFunc(o.Blockers, func(a, b Blocker) int {
-		return cmp.Or(cmp.Compare(b.HourlySaving, a.HourlySaving), count(b.Liftable)-count(a.Liftable), cmp.Compare(b.HourlyCost, a.HourlyCost), cmp.Compare(a.Cause, b.Cause))
+		return cmp.Or(cmp.Compare(b.HourlySaving, a.HourlySaving), oneIf(b.Liftable)-oneIf(a.Liftable), cmp.Compare(b.HourlyCost, a.HourlyCost), cmp.Compare(a.Cause, b.Cause))
 	})
 	return nil
 }

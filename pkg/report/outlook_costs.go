@@ -71,7 +71,7 @@ func (o *Outlook) addPools(today []projection.Node, end *projection.Projection) 
 	}
 	o.Pools = []PoolCost{}
 	for name, pool := range pools {
-		pool.Name, pool.HourlyCost, pool.FinalHourlyCost = name, roundSaving(pool.HourlyCost), roundSaving(pool.FinalHourlyCost)
+		pool.Name, pool.HourlyCost, pool.FinalHourlyCost = name, roundDollars(pool.HourlyCost), roundDollars(pool.FinalHourlyCost)
 		o.Pools = append(o.Pools, *pool)
 	}
 	slices.SortFunc(o.Pools, func(a, b PoolCost) int { return dearestFirst(a.Cost, b.Cost) })
@@ -87,12 +87,12 @@ func billOf(nodes []projection.Node) (bill spend.Bill) {
 
 func (o *Outlook) addNamespaces(in *projection.Input, today []projection.Node, end *projection.Projection) {
 	namespaces, before, after := map[string]*NamespaceCost{}, billOf(today), billOf(end.Nodes)
-	o.IdleHourlyCost, o.FinalIdleHourlyCost = roundSaving(before.Idle), roundSaving(after.Idle)
+	o.IdleHourlyCost, o.FinalIdleHourlyCost = roundDollars(before.Idle), roundDollars(after.Idle)
 	for name, cost := range before.Namespaces {
-		entry(namespaces, name).HourlyCost = roundSaving(cost)
+		entry(namespaces, name).HourlyCost = roundDollars(cost)
 	}
 	for name, cost := range after.Namespaces {
-		entry(namespaces, name).FinalHourlyCost = roundSaving(cost)
+		entry(namespaces, name).FinalHourlyCost = roundDollars(cost)
 	}
 	for _, n := range today {
 		for _, pod := range n.Pods {

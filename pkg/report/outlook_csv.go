@@ -80,7 +80,7 @@ func (s *Savings) WriteCSV(out io.Writer) error {
 
 func costRow(kind string, c Cost) csvRow {
 	return csvRow{colKind: kind, colName: c.Name, colHourlyCost: hourly(c.HourlyCost), colFinalHourlyCost: hourly(c.FinalHourlyCost),
-		colEvictions: strconv.Itoa(c.Evictions)}.withSaving(roundSaving(c.HourlyCost - c.FinalHourlyCost))
+		colEvictions: strconv.Itoa(c.Evictions)}.withSaving(roundDollars(c.HourlyCost - c.FinalHourlyCost))
 }
 
 func exposureRow(name string, now, final int) csvRow {

@@ -42,7 +42,7 @@ type page struct {
 	*Savings
 	Cluster, Date             string
 	Warnings, Caveats         []string
-	Bills                     []bill
+	Bills                     []billBar
 	Curve                     *curve
 	PoolTable, NamespaceTable costTable
 }
@@ -79,27 +79,27 @@ func percentOf(part, whole float64) float64 {
 	return math.Round(1e4*part/whole) / 100
 }
 
-// bill is a bar of the first chart.
-type bill struct {
+// billBar is a bar of the first chart.
+type billBar struct {
 	Label                 string
 	HourlyCost, Idle      float64
 	Width, RequestedWidth float64
 }
 
-func (s *Savings) bills() []bill {
-	bills := []bill{{Label: "Today", HourlyCost: s.HourlyCost, Idle: s.IdleHourlyCost}, {Label: "After consolidation", HourlyCost: s.FinalHourlyCost, Idle: s.FinalIdleHourlyCost}}
+func (s *Savings) bills() []billBar {
+	bills := []billBar{{Label: "Today", HourlyCost: s.HourlyCost, Idle: s.IdleHourlyCost}, {Label: "After consolidation", HourlyCost: s.FinalHourlyCost, Idle: s.FinalIdleHourlyCost}}
 	if s.WhatIf != nil {
 		bills[1].Label = "After the edits"
 	}
 	if h := s.HandedOver; h != nil {
-		bills = append(bills, bill{Label: "With pods handed over", HourlyCost: h.FinalHourlyCost, Idle: h.idleHourlyCost})
+		bills = append(bills, billBar{Label: "With pods handed over", HourlyCost: h.FinalHourlyCost, Idle: h.idleHourlyCost})
 	}
-	var most float64
+	var highest float64
 	for _, b := range bills {
-		most = max(most, b.HourlyCost)
+		highest = max(highest, b.HourlyCost)
 	}
 	for i, b := range bills {
-		bills[i].Width, bills[i].RequestedWidth = percentOf(b.HourlyCost, most), percentOf(b.HourlyCost-b.Idle, most)
+		bills[i].Width, bills[i].RequestedWidth = percentOf(b.HourlyCost, highest), percentOf(b.HourlyCost-b.Idle, highest)
 	}
 	return bills
 }
@@ -121,12 +121,12 @@ func (s *Savings) curve() *curve {
 	if s.Evictions == 0 {
 		return nil
 	}
-	var most float64
+	var highest float64
 	for _, point := range s.Path {
-		most = max(most, point.HourlyCost*hoursInMonth)
+		highest = max(highest, point.HourlyCost*hoursInMonth)
 	}
-	c, yStep, xStep := &curve{}, roundStep(most/4), roundStep(float64(s.Evictions)/7)
-	top := yStep * math.Ceil(most/yStep)
+	c, yStep, xStep := &curve{}, roundStep(highest/4), roundStep(float64(s.Evictions)/7)
+	top := yStep * math.Ceil(highest/yStep)
 	for at := 0.0; at <= top; at += yStep {
 		c.YTicks = append(c.YTicks, tick{100 - percentOf(at, top), monthly(at / hoursInMonth)})
 	}
@@ -142,10 +142,10 @@ func (s *Savings) curve() *curve {
 }
 
 // roundStep returns the least of 1, 2, 5, 10, 20 and so on that is no smaller than its argument.
-func roundStep(least float64) float64 {
+func roundStep(minStep float64) float64 {
 	for power := 1.0; ; power *= 10 {
 		for _, factor := range []float64{1, 2, 5} {
-			if factor*power >= least {
+			if factor*power >= minStep {
 				return factor * power
 			}
 		}
@@ -166,12 +166,12 @@ type costRowOnPage struct {
 }
 
 func newCostTable(nameHeading, countHeading string, rows []costRowOnPage) costTable {
-	var most float64
+	var highest float64
 	for _, row := range rows {
-		most = max(most, row.HourlyCost, row.FinalHourlyCost)
+		highest = max(highest, row.HourlyCost, row.FinalHourlyCost)
 	}
 	for i, row := range rows {
-		rows[i].Width, rows[i].FinalWidth = percentOf(row.HourlyCost, most), percentOf(row.FinalHourlyCost, most)
+		rows[i].Width, rows[i].FinalWidth = percentOf(row.HourlyCost, highest), percentOf(row.FinalHourlyCost, highest)
 	}
 	return costTable{nameHeading, countHeading, rows}
 }

@@ -119,16 +119,16 @@ func FindSavings(ctx context.Context, in SavingsInput) (_ *Savings, err error) {
 		}
 		if stays {
 			s.Stays = append(s.Stays, BlockedNode{NodeSummary: node, Cause: blocked.Cause, Message: blocked.Message,
-				Pod: blocked.Pod, ReplacementPrice: roundSaving(blocked.ReplacementPrice)})
+				Pod: blocked.Pod, ReplacementPrice: roundDollars(blocked.ReplacementPrice)})
 		}
 	}
 	slices.SortStableFunc(s.Moves, func(a, b Move) int { return cmp.Compare(b.HourlySaving, a.HourlySaving) })
 	for _, move := range s.Moves {
 		s.HourlySaving += move.HourlySaving
 	}
-	s.HourlyCost, s.HourlySaving, s.LaterHourlySaving = roundSaving(s.HourlyCost), roundSaving(s.HourlySaving), roundSaving(s.LaterHourlySaving)
-	if roundSaving(listCost) != s.HourlyCost {
-		s.ListHourlyCost = roundSaving(listCost)
+	s.HourlyCost, s.HourlySaving, s.LaterHourlySaving = roundDollars(s.HourlyCost), roundDollars(s.HourlySaving), roundDollars(s.LaterHourlySaving)
+	if roundDollars(listCost) != s.HourlyCost {
+		s.ListHourlyCost = roundDollars(listCost)
 	}
 	return s, nil
 }
@@ -142,8 +142,8 @@ func savingOf(node NodeSummary, blocked consolidate.Blocked) float64 {
 	return node.Price * (1 - blocked.ReplacementPrice/blocked.Price)
 }
 
-// roundSaving drops the floating-point error of a sum of prices.
-func roundSaving(dollars float64) float64 { return math.Round(dollars*1e9) / 1e9 }
+// roundDollars drops the floating-point error of a sum of prices. It keeps those of reservations, which are tiny.
+func roundDollars(dollars float64) float64 { return math.Round(dollars*1e9) / 1e9 }
 
 // caveats say what the answer takes for granted or leaves out, but for prices.
 func (s *Savings) caveats() []string {

@@ -64,3 +64,10 @@ func withReason(text, reason string) string {
 	}
 	return text + ": " + reason
 }
+
+func oneIf(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}

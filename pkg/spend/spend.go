@@ -46,12 +46,12 @@ func (b *Bill) Add(price float64, node *Node) {
 		b.Namespaces = map[string]float64{}
 	}
 	rates, idle := node.rates(), 1.0
-	for _, tenant := range node.tenants {
+	for _, each := range node.namespaces {
 		share := 0.0
-		for kind, amount := range tenant.requests {
+		for kind, amount := range each.requests {
 			share += amount * rates[kind]
 		}
-		b.Namespaces[tenant.namespace] += price * share
+		b.Namespaces[each.namespace] += price * share
 		idle -= share
 	}
 	b.Idle += price * max(idle, 0) // Rounding may take a full node below zero.
@@ -68,7 +68,8 @@ const (
 // room is an amount of each kind.
 type room [kinds]float64
 
-type tenant struct {
+// namespaceRequests is the sum of one namespace's requests on a node.
+type namespaceRequests struct {
 	namespace string
 	requests  room
 }
@@ -79,9 +80,9 @@ type Node struct {
 	offers room
 	// devicesPer has, for each resource that is an accelerator of this node, how many devices one unit is.
 	devicesPer map[corev1.ResourceName]float64
-	// tenants are in the order of their first requests, so that equal inputs give equal sums.
-	tenants []tenant
-	index   map[string]int
+	// namespaces are in the order of their first requests, so that equal inputs give equal sums.
+	namespaces []namespaceRequests
+	index      map[string]int
 }
 
 // NewNode returns a node with no pods.
@@ -124,10 +125,10 @@ func (n *Node) AllocateDevices(namespace string, count float64) {
 func (n *Node) requestsOf(namespace string) *room {
 	i, known := n.index[namespace]
 	if !known {
-		i = len(n.tenants)
-		n.index[namespace], n.tenants = i, append(n.tenants, tenant{namespace: namespace})
+		i = len(n.namespaces)
+		n.index[namespace], n.namespaces = i, append(n.namespaces, namespaceRequests{namespace: namespace})
 	}
-	return &n.tenants[i].requests
+	return &n.namespaces[i].requests
 }
 
 // rates returns the share of the node's price that one unit of each kind costs.
@@ -141,8 +142,8 @@ func (n *Node) rates() (rates room) {
 		shares[memory] = 1 - shares[accelerators] - shares[cpu]
 	}
 	for kind, offered := range n.offers {
-		for _, tenant := range n.tenants {
-			requested[kind] += tenant.requests[kind]
+		for _, each := range n.namespaces {
+			requested[kind] += each.requests[kind]
 		}
 		// Requests exceed the allocatable when it has shrunk under running pods.
 		if offered > 0 {

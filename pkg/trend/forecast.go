@@ -64,7 +64,7 @@ func (p *poolHistory) forecast(horizon time.Duration, now time.Time) Forecast {
 		Queue:   now.Sub(p.lastQueued) < queueTime && now.Sub(p.lastDeparture) < queueTime,
 		Pod:     Load{p.cpu.at(now) / pods, p.memory.at(now) / pods},
 	}
-	if changes := p.changes.leastRise(turnoverInterval, now); changes > 0 {
+	if changes := p.changes.minRise(turnoverInterval, now); changes > 0 {
 		f.Turnover = turnoverInterval * time.Duration(pods) / time.Duration(changes)
 		f.above, f.periods = p.peaks.aboveCurrent(p.load(now), p.began, now)
 	}
@@ -74,7 +74,7 @@ func (p *poolHistory) forecast(horizon time.Duration, now time.Time) Forecast {
 // growth is by how much one resource of a load of so many pods is expected to rise within the horizon.
 func growth(load series, pods int64, horizon time.Duration, now time.Time) int64 {
 	over := func(length time.Duration, end time.Time) float64 {
-		return float64(load.leastRise(length, end)) / length.Seconds() * min(intervals*length, horizon).Seconds()
+		return float64(load.minRise(length, end)) / length.Seconds() * min(intervals*length, horizon).Seconds()
 	}
 	current := float64(load.at(now))
 	if rise := current - float64(load.at(now.Add(-intervals*stepInterval))); rise > current*max(burstShare, burstPods/float64(pods)) {

@@ -32,7 +32,7 @@ func KeptNodes(forecasts map[string]Forecast, nodes []cluster.Node) (names []str
 		}
 	}
 	for _, ofPool := range rooms {
-		names = append(names, leastThatSuffice(ofPool)...)
+		names = append(names, roomsThatSuffice(ofPool)...)
 	}
 	slices.Sort(names)
 	return names
@@ -58,8 +58,8 @@ func (f Forecast) shareOf(free Load) float64 {
 	return min(share(free.MilliCPU, f.needed().MilliCPU), share(free.Memory, f.needed().Memory))
 }
 
-// leastThatSuffice picks rooms until their shares make a whole: each time the smallest that is enough, or else the largest.
-func leastThatSuffice(rooms []room) (names []string) {
+// roomsThatSuffice picks rooms until their shares make a whole: each time the smallest that is enough, or else the largest.
+func roomsThatSuffice(rooms []room) (names []string) {
 	slices.SortFunc(rooms, func(a, b room) int { return cmp.Or(cmp.Compare(a.share, b.share), cmp.Compare(a.node, b.node)) })
 	for missing := 1.0; missing > 0 && len(rooms) > 0; {
 		i := slices.IndexFunc(rooms, func(r room) bool { return r.share >= missing })

@@ -51,14 +51,14 @@ func (s series) at(at time.Time) int64 {
 	return 0
 }
 
-// leastRise is the least by which the series has risen in any of the last few intervals of this length.
-func (s series) leastRise(length time.Duration, now time.Time) int64 {
-	least := s.at(now) - s.at(now.Add(-length))
+// minRise is the least by which the series has risen in any of the last few intervals of this length.
+func (s series) minRise(length time.Duration, now time.Time) int64 {
+	rise := s.at(now) - s.at(now.Add(-length))
 	for range intervals - 1 {
 		now = now.Add(-length)
-		least = min(least, s.at(now)-s.at(now.Add(-length)))
+		rise = min(rise, s.at(now)-s.at(now.Add(-length)))
 	}
-	return least
+	return rise
 }
 
 // recentEnd is the time of the last change if that was within the given time, and else now. Short intervals are measured
@@ -98,16 +98,16 @@ func (s series) rebound(now time.Time) int64 {
 func (s series) recurs(level int64, now time.Time) bool {
 	var visits int
 	var left time.Time
-	var longestGap time.Duration
+	var maxSeenGap time.Duration
 	for i, x := range s {
 		switch was, is := i > 0 && s[i-1].value >= level, x.value >= level; {
 		case was && !is:
 			left = x.at
 		case is && !was && (visits == 0 || x.at.Sub(left) > maxGap):
-			visits, longestGap = 1, 0
+			visits, maxSeenGap = 1, 0
 		case is && !was:
-			visits, longestGap = visits+1, max(longestGap, x.at.Sub(left))
+			visits, maxSeenGap = visits+1, max(maxSeenGap, x.at.Sub(left))
 		}
 	}
-	return visits >= minVisits && now.Sub(left) <= min(gapFactor*longestGap, maxGap)
+	return visits >= minVisits && now.Sub(left) <= min(gapFactor*maxSeenGap, maxGap)
 }

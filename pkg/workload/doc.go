@@ -22,7 +22,8 @@
 //
 //   - A forced drain heeds only the 25% and the order of a StatefulSet, and for 5 minutes at most. After a spot or
 //     reservation warning, it waits until 30 seconds and the pod's grace period before EC2 takes the instance.
-//   - A terminationGracePeriod ends a drain that it holds. Unlike a PDB, it still keeps such a node from being chosen.
+//   - A terminationGracePeriod ends a drain that the brake holds. Unlike a PDB, the brake still keeps such a node from
+//     being chosen.
 //   - To renew a node, replicas that were already unavailable are not counted, since the new node may mend them.
 //   - To make room, replicas that have been unavailable for over a minute are not counted, since they may be the ones
 //     that wait.
