@@ -70,6 +70,9 @@ type Drift struct {
 	Message string
 }
 
+// DriftSubnet is the reason of a Drift for a node whose subnet its class no longer selects.
+const DriftSubnet = "SubnetDrift"
+
 // MaxFleetSize is the most claims that can be launched together: see cluster.GangClaim.
 const MaxFleetSize = 100
 
@@ -134,6 +137,3 @@ type Instance struct {
 	// Find sets it even where it returns ErrInstanceNotFound.
 	Failure string
 }
-
-// DriftSubnet is the reason of a Drift for a node whose subnet its class no longer selects.
-const DriftSubnet = "SubnetDrift"

@@ -64,7 +64,7 @@ const (
 	Stopped                InterruptionKind = "instance_stopped"
 	Terminated             InterruptionKind = "instance_terminated"
 	ReservationInterrupted InterruptionKind = "capacity_reservation_interrupted"
-	// StatusCheckFailed means that the instance cannot be reached, so a drain would never finish.
+	// StatusCheckFailed means that the instance or its host fails a status check. It may recover, and its node may still be Ready.
 	StatusCheckFailed InterruptionKind = "instance_status_failure"
 )
 

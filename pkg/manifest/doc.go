@@ -4,8 +4,8 @@
 //
 // # Input
 //
-// Objects are defaulted and validated by the API server's own code, so a limit without a request counts as a request.
-// Privileged containers are allowed, as on EKS. Each kind is used as follows:
+// As in a cluster, a limit without a request counts as a request. Privileged containers are allowed, as on EKS. Each
+// kind is used as follows:
 //
 //   - NodePool: What may be bought. With replicas, so many nodes, which pods fill first.
 //   - NodeOverlay: Prices and extra capacity.
@@ -47,14 +47,14 @@
 //
 // # A dump of a cluster
 //
-//   - A running pod, a ReplicaSet or a Job, and the workload that made it counts as that workload alone, even where
-//     the ReplicaSet or Job between them is missing.
-//   - A running pod without its workload counts as a pod that needs a node. Its volumes keep it in their zone.
-//   - A pod that requests more than its template, through an injected sidecar or a LimitRange counts as the template,
-//     with a note. Dump pods in place of all to count what really runs.
-//   - A DaemonSet's pods without the DaemonSet counts as overhead on each node that their nodeSelector and tolerations
+//   - A running pod, a ReplicaSet or a Job is not counted if the workload that made it is in the input, even where the
+//     ReplicaSet or Job between them is missing.
+//   - A running pod without its workload needs a node. Its volumes keep it in their zone.
+//   - A pod that requests more than its template, through an injected sidecar or a LimitRange, counts as the template,
+//     with a note. To count what really runs, dump only the pods.
+//   - A DaemonSet's pods, without the DaemonSet, count as overhead on each node that their nodeSelector and tolerations
 //     allow. The DaemonSet's node affinity is not in its pods.
-//   - A finished, terminating or static pod; a template or a new Pod with a nodeName counts as nothing.
-//   - Two different objects of one name counts as the one that was not exported from a cluster, or else the one from
-//     the later -f. It replaces the other whole. Otherwise they are an error.
+//   - Finished, terminating and static pods are not counted. Nor is a template or a new Pod with a nodeName.
+//   - Of two different objects of one name, the one that was not exported from a cluster replaces the other whole. If
+//     that does not decide, the one from the later -f does. Otherwise they are an error.
 package manifest

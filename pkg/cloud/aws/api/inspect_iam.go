@@ -45,7 +45,7 @@ func (i *Inspector) HasOIDCProvider(ctx context.Context, providerARN string) (bo
 	return err == nil, ignoreCodes(err, codeNoSuchEntity)
 }
 
-// Access is one question to IAM's policy simulator, which refuses some mixes of actions in one call.
+// Access is one action to put to IAM's policy simulator, which refuses some mixes of actions in one call.
 type Access struct {
 	Action string
 	// Resources are ARNs. There are none for an action that takes none.
@@ -90,7 +90,7 @@ func (i *Inspector) Simulate(ctx context.Context, roleARN string, access Access)
 	return decisionOf(results, access.Resources), nil
 }
 
-// decisionOf takes one result for the action, or one for each resource, as the simulator once gave.
+// decisionOf takes either form of the simulator's answer: one result for the action, or one for each resource.
 func decisionOf(results []iamtypes.EvaluationResult, resources []string) (d Decision) {
 	const allowed = iamtypes.PolicyEvaluationDecisionTypeAllowed
 	byBoundary := func(detail *iamtypes.PermissionsBoundaryDecisionDetail) bool {

@@ -13,7 +13,7 @@ import (
 )
 
 // Export fetches the region's instance types and prices as a catalogue, sized for a node class with
-// default settings. With estimates, or where there is no Pricing API, on-demand prices come from the
+// default settings. If estimates is set, or where there is no Pricing API, on-demand prices come from the
 // built-in table. The notes say what is estimated or left out.
 func Export(ctx context.Context, client *api.Client, estimates bool) (exported *offering.Catalog, notes []string, err error) {
 	types, err := client.InstanceTypes(ctx)

@@ -26,7 +26,7 @@ func Parse(body string) cloud.Message {
 		return cloud.Message{Malformed: fmt.Errorf("not an EventBridge event: %w", err)}
 	}
 	var message cloud.Message
-	// The time only feeds a metric, so a warning without one is still acted on.
+	// A warning without a time is still acted on, as if it had just been given.
 	if sent, err := time.Parse(time.RFC3339, event.Time); err == nil {
 		message.Sent = sent
 	}
