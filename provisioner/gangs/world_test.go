@@ -87,13 +87,13 @@ func (w *world) loops(env *provisioner.Env) []func(context.Context) {
 	options := provisioning.Options{BatchIdle: time.Second, BatchMax: 10 * time.Second, Reservation: 15 * time.Second}
 	queue := provisioning.NewQueue(env.Cache, w.state, options)
 	slotLoop := slots.New(env.Cluster, w.state, env.Cloud, queue, options.Reservation)
-	buyer := provisioning.New(env.Cluster, w.state, queue, slotLoop)
+	provisioningLoop := provisioning.New(env.Cluster, w.state, queue, slotLoop)
 	gangLoop, err := gangs.New(gangs.Config{
-		Options: gangs.Options{Timeout: w.timeout, Booking: booking, MaxRequestPods: 100}, Kube: env.Cluster, State: w.state, Launcher: buyer, Slots: slotLoop,
+		Options: gangs.Options{Timeout: w.timeout, Booking: booking, MaxRequestPods: 100}, Kube: env.Cluster, State: w.state, Launcher: provisioningLoop, Slots: slotLoop,
 		Launches: w.Pools, BuysFor: func(string) bool { return true }, PlacesPodGroups: true,
 	})
 	w.Must(err)
-	return []func(context.Context){w.state.Run, slotLoop.Run, buyer.Run, gangLoop.Run}
+	return []func(context.Context){w.state.Run, slotLoop.Run, provisioningLoop.Run, gangLoop.Run}
 }
 
 type scheduler struct{ env *provisioner.Env }

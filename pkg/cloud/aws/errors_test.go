@@ -24,7 +24,7 @@ func TestReactionsToErrors(t *testing.T) {
 	)
 	for _, test := range []struct {
 		codes, message string
-		market         karpv1.Requirement
+		capacityType   karpv1.Requirement
 		noDryRun       bool
 		ends           string
 		unavailable    string
@@ -35,7 +35,7 @@ func TestReactionsToErrors(t *testing.T) {
 		{codes: "VcpuLimitExceeded MaxSpotInstanceCountExceeded MaxFleetCountExceeded InstanceLimitExceeded VolumeLimitExceeded",
 			ends: "no capacity", unavailable: quota, event: "QuotaExceeded"},
 		{codes: "InsufficientFreeAddressesInSubnet", ends: "no capacity", unavailable: subnet, event: "SubnetFull"},
-		{codes: "AuthFailure.ServiceLinkedRoleCreationNotPermitted", market: spot,
+		{codes: "AuthFailure.ServiceLinkedRoleCreationNotPermitted", capacityType: spot,
 			ends: "no capacity", unavailable: "c5.2xlarge spot b, m5.xlarge spot a", event: "AWSServiceRoleForEC2Spot"},
 		// Beside a dry run, a policy's denial of one override has a test of its own.
 		{codes: "UnauthorizedOperation AccessDenied", noDryRun: true, ends: "class not ready", event: "lacks the permission ec2:CreateFleet"},
@@ -52,12 +52,12 @@ func TestReactionsToErrors(t *testing.T) {
 					inWorld(t, func(w *world) {
 						w.options.DisableDryRun = test.noDryRun
 						w.ready(nil)
-						market := onDemand
-						if test.market.Key != "" {
-							market = test.market
+						capacityType := onDemand
+						if test.capacityType.Key != "" {
+							capacityType = test.capacityType
 						}
 						w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: code, Message: test.message, InFleetErrors: inside})
-						claim := w.claim(ofType("m5.xlarge"), inZone(zoneA), market)
+						claim := w.claim(ofType("m5.xlarge"), inZone(zoneA), capacityType)
 						w.expectOutcomes(w.launchAll(claim), map[string]int{test.ends: 1})
 						w.pass(time.Second)
 						if test.event != "" {

@@ -16,8 +16,8 @@ import (
 
 const (
 	codeDryRun = "DryRunOperation"
-	// codeFiller is a shortage of spot capacity, but also what a fleet gives for the overrides that another error has stopped.
-	codeFiller = "UnfulfillableCapacity"
+	// codeUnfulfillable is a shortage of spot capacity, but also what a fleet gives for the overrides that another error has stopped.
+	codeUnfulfillable = "UnfulfillableCapacity"
 )
 
 // ErrorKind sorts AWS's errors by the reaction that they call for.
@@ -55,7 +55,7 @@ var kinds = map[string]ErrorKind{
 	"InsufficientInstanceCapacity": InsufficientCapacity,
 	"InsufficientCapacity":         InsufficientCapacity,
 	"InsufficientHostCapacity":     InsufficientCapacity,
-	codeFiller:                     InsufficientCapacity,
+	codeUnfulfillable:              InsufficientCapacity,
 	"Unsupported":                  InsufficientCapacity,
 	"SpotMaxPriceTooLow":           InsufficientCapacity,
 	"InvalidFleetConfiguration":    InsufficientCapacity,

@@ -250,15 +250,15 @@ func (f *Fleet) result(out *ec2.CreateFleetOutput) FleetResult {
 		}
 		result.Errors = append(result.Errors, failure)
 	}
-	result.Errors = withoutFiller(result.Errors)
+	result.Errors = withoutSecondaryErrors(result.Errors)
 	return result
 }
 
-// withoutFiller drops the filler if anything but a lack of capacity may be its cause. A pool that
-// is truly sold out says so again once that cause is out of the way.
-func withoutFiller(all []FleetError) []FleetError {
+// withoutSecondaryErrors drops codeUnfulfillable if anything but a lack of capacity may be its cause. A pool
+// that is truly sold out says so again once that cause is out of the way.
+func withoutSecondaryErrors(all []FleetError) []FleetError {
 	if !slices.ContainsFunc(all, func(e FleetError) bool { return e.Err.Kind != InsufficientCapacity }) {
 		return all
 	}
-	return slices.DeleteFunc(all, func(e FleetError) bool { return e.Err.Code == codeFiller })
+	return slices.DeleteFunc(all, func(e FleetError) bool { return e.Err.Code == codeUnfulfillable })
 }

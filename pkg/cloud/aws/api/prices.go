@@ -33,8 +33,8 @@ func pricingRegion(region string) string {
 	}
 }
 
-// HasPriceList reports whether the region's partition has the Pricing API.
-func (c *Client) HasPriceList() bool { return pricingRegion(c.Region) != "" }
+// HasPricingAPI reports whether the region's partition has the Pricing API.
+func (c *Client) HasPricingAPI() bool { return pricingRegion(c.Region) != "" }
 
 // OnDemandPrices returns the hourly price of each type with Linux. In China it is in yuan, as spot prices are.
 func (c *Client) OnDemandPrices(ctx context.Context) (map[string]float64, error) {

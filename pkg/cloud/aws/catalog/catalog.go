@@ -110,7 +110,9 @@ func (c *Catalog) Interrupted(claim *karpv1.NodeClaim, kind cloud.InterruptionKi
 			InstanceType: claim.Labels[corev1.LabelInstanceTypeStable], Zone: claim.Labels[corev1.LabelTopologyZone],
 			CapacityType: offering.Spot, PlacementGroup: claim.Labels[awsv1.LabelPlacementGroupID],
 		}
-		c.Update(func(s *State) { s.Shortages.Add(key, ScopePool, "EC2 has just reclaimed such an instance", time.Now()) })
+		c.Update(func(s *State) {
+			s.Shortages.Add(key, ScopeOffering, "EC2 has just reclaimed such an instance", time.Now())
+		})
 	case kind == cloud.ReservationInterrupted && reservation != "":
 		c.Update(func(s *State) { s.Free.MarkExhausted(reservation, time.Now()) })
 	}

@@ -24,7 +24,7 @@ func Export(ctx context.Context, client *api.Client, estimates bool) (exported *
 	if list.spot, err = client.SpotPrices(ctx); err != nil {
 		return nil, nil, fmt.Errorf("listing spot prices: %w", api.Classify(err))
 	}
-	if !estimates && client.HasPriceList() {
+	if !estimates && client.HasPricingAPI() {
 		if list.onDemand, err = client.OnDemandPrices(ctx); err != nil {
 			return nil, nil, fmt.Errorf("listing on-demand prices (--isolated-vpc does without): %w", api.Classify(err))
 		}

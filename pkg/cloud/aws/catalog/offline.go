@@ -75,7 +75,7 @@ func reservedFromStatus(class *awsv1.EC2NodeClass, t offering.InstanceType) (res
 			reserved = append(reserved, offering.Offering{
 				Zone: r.AvailabilityZone, CapacityType: offering.Reserved, Price: t.Offerings[onDemand].Price * reservedPriceFactor,
 				Labels:      map[string]string{awsv1.LabelCapacityReservationID: r.ID},
-				Unavailable: "only the running provisioner knows whether the reservation has a free slot",
+				Unavailable: "only the running provisioner knows whether the reservation has a free instance",
 			})
 		}
 	}

@@ -64,7 +64,7 @@ func (c *Catalog) RefreshInstanceTypes(ctx context.Context, client *api.Client) 
 // RefreshOnDemandPrices reads the Pricing API, where there is one within reach.
 func (c *Catalog) RefreshOnDemandPrices(ctx context.Context, client *api.Client) (err error) {
 	var list map[string]float64
-	if !c.isolatedVPC && client.HasPriceList() {
+	if !c.isolatedVPC && client.HasPricingAPI() {
 		list, err = client.OnDemandPrices(ctx)
 	}
 	c.Update(func(s *State) {

@@ -14,8 +14,8 @@ import (
 const (
 	// BlockTime is how long nothing is launched from an offering, a subnet or a reservation that EC2 has run out of.
 	BlockTime = 3 * time.Minute
-	// SpotPatience is how long EC2 may answer spot fleets with server errors before something else is bought.
-	SpotPatience = 30 * time.Second
+	// MaxSpotErrorTime is how long EC2 may answer spot fleets with server errors before something else is bought.
+	MaxSpotErrorTime = 30 * time.Second
 	// probeTime is how long after that a shortage allows only one launch at a time, unless one succeeds.
 	probeTime = 30 * time.Minute
 	// maxUnexplainedFailures is how often an offering may fail for no known reason without being blocked.
@@ -48,10 +48,10 @@ func KeyOf(class *nodeclass.Resolved, t *nodeclass.InstanceType, o *offering.Off
 type Scope int
 
 const (
-	// ScopePool covers its type, zone and capacity type, in every node class.
-	ScopePool Scope = iota
-	// ScopeClassPool covers the same, in its node class alone.
-	ScopeClassPool
+	// ScopeOffering covers its type, zone and capacity type, in every node class.
+	ScopeOffering Scope = iota
+	// ScopeClassOffering covers the same, in its node class alone.
+	ScopeClassOffering
 	// ScopeQuota covers every type at least as large that counts against the same quota, in every zone.
 	ScopeQuota
 	// ScopeCapacityType covers everything of its capacity type.
@@ -68,7 +68,7 @@ type scopedKey struct {
 func (k Key) in(scope Scope) scopedKey {
 	k.VCPUs = 0
 	switch scope {
-	case ScopePool:
+	case ScopeOffering:
 		k.Class = ""
 	case ScopeQuota:
 		k = Key{InstanceType: quotaOf(k.InstanceType), CapacityType: k.CapacityType}
@@ -144,18 +144,18 @@ func (s *Shortages) AddUnexplained(key Key, reason string, now time.Time) (block
 	count := s.unexplained[key].count + 1
 	s.unexplained[key] = failureCount{count, now}
 	if count > maxUnexplainedFailures {
-		s.Add(key, ScopeClassPool, reason, now)
+		s.Add(key, ScopeClassOffering, reason, now)
 	}
 	return count > maxUnexplainedFailures
 }
 
-// AddSpotServerError counts a spot fleet's server error. Once those have gone on for SpotPatience it blocks all of spot, and reports true.
+// AddSpotServerError counts a spot fleet's server error. Once those have gone on for MaxSpotErrorTime it blocks all of spot, and reports true.
 func (s *Shortages) AddSpotServerError(code string, now time.Time) (blocked bool) {
 	if now.Sub(s.lastSpotError) > BlockTime {
 		s.firstSpotError = now
 	}
 	s.lastSpotError = now
-	if blocked = now.Sub(s.firstSpotError) >= SpotPatience; blocked {
+	if blocked = now.Sub(s.firstSpotError) >= MaxSpotErrorTime; blocked {
 		s.Add(Key{CapacityType: offering.Spot}, ScopeCapacityType, "EC2 keeps answering spot fleets with "+code, now)
 	}
 	return blocked
@@ -250,7 +250,7 @@ func (s *Shortages) covering(key Key) iter.Seq2[scopedKey, *shortage] {
 			found := s.active[id]
 			return found == nil || key.VCPUs < found.minVCPUs || yield(id, found)
 		}
-		for scope := ScopePool; scope < scopeCount && len(s.active) > 0; scope++ {
+		for scope := ScopeOffering; scope < scopeCount && len(s.active) > 0; scope++ {
 			own := key.in(scope)
 			shared := own
 			shared.Dedicated = false

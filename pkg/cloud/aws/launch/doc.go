@@ -37,7 +37,7 @@
 //
 // A fleet may launch some instances and refuse the rest. Every instance is kept, and every error is acted on. A claim
 // then tries what else it allows, at once. If nothing is left it is deleted, and its pods are planned again, in
-// another pool if need be. UnfulfillableCapacity beside any error but a lack of capacity is EC2's filler for the
+// another pool if need be. UnfulfillableCapacity beside any error but a lack of capacity is what EC2 gives for the
 // overrides that it did not try, and is ignored. Each other answer has this effect:
 //
 //   - No capacity, or the type is not sold there: that type, zone and capacity type is blocked.

@@ -81,7 +81,7 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 	case fleet.Reservation != "" && (kind == api.ReservationFull || kind == api.InsufficientCapacity || kind == api.QuotaExceeded):
 		s.Free.MarkExhausted(fleet.Reservation, now)
 	case kind == api.InsufficientCapacity:
-		block(catalog.ScopePool, "EC2 answered "+e.Err.Code)
+		block(catalog.ScopeOffering, "EC2 answered "+e.Err.Code)
 	case kind == api.QuotaExceeded:
 		block(catalog.ScopeQuota, "an EC2 quota is used up ("+e.Err.Code+")")
 		r.warnOfQuota(e.Err)
@@ -104,7 +104,7 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 			r.warn("SpotUnavailable", "No spot instance is launched for now: "+e.Err.Error())
 		case r.attempt.abandoned:
 			// Other spot fleets succeed, so the cause lies with these offerings.
-			block(catalog.ScopeClassPool, "launches keep failing: "+e.Err.Error())
+			block(catalog.ScopeClassOffering, "launches keep failing: "+e.Err.Error())
 		default:
 			return false
 		}
@@ -115,7 +115,7 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 		r.recheck = true
 		return false
 	case (kind == api.AccessDenied || kind == api.Misconfigured) && (classWorks || r.mayConcernType(e)):
-		block(catalog.ScopeClassPool, e.Err.Error())
+		block(catalog.ScopeClassOffering, e.Err.Error())
 		r.recheck = true
 		r.warn("LaunchRefused", e.Err.Error())
 	case kind == api.AccessDenied, kind == api.Misconfigured:

@@ -92,7 +92,7 @@ func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) 
 // that on-demand might serve. Otherwise it only frees the claims, and can wait until EC2 is sure to show what was launched at first.
 func (a *attempt) hasFailedForTooLong() bool {
 	if a.Fleet.CapacityType == offering.Spot {
-		return time.Since(a.failingSince) >= catalog.SpotPatience
+		return time.Since(a.failingSince) >= catalog.MaxSpotErrorTime
 	}
 	return time.Since(a.failingSince) >= api.MaxVisibilityDelay
 }

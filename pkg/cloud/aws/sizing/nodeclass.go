@@ -185,10 +185,10 @@ func parseThreshold(text string) (threshold, error) {
 var hugeExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
 func parseAmount(text string) (resource.Quantity, error) {
-	const most = 1e18
+	const maxAmount = 1e18
 	if !hugeExponent.MatchString(text) {
 		quantity, err := resource.ParseQuantity(text)
-		if err == nil && quantity.Sign() >= 0 && quantity.AsApproximateFloat64() <= most {
+		if err == nil && quantity.Sign() >= 0 && quantity.AsApproximateFloat64() <= maxAmount {
 			return quantity, nil
 		}
 	}
