@@ -62,16 +62,25 @@ func Open(ctx context.Context) (*Client, error) { return OpenIn(ctx, "") }
 
 // OpenIn is Open for the given region, unless that is empty.
 func OpenIn(ctx context.Context, region string) (*Client, error) {
+	cfg, err := loadConfig(ctx, region, requestTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return Connect(ctx, cfg)
+}
+
+// loadConfig reads the SDK's default chain of settings and credentials. The timeout is for each HTTP request.
+func loadConfig(ctx context.Context, region string, timeout time.Duration) (aws.Config, error) {
 	cfg, err := config.LoadDefaultConfig(ctx,
 		config.WithRegion(region),
 		// Its warnings about connections would go straight to standard error.
 		config.WithLogger(logging.Nop{}),
 		config.WithAppID("karpenter-scheduler"),
-		config.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(requestTimeout)))
+		config.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(timeout)))
 	if err != nil {
-		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
+		return aws.Config{}, fmt.Errorf("reading the AWS configuration: %w", err)
 	}
-	return Connect(ctx, cfg)
+	return cfg, nil
 }
 
 // Connect makes the clients. It uses the network only to ask the instance for a region that is not configured.

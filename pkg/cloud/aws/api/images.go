@@ -37,7 +37,10 @@ type variant struct {
 	plain, nvidia, neuron, universal bool
 }
 
-// variants lists an alias's public parameters, between /aws/service/ and /image_id.
+// parameter names the public SSM parameter that holds the image's ID.
+func (v variant) parameter() string { return "/aws/service/" + v.path + "/image_id" }
+
+// variants lists the images of an alias.
 func variants(family awsv1.AMIFamily, version, kubernetes string) []variant {
 	release := func(pinned string) string {
 		if version == awsv1.AliasVersionLatest {
@@ -119,7 +122,7 @@ func (c *Client) AliasImages(ctx context.Context, family awsv1.AMIFamily, versio
 	var images Images
 	var denial error
 	for _, v := range variants(family, version, kubernetes) {
-		name := "/aws/service/" + v.path + "/image_id"
+		name := v.parameter()
 		switch id, err := c.parameter(ctx, name); {
 		case Classify(err).LacksPermission():
 			// A role may be allowed just the variants that its cluster uses.

@@ -12,12 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
-	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -41,11 +38,9 @@ type Inspector struct {
 // OpenInspector connects with the SDK's default chain of settings and credentials. The region is that
 // chain's unless one is given. Instance metadata is not asked for it.
 func OpenInspector(ctx context.Context, region string) (*Inspector, error) {
-	cfg, err := config.LoadDefaultConfig(ctx,
-		config.WithRegion(region), config.WithLogger(logging.Nop{}), config.WithAppID("karpenter-scheduler"),
-		config.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(inspectionTimeout)))
+	cfg, err := loadConfig(ctx, region, inspectionTimeout)
 	if err != nil {
-		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
+		return nil, err
 	}
 	return NewInspector(ctx, cfg)
 }

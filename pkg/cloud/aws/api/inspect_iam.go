@@ -146,7 +146,7 @@ func (a Account) HasPricingAPI() bool { return pricingRegion(a.Region) != "" }
 // AliasParameters lists the SSM parameters that AliasImages reads.
 func AliasParameters(family awsv1.AMIFamily, version, kubernetes string) (names []string) {
 	for _, v := range variants(family, version, kubernetes) {
-		names = append(names, "/aws/service/"+v.path+"/image_id")
+		names = append(names, v.parameter())
 	}
 	return names
 }

@@ -13,7 +13,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 )
 
-const reasonClassDrift = "NodeClassDrift"
+// The reasons of the Drifted condition, beside cloud.DriftSubnet. They are Karpenter's.
+const (
+	reasonClassDrift          = "NodeClassDrift"
+	reasonImageDrift          = "AMIDrift"
+	reasonSecurityGroupDrift  = "SecurityGroupDrift"
+	reasonReservationDrift    = "CapacityReservationDrift"
+	reasonPlacementGroupDrift = "PlacementGroupDrift"
+)
 
 // driftChecks each compare one aspect of a node with its class. A check answers "not known" while
 // the lookup that it relies on is failing, so that an outage of AWS never replaces nodes.
@@ -74,7 +81,7 @@ func imageDrift(class *state, claim *karpv1.NodeClaim, instance *api.Instance) c
 	if want == "" && len(images.Denied) > 0 {
 		return cloud.Drift{}
 	}
-	return driftIf(have != want, "AMIDrift", "the node runs image %s, and its class now gives %s", have, cmp.Or(want, "none for its type"))
+	return driftIf(have != want, reasonImageDrift, "the node runs image %s, and its class now gives %s", have, cmp.Or(want, "none for its type"))
 }
 
 func securityGroupDrift(class *state, _ *karpv1.NodeClaim, instance *api.Instance) cloud.Drift {
@@ -82,7 +89,7 @@ func securityGroupDrift(class *state, _ *karpv1.NodeClaim, instance *api.Instanc
 	if !class.resources.securityGroups.current() || len(have) == 0 {
 		return cloud.Drift{}
 	}
-	return driftIf(!slices.Equal(have, want), "SecurityGroupDrift", "the instance has security groups %v, and its class selects %v", have, want)
+	return driftIf(!slices.Equal(have, want), reasonSecurityGroupDrift, "the instance has security groups %v, and its class selects %v", have, want)
 }
 
 func subnetDrift(class *state, _ *karpv1.NodeClaim, instance *api.Instance) cloud.Drift {
@@ -103,7 +110,7 @@ func reservationDrift(class *state, claim *karpv1.NodeClaim, instance *api.Insta
 	if !class.resources.reservations.current() || !instance.DescribedAt.After(class.resolved.resolvedAt) {
 		return cloud.Drift{}
 	}
-	return driftIf(instance.Reservation == id, "CapacityReservationDrift", "the class no longer selects capacity reservation %s", id)
+	return driftIf(instance.Reservation == id, reasonReservationDrift, "the class no longer selects capacity reservation %s", id)
 }
 
 func placementGroupDrift(class *state, claim *karpv1.NodeClaim, _ *api.Instance) cloud.Drift {
@@ -111,5 +118,5 @@ func placementGroupDrift(class *state, claim *karpv1.NodeClaim, _ *api.Instance)
 		return cloud.Drift{}
 	}
 	have, want := claim.Labels[awsv1.LabelPlacementGroupID], class.resolved.PlacementGroup.ID
-	return driftIf(have != want, "PlacementGroupDrift", "the instance's placement group is %s, and its class selects %s", cmp.Or(have, "none"), cmp.Or(want, "none"))
+	return driftIf(have != want, reasonPlacementGroupDrift, "the instance's placement group is %s, and its class selects %s", cmp.Or(have, "none"), cmp.Or(want, "none"))
 }

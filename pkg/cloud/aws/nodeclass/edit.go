@@ -69,9 +69,9 @@ func (e Edit) imageDrift(claim *karpv1.NodeClaim) cloud.Drift {
 	case sameTerms(e.Live.Spec.AMISelectorTerms, terms), byID && ids.Has(have) && known.IsSuperset(ids):
 		return cloud.Drift{Known: true}
 	case byID && have != "" && !ids.Has(have):
-		return driftIf(true, "AMIDrift", "the node runs image %s, which its class no longer selects", have)
+		return driftIf(true, reasonImageDrift, "the node runs image %s, which its class no longer selects", have)
 	}
-	return e.mayDrift("AMIDrift", "amiSelectorTerms")
+	return e.mayDrift(reasonImageDrift, "amiSelectorTerms")
 }
 
 func (e Edit) securityGroupDrift() cloud.Drift {
@@ -82,9 +82,9 @@ func (e Edit) securityGroupDrift() cloud.Drift {
 	case sameTerms(e.Live.Spec.SecurityGroupSelectorTerms, terms):
 		return cloud.Drift{Known: true}
 	case byID && len(have) > 0:
-		return driftIf(!have.Equal(want), "SecurityGroupDrift", "the instance has security groups %v, and its class selects %v", sets.List(have), sets.List(want))
+		return driftIf(!have.Equal(want), reasonSecurityGroupDrift, "the instance has security groups %v, and its class selects %v", sets.List(have), sets.List(want))
 	}
-	return e.mayDrift("SecurityGroupDrift", "securityGroupSelectorTerms")
+	return e.mayDrift(reasonSecurityGroupDrift, "securityGroupSelectorTerms")
 }
 
 // subnetDrift goes by the node's zone, since a claim does not name its subnet.
@@ -110,9 +110,9 @@ func (e Edit) reservationDrift(claim *karpv1.NodeClaim) cloud.Drift {
 	if id == "" || want.Has(id) || keepsTerms(e.Live.Spec.CapacityReservationSelectorTerms, terms) {
 		return cloud.Drift{Known: true}
 	} else if byID {
-		return driftIf(true, "CapacityReservationDrift", "the class no longer selects capacity reservation %s", id)
+		return driftIf(true, reasonReservationDrift, "the class no longer selects capacity reservation %s", id)
 	}
-	return e.mayDrift("CapacityReservationDrift", "capacityReservationSelectorTerms")
+	return e.mayDrift(reasonReservationDrift, "capacityReservationSelectorTerms")
 }
 
 func (e Edit) placementGroupDrift() cloud.Drift {
@@ -120,7 +120,7 @@ func (e Edit) placementGroupDrift() cloud.Drift {
 	if equality.Semantic.DeepEqual(live, edited) {
 		return cloud.Drift{Known: true}
 	}
-	drift := e.mayDrift("PlacementGroupDrift", "placementGroupSelector")
+	drift := e.mayDrift(reasonPlacementGroupDrift, "placementGroupSelector")
 	// A name and an ID may be of the same group.
 	drift.Known = live == nil || edited == nil || (live.ID == "") == (edited.ID == "")
 	return drift
