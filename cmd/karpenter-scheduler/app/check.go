@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os/signal"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/generated/clientset/versioned"
@@ -34,13 +32,14 @@ const (
 )
 
 type checkFlags struct {
-	kubeconfig, context string
-	output              string
-	files               []string
-	timeout             time.Duration
-	strict, launch      bool
-	given               check.Given
-	trial               trial.Options
+	kubeconfigFlags
+
+	output         string
+	files          []string
+	timeout        time.Duration
+	strict, launch bool
+	given          check.Given
+	trial          trial.Options
 }
 
 func newCheckCommand() *cobra.Command {
@@ -63,8 +62,7 @@ It changes nothing, unless --launch is given. It exits with 1 if a line has fail
 		},
 	}
 	fs := cmd.Flags()
-	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "The kubeconfig file. By default, as for kubectl.")
-	fs.StringVar(&f.context, "context", "", "The kubeconfig's context.")
+	f.addKubeconfigFlags(fs)
 	fs.StringVarP(&f.output, "output", "o", "text", "The format: text, json or yaml.")
 	fs.StringArrayVarP(&f.files, "filename", "f", nil, "NodePools and EC2NodeClasses to check in place of the cluster's, or the rendered chart: a file, a directory, or - for standard input. May be repeated.")
 	fs.DurationVar(&f.timeout, "timeout", 5*time.Minute, "Give up reading after this long.")
@@ -124,11 +122,11 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 		}
 		report.Add(launched...)
 	}
-	return cmp.Or(printReport(cmd.OutOrStdout(), report, f.output), f.verdict(report, launched))
+	return cmp.Or(printReport(cmd.OutOrStdout(), report, f.output), f.exitError(report, launched))
 }
 
-// verdict is the command's error. A launch that was asked for and not proven is one, whatever kept it from running.
-func (f *checkFlags) verdict(report *check.Report, launched []check.Line) error {
+// exitError returns an error if the command is to exit with 1. A launch that did not pass is one, whatever kept it from running.
+func (f *checkFlags) exitError(report *check.Report, launched []check.Line) error {
 	switch {
 	case report.Result == check.Failed:
 		return fmt.Errorf("%d of %d lines failed", report.Count(check.Failed), len(report.Lines))
@@ -160,10 +158,7 @@ func (f *checkFlags) readFiles(cmd *cobra.Command) (gather.Files, error) {
 // connect gives the sources clients that cannot write, and returns the configuration for ones that can.
 func (f *checkFlags) connect(sources *gather.Sources) (*rest.Config, error) {
 	silenceLibraries()
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
-	config, err := loader.ClientConfig()
+	config, err := f.clientConfig().ClientConfig()
 	if err != nil {
 		return nil, kubeconfigError(err)
 	}
@@ -172,9 +167,7 @@ func (f *checkFlags) connect(sources *gather.Sources) (*rest.Config, error) {
 	if config.ExecProvider != nil {
 		sources.Kubeconfig.ExecArgs = config.ExecProvider.Args
 	}
-	if raw, err := loader.RawConfig(); err == nil && raw.Contexts[cmp.Or(f.context, raw.CurrentContext)] != nil {
-		sources.Kubeconfig.Cluster = raw.Contexts[cmp.Or(f.context, raw.CurrentContext)].Cluster
-	}
+	_, sources.Kubeconfig.Cluster = f.currentContext()
 	reading := rest.CopyConfig(config)
 	reading.Wrap(func(next http.RoundTripper) http.RoundTripper { return getOnlyTransport{next} })
 	sources.Kube, sources.Karpenter, err = clientsFor(reading)
@@ -187,16 +180,6 @@ func clientsFor(config *rest.Config) (kubernetes.Interface, versioned.Interface,
 	return core, karpenter, cmp.Or(coreErr, karpenterErr)
 }
 
-// getOnlyTransport refuses every write.
-type getOnlyTransport struct{ next http.RoundTripper }
-
-func (g getOnlyTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.Method != http.MethodGet {
-		return nil, fmt.Errorf("%s %s: check only reads", request.Method, request.URL.Path)
-	}
-	return g.next.RoundTrip(request)
-}
-
 func (f *checkFlags) runTrial(cmd *cobra.Command, config *rest.Config, facts *check.Facts, aws *api.Inspector) (lines []check.Line, err error) {
 	options := f.trial
 	options.AWS, options.Say = aws, func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), text) }
@@ -207,33 +190,4 @@ func (f *checkFlags) runTrial(cmd *cobra.Command, config *rest.Config, facts *ch
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
 	return trial.Run(ctx, facts, options), nil
-}
-
-// refusedSettings tries settings, by the names of flags, on the controller's own flags. A name that is no flag
-// may be any variable of the environment, and is passed over.
-func refusedSettings(values map[string]string) (refusals []string) {
-	s := newSettings()
-	for _, flag := range s.envFlags {
-		tries := []string{values[flag.Name]}
-		if strings.HasSuffix(flag.Name, "feature-gates") {
-			// Karpenter's chart states every gate, and one that is off asks for nothing.
-			tries = slices.DeleteFunc(strings.Split(strings.ReplaceAll(tries[0], " ", ""), ","), func(pair string) bool { return strings.HasSuffix(pair, "=false") })
-		}
-		for _, value := range tries {
-			var err error
-			gate, _, _ := strings.Cut(value, "=")
-			switch _, known := s.gates.enabled[gate]; {
-			case value == "":
-			case flag.Name == "feature-gates" && !known:
-				// kube-scheduler's value would take the gate now, and refuse it only at start-up.
-				err = fmt.Errorf("gate %s is unknown", gate)
-			default:
-				err = flag.Value.Set(value)
-			}
-			if err != nil {
-				refusals = append(refusals, fmt.Sprintf("%s: %v", envName(flag.Name), err))
-			}
-		}
-	}
-	return refusals
 }

@@ -84,7 +84,7 @@ func TestCheckExitsByTheWorstLine(t *testing.T) {
 		if c.id == check.LaunchNode {
 			launched = []check.Line{line}
 		}
-		if err := (&checkFlags{strict: c.strict}).verdict(report, launched); (err != nil) != c.fails || report.Result != c.status {
+		if err := (&checkFlags{strict: c.strict}).exitError(report, launched); (err != nil) != c.fails || report.Result != c.status {
 			t.Errorf("%+v: got %s and %v", c, report.Result, err)
 		}
 	}

@@ -80,3 +80,32 @@ func (p *processSettings) ignoredFlagsInUse() (names []string) {
 	})
 	return names
 }
+
+// refusedSettings tries settings, by the names of flags, on the controller's own flags. A name that is no flag
+// may be any variable of the environment, and is passed over.
+func refusedSettings(values map[string]string) (refusals []string) {
+	s := newSettings()
+	for _, flag := range s.envFlags {
+		tries := []string{values[flag.Name]}
+		if strings.HasSuffix(flag.Name, "feature-gates") {
+			// Karpenter's chart states every gate, and one that is off asks for nothing.
+			tries = slices.DeleteFunc(strings.Split(strings.ReplaceAll(tries[0], " ", ""), ","), func(pair string) bool { return strings.HasSuffix(pair, "=false") })
+		}
+		for _, value := range tries {
+			var err error
+			gate, _, _ := strings.Cut(value, "=")
+			switch _, known := s.gates.enabled[gate]; {
+			case value == "":
+			case flag.Name == "feature-gates" && !known:
+				// kube-scheduler's value would take the gate now, and refuse it only at start-up.
+				err = fmt.Errorf("gate %s is unknown", gate)
+			default:
+				err = flag.Value.Set(value)
+			}
+			if err != nil {
+				refusals = append(refusals, fmt.Sprintf("%s: %v", envName(flag.Name), err))
+			}
+		}
+	}
+	return refusals
+}

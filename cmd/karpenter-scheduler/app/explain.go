@@ -17,12 +17,14 @@ import (
 )
 
 type explainFlags struct {
-	kubeconfig, context, namespace string
-	output                         string
-	timeout                        time.Duration
-	prices                         priceSource
-	schedulerNames                 []string
-	options                        explain.Options
+	kubeconfigFlags
+
+	namespace      string
+	output         string
+	timeout        time.Duration
+	prices         priceSource
+	schedulerNames []string
+	options        explain.Options
 	// untilInterrupted limits the timeout to the start.
 	untilInterrupted bool
 }
@@ -77,8 +79,7 @@ func requireOneName(cmd *cobra.Command, args []string) error {
 }
 
 func (f *explainFlags) add(fs *pflag.FlagSet) {
-	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "The kubeconfig file. By default, as for kubectl.")
-	fs.StringVar(&f.context, "context", "", "The kubeconfig's context.")
+	f.addKubeconfigFlags(fs)
 	fs.StringVarP(&f.output, "output", "o", "text", "The format: text, json or yaml, and for savings also csv or html.")
 	fs.DurationVar(&f.timeout, "timeout", 5*time.Minute, "Give up after this long.")
 	fs.StringVar(&f.prices.kind, "prices", pricesAuto,

@@ -8,10 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,8 +18,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/simulator"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
@@ -29,16 +25,6 @@ import (
 
 // explainQPS is high enough for all informers to start at once.
 const explainQPS = 100
-
-func (f *explainFlags) clientConfig() clientcmd.ClientConfig {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
-}
-
-// silenceLibraries discards client-go's log, which would bury the one error that explain returns. It runs
-// only once, since klog's logger may not be set while anything logs.
-var silenceLibraries = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
 
 // loadCluster fills the informers, which keep running until the context ends. It calls fail if they cannot go on.
 func (f *explainFlags) loadCluster(ctx context.Context, fail context.CancelCauseFunc) (*clusterView, error) {
@@ -65,13 +51,6 @@ func (f *explainFlags) loadCluster(ctx context.Context, fail context.CancelCause
 		return nil, err
 	}
 	return view, view.Load(ctx)
-}
-
-func kubeconfigError(err error) error {
-	if clientcmd.IsEmptyConfig(err) {
-		return errors.New("no cluster is configured: give --kubeconfig, or set KUBECONFIG")
-	}
-	return fmt.Errorf("reading the kubeconfig: %w", err)
 }
 
 // unfinishedPods is a pod informer like kube-scheduler's, which leaves out the pods that have finished.

@@ -1,7 +1,6 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +68,8 @@ func (f *explainFlags) runSavings(cmd *cobra.Command, files []string) error {
 		case "csv":
 			return savings.WriteCSV(cmd.OutOrStdout())
 		case "html":
-			return savings.WriteHTML(cmd.OutOrStdout(), f.contextName(), time.Now())
+			contextName, _ := f.currentContext()
+			return savings.WriteHTML(cmd.OutOrStdout(), contextName, time.Now())
 		}
 		return printReport(cmd.OutOrStdout(), savings, f.output)
 	})
@@ -126,10 +126,4 @@ func (p *priceSource) sourceOf(view *clusterView) report.PriceSource {
 		return report.AccountPrices
 	}
 	return report.BuiltInPrices
-}
-
-// contextName returns "" inside a cluster, where there is no kubeconfig.
-func (f *explainFlags) contextName() string {
-	config, _ := f.clientConfig().RawConfig() // It has been read once already.
-	return cmp.Or(f.context, config.CurrentContext)
 }

@@ -22,8 +22,8 @@ var commonFlags = []string{
 const environmentHelp = "These flags, and --feature-gates, can also be set in the environment: --batch-max-duration as\nBATCH_MAX_DURATION, and so on."
 
 // addHelp keeps the root command's help short, and adds two help topics that have every flag between them.
-// So many of the sections are ours, and the rest kube-scheduler's.
-func addHelp(root *cobra.Command, sections cliflag.NamedFlagSets, own int) {
+// The first ownSections of the sections are ours, and the rest kube-scheduler's.
+func addHelp(root *cobra.Command, sections cliflag.NamedFlagSets, ownSections int) {
 	plainHelp := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
 		if cmd == root {
@@ -42,8 +42,8 @@ func addHelp(root *cobra.Command, sections cliflag.NamedFlagSets, own int) {
 		})
 		root.AddCommand(topic)
 	}
-	addTopic("flags", "All flags for provisioning, AWS and the process", environmentHelp, sections.Order[:own])
-	addTopic("scheduler-flags", "kube-scheduler's flags, and the feature gates", "Every flag of kube-scheduler works here too.", sections.Order[own:])
+	addTopic("flags", "All flags for provisioning, AWS and the process", environmentHelp, sections.Order[:ownSections])
+	addTopic("scheduler-flags", "kube-scheduler's flags, and the feature gates", "Every flag of kube-scheduler works here too.", sections.Order[ownSections:])
 }
 
 func printOverview(root *cobra.Command) {

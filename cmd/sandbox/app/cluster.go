@@ -16,7 +16,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/controlplane"
 )
 
-const startPatience = 5 * time.Minute
+const startTimeout = 5 * time.Minute
 
 // clusterFlags are the flags of the commands that start a sandbox.
 type clusterFlags struct {
@@ -78,7 +78,7 @@ func start(ctx context.Context, options sandbox.Options, dir string, progress io
 		return nil, err
 	}
 	options.Progress = func(step string) { fmt.Fprintln(progress, step) }
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	return sandbox.Start(ctx, options)
 }

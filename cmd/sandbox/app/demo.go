@@ -19,7 +19,7 @@ func newDemo() *cobra.Command {
 				return err
 			}
 			options.Behaviour.BootTime = defaultBootTime
-			ctx, cancel := context.WithTimeout(command.Context(), startPatience)
+			ctx, cancel := context.WithTimeout(command.Context(), startTimeout)
 			defer cancel()
 			return inDirectory(command.Context(), "", "demo", func(dir string) error {
 				options.Dir = dir
