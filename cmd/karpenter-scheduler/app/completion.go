@@ -16,10 +16,19 @@ func registerCompletions(cmd *cobra.Command) {
 		// The error is for a flag that this command lacks.
 		_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 	}
-	if formats, has := outputFormats[cmd.Name()]; has {
-		_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
-	}
+	_ = cmd.RegisterFlagCompletionFunc("output", completeOutput)
 	for _, sub := range cmd.Commands() {
 		registerCompletions(sub)
 	}
+}
+
+// completeOutput goes by the command that is being typed, since the subcommands of explain share one flag.
+func completeOutput(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	parent := cmd.Parent().Name()
+	for _, command := range []string{parent + " " + cmd.Name(), cmd.Name(), parent} {
+		if formats, has := outputFormats[command]; has {
+			return formats, cobra.ShellCompDirectiveNoFileComp
+		}
+	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
 }
