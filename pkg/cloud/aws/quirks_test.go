@@ -95,6 +95,20 @@ func TestALastingServerErrorOnSpotEndsInOnDemand(t *testing.T) {
 	}
 }
 
+// The call that gives a request up may end at any moment after the limit, since retries are jittered.
+func TestSpotIsBlockedAsSoonAsItsOnlyFleetIsGivenUp(t *testing.T) {
+	for range 10 {
+		withClass(t, func(w *world) {
+			w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Market: "spot", Code: "InternalError"})
+			claim, began := w.claim(ofType("m5.large"), spot), time.Now()
+			for outcomeOf(w.launchAll(claim)[0]) != "no capacity" {
+				w.check(time.Since(began) < time.Minute, "spot is still tried after %s", time.Since(began))
+			}
+			w.check(w.unavailable() == "c5.2xlarge spot b, m5.xlarge spot a", "unavailable: %s", w.unavailable())
+		})
+	}
+}
+
 func TestAFleetThatLaunchedBeforeItsServerErrorsKeepsItsInstance(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", LoseReply: true, Times: 1})

@@ -149,10 +149,11 @@ func (s *Shortages) AddUnexplained(key Key, reason string, now time.Time) (block
 	return count > maxUnexplainedFailures
 }
 
-// AddSpotServerError counts a spot fleet's server error. Once those have gone on for MaxSpotErrorTime it blocks all of spot, and reports true.
-func (s *Shortages) AddSpotServerError(code string, now time.Time) (blocked bool) {
+// AddSpotServerError counts the server errors that a spot fleet has had from since until now. Once such errors have gone
+// on for MaxSpotErrorTime it blocks all of spot, and reports true.
+func (s *Shortages) AddSpotServerError(code string, since, now time.Time) (blocked bool) {
 	if now.Sub(s.lastSpotError) > BlockTime {
-		s.firstSpotError = now
+		s.firstSpotError = since
 	}
 	s.lastSpotError = now
 	if blocked = now.Sub(s.firstSpotError) >= MaxSpotErrorTime; blocked {

@@ -100,7 +100,7 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 		return false
 	case e.Err.ServerError() && fleet.CapacityType == offering.Spot:
 		switch {
-		case s.Shortages.AddSpotServerError(e.Err.Code, now):
+		case s.Shortages.AddSpotServerError(e.Err.Code, now, now):
 			r.warn("SpotUnavailable", "No spot instance is launched for now: "+e.Err.Error())
 		case r.attempt.abandoned:
 			// Other spot fleets succeed, so the cause lies with these offerings.

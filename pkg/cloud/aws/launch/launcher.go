@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -245,10 +246,14 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 		if err != nil {
 			return nil, err
 		}
+		began := time.Now()
 		instances, fleetErrors, err := l.sender.outcomeOf(ctx, client, a)
 		// An error in getting credentials, or in the search for instances, says nothing of spot.
 		if failure := api.Classify(err); failure.ServerError() && failure.Action == "ec2:CreateFleet" && a.Fleet.CapacityType == offering.Spot {
-			l.Catalog.Update(func(s *catalog.State) { s.Shortages.AddSpotServerError(failure.Code, time.Now()) })
+			// The catalog must count from the same error as the attempt does, or that is given up before spot is blocked.
+			// Errors before this call are counted already, or were disproved by another fleet.
+			since := slices.MaxFunc([]time.Time{began, a.failingSince}, time.Time.Compare)
+			l.Catalog.Update(func(s *catalog.State) { s.Shortages.AddSpotServerError(failure.Code, since, time.Now()) })
 		}
 		if err != nil {
 			return nil, err
