@@ -27,8 +27,8 @@
 //   - PodTopologySpread.Score (plugin/score.go) is called on a zero value, to read the default spread's raw
 //     scores from the cycle state. The normalised ones are too weak to outweigh packing.
 //   - Framework.RunBindPlugins (binding.go) looks up whether a binding with no clear answer took effect.
-//     A Bind plugin would have to replace the profile's binder to see its answer. Before each try it checks that the
-//     node still has room (recheck.go). A PreBind plugin would run beside the one that waits for volumes, and not after it.
+//     A Bind plugin would have to replace the profile's binder to see its answer. Before each try it waits a moment for
+//     other schedulers' bindings, and checks that the node still has room (recheck.go). A PreBind plugin would run beside the one that waits for volumes, and not after it.
 //
 // In the cache and the queue:
 //

@@ -5,14 +5,22 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
+
+// rivalBindingTime is how long a binding waits for another scheduler's to show. One event, such as a drain or a release of
+// several Deployments, often gives both schedulers a pod in the same millisecond. Nothing tells us what the other has
+// chosen until its binding arrives, so this has to be a timer. Bindings wait side by side, so it costs no throughput.
+const rivalBindingTime = 100 * time.Millisecond
 
 // recheckingBinder is a profile that binds a pod only if its node still has room for it. Seconds pass between the filters
 // and the binding while a volume is made or a gang gathers, and another scheduler may give the room away meanwhile. The
@@ -23,15 +31,31 @@ type recheckingBinder struct {
 	node func(name string) (cluster.Node, bool)
 	// nominated returns the pods that other schedulers have nominated, by node name.
 	nominated func() map[string][]*corev1.Pod
+	// serves reports whether this process binds the pods of a scheduler name.
+	serves func(schedulerName string) bool
 }
 
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	if b.isShared(nodeName) && !reconcile.Sleep(ctx, rivalBindingTime) {
+		return fwk.AsStatus(ctx.Err())
+	}
 	if node, exists := b.node(nodeName); exists {
 		if name := overcommitted(&node, b.nominated()[nodeName], pod); name != "" {
 			return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
 		}
 	}
 	return b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
+}
+
+// isShared reports whether the default scheduler is another process, and no taint of ours keeps its pods off the node.
+func (b recheckingBinder) isShared(nodeName string) bool {
+	if b.serves(corev1.DefaultSchedulerName) {
+		return false
+	}
+	node, exists := b.node(nodeName)
+	return exists && !slices.ContainsFunc(node.Node.Spec.Taints, func(taint corev1.Taint) bool {
+		return slot.IsReserved(taint) || taint.MatchTaint(&slot.TaintExclusive)
+	})
 }
 
 // overcommitted names a resource that the pod requests, and of which the node's pods request more than it has, with

@@ -3,11 +3,14 @@ package scheduler
 import (
 	"errors"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
 func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
@@ -36,9 +39,38 @@ func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
 			nominated[0].UID, nominated[0].Spec.Volumes = "theirs", []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
 		}
 		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true },
-			func() map[string][]*corev1.Pod { return map[string][]*corev1.Pod{"chosen": nominated} }}
+			func() map[string][]*corev1.Pod { return map[string][]*corev1.Pod{"chosen": nominated} }, func(string) bool { return true }}
 		if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); errors.Is(status.AsError(), sent) != c.bound || status.IsRejected() == c.bound {
 			t.Errorf("%s: the binding ended with %v", name, status)
 		}
+	}
+}
+
+func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.T) {
+	oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
+	for name, c := range map[string]struct {
+		taints            []corev1.Taint
+		replacing, yields bool
+	}{
+		"a shared node":        {yields: true},
+		"a reserved node":      {taints: []corev1.Taint{slot.TaintReserved}},
+		"an exclusive node":    {taints: []corev1.Taint{slot.TaintExclusive}},
+		"the replacement mode": {replacing: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			theirsShowsAt := time.Now().Add(20 * time.Millisecond)
+			read := func(string) (cluster.Node, bool) {
+				node := cluster.Node{Node: &corev1.Node{Spec: corev1.NodeSpec{Taints: c.taints}, Status: corev1.NodeStatus{Allocatable: oneCPU}}, Pods: []*corev1.Pod{pod}}
+				if time.Now().After(theirsShowsAt) {
+					node.Pods = append(node.Pods, pod)
+				}
+				return node, true
+			}
+			binder := recheckingBinder{failingBinder{err: errors.New("the binding was sent")}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return c.replacing }}
+			if status := binder.RunBindPlugins(t.Context(), nil, pod, "chosen"); status.IsRejected() != c.yields {
+				t.Errorf("%s: the binding ended with %v", name, status)
+			}
+		})
 	}
 }

@@ -3,6 +3,7 @@ package disruption
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
@@ -24,6 +26,8 @@ const (
 	classDebouncePerClaim = 20 * time.Millisecond
 	// recordEvery is the least time between two writes of a claim's lastPodEventTime.
 	recordEvery = 10 * time.Second
+	// recordArrivalWithin is how long a pod's arrival waits for another write to the claim's status.
+	recordArrivalWithin = time.Minute
 )
 
 // conditionController keeps each claim's Drifted and Consolidatable conditions and its lastPodEventTime current.
@@ -93,14 +97,14 @@ func (m *conditionController) podChanged(old, pod *corev1.Pod) {
 	case occupies(old) == occupies(pod):
 	case old == nil:
 		// At start-up every pod is new to the cache, however long ago it was bound.
-		m.note(pod, boundAt(pod), recordEvery)
+		m.note(pod, boundAt(pod), recordArrivalWithin)
 	case occupies(old):
 		// The pods of a node that is gone are deleted after it, and would be remembered for ever.
 		if _, err := m.env.Cache.Nodes.Get(old.Spec.NodeName); err == nil {
 			m.note(old, time.Now(), 0)
 		}
 	default:
-		m.note(pod, time.Now(), recordEvery)
+		m.note(pod, time.Now(), recordArrivalWithin)
 	}
 }
 
@@ -175,9 +179,11 @@ func (m *conditionController) sync(ctx context.Context, name string) (time.Durat
 	var again time.Duration
 	wasDrifted := condition.IsTrue(claim, karpv1.ConditionDrifted)
 	claim, err = m.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) {
-		now := time.Now()
+		now, before := time.Now(), slices.Clone(claim.Status.Conditions)
 		m.markDrift(claim, now)
-		again = reconcile.Soonest(driftEvery, m.recordPodEvent(claim, now), m.markConsolidatable(claim))
+		untilConsolidatable := m.markConsolidatable(claim)
+		isWritten := !slices.Equal(before, claim.Status.Conditions)
+		again = reconcile.Soonest(driftEvery, untilConsolidatable, m.recordPodEvent(claim, isWritten, now))
 	})
 	if err != nil {
 		return 0, kube.IgnoreNotFound(err)
@@ -188,13 +194,14 @@ func (m *conditionController) sync(ctx context.Context, name string) (time.Durat
 	return again, nil
 }
 
-// recordPodEvent returns how long to wait if there is a newer event that it is too soon to record.
-func (m *conditionController) recordPodEvent(claim *karpv1.NodeClaim, now time.Time) time.Duration {
+// recordPodEvent returns how long to wait if there is a newer event that it is too soon to record. It is never too soon
+// if the status is written anyway.
+func (m *conditionController) recordPodEvent(claim *karpv1.NodeClaim, isWritten bool, now time.Time) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	event, known := m.podEvents[claim.Status.NodeName]
 	if last, recorded := event.at.Truncate(time.Second), claim.Status.LastPodEventTime.Time; last.After(recorded) {
-		if wait := latest(event.due, recorded.Add(recordEvery)).Sub(now); wait > 0 {
+		if wait := latest(event.due, recorded.Add(recordEvery)).Sub(now); wait > 0 && !isWritten {
 			return wait
 		}
 		claim.Status.LastPodEventTime = metav1.NewTime(last)
@@ -205,12 +212,15 @@ func (m *conditionController) recordPodEvent(claim *karpv1.NodeClaim, now time.T
 	return 0
 }
 
-// markConsolidatable returns how long until the condition is due, if it is yet to be.
+// markConsolidatable returns how long until the condition is due, if it is yet to be. It is not set while pods are on their
+// way to the node.
 func (m *conditionController) markConsolidatable(claim *karpv1.NodeClaim) time.Duration {
 	at, ever := m.consolidatableAt(claim)
 	now := time.Now()
 	if ever && !now.Before(at) {
-		condition.SetTrue(claim, karpv1.ConditionConsolidatable, now)
+		if claim.Annotations[slot.Annotation] == "" {
+			condition.SetTrue(claim, karpv1.ConditionConsolidatable, now)
+		}
 		return 0
 	}
 	condition.Remove(claim, karpv1.ConditionConsolidatable)

@@ -81,6 +81,20 @@ func (e *editor[T]) edit(ctx context.Context, client editClient[T], send sender[
 	}
 }
 
+// write makes a request that does not depend on the object's present state, in turn with the edits.
+func (e *editor[T]) write(ctx context.Context, uid types.UID, request func() (T, error)) error {
+	unlock, err := e.lock(ctx, uid)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	stored, err := request()
+	if err == nil {
+		e.written.Set(uid, stored, writesRemembered)
+	}
+	return err
+}
+
 func (e *editor[T]) lock(ctx context.Context, uid types.UID) (unlock func(), err error) {
 	for {
 		e.mu.Lock()

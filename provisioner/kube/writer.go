@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
@@ -53,6 +53,13 @@ func (w *Writer) AddToClaim(ctx context.Context, claim *karpv1.NodeClaim, labels
 		for key, value := range annotations {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value)
 		}
+	})
+}
+
+// PatchClaim sends a merge patch, even if the newest version known makes it seem needless.
+func (w *Writer) PatchClaim(ctx context.Context, name string, uid types.UID, mergePatch []byte) error {
+	return w.claimEditor.write(ctx, uid, func() (*karpv1.NodeClaim, error) {
+		return w.clients.Karpenter.KarpenterV1().NodeClaims().Patch(ctx, name, types.MergePatchType, mergePatch, metav1.PatchOptions{})
 	})
 }
 

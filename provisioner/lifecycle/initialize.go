@@ -21,6 +21,7 @@ import (
 const (
 	taintCloudUninitialized = "node.cloudprovider.kubernetes.io/uninitialized"
 	taintReadinessPrefix    = "readiness.k8s.io/"
+	reasonEphemeralTaints   = "KnownEphemeralTaintsExist"
 	// minShareOfExpected is the part of its expected capacity below which a node's shortfall is reported.
 	minShareOfExpected = 0.9
 )
@@ -89,7 +90,7 @@ func (c *Controller) awaited(ctx context.Context, claim *karpv1.NodeClaim, node 
 		}
 	}
 	if i := slices.IndexFunc(node.Spec.Taints, passing); i >= 0 {
-		return "KnownEphemeralTaintsExist", fmt.Sprintf("the Node still has the taint %s", node.Spec.Taints[i].ToString())
+		return reasonEphemeralTaints, fmt.Sprintf("the Node still has the taint %s", node.Spec.Taints[i].ToString())
 	}
 	if drivers := c.unpublishedDrivers(claim, node); len(drivers) > 0 {
 		return "DRADriverPoolsNotPublished", fmt.Sprintf("the Node has no complete pool of ResourceSlices from %s yet: is that DRA driver running?", strings.Join(drivers, ", "))

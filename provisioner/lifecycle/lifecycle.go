@@ -42,18 +42,25 @@ type History interface {
 	LaunchEnded(claim *karpv1.NodeClaim, timedOut bool)
 }
 
+// Annotator saves a write to each claim, by joining annotations that can wait to another write.
+type Annotator interface {
+	AnnotateLater(ctx context.Context, claim *karpv1.NodeClaim, annotations map[string]string) error
+	IsAnnotating(claim *karpv1.NodeClaim) bool
+}
+
 // Controller is the loop over NodeClaims.
 type Controller struct {
-	env     *provisioner.Env
-	history History
-	loop    *reconcile.Loop
+	env       *provisioner.Env
+	history   History
+	annotator Annotator
+	loop      *reconcile.Loop
 	// started is nil unless this process leads.
 	started atomic.Pointer[time.Time]
 }
 
 // New registers the loop's handlers.
-func New(env *provisioner.Env, history History) (*Controller, error) {
-	c := &Controller{env: env, history: history}
+func New(env *provisioner.Env, history History, annotator Annotator) (*Controller, error) {
+	c := &Controller{env: env, history: history, annotator: annotator}
 	c.loop = reconcile.NewLoop("lifecycle", c.sync).PruneWith(env.Cache.HasClaim)
 	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchNodesByClaim(c.loop.Add), env.Cache.WatchNodeDevices(c.onDevices))
 }
@@ -161,14 +168,14 @@ func (c *Controller) deleteIfNodeGone(ctx context.Context, claim *karpv1.NodeCla
 
 // tag comes last, so that a slow or refused call delays no pod.
 func (c *Controller) tag(ctx context.Context, claim *karpv1.NodeClaim) error {
-	annotations, err := c.env.Cloud.Tag(ctx, claim)
-	if err != nil {
+	if c.annotator.IsAnnotating(claim) {
+		return nil
+	}
+	annotations, err := c.env.Cloud.Tag(ctx, c.env.Writer.NewestClaim(claim))
+	if err != nil || len(annotations) == 0 {
 		return ignoreNoInstance(err)
 	}
-	if len(annotations) > 0 {
-		_, err = c.env.Writer.AddToClaim(ctx, claim, nil, annotations)
-	}
-	return err
+	return c.annotator.AnnotateLater(ctx, claim, annotations)
 }
 
 // giveUp deletes a claim that has run out of time, and holds that against its pool.

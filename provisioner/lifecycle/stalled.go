@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	nodeutil "k8s.io/component-helpers/node/util"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -23,6 +24,9 @@ const (
 	neededTimeout   = time.Hour
 	// inUsePoll is how often a node that is out of time is checked for the pods that keep it.
 	inUsePoll = time.Minute
+	// Every node keeps the taint not-ready for a moment after it has turned Ready. Its claim tells of such taints only
+	// after taintRemovalTime, which saves a write.
+	taintRemovalTime = 15 * time.Second
 )
 
 // awaitInitialization says what a starting node waits for, and gives it up once it is out of time.
@@ -40,8 +44,19 @@ func (c *Controller) awaitInitialization(ctx context.Context, claim *karpv1.Node
 		}
 		again = inUsePoll
 	}
+	if reason, _ := c.awaited(ctx, claim, node); reason == reasonEphemeralTaints {
+		if wait := time.Until(readySince(node).Add(taintRemovalTime)); wait > 0 {
+			return min(again, wait), nil
+		}
+	}
 	_, err := c.env.Writer.EditClaimStatus(ctx, claim, func(claim *karpv1.NodeClaim) { c.noteAwaited(ctx, claim, node) })
 	return again, err
+}
+
+// readySince is when the node's condition Ready last changed.
+func readySince(node *corev1.Node) time.Time {
+	_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
+	return ready.LastTransitionTime.Time
 }
 
 // initializationTimeout depends on whether anything waits for the node. A static pool waits for each

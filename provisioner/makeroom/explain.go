@@ -28,7 +28,7 @@ func (r Reader) Explain(ctx context.Context, concerns func(room.Need) bool) ([]r
 			waits = append(waits, wait)
 		}
 	}
-	search, err := r.search(ctx, everyPod)
+	search, err := r.search(ctx, r.waiting(everyPod))
 	if search == nil || err != nil {
 		return waits, err
 	}

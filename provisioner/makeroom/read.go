@@ -36,9 +36,8 @@ type Reader struct {
 	Filters planner.Filters
 }
 
-// search finds the needs among the waiting pods for which include is true. It takes no snapshot, and returns nil, if there are no such pods.
-func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitingSince time.Time) bool) (*room.Search, error) {
-	waiting := r.waiting(include)
+// search finds the needs among some waiting pods. It takes no snapshot, and returns nil, if there are none.
+func (r Reader) search(ctx context.Context, waiting []*corev1.Pod) (*room.Search, error) {
 	if len(waiting) == 0 {
 		return nil, nil
 	}
@@ -58,7 +57,8 @@ func (r Reader) search(ctx context.Context, include func(pod *corev1.Pod, waitin
 	return room.Find(ctx, in)
 }
 
-func (r Reader) waiting(include func(*corev1.Pod, time.Time) bool) (waiting []*corev1.Pod) {
+// waiting returns those of the pods that may need room made for which include is true.
+func (r Reader) waiting(include func(pod *corev1.Pod, waitingSince time.Time) bool) (waiting []*corev1.Pod) {
 	var pending sets.Set[types.UID]
 	pods, _ := r.Env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {

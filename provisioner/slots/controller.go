@@ -31,7 +31,7 @@ const (
 	minPause    = 10 * time.Millisecond
 	retryDelay  = time.Second
 
-	// persistDelay lets a node's slots close in one write. A late write is harmless: a filled slot holds nothing.
+	// persistDelay gathers the changes to a node's slots into one write.
 	persistDelay = time.Second
 	writers      = 16
 

@@ -22,7 +22,7 @@ const resyncPeriod = 10 * time.Minute
 // isActive reports whether the slot controller has anything to do or to publish for the node. Until the
 // next resync, a node that is not active can become so only by an event or by a change of its NodeState.
 func (n *Node) isActive(now time.Time) bool {
-	return n.Phase != Ready || n.IsNew || n.HasSlots() || n.dirty || n.HasReservedTaint() || n.DueForReplacement(now.Add(resyncPeriod))
+	return n.Phase != Ready || n.IsNew || n.HasSlots() || n.Dirty() || n.HasReservedTaint() || n.DueForReplacement(now.Add(resyncPeriod))
 }
 
 // ActiveNodes lists, in no order, the nodes that are new, not ready, leaving or soon due for replacement,

@@ -138,7 +138,7 @@ func (n *Node) CloseFinishedSlots() (filled []nodeless.Key) {
 			n.closeSlot(held)
 		} else if n.Open(held) == 0 && !slices.ContainsFunc(n.Pods, isBinding) {
 			filled = append(filled, held.Group)
-			n.closeSlot(held)
+			n.closeFilledSlot(held)
 		}
 	}
 	return filled

@@ -42,8 +42,12 @@ type NodeState struct {
 	// ReleasedAt is when room was last given up because no pod needed it.
 	ReleasedAt time.Time
 	// dirty is set while the annotations lag behind the slots.
-	dirty   bool
-	writing reconcile.Mutex
+	dirty bool
+	// storesFilledSlots is set while the annotations still have slots that were closed because their pods had come. Such
+	// a slot holds no room, so its removal waits until the node's other slots are closed too, as do deferredAnnotations.
+	storesFilledSlots   bool
+	deferredAnnotations map[string]string
+	writing             reconcile.Mutex
 
 	// Move and Cancelled are the two causes of a Phase that the API server does not show. Change Move with EditMove.
 	Move Move
@@ -94,8 +98,10 @@ func (l Locked) add(s *NodeState) {
 // Assumed reports whether the node's claim is one that the informer does not show yet.
 func (s *NodeState) Assumed() bool { return s.assumed != nil }
 
-// Dirty reports whether Persist has something to write.
-func (s *NodeState) Dirty() bool { return s.dirty }
+// Dirty reports whether Persist has something to write now.
+func (s *NodeState) Dirty() bool {
+	return s.dirty || (s.storesFilledSlots || s.deferredAnnotations != nil) && !s.hasPodSlots()
+}
 
 func (s *NodeState) markDirty() {
 	s.dirty = true

@@ -42,6 +42,10 @@ func (s *NodeState) PodSlots() []*Slot {
 	return slices.DeleteFunc(slices.Clone(s.slots), (*Slot).isForBuffer)
 }
 
+func (s *NodeState) hasPodSlots() bool {
+	return slices.ContainsFunc(s.slots, func(held *Slot) bool { return !held.isForBuffer() })
+}
+
 // Headroom returns the counts of the buffers' slots, or nil.
 func (s *NodeState) Headroom() (counts headroom.Counts) {
 	for _, held := range s.slots {
@@ -119,4 +123,12 @@ func (s *NodeState) ShrinkSlot(held *Slot, pods int, reason LossReason) {
 func (s *NodeState) closeSlot(held *Slot) {
 	s.slots = slices.DeleteFunc(s.slots, func(other *Slot) bool { return other == held })
 	s.markDirty()
+}
+
+// closeFilledSlot closes a slot whose pods have come. A gang's is written at once, since a new leader goes by it to
+// tell whether the gang has started.
+func (s *NodeState) closeFilledSlot(held *Slot) {
+	wasDirty := s.dirty
+	s.closeSlot(held)
+	s.dirty, s.storesFilledSlots = wasDirty || held.Purpose == slot.ForGang, true
 }

@@ -26,7 +26,7 @@
 //
 //	go test ./test/scale -run '^$' -bench 'Live/^1000-' -benchtime 1x -timeout 3h -keep "$PWD/.sandbox/scale"   # 80 minutes
 //
-// A sandbox with the product as its only scheduler goes from nothing to all its pods, idles under a disruption budget
+// A sandbox with the product as a secondary scheduler, and all pods but the DaemonSets' handed over, goes from nothing to all its pods, idles under a disruption budget
 // of none, scales every Deployment to a third, and idles again. Live/^100- is a tenth of the size. Nodes have 16 CPUs
 // and boot in 30 s. At most about 5,000 pods are pending at once (-most-pending). Three pods of a high priority come
 // late, each needing a node of its own. -keep leaves the logs, the product's profiles and a journal of the figures as

@@ -84,7 +84,7 @@ func startLive(b *testing.B, all []service) *live {
 	s, err := sandbox.Start(b.Context(), sandbox.Options{
 		Dir: dir, SandboxBinary: harness.Binary(b, "sandbox"), ProductBinary: harness.Binary(b, sandbox.ProductName),
 		Behaviour: kubelet.Behaviour{BootTime: bootTime, RegisterTime: bootTime * 2 / 3},
-		Product:   sandbox.ProductOptions{ReplaceDefault: true, Flags: []string{"--enable-profiling"}},
+		Product:   sandbox.ProductOptions{Flags: []string{"--enable-profiling"}},
 	})
 	must(b, err)
 	b.Cleanup(s.Close)
@@ -167,7 +167,7 @@ func (l *live) pods(divisor int) (count int) {
 }
 
 func (l *live) rise() {
-	defer l.profile("rise")()
+	endProfile := l.profile("rise")
 	before, pods := l.read(), l.pods(1)
 	l.unasked, l.asked = l.services, 0
 	l.await("a launch", func() bool { return len(l.Launches()) > 0 })
@@ -188,10 +188,14 @@ func (l *live) rise() {
 	l.await("every instance to be tagged", func() bool { return l.counter.now().coming == 0 })
 	after, launched := l.read(), len(l.Launches())
 	l.report("nodes-launched", float64(launched))
-	l.report("rise-cpu-s", after.cpu-before.cpu)
+	cpu, stockShare := after.cpu-before.cpu, endProfile()
+	l.report("rise-cpu-s", cpu)
+	l.report("rise-stock-plugins-cpu-s", cpu*stockShare)
+	l.report("rise-own-cpu-s", cpu*(1-stockShare))
 	l.report("rise-most-MiB", after.maxResident)
 	l.report("share-in-slots", after.inSlots/float64(pods+len(urgent)))
 	l.reportCalls("aws-calls/node", after.aws.since(before.aws), launched)
+	l.reportCalls("claim-writes/node", after.provisioner.since(before.provisioner).writesTo("nodeclaims"), launched)
 	l.reportCalls("provisioner-calls/node", after.provisioner.since(before.provisioner), launched)
 	l.reportCalls("all-api-calls/node", after.api.since(before.api), launched)
 }

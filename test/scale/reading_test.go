@@ -2,15 +2,10 @@ package scale
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -118,42 +113,20 @@ func (c calls) since(earlier calls) calls {
 	return made
 }
 
+// writesTo returns those of the provisioner's requests that change objects of a resource.
+func (c calls) writesTo(resource string) calls {
+	writes := maps.Clone(c)
+	maps.DeleteFunc(writes, func(request string, _ float64) bool {
+		words := strings.Fields(request)
+		return len(words) < 2 || words[1] != resource || slices.Contains([]string{"GET", "LIST", "WATCH"}, words[0])
+	})
+	return writes
+}
+
 func (c calls) per(divisor int) (total float64, parts []string) {
 	for _, kind := range slices.Sorted(maps.Keys(c)) {
 		share := c[kind] / float64(divisor)
 		total, parts = total+share, append(parts, fmt.Sprintf("%s %.3g", kind, share))
 	}
 	return total, parts
-}
-
-func (l *live) fetchProfile(query string) []byte {
-	profile, err := l.Product().Profile(l.Context(), query)
-	must(l.B, err)
-	return profile
-}
-
-// profile saves the product's CPU profile piece by piece, if it is to be kept, until stop is called.
-func (l *live) profile(phase string) (stop func()) {
-	const piece = 15 * time.Second
-	ctx, cancel := context.WithCancel(l.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		for n := 0; *keep != "" && ctx.Err() == nil; n++ {
-			if profile, err := l.Product().Profile(ctx, fmt.Sprint("profile?seconds=", piece.Seconds())); err == nil {
-				l.save(fmt.Sprintf("%s-%03d.prof", phase, n), profile)
-			} else {
-				time.Sleep(time.Second)
-			}
-		}
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
-}
-
-func (l *live) save(name string, content []byte) {
-	if err := os.WriteFile(filepath.Join(string(l.Dir), name), content, 0o600); err != nil {
-		l.Error(err)
-	}
 }

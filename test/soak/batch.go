@@ -132,7 +132,7 @@ func (m *mix) restartPodGroup(ctx context.Context, c card) error {
 // backdated, so only the gang's own deadline ends the wait.
 func (m *mix) keepGangIncomplete(ctx context.Context, c card) error {
 	m.meanwhile("next gang", func() {
-		for before := len(m.Launches()); reconcile.Sleep(ctx, glance); {
+		for before := len(m.Launches()); reconcile.Sleep(ctx, m.glance()); {
 			for _, instance := range m.Launches()[before:] {
 				if !slices.ContainsFunc(m.cachedClaims(), func(claim *karpv1.NodeClaim) bool {
 					return isOf(claim.Status.ProviderID, instance) && claim.Annotations[pkgcluster.AnnotationGang] != ""

@@ -114,7 +114,7 @@ func (d day) playInProcess(t *testing.T, dir string) (answer dayAnswer) {
 	must(t, errors.Join(errSelf, errRequest, errLog))
 	child := exec.CommandContext(t.Context(), self, "-test.run=^TestDays$")
 	// Days run side by side, and one that has a processor to itself spends less on waking threads.
-	child.Env = append(os.Environ(), asDay+"="+string(request), "GOMAXPROCS=1", "GOGC=400")
+	child.Env = append(os.Environ(), asDay+"="+string(request), "GOMAXPROCS=1", "GOGC=800")
 	child.Stdout, child.Stderr = log, log
 	if err := errors.Join(child.Run(), log.Close()); err != nil {
 		return dayAnswer{Check: "running", Failure: err.Error()}

@@ -15,11 +15,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
 )
 
-const (
-	// registrationTimeout is the product's.
-	registrationTimeout = 15 * time.Minute
-	glance              = 100 * time.Millisecond
-)
+// registrationTimeout is the product's.
+const registrationTimeout = 15 * time.Minute
 
 // machineKinds are what befalls instances.
 var machineKinds = []kind{
@@ -74,7 +71,7 @@ func (m *mix) makeNotReady(ctx context.Context, c card) error {
 		sick.NotReady = true
 		m.Kubelets.SetBehaviour(instance.ID, sick)
 		defer m.Kubelets.SetBehaviour(instance.ID, m.healthy)
-		for reconcile.Sleep(ctx, glance) {
+		for reconcile.Sleep(ctx, m.glance()) {
 			if node, err := m.Informers.Core().V1().Nodes().Lister().Get(instance.NodeName); err == nil && !provisioner.NodeReady(node) {
 				c.struck()
 			}
@@ -89,7 +86,7 @@ func (m *mix) keepFromRegistering(ctx context.Context, c card) error {
 	m.meanwhile("next launch", func() {
 		before := len(m.Launches())
 		for len(m.Launches()) == before {
-			if !reconcile.Sleep(ctx, glance) {
+			if !reconcile.Sleep(ctx, m.glance()) {
 				return
 			}
 		}

@@ -23,6 +23,7 @@ var userKinds = []kind{
 	{name: "bare pod created or deleted", cards: 2, inject: (*mix).toggleBarePod},
 	{name: "pool edited", cards: 4, inject: (*mix).editPool},
 	{name: "pool drifted", cards: 2, slow: true, inject: (*mix).driftPool},
+	{name: "pool's nodes expire soon", cards: 1, slow: true, inject: (*mix).shortenExpiry},
 	{name: "pool deleted", cards: 1, inject: (*mix).deletePool},
 	{name: "node deleted", cards: 2, inject: (*mix).deleteNode},
 }
@@ -96,6 +97,24 @@ func (m *mix) drift(ctx context.Context, c card, pool string) error {
 		c.struck()
 	}
 	return err
+}
+
+// shortenExpiry gives the nodes that a pool buys in the next while a life of a few boots.
+func (m *mix) shortenExpiry(ctx context.Context, c card) error {
+	name := pick(c, pools...).Name
+	setLife := func(ctx context.Context, life string) (bool, error) {
+		return m.patchPool(ctx, name, `{"spec":{"template":{"spec":{"expireAfter":%q}}}}`, life)
+	}
+	m.meanwhile("expiry of "+name, func() {
+		if changed, _ := setLife(ctx, fmt.Sprintf("%.0fs", 3*m.maxFault.Seconds())); changed {
+			c.struck()
+		}
+		m.undoLater(ctx, c.between(3*m.maxFault, 6*m.maxFault), func(ctx context.Context) error {
+			_, err := setLife(ctx, "720h")
+			return err
+		})
+	})
+	return nil
 }
 
 // patchPool leaves alone a pool that is deleted just now.

@@ -19,6 +19,9 @@ type pace struct {
 	lookEvery    time.Duration
 }
 
+// glance is the time between two looks for something that must be seen well within a boot.
+func (p pace) glance() time.Duration { return p.healthy.BootTime / 20 }
+
 // livePace is for real time, in which nobody wants to wait for a real boot.
 var livePace = pace{
 	healthy:      kubelet.Behaviour{BootTime: 2 * time.Second, PodStartTime: 300 * time.Millisecond, PodStopTime: 300 * time.Millisecond},

@@ -159,7 +159,7 @@ func awaitBinding(t *testing.T, c *cluster, name string) {
 
 func await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), glance, harness.Patience, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
+	if wait.PollUntilContextTimeout(t.Context(), livePace.glance(), harness.Patience, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
 		t.Fatalf("waited %s for %s", harness.Patience, what)
 	}
 }

@@ -211,7 +211,7 @@ func (s *sweeper) interrupt(ctx context.Context) error {
 	if err := s.applyPool(ctx, true); err != nil {
 		return err
 	}
-	if err := s.awaitRest(ctx, glance, unseenEdits); err != nil {
+	if err := s.awaitRest(ctx, livePace.glance(), unseenEdits); err != nil {
 		return err
 	}
 	var errs []error

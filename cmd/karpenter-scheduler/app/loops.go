@@ -32,7 +32,7 @@ type loops []interface{ Run(ctx context.Context) }
 // their informers and handlers, and starts nothing.
 func (s *settings) newNodeLoops(env *provisioner.Env, core core, pools *nodepool.Controller, searchFilters planner.Filters) (loops, error) {
 	static, room := s.gates.enabled[takeover.GateStaticCapacity], core.replacer.Room()
-	claims, claimsErr := lifecycle.New(env, pools)
+	claims, claimsErr := lifecycle.New(env, pools, core.state)
 	disrupter, disrupterErr := disruption.New(env, room, disruption.Options{
 		NodeRepair: s.gates.enabled[gateNodeRepair], RebootForRepair: s.process.awsGates.rebootForRepair,
 		TerminateFirstDrift: s.gates.enabled[gateTerminateFirstDrift], TerminateFirstRepair: s.gates.enabled[gateTerminateFirstRepair],

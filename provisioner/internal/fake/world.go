@@ -98,7 +98,7 @@ func (w *World) Start() {
 	env := provisioner.NewEnv(connection, w.Cloud)
 
 	pools, poolsErr := nodepool.New(env, nodepool.Options{StaticCapacity: w.Options.StaticCapacity})
-	claims, claimsErr := lifecycle.New(env, pools)
+	claims, claimsErr := lifecycle.New(env, pools, annotator{env})
 	disrupter, disrupterErr := disruption.New(env, w.Room, w.Options)
 	terminator, terminatorErr := termination.New(env, w.Room, disrupter.Surge())
 	w.Must(errors.Join(poolsErr, claimsErr, terminatorErr, disrupterErr))
