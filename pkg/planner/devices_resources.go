@@ -115,7 +115,7 @@ func (r deviceResources) addDriver(driver string, demands demandSet, measured *d
 		own := slices.Repeat(scale{unfit}, len(demands.list))
 		for demand, fit := range supply.Fits {
 			if fit.Copies > 0 {
-				own[demand] = fit.Each[driver].Amount + fit.Once[driver].Amount/demands.mostSharers(demand)
+				own[demand] = fit.Each[driver].Amount + fit.Once[driver].Amount/demands.maxSharers(demand)
 			}
 		}
 		if scaleOf[s] = slices.IndexFunc(scales, func(known scale) bool { return known.merge(own) }); scaleOf[s] < 0 && len(scales) < maxScales {
@@ -137,8 +137,8 @@ func (r deviceResources) addDriver(driver string, demands demandSet, measured *d
 	}
 }
 
-// mostSharers is the number of pods among which the devices of a demand's shared claims are divided.
-func (s demandSet) mostSharers(demand int) int64 {
+// maxSharers is the number of pods among which the devices of a demand's shared claims are divided.
+func (s demandSet) maxSharers(demand int) int64 {
 	sharers := int64(1)
 	for _, claim := range s.list[demand].Claims {
 		if claim.Shared != nil {

@@ -34,7 +34,7 @@ func withStaticVolumeLimits(in Input) Input {
 			continue
 		}
 		driver := staticDriver(class)
-		needed := mostClaimsOfOnePod(in, driver)
+		needed := maxClaimsOfOnePod(in, driver)
 		if needed == 0 {
 			continue
 		}
@@ -56,7 +56,7 @@ func withStaticVolumeLimits(in Input) Input {
 	return in
 }
 
-func mostClaimsOfOnePod(in Input, driver string) (most int32) {
+func maxClaimsOfOnePod(in Input, driver string) (most int32) {
 	for i := range in.Groups {
 		var claims int32
 		for v := range volumesOf(in.Groups[i].Pod, in.Cluster.Listers) {

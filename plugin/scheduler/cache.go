@@ -14,7 +14,6 @@ import (
 // Cache reads the scheduler's cache, which also has the pods that are being bound. The nodes that it
 // returns are shared between callers, so never modify them.
 type Cache struct {
-	source      schedulercache.Cache
 	takeChanges func() nodeChanges
 
 	// mu is held from reading a node until it is stored, so that an older copy never replaces a newer one.
@@ -28,17 +27,32 @@ type Cache struct {
 // writes must from then on go to the returned cache, and not to the given one.
 func TrackCache(source schedulercache.Cache) (*Cache, schedulercache.Cache) {
 	tracking := &changeTrackingCache{Cache: source}
-	return newCache(source, tracking.takeChanges), tracking
+	return newCache(tracking.takeChanges), tracking
 }
 
-func newCache(source schedulercache.Cache, takeChanges func() nodeChanges) *Cache {
-	return &Cache{source: source, takeChanges: takeChanges, nodes: map[string]cluster.Node{}, generations: map[string]int64{}}
+func newCache(takeChanges func() nodeChanges) *Cache {
+	return &Cache{takeChanges: takeChanges, nodes: map[string]cluster.Node{}, generations: map[string]int64{}}
 }
 
 // Nodes returns all nodes and their pods at one moment, by name.
 func (c *Cache) Nodes() map[string]cluster.Node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.refresh()
+	return maps.Clone(c.nodes)
+}
+
+// Node returns one node and its pods, if it exists.
+func (c *Cache) Node(name string) (cluster.Node, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.refresh()
+	node, exists := c.nodes[name]
+	return node, exists
+}
+
+// refresh copies the nodes that have changed.
+func (c *Cache) refresh() {
 	changes := c.takeChanges()
 	for name, info := range changes.infos {
 		c.store(name, info)
@@ -50,17 +64,6 @@ func (c *Cache) Nodes() map[string]cluster.Node {
 			}
 		}
 	}
-	return maps.Clone(c.nodes)
-}
-
-// Node returns one node and its pods, if it exists.
-func (c *Cache) Node(name string) (cluster.Node, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	info, _ := c.source.GetNode(name) // It fails only for a node that is gone.
-	c.store(name, info)
-	node, exists := c.nodes[name]
-	return node, exists
 }
 
 // store brings a node up to date with its NodeInfo. The scheduler keeps one without a Node for as long as

@@ -145,7 +145,7 @@ func BenchmarkNodesAfterOneChange(b *testing.B) {
 			}
 		}
 	}
-	copying := newCache(cache, func() nodeChanges { return allNodes(cache) })
+	copying := newCache(func() nodeChanges { return allNodes(cache) })
 	for name, reader := range map[string]*Cache{"changes": reader, "full copy": copying} {
 		reader.Nodes()
 		b.Run(name, func(b *testing.B) {

@@ -39,6 +39,9 @@ func (c *changeTrackingCache) takeChanges() nodeChanges {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	changed := c.changed
+	if changed != nil && len(changed) == 0 {
+		return nodeChanges{}
+	}
 	c.changed = sets.New[string]()
 	if changed == nil {
 		return allNodes(c.Cache)

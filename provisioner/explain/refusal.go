@@ -14,7 +14,7 @@ import (
 )
 
 // refusalPrefixes begin the message of the event by which our provisioner, and Karpenter's, say that a pod gets no node.
-var refusalPrefixes = []string{"No node can be bought for the pod: ", "Failed to schedule pod, "}
+var refusalPrefixes = []string{kube.NoNodeCanBeBought, "Failed to schedule pod, "}
 
 // refusalOf returns the reason in the pod's latest such event, unless the provisioner would have repeated it by now.
 // It returns "" if there is none, or if events may not be read.

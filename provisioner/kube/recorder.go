@@ -131,3 +131,6 @@ func (r *Recorder) recordOnClaimAndNode(claim *karpv1.NodeClaim, eventType, reas
 		r.record(node, eventType, reason, message, unlessWithin)
 	}
 }
+
+// NoNodeCanBeBought begins the message of a pod's event FailedScheduling, before the cause. The command explain looks for it.
+const NoNodeCanBeBought = "No node can be bought for the pod: "

@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spend"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -36,7 +37,7 @@ func (l *Launcher) report(ctx context.Context, committed *state.CommittedPlan) {
 	for _, unplaced := range committed.Plan.Unplaced {
 		pods := l.queue.takeUnnotified(request, unplaced)
 		for _, pod := range pods {
-			l.kube.Events.Warning(pod, "FailedScheduling", "No node can be bought for the pod: %s", unplaced.Reason)
+			l.kube.Events.Warning(pod, "FailedScheduling", kube.NoNodeCanBeBought+"%s", unplaced.Reason)
 		}
 		if len(pods) > 0 {
 			logger.Info("No node can be bought", "workload", unplaced.Group.Workload(), "pod", klog.KObj(pods[0]), "pods", len(unplaced.Names), "reason", unplaced.Reason)

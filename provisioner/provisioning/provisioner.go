@@ -190,7 +190,7 @@ func (p *Provisioner) closeBatch(now time.Time) *closedBatch {
 	for _, key := range slices.Sorted(maps.Keys(due)) {
 		request.AddGroup(key, due[key].UnservedPods(pending[key]))
 	}
-	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: leastUrgency(due)}
+	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: minUrgency(due)}
 }
 
 // removePlaced drops the pending pods that are on one of the nodes.

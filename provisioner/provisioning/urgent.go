@@ -29,7 +29,7 @@ type urgency struct {
 	priority int32
 }
 
-func leastUrgency(groups state.Groups) urgency {
+func minUrgency(groups state.Groups) urgency {
 	least := urgency{draining: true, priority: math.MaxInt32}
 	for _, g := range groups {
 		least.draining = least.draining && len(g.Draining) > 0

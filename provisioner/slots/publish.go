@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -55,7 +56,7 @@ func (c *Controller) publishGroups(published *slot.Slots, groups state.Groups, n
 	for key, g := range groups {
 		if g.StalledTwice > 0 && g.Pending.Pod != nil && g.Available() == 0 && g.Unserved() == 0 {
 			for _, pod := range c.state.PendingPods.Wanting(key) {
-				c.kube.Events.Warning(pod, "FailedScheduling", "No node can be bought for the pod: two were, and neither initialised. "+
+				c.kube.Events.Warning(pod, "FailedScheduling", kube.NoNodeCanBeBought+"two were, and neither initialised. "+
 					"Mend the cause that their NodeClaims give. They are given up after an hour; to try again sooner, delete them or edit the pool's template or its node class")
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -140,7 +141,7 @@ func (v *validator) noteFailedScaleUp(n *state.Node, held *state.Slot, now time.
 	reason := fmt.Sprintf("%d nodes in a row were bought for it and did not hold it, the last being %s; the next is bought in %s", failures.Count, n.Name(), failures.Delay)
 	v.queue.BackOff(held.Group, reason, now, failures.Delay)
 	for _, pod := range v.state.PendingPods.Wanting(held.Group) {
-		v.kube.Events.Warning(pod, "FailedScheduling", "No node can be bought for the pod: %s", reason)
+		v.kube.Events.Warning(pod, "FailedScheduling", kube.NoNodeCanBeBought+"%s", reason)
 	}
 }
 

@@ -51,8 +51,6 @@ func BenchmarkLive(b *testing.B) {
 		l := startLive(b, services("service", nodes*podsPerNode, fullMilliCPU))
 		for b.Loop() {
 			l.rise()
-			// On two cores, a full cluster takes most of an hour to consolidate.
-			l.setBudget("0")
 			l.rest("peak")
 			l.setBudget("10%")
 			l.fall()
@@ -185,6 +183,8 @@ func (l *live) rise() {
 
 	l.await("every pod to run", func() bool { return l.counter.now().running >= pods+len(urgent) })
 	l.report("all-running-s", time.Since(first).Seconds())
+	// On two cores, a full cluster takes most of an hour to consolidate.
+	l.setBudget("0")
 	l.await("every instance to be tagged", func() bool { return l.counter.now().coming == 0 })
 	after, launched := l.read(), len(l.Launches())
 	l.report("nodes-launched", float64(launched))

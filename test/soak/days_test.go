@@ -9,13 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/virtual"
@@ -55,18 +56,22 @@ func TestDays(t *testing.T) {
 	}
 	var mu sync.Mutex
 	var passed []dayResult
-	t.Run("seed", func(t *testing.T) {
-		for seed := *firstSeed; seed < *firstSeed+uint64(*dayCount); seed++ {
-			t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-				t.Parallel()
+	var playing errgroup.Group
+	playing.SetLimit(runtime.GOMAXPROCS(0))
+	for seed := *firstSeed; seed < *firstSeed+uint64(*dayCount); seed++ {
+		playing.Go(func() error {
+			t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) {
 				if result, passes := checkDay(t, day{seed: seed, events: *dayEvents, brief: *briefDays}); passes {
+					t.Logf("Passed, with %d events that struck and %d launches", result.Faults, result.Launches)
 					mu.Lock()
 					defer mu.Unlock()
 					passed = append(passed, result)
 				}
 			})
-		}
-	})
+			return nil
+		})
+	}
+	must(t, playing.Wait())
 	var sum dayResult
 	for _, r := range passed {
 		sum = dayResult{sum.Faults + r.Faults, sum.Launches + r.Launches, sum.Length + r.Length, max(sum.LongestWait, r.LongestWait), max(sum.CostFactor, r.CostFactor)}

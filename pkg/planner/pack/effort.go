@@ -34,9 +34,9 @@ const (
 	// A brief one may take these. The parts share briefBaseSteps.
 	briefBaseSteps, briefStepsPerCopy, briefStepsPerBin, briefStepsPerBatch = 150_000, 120, 1_500, 5_000
 
-	// A brief search also ends after some rounds in a row that each save less than minGain: minPatience of them,
-	// and one more for each gapPerRound by which the packing is above its goal.
-	minGain, minPatience, gapPerRound = 0.0005, 5, 0.0025
+	// A brief search also ends after some rounds in a row that each save less than minGain: minIdleRounds of them,
+	// and one more for each gapPerRound by which the packing is above the cost that is good enough.
+	minGain, minIdleRounds, gapPerRound = 0.0005, 5, 0.0025
 )
 
 // allowedSteps is how long the search may be, given its first packing.
@@ -54,7 +54,7 @@ func (p *packer) allowedSteps(all []ItemCount, first packing) int {
 	return min(baseSteps+p.ExtraSteps+stepsPerCopy*copies+stepsPerBin*bins, maxSteps/parts)
 }
 
-// outOfPatience reports whether the search is to end after so many rounds without a gain.
-func (p *packer) outOfPatience(rounds int, cost, goal float64) bool {
-	return p.Brief && float64(rounds) >= minPatience+(cost/goal-1)/gapPerRound
+// hasStalled reports whether the search is to end after so many rounds without a gain.
+func (p *packer) hasStalled(rounds int, cost, goodEnough float64) bool {
+	return p.Brief && float64(rounds) >= minIdleRounds+(cost/goodEnough-1)/gapPerRound
 }

@@ -151,27 +151,27 @@ func (p *packer) valueOf(contents []ItemCount) float64 {
 // search improves on a first greedy packing until it is close enough or the steps run out.
 func (p *packer) search(all []ItemCount) packing {
 	p.estimateValues(all)
-	estimated, goal := slices.Clone(p.value), p.valueOf(all)*closeEnough
+	estimated, goodEnough := slices.Clone(p.value), p.valueOf(all)*closeEnough
 	p.steps = 0
 	best := p.greedy(all, p.byPrice, slices.Clone(p.Budgets))
 	if p.Quick {
 		return best
 	}
 	allowed := p.allowedSteps(all, best)
-	best = p.iterate(all, best, goal, allowed*5/6)
+	best = p.iterate(all, best, goodEnough, allowed*5/6)
 	copy(p.value, estimated)
 	if p.Brief {
 		allowed = min(allowed, p.steps) // Repacking finds little, and should not outlast a search that ended early.
 	}
-	return p.repack(best, goal, p.steps+allowed/6)
+	return p.repack(best, goodEnough, p.steps+allowed/6)
 }
 
 // iterate packs greedily again and again, each time moving the items' values towards what they
 // really cost, and returns the best packing.
-func (p *packer) iterate(wanted []ItemCount, first packing, goal float64, allowed int) packing {
+func (p *packer) iterate(wanted []ItemCount, first packing, goodEnough float64, allowed int) packing {
 	best, latest, lastGain := first, first, 0
-	for round := 1; round <= maxRounds && best.cost > goal && p.steps < allowed; round++ {
-		if p.outOfPatience(round-1-lastGain, best.cost, goal) {
+	for round := 1; round <= maxRounds && best.cost > goodEnough && p.steps < allowed; round++ {
+		if p.hasStalled(round-1-lastGain, best.cost, goodEnough) {
 			break
 		}
 		p.adjustValues(latest, p.firstMove*math.Pow(float64(round), -p.decay))

@@ -14,14 +14,14 @@ const (
 
 // repack takes a few bins apart, favouring wasteful ones, and packs their items again with slightly
 // different values. It keeps what is cheaper.
-func (p *packer) repack(best packing, goal float64, allowed int) packing {
+func (p *packer) repack(best packing, goodEnough float64, allowed int) packing {
 	random := rand.New(rand.NewPCG(1, 2)) // The same problem must get the same answer.
 	budgets := slices.Clone(p.Budgets)
 	for _, b := range best.batches {
 		Charge(p.Kinds[b.Kind].Draws, budgets, b.load[0], b.times)
 	}
 	estimated := slices.Clone(p.value)
-	for failures := 0; p.steps < allowed && best.cost > goal && failures < failuresPerBatch*len(best.batches); failures++ {
+	for failures := 0; p.steps < allowed && best.cost > goodEnough && failures < failuresPerBatch*len(best.batches); failures++ {
 		chosen := p.chooseBatches(best.batches, random)
 		times := best.batches[chosen[0]].times
 		for _, n := range chosen {
