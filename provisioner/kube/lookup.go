@@ -10,6 +10,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -18,6 +19,8 @@ const (
 	byProviderID = "karpenter-scheduler/provider-id"
 	byInstanceID = "karpenter-scheduler/instance-id"
 	byPool       = "karpenter-scheduler/pool"
+	// waitingForRoom is both the name of an index and its only key.
+	waitingForRoom = "karpenter-scheduler/waiting-for-room"
 
 	maxMovablePodHints = 1 << 14
 )
@@ -26,6 +29,12 @@ func (c *Cache) addIndexes() error {
 	return errors.Join(
 		c.pods.AddIndexers(cache.Indexers{
 			byNode: indexBy(func(pod *corev1.Pod) string { return pod.Spec.NodeName }),
+			waitingForRoom: indexBy(func(pod *corev1.Pod) string {
+				if _, waits := room.WaitingSince(pod); waits {
+					return waitingForRoom
+				}
+				return ""
+			}),
 		}),
 		c.nodes.AddIndexers(cache.Indexers{
 			byProviderID: indexBy(func(node *corev1.Node) string { return node.Spec.ProviderID }),
@@ -41,6 +50,11 @@ func (c *Cache) addIndexes() error {
 // PodsOn returns the unfinished pods bound to a node, in any order.
 func (c *Cache) PodsOn(nodeName string) []*corev1.Pod {
 	return lookUp[corev1.Pod](c.pods, byNode, nodeName)
+}
+
+// PodsWaitingForRoom returns the pods that are unschedulable, or whose resize is deferred, in any order.
+func (c *Cache) PodsWaitingForRoom() []*corev1.Pod {
+	return lookUp[corev1.Pod](c.pods, waitingForRoom, waitingForRoom)
 }
 
 // HasMovablePods reports whether a pod on the node would need room elsewhere. While the pod that it

@@ -34,7 +34,7 @@ const (
 	passKey     = "cluster"
 	// minWait is how long a pod waits before room is made for it. By then a batch has closed, and a pod that can preempt has done so.
 	minWait = 15 * time.Second
-	// A pass reads every pod, so it follows the last after minPause, or pausePerClaim for each claim, or idleFactor times as long as it took.
+	// A pass may read every pod, so it follows the last after minPause, or pausePerClaim for each claim, or idleFactor times as long as it took.
 	minPause, pausePerClaim, idleFactor = 2 * time.Second, 10 * time.Millisecond, 10
 	// decisionsPerPass bounds a pass. Needs that are blocked back off, so the others get their turn.
 	decisionsPerPass = 20

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -60,9 +59,8 @@ func (r Reader) search(ctx context.Context, waiting []*corev1.Pod) (*room.Search
 // waiting returns those of the pods that may need room made for which include is true.
 func (r Reader) waiting(include func(pod *corev1.Pod, waitingSince time.Time) bool) (waiting []*corev1.Pod) {
 	var pending sets.Set[types.UID]
-	pods, _ := r.Env.Cache.Pods.List(labels.Everything()) // Listers return no errors.
-	for _, pod := range pods {
-		if since, waits := room.WaitingSince(pod); !waits || !include(pod, since) {
+	for _, pod := range r.Env.Cache.PodsWaitingForRoom() {
+		if since, _ := room.WaitingSince(pod); !include(pod, since) {
 			continue
 		}
 		if node := room.OwnNode(pod); node != "" {
