@@ -260,8 +260,9 @@ func (c *ControlPlane) start(name string, args ...string) (*process.Process, err
 		Name: name,
 		Path: c.options.Binary,
 		Args: append([]string{name}, args...),
-		Env:  []string{"GOGC=300"}, // Memory is cheaper than the CPU that is shared with the product.
-		Log:  filepath.Join(c.options.LogDir, name+".log"),
+		// Memory is cheaper than the CPU that is shared with the product. The limit is reached only with some 20,000 pods.
+		Env: []string{"GOGC=300", "GOMEMLIMIT=7GiB"},
+		Log: filepath.Join(c.options.LogDir, name+".log"),
 	})
 	if err != nil {
 		return nil, err
