@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -32,6 +33,8 @@ type podFacts struct {
 	deniedNodes sets.Set[string]
 	// blockedDomains has, by topology key, the domains that anti-affinity to a pod on its way rules out.
 	blockedDomains map[string]sets.Set[string]
+	// keptDomains are those in which the pod would take the place of a replica that its volume pins there.
+	keptDomains []domain
 }
 
 // PreFilter works out what Filter needs, or has it skipped if nothing is held anywhere. In the search of
@@ -43,7 +46,8 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 	}
 	// The stock filter keeps all other pods off the nodes that are marked for removal.
 	toleratesRemoval, deniedNodes := cluster.ToleratesRemoval(pod), p.pending.Refusals.Denying(s.Key)
-	if len(s.slots.Nodes)+len(s.nominated) == 0 && s.contenders == nil && !s.slotsOnly && !s.capacityTypeRequired && !toleratesRemoval && len(deniedNodes) == 0 {
+	keptDomains := p.pinned.keptFrom(pod, p.exists, time.Now())
+	if len(s.slots.Nodes)+len(s.nominated)+len(keptDomains) == 0 && s.contenders == nil && !s.slotsOnly && !s.capacityTypeRequired && !toleratesRemoval && len(deniedNodes) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	s.pod = &podFacts{
@@ -56,6 +60,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 		mayTakeDevices:   device.MayAsk(pod),
 		toleratesRemoval: toleratesRemoval,
 		deniedNodes:      deniedNodes,
+		keptDomains:      keptDomains,
 	}
 	for _, port := range schedulerutil.GetHostPorts(pod) {
 		s.pod.ports.Add(port.HostIP, string(port.Protocol), port.HostPort)
@@ -98,6 +103,10 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 		if value, ok := node.Labels[key]; ok && domains.Has(value) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAntiAffinity)
 		}
+	}
+	if slices.ContainsFunc(s.pod.keptDomains, func(d domain) bool { return d.has(node) }) {
+		s.yielded.Store(true)
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonPinnedReplica)
 	}
 	heldRoom := cluster.Resources{}
 	if status := s.checkNominations(info, heldRoom); status != nil {

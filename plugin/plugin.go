@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -30,9 +31,11 @@ type Plugin struct {
 
 	pending    *slot.PendingPods
 	nodes      corelisters.NodeLister
+	pods       corelisters.PodLister
 	namespaces corelisters.NamespaceLister
 	waiting    waitingPods
 	podCounts  podCountCache
+	pinned     pinnedPods
 	contention *contention.Tracker
 	// placeholdersOnly is the pod that is preempting just now, if it may preempt only placeholders.
 	placeholdersOnly atomic.Pointer[types.UID]
@@ -58,7 +61,7 @@ func (p *Plugin) Factory(_ context.Context, args runtime.Object, handle fwk.Hand
 		return nil, errTakesNoArgs
 	}
 	core := handle.SharedInformerFactory().Core().V1()
-	p.nodes, p.namespaces = core.Nodes().Lister(), core.Namespaces().Lister()
+	p.nodes, p.pods, p.namespaces = core.Nodes().Lister(), core.Pods().Lister(), core.Namespaces().Lister()
 	p.waiting = handle
 	return p, nil
 }
@@ -110,13 +113,23 @@ func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, n
 		return fwk.NewStatus(fwk.Unschedulable, reasonNodeLeaving)
 	}
 	p.pending.Assume(pod, nodeName)
+	p.pinned.remove(pod)
 	return nil
 }
 
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
+	if node, err := p.nodes.Get(nodeName); err == nil {
+		p.pinned.add(pod, node, time.Now().Add(p.pending.Wait))
+	}
 	p.pending.Unassume(pod, nodeName)
 	p.rejectWaitingMembers(pod)
+}
+
+// exists reports whether the pod has not been deleted.
+func (p *Plugin) exists(pod *corev1.Pod) bool {
+	current, err := p.pods.Pods(pod.Namespace).Get(pod.Name)
+	return err == nil && current.UID == pod.UID
 }
 
 // PostBind counts whether the pod went into its slot.

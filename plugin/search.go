@@ -45,7 +45,7 @@ type search struct {
 	contenders *contention.View
 	// yieldedTooLong is set if the pod's attempts have yielded to contenders for maxYielding.
 	yieldedTooLong bool
-	// yielded is set once Filter has left a node's room to a contender.
+	// yielded is set once Filter has left a node to a contender or a pinned replica. The pod is then tried again shortly.
 	yielded atomic.Bool
 
 	// pod is set by PreFilter, unless Filter has nothing to check.

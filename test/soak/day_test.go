@@ -99,9 +99,10 @@ func (d day) story() []deal {
 	return story
 }
 
-// dayResult is what a day without a violation came to.
+// dayResult is what a day came to. After a violation only Played is set.
 type dayResult struct {
-	Faults, Launches int
+	// Played counts the events up to the end or the violation, and Faults those of them that struck.
+	Played, Faults, Launches int
 	// Length is in virtual time. LongestWait is that of a pod for its node, on an ordinary day.
 	Length, LongestWait time.Duration
 	// CostFactor is the cost at rest over that of a fresh plan.
@@ -131,7 +132,11 @@ func (d day) play(ctx context.Context, m *mix) (result dayResult, err error) {
 			if d.isOrdinary() {
 				waitErr = m.checkWaits(&result)
 			}
-			if m.say("Event: %s", next.name); waitErr != nil || !yield(next) {
+			if waitErr != nil {
+				return
+			}
+			result.Played++
+			if m.say("Event: %s", next.name); !yield(next) {
 				return
 			}
 		}

@@ -74,7 +74,7 @@ func TestDays(t *testing.T) {
 	must(t, playing.Wait())
 	var sum dayResult
 	for _, r := range passed {
-		sum = dayResult{sum.Faults + r.Faults, sum.Launches + r.Launches, sum.Length + r.Length, max(sum.LongestWait, r.LongestWait), max(sum.CostFactor, r.CostFactor)}
+		sum = dayResult{sum.Played + r.Played, sum.Faults + r.Faults, sum.Launches + r.Launches, sum.Length + r.Length, max(sum.LongestWait, r.LongestWait), max(sum.CostFactor, r.CostFactor)}
 	}
 	t.Logf("%d of %d days passed. In them %d events struck and %d instances were launched, in %.0f hours. The longest wait on an ordinary day was %s, and the highest cost at rest %.2f of a fresh plan's.",
 		len(passed), *dayCount, sum.Faults, sum.Launches, sum.Length.Hours(), sum.LongestWait.Round(time.Second), sum.CostFactor)
@@ -91,10 +91,11 @@ func checkDay(t *testing.T, d day) (dayResult, bool) {
 		must(t, os.RemoveAll(dir))
 		return answer.dayResult, true
 	}
+	d.events = answer.Played
 	d.skipped = shrink(d.events, *shrinkFor, func(skipped []int) bool {
 		return day{d.seed, d.events, skipped, d.brief}.playInProcess(t, t.TempDir()).Check == answer.Check
 	})
-	t.Errorf("Seed %d fails the check of %s: %s\nIts logs are in %s. These %d of its %d events are enough:\n%s",
+	t.Errorf("Seed %d fails the check of %s: %s\nIts logs are in %s. These %d of its first %d events are enough:\n%s",
 		d.seed, answer.Check, answer.Failure, dir, d.events-len(d.skipped), d.events, d)
 	return dayResult{}, false
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -193,6 +194,10 @@ func (s state) needlessNodes() (f findings) {
 	return f
 }
 
+// lostLease matches the last words of a replica that has lost its own lease or Karpenter's. After the latter a real
+// process asks itself to terminate, which nothing else here does.
+var lostLease = regexp.MustCompile(`Leaderelection lost|Requested to terminate|the lease \S+ could not be renewed`)
+
 // breachesAmong lets a replica exit only because it has lost a lease, as it must.
 func breachesAmong(violations []safety.Violation, rejections []kubelet.Rejection, exits []error) error {
 	var breaches []error
@@ -203,8 +208,7 @@ func breachesAmong(violations []safety.Violation, rejections []kubelet.Rejection
 		breaches = append(breaches, fmt.Errorf("a kubelet rejected a pod: %s", rejection))
 	}
 	for _, exit := range exits {
-		// The second are its last words when it was Karpenter's lease, since nothing here sends SIGTERM.
-		if text := exit.Error(); !strings.Contains(text, "Leaderelection lost") && !strings.Contains(text, "Requested to terminate") {
+		if !lostLease.MatchString(exit.Error()) {
 			breaches = append(breaches, fmt.Errorf("the product exited by itself: %w", exit))
 		}
 	}

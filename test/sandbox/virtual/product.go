@@ -77,6 +77,7 @@ func (p *Product) start(ctx context.Context) error {
 	go func() {
 		if err := command.ExecuteContext(life); life.Err() == nil {
 			p.recordExit(fmt.Errorf("the product has returned: %w", err))
+			p.Restart()
 		}
 	}()
 	return nil
