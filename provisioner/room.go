@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
@@ -18,6 +19,8 @@ type Room interface {
 	// HoldsHeadroom reports whether the claim's node holds spare room of a CapacityBuffer. A new leader
 	// says so of any node until it knows better. Such a node is not empty.
 	HoldsHeadroom(claim *karpv1.NodeClaim) bool
+	// Requested returns the sum of the requests of a node's pods, or nil if the scheduler has not counted them. Do not modify it.
+	Requested(nodeName string) cluster.Resources
 	// Schedules reports whether this scheduler binds the pod's successors.
 	Schedules(pod *corev1.Pod) bool
 	// DrainPlanned reports whether the planner has been asked about the pods of a claim that is being

@@ -59,7 +59,11 @@ func (e emptiness) keptNodes(candidates []candidate, now time.Time) []string {
 	var nodes []cluster.Node
 	for _, c := range candidates {
 		if forecasts[c.pool.Name].NeedsRoom() && !provisioner.Leaving(c.claim) && !c.node.Spec.Unschedulable && !cluster.DueForReplacement(c.claim, now) {
-			nodes = append(nodes, cluster.Node{Node: c.node, Pods: slices.DeleteFunc(e.cache.PodsOn(c.node.Name), workload.Finished)})
+			node := cluster.Node{Node: c.node, Requested: e.room.Requested(c.node.Name)}
+			if node.Requested == nil {
+				node.Pods = slices.DeleteFunc(e.cache.PodsOn(c.node.Name), workload.Finished)
+			}
+			nodes = append(nodes, node)
 		}
 	}
 	return trend.KeptNodes(forecasts, nodes)

@@ -76,6 +76,12 @@ func (c *Cluster) Schedules(pod *corev1.Pod) bool {
 	return headroom.IsSpare(pod) || c.PendingPods.Serves(pod.Spec.SchedulerName)
 }
 
+// Requested implements provisioner.Room.
+func (c *Cluster) Requested(nodeName string) cluster.Resources {
+	node, _ := c.scheduler.Node(nodeName) // An unknown one has no requests.
+	return node.Requested
+}
+
 // ForFilters returns a pod as the filters of its scheduler would see it before it has a node.
 func (c *Cluster) ForFilters(pod *corev1.Pod) *corev1.Pod {
 	if pod = cluster.Recreated(pod); c.PendingPods.Serves(pod.Spec.SchedulerName) {

@@ -12,6 +12,7 @@ import (
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
@@ -45,6 +46,9 @@ func (r *Room) AwaitsPods(claim *karpv1.NodeClaim) bool {
 
 // HoldsHeadroom implements provisioner.Room.
 func (r *Room) HoldsHeadroom(*karpv1.NodeClaim) bool { return r.Spare.Load() }
+
+// Requested implements provisioner.Room. No scheduler counts the pods here.
+func (*Room) Requested(string) cluster.Resources { return nil }
 
 // Schedules implements provisioner.Room. The pods that name a scheduler are ours.
 func (*Room) Schedules(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != "" }

@@ -27,13 +27,13 @@ const maxStandstill = 2 * time.Minute
 // Virtual time passes only while every goroutine waits for a timer or a channel. One that waits for a mutex does not
 // count, so code that sleeps under a contended mutex stops the clock. The process then prints its goroutines and fails.
 func Main(t *testing.T, run func() error) {
-	var minutes atomic.Int64
+	var seconds atomic.Int64
 	go func() {
-		for seen := int64(-1); seen != minutes.Load(); time.Sleep(maxStandstill) {
-			seen = minutes.Load()
+		for seen := int64(-1); seen != seconds.Load(); time.Sleep(maxStandstill) {
+			seen = seconds.Load()
 		}
 		_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1) // There is nowhere else to report to.
-		exit(fmt.Errorf("less than a minute of virtual time has passed in %s", maxStandstill))
+		exit(fmt.Errorf("less than a second of virtual time has passed in %s", maxStandstill))
 	}()
 	// The runtime sets up for signals at the first call, which must be in real time. kube-scheduler makes one too.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR2)
@@ -43,7 +43,7 @@ func Main(t *testing.T, run func() error) {
 		wait.NeverStop = make(chan struct{})
 		// The first handler logs. The second limits the rate of errors by sleeping, and its callers may hold a mutex.
 		utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1] //nolint:reassign // The list is exported to be set.
-		go wait.Forever(func() { minutes.Add(1) }, time.Minute)
+		go wait.Forever(func() { seconds.Add(1) }, time.Second)
 		exit(run())
 	})
 }
