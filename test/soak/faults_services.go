@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +26,7 @@ var serviceKinds = []kind{
 	{name: "pod resized in place", cards: 3, slow: true, inject: (*mix).resizePod},
 	{name: "successors refused", cards: 2, slow: true, inject: (*mix).refuseSuccessors},
 	{name: "successors never Ready", cards: 2, slow: true, inject: (*mix).keepSuccessorsUnready},
+	{name: "every pool drifted while successors fail", cards: 2, slow: true, inject: (*mix).driftWhileSuccessorsFail},
 	{name: "PodDisruptionBudget of zero", cards: 2, slow: true, inject: (*mix).closeBudget},
 	{name: "DaemonSet added, resized or removed", cards: 2, slow: true, inject: (*mix).changeDaemonSet},
 }
@@ -130,19 +134,46 @@ func (m *mix) keepSuccessorsUnready(ctx context.Context, c card) error {
 	return nil
 }
 
+// driftWhileSuccessorsFail is what a bad image does: every node is to be replaced, and pods do not come back.
+func (m *mix) driftWhileSuccessorsFail(ctx context.Context, c card) error {
+	var errs []error
+	for _, p := range pools {
+		errs = append(errs, m.drift(ctx, c, p.Name))
+	}
+	// The two have cards of their own, since they go on drawing from them.
+	for _, fail := range []func(context.Context, card) error{m.keepSuccessorsUnready, m.refuseSuccessors} {
+		errs = append(errs, fail(ctx, card{rand.New(rand.NewPCG(c.Uint64(), 0)), c.struck}))
+	}
+	return errors.Join(errs...)
+}
+
+// closeBudget at times also deletes the node of one of the pods, whose drain is then blocked.
 func (m *mix) closeBudget(ctx context.Context, c card) error {
-	s := pick(c, m.services...)
-	if s.MaxUnavailable == "" {
+	budgeted := slices.DeleteFunc(slices.Clone(m.services), func(s service) bool { return s.MaxUnavailable == "" })
+	if len(budgeted) == 0 {
 		return nil
 	}
+	s := pick(c, budgeted...)
 	m.meanwhile("budget of "+s.Name, func() {
 		closed := s
 		if closed.MaxUnavailable = "0"; m.apply(ctx, "service budget", closed) == nil {
 			c.struck()
 		}
+		if c.IntN(2) == 0 && reconcile.Sleep(ctx, m.lookEvery) {
+			m.deleteNodeOf(ctx, s)
+		}
 		m.undoLater(ctx, c.between(m.maxFault, 3*m.maxFault), func(ctx context.Context) error { return m.apply(ctx, "service budget", s) })
 	})
 	return nil
+}
+
+func (m *mix) deleteNodeOf(ctx context.Context, s service) {
+	for _, pod := range m.podsOf(s) {
+		if pod.Status.Phase == corev1.PodRunning {
+			_ = m.Kube.CoreV1().Nodes().Delete(ctx, pod.Spec.NodeName, metav1.DeleteOptions{}) // The API server may be restarting.
+			return
+		}
+	}
 }
 
 func (m *mix) changeDaemonSet(ctx context.Context, c card) error {

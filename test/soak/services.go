@@ -22,7 +22,7 @@ type service struct {
 	Replicas                     int
 	// Management is the podManagementPolicy of a StatefulSet, and empty for a Deployment.
 	Management string
-	// Placement is "spread", "apart", "rather apart" or empty.
+	// Placement is "spread", "apart", "rather apart", "one zone" or empty.
 	Placement, Priority string
 	// MaxUnavailable is empty for one without a PodDisruptionBudget.
 	MaxUnavailable string
@@ -51,6 +51,9 @@ func newService(number int, c card, p pace) service {
 	}
 	if s.Management == "" {
 		s.Surge, s.Scratch = oneIn(6), oneIn(8)
+		if s.Placement == "" && oneIn(6) {
+			s.Placement = "one zone"
+		}
 	}
 	if oneIn(8) {
 		s.ProtectedFor = p.maxFault
