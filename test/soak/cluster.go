@@ -26,7 +26,8 @@ import (
 const (
 	namespace     = metav1.NamespaceDefault
 	startPatience = 5 * time.Minute
-	// emptySlack lets faults spoil several removals of one node in a row, each followed by a longer backoff.
+	// emptySlack is how long room is kept for the next rollout. It also lets faults spoil several removals of one node in
+	// a row, each followed by a longer backoff.
 	emptySlack = 5 * time.Minute
 	tellEvery  = time.Minute
 )

@@ -15,7 +15,6 @@ import (
 
 	autoscalingv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/autoscaling/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/safety"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/virtual"
 )
 
@@ -130,9 +129,6 @@ func (d day) start(ctx context.Context, dir string) (*mix, error) {
 	c, err := startVirtualCluster(ctx, dir, d.options())
 	if err != nil {
 		return nil, err
-	}
-	if d.isOrdinary() {
-		c.watcher.SetEmptySlack(safety.EmptySlack)
 	}
 	m := newMix(c, d.options())
 	if err := m.populate(ctx); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -110,7 +109,11 @@ func (m *mix) refuseSuccessors(ctx context.Context, c card) error {
 
 // keepSuccessorsUnready has a service's pods fail their readiness probes if they start within some time.
 func (m *mix) keepSuccessorsUnready(ctx context.Context, c card) error {
-	s := pick(c, m.services...)
+	m.keepUnready(ctx, pick(c, m.services...), c.between(m.maxFault, 3*m.maxFault), c.struck)
+	return nil
+}
+
+func (m *mix) keepUnready(ctx context.Context, s service, length time.Duration, struck func()) {
 	setReadyAfter := func(ctx context.Context, pod *corev1.Pod, value string) error {
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, kubelet.ReadyAfter, value)
 		_, err := m.Kube.CoreV1().Pods(namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
@@ -118,11 +121,11 @@ func (m *mix) keepSuccessorsUnready(ctx context.Context, c card) error {
 	}
 	m.meanwhile("readiness of "+s.Name, func() {
 		began, failing := time.Now().Truncate(time.Second), map[types.UID]*corev1.Pod{}
-		for ends := began.Add(c.between(m.maxFault, 3*m.maxFault)); time.Now().Before(ends) && reconcile.Sleep(ctx, s.ReadyAfter/3); {
+		for ends := began.Add(length); time.Now().Before(ends) && reconcile.Sleep(ctx, s.ReadyAfter/3); {
 			for _, pod := range m.podsOf(s) {
 				if pod.CreationTimestamp.After(began) && failing[pod.UID] == nil {
 					if failing[pod.UID] = pod; setReadyAfter(ctx, pod, "never") == nil {
-						c.struck()
+						struck()
 					}
 				}
 			}
@@ -131,7 +134,6 @@ func (m *mix) keepSuccessorsUnready(ctx context.Context, c card) error {
 			m.undoLater(ctx, 0, func(ctx context.Context) error { return setReadyAfter(ctx, pod, s.ReadyAfter.String()) })
 		}
 	})
-	return nil
 }
 
 // driftWhileSuccessorsFail is what a bad image does: every node is to be replaced, and pods do not come back.
@@ -140,9 +142,9 @@ func (m *mix) driftWhileSuccessorsFail(ctx context.Context, c card) error {
 	for _, p := range pools {
 		errs = append(errs, m.drift(ctx, c, p.Name))
 	}
-	// The two have cards of their own, since they go on drawing from them.
-	for _, fail := range []func(context.Context, card) error{m.keepSuccessorsUnready, m.refuseSuccessors} {
-		errs = append(errs, fail(ctx, card{rand.New(rand.NewPCG(c.Uint64(), 0)), c.struck}))
+	length := c.between(m.maxFault, 3*m.maxFault)
+	for _, s := range m.services {
+		m.keepUnready(ctx, s, length, c.struck)
 	}
 	return errors.Join(errs...)
 }
@@ -162,7 +164,7 @@ func (m *mix) closeBudget(ctx context.Context, c card) error {
 		if c.IntN(2) == 0 && reconcile.Sleep(ctx, m.lookEvery) {
 			m.deleteNodeOf(ctx, s)
 		}
-		m.undoLater(ctx, c.between(m.maxFault, 3*m.maxFault), func(ctx context.Context) error { return m.apply(ctx, "service budget", s) })
+		m.undoLater(ctx, c.between(m.maxFault, 4*m.maxFault), func(ctx context.Context) error { return m.apply(ctx, "service budget", s) })
 	})
 	return nil
 }
