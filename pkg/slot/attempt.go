@@ -165,3 +165,9 @@ func (s *PendingPods) Binding(pod *corev1.Pod) bool {
 	defer s.mu.Unlock()
 	return s.pods[pod.UID] != nil
 }
+
+// BindingTo reports whether the scheduler is binding a pod to the node.
+func (s *PendingPods) BindingTo(nodeName string) bool {
+	node, _ := s.scheduler.Node(nodeName) // An unknown one has no pods.
+	return slices.ContainsFunc(node.Pods, s.Binding)
+}

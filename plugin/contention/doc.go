@@ -18,6 +18,9 @@
 //   - We preempt its pods, or it has a pending pod that could take the room. We then put the reserved taint on the
 //     node until our pod is bound, since it cannot see our nomination.
 //
+// A pod of theirs may also come while ours is being bound. So on a node that they can use, a binding waits 100 ms, and for
+// up to 3 s while the room is contested. It is given up if the room has been taken by then.
+//
 // A critical pod of ours yields only to another critical pod, and one that has preempted only to one of the same or a
 // higher priority.
 //

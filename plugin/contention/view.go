@@ -116,6 +116,22 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 	}
 }
 
+// Contests reports whether the node's free room is too little for both its contenders and a pod with these requests.
+func (v *View) Contests(node Node, requests cluster.Resources) bool {
+	theirs := cluster.Resources{}
+	for c := range v.For(node) {
+		if !c.MustPreempt {
+			theirs.Add(c.Requests, c.Count)
+		}
+	}
+	for name, amount := range requests {
+		if theirs[name] > 0 && amount+theirs[name] > node.Free(name) {
+			return true
+		}
+	}
+	return false
+}
+
 // isOn reports whether the node shows the pod already, or its successor, which in a StatefulSet has the same name.
 func (in incomingPod) isOn(node Node) bool {
 	for pod := range node.Pods() {

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -32,12 +33,15 @@ type recheckingBinder struct {
 	// nominated returns the pods that other schedulers have nominated, by node name.
 	nominated func() map[string][]*corev1.Pod
 	// serves reports whether this process binds the pods of a scheduler name.
-	serves func(schedulerName string) bool
+	serves     func(schedulerName string) bool
+	contention *contention.Tracker
 }
 
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
-	if b.isShared(nodeName) && !reconcile.Sleep(ctx, rivalBindingTime) {
-		return fwk.AsStatus(ctx.Err())
+	if b.isShared(nodeName) {
+		if err := b.awaitRivals(ctx, pod, nodeName); err != nil {
+			return fwk.AsStatus(err)
+		}
 	}
 	if node, exists := b.node(nodeName); exists {
 		if name := overcommitted(&node, b.nominated()[nodeName], pod); name != "" {
@@ -45,6 +49,32 @@ func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleSta
 		}
 	}
 	return b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
+}
+
+// awaitRivals lets another scheduler bind the pods that it may be giving the same room, or put them elsewhere. Those
+// may have come since the filters ran. A critical pod does not wait for them.
+func (b recheckingBinder) awaitRivals(ctx context.Context, pod *corev1.Pod, nodeName string) error {
+	for until := time.Now().Add(contention.Window); reconcile.Sleep(ctx, rivalBindingTime); {
+		node, exists := b.node(nodeName)
+		rivals, requests := b.contention.View(time.Now()), cluster.Requests(pod)
+		if !exists || rivals == nil || slot.Critical(pod) || time.Now().After(until) || !rivals.Contests(withoutPod{&node, requests}, requests) {
+			return nil
+		}
+	}
+	return ctx.Err()
+}
+
+// withoutPod implements contention.Node for a node on which the room of an assumed pod with these requests counts as free.
+type withoutPod struct {
+	node     *cluster.Node
+	requests cluster.Resources
+}
+
+func (w withoutPod) Node() *corev1.Node          { return w.node.Node }
+func (w withoutPod) Pods() iter.Seq[*corev1.Pod] { return slices.Values(w.node.Pods) }
+
+func (w withoutPod) Free(name corev1.ResourceName) int64 {
+	return cluster.Amount(name, w.node.Node.Status.Allocatable[name]) - w.node.Used()[name] + w.requests[name]
 }
 
 // isShared reports whether the default scheduler is another process, and no taint of ours keeps its pods off the node.

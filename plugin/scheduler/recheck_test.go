@@ -11,6 +11,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
+	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
 func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
@@ -39,7 +40,7 @@ func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
 			nominated[0].UID, nominated[0].Spec.Volumes = "theirs", []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
 		}
 		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true },
-			func() map[string][]*corev1.Pod { return map[string][]*corev1.Pod{"chosen": nominated} }, func(string) bool { return true }}
+			func() map[string][]*corev1.Pod { return map[string][]*corev1.Pod{"chosen": nominated} }, func(string) bool { return true }, nil}
 		if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); errors.Is(status.AsError(), sent) != c.bound || status.IsRejected() == c.bound {
 			t.Errorf("%s: the binding ended with %v", name, status)
 		}
@@ -50,16 +51,22 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 	oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
 	for name, c := range map[string]struct {
-		taints            []corev1.Taint
-		replacing, yields bool
+		taints []corev1.Taint
+		// pending has their pod created 90 ms after ours was assumed, and bound 250 ms after.
+		pending, replacing, yields bool
 	}{
-		"a shared node":        {yields: true},
-		"a reserved node":      {taints: []corev1.Taint{slot.TaintReserved}},
-		"an exclusive node":    {taints: []corev1.Taint{slot.TaintExclusive}},
-		"the replacement mode": {replacing: true},
+		"a shared node":                 {yields: true},
+		"a pod that is yet to be bound": {pending: true, yields: true},
+		"a reserved node":               {taints: []corev1.Taint{slot.TaintReserved}},
+		"an exclusive node":             {taints: []corev1.Taint{slot.TaintExclusive}},
+		"the replacement mode":          {replacing: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			theirsShowsAt := time.Now().Add(20 * time.Millisecond)
+			theirsShowsAt, others := time.Now().Add(20*time.Millisecond), contention.New(func(string) bool { return false })
+			if c.pending {
+				theirsShowsAt = time.Now().Add(250 * time.Millisecond)
+				time.AfterFunc(90*time.Millisecond, func() { others.Observe(pod, "theirs", time.Now()) })
+			}
 			read := func(string) (cluster.Node, bool) {
 				node := cluster.Node{Node: &corev1.Node{Spec: corev1.NodeSpec{Taints: c.taints}, Status: corev1.NodeStatus{Allocatable: oneCPU}}, Pods: []*corev1.Pod{pod}}
 				if time.Now().After(theirsShowsAt) {
@@ -67,7 +74,7 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 				}
 				return node, true
 			}
-			binder := recheckingBinder{failingBinder{err: errors.New("the binding was sent")}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return c.replacing }}
+			binder := recheckingBinder{failingBinder{err: errors.New("the binding was sent")}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return c.replacing }, others}
 			if status := binder.RunBindPlugins(t.Context(), nil, pod, "chosen"); status.IsRejected() != c.yields {
 				t.Errorf("%s: the binding ended with %v", name, status)
 			}

@@ -92,7 +92,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: pods, route: s.PendingPods.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
 	s.wrapCache(ctx)
 	for name, profile := range s.scheduler.Profiles {
-		s.scheduler.Profiles[name] = confirmingBinder{recheckingBinder{profile, s.Node, s.plugin.NominatedByOthers, s.Serves}}
+		s.scheduler.Profiles[name] = confirmingBinder{recheckingBinder{profile, s.Node, s.plugin.NominatedByOthers, s.Serves, s.contention}}
 	}
 	s.plugin.Attach(s.scheduler, s.PendingPods, s.contention)
 	if s.podHandler, err = s.watchPods(); err != nil {

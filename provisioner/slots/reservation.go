@@ -63,12 +63,14 @@ func (r *reservations) review(n *state.Node, groups state.Groups, now time.Time)
 
 // isOver goes by the times that the API server holds, so that a new leader comes to the same answer.
 func (r *reservations) isOver(n *state.Node, now time.Time) bool {
-	if n.Claim != nil && !n.AwaitsOurPods() {
-		return true
-	}
-	registered := n.Node.CreationTimestamp.Time
+	return n.Claim != nil && !n.AwaitsOurPods() || now.After(r.endOf(n.Node))
+}
+
+// endOf is when a node's reservation times out.
+func (r *reservations) endOf(node *corev1.Node) time.Time {
+	registered := node.CreationTimestamp.Time
 	end := registered.Add(notReadyReservation)
-	for _, c := range n.Node.Status.Conditions {
+	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue && c.LastTransitionTime.Time.Before(end) {
 			end = c.LastTransitionTime.Add(r.timeout)
 			if c.LastTransitionTime.Time.Before(registered) {
@@ -76,7 +78,7 @@ func (r *reservations) isOver(n *state.Node, now time.Time) bool {
 			}
 		}
 	}
-	return now.After(end)
+	return end
 }
 
 // write does what the last review has asked for.
@@ -91,6 +93,10 @@ func (r *reservations) write(ctx context.Context, name string) (time.Duration, e
 	}
 	if !add && r.pending.Preempting(name) {
 		// The taint keeps the room that a pod has made by preemption.
+		return 0, nil
+	}
+	if !add && r.pending.BindingTo(name) && time.Now().Before(r.endOf(node)) {
+		// Lifting the taint wakes other schedulers' pods, which would be given the same room. The next pass asks again.
 		return 0, nil
 	}
 	edited := node.DeepCopy()

@@ -69,6 +69,8 @@ func (w *Watcher) judgeRemoval(ctx context.Context, pod *corev1.Pod, how removal
 	}
 	now := time.Now()
 	switch by := protection(pod, budgets, claim, now); {
+	case how == terminated && claim != nil && cameDuringDrain(pod, claim) && now.Sub(arrived(pod)) <= noticeTime:
+		// Another scheduler may have bound it after the product's last look at the node.
 	case by != "":
 		w.record(ProtectedPods, pod.Namespace, "pod %s on %s was %s although %s protects it", pod.Name, pod.Spec.NodeName, how, by)
 	case how == terminated && owedEviction(pod, claim, now):
@@ -102,9 +104,6 @@ func (w *Watcher) claimOf(ctx context.Context, instance sandbox.Instance, known 
 
 // judgeChoice applies the rules that hold only while a disruption is by choice.
 func (w *Watcher) judgeChoice(ctx context.Context, pod *corev1.Pod, claim *karpv1.NodeClaim, how removal) error {
-	if how == terminated && cameDuringDrain(pod, claim) && time.Since(arrived(pod)) <= noticeTime {
-		return nil // It may have come after the product's last look at the node.
-	}
 	owner, err := w.controllerOf(ctx, pod)
 	if err != nil {
 		return err

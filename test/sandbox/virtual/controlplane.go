@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
@@ -23,6 +25,13 @@ import (
 var needDiscovery = []string{"garbage-collector", "namespace", "resourcequota"}
 
 func startControlPlane(ctx context.Context, s *sandbox.Sandbox) error {
+	// A real API server creates these itself.
+	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem} {
+		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		if _, err := s.Kube.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil {
+			return err
+		}
+	}
 	for name, start := range map[string]func(context.Context, *sandbox.Sandbox) error{
 		controlplane.ControllerManager: startControllers, controlplane.Scheduler: startStockScheduler,
 	} {
