@@ -201,3 +201,28 @@ func TestAStatefulSetsPodKeepsItsRoomForItsNamesake(t *testing.T) {
 	f.node.pods = append(f.node.pods, newPod("1", named("db-0")))
 	f.want("once its namesake is there", 0)
 }
+
+func TestANominatedPodWithAVolumeIsBeingBoundUnlessItsVictimsAreStillThere(t *testing.T) {
+	priority := func(value int32) func(*corev1.Pod) { return func(pod *corev1.Pod) { pod.Spec.Priority = &value } }
+	withVolume := func(pod *corev1.Pod) {
+		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+	}
+	victim := newPod("1", priority(-10), func(pod *corev1.Pod) {
+		pod.DeletionTimestamp = new(metav1.Now())
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonPreemptionByScheduler}}
+	})
+	for name, c := range map[string]struct {
+		nominated *corev1.Pod
+		onNode    []*corev1.Pod
+		want      bool
+	}{
+		"no victim":            {newPod("1", withVolume), nil, true},
+		"no volume":            {newPod("1"), nil, false},
+		"its victim":           {newPod("1", withVolume), []*corev1.Pod{victim}, false},
+		"another pod's victim": {newPod("1", withVolume, priority(-10)), []*corev1.Pod{victim}, true},
+	} {
+		if got := IsBeingBound(c.nominated, slices.Values(c.onNode)); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}

@@ -49,6 +49,7 @@ func TestAPodIsNotBoundToRoomThatAnotherSchedulerHasTaken(t *testing.T) {
 
 func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.T) {
 	oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+	allocatable := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourcePods: resource.MustParse("10")}
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
 	for name, c := range map[string]struct {
 		taints []corev1.Taint
@@ -68,7 +69,7 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 				time.AfterFunc(90*time.Millisecond, func() { others.Observe(pod, "theirs", time.Now()) })
 			}
 			read := func(string) (cluster.Node, bool) {
-				node := cluster.Node{Node: &corev1.Node{Spec: corev1.NodeSpec{Taints: c.taints}, Status: corev1.NodeStatus{Allocatable: oneCPU}}, Pods: []*corev1.Pod{pod}}
+				node := cluster.Node{Node: &corev1.Node{Spec: corev1.NodeSpec{Taints: c.taints}, Status: corev1.NodeStatus{Allocatable: allocatable}}, Pods: []*corev1.Pod{pod}}
 				if time.Now().After(theirsShowsAt) {
 					node.Pods = append(node.Pods, pod)
 				}

@@ -110,6 +110,7 @@ type fixture struct {
 	replacer    *Replacer
 	stop        func()
 	pods        int
+	assumed     atomic.Pointer[corev1.Pod]
 }
 
 type createFault struct {
@@ -186,7 +187,7 @@ func (f *fixture) start() {
 	connection, err := kube.NewCluster(kube.Clients{Kube: f.kubeClient, Karpenter: slowClient{f.karpenter, f}, EventSink: f.kubeClient}, shared)
 	f.must(err)
 	env := provisioner.NewEnv(connection, f)
-	scheduler := &fakeScheduler{env: env, replacement: f.replacement}
+	scheduler := &fakeScheduler{env: env, replacement: f.replacement, assumed: &f.assumed}
 	pending := slot.NewPendingPods(slot.Policy{Others: []string{corev1.DefaultSchedulerName}, Wait: slotWait, PreemptionWait: time.Hour}, scheduler, env.Cache.Pods)
 	f.must(env.Cache.WatchPods(func(old, pod *corev1.Pod) {
 		if pod == nil {
@@ -248,6 +249,8 @@ func (f *fixture) InstanceTypes(class string) ([]offering.InstanceType, error) {
 type fakeScheduler struct {
 	env         *provisioner.Env
 	replacement bool
+	// assumed is a pod that is being bound to the node that it names, if any is.
+	assumed *atomic.Pointer[corev1.Pod]
 }
 
 func (s *fakeScheduler) Serves(name string) bool { return name == ours || s.replacement }
@@ -256,6 +259,9 @@ func (s *fakeScheduler) Wake([]*corev1.Pod)      {}
 func (s *fakeScheduler) Node(name string) (cluster.Node, bool) {
 	node, err := s.env.Cache.Nodes.Get(name)
 	view := cluster.Node{Node: node, Pods: s.env.Cache.PodsOn(name), Requested: cluster.Resources{}}
+	if pod := s.assumed.Load(); pod != nil && pod.Spec.NodeName == name {
+		view.Pods = append(view.Pods, pod)
+	}
 	for _, pod := range view.Pods {
 		view.Requested.Add(cluster.Requests(pod), 1)
 	}

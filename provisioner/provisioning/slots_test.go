@@ -245,6 +245,27 @@ func TestReservationEndsOnTimeUnderASuccessor(t *testing.T) {
 	}
 }
 
+func TestReservationIsNotLiftedWhileAPodIsBeingBound(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		planned := f.pending("web", 1)
+		f.pass(moment)
+		name := f.wantClaims(1)[0].Name
+		f.boot(name)
+		other := f.pending("api", 1)[0]
+		f.state.PendingPods.Assume(other, name)
+		assumed := other.DeepCopy()
+		assumed.Spec.NodeName = name
+		f.assumed.Store(assumed)
+		f.bind(name, planned...)
+		f.pass(moment)
+		f.check(f.isReserved(name), "lifted during a binding")
+		f.assumed.Store(nil)
+		f.bind(name, other)
+		f.pass(moment)
+		f.check(!f.isReserved(name), "not lifted after the binding")
+	})
+}
+
 func TestNodesDueForReplacement(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		f.editPool(func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.ExpireAfter = "100s" })
