@@ -121,6 +121,14 @@ func (d day) play(ctx context.Context, m *mix) (result dayResult, err error) {
 	if err := m.endDay(ctx, &result); err != nil {
 		return result, err
 	}
+	if d.isOrdinary() && !d.brief {
+		if err := m.scaleToAThird(ctx); err != nil {
+			return result, err
+		}
+		if err := m.endDay(ctx, &result); err != nil {
+			return result, err
+		}
+	}
 	result.Faults, result.Launches, result.Length = m.total(), len(m.Launches()), time.Since(virtual.Epoch)
 	return result, nil
 }
@@ -169,6 +177,7 @@ func (m *mix) endDay(ctx context.Context, result *dayResult) error {
 		}
 	}
 	var evictions atomic.Int64
+	defer m.wire.clearTraps()
 	m.wire.set(trap{takes: func(r request) bool { return r.name == "create pods/eviction" }, times: math.MaxInt,
 		serve: func(out http.ResponseWriter, r *http.Request, next http.Handler) {
 			reply := withhold(r, next)
@@ -190,12 +199,28 @@ func (m *mix) endDay(ctx context.Context, result *dayResult) error {
 	}
 	actual, fresh := s.costs(m.Catalog)
 	if fresh > 0 && m.full {
-		result.CostFactor = actual / fresh
+		result.CostFactor = max(result.CostFactor, actual/fresh)
 	}
 	if result.CostFactor > maxCostFactor {
 		return violated("cost", fmt.Errorf("at rest the nodes cost $%.3f an hour, and a fresh plan $%.3f", actual, fresh))
 	}
 	return nil
+}
+
+// scaleToAThird leaves nodes underused that only consolidation can remove. During the day, drift renews most of them.
+func (m *mix) scaleToAThird(ctx context.Context) error {
+	m.say("Every service is scaled to a third")
+	s, err := m.look(ctx)
+	for _, w := range s.workloads {
+		scaled, known := service{Name: w.name}, slices.Contains(deployments, w.name)
+		if at := slices.IndexFunc(m.services, func(s service) bool { return s.Name == w.name }); at >= 0 {
+			scaled, known = m.services[at], true
+		}
+		if known {
+			err = errors.Join(err, m.patchService(ctx, scaled, withReplicas((w.replicas+2)/3)))
+		}
+	}
+	return err
 }
 
 // daemonsWithoutRoom checks that room has been made for DaemonSets, except where that would end a pod without a controller.
