@@ -32,6 +32,11 @@
 // The stock preference for empty nodes, the score of NodeResourcesFit, is off unless the profile gives that plugin a
 // scoringStrategy, lists it under score.enabled, or lists Karpenter under score.disabled.
 //
+// # Pods whose binding fails
+//
+// A pod's volume may have been made by then, in the zone of that node. If the pod has a required spread, the other
+// replicas keep out of that zone until it has a node again, for --slot-wait at most. Otherwise it could never run.
+//
 // # Nodes that are being removed
 //
 // We bind no pod to a node with the taint karpenter.sh/disrupted or karpenter-scheduler/surging, even one that

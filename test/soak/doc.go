@@ -63,14 +63,16 @@
 // # Simulated days
 //
 // The seed also makes up eight Deployments and StatefulSets, a third of them for the stock scheduler, with priorities,
-// volumes, spread, PDBs and protections. They are scaled, rolled out and resized, and at times their successors are
-// refused or never turn Ready. A second DaemonSet comes, changes and goes.
+// volumes, spread, affinity, PDBs and protections. They are scaled, rolled out and resized, and at times their
+// successors are refused or never turn Ready, also while every pool is drifted. A node is deleted under a PDB of zero,
+// a pool's nodes expire within minutes, and a second DaemonSet comes, changes and goes.
 //
 //	make days SEED=1 DAYS=4 EVENTS=120 SHRINK=20
 //
 // This plays the same mix in virtual time (see package virtual), with boots of 30 seconds and an event every 10. One
 // replica runs, and its successor starts 15 seconds after a crash. Each day has a process of its own. On every fourth
-// nothing breaks, and pools' limits are edited too. Besides all of the above, a day checks that:
+// nothing breaks, pools' limits are edited too, and after the rest every service is scaled to a third, and the cluster must
+// come to rest again. Besides all of the above, a day checks that:
 //
 //   - on a day on which nothing breaks, no pod waits over 6 minutes for a node, unless it is in a gang or a dedicated pool;
 //   - rest comes within an hour and lasts 6 minutes, and every DaemonSet has room by then;

@@ -25,7 +25,8 @@
 //
 // A disruption is by choice while its claim has the condition DisruptionReason, is younger than its expireAfter, and
 // has no annotation karpenter-scheduler/interruption.v1. A pod that is within its own grace period of the claim's
-// deadline is outside every rule.
+// deadline is outside every rule. So is one that was bound to a draining node within 5 s of the instance's termination,
+// which the product may not have seen.
 //
 // # Work
 //
