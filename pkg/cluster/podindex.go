@@ -24,6 +24,7 @@ type indexedPod struct {
 	pod       *corev1.Pod
 	signature signature
 	info      PodInfo
+	bound     bool
 }
 
 // signature is equal for pods that affect others in the same way: the same selectors match them, and they
@@ -35,7 +36,7 @@ func NewPodIndex[R PodInfo](records []R, last PodIndex) ([]*corev1.Pod, PodIndex
 	pods, entries := make([]*corev1.Pod, len(records)), make([]indexedPod, len(records))
 	for i, record := range records {
 		pods[i] = record.GetPod()
-		entries[i] = indexedPod{pod: pods[i], info: record}
+		entries[i] = indexedPod{pod: pods[i], info: record, bound: pods[i].Spec.NodeName != ""}
 		if was := slices.IndexFunc(last.entries, func(e indexedPod) bool { return e.pod == pods[i] }); was >= 0 {
 			entries[i].signature = last.entries[was].signature
 		} else {
@@ -83,6 +84,9 @@ func (n *Node) entry(i int) indexedPod {
 
 // PodInfo returns the record of the ith pod, or nil.
 func (n *Node) PodInfo(i int) PodInfo { return n.entry(i).info }
+
+// IsBound reports whether the ith pod has a node. If not, it only stands for room that is held.
+func (n *Node) IsBound(i int) bool { return n.entry(i).bound || n.Pods[i].Spec.NodeName != "" }
 
 // BySignature calls a function for one pod of each signature, and reuses the result for the others. The result may
 // depend on the pod's namespace, labels, required anti-affinity, host ports and volume claims, and on nothing else of it.

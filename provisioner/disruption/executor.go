@@ -150,6 +150,17 @@ func (e *Executor) Check(reason karpv1.DisruptionReason, claims ...*karpv1.NodeC
 }
 
 func (e *Executor) check(view *workload.View, move Move) error {
+	if err := e.checkNodes(view, move); err != nil {
+		return err
+	}
+	// The budgets come last, because they take a look at every node of the pool.
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.withinBudgets(move.Reason, move.Claims, e.leaving)
+}
+
+// checkNodes says what, other than the pools' budgets, stands in the way of a move.
+func (e *Executor) checkNodes(view *workload.View, move Move) error {
 	if e.awaitsInheritedRoom(move.Reason) {
 		return ErrBusy
 	}
@@ -165,14 +176,9 @@ func (e *Executor) check(view *workload.View, move Move) error {
 		}
 	}
 	if move.Late != nil {
-		if err := e.checkTurn(move.Claims[0]); err != nil {
-			return err
-		}
+		return e.checkTurn(move.Claims[0])
 	}
-	// The budgets come last, because they take a look at every node of the pool.
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.withinBudgets(move.Reason, move.Claims, e.leaving)
+	return nil
 }
 
 // awaitsInheritedRoom reports whether an inherited replacement still holds the slots of the move that it was bought for.
@@ -251,7 +257,7 @@ func (e *Executor) mayFixFailingSuccessors(reason karpv1.DisruptionReason, claim
 // Start checks a move and sets it going. On return its nodes are tainted and its room is reserved,
 // so the next plan can be made; the rest goes on until it is done or the context ends.
 func (e *Executor) Start(ctx context.Context, proposed Move) error {
-	if err := e.check(e.env.Workloads.View(), proposed); err != nil {
+	if err := e.checkNodes(e.env.Workloads.View(), proposed); err != nil {
 		return err
 	}
 	m := &move{Move: proposed, id: reasonLabel(proposed.Reason) + "/" + string(uuid.NewUUID()), executor: e, expected: sets.New[types.UID]()}

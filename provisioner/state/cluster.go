@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
-	storagelisters "k8s.io/client-go/listers/storage/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -53,8 +53,9 @@ type Cluster struct {
 	env       *provisioner.Env
 	scheduler SchedulerCache
 	listers   cluster.Listers
-	csiNodes  storagelisters.CSINodeLister
-	daemons   *daemonTracker
+	// csiNodes is read without a lister, which would build an error for each node that has none.
+	csiNodes cache.Store
+	daemons  *daemonTracker
 
 	synced       chan struct{}
 	changedNodes changedNodes
@@ -95,7 +96,7 @@ func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCac
 			StorageCapacities: storage.CSIStorageCapacities().Lister(),
 			PoolRefusals:      backoff,
 		},
-		csiNodes:     storage.CSINodes().Lister(),
+		csiNodes:     storage.CSINodes().Informer().GetStore(),
 		daemons:      &daemonTracker{lister: env.Cache.Informers.Apps().V1().DaemonSets().Lister()},
 		synced:       make(chan struct{}),
 		nodes:        map[NodeID]*NodeState{},

@@ -190,8 +190,8 @@ var noDrivers = &storagev1.CSINode{}
 
 // CSINode returns the storage drivers of a node that has registered. It is never nil.
 func (n *Node) CSINode() *storagev1.CSINode {
-	if csiNode, err := n.cluster.csiNodes.Get(n.Node.Name); err == nil {
-		return csiNode
+	if csiNode, exists, _ := n.cluster.csiNodes.GetByKey(n.Node.Name); exists { // Stores return no errors.
+		return csiNode.(*storagev1.CSINode)
 	}
 	return noDrivers
 }

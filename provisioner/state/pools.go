@@ -45,7 +45,7 @@ func (l Locked) Pools(nodes []*Node, now time.Time) []planner.Pool {
 		if used[pool] == nil {
 			used[pool] = cluster.Resources{}
 		}
-		used[pool].Add(Usage(n.Charge()), 1)
+		addUsage(used[pool], n.Charge())
 		if n.Phase == Moving {
 			used[pool].Add(n.Move.Ceded, -1)
 		}
@@ -129,9 +129,15 @@ func raiseTo(resources, floor corev1.ResourceList) {
 // Usage returns how much of a pool's limits one node with this charge uses, the limit on nodes included.
 func Usage(charge corev1.ResourceList) cluster.Resources {
 	usage := cluster.Resources{}
-	for name, quantity := range charge {
-		usage[name] = cluster.Amount(name, quantity)
-	}
-	usage[karpv1.ResourceNodes] = 1
+	addUsage(usage, charge)
 	return usage
+}
+
+func addUsage(used cluster.Resources, charge corev1.ResourceList) {
+	for name, quantity := range charge {
+		if name != karpv1.ResourceNodes {
+			used[name] += cluster.Amount(name, quantity)
+		}
+	}
+	used[karpv1.ResourceNodes]++
 }

@@ -67,7 +67,7 @@ func (c *Controller) Asked(pod *corev1.Pod) bool {
 }
 
 // WouldSurge reports whether Advance would release the pod.
-func (c *Controller) WouldSurge(pod *corev1.Pod) bool { return c.decide(pod).surges }
+func (c *Controller) WouldSurge(pod *corev1.Pod) bool { return c.enabled && c.decide(pod).surges }
 
 // Surging reports whether a pod is out of its ReplicaSet, and is yet to be evicted or put back.
 func (c *Controller) Surging(pod *corev1.Pod) bool {
@@ -90,11 +90,14 @@ func (c *Controller) CheckPDBs(pod *corev1.Pod) error {
 	if c.Surging(pod) {
 		return nil
 	}
+	err := c.env.Cache.CheckPDBs(pod)
+	if err == nil && !c.enabled {
+		return nil
+	}
 	d := c.decide(pod)
 	if d.surges || d.postponed != nil {
 		return d.postponed
 	}
-	err := c.env.Cache.CheckPDBs(pod)
 	if pdb, spent := errors.AsType[*workload.BlockedError](err); spent && d.refusal != nil {
 		pdb.Message += fmt.Sprintf(" (it gets no surge, because %v)", d.refusal)
 	}

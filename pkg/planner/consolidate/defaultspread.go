@@ -26,8 +26,6 @@ type poolSpread struct {
 
 // replicaSet is a ReplicaSet or StatefulSet whose pods state no spread of their own, and that moves could gather.
 type replicaSet struct {
-	// index is its place in model.ReplicaCounts.Sets.
-	index int
 	// pods are those on candidates, and fixed counts the others.
 	pods  []*movablePod
 	fixed model.SetCount
@@ -40,21 +38,42 @@ type location struct{ node, zone int }
 
 func (n *node) location() location { return location{n.base.Index, n.base.Template.Zone} }
 
-// origins returns where each movable pod runs, by the pod's index.
-func (c *clusterState) origins() []location {
-	locations := make([]location, len(c.movablePods))
-	for i, pod := range c.movablePods {
-		locations[i] = pod.origin.location()
+// replicasNow counts the cluster's replicas where they run.
+func (c *clusterState) replicasNow() *model.ReplicaCounts {
+	counts := c.problem.Replicas.Running.Clone()
+	for _, pod := range c.movablePods {
+		if g, at := pod.group.Group, pod.origin.location(); g.IsReplica {
+			counts.Add(g.ReplicaSet, pod.origin.pool.base, at.node, at.zone, 1)
+		}
 	}
-	return locations
+	return counts
 }
 
-// replicasAt counts the cluster's replicas, with each movable pod at its location. A pod counts for the pool that it comes from.
-func (c *clusterState) replicasAt(locations []location) *model.ReplicaCounts {
-	counts := c.problem.Replicas.Running.Clone()
-	for i, pod := range c.movablePods {
-		if g := pod.group.Group; g.IsReplica {
-			counts.Add(g.ReplicaSet, pod.origin.pool.base, locations[i].node, locations[i].zone, 1)
+// destinations has where some pods have been moved to. All others are at their origins.
+type destinations map[*movablePod]location
+
+// extentOf is how widely the set is spread once the pods have been moved.
+func (d destinations) extentOf(set *replicaSet) model.Extent {
+	count := set.fixed
+	for _, pod := range set.pods {
+		at, moved := d[pod]
+		if !moved {
+			at = pod.origin.location()
+		}
+		count.Add(at.node, at.zone, 1)
+	}
+	return count.Extent
+}
+
+// poolReplicas returns each pool's replicas by zone once the pods have been moved. A pod counts for the pool that it
+// comes from. The counts of the sets stay as they were.
+func (d destinations) poolReplicas(now *model.ReplicaCounts) *model.ReplicaCounts {
+	counts := now.Clone()
+	for pod, to := range d {
+		if pod.group.Group.IsReplica {
+			inZones := counts.OfPool(pod.origin.pool.base)
+			inZones[pod.origin.location().zone]--
+			inZones[to.zone]++
 		}
 	}
 	return counts
@@ -65,7 +84,7 @@ func (c *clusterState) readDefaultSpread() {
 	if c.problem.Replicas == nil {
 		return
 	}
-	c.replicas = c.replicasAt(c.origins())
+	c.replicas = c.replicasNow()
 	for _, base := range c.problem.Pools {
 		p := c.pools[base.Name()]
 		if p.spread.replicas = c.replicas.TotalOfPool(base); base.BalancesZones() {
@@ -84,7 +103,7 @@ func (c *clusterState) readDefaultSpread() {
 		}
 		// If the pods that cannot move are spread as widely by themselves, no move can gather the set.
 		if fixed, all := c.problem.Replicas.Running.Sets[base.Index], c.replicas.Sets[base.Index]; fixed.Extent < all.Extent {
-			sets[base] = &replicaSet{index: base.Index, fixed: fixed, extent: all.Extent}
+			sets[base] = &replicaSet{fixed: fixed, extent: all.Extent}
 		}
 	}
 	// This includes a set's pods in pools that do not spread, whose moves must not gather the others either.

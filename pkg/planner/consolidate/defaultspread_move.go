@@ -2,6 +2,7 @@ package consolidate
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -73,22 +74,22 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 	if mp.problem.Replicas == nil {
 		return nil
 	}
-	locations := mp.locationsAfter(move)
-	before, after := mp.replicasAt(mp.locations), mp.replicasAt(locations)
+	moved := mp.destinationsAfter(move)
 	for _, at := range move.placements {
 		p, set := at.pod.origin.pool, at.pod.replicaSet
-		if set != nil && p.spread.relaxation < relaxAll && after.Sets[set.index].Extent < before.Sets[set.index].Extent {
+		if set != nil && p.spread.relaxation < relaxAll && moved.extentOf(set) < mp.moved.extentOf(set) {
 			owner, _ := planner.ReplicaOf(at.pod.Pod)
 			blocked := because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread", owner)
 			return &spreadLoss{blocked.withPod(at.pod.Pod).withPrices(move.Price, move.ReplacementPrice), p, relaxAll}
 		}
 	}
+	before, after := mp.moved.poolReplicas(mp.replicas), moved.poolReplicas(mp.replicas)
 	for _, at := range move.placements {
 		p := at.pod.origin.pool
 		if !at.pod.countsInZone || p.spread.zoneLimits == nil || p.spread.relaxation >= relaxZoneBalance || !slices.Contains(placedByPlanner, at.pod) {
 			continue
 		}
-		if zone := locations[at.pod.index].zone; after.OfPool(p.base)[zone] > max(before.OfPool(p.base)[zone], before.ZoneCeiling(p.base)) {
+		if zone := moved[at.pod].zone; after.OfPool(p.base)[zone] > max(before.OfPool(p.base)[zone], before.ZoneCeiling(p.base)) {
 			blocked := because(Spread, "moving its pods would put over half of the replicas of NodePool %s in %s, and saves less than the premium of the default spread",
 				p.name(), mp.problem.Replicas.Zones[zone])
 			return &spreadLoss{blocked.withPrices(move.Price, move.ReplacementPrice), p, relaxZoneBalance}
@@ -97,17 +98,17 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 	return nil
 }
 
-// locationsAfter returns where each movable pod is after this pass's moves, and one more that has yet to be applied.
+// destinationsAfter returns where pods have gone after this pass's moves, and one more that has yet to be applied.
 // The problem must have Replicas.
-func (mp *movePlanner) locationsAfter(move *Move) []location {
-	locations := slices.Clone(mp.locations)
+func (mp *movePlanner) destinationsAfter(move *Move) destinations {
+	moved := maps.Clone(mp.moved)
 	for _, at := range move.placements {
 		if at.onReplacement() {
 			zone := slices.Index(mp.problem.Replicas.Zones, move.replacements[at.replacement].Offering.Zone)
-			locations[at.pod.index] = location{len(mp.afterMoves.Cluster.Nodes) + at.replacement, zone}
+			moved[at.pod] = location{len(mp.afterMoves.Cluster.Nodes) + at.replacement, zone}
 		} else {
-			locations[at.pod.index] = mp.byName[at.node].location()
+			moved[at.pod] = mp.byName[at.node].location()
 		}
 	}
-	return locations
+	return moved
 }

@@ -35,8 +35,8 @@ func checkDependencies(move Move, evicted []evictee) error {
 		}
 	}
 	for _, node := range move.Cluster.Nodes {
-		for _, awaited := range node.Pods {
-			if !isHeld(awaited) || headroom.IsSpare(awaited) {
+		for at, awaited := range node.Pods {
+			if node.IsBound(at) || headroom.IsSpare(awaited) {
 				continue
 			}
 			for _, term := range affinityTerms(move, awaited, node.Node) {
