@@ -49,6 +49,7 @@
 //
 // Groups that differ only in what nothing in the cluster reads, such as a label that no term selects by or the name of
 // a volume claim, are planned as one. An anti-affinity by hostname with mismatchLabelKeys is one rule for all tenants.
+// The replicas of a StatefulSet then take the zones in turn, by ordinal (ordinals.go).
 //
 // After packing, large pods trade places with small ones at no cost, so that some nodes have few pods and can later be
 // emptied with few evictions. This gathers at most a quarter of a group on a node. A workload that is wholly on one

@@ -94,6 +94,7 @@ func (m mergedSolver) unmerge(p *proposal) {
 	if m.members == nil {
 		return
 	}
+	members := m.membersInOrder(p)
 	type position struct{ member, pods int }
 	next := make([]position, len(m.members))
 	assignments, groups := p.assignments, p.groups
@@ -101,7 +102,7 @@ func (m mergedSolver) unmerge(p *proposal) {
 	for n, assignment := range assignments {
 		at := &next[groups[n].Index]
 		for left := assignment.Count; left > 0; {
-			g := m.members[groups[n].Index][at.member]
+			g := members[groups[n].Index][at.member]
 			count := min(left, len(g.Names)-at.pods)
 			if count > 0 {
 				p.add(g, assignment.Node, count)
@@ -111,4 +112,21 @@ func (m mergedSolver) unmerge(p *proposal) {
 			}
 		}
 	}
+}
+
+// membersInOrder returns each merged group's members in the order in which they take its places in the proposal.
+func (m mergedSolver) membersInOrder(p *proposal) [][]*model.Group {
+	zones := make([][]int, len(m.members))
+	for n, assignment := range p.assignments {
+		if i := p.groups[n].Index; len(m.members[i]) > 1 {
+			zones[i] = append(zones[i], slices.Repeat([]int{p.templates[assignment.Node].Zone}, assignment.Count)...)
+		}
+	}
+	members := slices.Clone(m.members)
+	for i := range members {
+		if len(zones[i]) > 0 {
+			members[i] = dealByOrdinal(members[i], zones[i])
+		}
+	}
+	return members
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/storage/volume"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -151,4 +152,34 @@ func TestNodeLocalVolumes(t *testing.T) {
 	}
 	twoDisks := newLocalStorage(volume.NotSupportedProvisioner).publish(hostname, "old", corev1.VolumeAvailable).publish(hostname, "old", corev1.VolumeBound)
 	check("a volume serves one claim, and new nodes get as many as old ones", twoDisks, 5, nodes(busy), "m6i.xlarge: 2 db", "m6i.xlarge: 2 db", "old: 1 db")
+}
+
+// A StatefulSet scales down from its highest ordinal, and the other replicas keep their zones for as long as their volumes
+// exist. If those zones break a required spread, a replica that is evicted can never run again.
+func TestReplicasTakeZonesInTurnByOrdinal(t *testing.T) {
+	for name, c := range map[string]struct {
+		options []podOption
+		zones   int
+	}{
+		"required spread":  {[]podOption{spreading(zone)}, 3},
+		"preferred spread": {[]podOption{spreading(zone, anyway)}, 3},
+		"default spread":   {nil, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, set := newStorage(), withOrdinals(replicas("db", 12, "1", append(c.options, ownedBy("StatefulSet"))...))
+			w := world{pools: pools(threeZones()), pods: pods(s.each("", set))}
+			w.objects = s.Objects
+			zones := make([]string, len(set))
+			for _, n := range w.solve(t).Nodes {
+				for _, share := range n.Pods {
+					zones[slices.IndexFunc(set, func(pod *corev1.Pod) bool { return pod.Name == share.Names[0] })] = n.Offering.Zone
+				}
+			}
+			for turn := range slices.Chunk(zones, c.zones) {
+				if sets.New(turn...).Delete("").Len() != c.zones {
+					t.Fatalf("by ordinal, the replicas are in %v", zones)
+				}
+			}
+		})
+	}
 }
