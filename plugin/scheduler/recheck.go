@@ -77,15 +77,18 @@ func (w withoutPod) Free(name corev1.ResourceName) int64 {
 	return cluster.Amount(name, w.node.Node.Status.Allocatable[name]) - w.node.Used()[name] + w.requests[name]
 }
 
-// isShared reports whether the default scheduler is another process, and no taint of ours keeps its pods off the node.
+// isShared reports whether the default scheduler is another process, and may give the node's room to a pod of its own.
+// A taint of ours prevents that only as long as no pending pod of another scheduler tolerates it.
 func (b recheckingBinder) isShared(nodeName string) bool {
 	if b.serves(corev1.DefaultSchedulerName) {
 		return false
 	}
 	node, exists := b.node(nodeName)
-	return exists && !slices.ContainsFunc(node.Node.Spec.Taints, func(taint corev1.Taint) bool {
-		return slot.IsReserved(taint) || taint.MatchTaint(&slot.TaintExclusive)
-	})
+	return exists && (!slices.ContainsFunc(node.Node.Spec.Taints, isOurTaint) || b.contention.HasPodFor(node.Node))
+}
+
+func isOurTaint(taint corev1.Taint) bool {
+	return slot.IsReserved(taint) || taint.MatchTaint(&slot.TaintExclusive)
 }
 
 // overcommitted names a resource that the pod requests, and of which the node's pods request more than it has, with

@@ -55,18 +55,26 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 		taints []corev1.Taint
 		// pending has their pod created 90 ms after ours was assumed, and bound 250 ms after.
 		pending, replacing, yields bool
+		// tolerant has their pod pending from the start, and tolerate every taint.
+		tolerant bool
 	}{
-		"a shared node":                 {yields: true},
-		"a pod that is yet to be bound": {pending: true, yields: true},
-		"a reserved node":               {taints: []corev1.Taint{slot.TaintReserved}},
-		"an exclusive node":             {taints: []corev1.Taint{slot.TaintExclusive}},
-		"the replacement mode":          {replacing: true},
+		"a shared node":                  {yields: true},
+		"a pod that is yet to be bound":  {pending: true, yields: true},
+		"a reserved node":                {taints: []corev1.Taint{slot.TaintReserved}},
+		"a pod that tolerates the taint": {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, yields: true},
+		"an exclusive node":              {taints: []corev1.Taint{slot.TaintExclusive}},
+		"the replacement mode":           {replacing: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			theirsShowsAt, others := time.Now().Add(20*time.Millisecond), contention.New(func(string) bool { return false })
 			if c.pending {
 				theirsShowsAt = time.Now().Add(250 * time.Millisecond)
 				time.AfterFunc(90*time.Millisecond, func() { others.Observe(pod, "theirs", time.Now()) })
+			}
+			if c.tolerant {
+				theirs := pod.DeepCopy()
+				theirs.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+				others.Observe(theirs, "theirs", time.Now())
 			}
 			read := func(string) (cluster.Node, bool) {
 				node := cluster.Node{Node: &corev1.Node{Spec: corev1.NodeSpec{Taints: c.taints}, Status: corev1.NodeStatus{Allocatable: allocatable}}, Pods: []*corev1.Pod{pod}}
