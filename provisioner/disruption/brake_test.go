@@ -183,3 +183,23 @@ func TestDeletingThePoolForcesADrainThatTheBrakeHolds(t *testing.T) {
 		w.Within(time.Minute, "the node is gone", m.Gone)
 	})
 }
+
+func TestBrakeStillHoldsOnceThePoolThatBeganTheEvictionsIsDeleted(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		first, second := w.Pool(), w.Pool()
+		web := w.ReplicaSet("web", append(w.Machines(second, 3), w.Machine(first)))
+		web.Set(fake.ReplicaBehaviour{FailsOn: everywhere})
+		w.EditPool(first, relabel)
+		w.Within(5*time.Minute, "a replica is lost", func() bool { return web.Ready() == 3 })
+		w.Delete(first)
+		w.Pass(5 * time.Minute)
+		w.Start()
+		w.EditPool(second, relabel)
+		w.Pass(10 * time.Minute)
+		w.Check(web.FewestReady() == 3, "%d of 4 replicas were left, want 3", web.FewestReady())
+
+		web.Set(fake.ReplicaBehaviour{})
+		w.Within(30*time.Minute, "the record ends", func() bool { return fake.Now(w, second).Annotations[workload.Annotation] == "" })
+	})
+}

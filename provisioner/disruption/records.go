@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,6 +51,16 @@ func editRecords(ctx context.Context, env *provisioner.Env, pool *karpv1.NodePoo
 	return cmp.Or(err, encodeErr)
 }
 
+// adoptRecords stores the records of deleted pools on any other pool, so that they also outlast a restart.
+func adoptRecords(ctx context.Context, env *provisioner.Env) error {
+	pools := env.Cache.Pools()
+	heir := slices.IndexFunc(pools, func(pool *karpv1.NodePool) bool { return pool.DeletionTimestamp == nil })
+	if heir < 0 {
+		return nil
+	}
+	return env.Workloads.AdoptRecords(func(orphaned workload.Records) error { return editRecords(ctx, env, pools[heir], orphaned.Merge) })
+}
+
 // reviewRecords removes the records of workloads that have recovered, and tells of those that have not.
 func reviewRecords(ctx context.Context, env *provisioner.Env) error {
 	failing := env.Workloads.View().Failing
@@ -64,7 +75,7 @@ func reviewRecords(ctx context.Context, env *provisioner.Env) error {
 		claim := env.Writer.NewestClaim(env.Cache.ClaimOfPod(pod))
 		return claim != nil && provisioner.DisruptionReasonOf(claim) != ""
 	}
-	var errs []error
+	errs := []error{adoptRecords(ctx, env)}
 	for _, pool := range env.Cache.Pools() {
 		if stopped != "" {
 			env.Events.Remind(pool, corev1.EventTypeWarning, "DisruptionStopped", "No pod that serves is moved until some workloads recover: %s", stopped)

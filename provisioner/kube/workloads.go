@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -13,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/cache"
 
@@ -43,12 +43,10 @@ type Workloads struct {
 	// evicting makes checking the brake and noting an eviction one step.
 	evicting reconcile.Mutex
 
-	mu sync.Mutex
-	// annotations has each pool's workload.Annotation as it was last read, and records what they decode to.
-	annotations map[string]string
-	records     workload.Records
-	failing     []workload.ID
-	failingAt   time.Time
+	mu        sync.Mutex
+	records   evictionRecords
+	failing   []workload.ID
+	failingAt time.Time
 }
 
 func newWorkloads(cached *Cache, writer *Writer) (*Workloads, error) {
@@ -107,22 +105,16 @@ func (w *Workloads) podChanged(old, pod *corev1.Pod) {
 
 // View returns the workloads as they are now.
 func (w *Workloads) View() *workload.View {
-	annotations := map[string]string{}
-	for _, pool := range w.cache.Pools() {
-		if text := w.writer.NewestPool(pool).Annotations[workload.Annotation]; text != "" {
-			annotations[pool.Name] = text
-		}
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !maps.Equal(annotations, w.annotations) {
-		w.annotations, w.records, w.failingAt = annotations, nil, time.Time{}
-		for _, text := range annotations {
-			records, _ := workload.DecodeRecords(text) // The disruption loop reports and removes a damaged one.
-			w.records = w.records.Merge(records)
-		}
+	annotations := map[types.UID]string{}
+	for _, pool := range w.cache.Pools() {
+		annotations[pool.UID] = w.writer.NewestPool(pool).Annotations[workload.Annotation]
 	}
-	view := workload.View{Source: workloadSource{w}, Now: time.Now(), Records: w.records}
+	if w.records.read(annotations) {
+		w.failingAt = time.Time{}
+	}
+	view := workload.View{Source: workloadSource{w}, Now: time.Now(), Records: w.records.all}
 	if view.Now.Sub(w.failingAt) >= failingEvery {
 		counting := view
 		w.failing, w.failingAt = counting.FailingWorkloads(), view.Now
