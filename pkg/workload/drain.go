@@ -52,6 +52,8 @@ const (
 	reclaimMargin = 30 * time.Second
 	// roomLeadTime is how long a successor's node is bought ahead of the time when a blocked pod has to go, or may go.
 	roomLeadTime = 5 * time.Minute
+	// firstRetryPause is the least time for which a successor that has come back to a draining node is left there.
+	firstRetryPause = 15 * time.Minute
 )
 
 // Drain describes the emptying of one node.
@@ -76,11 +78,19 @@ func (d Drain) brakeEnds(pod *corev1.Pod) time.Time {
 	return ends
 }
 
-// CameBack reports whether the pod is a successor that has come to the draining node, and is not protected. It would come
-// again, so it is not evicted until the instance is about to be terminated.
-func (v *View) CameBack(pod *corev1.Pod, drain Drain) bool {
+// CameBack reports whether the pod is a successor that has come to the draining node, and is not protected. It may well come
+// again, so it is not evicted until the instance is about to be terminated, or until it is time for another try.
+func (v *View) CameBack(pod *corev1.Pod, drain Drain) bool { return v.cameBackAsOf(v.Now, pod, drain) }
+
+func (v *View) cameBackAsOf(at time.Time, pod *corev1.Pod, drain Drain) bool {
 	return Movable(pod) && ControllerID(pod) != "" && !pod.CreationTimestamp.Time.Before(drain.Began) &&
-		(cluster.ToleratesDisruption(pod) || v.namesNode(pod)) && v.Protection(pod, drain.Motive) == nil
+		(cluster.ToleratesDisruption(pod) && at.Before(drain.nextTry(pod)) || v.namesNode(pod)) && v.Protection(pod, drain.Motive) == nil
+}
+
+// nextTry is when a successor that has come back is evicted like any other pod. Its scheduler may choose another node the
+// next time, and without that the node would stay for good if its pods may not all go at once. The pauses double.
+func (d Drain) nextTry(pod *corev1.Pod) time.Time {
+	return pod.CreationTimestamp.Add(max(firstRetryPause, pod.CreationTimestamp.Sub(d.Began)))
 }
 
 // HasSuccessor reports whether evicting the pod brings another that needs room on some other node.
@@ -112,7 +122,7 @@ func (v *View) NeedsRoom(pods []*corev1.Pod, drain Drain) func(*corev1.Pod) bool
 		if !Evictable(pod) || goesAnyway(pod) {
 			continue
 		}
-		if stays[pod] = v.CameBack(pod, drain); stays[pod] {
+		if stays[pod] = v.cameBackAsOf(v.Now.Add(roomLeadTime), pod, drain); stays[pod] {
 			continue
 		}
 		for _, err := range []error{v.Protection(pod, drain.Motive), CheckPDBs(pod, v.Source.PDBs(pod), v.Now), v.Brake(pod, drain)} {

@@ -61,3 +61,24 @@ func TestSuccessorsThatComeBackAreNotEvictedInALoopNorBeyondTheirPDB(t *testing.
 		w.Check(w.Removal(pods[0]).Evicted && w.Removal(pods[1]).Evicted, "the pods were not evicted")
 	})
 }
+
+func TestSuccessorsThatComeBackAreTriedAgainOneByOne(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		machines := w.Machines(w.Pool(), 2)
+		web := w.ReplicaSet("web", slices.Repeat(machines[:1], 2), fake.TolerateAll)
+		web.Set(fake.ReplicaBehaviour{Node: machines[0].Node.Name})
+		pdb := w.PDB(2)
+		w.Delete(machines[0].Claim)
+		w.Pass(20 * time.Second)
+		fake.Edit(w, pdb, fake.Allow(1))
+		w.Pass(10 * time.Minute)
+		w.Check(machines[0].Running(), "both successors have gone at once")
+
+		web.Set(fake.ReplicaBehaviour{Node: machines[1].Node.Name})
+		w.Pass(6 * time.Minute)
+		fake.Edit(w, pdb, fake.Allow(1))
+		w.Within(time.Minute, "the instance is terminated", func() bool { return !machines[0].Running() })
+		w.Check(!slices.ContainsFunc(web.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != machines[1].Node.Name }), "a pod has not moved")
+	})
+}
