@@ -22,8 +22,11 @@ type groupKeys struct {
 	regroupedAt int64
 }
 
-// podKeys are a pod's nodeless.KeyOf, and that key as the context refined it when the pod was last observed.
-type podKeys struct{ own, refined nodeless.Key }
+// podKeys are a pod's nodeless.KeyOf at one generation, and its group when it was last observed without a node.
+type podKeys struct {
+	own, refined nodeless.Key
+	generation   int64
+}
 
 // ReadVolumesFrom lets the claims of generic ephemeral volumes set pods apart. Call it before the first Observe.
 func (k *groupKeys) ReadVolumesFrom(listers cluster.Listers, nodeExists func(name string) bool) {
@@ -34,15 +37,20 @@ func (k *groupKeys) ReadVolumesFrom(listers cluster.Listers, nodeExists func(nam
 // or an edit of its labels would open its slot again.
 func (k *groupKeys) observe(pod *corev1.Pod) nodeless.Key {
 	if pod.Spec.NodeName != "" {
-		if keys, known := k.byPod.Load(pod.UID); known {
-			return keys.(podKeys).refined
+		stored, known := k.byPod.Load(pod.UID)
+		if known && stored.(podKeys).generation == pod.Generation {
+			return stored.(podKeys).refined
 		}
 		// A surge may have taken the pod out of its ReplicaSet since it was bound.
-		pod = surge.Restored(pod)
+		if pod = surge.Restored(pod); known {
+			// The pod has been resized, say. Room for its successor is planned at its new size, so under another key.
+			k.byPod.Store(pod.UID, podKeys{nodeless.KeyOf(pod), stored.(podKeys).refined, pod.Generation})
+			return stored.(podKeys).refined
+		}
 	}
 	k.context.AddTerms(pod)
 	own := nodeless.KeyOf(pod)
-	keys := podKeys{own, k.context.Refine(own, pod)}
+	keys := podKeys{own, k.context.Refine(own, pod), pod.Generation}
 	k.byPod.Store(pod.UID, keys)
 	return keys.refined
 }

@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
@@ -58,5 +59,20 @@ func TestPodJoinsItsGroupOnceItHasItsEphemeralClaim(t *testing.T) {
 			}
 		}
 		f.wantGroupSizes("with two of the claims", pods, 1, 2, 2)
+	})
+}
+
+// Room for a group is planned at the size of any one of its pods, so they must all have the same.
+func TestSuccessorOfAResizedPodIsInAGroupOfItsNewSize(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		pod := newPod("web", 0, func(p *corev1.Pod) { p.Spec.NodeName = "a" })
+		f.Observe(pod)
+		key, resized := f.Key(pod), pod.DeepCopy()
+		resized.Generation++
+		resized.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("7")}}}}
+		f.Observe(resized)
+		if f.Key(resized) != key || f.SuccessorKey(resized) == key || f.SuccessorKey(resized) != f.KeyOfEdited(resized) {
+			f.Error("the pod must stay in its group, and its successor must be in that of its new size")
+		}
 	})
 }
