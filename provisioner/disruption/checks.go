@@ -12,6 +12,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
@@ -45,7 +46,7 @@ func (m *move) sourcesClosed(claims []*karpv1.NodeClaim) (bool, error) {
 }
 
 // destinationsOpen reports whether all the nodes that the pods move to can take them now.
-func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
+func (m *move) destinationsOpen(ctx context.Context, claims []*karpv1.NodeClaim) (bool, error) {
 	env := m.executor.env
 	open := true
 	for _, name := range m.destinations {
@@ -58,8 +59,15 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 		} else if provisioner.Leaving(claim) || m.executor.isInMove(claim) {
 			return false, fmt.Errorf("the replacement %s failed", name)
 		}
-		if claim == nil || !provisioner.Initialized(claim) || !provisioner.NodeReady(env.Cache.NodeOf(claim)) {
+		var node *corev1.Node
+		if claim != nil && provisioner.Initialized(claim) {
+			node = env.Cache.NodeOf(claim)
+		}
+		if !provisioner.NodeReady(node) {
 			open, m.awaited = false, fmt.Sprintf("the replacement %s is not ready", name)
+		} else if slices.ContainsFunc(node.Spec.Taints, slot.IsReserved) && m.hasOtherSchedulersPods(claims) {
+			// Their successors would find no room, and might preempt other pods for it.
+			open, m.awaited = false, fmt.Sprintf("the replacement %s is still kept from other schedulers", name)
 		}
 		if claim != nil && !provisioner.Initialized(claim) {
 			// A node that is slow to come is not the move's to give up, or a slow pool would have one bought
@@ -76,6 +84,13 @@ func (m *move) destinationsOpen(ctx context.Context) (bool, error) {
 		m.recordEvent("DisruptionWaitingReadiness", "No pod is evicted until the replacements are ready")
 	}
 	return open, nil
+}
+
+// hasOtherSchedulersPods reports whether another scheduler will bind the successor of any of the move's pods.
+func (m *move) hasOtherSchedulersPods(claims []*karpv1.NodeClaim) bool {
+	return slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
+		return slices.ContainsFunc(m.podsOf(claim), func(pod *corev1.Pod) bool { return workload.Movable(pod) && !m.executor.room.Schedules(pod) })
+	})
 }
 
 // lastCheck repeats the executor's checks now that no more pods can come, first on the caches, which is

@@ -17,6 +17,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
@@ -408,4 +409,24 @@ func TestMarksOfAnotherControllerAreCleared(t *testing.T) {
 		w.Start()
 		w.Within(fake.Moment, "the taint is lifted", m.Untouched)
 	})
+}
+
+func TestOtherSchedulersPodsStayWhileTheirReplacementIsKeptFromThem(t *testing.T) {
+	for scheduler, waits := range map[string]bool{"": true, "ours": false} {
+		fake.Run(t, func(w *fake.World) {
+			w.Start()
+			pool := w.Pool()
+			m := w.Machine(pool)
+			pod := m.Pod("web", func(pod *corev1.Pod) { pod.Spec.SchedulerName = scheduler })
+			starting := corev1.Taint{Key: "starting", Effect: corev1.TaintEffectNoSchedule}
+			w.EditPool(pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{starting} })
+			w.Pass(2 * time.Minute)
+			replacement := w.NodeOf(replacementOf(w, m))
+			fake.Edit(w, replacement, func(node *corev1.Node) { node.Spec.Taints = []corev1.Taint{slot.TaintReserved} })
+			w.Pass(10 * time.Second)
+			w.Check(w.Removal(pod).Evicted != waits, "a pod of the scheduler %q was evicted: %t", scheduler, w.Removal(pod).Evicted)
+			fake.Edit(w, replacement, func(node *corev1.Node) { node.Spec.Taints = nil })
+			w.Within(time.Second, "the eviction", func() bool { return w.Removal(pod).Evicted })
+		})
+	}
 }

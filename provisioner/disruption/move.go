@@ -208,7 +208,7 @@ func (m *move) ready(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	closed, sourcesErr := m.sourcesClosed(claims)
-	open, destinationsErr := m.destinationsOpen(ctx)
+	open, destinationsErr := m.destinationsOpen(ctx, claims)
 	if err := cmp.Or(m.failedSurge(), sourcesErr, destinationsErr); err != nil || !closed || !open || time.Now().Before(m.nextCheck) {
 		return false, err
 	}
