@@ -6,7 +6,8 @@
 //   - Once faults end, every pod that a pool can serve runs.
 //   - Every instance has exactly one claim, and every claim one instance and one node.
 //   - No taint, slot, finalizer or mark of a move or a surge is left over, and no node that is empty or without its
-//     pool. A drifted node stays only for a pod without a controller.
+//     pool. A drifted node stays only for a pod without a controller, or for a replica that could not run again
+//     because of the zones that the default scheduler chose for its StatefulSet.
 //   - No fault makes it break a PodDisruptionBudget, do-not-disrupt, a disruption budget or a pool's limits.
 //   - No disruption by choice ends a Job's pod or a pod without a controller, or takes more than a quarter of a
 //     workload that has no PDB.

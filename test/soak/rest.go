@@ -111,6 +111,30 @@ func (s state) holdsBarePod(nodeName string) bool {
 	})
 }
 
+// holdsPinnedReplica reports whether a node has a StatefulSet's pod that could never run again if it were evicted: its volume
+// keeps it in a zone that has too many replicas for its required spread. The default scheduler places replicas in any order,
+// so a scale-down can leave them so. Our scheduler must not.
+func (s state) holdsPinnedReplica(nodeName string) bool {
+	zoneOf := map[string]string{}
+	for _, node := range s.nodes {
+		zoneOf[node.Name] = node.Labels[corev1.LabelTopologyZone]
+	}
+	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
+		owner, spreads := metav1.GetControllerOf(&pod), pod.Spec.TopologySpreadConstraints
+		if pod.Spec.NodeName != nodeName || pod.Spec.SchedulerName != corev1.DefaultSchedulerName || owner == nil || owner.Kind != "StatefulSet" || len(spreads) == 0 {
+			return false
+		}
+		replicasIn := func(zone string) int {
+			return count(s.pods, func(other corev1.Pod) bool {
+				return other.Labels[labelApp] == pod.Labels[labelApp] && zoneOf[other.Spec.NodeName] == zone
+			})
+		}
+		return slices.ContainsFunc(s.nodes, func(other corev1.Node) bool {
+			return replicasIn(zoneOf[nodeName])-replicasIn(zoneOf[other.Name]) > int(spreads[0].MaxSkew)
+		})
+	})
+}
+
 // withoutWaitingDrains leaves out the nodes and claims whose drain by choice waits for a pod without a controller.
 func (s state) withoutWaitingDrains() state {
 	waiting := map[string]bool{}
@@ -184,7 +208,7 @@ func (s state) needlessNodes() (f findings) {
 		}
 		pool := &s.pools[at]
 		drifted := claim.Labels[labelRevision] != pool.Spec.Template.Labels[labelRevision]
-		f.addIf(drifted && !s.holdsBarePod(claim.Status.NodeName), "claim %s is drifted", claim.Name)
+		f.addIf(drifted && !s.holdsBarePod(claim.Status.NodeName) && !s.holdsPinnedReplica(claim.Status.NodeName), "claim %s is drifted", claim.Name)
 		used := slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
 			owner := metav1.GetControllerOf(&pod)
 			return pod.Spec.NodeName == claim.Status.NodeName && !finished(&pod) && (owner == nil || owner.Kind != "DaemonSet")

@@ -98,7 +98,30 @@ func TestEachCheckOfRestCanFail(t *testing.T) {
 	}
 }
 
-func TestOnlyABarePodKeepsADriftedNodeAtRest(t *testing.T) {
+func TestOnlyAReplicaThatTheDefaultSchedulerPutInTooFullAZoneIsPinned(t *testing.T) {
+	for _, c := range []struct {
+		scheduler, kind string
+		replicas        int
+		pinned          bool
+	}{
+		{corev1.DefaultSchedulerName, "StatefulSet", 2, true},
+		{corev1.DefaultSchedulerName, "StatefulSet", 1, false},
+		{corev1.DefaultSchedulerName, "ReplicaSet", 2, false},
+		{"karpenter-scheduler", "StatefulSet", 2, false},
+	} {
+		s := atRest()
+		s.nodes = append(s.nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "other", Labels: map[string]string{corev1.LabelTopologyZone: "b"}}})
+		s.nodes[0].Labels[corev1.LabelTopologyZone] = "a"
+		replica := s.pods[0]
+		replica.OwnerReferences = []metav1.OwnerReference{{Kind: c.kind, Controller: new(true)}}
+		replica.Spec.SchedulerName, replica.Spec.TopologySpreadConstraints = c.scheduler, []corev1.TopologySpreadConstraint{{MaxSkew: 1}}
+		if s.pods = slices.Repeat([]corev1.Pod{replica}, c.replicas); s.holdsPinnedReplica("n") != c.pinned {
+			t.Errorf("%+v: the answer is the opposite", c)
+		}
+	}
+}
+
+func TestABarePodKeepsADriftedNodeAtRest(t *testing.T) {
 	drifted := func(s *state) { s.pools[0].Spec.Template.Labels = map[string]string{labelRevision: "2"} }
 	deleted := func(s *state) {
 		s.claims[0].DeletionTimestamp, s.nodes[0].Spec.Taints = new(metav1.Now()), []corev1.Taint{karpv1.TaintDisrupted}
