@@ -81,6 +81,17 @@ func (m *move) plan(ctx context.Context) (*movePlan, error) {
 	if len(request.Groups) == 0 && !m.static {
 		return &movePlan{request: request, plan: &planner.Plan{}}, nil
 	}
+	if groups, narrowed := drain.KeepingZones(request.Input, drained); narrowed {
+		inTheirZones := *request
+		inTheirZones.Groups = groups
+		if planned, err := m.solve(ctx, view, &inTheirZones, drained); err == nil {
+			return planned, nil
+		}
+	}
+	return m.solve(ctx, view, request, drained)
+}
+
+func (m *move) solve(ctx context.Context, view *workload.View, request *state.Request, drained []drain.Node) (*movePlan, error) {
 	plan, err := solveWith(ctx, m.solver, request.Input)
 	if err != nil {
 		return nil, err

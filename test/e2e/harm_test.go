@@ -40,10 +40,7 @@ func TestReplicasThatShareAZoneLeaveItTogetherOrNotAtAll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			env := harness.Parallel(t)
 			env.Pool(harness.Types("m6i.large"), harness.Require(corev1.LabelTopologyZone, "us-east-1a"))
-			env.Deploy("cache", 3, harness.CPU("400m"), func(pod *corev1.PodTemplateSpec) {
-				pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-					TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}}}
-			})
+			env.Deploy("cache", 3, harness.CPU("400m"), inOneZone)
 			env.AwaitRunning("cache", 3)
 			old := env.AwaitClaims(1, karpv1.ConditionReady)[0]
 			if pdb {
@@ -60,6 +57,24 @@ func TestReplicasThatShareAZoneLeaveItTogetherOrNotAtAll(t *testing.T) {
 			env.ExpectLaunches(2)
 		})
 	}
+}
+
+func TestReplicasThatShareAZoneAreRenewedInIt(t *testing.T) {
+	env := harness.Parallel(t)
+	env.Pool(harness.Types("m6i.large"), harness.Require(corev1.LabelTopologyZone, "us-east-1b"))
+	env.Deploy("cache", 3, harness.CPU("400m"), inOneZone)
+	env.AwaitRunning("cache", 3)
+	old := env.AwaitClaims(1, karpv1.ConditionReady)[0]
+	env.PDB("cache", 1)
+	env.EditPool(env.Name, harness.Types("m6a.large"), harness.Require(corev1.LabelTopologyZone, "us-east-1a", "us-east-1b", "us-east-1c"))
+	awaitRemoved(env, old)
+	env.AwaitRunning("cache", 3)
+	env.ExpectLaunches(2)
+}
+
+func inOneZone(pod *corev1.PodTemplateSpec) {
+	pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+		TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}}}
 }
 
 func TestPoolLeavesAZoneThatItsPodsAreSpreadOver(t *testing.T) {
