@@ -207,6 +207,10 @@ func (c *Controller) sync(ctx context.Context, providerID string) (time.Duration
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	if m.claim != nil && m.claim.DeletionTimestamp == nil {
+		// Someone has deleted the node. If a move had chosen it, its drain is by choice no longer.
+		if _, err := c.env.Writer.ClearDisruptionReason(ctx, m.claim); err != nil {
+			return 0, kube.IgnoreNotFound(err)
+		}
 		return 0, c.env.Writer.DeleteClaim(ctx, m.claim, "node_deleted")
 	}
 	again, err := c.advance(ctx, m)
