@@ -76,8 +76,8 @@ func (m *move) destinationsOpen(ctx context.Context, claims []*karpv1.NodeClaim)
 		}
 	}
 	if m.Replacement != nil {
-		if err := m.Replacement.Holds(); err != nil {
-			return false, err
+		if lost := m.Replacement.Holds(); lost != nil {
+			return false, m.replanAfterSurge(ctx, lost)
 		}
 	}
 	if !open {

@@ -63,6 +63,8 @@ type move struct {
 	// surged are the pods whose successors the move has asked for.
 	surged      map[types.UID]*corev1.Pod
 	surgesBegan time.Time
+	// replans counts the times that room has been found anew.
+	replans int
 	// buys is whether any of the destinations is new.
 	buys bool
 	// destinations are the claims that the pods move to. Writing it needs the executor's lock.
@@ -85,11 +87,8 @@ func (m *move) begin(ctx context.Context) error {
 	if m.Replacement == nil {
 		return nil
 	}
-	destinations, err := m.Replacement.Reserve(ctx, map[string]string{cluster.AnnotationMove: m.id})
-	m.executor.mu.Lock()
-	m.destinations = destinations
-	m.executor.mu.Unlock()
-	m.executor.inherited.markUsed(destinations)
+	destinations, err := m.Replacement.Reserve(ctx, m.annotations())
+	m.addDestinations(destinations)
 	if err != nil {
 		return fmt.Errorf("reserving room for the pods: %w", err)
 	}
@@ -105,6 +104,22 @@ func (m *move) begin(ctx context.Context) error {
 		m.recordEvent("DisruptionLaunching", "The node is %s; %s will move to %s", m.Reason, which, strings.Join(destinations[:min(len(destinations), 5)], ", "))
 	}
 	return nil
+}
+
+// annotations are those of the claims that are created for the move.
+func (m *move) annotations() map[string]string {
+	return map[string]string{cluster.AnnotationMove: m.id}
+}
+
+func (m *move) addDestinations(names []string) {
+	m.executor.mu.Lock()
+	for _, name := range names {
+		if !slices.Contains(m.destinations, name) {
+			m.destinations = append(m.destinations, name)
+		}
+	}
+	m.executor.mu.Unlock()
+	m.executor.inherited.markUsed(names)
 }
 
 func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {

@@ -3,6 +3,7 @@ package disruption
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 const (
@@ -64,6 +66,23 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	m.spentSince = time.Time{}
 	m.recordEvent("DisruptionWaitingReadiness", "No pod is evicted until the successors of the pods that surge are available")
 	return waiting
+}
+
+// replanAfterSurge finds new room for a move whose room is lost, if the successors of its own surges may have taken it.
+// Otherwise it returns the loss.
+//
+// Another scheduler puts a successor where it likes, and would do the same at each new try of the move. So a node that has
+// to go would stay for good if the move began anew.
+func (m *move) replanAfterSurge(ctx context.Context, lost error) error {
+	if workload.MotiveOf(m.Reason).Optional() || m.replans >= len(m.surged) {
+		return lost
+	}
+	m.replans, m.accepted = m.replans+1, false
+	destinations, err := m.Replacement.Replan(ctx, m.annotations())
+	if m.addDestinations(destinations); err != nil {
+		return fmt.Errorf("%w, and no other was found: %w", lost, err)
+	}
+	return nil
 }
 
 // failedSurge says why one of the move's surges was given up, if one was.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -199,6 +200,18 @@ func (r *Replacement) Holds() (err error) {
 		}
 	})
 	return err
+}
+
+// Replan implements provisioner.Replacement.
+func (r *Replacement) Replan(ctx context.Context, annotations map[string]string) ([]string, error) {
+	if r.static {
+		return nil, errors.New("a node of a static pool gets only one replacement")
+	}
+	if err := r.Release(ctx); err != nil {
+		return nil, err
+	}
+	r.maxCost = math.Inf(1)
+	return r.Reserve(ctx, annotations)
 }
 
 // AdmitSuccessors implements provisioner.Replacement.

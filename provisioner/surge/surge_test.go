@@ -68,6 +68,17 @@ func TestClaimIsDeletedOnlyAfterMinReadySeconds(t *testing.T) {
 	})
 }
 
+func TestDriftGoesOnWhenASuccessorTakesAnotherPodsRoom(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		s := newFixture(w, 1).guard(1)
+		s.drift()
+		s.until(2*time.Minute, "the pod is released", func() bool { return s.released() == 1 })
+		w.Room.Refusal.Store(new(errors.New("the room is gone")))
+		s.wantMoved()
+		w.Check(s.made == 1 && w.Room.Refusal.Load() == nil, "%d successors were made, or no room was found anew", s.made)
+	})
+}
+
 func TestSuccessorMayTakeLongerThanAMove(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		s := newFixture(w, 1).guard(1)

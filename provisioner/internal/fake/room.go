@@ -132,6 +132,13 @@ func (r *replacement) Holds() error {
 	return nil
 }
 
+// Replan ends the Refusal, and adds as many nodes again.
+func (r *replacement) Replan(ctx context.Context, annotations map[string]string) ([]string, error) {
+	r.room.Refusal.Store(nil)
+	r.room.Held.Add(-1)
+	return r.Reserve(ctx, annotations)
+}
+
 func (*replacement) Accepted(context.Context) error { return nil }
 
 func (*replacement) Together() map[workload.ID]int { return nil }
