@@ -20,7 +20,7 @@
 //
 // A pod of theirs may also come while ours is being bound. So on a node that they can use, a binding waits 100 ms, and for
 // up to 3 s while the room is contested. It is given up if the room has been taken by then. A node with one of our taints
-// is such a node while they have a pending pod that tolerates it.
+// is such a node while they have a pending pod that tolerates it, unless our pod has preempted there.
 //
 // A critical pod of ours yields only to another critical pod, and one that has preempted only to one of the same or a
 // higher priority.

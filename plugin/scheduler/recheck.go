@@ -38,7 +38,7 @@ type recheckingBinder struct {
 }
 
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
-	if b.isShared(nodeName) {
+	if b.isShared(nodeName, pod) {
 		if err := b.awaitRivals(ctx, pod, nodeName); err != nil {
 			return fwk.AsStatus(err)
 		}
@@ -78,13 +78,15 @@ func (w withoutPod) Free(name corev1.ResourceName) int64 {
 }
 
 // isShared reports whether the default scheduler is another process, and may give the node's room to a pod of its own.
-// A taint of ours prevents that only as long as no pending pod of another scheduler tolerates it.
-func (b recheckingBinder) isShared(nodeName string) bool {
+// A taint of ours prevents that only as long as no pending pod of another scheduler tolerates it. A pod that has preempted
+// does not wait for such a one, which may be its victim's successor: it would lose the room and preempt again, without end.
+func (b recheckingBinder) isShared(nodeName string, pod *corev1.Pod) bool {
 	if b.serves(corev1.DefaultSchedulerName) {
 		return false
 	}
 	node, exists := b.node(nodeName)
-	return exists && (!slices.ContainsFunc(node.Node.Spec.Taints, isOurTaint) || b.contention.HasPodFor(node.Node))
+	hasPreempted := pod.Status.NominatedNodeName == nodeName
+	return exists && (!slices.ContainsFunc(node.Node.Spec.Taints, isOurTaint) || !hasPreempted && b.contention.HasPodFor(node.Node))
 }
 
 func isOurTaint(taint corev1.Taint) bool {

@@ -56,12 +56,13 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 		// pending has their pod created 90 ms after ours was assumed, and bound 250 ms after.
 		pending, replacing, yields bool
 		// tolerant has their pod pending from the start, and tolerate every taint.
-		tolerant bool
+		tolerant, preempted bool
 	}{
 		"a shared node":                  {yields: true},
 		"a pod that is yet to be bound":  {pending: true, yields: true},
 		"a reserved node":                {taints: []corev1.Taint{slot.TaintReserved}},
 		"a pod that tolerates the taint": {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, yields: true},
+		"the same, after preemption":     {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, preempted: true},
 		"an exclusive node":              {taints: []corev1.Taint{slot.TaintExclusive}},
 		"the replacement mode":           {replacing: true},
 	} {
@@ -84,7 +85,11 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 				return node, true
 			}
 			binder := recheckingBinder{failingBinder{err: errors.New("the binding was sent")}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return c.replacing }, others}
-			if status := binder.RunBindPlugins(t.Context(), nil, pod, "chosen"); status.IsRejected() != c.yields {
+			ours := pod.DeepCopy()
+			if c.preempted {
+				ours.Status.NominatedNodeName = "chosen"
+			}
+			if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); status.IsRejected() != c.yields {
 				t.Errorf("%s: the binding ended with %v", name, status)
 			}
 		})
