@@ -83,6 +83,9 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) boo
 	if earlier := v.unreadyBefore(pod, goesToo); earlier != nil && together == 0 {
 		return held(CauseUnavailable, fmt.Sprintf("%s would not replace pod %s until pod %s is Ready", id, pod.Name, earlier.Name))
 	}
+	if v.awaitsPinnedReplica(pod) && together == 0 {
+		return held(CauseUnavailable, fmt.Sprintf("%s replaces its pods in order, and its spread might not let pod %s come back before the others have", id, pod.Name))
+	}
 	of := v.baseline(id, drain)
 	if unavailable, allowed := of-r.ready, max(maxUnavailable(of), together); unavailable >= allowed && len(covering(pod, v.Source.PDBs(pod))) == 0 {
 		return held(CauseUnavailable, fmt.Sprintf("%s has %d of %d replicas unavailable, and without a PodDisruptionBudget at most %d may be", id, unavailable, of, allowed))
@@ -126,6 +129,21 @@ func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (f
 		}
 	}
 	return first
+}
+
+// awaitsPinnedReplica reports whether the pod is of an ordered StatefulSet with volumes and a required spread, one of whose
+// other replicas is yet to get a node. If the pod went too, the spread could make its successor wait for that replica,
+// which the set does not create until the successor is Ready. Neither would ever run.
+func (v *View) awaitsPinnedReplica(pod *corev1.Pod) bool {
+	id := ControllerID(pod)
+	if c := v.controller(id); c == nil || !c.Ordered ||
+		!slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.PersistentVolumeClaim != nil }) ||
+		!slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }) {
+		return false
+	}
+	r := v.replicas(id)
+	isAboutToBeCreated := r.missing() > 0 && len(r.unreadySince) == 0
+	return r.terminating > 0 || isAboutToBeCreated || slices.ContainsFunc(r.pods, func(other *corev1.Pod) bool { return other.Spec.NodeName == "" })
 }
 
 // successorFailure says how the successors of a workload's evicted pods fail, or returns "" if they do not.

@@ -87,6 +87,32 @@ func TestOrderedStatefulSetLosesNoPodBehindOneThatIsNotReady(t *testing.T) {
 	}
 }
 
+func TestOrderedReplicasWithVolumesAndASpreadGoOneAtATime(t *testing.T) {
+	for _, c := range []struct {
+		pods   string
+		pinned bool
+		want   workload.Cause
+	}{
+		{"RRRRRRRt", true, workload.CauseUnavailable},
+		{"RRRRRRR", true, workload.CauseUnavailable},
+		{"RRRRRRRR", true, ""},
+		{"RRRRRRRt", false, ""},
+	} {
+		set := &appsv1.StatefulSet{ObjectMeta: named("db"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(8)), PodManagementPolicy: appsv1.OrderedReadyPodManagement}}
+		o := &objects{controllers: []*workload.Controller{workload.FromStatefulSet(set)}}
+		o.add("StatefulSet", "db", c.pods)
+		for _, pod := range o.pods {
+			pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.DoNotSchedule}}
+			if c.pinned {
+				pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+			}
+		}
+		if got := brakeOn(o, o.pods[0])[workload.Renewal]; got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
 func TestRecordLastsUntilTheWorkloadHasRecovered(t *testing.T) {
 	nothingLeaves := func(*corev1.Pod) bool { return false }
 	for name, c := range map[string]struct {
