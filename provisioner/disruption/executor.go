@@ -27,6 +27,9 @@ import (
 const (
 	initialBackoff = 10 * time.Second
 	maxBackoff     = 10 * time.Minute
+	// A consolidation that fails once it has surged pods has cost pods and perhaps a node, and is likely to fail in the same way again.
+	initialSavingBackoff = 15 * time.Minute
+	maxSavingBackoff     = 12 * time.Hour
 )
 
 // ErrBusy means that a node is part of another move, awaits pods, or backs off after a move that failed.
@@ -99,8 +102,9 @@ type Executor struct {
 	room     Awaiter
 	surge    *surge.Controller
 	rollback *reconcile.Loop
-	backoff  *flowcontrol.Backoff
-	running  sync.WaitGroup
+	// backoff keeps a claim out of all moves, and savingBackoff out of consolidation.
+	backoff, savingBackoff *flowcontrol.Backoff
+	running                sync.WaitGroup
 	// inherited are the replacements that an earlier leader bought.
 	inherited inheritedReplacements
 	released  releasedReservations
@@ -119,15 +123,16 @@ type Executor struct {
 // NewExecutor registers the executor's handlers.
 func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Executor, error) {
 	e := &Executor{
-		env:         env,
-		room:        room,
-		surge:       surger,
-		backoff:     flowcontrol.NewBackOff(initialBackoff, maxBackoff),
-		inherited:   inheritedReplacements{cache: env.Cache},
-		moves:       map[string]*move{},
-		inMove:      sets.New[types.UID](),
-		deleting:    sets.New[types.UID](),
-		unconfirmed: map[string]types.UID{},
+		env:           env,
+		room:          room,
+		surge:         surger,
+		backoff:       flowcontrol.NewBackOff(initialBackoff, maxBackoff),
+		savingBackoff: flowcontrol.NewBackOff(initialSavingBackoff, maxSavingBackoff),
+		inherited:     inheritedReplacements{cache: env.Cache},
+		moves:         map[string]*move{},
+		inMove:        sets.New[types.UID](),
+		deleting:      sets.New[types.UID](),
+		unconfirmed:   map[string]types.UID{},
 	}
 	e.rollback = reconcile.NewLoop("rollback", e.rollBack).PruneWith(env.Cache.HasClaim)
 	return e, errors.Join(e.watchLeftovers(), env.Cache.WatchClaims(e.released.claimChanged))
@@ -137,7 +142,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 func (e *Executor) Run(ctx context.Context) {
 	defer meter.Expose(meter.PoolAllowedDisruptions, e.reportLimits)()
 	e.running.Go(func() {
-		reconcile.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); return nil })
+		reconcile.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); e.savingBackoff.GC(); return nil })
 	})
 	e.running.Go(func() { reconcile.Every(ctx, "vacancies", searchEvery, e.closeVacancies) })
 	e.rollback.Run(ctx, rollbackWorkers)
@@ -203,7 +208,7 @@ func (e *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionRe
 	busy := e.busy(reason, claim)
 	e.mu.Unlock()
 	node := e.env.Cache.NodeOf(claim)
-	if busy || node == nil || node.DeletionTimestamp != nil || e.backoff.IsInBackOffSinceUpdate(string(claim.UID), time.Now()) || e.awaitsPods(reason, claim) {
+	if busy || node == nil || node.DeletionTimestamp != nil || e.isInBackoff(reason, claim) || e.awaitsPods(reason, claim) {
 		return ErrBusy
 	}
 	pods := onlyThese(e.env.Cache.PodsOn(node.Name), only)
@@ -281,6 +286,11 @@ func (e *Executor) BackOff(claims ...*karpv1.NodeClaim) {
 	for _, claim := range claims {
 		e.backoff.Next(string(claim.UID), time.Now())
 	}
+}
+
+func (e *Executor) isInBackoff(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
+	id, now := string(claim.UID), time.Now()
+	return e.backoff.IsInBackOffSinceUpdate(id, now) || reason == karpv1.DisruptionReasonUnderutilized && e.savingBackoff.IsInBackOffSinceUpdate(id, now)
 }
 
 // admit spends the budget under the same lock that checks it.

@@ -343,7 +343,7 @@ func (m *move) deleteClaims(ctx context.Context) error {
 // end hands whatever the move leaves behind to the rollback loop.
 func (m *move) end(ctx context.Context, failure error) {
 	if failure != nil && ctx.Err() == nil {
-		m.executor.BackOff(m.Claims...)
+		m.backOff()
 		klog.FromContext(ctx).Info("Abandoned a disruption", "reason", m.Reason, "nodeClaims", klog.KObjSlice(m.Claims), "cause", failure)
 		m.recordEvent("DisruptionBlocked", "The node is %s but stays: %v", m.Reason, failure)
 		if m.Replacement != nil && !m.committed {
@@ -364,6 +364,15 @@ func (m *move) end(ctx context.Context, failure error) {
 			if claim.Annotations[cluster.AnnotationMove] == m.id {
 				m.executor.rollback.Add(claim.Name)
 			}
+		}
+	}
+}
+
+func (m *move) backOff() {
+	m.executor.BackOff(m.Claims...)
+	if m.Reason == karpv1.DisruptionReasonUnderutilized && len(m.surged) > 0 {
+		for _, claim := range m.Claims {
+			m.executor.savingBackoff.Next(string(claim.UID), time.Now())
 		}
 	}
 }

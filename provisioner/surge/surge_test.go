@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
@@ -76,6 +77,21 @@ func TestDriftGoesOnWhenASuccessorTakesAnotherPodsRoom(t *testing.T) {
 		w.Room.Refusal.Store(new(errors.New("the room is gone")))
 		s.wantMoved()
 		w.Check(s.made == 1 && w.Room.Refusal.Load() == nil, "%d successors were made, or no room was found anew", s.made)
+	})
+}
+
+func TestConsolidationThatFailsAfterASurgeIsNotTriedAgainSoon(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		s := newFixture(w, 1).guard(1)
+		w.Must(w.Executor.Start(w.Process, disruption.Move{
+			Reason: karpv1.DisruptionReasonUnderutilized, Claims: []*karpv1.NodeClaim{s.old.Claim}, Replacement: w.Room.Replacement(s.old.Claim, 1)}))
+		s.until(2*time.Minute, "the pod is released", func() bool { return s.released() == 1 })
+		w.Room.Refusal.Store(new(errors.New("the room is gone")))
+		s.pass(12 * time.Minute)
+		w.Check(errors.Is(w.Executor.Check(karpv1.DisruptionReasonUnderutilized, s.old.Claim), disruption.ErrBusy), "the node may be consolidated again")
+		w.Must(w.Executor.Check(karpv1.DisruptionReasonDrifted, s.old.Claim))
+		s.pass(4 * time.Minute)
+		w.Must(w.Executor.Check(karpv1.DisruptionReasonUnderutilized, s.old.Claim))
 	})
 }
 
