@@ -130,6 +130,24 @@ func TestPlaceholdersRoomIsTakenOnAnyNode(t *testing.T) {
 	}
 }
 
+func TestPlaceholderWhoseSuccessorCannotBeKeptOffIsPreemptedOnlyAsALastResort(t *testing.T) {
+	for scheduler, atOnce := range map[string]bool{"not-served": false, "ours": true} {
+		info, err := framework.NewPodInfo(newPod("placeholder", "1", func(pod *corev1.Pod) {
+			pod.Spec.SchedulerName, pod.Spec.Priority, pod.Spec.Tolerations = scheduler, new(int32(-1)), []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, pod, victim := newPlugin(t, &slot.Slots{}), newPod("web", "1"), preemption.NewPodVictim(info, nil, nil)
+		if !p.mayPreempt(pod, victim) {
+			t.Errorf("%s: it is not preempted as a last resort", scheduler)
+		}
+		if p.placeholdersOnly.Store(&pod.UID); p.mayPreempt(pod, victim) != atOnce {
+			t.Errorf("%s: it is preempted at once: %t", scheduler, !atOnce)
+		}
+	}
+}
+
 func TestPodThatIsStuckTerminatingIsNoVictim(t *testing.T) {
 	for overdue, want := range map[time.Duration]bool{0: true, time.Hour: false} {
 		info, err := framework.NewPodInfo(newPod("low", "1", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-overdue))) }))

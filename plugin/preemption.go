@@ -17,6 +17,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -78,8 +79,18 @@ func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) boo
 	}) {
 		return false
 	}
-	restricted := p.placeholdersOnly.Load()
-	return victim.Priority() < 0 || restricted == nil || *restricted != preemptor.UID
+	if restricted := p.placeholdersOnly.Load(); restricted == nil || *restricted != preemptor.UID {
+		return true
+	}
+	// A node can be bought instead, so the room is taken only if it can be kept from the victim's successor.
+	return victim.Priority() < 0 && !slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool { return p.ignoresReservation(info.GetPod()) })
+}
+
+// ignoresReservation reports whether another scheduler would bind a pod like this one to a node with the reserved taint.
+// It would give that pod the freed room in the same moment as we give it to ours, and the kubelet would reject one of them.
+func (p *Plugin) ignoresReservation(pod *corev1.Pod) bool {
+	reserved := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{slot.TaintReserved}}}
+	return !p.pending.Serves(pod.Spec.SchedulerName) && cluster.Tolerates(pod, reserved, slot.TaintReserved.Effect)
 }
 
 // isContested reports whether another scheduler, which cannot see our nomination, has or will have a pod
