@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -79,8 +80,12 @@ func (m *mix) podsOf(s service) []*corev1.Pod {
 func (m *mix) resizePod(ctx context.Context, c card) error {
 	for _, pod := range m.podsOf(pick(c, m.services...)) {
 		if pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
-			c.struck()
 			_, err := m.Kube.CoreV1().Pods(namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, []byte(withCPU(pickCPU(c))), metav1.PatchOptions{}, "resize")
+			if apierrors.IsForbidden(err) {
+				// A real API server refuses a size that the whole node could not hold.
+				return nil
+			}
+			c.struck()
 			return kube.IgnoreNotFound(err)
 		}
 	}
