@@ -130,20 +130,27 @@ func TestPlaceholdersRoomIsTakenOnAnyNode(t *testing.T) {
 	}
 }
 
-func TestPlaceholderWhoseSuccessorCannotBeKeptOffIsPreemptedOnlyAsALastResort(t *testing.T) {
-	for scheduler, atOnce := range map[string]bool{"not-served": false, "ours": true} {
-		info, err := framework.NewPodInfo(newPod("placeholder", "1", func(pod *corev1.Pod) {
-			pod.Spec.SchedulerName, pod.Spec.Priority, pod.Spec.Tolerations = scheduler, new(int32(-1)), []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+func TestPodWhoseSuccessorCannotBeKeptOffItsRoomIsNoVictim(t *testing.T) {
+	everyTaint, replicaSet := []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "low", Controller: new(true)}}
+	for name, c := range map[string]struct {
+		scheduler   string
+		tolerations []corev1.Toleration
+		owners      []metav1.OwnerReference
+		want        bool
+	}{
+		"another scheduler's, tolerating every taint": {"not-served", everyTaint, replicaSet, false},
+		"ours":                 {"ours", everyTaint, replicaSet, true},
+		"tolerating no taint":  {"not-served", nil, replicaSet, true},
+		"without a controller": {"not-served", everyTaint, nil, true},
+	} {
+		info, err := framework.NewPodInfo(newPod("low", "1", func(pod *corev1.Pod) {
+			pod.Spec.SchedulerName, pod.Spec.Tolerations, pod.OwnerReferences = c.scheduler, c.tolerations, c.owners
 		}))
 		if err != nil {
 			t.Fatal(err)
 		}
-		p, pod, victim := newPlugin(t, &slot.Slots{}), newPod("web", "1"), preemption.NewPodVictim(info, nil, nil)
-		if !p.mayPreempt(pod, victim) {
-			t.Errorf("%s: it is not preempted as a last resort", scheduler)
-		}
-		if p.placeholdersOnly.Store(&pod.UID); p.mayPreempt(pod, victim) != atOnce {
-			t.Errorf("%s: it is preempted at once: %t", scheduler, !atOnce)
+		if got := newPlugin(t, &slot.Slots{}).mayPreempt(newPod("vip", "1", important), preemption.NewPodVictim(info, nil, nil)); got != c.want {
+			t.Errorf("%s: it may be preempted: %t", name, got)
 		}
 	}
 }

@@ -73,24 +73,22 @@ func (p *Plugin) wrapPreemption(profile framework.Framework) {
 
 // mayPreempt reports whether a pod of lower priority may be the preemptor's victim.
 func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) bool {
-	// A pod that is stuck in its termination frees nothing, and a nomination would keep a node from being bought.
-	if slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool {
-		return info.GetPod().DeletionTimestamp != nil && !workload.Ending(info.GetPod(), time.Now())
-	}) {
+	if slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool { return !p.canTakeRoomOf(info.GetPod()) }) {
 		return false
 	}
-	if restricted := p.placeholdersOnly.Load(); restricted == nil || *restricted != preemptor.UID {
-		return true
-	}
-	// A node can be bought instead, so the room is taken only if it can be kept from the victim's successor.
-	return victim.Priority() < 0 && !slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool { return p.ignoresReservation(info.GetPod()) })
+	restricted := p.placeholdersOnly.Load()
+	return restricted == nil || *restricted != preemptor.UID || victim.Priority() < 0
 }
 
-// ignoresReservation reports whether another scheduler would bind a pod like this one to a node with the reserved taint.
-// It would give that pod the freed room in the same moment as we give it to ours, and the kubelet would reject one of them.
-func (p *Plugin) ignoresReservation(pod *corev1.Pod) bool {
-	reserved := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{slot.TaintReserved}}}
-	return !p.pending.Serves(pod.Spec.SchedulerName) && cluster.Tolerates(pod, reserved, slot.TaintReserved.Effect)
+// canTakeRoomOf reports whether preempting a pod would leave its room to the preemptor.
+func (p *Plugin) canTakeRoomOf(pod *corev1.Pod) bool {
+	// A pod that is stuck in its termination frees nothing, and a nomination would keep a node from being bought.
+	if pod.DeletionTimestamp != nil && !workload.Ending(pod, time.Now()) {
+		return false
+	}
+	// Nothing keeps another scheduler from giving the room to a successor that tolerates the reserved taint. If we bound
+	// our pod in the same moment, the kubelet would reject one of them. If we waited, we would preempt again and again.
+	return p.pending.Serves(pod.Spec.SchedulerName) || workload.ControllerID(pod) == "" || !cluster.ToleratesTaint(pod, &slot.TaintReserved)
 }
 
 // isContested reports whether another scheduler, which cannot see our nomination, has or will have a pod

@@ -33,18 +33,21 @@ func KeptOffForRemoval(pod *corev1.Pod, node *corev1.Node) bool {
 		return false
 	}
 	return !TiedTo(pod, node) || slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return IsRemovalTaint(taint) && !tolerates(pod, &taint)
+		return IsRemovalTaint(taint) && !ToleratesTaint(pod, &taint)
 	})
 }
 
 // ToleratesDisruption reports whether the pod tolerates the taint karpenter.sh/disrupted.
-func ToleratesDisruption(pod *corev1.Pod) bool { return tolerates(pod, &karpv1.TaintDisrupted) }
+func ToleratesDisruption(pod *corev1.Pod) bool {
+	return ToleratesTaint(pod, &karpv1.TaintDisrupted)
+}
 
 // ToleratesRemoval reports whether the pod tolerates either of the taints that mark a node for removal.
 func ToleratesRemoval(pod *corev1.Pod) bool {
-	return ToleratesDisruption(pod) || tolerates(pod, &TaintSurging)
+	return ToleratesDisruption(pod) || ToleratesTaint(pod, &TaintSurging)
 }
 
-func tolerates(pod *corev1.Pod, taint *corev1.Taint) bool {
+// ToleratesTaint reports whether one of the pod's tolerations matches the taint.
+func ToleratesTaint(pod *corev1.Pod, taint *corev1.Taint) bool {
 	return corehelpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, taint, false)
 }

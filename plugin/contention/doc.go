@@ -18,9 +18,10 @@
 //   - We preempt its pods, or it has a pending pod that could take the room. We then put the reserved taint on the
 //     node until our pod is bound, since it cannot see our nomination.
 //
-// A pod of theirs may also come while ours is being bound. So on a node that they can use, a binding waits 100 ms, and for
-// up to 3 s while the room is contested. It is given up if the room has been taken by then. A node with one of our taints
-// is such a node while they have a pending pod that tolerates it, unless our pod has preempted there.
+// A pod of theirs may also come while ours is being bound. So a binding waits 100 ms, and for up to 3 s while the room is
+// contested. It is given up if the room has been taken by then.
+//
+// We do not preempt a pod of theirs whose successor tolerates the reserved taint, since that would get the room.
 //
 // A critical pod of ours yields only to another critical pod, and one that has preempted only to one of the same or a
 // higher priority.

@@ -38,7 +38,8 @@ type recheckingBinder struct {
 }
 
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
-	if b.isShared(nodeName, pod) {
+	// Our taints do not spare the wait. The other scheduler may not have seen one yet, or its pod may tolerate it.
+	if !b.serves(corev1.DefaultSchedulerName) {
 		if err := b.awaitRivals(ctx, pod, nodeName); err != nil {
 			return fwk.AsStatus(err)
 		}
@@ -75,22 +76,6 @@ func (w withoutPod) Pods() iter.Seq[*corev1.Pod] { return slices.Values(w.node.P
 
 func (w withoutPod) Free(name corev1.ResourceName) int64 {
 	return cluster.Amount(name, w.node.Node.Status.Allocatable[name]) - w.node.Used()[name] + w.requests[name]
-}
-
-// isShared reports whether the default scheduler is another process, and may give the node's room to a pod of its own.
-// A taint of ours prevents that only as long as no pending pod of another scheduler tolerates it. A pod that has preempted
-// does not wait for such a one, which may be its victim's successor: it would lose the room and preempt again, without end.
-func (b recheckingBinder) isShared(nodeName string, pod *corev1.Pod) bool {
-	if b.serves(corev1.DefaultSchedulerName) {
-		return false
-	}
-	node, exists := b.node(nodeName)
-	hasPreempted := pod.Status.NominatedNodeName == nodeName
-	return exists && (!slices.ContainsFunc(node.Node.Spec.Taints, isOurTaint) || !hasPreempted && b.contention.HasPodFor(node.Node))
-}
-
-func isOurTaint(taint corev1.Taint) bool {
-	return slot.IsReserved(taint) || taint.MatchTaint(&slot.TaintExclusive)
 }
 
 // overcommitted names a resource that the pod requests, and of which the node's pods request more than it has, with

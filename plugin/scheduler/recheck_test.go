@@ -58,13 +58,12 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 		// tolerant has their pod pending from the start, and tolerate every taint.
 		tolerant, preempted bool
 	}{
-		"a shared node":                  {yields: true},
-		"a pod that is yet to be bound":  {pending: true, yields: true},
-		"a reserved node":                {taints: []corev1.Taint{slot.TaintReserved}},
-		"a pod that tolerates the taint": {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, yields: true},
-		"the same, after preemption":     {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, preempted: true},
-		"an exclusive node":              {taints: []corev1.Taint{slot.TaintExclusive}},
-		"the replacement mode":           {replacing: true},
+		"a shared node":                   {yields: true},
+		"a pod that is yet to be bound":   {pending: true, yields: true},
+		"a taint that they have not seen": {taints: []corev1.Taint{slot.TaintReserved}, yields: true},
+		"a pod that tolerates the taint":  {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, yields: true},
+		"the same, after preemption":      {taints: []corev1.Taint{slot.TaintReserved}, tolerant: true, preempted: true, yields: true},
+		"the replacement mode":            {replacing: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			theirsShowsAt, others := time.Now().Add(20*time.Millisecond), contention.New(func(string) bool { return false })

@@ -32,9 +32,8 @@ func (r *reservations) gangsNeed(n *state.Node, groups state.Groups) taintNeed {
 	if r.timeout == 0 || n.Node == nil || !n.HoldsGang() || r.pending.Serves(corev1.DefaultSchedulerName) {
 		return needNothing
 	}
-	reserved := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{slot.TaintReserved}}}
 	if slices.ContainsFunc(n.MissingDaemons(), func(d slot.Daemon) bool {
-		return !r.pending.Serves(d.Pod.Spec.SchedulerName) && !cluster.Tolerates(d.Pod, reserved, corev1.TaintEffectNoSchedule)
+		return !r.pending.Serves(d.Pod.Spec.SchedulerName) && !cluster.ToleratesTaint(d.Pod, &slot.TaintReserved)
 	}) {
 		return needNoTaint
 	}
