@@ -363,6 +363,30 @@ func TestReplacementThatBecameDearerIsRefused(t *testing.T) {
 	})
 }
 
+func TestReplanBuysANodeForTheRoomThatAMoveHasLost(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		source, _ := f.running("web", 4)
+		other, pods := f.running("api", 4)
+		f.remove(pods...)
+		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
+		f.must(err)
+		_, err = planned.Reserve(f.Context(), nil)
+		f.must(err)
+		f.bind(other.Name, f.pending("intruder", 4)...)
+		f.pass(time.Second)
+		f.check(planned.Holds() != nil, "the move holds although its room is taken")
+
+		destinations, err := planned.Replan(f.Context(), map[string]string{"move": "1"})
+		f.must(err)
+		f.pass(time.Second)
+		bought := f.wantClaims(3)[2]
+		f.check(slices.Equal(destinations, []string{bought.Name}) && bought.Annotations["move"] == "1", "the pods go to %v", destinations)
+		f.wantStored(bought, 4)
+		f.wantStored(f.env.Cache.Claim(other.Name), 0)
+		f.must(planned.Holds())
+	})
+}
+
 func TestPlanOfTheCallersOwn(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		source, _ := f.running("web", 4)

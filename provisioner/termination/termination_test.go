@@ -11,6 +11,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
 
@@ -68,6 +69,22 @@ func TestDrainGoesGroupByGroup(t *testing.T) {
 		for _, pod := range staying {
 			w.Check(!removed(w, pod)(), "pod %s was removed", pod.Name)
 		}
+	})
+}
+
+// The reason decides how much care the first evictions take, and those begin as soon as the claim is deleted.
+func TestNodeThatIsDeletedDuringAMoveLosesItsReasonBeforeItsClaimIsDeleted(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		m := w.Machine(w.Pool())
+		w.Pass(fake.Moment)
+		w.Must(w.Executor.Start(w.Process, disruption.Move{Reason: karpv1.DisruptionReasonUnderutilized, Claims: []*karpv1.NodeClaim{fake.Now(w, m.Claim)}}))
+		w.Check(w.Has(m.Claim, karpv1.ConditionDisruptionReason), "the move has not marked the claim")
+		w.Delete(m.Node)
+		for until := time.Now().Add(time.Second); !m.Deleted() && time.Now().Before(until); {
+			w.Pass(time.Millisecond)
+		}
+		w.Check(m.Deleted() && !w.Has(m.Claim, karpv1.ConditionDisruptionReason), "the claim has the conditions %+v", fake.Now(w, m.Claim).Status.Conditions)
 	})
 }
 
