@@ -55,7 +55,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 		critical:         slot.Critical(pod),
 		requests:         cluster.Requests(pod),
 		ports:            fwk.HostPortInfo{},
-		hasVolumes:       hasVolumes(pod),
+		hasVolumes:       cluster.HasAttachedVolumes(pod),
 		hasClaims:        len(pod.Spec.ResourceClaims) > 0,
 		mayTakeDevices:   device.MayAsk(pod),
 		toleratesRemoval: toleratesRemoval,
@@ -132,12 +132,6 @@ func (f *podFacts) fitsBeside(heldRoom cluster.Resources, info fwk.NodeInfo) boo
 func (f *podFacts) conflictsOnPorts(other *corev1.Pod) bool {
 	return len(f.ports) > 0 && slices.ContainsFunc(schedulerutil.GetHostPorts(other), func(port corev1.ContainerPort) bool {
 		return f.ports.CheckConflict(port.HostIP, string(port.Protocol), port.HostPort)
-	})
-}
-
-func hasVolumes(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
 	})
 }
 

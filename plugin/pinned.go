@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -37,7 +36,7 @@ func (d domain) has(node *corev1.Node) bool {
 
 // add takes note of a failed binding to a node. It ignores a pod that can go to any zone as before.
 func (all *pinnedPods) add(pod *corev1.Pod, node *corev1.Node, until time.Time) {
-	if !hasVolumes(pod) || !slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, isRequiredBeyondHosts) {
+	if !cluster.MayBePinnedAgainstSpread(pod) {
 		return
 	}
 	all.mu.Lock()
@@ -64,14 +63,10 @@ func (all *pinnedPods) keptFrom(pod *corev1.Pod, exists func(*corev1.Pod) bool, 
 	}
 	for _, pinned := range all.byUID {
 		for _, spread := range pinned.pod.Spec.TopologySpreadConstraints {
-			if isRequiredBeyondHosts(spread) && pod.Namespace == pinned.pod.Namespace && cluster.SpreadSelector(pinned.pod, &spread).Labels.Matches(labels.Set(pod.Labels)) {
+			if cluster.SpreadsBeyondHosts(spread) && pod.Namespace == pinned.pod.Namespace && cluster.SpreadSelector(pinned.pod, &spread).Labels.Matches(labels.Set(pod.Labels)) {
 				kept = append(kept, domain{spread.TopologyKey, pinned.node.Labels[spread.TopologyKey]})
 			}
 		}
 	}
 	return kept
-}
-
-func isRequiredBeyondHosts(spread corev1.TopologySpreadConstraint) bool {
-	return spread.WhenUnsatisfiable == corev1.DoNotSchedule && spread.TopologyKey != corev1.LabelHostname
 }

@@ -73,7 +73,7 @@ func (s *search) checkHeldRoom(info fwk.NodeInfo, onNode *slot.NodeSlots, presen
 		if open <= 0 || s.mayTakeSlot(openSlot) || plannedTogether {
 			continue
 		}
-		if !ownSlot && s.pod.hasVolumes && hasVolumes(openSlot.Pod) {
+		if !ownSlot && s.pod.hasVolumes && cluster.HasAttachedVolumes(openSlot.Pod) {
 			return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonVolumes)
 		}
 		// Only the allocator can tell whether the devices would do for both, so the planner is left to ask it.

@@ -50,10 +50,7 @@ func signatureOf(pod *corev1.Pod) signature {
 	hasHostPort := func(c corev1.Container) bool {
 		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort > 0 })
 	}
-	if slices.ContainsFunc(pod.Spec.Containers, hasHostPort) || slices.ContainsFunc(pod.Spec.InitContainers, hasHostPort) ||
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
-		}) {
+	if slices.ContainsFunc(pod.Spec.Containers, hasHostPort) || slices.ContainsFunc(pod.Spec.InitContainers, hasHostPort) || HasAttachedVolumes(pod) {
 		return signature{}
 	}
 	text := make([]byte, 0, 512)

@@ -95,7 +95,7 @@ func resolve(object *autoscalingv1beta1.CapacityBuffer, find Find, sample Sample
 		}
 	}
 	b := Buffer{Name: object.Namespace + "/" + object.Name, Pod: pod, TemplateGeneration: from.generation, Notes: object.Unread.Ignored()}
-	if from.claimsVolumes || slices.ContainsFunc(pod.Spec.Volumes, isAttached) {
+	if from.claimsVolumes || slices.ContainsFunc(pod.Spec.Volumes, cluster.IsAttached) {
 		b.Notes = append(b.Notes, "the pods' volumes are left out, so the room may be in any zone and counts no attachments")
 	}
 	makeSpare(pod, object)
@@ -148,10 +148,6 @@ func sourceOf(object *autoscalingv1beta1.CapacityBuffer, find Find) (source, err
 	default:
 		return source{}, fmt.Errorf("%s %w in namespace %s", field, ErrNotFound, object.Namespace)
 	}
-}
-
-func isAttached(v corev1.Volume) bool {
-	return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
 }
 
 // addAdmitted takes from a real pod what the template leaves open. The selectors and tolerations of

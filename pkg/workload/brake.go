@@ -136,9 +136,7 @@ func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (f
 // which the set does not create until the successor is Ready. Neither would ever run.
 func (v *View) awaitsPinnedReplica(pod *corev1.Pod) bool {
 	id := ControllerID(pod)
-	if c := v.controller(id); c == nil || !c.Ordered ||
-		!slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.PersistentVolumeClaim != nil }) ||
-		!slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }) {
+	if c := v.controller(id); c == nil || !c.Ordered || !cluster.MayBePinnedAgainstSpread(pod) {
 		return false
 	}
 	r := v.replicas(id)

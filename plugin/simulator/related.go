@@ -98,9 +98,7 @@ func newRelatedPods(nodes []cluster.Node, assignments []planner.Assignment, cons
 
 func (r *relatedPods) newAssignedPod(pod *corev1.Pod) *assignedPod {
 	m := &assignedPod{constrained: pod}
-	m.spreadsBeyondHosts = slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
-		return c.WhenUnsatisfiable == corev1.DoNotSchedule && c.TopologyKey != corev1.LabelHostname
-	})
+	m.spreadsBeyondHosts = slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, cluster.SpreadsBeyondHosts)
 	// Counts that the next pod may take over must cover its nodes too. See spreadCounts.
 	counted := sameNode
 	if m.spreadsBeyondHosts {

@@ -86,9 +86,7 @@ func (r *profileRules) view(pod *corev1.Pod) planner.View {
 }
 
 func (r *profileRules) requiredDrivers(pod *corev1.Pod) (required []string) {
-	if r.drivers == nil || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
-	}) {
+	if r.drivers == nil || !cluster.HasAttachedVolumes(pod) {
 		return nil
 	}
 	drivers, _ := r.drivers.List(labels.Everything()) // A cache cannot fail to list.

@@ -49,14 +49,14 @@ func (c *clusterState) replicasNow() *model.ReplicaCounts {
 	return counts
 }
 
-// destinations has where some pods have been moved to. All others are at their origins.
-type destinations map[*movablePod]location
+// movedPods has where some pods have been moved to. All others are at their origins.
+type movedPods map[*movablePod]location
 
 // extentOf is how widely the set is spread once the pods have been moved.
-func (d destinations) extentOf(set *replicaSet) model.Extent {
+func (m movedPods) extentOf(set *replicaSet) model.Extent {
 	count := set.fixed
 	for _, pod := range set.pods {
-		at, moved := d[pod]
+		at, moved := m[pod]
 		if !moved {
 			at = pod.origin.location()
 		}
@@ -67,9 +67,9 @@ func (d destinations) extentOf(set *replicaSet) model.Extent {
 
 // poolReplicas returns each pool's replicas by zone once the pods have been moved. A pod counts for the pool that it
 // comes from. The counts of the sets stay as they were.
-func (d destinations) poolReplicas(now *model.ReplicaCounts) *model.ReplicaCounts {
+func (m movedPods) poolReplicas(now *model.ReplicaCounts) *model.ReplicaCounts {
 	counts := now.Clone()
-	for pod, to := range d {
+	for pod, to := range m {
 		if pod.group.Group.IsReplica {
 			inZones := counts.OfPool(pod.origin.pool.base)
 			inZones[pod.origin.location().zone]--

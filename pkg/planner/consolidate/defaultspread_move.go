@@ -74,7 +74,7 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 	if mp.problem.Replicas == nil {
 		return nil
 	}
-	moved := mp.destinationsAfter(move)
+	moved := mp.movedAfter(move)
 	for _, at := range move.placements {
 		p, set := at.pod.origin.pool, at.pod.replicaSet
 		if set != nil && p.spread.relaxation < relaxAll && moved.extentOf(set) < mp.moved.extentOf(set) {
@@ -98,9 +98,9 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 	return nil
 }
 
-// destinationsAfter returns where pods have gone after this pass's moves, and one more that has yet to be applied.
+// movedAfter returns where pods have gone after this pass's moves, and one more that has yet to be applied.
 // The problem must have Replicas.
-func (mp *movePlanner) destinationsAfter(move *Move) destinations {
+func (mp *movePlanner) movedAfter(move *Move) movedPods {
 	moved := maps.Clone(mp.moved)
 	for _, at := range move.placements {
 		if at.onReplacement() {

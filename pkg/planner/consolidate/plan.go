@@ -25,7 +25,7 @@ type movePlanner struct {
 	// receivers are the existing nodes that those moves send pods to.
 	receivers sets.Set[string]
 	// moved has where they send each pod. It is kept up only for the default spread.
-	moved destinations
+	moved movedPods
 	// workloadSizes counts each workload's pods, once a move has been made.
 	workloadSizes map[workload.ID]int
 }
@@ -43,7 +43,7 @@ type moveRequest struct {
 }
 
 func newMovePlanner(c *clusterState) *movePlanner {
-	return &movePlanner{clusterState: c, afterMoves: c.snapshot.Fork(), receivers: sets.New[string](), moved: destinations{}}
+	return &movePlanner{clusterState: c, afterMoves: c.snapshot.Fork(), receivers: sets.New[string](), moved: movedPods{}}
 }
 
 // involves reports whether one of the moves so far removes the node, or sends pods to it.
@@ -247,7 +247,7 @@ func (mp *movePlanner) verify(ctx context.Context, move *Move, nodes []*node) (e
 func (mp *movePlanner) apply(move *Move) {
 	move.baseline = mp.baselineOf(move)
 	if mp.problem.Replicas != nil {
-		mp.moved = mp.destinationsAfter(move)
+		mp.moved = mp.movedAfter(move)
 	}
 	nodes := make([]*node, len(move.Nodes))
 	for i, name := range move.Nodes {
