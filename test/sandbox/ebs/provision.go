@@ -1,6 +1,7 @@
 package ebs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -31,6 +32,9 @@ func (c *Controller) provision(ctx context.Context, key string) (time.Duration, 
 		return 0, err
 	}
 	zone, err := c.zoneFor(claim, class)
+	if apierrors.IsNotFound(err) {
+		return 0, c.unselectDeletedNode(ctx, claim)
+	}
 	if err != nil || zone == "" {
 		return 0, err
 	}
@@ -39,6 +43,18 @@ func (c *Controller) provision(ctx context.Context, key string) (time.Duration, 
 		return 0, nil
 	}
 	return 0, err
+}
+
+// unselectDeletedNode lets the claim's pod be scheduled anew, as the CSI external-provisioner does.
+func (c *Controller) unselectDeletedNode(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	nodeName := claim.Annotations[volumehelpers.AnnSelectedNode]
+	if _, err := c.client.CoreV1().Nodes().Get(ctx, nodeName, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return cmp.Or(err, fmt.Errorf("node %s is not in the cache yet", nodeName))
+	}
+	claim = claim.DeepCopy()
+	delete(claim.Annotations, volumehelpers.AnnSelectedNode)
+	_, err := c.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+	return ignoreNotFound(err)
 }
 
 // zoneFor returns no zone while the claim waits for a consumer.
