@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -46,7 +45,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 	}
 	// The stock filter keeps all other pods off the nodes that are marked for removal.
 	toleratesRemoval, deniedNodes := cluster.ToleratesRemoval(pod), p.pending.Refusals.Denying(s.Key)
-	keptDomains := p.pinned.keptFrom(pod, p.exists, time.Now())
+	keptDomains := p.keptDomains(pod)
 	if len(s.slots.Nodes)+len(s.nominated)+len(keptDomains) == 0 && s.contenders == nil && !s.slotsOnly && !s.capacityTypeRequired && !toleratesRemoval && len(deniedNodes) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}

@@ -7,17 +7,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// pinnedPods are the pods whose binding failed when their volumes may have been made already, which pins them to
-// the zone of that node. If such a pod has a required spread and another replica takes its place in the zone, it can
-// never run, whatever nodes are bought. So the replicas keep out of the zone until it has a node again.
+// pinnedPods are the pods that a volume pins to a zone, and that the spread filter does not count there just now: those
+// whose binding failed when their volumes may have been made already, and a StatefulSet's that have left their node.
+// If such a pod has a required spread and a new replica takes its place in the zone, it can never run, whatever nodes are
+// bought. So new replicas keep out of the zone until a pod of that name has a node again.
 type pinnedPods struct {
-	mu    sync.Mutex
-	byUID map[types.UID]pinnedPod
+	mu     sync.Mutex
+	byName map[cache.ObjectName]pinnedPod
 }
 
 type pinnedPod struct {
@@ -34,36 +36,65 @@ func (d domain) has(node *corev1.Node) bool {
 	return labelled && value == d.value
 }
 
-// add takes note of a failed binding to a node. It ignores a pod that can go to any zone as before.
-func (all *pinnedPods) add(pod *corev1.Pod, node *corev1.Node, until time.Time) {
-	if !cluster.MayBePinnedAgainstSpread(pod) {
-		return
+// PodLeaves is told of a bound pod that is terminating or gone, before the scheduler's cache shows that.
+func (p *Plugin) PodLeaves(pod *corev1.Pod) {
+	if workload.Stateful(pod) {
+		p.pin(pod, pod.Spec.NodeName)
 	}
+}
+
+// pin keeps the pod's place in the node's zone. It ignores a pod that could run in any zone.
+func (p *Plugin) pin(pod *corev1.Pod, nodeName string) {
+	if node, err := p.nodes.Get(nodeName); err == nil && cluster.MayBePinnedAgainstSpread(pod) {
+		p.pinned.add(pinnedPod{pod, node, time.Now().Add(p.pending.Wait)})
+	}
+}
+
+// keptDomains returns the domains in which the pod would take the place of a pinned one. A pod that has its volume
+// already has no other zone to go to, and is kept from none.
+func (p *Plugin) keptDomains(pod *corev1.Pod) []domain {
+	mayReturn := func(pinned *corev1.Pod) bool { return workload.Stateful(pinned) || p.exists(pinned) }
+	kept := p.pinned.keptFrom(pod, mayReturn)
+	if len(kept) == 0 || p.volumes.OwnVolume(pod) != nil {
+		return nil
+	}
+	return kept
+}
+
+func (all *pinnedPods) add(pinned pinnedPod) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.byUID == nil {
-		all.byUID = map[types.UID]pinnedPod{}
+	if all.byName == nil {
+		all.byName = map[cache.ObjectName]pinnedPod{}
 	}
-	all.byUID[pod.UID] = pinnedPod{pod, node, until}
+	all.expire()
+	all.byName[cache.MetaObjectToName(pinned.pod)] = pinned
 }
 
 func (all *pinnedPods) remove(pod *corev1.Pod) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	delete(all.byUID, pod.UID)
+	delete(all.byName, cache.MetaObjectToName(pod))
 }
 
-// keptFrom returns the domains in which the pod would take the place of a pinned one that still exists.
-func (all *pinnedPods) keptFrom(pod *corev1.Pod, exists func(*corev1.Pod) bool, now time.Time) (kept []domain) {
+func (all *pinnedPods) expire() {
+	now := time.Now()
+	maps.DeleteFunc(all.byName, func(_ cache.ObjectName, pinned pinnedPod) bool { return now.After(pinned.until) })
+}
+
+func (all *pinnedPods) keptFrom(pod *corev1.Pod, mayReturn func(*corev1.Pod) bool) (kept []domain) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	maps.DeleteFunc(all.byUID, func(_ types.UID, pinned pinnedPod) bool { return now.After(pinned.until) || !exists(pinned.pod) })
-	if _, isPinned := all.byUID[pod.UID]; isPinned {
+	all.expire()
+	if _, isPinned := all.byName[cache.MetaObjectToName(pod)]; isPinned {
 		return nil
 	}
-	for _, pinned := range all.byUID {
+	for _, pinned := range all.byName {
+		if pinned.pod.Namespace != pod.Namespace || !mayReturn(pinned.pod) {
+			continue
+		}
 		for _, spread := range pinned.pod.Spec.TopologySpreadConstraints {
-			if cluster.SpreadsBeyondHosts(spread) && pod.Namespace == pinned.pod.Namespace && cluster.SpreadSelector(pinned.pod, &spread).Labels.Matches(labels.Set(pod.Labels)) {
+			if cluster.SpreadsBeyondHosts(spread) && cluster.SpreadSelector(pinned.pod, &spread).Labels.Matches(labels.Set(pod.Labels)) {
 				kept = append(kept, domain{spread.TopologyKey, pinned.node.Labels[spread.TopologyKey]})
 			}
 		}

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"errors"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,14 +12,16 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 )
 
+func overZones(pod *corev1.Pod) {
+	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelTopologyZone, MaxSkew: 1,
+		WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}
+}
+
 func TestAReplicaKeepsOutOfTheZoneOfOneWhoseBindingHasFailed(t *testing.T) {
-	overZones := func(pod *corev1.Pod) {
-		pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelTopologyZone, MaxSkew: 1,
-			WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}
-	}
 	chosen, neighbour, elsewhere := newNode("chosen"), newNode("neighbour"), newNode("elsewhere")
 	elsewhere.Labels[corev1.LabelTopologyZone] = "zone-2"
 	failed, replica := newPod("db", "1", withVolume, overZones), newPod("db", "1", withVolume, overZones)
+	replica.Name = "db-1"
 	for name, c := range map[string]struct {
 		failed, pod      *corev1.Pod
 		node             *corev1.Node
@@ -45,6 +48,46 @@ func TestAReplicaKeepsOutOfTheZoneOfOneWhoseBindingHasFailed(t *testing.T) {
 				p.Reserve(t.Context(), nil, c.failed, neighbour.Name)
 			}
 			if got := filterReason(t, p, &search{}, c.pod, infoOf(c.node)); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestANewReplicaKeepsOutOfTheZoneOfOneThatHasLeftItsNode(t *testing.T) {
+	replica := func(name, kind string) *corev1.Pod {
+		return newPod("db", "1", overZones, func(pod *corev1.Pod) {
+			pod.Name, pod.OwnerReferences = name, []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: "db", UID: "db", Controller: new(true)}}
+			pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
+		})
+	}
+	for name, c := range map[string]struct {
+		kind, pod string
+		back      bool
+		want      string
+	}{
+		"a new replica":           {kind: "StatefulSet", pod: "db-1", want: reasonPinnedReplica},
+		"one that has its volume": {kind: "StatefulSet", pod: "db-2"},
+		"the successor":           {kind: "StatefulSet", pod: "db-0"},
+		"the successor is back":   {kind: "StatefulSet", pod: "db-1", back: true},
+		"not of a StatefulSet":    {kind: "ReplicaSet", pod: "db-1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			claims, volumes := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+			if err := errors.Join(
+				claims.Add(&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db-2"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "made"}}),
+				volumes.Add(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "made"}, Spec: corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{}}}),
+			); err != nil {
+				t.Fatal(err)
+			}
+			node, left := newNode("node"), replica("db-0", c.kind)
+			p := newPlugin(t, &slot.Slots{}, node)
+			p.volumes.VolumeClaims, p.volumes.Volumes = corelisters.NewPersistentVolumeClaimLister(claims), corelisters.NewPersistentVolumeLister(volumes)
+			left.Spec.NodeName = node.Name
+			if p.PodLeaves(left); c.back {
+				p.Reserve(t.Context(), nil, replica("db-0", c.kind), node.Name)
+			}
+			if got := filterReason(t, p, &search{}, replica(c.pod, c.kind), infoOf(node)); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})

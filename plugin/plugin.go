@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,6 +32,7 @@ type Plugin struct {
 	nodes      corelisters.NodeLister
 	pods       corelisters.PodLister
 	namespaces corelisters.NamespaceLister
+	volumes    cluster.Listers
 	waiting    waitingPods
 	podCounts  podCountCache
 	pinned     pinnedPods
@@ -62,6 +62,7 @@ func (p *Plugin) Factory(_ context.Context, args runtime.Object, handle fwk.Hand
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	p.nodes, p.pods, p.namespaces = core.Nodes().Lister(), core.Pods().Lister(), core.Namespaces().Lister()
+	p.volumes = cluster.Listers{VolumeClaims: core.PersistentVolumeClaims().Lister(), Volumes: core.PersistentVolumes().Lister()}
 	p.waiting = handle
 	return p, nil
 }
@@ -119,9 +120,7 @@ func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, n
 
 // Unreserve implements fwk.ReservePlugin.
 func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) {
-	if node, err := p.nodes.Get(nodeName); err == nil {
-		p.pinned.add(pod, node, time.Now().Add(p.pending.Wait))
-	}
+	p.pin(pod, nodeName)
 	p.pending.Unassume(pod, nodeName)
 	p.rejectWaitingMembers(pod)
 }

@@ -41,7 +41,8 @@ func newPlugin(t *testing.T, published *slot.Slots, nodes ...*corev1.Node) *Plug
 	}
 	pending := slot.NewPendingPods(slot.Policy{Wait: 1 << 50, PreemptionWait: 1 << 50}, idleScheduler{}, corelisters.NewPodLister(newStore()))
 	pending.Publish(published)
-	return &Plugin{pending: pending, nodes: corelisters.NewNodeLister(nodeStore), namespaces: corelisters.NewNamespaceLister(newStore())}
+	return &Plugin{pending: pending, nodes: corelisters.NewNodeLister(nodeStore), namespaces: corelisters.NewNamespaceLister(newStore()),
+		volumes: cluster.Listers{VolumeClaims: corelisters.NewPersistentVolumeClaimLister(newStore())}}
 }
 
 // newNode has four CPUs, and belongs to a pool.

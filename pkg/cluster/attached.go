@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // IsAttached reports whether the volume may be attached to its pod's node. It then counts against the node's limit, and may lie in one zone.
@@ -21,7 +22,32 @@ func SpreadsBeyondHosts(spread corev1.TopologySpreadConstraint) bool {
 	return spread.WhenUnsatisfiable == corev1.DoNotSchedule && spread.TopologyKey != corev1.LabelHostname
 }
 
+// CountsInSpreadOf reports whether a spread of the owner that SpreadsBeyondHosts counts the pod.
+func CountsInSpreadOf(owner, pod *corev1.Pod) bool {
+	return owner.Namespace == pod.Namespace && slices.ContainsFunc(owner.Spec.TopologySpreadConstraints, func(spread corev1.TopologySpreadConstraint) bool {
+		return SpreadsBeyondHosts(spread) && SpreadSelector(owner, &spread).Labels.Matches(labels.Set(pod.Labels))
+	})
+}
+
 // MayBePinnedAgainstSpread reports whether a volume may keep the pod in a zone that its required spread rules out. No new node helps such a pod.
 func MayBePinnedAgainstSpread(pod *corev1.Pod) bool {
 	return HasAttachedVolumes(pod) && slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, SpreadsBeyondHosts)
+}
+
+// OwnVolume returns a volume that one of the pod's claims is bound to and that only some nodes can reach, or nil.
+// A volume that many nodes share, such as a file system, is not the pod's own.
+func (l Listers) OwnVolume(pod *corev1.Pod) *corev1.PersistentVolume {
+	for _, source := range pod.Spec.Volumes {
+		if source.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim, err := l.VolumeClaims.PersistentVolumeClaims(pod.Namespace).Get(source.PersistentVolumeClaim.ClaimName)
+		if err != nil || slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany) {
+			continue
+		}
+		if volume, err := l.Volumes.Get(claim.Spec.VolumeName); err == nil && volume.Spec.NodeAffinity != nil {
+			return volume
+		}
+	}
+	return nil
 }

@@ -19,7 +19,7 @@
 //     For a pod that only awaits its node it leaves out the status patch, which would block the scheduling
 //     loop, and so has its own copy of the stock handler's requeueing.
 //   - DefaultPreemption.IsEligiblePod (plugin/preemption.go) narrows the victims to placeholders while a
-//     node can be bought, and spares pods that are stuck terminating. PostFilter can only allow or stop preemption as a whole.
+//     node can be bought, and spares pods whose room the preemptor would not get. PostFilter can only allow or stop preemption as a whole.
 //   - DefaultPreemption.Executor.PreemptPod (plugin/preemption.go) taints the node before a victim is
 //     deleted, since other schedulers do not see our nomination.
 //   - CycleState.SetSkipFilterPlugins (plugin/preemption.go) has our Filter replace TaintToleration during

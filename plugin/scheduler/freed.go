@@ -14,15 +14,18 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
-// freedRoomCache tells the contention tracker of freed room before the scheduler can see that room. An
+// freedRoomCache tells the contention tracker and the plugin of freed room before the scheduler can see that room. An
 // event handler of our own could come too late, since each handler has its own goroutine.
 type freedRoomCache struct {
 	schedulercache.Cache
 	contention *contention.Tracker
 	serves     func(schedulerName string) bool
+	// podLeaves is told of each pod that begins to terminate, and again when it is gone.
+	podLeaves func(*corev1.Pod)
 }
 
 func (c freedRoomCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
+	c.podLeaves(pod)
 	c.contention.Freed(pod.Spec.NodeName, time.Now())
 	if (workload.Daemon(pod) || workload.Stateful(pod)) && !c.serves(pod.Spec.SchedulerName) {
 		c.contention.AwaitSuccessor(pod, time.Now())
@@ -31,6 +34,9 @@ func (c freedRoomCache) RemovePod(logger klog.Logger, pod *corev1.Pod) error {
 }
 
 func (c freedRoomCache) UpdatePod(logger klog.Logger, old, pod *corev1.Pod) error {
+	if pod.DeletionTimestamp != nil && old.DeletionTimestamp == nil {
+		c.podLeaves(pod)
+	}
 	// Only a pod whose spec has been edited can have been resized.
 	if workload.Preempted(pod) && !workload.Preempted(old) || pod.Generation > 1 && !maps.Equal(cluster.Requests(old), cluster.Requests(pod)) {
 		c.contention.Freed(pod.Spec.NodeName, time.Now())

@@ -114,7 +114,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 func (s *Scheduler) wrapCache(ctx context.Context) {
 	s.Cache, s.scheduler.Cache = TrackCache(s.scheduler.Cache)
 	s.scheduler.Cache = recreatedPodCache{
-		Cache: freedRoomCache{Cache: s.scheduler.Cache, contention: s.contention, serves: s.Serves},
+		Cache: freedRoomCache{Cache: s.scheduler.Cache, contention: s.contention, serves: s.Serves, podLeaves: s.plugin.PodLeaves},
 		enqueue: func(pod *corev1.Pod) {
 			if s.HasProfile(pod.Spec.SchedulerName) {
 				s.scheduler.SchedulingQueue.Add(ctx, pod)

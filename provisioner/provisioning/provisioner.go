@@ -189,6 +189,9 @@ func (p *Provisioner) closeBatch(now time.Time) *closedBatch {
 	}
 	for _, key := range slices.Sorted(maps.Keys(due)) {
 		request.AddGroup(key, due[key].UnservedPods(pending[key]))
+		if unplaced, _ := p.queue.Unschedulable(key, now); unplaced {
+			request.PutBeforeNewReplicas(due[key].Example())
+		}
 	}
 	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: minUrgency(due)}
 }
