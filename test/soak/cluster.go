@@ -104,7 +104,7 @@ func (c *cluster) look(ctx context.Context) (state, error) {
 	if err := errors.Join(errDeployments, errSets, errPods, errNodes, errPools, errClaims, errRequests); err != nil {
 		return state{}, err
 	}
-	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items, requests: requests.Items}
+	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items, requests: requests.Items, volumeZones: c.volumeZones()}
 	for _, d := range deployments.Items {
 		s.workloads = append(s.workloads, workload{d.Name, int(*d.Spec.Replicas), d.Annotations[annotationUnplaceable] != "true"})
 	}

@@ -39,6 +39,8 @@ type state struct {
 	pools     []karpv1.NodePool
 	claims    []karpv1.NodeClaim
 	requests  []autoscalingv1.ProvisioningRequest
+	// volumeZones has the zone of each volume, by the name of its claim.
+	volumeZones map[string]string
 	// instances are those that are not terminated.
 	instances []sandbox.Instance
 }
@@ -67,16 +69,18 @@ func unrest(s state) []string {
 // idlePods checks that every placeable pod runs.
 func (s state) idlePods() (f findings) {
 	for _, w := range s.workloads {
-		var pods, running int
+		var pods, running, pinned int
 		for i := range s.pods {
 			if pod := &s.pods[i]; pod.Labels[labelApp] == w.name {
 				pods++
 				if surge.Ready(pod) && slices.ContainsFunc(s.nodes, func(node corev1.Node) bool { return node.Name == pod.Spec.NodeName }) {
 					running++
+				} else if s.isPreemptedForGood(pod) {
+					pinned++
 				}
 			}
 		}
-		f.addIf(w.placeable && (running != w.replicas || pods != w.replicas), "%s wants %d pods and has %d, of which %d run", w.name, w.replicas, pods, running)
+		f.addIf(w.placeable && (running+pinned != w.replicas || pods != w.replicas), "%s wants %d pods and has %d, of which %d run", w.name, w.replicas, pods, running)
 		f.addIf(!w.placeable && running > 0, "%s should have no node, and %d of its pods run", w.name, running)
 	}
 	return f
@@ -108,30 +112,6 @@ func finished(pod *corev1.Pod) bool {
 func (s state) holdsBarePod(nodeName string) bool {
 	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
 		return pod.Spec.NodeName == nodeName && pod.Labels[labelApp] == appBare && !finished(&pod)
-	})
-}
-
-// holdsPinnedReplica reports whether a node has a StatefulSet's pod that could never run again if it were evicted: its volume
-// keeps it in a zone that has too many replicas for its required spread. The default scheduler places replicas in any order,
-// so a scale-down can leave them so. Our scheduler must not.
-func (s state) holdsPinnedReplica(nodeName string) bool {
-	zoneOf := map[string]string{}
-	for _, node := range s.nodes {
-		zoneOf[node.Name] = node.Labels[corev1.LabelTopologyZone]
-	}
-	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
-		owner, spreads := metav1.GetControllerOf(&pod), pod.Spec.TopologySpreadConstraints
-		if pod.Spec.NodeName != nodeName || pod.Spec.SchedulerName != corev1.DefaultSchedulerName || owner == nil || owner.Kind != "StatefulSet" || len(spreads) == 0 {
-			return false
-		}
-		replicasIn := func(zone string) int {
-			return count(s.pods, func(other corev1.Pod) bool {
-				return other.Labels[labelApp] == pod.Labels[labelApp] && zoneOf[other.Spec.NodeName] == zone
-			})
-		}
-		return slices.ContainsFunc(s.nodes, func(other corev1.Node) bool {
-			return replicasIn(zoneOf[nodeName])-replicasIn(zoneOf[other.Name]) > int(spreads[0].MaxSkew)
-		})
 	})
 }
 

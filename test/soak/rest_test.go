@@ -115,8 +115,16 @@ func TestOnlyAReplicaThatTheDefaultSchedulerPutInTooFullAZoneIsPinned(t *testing
 		replica := s.pods[0]
 		replica.OwnerReferences = []metav1.OwnerReference{{Kind: c.kind, Controller: new(true)}}
 		replica.Spec.SchedulerName, replica.Spec.TopologySpreadConstraints = c.scheduler, []corev1.TopologySpreadConstraint{{MaxSkew: 1}}
+		replica.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+		s.volumeZones = map[string]string{"data": "a"}
 		if s.pods = slices.Repeat([]corev1.Pod{replica}, c.replicas); s.holdsPinnedReplica("n") != c.pinned {
 			t.Errorf("%+v: the answer is the opposite", c)
+		}
+		if replica.Spec.NodeName = ""; s.isPreemptedForGood(&replica) {
+			t.Errorf("%+v: a pod of ordinary priority may stay pending", c)
+		}
+		if replica.Spec.Priority = new(int32(-1)); s.isPreemptedForGood(&replica) != c.pinned {
+			t.Errorf("%+v: the answer for a pending pod of negative priority is the opposite", c)
 		}
 	}
 }

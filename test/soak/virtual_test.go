@@ -1,13 +1,21 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox"
@@ -41,13 +49,30 @@ func startVirtualCluster(ctx context.Context, dir string, options mixOptions) (*
 		fmt.Printf("%s %s\n", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 	}}
 	world, err := virtual.Start(ctx, sandbox.Options{
-		Dir: dir, Catalog: dayCatalog(), Behaviour: c.healthy, Product: options.productOptions(dayPace), BeforeAPI: c.wire.toAPI, BeforeAWS: c.wire.toAWS,
+		Dir: dir, Catalog: dayCatalog(), Behaviour: c.healthy, Product: options.productOptions(dayPace), BeforeAWS: c.wire.toAWS,
+		BeforeAPI: func(api http.Handler) http.Handler { return c.wire.toAPI(c.sayingWhyNodesStay(api)) },
 	})
 	if err != nil {
 		return nil, err
 	}
 	c.Sandbox, c.watcher, c.product = world.Sandbox, world.Watcher, virtualProduct{world.Product, dayLog(dir)}
 	return c, c.prepare(ctx)
+}
+
+// sayingWhyNodesStay puts the events that explain it into the day's log, since the API server of a day keeps none.
+func (c *cluster) sayingWhyNodesStay(api http.Handler) http.Handler {
+	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/events") {
+			body, _ := io.ReadAll(r.Body) // It is in memory.
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			var event corev1.Event
+			if runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &event) == nil && event.InvolvedObject.Kind == karpv1.KindNodeClaim &&
+				slices.Contains([]string{"DisruptionBlocked", "Unconsolidatable"}, event.Reason) {
+				c.say("NodeClaim %s: %s", event.InvolvedObject.Name, event.Message)
+			}
+		}
+		api.ServeHTTP(out, r)
+	})
 }
 
 // virtualProduct is the one replica of a virtual cluster.

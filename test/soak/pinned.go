@@ -1,0 +1,58 @@
+package main
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	corehelpers "k8s.io/component-helpers/scheduling/corev1"
+)
+
+func (c *cluster) volumeZones() map[string]string {
+	volumes, _ := c.Informers.Core().V1().PersistentVolumes().Lister().List(labels.Everything()) // Listers return no errors.
+	zones := map[string]string{}
+	for _, volume := range volumes {
+		// The simulated EBS driver has made them all.
+		zones[volume.Spec.ClaimRef.Name] = volume.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0]
+	}
+	return zones
+}
+
+func (s state) volumeZoneOf(pod *corev1.Pod) string {
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			return s.volumeZones[claim.ClaimName]
+		}
+	}
+	return ""
+}
+
+// isPinned reports whether a StatefulSet's pod has its volume in a zone that has too many replicas for its required spread. Once
+// such a pod loses its node, no node helps it. The default scheduler gives new replicas their zones in any order, and without
+// regard to the volumes of those that are pending, so it can leave them so. Our scheduler must not.
+func (s state) isPinned(pod *corev1.Pod) bool {
+	owner, spreads, zone := metav1.GetControllerOf(pod), pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(pod)
+	if pod.Spec.SchedulerName != corev1.DefaultSchedulerName || owner == nil || owner.Kind != "StatefulSet" || len(spreads) == 0 || zone == "" {
+		return false
+	}
+	replicasIn := func(zone string) int {
+		return count(s.pods, func(other corev1.Pod) bool {
+			return other.Labels[labelApp] == pod.Labels[labelApp] && s.volumeZoneOf(&other) == zone
+		})
+	}
+	return slices.ContainsFunc(s.nodes, func(other corev1.Node) bool {
+		return replicasIn(zone)-replicasIn(other.Labels[corev1.LabelTopologyZone]) > int(spreads[0].MaxSkew)
+	})
+}
+
+// holdsPinnedReplica reports whether a node has a pod that could never run again if it were evicted.
+func (s state) holdsPinnedReplica(nodeName string) bool {
+	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == nodeName && s.isPinned(&pod) })
+}
+
+// isPreemptedForGood reports whether a pinned pod is pending, and of a priority that either scheduler preempts at once.
+// If one of any other priority is pending, we may have evicted it, which is a fault.
+func (s state) isPreemptedForGood(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && corehelpers.PodPriority(pod) < 0 && s.isPinned(pod)
+}
