@@ -46,9 +46,15 @@ func (s state) isPinned(pod *corev1.Pod) bool {
 	})
 }
 
-// holdsPinnedReplica reports whether a node has a pod that could never run again if it were evicted.
+// holdsPinnedReplica reports whether a node has a pod that could never run again if it were evicted, or one whose workload has
+// lost a replica for good. The brake cannot tell that loss from harm that a move has done, and then lets no further replica go.
 func (s state) holdsPinnedReplica(nodeName string) bool {
-	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == nodeName && s.isPinned(&pod) })
+	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
+		isLost := func(other corev1.Pod) bool {
+			return other.Labels[labelApp] == pod.Labels[labelApp] && s.isPreemptedForGood(&other)
+		}
+		return pod.Spec.NodeName == nodeName && (s.isPinned(&pod) || slices.ContainsFunc(s.pods, isLost))
+	})
 }
 
 // isPreemptedForGood reports whether a pinned pod is pending, and of a priority that either scheduler preempts at once.
