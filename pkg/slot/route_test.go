@@ -7,8 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 func (f *fixture) wantParked(pods []*corev1.Pod, want ...bool) {
@@ -95,6 +99,24 @@ func TestOnlyTheOldestOfManyGroupsLookForOtherRoom(t *testing.T) {
 		f.pass(time.Second)
 		f.wantWoken(pods[maxSearchingGroups].Name)
 	})
+}
+
+func TestNewReplicaUnderARequiredSpreadKeepsToItsSlot(t *testing.T) {
+	for when, parked := range map[corev1.UnsatisfiableConstraintAction]bool{corev1.DoNotSchedule: true, corev1.ScheduleAnyway: false} {
+		runFixture(t, func(f *fixture) {
+			noClaims := corelisters.NewPersistentVolumeClaimLister(cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil))
+			f.ReadVolumesFrom(cluster.Listers{VolumeClaims: noClaims}, nil)
+			pods, key := f.addPods("db", 1, func(pod *corev1.Pod) {
+				pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: "db", UID: "db", Controller: new(true)}}
+				pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+				pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: when}}
+			})
+			f.publishGroup(key, GroupSlots{Open: 1, Since: time.Now()})
+			f.wantParked(pods, parked)
+			f.pass(slotWait)
+			f.wantParked(pods, false)
+		})
+	}
 }
 
 func TestPodThatYieldedIsTriedAgain(t *testing.T) {

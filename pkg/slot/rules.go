@@ -1,11 +1,17 @@
 package slot
 
-import "time"
+import (
+	"time"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+)
 
 // rules decides what a pending pod may do, given the slots at one moment. It changes nothing.
 type rules struct {
 	Policy
-	slots *Slots
+	slots   *Slots
+	listers cluster.Listers
 	// provisioning is false while no provisioner is at work.
 	provisioning bool
 	now          time.Time
@@ -13,7 +19,7 @@ type rules struct {
 
 // rules is called under mu.
 func (s *PendingPods) rules(now time.Time) rules {
-	return rules{Policy: s.Policy, slots: s.Slots(), provisioning: s.current.Load() != nil, now: now}
+	return rules{Policy: s.Policy, slots: s.Slots(), listers: s.context.Listers, provisioning: s.current.Load() != nil, now: now}
 }
 
 // gangMode makes every pod an ordinary one while no provisioner is at work, since none would ever admit it.
@@ -40,7 +46,7 @@ func (r rules) awaitsNode(p *pendingPod) bool {
 	}
 }
 
-// isParked reports whether the pod must leave the search for other room to an older one. The caller
+// isParked reports whether the pod must not search for other room than its slots, as when it leaves that to an older pod. The caller
 // says whether it is the oldest of its group that needs a node.
 func (r rules) isParked(p *pendingPod, isOldest bool) bool {
 	switch mode := r.gangMode(p); {
@@ -52,13 +58,19 @@ func (r rules) isParked(p *pendingPod, isOldest bool) bool {
 	case mode == GangPreempts || !p.needsNode():
 		return false
 	case isOldest:
-		return p.group.throttled && r.awaitsNode(p)
+		return r.awaitsNode(p) && (p.group.throttled || r.keepsToPlannedZone(p))
 	case p.hasSlot:
 		return r.awaitsNode(p)
 	default:
 		// The pod is about to be planned for, and must not overtake the older ones meanwhile.
 		return p.group.oldestAwaitsNode && !r.mayPreemptAny(p)
 	}
+}
+
+// keepsToPlannedZone reports whether the pod is a StatefulSet's whose first node decides its zone for good. Plans give such replicas
+// the zones in turn. If one took free room elsewhere, a scale-down could leave replicas that their required spread does not allow.
+func (r rules) keepsToPlannedZone(p *pendingPod) bool {
+	return workload.Stateful(p.pod) && cluster.MayBePinnedAgainstSpread(p.pod) && r.listers.OwnVolume(p.pod) == nil
 }
 
 // mayPreemptAny reports whether the pod is done waiting for a node to be bought.
