@@ -25,7 +25,21 @@ const (
 // unavailable, or the successors of pods that were evicted earlier fail. A pod that is not Ready can always be
 // spared. The workload's PodDisruptionBudget is checked separately.
 func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
-	return v.brake(pod, drain, func(*corev1.Pod) bool { return false })
+	return v.BrakeTogether([]*corev1.Pod{pod}, drain)
+}
+
+// BrakeTogether is Brake for pods that are all evicted at once.
+func (v *View) BrakeTogether(pods []*corev1.Pod, drain Drain) error {
+	going := map[ID]int{}
+	for _, pod := range pods {
+		if err := v.brake(pod, drain, going[v.Of(pod)], func(*corev1.Pod) bool { return false }); err != nil {
+			return err
+		}
+		if v.serves(pod) {
+			going[v.Of(pod)]++
+		}
+	}
+	return nil
 }
 
 // BrakeNode is Brake for the pods of a node that is yet to be drained.
@@ -36,7 +50,7 @@ func (v *View) BrakeNode(pods []*corev1.Pod, motive Motive) error {
 	}
 	for _, pod := range pods {
 		goesToo := func(other *corev1.Pod) bool { return motive == Renewal && other.Spec.NodeName == pod.Spec.NodeName }
-		if err := v.brake(pod, Drain{Motive: motive, Began: v.Now}, goesToo); err != nil {
+		if err := v.brake(pod, Drain{Motive: motive, Began: v.Now}, 0, goesToo); err != nil {
 			return err
 		}
 	}
@@ -55,7 +69,8 @@ func (v *View) HasFailingSuccessor(pods []*corev1.Pod) bool {
 	})
 }
 
-func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) bool) error {
+// brake takes so many more of the replicas that serve to be going already.
+func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*corev1.Pod) bool) error {
 	if !Movable(pod) || !v.serves(pod) || drain.Motive == Forced && !v.Now.Before(drain.brakeEnds(pod)) {
 		return nil
 	}
@@ -87,7 +102,7 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) boo
 		return held(CauseUnavailable, fmt.Sprintf("%s replaces its pods in order, and its spread might not let pod %s come back before the others have", id, pod.Name))
 	}
 	of := v.baseline(id, drain)
-	if unavailable, allowed := of-r.ready, max(maxUnavailable(of), together); unavailable >= allowed && len(covering(pod, v.Source.PDBs(pod))) == 0 {
+	if unavailable, allowed := of-r.ready+going, max(maxUnavailable(of), together); unavailable >= allowed && len(covering(pod, v.Source.PDBs(pod))) == 0 {
 		return held(CauseUnavailable, fmt.Sprintf("%s has %d of %d replicas unavailable, and without a PodDisruptionBudget at most %d may be", id, unavailable, of, allowed))
 	}
 	return nil

@@ -6,7 +6,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
@@ -59,6 +62,24 @@ func TestSuccessorsThatComeBackAreNotEvictedInALoopNorBeyondTheirPDB(t *testing.
 		fake.Edit(w, pdb, fake.Allow(2))
 		w.Within(10*time.Second, "the instance is terminated", func() bool { return !m.Running() })
 		w.Check(w.Removal(pods[0]).Evicted && w.Removal(pods[1]).Evicted, "the pods were not evicted")
+	})
+}
+
+func TestSuccessorsThatComeBackAreNotEvictedBeyondTheBrakeToSaveMoney(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		m := w.Machine(w.Pool())
+		web := w.ReplicaSet("web", []fake.Machine{m, m}, fake.TolerateAll)
+		web.Set(fake.ReplicaBehaviour{Node: m.Node.Name})
+		w.Stop()
+		fake.Edit(w, m.Claim, func(claim *karpv1.NodeClaim) {
+			condition.Set(claim, karpv1.ConditionDisruptionReason, metav1.ConditionTrue, string(karpv1.DisruptionReasonUnderutilized), "", time.Now())
+		})
+		w.Delete(m.Claim)
+		w.Start()
+		w.Pass(10 * time.Minute)
+		w.Check(m.Running() && web.Ready() == 2, "both successors have gone at once")
+		w.WantEvent(m.Node.Name, "FailedDraining", "must all go at once")
 	})
 }
 
