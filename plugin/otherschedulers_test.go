@@ -155,6 +155,24 @@ func TestPodWhoseSuccessorCannotBeKeptOffItsRoomIsNoVictim(t *testing.T) {
 	}
 }
 
+func TestPlaceholderIsNotPreemptedAtOnceWhileItsVolumesAreMade(t *testing.T) {
+	for _, binding := range []bool{false, true} {
+		placeholder := newPod("placeholder", "1", withVolume, func(pod *corev1.Pod) { pod.Spec.SchedulerName, pod.Spec.Priority = "ours", new(int32(-1)) })
+		info, err := framework.NewPodInfo(placeholder)
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, pod := newPlugin(t, &slot.Slots{}), newPod("web", "1")
+		if binding {
+			p.pending.Observe(placeholder)
+			p.pending.Assume(placeholder, "node")
+		}
+		if p.placeholdersOnly.Store(&pod.UID); p.mayPreempt(pod, preemption.NewPodVictim(info, nil, nil)) == binding {
+			t.Errorf("it is being bound: %t, and may be preempted: %[1]t", binding)
+		}
+	}
+}
+
 func TestPodThatIsStuckTerminatingIsNoVictim(t *testing.T) {
 	for overdue, want := range map[time.Duration]bool{0: true, time.Hour: false} {
 		info, err := framework.NewPodInfo(newPod("low", "1", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-overdue))) }))

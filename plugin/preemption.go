@@ -76,8 +76,16 @@ func (p *Plugin) mayPreempt(preemptor *corev1.Pod, victim preemption.Victim) boo
 	if slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool { return !p.canTakeRoomOf(info.GetPod()) }) {
 		return false
 	}
-	restricted := p.placeholdersOnly.Load()
-	return restricted == nil || *restricted != preemptor.UID || victim.Priority() < 0
+	if restricted := p.placeholdersOnly.Load(); restricted == nil || *restricted != preemptor.UID {
+		return true
+	}
+	return victim.Priority() < 0 && !slices.ContainsFunc(victim.Pods(), func(info fwk.PodInfo) bool { return p.awaitsVolumes(info.GetPod()) })
+}
+
+// awaitsVolumes reports whether we are binding a pod that has volumes. Preemption would not delete it, but leave it pending
+// with volumes in this zone, which its spread or affinity may rule out once the other replicas have nodes.
+func (p *Plugin) awaitsVolumes(pod *corev1.Pod) bool {
+	return cluster.HasAttachedVolumes(pod) && p.pending.Binding(pod)
 }
 
 // canTakeRoomOf reports whether preempting a pod would leave its room to the preemptor.
