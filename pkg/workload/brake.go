@@ -28,14 +28,15 @@ func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
 	return v.BrakeTogether([]*corev1.Pod{pod}, drain)
 }
 
-// BrakeTogether is Brake for pods that are all evicted at once.
+// BrakeTogether is Brake for pods that cannot move one by one. If their node has to go, they may be more than the brake
+// allows, but still wait for the replicas that are unavailable elsewhere.
 func (v *View) BrakeTogether(pods []*corev1.Pod, drain Drain) error {
 	going := map[ID]int{}
 	for _, pod := range pods {
 		if err := v.brake(pod, drain, going[v.Of(pod)], func(*corev1.Pod) bool { return false }); err != nil {
 			return err
 		}
-		if v.serves(pod) {
+		if v.serves(pod) && drain.Motive.Optional() {
 			going[v.Of(pod)]++
 		}
 	}

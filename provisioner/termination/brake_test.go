@@ -83,6 +83,27 @@ func TestSuccessorsThatComeBackAreNotEvictedBeyondTheBrakeToSaveMoney(t *testing
 	})
 }
 
+func TestSuccessorThatComesBackWaitsForAReplicaThatIsUnavailableElsewhere(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		machines := w.Machines(w.Pool(), 2)
+		web := w.ReplicaSet("web", machines, fake.TolerateAll)
+		web.Set(fake.ReplicaBehaviour{Node: machines[0].Node.Name, FailsOn: func(node *corev1.Node) bool { return node.Name == machines[1].Node.Name }})
+		// It keeps the drain from its last step until the other replica is unready.
+		protected := machines[0].Pod("protected", fake.DoNotDisrupt("true"))
+		w.Delete(machines[0].Claim)
+		w.Pass(time.Minute)
+		elsewhere := web.Pods()[slices.IndexFunc(web.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == machines[1].Node.Name })]
+		fake.Edit(w, elsewhere, func(pod *corev1.Pod) {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now()}}
+		})
+		w.Delete(protected)
+		w.Pass(time.Minute)
+		w.Check(machines[0].Running() && web.Ready() == 1, "the last Ready replica has gone")
+		w.Within(5*time.Minute, "the forced drain stops waiting", func() bool { return !machines[0].Running() })
+	})
+}
+
 func TestSuccessorsThatComeBackAreTriedAgainOneByOne(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		w.Start()

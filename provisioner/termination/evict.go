@@ -55,13 +55,12 @@ func (c *Controller) evictInTurn(ctx context.Context, m *machine, view *workload
 	return refusal, nil
 }
 
-// evictTogether evicts all of the pods if their PodDisruptionBudgets allow that, and otherwise says why not. The brake
-// gives way to a node that has to go, as it does for any pods that cannot move one by one.
+// evictTogether evicts all of the pods if their PodDisruptionBudgets and the brake allow that, and otherwise says why not.
 func (c *Controller) evictTogether(ctx context.Context, m *machine, view *workload.View, pods []*corev1.Pod) (refusal string) {
 	if err := view.CheckPDBsTogether(pods); err != nil {
 		return err.Error()
 	}
-	if err := view.BrakeTogether(pods, m.drain); err != nil && m.drain.Motive.Optional() {
+	if err := view.BrakeTogether(pods, m.drain); err != nil && !m.instanceDead {
 		return err.Error()
 	}
 	for _, pod := range pods {
