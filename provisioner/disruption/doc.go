@@ -22,7 +22,7 @@
 //
 // A rollback lifts the taint, releases the room and deletes replacements that are not up yet. One that is up goes as
 // an empty node, within the budgets but whatever consolidateAfter says, unless pods have found it. The node is then
-// left alone for 10 seconds, and twice as long after each further failure, up to 10 minutes.
+// left alone for 10 seconds, and twice as long after each further failure, up to 10 minutes, or one once it is empty.
 //
 // A new leader rolls back the moves of the last one, but keeps their replacements, and plans its own moves onto them.
 // One that no move uses goes as an empty node. In a static pool it is removed once no node needs it, or 10 minutes

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/client-go/util/flowcontrol"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -22,14 +21,6 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/meter"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/surge"
-)
-
-const (
-	initialBackoff = 10 * time.Second
-	maxBackoff     = 10 * time.Minute
-	// A consolidation that fails once it has surged pods has cost pods and perhaps a node, and is likely to fail in the same way again.
-	initialSavingBackoff = 15 * time.Minute
-	maxSavingBackoff     = 12 * time.Hour
 )
 
 // ErrBusy means that a node is part of another move, awaits pods, or backs off after a move that failed.
@@ -102,9 +93,8 @@ type Executor struct {
 	room     Awaiter
 	surge    *surge.Controller
 	rollback *reconcile.Loop
-	// backoff keeps a claim out of all moves, and savingBackoff out of consolidation.
-	backoff, savingBackoff *flowcontrol.Backoff
-	running                sync.WaitGroup
+	backoffs backoffs
+	running  sync.WaitGroup
 	// inherited are the replacements that an earlier leader bought.
 	inherited inheritedReplacements
 	released  releasedReservations
@@ -123,16 +113,15 @@ type Executor struct {
 // NewExecutor registers the executor's handlers.
 func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Executor, error) {
 	e := &Executor{
-		env:           env,
-		room:          room,
-		surge:         surger,
-		backoff:       flowcontrol.NewBackOff(initialBackoff, maxBackoff),
-		savingBackoff: flowcontrol.NewBackOff(initialSavingBackoff, maxSavingBackoff),
-		inherited:     inheritedReplacements{cache: env.Cache},
-		moves:         map[string]*move{},
-		inMove:        sets.New[types.UID](),
-		deleting:      sets.New[types.UID](),
-		unconfirmed:   map[string]types.UID{},
+		env:         env,
+		room:        room,
+		surge:       surger,
+		backoffs:    newBackoffs(),
+		inherited:   inheritedReplacements{cache: env.Cache},
+		moves:       map[string]*move{},
+		inMove:      sets.New[types.UID](),
+		deleting:    sets.New[types.UID](),
+		unconfirmed: map[string]types.UID{},
 	}
 	e.rollback = reconcile.NewLoop("rollback", e.rollBack).PruneWith(env.Cache.HasClaim)
 	return e, errors.Join(e.watchLeftovers(), env.Cache.WatchClaims(e.released.claimChanged))
@@ -142,7 +131,7 @@ func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (
 func (e *Executor) Run(ctx context.Context) {
 	defer meter.Expose(meter.PoolAllowedDisruptions, e.reportLimits)()
 	e.running.Go(func() {
-		reconcile.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoff.GC(); e.savingBackoff.GC(); return nil })
+		reconcile.Every(ctx, "backoff", maxBackoff, func(context.Context) error { e.backoffs.forgetExpired(); return nil })
 	})
 	e.running.Go(func() { reconcile.Every(ctx, "vacancies", searchEvery, e.closeVacancies) })
 	e.rollback.Run(ctx, rollbackWorkers)
@@ -208,7 +197,7 @@ func (e *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionRe
 	busy := e.busy(reason, claim)
 	e.mu.Unlock()
 	node := e.env.Cache.NodeOf(claim)
-	if busy || node == nil || node.DeletionTimestamp != nil || e.isInBackoff(reason, claim) || e.awaitsPods(reason, claim) {
+	if busy || node == nil || node.DeletionTimestamp != nil || e.backoffs.holds(reason, claim, time.Now()) || e.awaitsPods(reason, claim) {
 		return ErrBusy
 	}
 	pods := onlyThese(e.env.Cache.PodsOn(node.Name), only)
@@ -284,13 +273,8 @@ func (e *Executor) Start(ctx context.Context, proposed Move) error {
 // BackOff keeps claims out of moves for a while, and for longer each time.
 func (e *Executor) BackOff(claims ...*karpv1.NodeClaim) {
 	for _, claim := range claims {
-		e.backoff.Next(string(claim.UID), time.Now())
+		e.backoffs.noteFailure(claim, time.Now())
 	}
-}
-
-func (e *Executor) isInBackoff(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) bool {
-	id, now := string(claim.UID), time.Now()
-	return e.backoff.IsInBackOffSinceUpdate(id, now) || reason == karpv1.DisruptionReasonUnderutilized && e.savingBackoff.IsInBackOffSinceUpdate(id, now)
 }
 
 // admit spends the budget under the same lock that checks it.

@@ -275,6 +275,21 @@ func TestFailingMovesSlowDown(t *testing.T) {
 	}
 }
 
+func TestNodeThatBecomesEmptyGoesSoonHoweverOftenItsMovesHaveFailed(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool(func(pool *karpv1.NodePool) { pool.Spec.Disruption.ConsolidateAfter = "0s" })
+		m := busyMachines(w, pool, 1)[0]
+		w.Room.Refusal.Store(new(errors.New("pod shop/web has nowhere to go")))
+		w.EditPool(pool, relabel)
+		w.Pass(time.Hour)
+		plans := w.Room.Plans.Load()
+		w.Within(11*time.Minute, "another move fails", func() bool { return w.Room.Plans.Load() > plans })
+		w.Delete(podOf(w, m))
+		w.Within(3*time.Minute, "the empty node is gone", m.Gone)
+	})
+}
+
 func TestMovesThatRaceShareOneBudget(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		w.Start()

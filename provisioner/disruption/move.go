@@ -372,7 +372,7 @@ func (m *move) backOff() {
 	m.executor.BackOff(m.Claims...)
 	if m.Reason == karpv1.DisruptionReasonUnderutilized && len(m.surged) > 0 {
 		for _, claim := range m.Claims {
-			m.executor.savingBackoff.Next(string(claim.UID), time.Now())
+			m.executor.backoffs.noteFailedSurgeToSave(claim, time.Now())
 		}
 	}
 }
