@@ -41,10 +41,11 @@ var templates = template.Must(template.ParseFS(templateFiles, "*.yaml.tmpl"))
 type cluster struct {
 	*sandbox.Sandbox
 	pace
-	product product
-	wire    *wire
-	watcher *safety.Watcher
-	say     sayer
+	product    product
+	wire       *wire
+	watcher    *safety.Watcher
+	say        sayer
+	departures departures
 }
 
 func startCluster(ctx context.Context, at place, options sandbox.ProductOptions, say sayer) (*cluster, error) {
@@ -79,7 +80,7 @@ func startCluster(ctx context.Context, at place, options sandbox.ProductOptions,
 
 func (c *cluster) prepare(ctx context.Context) error {
 	c.watcher.SetEmptySlack(emptySlack)
-	return c.apply(ctx, "class.yaml.tmpl", nil)
+	return errors.Join(c.watchDepartures(), c.apply(ctx, "class.yaml.tmpl", nil))
 }
 
 func (c *cluster) apply(ctx context.Context, name string, values any) error {
@@ -104,7 +105,8 @@ func (c *cluster) look(ctx context.Context) (state, error) {
 	if err := errors.Join(errDeployments, errSets, errPods, errNodes, errPools, errClaims, errRequests); err != nil {
 		return state{}, err
 	}
-	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items, requests: requests.Items, volumeZones: c.volumeZones()}
+	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items, requests: requests.Items,
+		volumeZones: c.volumeZones(), lastLeftByChoice: c.departures.lastByChoice()}
 	for _, d := range deployments.Items {
 		s.workloads = append(s.workloads, workload{d.Name, int(*d.Spec.Replicas), d.Annotations[annotationUnplaceable] != "true"})
 	}

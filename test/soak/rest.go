@@ -41,6 +41,8 @@ type state struct {
 	requests  []autoscalingv1.ProvisioningRequest
 	// volumeZones has the zone of each volume, by the name of its claim.
 	volumeZones map[string]string
+	// lastLeftByChoice has the apps whose last pod to leave a node left one that the product had chosen to disrupt.
+	lastLeftByChoice map[string]bool
 	// instances are those that are not terminated.
 	instances []sandbox.Instance
 }
@@ -80,7 +82,7 @@ func (s state) idlePods() (f findings) {
 				}
 			}
 		}
-		f.addIf(w.placeable && (running+pinned != w.replicas || pods != w.replicas), "%s wants %d pods and has %d, of which %d run", w.name, w.replicas, pods, running)
+		f.addIf(w.placeable && !s.isDeadlocked(w.name) && (running+pinned != w.replicas || pods != w.replicas), "%s wants %d pods and has %d, of which %d run", w.name, w.replicas, pods, running)
 		f.addIf(!w.placeable && running > 0, "%s should have no node, and %d of its pods run", w.name, running)
 	}
 	return f
@@ -115,11 +117,16 @@ func (s state) holdsBarePod(nodeName string) bool {
 	})
 }
 
-// withoutWaitingDrains leaves out the nodes and claims whose drain by choice waits for a pod without a controller.
+// holdsImmovablePod reports whether a node has a pod that would be lost if it were evicted.
+func (s state) holdsImmovablePod(nodeName string) bool {
+	return s.holdsBarePod(nodeName) || s.holdsDeadlockedReplica(nodeName)
+}
+
+// withoutWaitingDrains leaves out the nodes and claims whose drain by choice waits for such a pod.
 func (s state) withoutWaitingDrains() state {
 	waiting := map[string]bool{}
 	s.claims = slices.DeleteFunc(slices.Clone(s.claims), func(claim karpv1.NodeClaim) bool {
-		waits := claim.DeletionTimestamp != nil && condition.IsTrue(&claim, karpv1.ConditionDisruptionReason) && s.holdsBarePod(claim.Status.NodeName)
+		waits := claim.DeletionTimestamp != nil && condition.IsTrue(&claim, karpv1.ConditionDisruptionReason) && s.holdsImmovablePod(claim.Status.NodeName)
 		waiting[claim.Status.NodeName] = waits
 		return waits
 	})
@@ -188,7 +195,7 @@ func (s state) needlessNodes() (f findings) {
 		}
 		pool := &s.pools[at]
 		drifted := claim.Labels[labelRevision] != pool.Spec.Template.Labels[labelRevision]
-		f.addIf(drifted && !s.holdsBarePod(claim.Status.NodeName) && !s.holdsPinnedReplica(claim.Status.NodeName), "claim %s is drifted", claim.Name)
+		f.addIf(drifted && !s.holdsImmovablePod(claim.Status.NodeName) && !s.holdsPinnedReplica(claim.Status.NodeName), "claim %s is drifted", claim.Name)
 		used := slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
 			owner := metav1.GetControllerOf(&pod)
 			return pod.Spec.NodeName == claim.Status.NodeName && !finished(&pod) && (owner == nil || owner.Kind != "DaemonSet")

@@ -129,6 +129,31 @@ func TestOnlyAReplicaThatTheDefaultSchedulerPutInTooFullAZoneIsPinned(t *testing
 	}
 }
 
+func TestAnOrderedSetMayStayDownOnlyIfNoSchedulerCouldHelpItAndWeDidNotChooseIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit  func(*state)
+		rests bool
+	}{
+		"deadlocked by a loss":       {func(*state) {}, true},
+		"deadlocked by an eviction":  {func(s *state) { s.lastLeftByChoice = map[string]bool{"web": true} }, false},
+		"its spread lets the pod in": {func(s *state) { s.volumeZones["pending"] = "b" }, false},
+		"no replica is missing":      {func(s *state) { s.workloads[0].replicas = 2 }, false},
+	} {
+		s := atRest()
+		s.nodes = append(s.nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "other", Labels: map[string]string{corev1.LabelTopologyZone: "b"}}})
+		s.nodes[0].Labels[corev1.LabelTopologyZone], s.workloads[0].replicas = "a", 4
+		s.volumeZones, s.pods[1].Labels[labelApp] = map[string]string{"running": "a", "pending": "a"}, "web"
+		for i, claim := range []string{"running", "pending"} {
+			s.pods[i].Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{MaxSkew: 1}}
+			s.pods[i].Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}}}
+		}
+		c.edit(&s)
+		if found := s.idlePods(); (len(found) == 0) != c.rests || s.holdsImmovablePod("n") != c.rests {
+			t.Errorf("%s: got the findings %q, want rest to be %t", name, found, c.rests)
+		}
+	}
+}
+
 func TestABarePodKeepsADriftedNodeAtRest(t *testing.T) {
 	drifted := func(s *state) { s.pools[0].Spec.Template.Labels = map[string]string{labelRevision: "2"} }
 	deleted := func(s *state) {
