@@ -24,6 +24,8 @@ type counter struct {
 	counts counts
 	// claimed is when a claim first had a slot for each group.
 	claimed map[nodeless.Key]time.Time
+	// costWritten is when a pod's deletion cost last changed.
+	costWritten time.Time
 }
 
 // counts leave out the pods of DaemonSets.
@@ -39,7 +41,7 @@ func newCounter(b *testing.B, s *sandbox.Sandbox) *counter {
 	c := &counter{claimed: map[nodeless.Key]time.Time{}}
 	must(b, errors.Join(
 		kube.Watch(s.Informers.Core().V1().Pods().Informer(), func(old, pod *corev1.Pod) {
-			c.update(func() { c.countPod(old, -1); c.countPod(pod, 1) })
+			c.update(func() { c.countPod(old, -1); c.countPod(pod, 1); c.noteCost(old, pod) })
 		}),
 		kube.Watch(s.KarpenterInformers.Karpenter().V1().NodeClaims().Informer(), func(old, claim *karpv1.NodeClaim) {
 			c.update(func() { c.countClaim(old, -1); c.countClaim(claim, 1) })
@@ -67,6 +69,18 @@ func (c *counter) countPod(pod *corev1.Pod, sign int) {
 	if pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
 		c.counts.running += sign
 	}
+}
+
+func (c *counter) noteCost(old, pod *corev1.Pod) {
+	if old != nil && pod != nil && old.Annotations[corev1.PodDeletionCost] != pod.Annotations[corev1.PodDeletionCost] {
+		c.costWritten = time.Now()
+	}
+}
+
+func (c *counter) lastCostWritten() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.costWritten
 }
 
 func (c *counter) countClaim(claim *karpv1.NodeClaim, sign int) {

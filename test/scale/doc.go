@@ -34,7 +34,8 @@
 //
 // # At rest
 //
-// A rest is 305 s that begin 5 minutes after the last pod or claim came or went. Moved pods are left alone for three
-// of those minutes and then looked at again, so the cluster is also measured while it settles, for 125 s from 45 s on.
+// A rest is 305 s that begin 5 minutes after the last pod or claim came or went, and 45 s after the last deletion cost
+// was written, if that is later. Moved pods are left alone for three of those minutes and then looked at again, and the costs of
+// 30,000 pods take ten minutes to write. So the cluster is also measured while it settles, for 125 s from 45 s on.
 // Nothing scrapes the product meanwhile. Heap is what survives a forced collection.
 package scale

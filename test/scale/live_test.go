@@ -257,10 +257,13 @@ func (l *live) rest(name string) {
 		l.awaitCalm()
 		changed := l.counter.now().changed
 		if settling, calm = l.watch(changed, settlingTime); calm {
-			l.await("the cluster to settle", func() bool { return time.Since(changed) >= settleTime || l.counter.now().changed.After(changed) })
+			l.await("the cluster to settle", func() bool {
+				return time.Since(changed) >= settleTime && time.Since(l.counter.lastCostWritten()) >= calmTime || l.counter.now().changed.After(changed)
+			})
 			resting, calm = l.watch(changed, restTime)
 		}
 	}
+	l.report(name+"-costs-written-s", max(l.counter.lastCostWritten().Sub(l.counter.now().changed), 0).Seconds())
 	l.report(name+"-settling-%-of-core", settling.percentOfCore)
 	l.reportCalls(name+"-settling-writes", resting.before.writes.since(settling.before.writes), 1)
 	before, after := resting.before, resting.after
