@@ -292,3 +292,20 @@ func TestDeletionCostsRankNodes(t *testing.T) {
 		t.Errorf("the costs are %v", order)
 	}
 }
+
+// A ReplicaSet takes pods in turn from nodes of the same cost, and so empties none of them.
+func TestNodesOfOneBurstHaveDifferentDeletionCosts(t *testing.T) {
+	const nodes = 40
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	full := s.workload("full", "3500m", "1Gi")
+	for range nodes {
+		s.launch("m6i.xlarge", full)
+	}
+	costs := map[int32]bool{}
+	for _, rank := range s.dryRun().ScaleDown {
+		costs[rank.Cost] = true
+	}
+	if len(costs) != nodes {
+		t.Errorf("%d nodes have %d different costs", nodes, len(costs))
+	}
+}

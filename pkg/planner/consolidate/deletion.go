@@ -2,10 +2,8 @@ package consolidate
 
 import (
 	"cmp"
-	"hash/fnv"
 	"math"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,11 +17,11 @@ import (
 const AnnotationDeletionCost = "karpenter-scheduler/deletion-cost.v1"
 
 // A ReplicaSet deletes the pods of the lowest cost first. Our costs are negative. From the high bits down, they are made
-// of a bit that the pods to keep lack, the node's band, the minute of the node's creation and a tie-break.
+// of a bit that the pods to keep lack, the node's band, and the node's position in creationOrder.
 const (
-	bandBits, minuteBits, tieBits = 5, 20, 5
+	bandBits = 5
 	// keptBonus is added to the cost of the pods that keep a ReplicaSet on two nodes.
-	keptBonus = 1 << (bandBits + minuteBits + tieBits)
+	keptBonus = 1 << (bandBits + positionBits)
 	// Nodes that are to go have topBand. The others are ranked by what they cost for each of their pods, from
 	// lowestPricePerPod up, with bandsPerDoubling. More bands would have the pods written more often.
 	topBand                             = 1<<bandBits - 1
@@ -51,6 +49,13 @@ func HasOwnDeletionCost(pod *corev1.Pod) bool {
 // are to go come first, then those that cost the most for each pod that is left on them, and of equal ones the newest.
 // A node that loses pods thus stays ahead until it is empty, or until it is worth evicting the rest.
 func (c *clusterState) rankForScaleDown(report *Report) map[string]ScaleDownRank {
+	var claims []*karpv1.NodeClaim
+	for _, n := range c.nodes {
+		if n.pool != nil {
+			claims = append(claims, n.Claim)
+		}
+	}
+	positions := creationOrder(claims, c.Now)
 	ranks := make(map[string]ScaleDownRank, len(c.nodes))
 	for _, n := range c.nodes {
 		rank := ScaleDownRank{Zone: c.info(n).Node.Labels[corev1.LabelTopologyZone]}
@@ -58,13 +63,13 @@ func (c *clusterState) rankForScaleDown(report *Report) map[string]ScaleDownRank
 		switch {
 		case n.pool == nil:
 		case !stays || blocked.Cause == Leaving || blocked.Cause == AwaitsTurn:
-			rank.Cost = deletionCost(topBand, n.Claim, c.Now)
+			rank.Cost = deletionCost(topBand, positions[n.Claim.Name])
 		case blocked.Cause.pins() || c.awaitsQuiet(n, blocked):
 		case condition.IsTrue(n.Claim, karpv1.ConditionDrifted):
-			rank.Cost = deletionCost(topBand, n.Claim, c.Now)
+			rank.Cost = deletionCost(topBand, positions[n.Claim.Name])
 		default:
 			band := bandsPerDoubling * math.Log2(max(n.price/float64(max(len(n.movable), 1))/lowestPricePerPod, 1))
-			rank.Cost = deletionCost(min(int32(band), topBand-1), n.Claim, c.Now)
+			rank.Cost = deletionCost(min(int32(band), topBand-1), positions[n.Claim.Name])
 		}
 		ranks[n.name] = rank
 	}
@@ -78,20 +83,9 @@ func (c *clusterState) awaitsQuiet(n *node, blocked Blocked) bool {
 		n.minSavingFor(n.disruptionCost-1, c.Now) <= wellWorthShare*n.price
 }
 
-func deletionCost(band int32, claim *karpv1.NodeClaim, now time.Time) int32 {
-	tie := fnv.New32a()
-	_, _ = tie.Write([]byte(claim.Name)) // Hashes do not fail.
-	minute := creationMinute(claim.CreationTimestamp.Time, now)
-	return -1 - (keptBonus | band<<(minuteBits+tieBits) | minute<<tieBits | int32(tie.Sum32()&(1<<tieBits-1)))
-}
-
-// creationMinute counts the minutes from the start of a window of about two years, in whose second half
-// now lies. The window advances by half its length at a time, so that pods are seldom written again.
-// Nodes that were created before it are equally old.
-func creationMinute(created, now time.Time) int32 {
-	const half = 1 << (minuteBits - 1)
-	start := (now.Unix()/60/half - 1) * half
-	return int32(min(max(created.Unix()/60-start, 0), 2*half-1))
+// deletionCost is lower for a higher band, and within a band for a later position in creationOrder.
+func deletionCost(band, position int32) int32 {
+	return -1 - (keptBonus | band<<positionBits | position)
 }
 
 // DeletionCosts returns the cost for each pod of one ReplicaSet, by UID. A pod that is to have none is left out, and

@@ -10,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
 // costAt returns the deletion cost of a node that stays, or of one that is to go.
@@ -20,7 +18,7 @@ func costAt(now, born time.Time, goes bool) int32 {
 	if goes {
 		band = topBand
 	}
-	return deletionCost(band, &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(born)}}, now)
+	return deletionCost(band, creationOrder(claimsCreatedAt(born, 1), now)["default-0"])
 }
 
 func TestNewerNodesLosePodsFirstOnAnyDate(t *testing.T) {
@@ -49,8 +47,7 @@ func TestDeletionCostIsSeldomWrittenAgain(t *testing.T) {
 }
 
 func TestLastTwoReplicasAreApart(t *testing.T) {
-	now := time.Date(2026, time.December, 1, 0, 0, 0, 0, time.UTC)
-	cost := func(band int32) int32 { return deletionCost(band, &karpv1.NodeClaim{}, now) }
+	cost := func(band int32) int32 { return deletionCost(band, 1) }
 	// A node's name begins with its zone, and a pod's with its node.
 	ranks := map[string]ScaleDownRank{"a0": {0, "a"}, "a1": {cost(1), "a"}, "a2": {cost(2), "a"}, "b3": {cost(3), "b"}, "c4": {cost(topBand), "c"}}
 	for _, want := range [][]string{
