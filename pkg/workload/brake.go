@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,8 +21,8 @@ const (
 )
 
 // Brake returns a *BlockedError if the pod's workload cannot spare it just now: too many of its replicas are
-// unavailable, or the successors of pods that were evicted earlier fail. A pod that is not Ready can always be
-// spared. The workload's PodDisruptionBudget is checked separately.
+// unavailable, or the successors of pods that were evicted earlier fail. A pod that is not Ready can be
+// spared, unless that could deadlock an ordered StatefulSet. The workload's PodDisruptionBudget is checked separately.
 func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
 	return v.BrakeTogether([]*corev1.Pod{pod}, drain)
 }
@@ -72,8 +71,11 @@ func (v *View) HasFailingSuccessor(pods []*corev1.Pod) bool {
 
 // brake takes so many more of the replicas that serve to be going already.
 func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*corev1.Pod) bool) error {
-	if !Movable(pod) || !v.serves(pod) || drain.Motive == Forced && !v.Now.Before(drain.brakeEnds(pod)) {
+	if !Movable(pod) || drain.Motive == Forced && !v.Now.Before(drain.brakeEnds(pod)) {
 		return nil
+	}
+	if !v.serves(pod) {
+		return v.brakeUnready(pod, drain, goesToo)
 	}
 	id := v.Of(pod)
 	r := v.replicas(id)
@@ -96,15 +98,25 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*core
 		return nil
 	}
 	together := v.recordedAtOnce(id, drain.Motive)
-	if earlier := v.unreadyBefore(pod, goesToo); earlier != nil && together == 0 {
-		return held(CauseUnavailable, fmt.Sprintf("%s would not replace pod %s until pod %s is Ready", id, pod.Name, earlier.Name))
-	}
-	if v.awaitsPinnedReplica(pod) && together == 0 {
-		return held(CauseUnavailable, fmt.Sprintf("%s replaces its pods in order, and its spread might not let pod %s come back before the others have", id, pod.Name))
+	if why := v.outOfOrder(pod, goesToo); why != "" && together == 0 {
+		return held(CauseUnavailable, why)
 	}
 	of := v.baseline(id, drain)
 	if unavailable, allowed := of-r.ready+going, max(maxUnavailable(of), together); unavailable >= allowed && len(covering(pod, v.Source.PDBs(pod))) == 0 {
 		return held(CauseUnavailable, fmt.Sprintf("%s has %d of %d replicas unavailable, and without a PodDisruptionBudget at most %d may be", id, unavailable, of, allowed))
+	}
+	return nil
+}
+
+// brakeUnready is the brake for a pod that does not serve. Evicting it takes nothing from the workload, but it
+// keeps its place in a required spread only while it has a node: see awaitsPinnedReplica.
+func (v *View) brakeUnready(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) bool) error {
+	if drain.Motive == Forced || !cluster.MayBePinnedAgainstSpread(pod) || pod.DeletionTimestamp != nil || v.Source.Evicted(pod) {
+		return nil
+	}
+	id := v.Of(pod)
+	if why := v.outOfOrder(pod, goesToo); why != "" && v.recordedAtOnce(id, drain.Motive) == 0 {
+		return blocked(pod, CauseUnavailable, v.unlikelyToRecover(id), why)
 	}
 	return nil
 }
@@ -131,33 +143,6 @@ func (v *View) baseline(id ID, drain Drain) int {
 		expected += r.missing()
 	}
 	return min(max(expected, v.Records[id].Ready), r.desired)
-}
-
-// unreadyBefore returns a pod that keeps an ordered StatefulSet from creating this one's successor, or nil.
-func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (first *corev1.Pod) {
-	id := ControllerID(pod)
-	if c := v.controller(id); c == nil || !c.Ordered {
-		return nil
-	}
-	for _, other := range v.replicas(id).pods {
-		if ordinal(other) < ordinal(cmp.Or(first, pod)) && !v.serves(other) && !ignored(other) {
-			first = other
-		}
-	}
-	return first
-}
-
-// awaitsPinnedReplica reports whether the pod is of an ordered StatefulSet with volumes and a required spread, one of whose
-// other replicas is yet to get a node. If the pod went too, the spread could make its successor wait for that replica,
-// which the set does not create until the successor is Ready. Neither would ever run.
-func (v *View) awaitsPinnedReplica(pod *corev1.Pod) bool {
-	id := ControllerID(pod)
-	if c := v.controller(id); c == nil || !c.Ordered || !cluster.MayBePinnedAgainstSpread(pod) {
-		return false
-	}
-	r := v.replicas(id)
-	isAboutToBeCreated := r.missing() > 0 && len(r.unreadySince) == 0
-	return r.terminating > 0 || isAboutToBeCreated || slices.ContainsFunc(r.pods, func(other *corev1.Pod) bool { return other.Spec.NodeName == "" })
 }
 
 // successorFailure says how the successors of a workload's evicted pods fail, or returns "" if they do not.

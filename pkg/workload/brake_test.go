@@ -98,19 +98,46 @@ func TestOrderedReplicasWithVolumesAndASpreadGoOneAtATime(t *testing.T) {
 		{"RRRRRRRR", true, ""},
 		{"RRRRRRRt", false, ""},
 	} {
-		set := &appsv1.StatefulSet{ObjectMeta: named("db"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(8)), PodManagementPolicy: appsv1.OrderedReadyPodManagement}}
-		o := &objects{controllers: []*workload.Controller{workload.FromStatefulSet(set)}}
-		o.add("StatefulSet", "db", c.pods)
-		for _, pod := range o.pods {
-			pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.DoNotSchedule}}
-			if c.pinned {
-				pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
-			}
-		}
+		o := orderedSetOfEight(c.pods, c.pinned)
 		if got := brakeOn(o, o.pods[0])[workload.Renewal]; got != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
 	}
+}
+
+func TestOrderedReplicasWithVolumesAndASpreadGoInOrderEvenIfNotReady(t *testing.T) {
+	for _, c := range []struct {
+		pods    string
+		ordinal int
+		pinned  bool
+		want    workload.Cause
+	}{
+		{"RuuRRRRR", 1, true, ""},
+		{"RuuRRRRR", 2, true, workload.CauseUnavailable},
+		{"RtuRRRRR", 2, true, workload.CauseUnavailable},
+		{"RutRRRRR", 1, true, workload.CauseUnavailable},
+		{"RutRRRRR", 2, true, ""},
+		{"RuuRRRRR", 2, false, ""},
+	} {
+		o := orderedSetOfEight(c.pods, c.pinned)
+		if got := brakeOn(o, o.pods[c.ordinal]); got[workload.Renewal] != c.want || got[workload.Saving] != c.want || got[workload.Forced] != "" {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+// orderedSetOfEight has a required spread. Its pods are pinned by volumes, or have none.
+func orderedSetOfEight(pods string, pinned bool) *objects {
+	set := &appsv1.StatefulSet{ObjectMeta: named("db"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(8)), PodManagementPolicy: appsv1.OrderedReadyPodManagement}}
+	o := &objects{controllers: []*workload.Controller{workload.FromStatefulSet(set)}}
+	o.add("StatefulSet", "db", pods)
+	for _, pod := range o.pods {
+		pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.DoNotSchedule}}
+		if pinned {
+			pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+		}
+	}
+	return o
 }
 
 func TestRecordLastsUntilTheWorkloadHasRecovered(t *testing.T) {
