@@ -2,6 +2,7 @@ package workload
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -66,7 +67,20 @@ func ownedBy(pod *corev1.Pod, kind string) bool {
 
 // Preempted reports whether the pod is terminating because a scheduler has preempted it.
 func Preempted(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp != nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonPreemptionByScheduler
-	})
+	_, preempted := PreemptedBy(pod)
+	return preempted
+}
+
+// PreemptedBy is Preempted, and also returns the scheduler's name, with which kube-scheduler begins its message to a victim.
+func PreemptedBy(pod *corev1.Pod) (schedulerName string, preempted bool) {
+	if pod.DeletionTimestamp == nil {
+		return "", false
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonPreemptionByScheduler {
+			schedulerName, _, _ = strings.Cut(c.Message, ":")
+			return schedulerName, true
+		}
+	}
+	return "", false
 }

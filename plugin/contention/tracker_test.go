@@ -207,10 +207,14 @@ func TestANominatedPodWithAVolumeIsBeingBoundUnlessItsVictimsAreStillThere(t *te
 	withVolume := func(pod *corev1.Pod) {
 		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
 	}
-	victim := newPod("1", priority(-10), func(pod *corev1.Pod) {
-		pod.DeletionTimestamp = new(metav1.Now())
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonPreemptionByScheduler}}
-	})
+	victimOf := func(scheduler string) *corev1.Pod {
+		return newPod("1", priority(-10), func(pod *corev1.Pod) {
+			pod.DeletionTimestamp = new(metav1.Now())
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonPreemptionByScheduler,
+				Message: scheduler + ": preempting to accommodate a higher priority pod"}}
+		})
+	}
+	victim := victimOf(corev1.DefaultSchedulerName)
 	for name, c := range map[string]struct {
 		nominated *corev1.Pod
 		onNode    []*corev1.Pod
@@ -219,8 +223,10 @@ func TestANominatedPodWithAVolumeIsBeingBoundUnlessItsVictimsAreStillThere(t *te
 		"no victim":            {newPod("1", withVolume), nil, true},
 		"no volume":            {newPod("1"), nil, false},
 		"its victim":           {newPod("1", withVolume), []*corev1.Pod{victim}, false},
+		"our victim":           {newPod("1", withVolume), []*corev1.Pod{victimOf("karpenter-scheduler")}, true},
 		"another pod's victim": {newPod("1", withVolume, priority(-10)), []*corev1.Pod{victim}, true},
 	} {
+		c.nominated.Spec.SchedulerName = corev1.DefaultSchedulerName
 		if got := IsBeingBound(c.nominated, slices.Values(c.onNode)); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}

@@ -175,15 +175,21 @@ func (c podConstraints) matches(node *corev1.Node) bool {
 
 // IsBeingBound reports whether another scheduler may have chosen the node for a pod that it has nominated there, and now
 // waits for the pod's volumes or devices. It will then bind the pod without another look, whatever has taken the room.
-// A pod that has preempted is still to be tried again, for as long as its victims, which have a lower priority, are on the node.
+// A pod that has preempted is still to be tried again, for as long as its victims are on the node.
 func IsBeingBound(nominated *corev1.Pod, onNode iter.Seq[*corev1.Pod]) bool {
 	waits := len(nominated.Spec.ResourceClaims) > 0 || slices.ContainsFunc(nominated.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil
 	})
 	for pod := range onNode {
-		if !waits || pod.UID == nominated.UID || workload.Preempted(pod) && corehelpers.PodPriority(pod) < corehelpers.PodPriority(nominated) {
+		if !waits || pod.UID == nominated.UID || mayBeVictimOf(nominated, pod) {
 			return false
 		}
 	}
 	return waits
+}
+
+// mayBeVictimOf reports whether the nominated pod's scheduler has preempted this pod, and may have done so for that one.
+func mayBeVictimOf(nominated, pod *corev1.Pod) bool {
+	scheduler, preempted := workload.PreemptedBy(pod)
+	return preempted && scheduler == nominated.Spec.SchedulerName && corehelpers.PodPriority(pod) < corehelpers.PodPriority(nominated)
 }
