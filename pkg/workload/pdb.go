@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
 // CheckPDBs returns a *BlockedError if the API server would refuse to evict the pod. The budgets must
@@ -23,9 +24,11 @@ func CheckPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.T
 
 // CheckPDBsWithSuccessor is CheckPDBs for the time when one more replica is Ready.
 func CheckPDBsWithSuccessor(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.Time) error {
-	return checkPDBs(pod, pdbs, now, func(pdb *policyv1.PodDisruptionBudget) bool {
-		return pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy && pdb.Status.ObservedGeneration >= pdb.Generation
-	})
+	return checkPDBs(pod, pdbs, now, allowsWithSuccessor)
+}
+
+func allowsWithSuccessor(pdb *policyv1.PodDisruptionBudget) bool {
+	return pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy && pdb.Status.ObservedGeneration >= pdb.Generation
 }
 
 // CheckPDBsTogether is CheckPDBs for pods that are all to go at once.
@@ -55,7 +58,9 @@ func checkPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.T
 		slices.Sort(names)
 		return blocked(pod, CausePDB, true, fmt.Sprintf("pod %s cannot be evicted, because more than one PodDisruptionBudget covers it: %s", nameOf(pod), strings.Join(names, ", ")))
 	case len(pdbs) == 1 && !allows(pdbs[0]):
-		return blocked(pod, CausePDB, !recovers(pdbs[0], now), fmt.Sprintf("PodDisruptionBudget %s/%s allows no eviction of pod %s", pod.Namespace, pdbs[0].Name, pod.Name))
+		// The budget's status counts a surging pod's successor only some time after that has turned Ready.
+		temporary := recovers(pdbs[0], now) || surge.Released(pod) && allowsWithSuccessor(pdbs[0])
+		return blocked(pod, CausePDB, !temporary, fmt.Sprintf("PodDisruptionBudget %s/%s allows no eviction of pod %s", pod.Namespace, pdbs[0].Name, pod.Name))
 	}
 	return nil
 }
