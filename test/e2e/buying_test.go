@@ -141,7 +141,8 @@ func TestPodsAreToldWhyNothingIsBought(t *testing.T) {
 	env.Pod("capped", harness.CPU("1"))
 
 	env.AwaitEvent("huge", "", env.Name, "cpu")
-	env.AwaitEvent("misplaced", "", env.Name, corev1.LabelTopologyZone)
+	// Whether the message goes through the pools one by one depends on those of the other tests.
+	env.AwaitEvent("misplaced", "", "No node can be bought", "the pod needs "+corev1.LabelTopologyZone+" In [us-east-1z]")
 	env.AwaitEvent("capped", "", env.Name, "limit")
 	env.ExpectLaunches(0)
 
