@@ -97,11 +97,10 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*core
 	if id == "" {
 		return nil
 	}
-	together := v.recordedAtOnce(id, drain.Motive)
-	if why := v.outOfOrder(pod, goesToo); why != "" && together == 0 {
+	if why := v.outOfOrder(pod, drain.Motive, goesToo); why != "" {
 		return held(CauseUnavailable, why)
 	}
-	of := v.baseline(id, drain)
+	of, together := v.baseline(id, drain), v.recordedAtOnce(id, drain.Motive)
 	if unavailable, allowed := of-r.ready+going, max(maxUnavailable(of), together); unavailable >= allowed && len(covering(pod, v.Source.PDBs(pod))) == 0 {
 		return held(CauseUnavailable, fmt.Sprintf("%s has %d of %d replicas unavailable, and without a PodDisruptionBudget at most %d may be", id, unavailable, of, allowed))
 	}
@@ -114,9 +113,8 @@ func (v *View) brakeUnready(pod *corev1.Pod, drain Drain, goesToo func(*corev1.P
 	if drain.Motive == Forced || !cluster.MayBePinnedAgainstSpread(pod) || pod.DeletionTimestamp != nil || v.Source.Evicted(pod) {
 		return nil
 	}
-	id := v.Of(pod)
-	if why := v.outOfOrder(pod, goesToo); why != "" && v.recordedAtOnce(id, drain.Motive) == 0 {
-		return blocked(pod, CauseUnavailable, v.unlikelyToRecover(id), why)
+	if why := v.outOfOrder(pod, drain.Motive, goesToo); why != "" {
+		return blocked(pod, CauseUnavailable, v.unlikelyToRecover(v.Of(pod)), why)
 	}
 	return nil
 }

@@ -11,8 +11,12 @@ import (
 )
 
 // outOfOrder says why a pod of an ordered StatefulSet has to wait for other replicas, or returns "" if it does not.
-func (v *View) outOfOrder(pod *corev1.Pod, goesToo func(*corev1.Pod) bool) string {
+// Replicas that are recorded as having to go at once do not wait.
+func (v *View) outOfOrder(pod *corev1.Pod, motive Motive, goesToo func(*corev1.Pod) bool) string {
 	id := v.Of(pod)
+	if v.recordedAtOnce(id, motive) != 0 {
+		return ""
+	}
 	if earlier := v.unreadyBefore(pod, goesToo); earlier != nil {
 		return fmt.Sprintf("%s would not replace pod %s until pod %s is Ready", id, pod.Name, earlier.Name)
 	}
