@@ -94,3 +94,34 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 		})
 	}
 }
+
+func TestTheWaitForRivalsDoesNotEndJustAsTheyAreTriedAgain(t *testing.T) {
+	oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+	allocatable := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourcePods: resource.MustParse("10")}
+	ours := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
+	theirs := ours.DeepCopy()
+	theirs.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+	// Room is freed a second time at each moment of the wait in turn. Their pod is then bound 20 ms later, or never.
+	for again := 5 * time.Millisecond; again < contention.Window+rivalBindingTime; again += 10 * time.Millisecond {
+		for _, theirsIsBound := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				start, others := time.Now(), contention.New(func(string) bool { return false })
+				others.Observe(theirs, "theirs", start)
+				others.Freed("chosen", start.Add(rivalBindingTime+time.Millisecond))
+				time.AfterFunc(again, func() { others.Freed("chosen", time.Now()) })
+				read := func(name string) (cluster.Node, bool) {
+					node := cluster.Node{Node: &corev1.Node{Status: corev1.NodeStatus{Allocatable: allocatable}}, Pods: []*corev1.Pod{ours}}
+					if node.Node.Name = name; theirsIsBound && time.Since(start) > again+20*time.Millisecond {
+						node.Pods = append(node.Pods, theirs)
+					}
+					return node, true
+				}
+				binder := recheckingBinder{failingBinder{err: errors.New("the binding was sent")}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return false }, others}
+				status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen")
+				if status.IsRejected() != theirsIsBound || time.Since(start) > contention.Window+3*rivalBindingTime {
+					t.Errorf("with room freed after %s and their pod bound (%t), the binding ended after %s with %v", again, theirsIsBound, time.Since(start), status)
+				}
+			})
+		}
+	}
+}
