@@ -35,7 +35,31 @@ type poolState struct {
 }
 
 // budgetBreach says why the pool's budgets forbid starting to disrupt the claim, or returns "".
+//
+// The order of the choices matters, since the reasons count different nodes, and a write that is throttled can be overtaken. So
+// this claim is judged without those that were chosen after it, and those are judged again with it.
 func budgetBreach(pool *karpv1.NodePool, starting *karpv1.NodeClaim, state poolState, now time.Time) string {
+	if breach := breachWhenChosen(pool, starting, state, now); breach != "" {
+		return breach
+	}
+	state.claims = append(slices.DeleteFunc(slices.Clone(state.claims), func(claim karpv1.NodeClaim) bool { return claim.Name == starting.Name }), *starting)
+	for i := range state.claims {
+		if later := &state.claims[i]; chosenAfter(later, starting) {
+			if breach := breachWhenChosen(pool, later, state, now); breach != "" {
+				return fmt.Sprintf("claim %s was chosen next, and %s", later.Name, breach)
+			}
+		}
+	}
+	return ""
+}
+
+func chosenAfter(claim, other *karpv1.NodeClaim) bool {
+	since, _ := leavingSince(claim)
+	otherSince, _ := leavingSince(other)
+	return voluntaryReason(claim) != "" && since.After(otherSince)
+}
+
+func breachWhenChosen(pool *karpv1.NodePool, starting *karpv1.NodeClaim, state poolState, now time.Time) string {
 	reason := voluntaryReason(starting)
 	total, disrupted := 0, 1
 	for i := range state.claims {
@@ -44,7 +68,7 @@ func budgetBreach(pool *karpv1.NodePool, starting *karpv1.NodeClaim, state poolS
 			continue
 		}
 		total++
-		if claim.Name != starting.Name && state.spends(claim, reason, now) {
+		if claim.Name != starting.Name && !chosenAfter(claim, starting) && state.spends(claim, reason, now) {
 			disrupted++
 		}
 	}

@@ -48,6 +48,35 @@ func TestBudgetBreach(t *testing.T) {
 	}
 }
 
+func TestDisruptionsAreJudgedInTheOrderOfTheirChoice(t *testing.T) {
+	chosen := func(reason string, before time.Duration) *karpv1.NodeClaim {
+		claim := claimOn(reason)
+		claim.Name = reason
+		condition.SetTrue(claim, karpv1.ConditionInitialized, mondayNoon)
+		condition.Set(claim, karpv1.ConditionDisruptionReason, metav1.ConditionTrue, reason, "", mondayNoon.Add(-before))
+		return claim
+	}
+	blocked := claimOn("blocked", drains(drainBlocked))
+	blocked.DeletionTimestamp = new(ago(time.Minute))
+	condition.SetTrue(blocked, karpv1.ConditionInitialized, mondayNoon)
+	pool := &karpv1.NodePool{Spec: karpv1.NodePoolSpec{Disruption: karpv1.Disruption{Budgets: []karpv1.Budget{{Nodes: "2"}}}}}
+	// The blocked drain counts against every reason but Empty. The write that arrives was chosen 4 seconds ago.
+	for name, test := range map[string]struct {
+		other  *karpv1.NodeClaim
+		breach bool
+	}{
+		"an empty node was chosen before":  {chosen("Empty", 6*time.Second), true},
+		"an empty node was chosen after":   {chosen("Empty", time.Second), false},
+		"a drifted node was chosen after":  {chosen("Drifted", time.Second), true},
+		"a drifted node was chosen before": {chosen("Drifted", 6*time.Second), true},
+	} {
+		state := poolState{claims: []karpv1.NodeClaim{*blocked, *test.other}}
+		if got := budgetBreach(pool, chosen("Underutilized", 4*time.Second), state, mondayNoon); (got != "") != test.breach {
+			t.Errorf("%s: got %q, want a breach to be %t", name, got, test.breach)
+		}
+	}
+}
+
 func TestWhatSpendsABudget(t *testing.T) {
 	draining := func(reason string, length time.Duration) *karpv1.NodeClaim {
 		claim := claimOn("node", drains(reason))
