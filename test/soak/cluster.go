@@ -106,7 +106,7 @@ func (c *cluster) look(ctx context.Context) (state, error) {
 		return state{}, err
 	}
 	s := state{pods: pods.Items, nodes: nodes.Items, pools: pools.Items, claims: claims.Items, requests: requests.Items,
-		volumeZones: c.volumeZones(), lastLeftByChoice: c.departures.lastByChoice()}
+		volumeZones: c.volumeZones(), departures: c.departures.list()}
 	for _, d := range deployments.Items {
 		s.workloads = append(s.workloads, workload{d.Name, int(*d.Spec.Replicas), d.Annotations[annotationUnplaceable] != "true"})
 	}

@@ -1,47 +1,10 @@
 package main
 
 import (
-	"maps"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/cache"
-
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
-	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
-
-// departures remembers, for each app, whether the last of its pods to leave a node left one that the product had chosen to disrupt.
-type departures struct {
-	mu       sync.Mutex
-	byChoice map[string]bool
-}
-
-func (c *cluster) watchDepartures() error {
-	c.departures.byChoice = map[string]bool{}
-	_, err := c.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, updated any) {
-		was, _ := old.(*corev1.Pod)
-		if pod, _ := updated.(*corev1.Pod); was.DeletionTimestamp == nil && pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" {
-			c.departures.note(pod, c.cachedClaims())
-		}
-	}})
-	return err
-}
-
-func (d *departures) note(pod *corev1.Pod, claims []*karpv1.NodeClaim) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.byChoice[pod.Labels[labelApp]] = slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
-		return claim.Status.NodeName == pod.Spec.NodeName && condition.IsTrue(claim, karpv1.ConditionDisruptionReason)
-	})
-}
-
-func (d *departures) lastByChoice() map[string]bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return maps.Clone(d.byChoice)
-}
 
 // isDeadlocked reports whether an ordered StatefulSet has lost several replicas, the last of them not by the product's choice, and
 // cannot get them back under any scheduler. Its pending pod has a volume in a zone that its required spread rules out until a later
@@ -52,7 +15,7 @@ func (s state) isDeadlocked(app string) bool {
 	boundIn := func(zone string) int {
 		return count(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && s.volumeZoneOf(&pod) == zone })
 	}
-	return lacksPods && !s.lastLeftByChoice[app] && slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+	return lacksPods && !s.lastLostByChoice(app) && slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
 		spreads, zone := pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(&pod)
 		return pod.Spec.NodeName == "" && len(spreads) > 0 && zone != "" && slices.ContainsFunc(s.nodes, func(node corev1.Node) bool {
 			return boundIn(zone)-boundIn(node.Labels[corev1.LabelTopologyZone]) >= int(spreads[0].MaxSkew)

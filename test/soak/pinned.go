@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 )
 
 func (c *cluster) volumeZones() map[string]string {
@@ -32,8 +31,8 @@ func (s state) volumeZoneOf(pod *corev1.Pod) string {
 // such a pod loses its node, no node helps it. The default scheduler gives new replicas their zones in any order, and without
 // regard to the volumes of those that are pending, so it can leave them so. Our scheduler must not.
 func (s state) isPinned(pod *corev1.Pod) bool {
-	owner, spreads, zone := metav1.GetControllerOf(pod), pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(pod)
-	if pod.Spec.SchedulerName != corev1.DefaultSchedulerName || owner == nil || owner.Kind != "StatefulSet" || len(spreads) == 0 || zone == "" {
+	spreads, zone := pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(pod)
+	if pod.Spec.SchedulerName != corev1.DefaultSchedulerName || !isStateful(pod) || len(spreads) == 0 || zone == "" {
 		return false
 	}
 	replicasIn := func(zone string) int {
@@ -51,14 +50,18 @@ func (s state) isPinned(pod *corev1.Pod) bool {
 func (s state) holdsPinnedReplica(nodeName string) bool {
 	return slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool {
 		isLost := func(other corev1.Pod) bool {
-			return other.Labels[labelApp] == pod.Labels[labelApp] && s.isPreemptedForGood(&other)
+			return other.Labels[labelApp] == pod.Labels[labelApp] && s.isLostForGood(&other)
 		}
 		return pod.Spec.NodeName == nodeName && (s.isPinned(&pod) || slices.ContainsFunc(s.pods, isLost))
 	})
 }
 
-// isPreemptedForGood reports whether a pinned pod is pending, and of a priority that either scheduler preempts at once.
-// If one of any other priority is pending, we may have evicted it, which is a fault.
-func (s state) isPreemptedForGood(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && corehelpers.PodPriority(pod) < 0 && s.isPinned(pod)
+// isLostForGood reports whether a pinned pod is pending, and lost its node through no choice of the product's.
+func (s state) isLostForGood(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && s.isPinned(pod) && !s.leftByChoice(pod.Name)
+}
+
+func isStateful(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return owner != nil && owner.Kind == "StatefulSet"
 }

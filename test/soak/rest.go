@@ -41,8 +41,7 @@ type state struct {
 	requests  []autoscalingv1.ProvisioningRequest
 	// volumeZones has the zone of each volume, by the name of its claim.
 	volumeZones map[string]string
-	// lastLeftByChoice has the apps whose last pod to leave a node left one that the product had chosen to disrupt.
-	lastLeftByChoice map[string]bool
+	departures  []departure
 	// instances are those that are not terminated.
 	instances []sandbox.Instance
 }
@@ -77,7 +76,7 @@ func (s state) idlePods() (f findings) {
 				pods++
 				if surge.Ready(pod) && slices.ContainsFunc(s.nodes, func(node corev1.Node) bool { return node.Name == pod.Spec.NodeName }) {
 					running++
-				} else if s.isPreemptedForGood(pod) {
+				} else if s.isLostForGood(pod) {
 					pinned++
 				}
 			}

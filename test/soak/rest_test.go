@@ -120,11 +120,11 @@ func TestOnlyAReplicaThatTheDefaultSchedulerPutInTooFullAZoneIsPinned(t *testing
 		if s.pods = slices.Repeat([]corev1.Pod{replica}, c.replicas); s.holdsPinnedReplica("n") != c.pinned {
 			t.Errorf("%+v: the answer is the opposite", c)
 		}
-		if replica.Spec.NodeName = ""; s.isPreemptedForGood(&replica) {
-			t.Errorf("%+v: a pod of ordinary priority may stay pending", c)
+		if replica.Spec.NodeName = ""; s.isLostForGood(&replica) != c.pinned {
+			t.Errorf("%+v: the answer for a pod that lost its node to a fault is the opposite", c)
 		}
-		if replica.Spec.Priority = new(int32(-1)); s.isPreemptedForGood(&replica) != c.pinned {
-			t.Errorf("%+v: the answer for a pending pod of negative priority is the opposite", c)
+		if s.departures = []departure{{pod: replica.Name, byChoice: true}}; s.isLostForGood(&replica) {
+			t.Errorf("%+v: a pod that the product chose to evict may stay pending", c)
 		}
 	}
 }
@@ -135,7 +135,9 @@ func TestAnOrderedSetMayStayDownOnlyIfNoSchedulerCouldHelpItAndWeDidNotChooseIt(
 		rests bool
 	}{
 		"deadlocked by a loss":       {func(*state) {}, true},
-		"deadlocked by an eviction":  {func(s *state) { s.lastLeftByChoice = map[string]bool{"web": true} }, false},
+		"deadlocked by an eviction":  {func(s *state) { s.departures = []departure{{"web", "lost", false}, {"web", "evicted", true}} }, false},
+		"an evicted replica is back": {func(s *state) { s.departures = []departure{{"web", "lost", false}, {"web", s.pods[0].Name, true}} }, true},
+		"a later loss came back":     {func(s *state) { s.departures = []departure{{"web", "evicted", true}, {"web", s.pods[0].Name, false}} }, false},
 		"its spread lets the pod in": {func(s *state) { s.volumeZones["pending"] = "b" }, false},
 		"no replica is missing":      {func(s *state) { s.workloads[0].replicas = 2 }, false},
 	} {

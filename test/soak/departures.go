@@ -1,0 +1,70 @@
+package main
+
+import (
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+)
+
+// departure is the last time that a StatefulSet's replica left a node.
+type departure struct {
+	app, pod string
+	// byChoice is set if it was evicted from a node that the product had chosen to disrupt.
+	byChoice bool
+}
+
+// departures has one for each replica that has ever left a node, the latest last.
+type departures struct {
+	mu  sync.Mutex
+	all []departure
+}
+
+func (c *cluster) watchDepartures() error {
+	_, err := c.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, updated any) {
+		was, _ := old.(*corev1.Pod)
+		if pod, _ := updated.(*corev1.Pod); was.DeletionTimestamp == nil && pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" && isStateful(pod) {
+			c.departures.note(pod, c.cachedClaims())
+		}
+	}})
+	return err
+}
+
+func (d *departures) note(pod *corev1.Pod, claims []*karpv1.NodeClaim) {
+	evicted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Reason == "EvictionByEvictionAPI"
+	})
+	chosen := slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
+		return claim.Status.NodeName == pod.Spec.NodeName && condition.IsTrue(claim, karpv1.ConditionDisruptionReason)
+	})
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.all = slices.DeleteFunc(d.all, func(earlier departure) bool { return earlier.pod == pod.Name })
+	d.all = append(d.all, departure{pod.Labels[labelApp], pod.Name, evicted && chosen})
+}
+
+func (d *departures) list() []departure {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clone(d.all)
+}
+
+// leftByChoice reports whether the replica of this name was last taken off a node by the product's choice.
+func (s state) leftByChoice(podName string) bool {
+	return slices.ContainsFunc(s.departures, func(d departure) bool { return d.pod == podName && d.byChoice })
+}
+
+// lastLostByChoice is leftByChoice for the last to leave of an app's replicas that have not got a node again.
+func (s state) lastLostByChoice(app string) bool {
+	for _, d := range slices.Backward(s.departures) {
+		isBack := slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pod.Name == d.pod && pod.Spec.NodeName != "" })
+		if d.app == app && !isBack {
+			return d.byChoice
+		}
+	}
+	return false
+}
