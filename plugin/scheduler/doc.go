@@ -32,6 +32,7 @@
 //
 // In the cache and the queue:
 //
+//   - The pod informer's transform (sharing.go) is replaced by one that also has replicas share their equal parts.
 //   - Scheduler.Cache (changes.go) records which nodes change, so that the provisioner copies only those.
 //     Cache.UpdateSnapshot cannot serve a second reader: it consumes the changes in volume claims' use.
 //   - Scheduler.Cache (freed.go) reports freed room before the scheduler can see it. An event handler of

@@ -87,6 +87,9 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 		}
 	}
 	s.Informers, s.RESTConfig = s.config.InformerFactory, s.config.KubeConfig
+	if err := s.Informers.Core().V1().Pods().Informer().SetTransform(sharingAmongReplicas()); err != nil {
+		return nil, fmt.Errorf("setting up the pod informer: %w", err)
+	}
 	pods := s.Informers.Core().V1().Pods().Lister()
 	s.PendingPods = slot.NewPendingPods(policy, s, pods)
 	s.parked = &parkedPods{queue: s.scheduler.SchedulingQueue, pods: pods, route: s.PendingPods.Route, ours: s.HasProfile, outOfQueue: sets.New[cache.ObjectName]()}
