@@ -80,7 +80,7 @@ func (r *repacker) start(ctx context.Context, pool string, move disruption.Move,
 // resume goes on with the repacks of an earlier leader, on the room that it has reserved.
 func (r *repacker) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim) (renewable, error)) error {
 	for _, pool := range r.env.Cache.Pools() {
-		annotated, overLimit := r.overLimitClaims(pool)
+		annotated := r.overLimitClaims(pool)
 		if len(annotated) == 0 {
 			continue
 		}
@@ -88,7 +88,7 @@ func (r *repacker) resume(ctx context.Context, inherit func([]*karpv1.NodeClaim)
 		if err != nil {
 			return err
 		}
-		if overLimit {
+		if r.isOverLimit(pool) {
 			r.byPool[pool.Name] = r.newRepack(&sharedReplacement{renewable: inherited, env: r.env}, annotated)
 		} else if err := inherited.Release(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "Room held for an abandoned disruption stays held until it expires")
@@ -105,21 +105,24 @@ func (r *repacker) newRepack(held *sharedReplacement, claims []*karpv1.NodeClaim
 	return rp
 }
 
-// overLimitClaims returns the pool's claims that have state.AnnotationOverLimit, and whether the pool is over
-// its limits. Deleted claims count for neither.
-func (r *repacker) overLimitClaims(pool *karpv1.NodePool) (annotated []*karpv1.NodeClaim, overLimit bool) {
+// overLimitClaims returns the pool's claims that have state.AnnotationOverLimit, and are not deleted.
+func (r *repacker) overLimitClaims(pool *karpv1.NodePool) []*karpv1.NodeClaim {
+	annotated := slices.DeleteFunc(r.env.Cache.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
+		return claim.DeletionTimestamp != nil || claim.Annotations[state.AnnotationOverLimit] == ""
+	})
+	slices.SortFunc(annotated, compare.Objects)
+	return annotated
+}
+
+// isOverLimit reports whether the claims that are not deleted put the pool over its limits.
+func (r *repacker) isOverLimit(pool *karpv1.NodePool) bool {
 	used := []planner.Pool{{NodePool: pool}}
 	for _, claim := range r.env.Cache.ClaimsOf(pool.Name) {
-		if claim.DeletionTimestamp != nil {
-			continue
+		if claim.DeletionTimestamp == nil {
+			planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
 		}
-		if claim.Annotations[state.AnnotationOverLimit] != "" {
-			annotated = append(annotated, claim)
-		}
-		planner.Charge(used, pool.Name, claim.Status.Capacity, 1)
 	}
-	slices.SortFunc(annotated, compare.Objects)
-	return annotated, room.Exceeds(used[0])
+	return room.Exceeds(used[0])
 }
 
 func (r *repacker) startTurn(ctx context.Context, rp *repack, move disruption.Move) error {
@@ -211,7 +214,7 @@ func (r *repacker) checkHeld(rp *repack) error {
 // restoreLimits removes one over-limit node of a pool that is over its limits, and takes the annotation off
 // those of a pool that is not.
 func (r *repacker) restoreLimits(ctx context.Context, pool *karpv1.NodePool) error {
-	annotated, overLimit := r.overLimitClaims(pool)
+	annotated := r.overLimitClaims(pool)
 	if len(annotated) == 0 || slices.ContainsFunc(r.env.Cache.ClaimsOf(pool.Name), func(claim *karpv1.NodeClaim) bool {
 		return claim.DeletionTimestamp == nil && (provisioner.DisruptionReasonOf(claim) == reason || provisioner.WhyBought(claim) == reasonLabel)
 	}) {
@@ -219,6 +222,7 @@ func (r *repacker) restoreLimits(ctx context.Context, pool *karpv1.NodePool) err
 		return nil
 	}
 	var errs []error
+	overLimit := r.isOverLimit(pool)
 	for _, claim := range annotated {
 		if !overLimit {
 			errs = append(errs, kube.IgnoreNotFound(r.setOverLimit(ctx, claim, false)))
