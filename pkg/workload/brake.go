@@ -35,6 +35,9 @@ func (v *View) BrakeTogether(pods []*corev1.Pod, drain Drain) error {
 		if err := v.brake(pod, drain, going[v.Of(pod)], func(*corev1.Pod) bool { return false }); err != nil {
 			return err
 		}
+		if err := v.yieldToRollout(pod, drain); err != nil {
+			return err
+		}
 		if v.serves(pod) && drain.Motive.Optional() {
 			going[v.Of(pod)]++
 		}
@@ -71,7 +74,7 @@ func (v *View) HasFailingSuccessor(pods []*corev1.Pod) bool {
 
 // brake takes so many more of the replicas that serve to be going already.
 func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*corev1.Pod) bool) error {
-	if !Movable(pod) || drain.Motive == Forced && !v.Now.Before(drain.brakeEnds(pod)) {
+	if !v.brakeApplies(pod, drain) {
 		return nil
 	}
 	if !v.serves(pod) {
@@ -105,6 +108,10 @@ func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*core
 		return held(CauseUnavailable, fmt.Sprintf("%s has %d of %d replicas unavailable, and without a PodDisruptionBudget at most %d may be", id, unavailable, of, allowed))
 	}
 	return nil
+}
+
+func (v *View) brakeApplies(pod *corev1.Pod, drain Drain) bool {
+	return Movable(pod) && (drain.Motive != Forced || v.Now.Before(drain.brakeEnds(pod)))
 }
 
 // brakeUnready is the brake for a pod that does not serve. Evicting it takes nothing from the workload, but it

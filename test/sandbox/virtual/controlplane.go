@@ -24,6 +24,9 @@ import (
 // needDiscovery are the controllers that ask the API server for all its kinds, which package memapi does not answer.
 var needDiscovery = []string{"garbage-collector", "namespace", "resourcequota"}
 
+// verbosity has kube-scheduler log its bindings, which a conflict with ours cannot be explained without.
+var verbosity = map[string]int{controlplane.Scheduler: 2}
+
 func startControlPlane(ctx context.Context, s *sandbox.Sandbox) error {
 	// A real API server creates these itself.
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem} {
@@ -39,7 +42,7 @@ func startControlPlane(ctx context.Context, s *sandbox.Sandbox) error {
 		if err != nil {
 			return err
 		}
-		if err := start(klog.NewContext(ctx, textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log)))), s); err != nil {
+		if err := start(klog.NewContext(ctx, textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log), textlogger.Verbosity(verbosity[name])))), s); err != nil {
 			return fmt.Errorf("starting %s: %w", name, err)
 		}
 	}

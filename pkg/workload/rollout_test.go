@@ -1,0 +1,80 @@
+package workload_test
+
+import (
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+)
+
+// rollouts build a workload of three under a budget, from the states of its pods of the old and of the new template.
+var rollouts = map[string]func(old, updated string) *objects{
+	"Deployment": func(old, updated string) *objects {
+		o := &objects{}
+		o.replicaSet("old", int32(len(old)), 3)
+		o.replicaSet("new", int32(len(updated)), 3)
+		o.add("ReplicaSet", "old", old)
+		o.add("ReplicaSet", "new", updated)
+		return o
+	},
+	"StatefulSet": func(old, updated string) *objects {
+		set := &appsv1.StatefulSet{ObjectMeta: named("db"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(3)), PodManagementPolicy: appsv1.ParallelPodManagement}}
+		set.Status.UpdateRevision = "new"
+		o := &objects{controllers: []*workload.Controller{workload.FromStatefulSet(set)}}
+		o.add("StatefulSet", "db", old+updated)
+		for _, pod := range o.pods[len(old):] {
+			pod.Labels = map[string]string{appsv1.ControllerRevisionHashLabelKey: "new"}
+		}
+		return o
+	},
+}
+
+func firstReady(o *objects) *corev1.Pod {
+	o.pdbs = []*policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}}}}
+	for _, pod := range o.pods {
+		if workload.Serves(pod) {
+			return pod
+		}
+	}
+	return nil
+}
+
+func TestADrainDoesNotEvictAtTheMomentWhenARolloutDeletesAPod(t *testing.T) {
+	const waits = workload.CauseUnavailable
+	for kind, build := range rollouts {
+		for name, c := range map[string]struct {
+			old, updated string
+			want         workload.Cause
+		}{
+			"a new replica has just turned Ready":   {"RR", "r", waits},
+			"the rollout has just deleted the next": {"Rt", "r", waits},
+			"the rollout has just deleted the last": {"t", "Rr", waits},
+			"the rollout is paused":                 {"RR", "R", ""},
+			"the rollout is stuck":                  {"RR", "u", ""},
+			"a replica turns Ready after a rollout": {"", "RRr", ""},
+		} {
+			o := build(c.old, c.updated)
+			if got := brakeOn(o, firstReady(o)); got != (byMotive{c.want, c.want, c.want}) {
+				t.Errorf("%s, %s: got %q, want %q", kind, name, got, c.want)
+			}
+		}
+	}
+}
+
+func TestADrainThatIsOutOfTimeDoesNotWaitForARollout(t *testing.T) {
+	for name, drain := range map[string]workload.Drain{
+		"a spot warning":      {Motive: workload.Forced, Began: now, ForcedAt: now, ReclaimedAt: now.Add(2 * time.Minute)},
+		"a long forced drain": {Motive: workload.Forced, Began: now, ForcedAt: now.Add(-workload.ForcedBrakeTimeout)},
+	} {
+		o := rollouts["StatefulSet"]("RR", "r")
+		pod := firstReady(o)
+		if err := o.view().Brake(pod, drain); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
