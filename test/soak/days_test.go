@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/virtual"
@@ -156,7 +157,9 @@ func saveCluster(ctx context.Context, m *mix, path string) error {
 	claims, errClaims := yaml.Marshal(s.claims)
 	nodes, errNodes := yaml.Marshal(s.nodes)
 	pods, errPods := yaml.Marshal(s.pods)
-	return errors.Join(err, errPools, errClaims, errNodes, errPods, os.WriteFile(path, slices.Concat(pools, claims, nodes, pods), 0o600))
+	list, errList := m.Kube.PolicyV1().PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
+	pdbs, errPDBs := yaml.Marshal(list.Items)
+	return errors.Join(err, errPools, errClaims, errNodes, errPods, errList, errPDBs, os.WriteFile(path, slices.Concat(pools, claims, nodes, pods, pdbs), 0o600))
 }
 
 // shrink returns as many of so many events as can be skipped while a day still fails. It skips ever shorter runs of them.
