@@ -22,8 +22,6 @@ type replicas struct {
 	known   bool
 	desired int
 	ready   int
-	// lastTurnedReady is the latest time at which one of the Ready pods became so.
-	lastTurnedReady time.Time
 	// unreadySince has an entry for each pod that is neither Ready nor terminating.
 	unreadySince []time.Time
 	// awaited counts the terminating pods whose successors may be created only once they are gone.
@@ -91,12 +89,8 @@ func (v *View) count(r *replicas, controller ID) {
 				r.awaited++
 			}
 		case cluster.PodReady(pod):
-			since := readinessChanged(pod)
-			if r.ready++; v.Now.Sub(since) >= steadyPeriod {
+			if r.ready++; v.Now.Sub(readinessChanged(pod)) >= steadyPeriod {
 				r.steady++
-			}
-			if since.After(r.lastTurnedReady) {
-				r.lastTurnedReady = since
 			}
 		default:
 			r.unreadySince = append(r.unreadySince, readinessChanged(pod))

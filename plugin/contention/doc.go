@@ -19,8 +19,8 @@
 //     node until our pod is bound, since it cannot see our nomination.
 //
 // A pod of theirs may also come while ours is being bound. So a binding waits 100 ms, and for up to 3 s while the room is
-// contested. Even then it is not sent within 100 ms of an event that makes their scheduler try a pod there. It is given up if
-// the room has been taken by then.
+// contested. If more room is freed on the node just as those 3 s end, it waits another 100 ms. It is given up if the room has
+// been taken by then.
 //
 // We do not preempt a pod of theirs whose successor tolerates the reserved taint, since that would get the room.
 //

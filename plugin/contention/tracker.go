@@ -42,8 +42,6 @@ type group struct {
 	pods int
 	// untried has when each pod was seen, until its scheduler marks it unschedulable.
 	untried map[types.UID]time.Time
-	// lastArrival is when the newest pod was seen.
-	lastArrival time.Time
 }
 
 // podConstraints is what decides whether a pod could go to a node.
@@ -96,7 +94,7 @@ func (t *Tracker) Observe(pod *corev1.Pod, key nodeless.Key, now time.Time) {
 			t.groups[key] = g
 		}
 		g.pods++
-		t.pending[pod.UID], g.untried[pod.UID], g.lastArrival = g, now, now
+		t.pending[pod.UID], g.untried[pod.UID] = g, now
 	}
 	if slot.MarkedUnschedulable(pod) {
 		delete(g.untried, pod.UID)

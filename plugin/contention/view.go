@@ -28,8 +28,6 @@ type View struct {
 type podCount struct {
 	podConstraints
 	count int
-	// since is when the newest of them was seen. It is zero for those that have been tried.
-	since time.Time
 }
 
 // Contender is some pods of another scheduler that may be on their way to a node.
@@ -38,8 +36,6 @@ type Contender struct {
 	Pod      *corev1.Pod
 	Requests cluster.Resources
 	Count    int
-	// Since is when their scheduler last got cause to try them on this node.
-	Since time.Time
 	// Bound is set for a pod that is certain to be there.
 	Bound bool
 	// Tried is set if their scheduler has found no node for them before. It may never find one.
@@ -68,17 +64,17 @@ func (t *Tracker) View(now time.Time) *View {
 		t.expire(now)
 		t.view = &View{takenAt: now, freed: maps.Clone(t.freed), incoming: maps.Clone(t.incoming)}
 		for expected := range t.successors.due(now) {
-			t.view.untried = append(t.view.untried, podCount{expected.podConstraints, 1, expected.expectedAt})
+			t.view.untried = append(t.view.untried, podCount{expected.podConstraints, 1})
 		}
 		for _, g := range t.groups {
 			if t.ours(g.pod.Spec.SchedulerName) {
 				continue
 			}
 			if tried := g.pods - len(g.untried); tried > 0 {
-				t.view.tried = append(t.view.tried, podCount{podConstraints: g.podConstraints, count: tried})
+				t.view.tried = append(t.view.tried, podCount{g.podConstraints, tried})
 			}
 			if len(g.untried) > 0 {
-				t.view.untried = append(t.view.untried, podCount{g.podConstraints, len(g.untried), g.lastArrival})
+				t.view.untried = append(t.view.untried, podCount{g.podConstraints, len(g.untried)})
 			}
 		}
 	}
@@ -94,11 +90,11 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 	return func(yield func(Contender) bool) {
 		name := node.Node().Name
 		for _, in := range v.incoming[name] {
-			if !in.isOn(node) && !yield(Contender{Pod: in.pod, Requests: in.requests, Count: 1, Since: in.at, Bound: in.bound}) {
+			if !in.isOn(node) && !yield(Contender{Pod: in.pod, Requests: in.requests, Count: 1, Bound: in.bound}) {
 				return
 			}
 		}
-		freedAt, freed := v.freed[name]
+		_, freed := v.freed[name]
 		if !freed && len(v.untried) == 0 {
 			return
 		}
@@ -108,10 +104,7 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 				fits := g.fits(node, preempted)
 				// A DaemonSet's pod has no other node, so this is where it is about to preempt, if it may.
 				mustPreempt := !fits && !tried && workload.Daemon(g.pod)
-				contender := Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Since: g.since, Tried: tried, MustPreempt: mustPreempt}
-				if freedAt.After(g.since) {
-					contender.Since = freedAt
-				}
+				contender := Contender{Pod: g.pod, Requests: g.requests, Count: g.count, Tried: tried, MustPreempt: mustPreempt}
 				if (fits || mustPreempt) && g.matches(node.Node()) && !yield(contender) {
 					return false
 				}
@@ -125,25 +118,23 @@ func (v *View) For(node Node) iter.Seq[Contender] {
 }
 
 // Contests reports whether the node's free room is too little for both its contenders and a pod with these requests.
-// If so, it also returns the latest Since of the contenders.
-func (v *View) Contests(node Node, requests cluster.Resources) (since time.Time, contested bool) {
+func (v *View) Contests(node Node, requests cluster.Resources) bool {
 	theirs := cluster.Resources{}
 	for c := range v.For(node) {
-		if c.MustPreempt {
-			continue
-		}
-		theirs.Add(c.Requests, c.Count)
-		if c.Since.After(since) {
-			since = c.Since
+		if !c.MustPreempt {
+			theirs.Add(c.Requests, c.Count)
 		}
 	}
 	for name, amount := range requests {
 		if theirs[name] > 0 && amount+theirs[name] > node.Free(name) {
-			return since, true
+			return true
 		}
 	}
-	return time.Time{}, false
+	return false
 }
+
+// FreedAt is when room was last freed on a node, if that was within Window.
+func (v *View) FreedAt(node string) time.Time { return v.freed[node] }
 
 // isOn reports whether the node shows the pod already, or its successor, which in a StatefulSet has the same name.
 func (in incomingPod) isOn(node Node) bool {

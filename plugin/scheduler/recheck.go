@@ -54,16 +54,15 @@ func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleSta
 
 // awaitRivals lets another scheduler bind the pods that it may be giving the same room, or put them elsewhere. Those
 // may have come since the filters ran. A critical pod does not wait for them. Their pods may never run, so the wait is
-// bounded, but it does not end at a moment when that scheduler has just got cause to try one.
+// limited. It does not end just after room was freed on the node, since their scheduler then tries them again.
 func (b recheckingBinder) awaitRivals(ctx context.Context, pod *corev1.Pod, nodeName string) error {
 	for until := time.Now().Add(contention.Window); reconcile.Sleep(ctx, rivalBindingTime); {
 		node, exists := b.node(nodeName)
 		rivals, requests := b.contention.View(time.Now()), cluster.Requests(pod)
-		if !exists || rivals == nil || slot.Critical(pod) {
+		if !exists || rivals == nil || slot.Critical(pod) || !rivals.Contests(withoutPod{&node, requests}, requests) {
 			return nil
 		}
-		since, contested := rivals.Contests(withoutPod{&node, requests}, requests)
-		if !contested || time.Now().After(until) && time.Since(since) > rivalBindingTime {
+		if time.Now().After(until) && time.Since(rivals.FreedAt(nodeName)) > rivalBindingTime {
 			return nil
 		}
 	}

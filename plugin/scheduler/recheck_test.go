@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -124,4 +125,23 @@ func TestTheWaitForRivalsDoesNotEndJustAsTheyAreTriedAgain(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAStreamOfNewRivalsDoesNotHoldABindingForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+		ours := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
+		node := cluster.Node{Node: &corev1.Node{Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourcePods: resource.MustParse("10")}}}, Pods: []*corev1.Pod{ours}}
+		start, others := time.Now(), contention.New(func(string) bool { return false })
+		for after := time.Duration(0); after < time.Minute; after += 50 * time.Millisecond {
+			theirs := ours.DeepCopy()
+			theirs.UID = types.UID(after.String())
+			defer time.AfterFunc(after, func() { others.Observe(theirs, "theirs", time.Now()) }).Stop()
+		}
+		binder := recheckingBinder{node: func(string) (cluster.Node, bool) { return node, true }, contention: others}
+		if err := binder.awaitRivals(t.Context(), ours, "chosen"); err != nil || time.Since(start) != contention.Window+rivalBindingTime {
+			t.Errorf("the wait ended after %s with %v", time.Since(start), err)
+		}
+	})
 }

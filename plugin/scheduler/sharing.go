@@ -35,7 +35,7 @@ func sharingAmongReplicas() cache.TransformFunc {
 	}
 }
 
-// shareWithSibling writes only to the pod and to its lists of containers, volumes and statuses, none of which is ever shared.
+// shareWithSibling writes only to the pod and to its lists of containers and volumes, none of which is ever shared.
 func shareWithSibling(pod, sibling *corev1.Pod) {
 	share(&pod.Labels, sibling.Labels)
 	share(&pod.Annotations, sibling.Annotations)
