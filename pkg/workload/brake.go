@@ -21,8 +21,8 @@ const (
 )
 
 // Brake returns a *BlockedError if the pod's workload cannot spare it just now: too many of its replicas are
-// unavailable, or the successors of pods that were evicted earlier fail. A pod that is not Ready can be
-// spared, unless that could deadlock an ordered StatefulSet. The workload's PodDisruptionBudget is checked separately.
+// unavailable, its rollout is about to take one, or the successors of pods that were evicted earlier fail. A pod that is not Ready
+// can be spared, unless that could deadlock an ordered StatefulSet. The workload's PodDisruptionBudget is checked separately.
 func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
 	return v.BrakeTogether([]*corev1.Pod{pod}, drain)
 }

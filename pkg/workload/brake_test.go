@@ -67,7 +67,8 @@ func TestReplicaSetsOfARolloutShareOneLimit(t *testing.T) {
 		o.replicaSet("web-1", 3, 4)
 		o.replicaSet("web-2", 2, 4)
 		o.add("ReplicaSet", "web-2", pods)
-		if got := brakeOn(o, o.add("ReplicaSet", "web-1", "RRR"))[workload.Saving]; got != want {
+		pod := o.add("ReplicaSet", "web-1", "RRR")
+		if got := causeOf(o.view().BrakeNode([]*corev1.Pod{pod}, workload.Saving)); got != want {
 			t.Errorf("with the new pods %s: got %q, want %q", pods, got, want)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -40,6 +41,8 @@ type Controller struct {
 	// IgnoresDisruption is set for a Job that does not count an eviction as a failure.
 	IgnoresDisruption bool
 
+	// minReady is how long a pod must have been Ready before a rollout goes on.
+	minReady time.Duration
 	// A StatefulSet creates the pods from the ordinal updateFrom on at updateRevision.
 	updateRevision string
 	updateFrom     int
@@ -62,6 +65,7 @@ func newController(kind string, object metav1.Object, replicas *int32, template 
 // FromReplicaSet reads a ReplicaSet.
 func FromReplicaSet(set *appsv1.ReplicaSet) *Controller {
 	c := newController(KindReplicaSet, set, set.Spec.Replicas, &set.Spec.Template)
+	c.minReady = time.Duration(set.Spec.MinReadySeconds) * time.Second
 	if c.Parent = ControllerID(set); c.Parent != "" {
 		c.ParentReplicas, _ = strconv.Atoi(set.Annotations[annotationDesiredReplicas]) // Zero stands for unknown.
 	}
@@ -82,6 +86,7 @@ func FromReplicationController(rc *corev1.ReplicationController) *Controller {
 func FromStatefulSet(set *appsv1.StatefulSet) *Controller {
 	c := newController(KindStatefulSet, set, set.Spec.Replicas, &set.Spec.Template)
 	c.Ordered, c.updateRevision = set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement, set.Status.UpdateRevision
+	c.minReady = time.Duration(set.Spec.MinReadySeconds) * time.Second
 	if rolling := set.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
 		c.updateFrom = int(ptr.Deref(rolling.Partition, 0))
 	}

@@ -20,8 +20,8 @@
 //
 // It does not apply in full in these cases:
 //
-//   - A forced drain heeds only the 25% and the order of a StatefulSet, and for 5 minutes at most. After a spot or
-//     reservation warning, it waits until 30 seconds and the pod's grace period before EC2 takes the instance.
+//   - A forced drain heeds only the 25%, a rollout and the order of a StatefulSet, and for 5 minutes at most. After a spot or
+//     reservation warning, it ignores rollouts, and waits until 30 seconds and the pod's grace period before EC2 takes the instance.
 //   - A terminationGracePeriod ends a drain that the brake holds. Unlike a PDB, the brake still keeps such a node from
 //     being chosen.
 //   - To renew a node, replicas that were already unavailable are not counted, since the new node may mend them.
@@ -38,7 +38,7 @@
 //     none that could use the room.
 //   - When? As the drain begins. For a blocked pod, or a critical one that is evicted after it, only when it can go,
 //     or 5 minutes before it has to. A pod that waits for a PDB or the brake is blocked once they have let no pod go
-//     for 15 minutes, or if they never could.
+//     for 15 minutes, or if they never could. One that waits for a rollout keeps its room.
 //   - How much? The larger of the pod's requests and its successor's. A pod that was resized in place comes back as it
 //     was created, and one of an outdated StatefulSet or a bare ReplicaSet as the template says.
 //   - For how long? While the controller owes the pod, as during a Job's backoff, and for 15 minutes at most.

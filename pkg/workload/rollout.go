@@ -6,25 +6,42 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// rolloutStepTime is how long after a replica has turned Ready its rollout is given to delete the next pod, and the
+// rolloutStepTime is how long after a replica has become available its rollout is given to delete the next pod, and the
 // PodDisruptionBudget's status to show that. A rollout that is paused or stuck deletes nothing and does not say so,
 // which is why this is a fixed time.
 const rolloutStepTime = 10 * time.Second
 
-// yieldToRollout holds an eviction back while the pod's rollout may be deleting another replica. A rollout and a drain both
-// wait for a replica to turn Ready. The rollout then deletes a pod without asking the PodDisruptionBudget, so if the drain
-// evicted one at the same moment, one more would be down than either allows. A node that the cloud is taking cannot wait.
+// yieldToRollout leaves the last replica that a workload can spare to its rollout. A rollout and a drain both wait for a
+// replica to turn Ready. The rollout then deletes a pod without asking the PodDisruptionBudget, so if the drain evicted
+// one at the same moment, one more would be down than either allows. A node that the cloud is taking cannot wait, nor
+// can replicas that have to go at once.
 func (v *View) yieldToRollout(pod *corev1.Pod, drain Drain) error {
 	if !v.brakeApplies(pod, drain) || !v.serves(pod) || !drain.ReclaimedAt.IsZero() {
 		return nil
 	}
 	id := v.Of(pod)
-	if r := v.replicas(id); v.Now.Sub(r.lastTurnedReady) >= rolloutStepTime || !v.isRollingOut(r.pods) {
+	if r := v.replicas(id); v.recordedAtOnce(id, drain.Motive) != 0 || !v.Now.Before(r.rolloutMayStepUntil) || !v.isRollingOut(r.pods) ||
+		v.Limit(pod, drain.Motive).AtOnce-(r.desired-r.ready) > 1 {
 		return nil
 	}
-	return blocked(pod, CauseUnavailable, false, fmt.Sprintf("%s is being rolled out, and may be replacing another pod just now", id))
+	return blocked(pod, CauseUnavailable, false, fmt.Sprintf("%s is being rolled out, and cannot spare a pod besides the one that its rollout replaces next", id))
+}
+
+// mayCauseRolloutStepUntil is until when a replica may make its rollout delete another pod. One that is starting may have
+// turned Ready without our having seen it yet. The controller is nil if it cannot be read.
+func mayCauseRolloutStepUntil(pod *corev1.Pod, c *Controller) time.Time {
+	switch {
+	case !cluster.PodReady(pod):
+		return pod.CreationTimestamp.Add(SuccessorTimeout)
+	case c == nil:
+		return readinessChanged(pod).Add(rolloutStepTime)
+	default:
+		return readinessChanged(pod).Add(c.minReady + rolloutStepTime)
+	}
 }
 
 // isRollingOut reports whether a workload's pods are of several ReplicaSets, or of a StatefulSet that has a newer revision for

@@ -54,8 +54,8 @@ func TestADrainDoesNotEvictAtTheMomentWhenARolloutDeletesAPod(t *testing.T) {
 			"a new replica has just turned Ready":   {"RR", "r", waits},
 			"the rollout has just deleted the next": {"Rt", "r", waits},
 			"the rollout has just deleted the last": {"t", "Rr", waits},
+			"a new replica is starting":             {"RRR", "s", waits},
 			"the rollout is paused":                 {"RR", "R", ""},
-			"the rollout is stuck":                  {"RR", "u", ""},
 			"a replica turns Ready after a rollout": {"", "RRr", ""},
 		} {
 			o := build(c.old, c.updated)
@@ -75,6 +75,35 @@ func TestADrainThatIsOutOfTimeDoesNotWaitForARollout(t *testing.T) {
 		pod := firstReady(o)
 		if err := o.view().Brake(pod, drain); err != nil {
 			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *testing.T) {
+	readyFor := func(length time.Duration) func(*objects) {
+		return func(o *objects) {
+			set := &appsv1.ReplicaSet{ObjectMeta: named("new"), Spec: appsv1.ReplicaSetSpec{MinReadySeconds: 30}}
+			set.OwnerReferences = controlledBy("Deployment", "web")
+			o.controllers[1] = workload.FromReplicaSet(set)
+			o.pods[2].Status.Conditions[0].LastTransitionTime = metav1.NewTime(now.Add(-length))
+		}
+	}
+	for name, c := range map[string]struct {
+		old, updated string
+		edit         func(*objects)
+		waits        bool
+	}{
+		"minReadySeconds have just passed": {"RR", "r", readyFor(30 * time.Second), true},
+		"they passed a while ago":          {"RR", "r", readyFor(time.Minute), false},
+		"the rollout is stuck":             {"RRR", "u", func(o *objects) { o.pods[3].CreationTimestamp = metav1.NewTime(now.Add(-time.Hour)) }, false},
+		"the budget allows two":            {"RR", "r", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, false},
+		"one of those two is down":         {"Rt", "r", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, true},
+	} {
+		o := rollouts["Deployment"](c.old, c.updated)
+		pod := firstReady(o)
+		c.edit(o)
+		if err := o.view().Brake(pod, workload.Drain{Motive: workload.Renewal, Began: now}); (err != nil) != c.waits {
+			t.Errorf("%s: got %v, want a wait to be %t", name, err, c.waits)
 		}
 	}
 }
