@@ -3,8 +3,10 @@ package main
 import (
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
@@ -14,6 +16,8 @@ import (
 // departure is the last time that a StatefulSet's replica left a node.
 type departure struct {
 	app, pod string
+	uid      types.UID
+	at       time.Time
 	// byChoice is set if it was evicted from a node that the product had chosen to disrupt.
 	byChoice bool
 }
@@ -25,12 +29,16 @@ type departures struct {
 }
 
 func (c *cluster) watchDepartures() error {
-	_, err := c.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, updated any) {
-		was, _ := old.(*corev1.Pod)
-		if pod, _ := updated.(*corev1.Pod); was.DeletionTimestamp == nil && pod.DeletionTimestamp != nil && pod.Spec.NodeName != "" && isStateful(pod) {
+	note := func(object any, gone bool) {
+		if pod, isPod := object.(*corev1.Pod); isPod && (gone || pod.DeletionTimestamp != nil) && pod.Spec.NodeName != "" && isStateful(pod) {
 			c.departures.note(pod, c.cachedClaims())
 		}
-	}})
+	}
+	// A pod that is deleted without a grace period is never seen to terminate.
+	_, err := c.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(_, updated any) { note(updated, false) },
+		DeleteFunc: func(deleted any) { note(deleted, true) },
+	})
 	return err
 }
 
@@ -43,8 +51,11 @@ func (d *departures) note(pod *corev1.Pod, claims []*karpv1.NodeClaim) {
 	})
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if slices.ContainsFunc(d.all, func(earlier departure) bool { return earlier.uid == pod.UID }) {
+		return
+	}
 	d.all = slices.DeleteFunc(d.all, func(earlier departure) bool { return earlier.pod == pod.Name })
-	d.all = append(d.all, departure{pod.Labels[labelApp], pod.Name, evicted && chosen})
+	d.all = append(d.all, departure{pod.Labels[labelApp], pod.Name, pod.UID, time.Now(), evicted && chosen})
 }
 
 func (d *departures) list() []departure {
@@ -58,13 +69,11 @@ func (s state) leftByChoice(podName string) bool {
 	return slices.ContainsFunc(s.departures, func(d departure) bool { return d.pod == podName && d.byChoice })
 }
 
-// lastLostByChoice is leftByChoice for the last to leave of an app's replicas that have not got a node again.
+// lastLostByChoice is leftByChoice for the last to leave of an app's replicas that have not got a node again. Those that left
+// within a second count as one, since an eviction and a rollout's deletion may come in either order.
 func (s state) lastLostByChoice(app string) bool {
-	for _, d := range slices.Backward(s.departures) {
-		isBack := slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pod.Name == d.pod && pod.Spec.NodeName != "" })
-		if d.app == app && !isBack {
-			return d.byChoice
-		}
-	}
-	return false
+	lost := slices.DeleteFunc(slices.Clone(s.departures), func(d departure) bool {
+		return d.app != app || slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pod.Name == d.pod && pod.Spec.NodeName != "" })
+	})
+	return slices.ContainsFunc(lost, func(d departure) bool { return d.byChoice && lost[len(lost)-1].at.Sub(d.at) < time.Second })
 }

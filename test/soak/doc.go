@@ -5,7 +5,8 @@
 //
 //   - Once faults end, every pod that a pool can serve runs. No node can help two kinds of StatefulSet replica, whose
 //     volume is in a zone that a required spread rules out: one for which the default scheduler chose that zone, and
-//     one of an ordered set that has lost several replicas. These may stay pending, unless the product chose to evict them.
+//     one of an ordered set that has lost several replicas. These may stay pending, unless the product chose to evict
+//     that replica or, of the ordered set, the last that was lost.
 //   - Every instance has exactly one claim, and every claim one instance and one node.
 //   - No taint, slot, finalizer or mark of a move or a surge is left over, and no node that is empty or without its
 //     pool. A drifted node stays only for a pod without a controller, or for a replica that could not run again

@@ -12,15 +12,7 @@ import (
 func (s state) isDeadlocked(app string) bool {
 	pods := slices.DeleteFunc(slices.Clone(s.pods), func(pod corev1.Pod) bool { return pod.Labels[labelApp] != app })
 	lacksPods := slices.ContainsFunc(s.workloads, func(w workload) bool { return w.name == app && len(pods) < w.replicas })
-	boundIn := func(zone string) int {
-		return count(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && s.volumeZoneOf(&pod) == zone })
-	}
-	return lacksPods && !s.lastLostByChoice(app) && slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		spreads, zone := pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(&pod)
-		return pod.Spec.NodeName == "" && len(spreads) > 0 && zone != "" && slices.ContainsFunc(s.nodes, func(node corev1.Node) bool {
-			return boundIn(zone)-boundIn(node.Labels[corev1.LabelTopologyZone]) >= int(spreads[0].MaxSkew)
-		})
-	})
+	return lacksPods && !s.lastLostByChoice(app) && slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.isKeptOutBySpread(&pod) })
 }
 
 // holdsDeadlockedReplica reports whether a node has a pod of such a set, which would not be created again if it were evicted.

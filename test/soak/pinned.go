@@ -56,9 +56,22 @@ func (s state) holdsPinnedReplica(nodeName string) bool {
 	})
 }
 
-// isLostForGood reports whether a pinned pod is pending, and lost its node through no choice of the product's.
+// isKeptOutBySpread reports whether a pod is pending, and its required spread allows no more pods in the zone of its volume.
+func (s state) isKeptOutBySpread(pod *corev1.Pod) bool {
+	boundIn := func(zone string) int {
+		return count(s.pods, func(other corev1.Pod) bool {
+			return other.Labels[labelApp] == pod.Labels[labelApp] && other.Spec.NodeName != "" && s.volumeZoneOf(&other) == zone
+		})
+	}
+	spreads, zone := pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(pod)
+	return pod.Spec.NodeName == "" && len(spreads) > 0 && zone != "" && slices.ContainsFunc(s.nodes, func(node corev1.Node) bool {
+		return boundIn(zone)-boundIn(node.Labels[corev1.LabelTopologyZone]) >= int(spreads[0].MaxSkew)
+	})
+}
+
+// isLostForGood reports whether a pinned pod is kept out by its spread, and lost its node through no choice of the product's.
 func (s state) isLostForGood(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && s.isPinned(pod) && !s.leftByChoice(pod.Name)
+	return s.isKeptOutBySpread(pod) && s.isPinned(pod) && !s.leftByChoice(pod.Name)
 }
 
 func isStateful(pod *corev1.Pod) bool {

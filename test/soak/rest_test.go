@@ -126,18 +126,28 @@ func TestOnlyAReplicaThatTheDefaultSchedulerPutInTooFullAZoneIsPinned(t *testing
 		if s.departures = []departure{{pod: replica.Name, byChoice: true}}; s.isLostForGood(&replica) {
 			t.Errorf("%+v: a pod that the product chose to evict may stay pending", c)
 		}
+		if s.departures, s.pods = nil, slices.Repeat([]corev1.Pod{replica}, c.replicas); s.isLostForGood(&replica) {
+			t.Errorf("%+v: a pod may stay pending although its zone has no replica that runs", c)
+		}
 	}
 }
 
 func TestAnOrderedSetMayStayDownOnlyIfNoSchedulerCouldHelpItAndWeDidNotChooseIt(t *testing.T) {
+	lost, evicted, back := departure{app: "web", pod: "lost"}, departure{app: "web", pod: "evicted", byChoice: true}, atRest().pods[0].Name
+	left := func(first, second departure) func(*state) {
+		second.at = first.at.Add(time.Minute)
+		return func(s *state) { s.departures = []departure{first, second} }
+	}
 	for name, c := range map[string]struct {
 		edit  func(*state)
 		rests bool
 	}{
 		"deadlocked by a loss":       {func(*state) {}, true},
-		"deadlocked by an eviction":  {func(s *state) { s.departures = []departure{{"web", "lost", false}, {"web", "evicted", true}} }, false},
-		"an evicted replica is back": {func(s *state) { s.departures = []departure{{"web", "lost", false}, {"web", s.pods[0].Name, true}} }, true},
-		"a later loss came back":     {func(s *state) { s.departures = []departure{{"web", "evicted", true}, {"web", s.pods[0].Name, false}} }, false},
+		"deadlocked by an eviction":  {left(lost, evicted), false},
+		"a loss after an eviction":   {left(evicted, lost), true},
+		"the two at the same moment": {func(s *state) { s.departures = []departure{evicted, lost} }, false},
+		"an evicted replica is back": {left(lost, departure{app: "web", pod: back, byChoice: true}), true},
+		"a later loss came back":     {left(evicted, departure{app: "web", pod: back}), false},
 		"its spread lets the pod in": {func(s *state) { s.volumeZones["pending"] = "b" }, false},
 		"no replica is missing":      {func(s *state) { s.workloads[0].replicas = 2 }, false},
 	} {

@@ -43,6 +43,8 @@ func budgetBreach(pool *karpv1.NodePool, starting *karpv1.NodeClaim, state poolS
 		return breach
 	}
 	state.claims = append(slices.DeleteFunc(slices.Clone(state.claims), func(claim karpv1.NodeClaim) bool { return claim.Name == starting.Name }), *starting)
+	// Whether a later claim's node holds a pod that is not Ready was known only when that claim was first judged.
+	state.mends = true
 	for i := range state.claims {
 		if later := &state.claims[i]; chosenAfter(later, starting) {
 			if breach := breachWhenChosen(pool, later, state, now); breach != "" {
