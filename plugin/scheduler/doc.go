@@ -28,7 +28,7 @@
 //     scores from the cycle state. The normalised ones are too weak to outweigh packing.
 //   - Framework.RunBindPlugins (binding.go) looks up whether a binding with no clear answer took effect.
 //     A Bind plugin would have to replace the profile's binder to see its answer. Before each try it waits a moment for
-//     other schedulers' bindings, and checks that the node still has room (recheck.go). A PreBind plugin would run beside the one that waits for volumes, and not after it.
+//     other schedulers' bindings, and checks until the answer comes that the node still has room (recheck.go). A PreBind plugin would run beside the one that waits for volumes, and not after it.
 //
 // In the cache and the queue:
 //

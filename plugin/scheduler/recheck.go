@@ -44,12 +44,32 @@ func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleSta
 			return fwk.AsStatus(err)
 		}
 	}
-	if node, exists := b.node(nodeName); exists {
-		if name := overcommitted(&node, b.nominated()[nodeName], pod); name != "" {
-			return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
+	if name := b.lacking(pod, nodeName); name != "" {
+		return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go b.cancelOnceTaken(ctx, cancel, pod, nodeName)
+	return b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
+}
+
+// cancelOnceTaken withdraws a binding that is still unanswered when its room has been taken. A request can wait for seconds
+// in a rate limiter or the API server's queue, and client-go repeats a throttled one without asking us.
+func (b recheckingBinder) cancelOnceTaken(ctx context.Context, cancel context.CancelFunc, pod *corev1.Pod, nodeName string) {
+	for reconcile.Sleep(ctx, rivalBindingTime) {
+		if b.lacking(pod, nodeName) != "" {
+			cancel()
 		}
 	}
-	return b.Framework.RunBindPlugins(ctx, state, pod, nodeName)
+}
+
+// lacking names a resource that the node no longer has enough of for the pod, or returns "".
+func (b recheckingBinder) lacking(pod *corev1.Pod, nodeName string) corev1.ResourceName {
+	node, exists := b.node(nodeName)
+	if !exists {
+		return ""
+	}
+	return overcommitted(&node, b.nominated()[nodeName], pod)
 }
 
 // awaitRivals lets another scheduler bind the pods that it may be giving the same room, or put them elsewhere. Those

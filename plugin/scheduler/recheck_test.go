@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"testing/synctest"
@@ -9,8 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
@@ -144,4 +148,38 @@ func TestAStreamOfNewRivalsDoesNotHoldABindingForEver(t *testing.T) {
 			t.Errorf("the wait ended after %s with %v", time.Since(start), err)
 		}
 	})
+}
+
+// throttledBinder is a profile whose binding takes effect after a second, unless it has been withdrawn by then.
+type throttledBinder struct {
+	framework.Framework
+	bound *bool
+}
+
+func (b throttledBinder) RunBindPlugins(ctx context.Context, _ fwk.CycleState, _ *corev1.Pod, _ string) *fwk.Status {
+	*b.bound = reconcile.Sleep(ctx, time.Second)
+	return fwk.AsStatus(ctx.Err())
+}
+
+func TestAThrottledBindingIsWithdrawnIfItsRoomIsTaken(t *testing.T) {
+	oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
+	for _, taken := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			takenAt := time.Now().Add(450 * time.Millisecond)
+			read := func(string) (cluster.Node, bool) {
+				node := cluster.Node{Node: &corev1.Node{Status: corev1.NodeStatus{Allocatable: oneCPU}}, Pods: []*corev1.Pod{pod}}
+				if taken && time.Now().After(takenAt) {
+					node.Pods = append(node.Pods, pod)
+				}
+				return node, true
+			}
+			var bound bool
+			binder := recheckingBinder{throttledBinder{bound: &bound}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return false },
+				contention.New(func(string) bool { return false })}
+			if status := binder.RunBindPlugins(t.Context(), nil, pod, "chosen"); bound == taken || status.IsSuccess() == taken {
+				t.Errorf("with the room taken (%t), the pod was bound (%t), and the binding ended with %v", taken, bound, status)
+			}
+		})
+	}
 }
