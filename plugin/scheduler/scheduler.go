@@ -87,7 +87,7 @@ func New(ctx context.Context, o *Options, policy slot.Policy) (*Scheduler, error
 		}
 	}
 	s.Informers, s.RESTConfig = s.config.InformerFactory, s.config.KubeConfig
-	if err := s.Informers.Core().V1().Pods().Informer().SetTransform(sharingAmongReplicas()); err != nil {
+	if err := s.Informers.Core().V1().Pods().Informer().SetTransform(SharingAmongReplicas()); err != nil {
 		return nil, fmt.Errorf("setting up the pod informer: %w", err)
 	}
 	pods := s.Informers.Core().V1().Pods().Lister()

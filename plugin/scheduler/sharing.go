@@ -12,10 +12,10 @@ import (
 // rememberedControllers is for how many controllers the latest pod is kept to share with.
 const rememberedControllers = 1024
 
-// sharingAmongReplicas returns a transform for the pod informer. It makes the pods of one controller share the memory of
+// SharingAmongReplicas returns a transform for the pod informer. It makes the pods of one controller share the memory of
 // those parts that are equal, which is safe because no one may change a cached pod. Cached pods are most of the heap, and
 // collecting that heap is most of what an idle process does.
-func sharingAmongReplicas() cache.TransformFunc {
+func SharingAmongReplicas() cache.TransformFunc {
 	latest := lru.New(rememberedControllers)
 	return func(object any) (any, error) {
 		pod, isPod := object.(*corev1.Pod)

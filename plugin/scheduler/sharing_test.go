@@ -41,7 +41,7 @@ func transformed(t testing.TB, transform cache.TransformFunc, pod *corev1.Pod) *
 }
 
 func TestReplicasShareWhatIsEqual(t *testing.T) {
-	transform := sharingAmongReplicas()
+	transform := SharingAmongReplicas()
 	first, second := transformed(t, transform, runningReplica(1)), transformed(t, transform, runningReplica(2))
 	address := func(resources corev1.ResourceList) uintptr { return reflect.ValueOf(resources).Pointer() }
 	requests := address(first.Spec.Containers[0].Resources.Requests)
@@ -54,7 +54,7 @@ func TestReplicasShareWhatIsEqual(t *testing.T) {
 }
 
 func TestSharingChangesNoPod(t *testing.T) {
-	transform, filler := sharingAmongReplicas(), randfill.NewWithSeed(1).NilChance(0.3).NumElements(1, 2).MaxDepth(9)
+	transform, filler := SharingAmongReplicas(), randfill.NewWithSeed(1).NilChance(0.3).NumElements(1, 2).MaxDepth(9)
 	var cached, sent []*corev1.Pod
 	for n := range 200 {
 		// Each pod differs from the one before in one part, or in all.
@@ -97,6 +97,6 @@ func BenchmarkCachedPods(b *testing.B) {
 		return float64(after.HeapAlloc) - float64(before.HeapAlloc)
 	}
 	for b.Loop() {
-		b.ReportMetric(heapOf(sharingAmongReplicas())/heapOf(func(object any) (any, error) { return object, nil }), "of-unshared-heap")
+		b.ReportMetric(heapOf(SharingAmongReplicas())/heapOf(func(object any) (any, error) { return object, nil }), "of-unshared-heap")
 	}
 }

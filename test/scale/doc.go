@@ -24,7 +24,7 @@
 //
 // # Live
 //
-//	go test ./test/scale -run '^$' -bench 'Live/^1000-' -benchtime 1x -timeout 3h -keep "$PWD/.sandbox/scale"   # about 90 minutes
+//	go test ./test/scale -run '^$' -bench 'Live/^1000-' -benchtime 1x -timeout 3h -keep "$PWD/.sandbox/scale"   # about an hour
 //
 // A sandbox with the product as a secondary scheduler, and all pods but the DaemonSets' handed over, goes from nothing to all its pods, idles under a disruption budget
 // of none, scales every Deployment to a third, and idles again. Live/^100- is a tenth of the size. Nodes have 16 CPUs
@@ -36,6 +36,6 @@
 //
 // A rest is 305 s that begin 5 minutes after the last pod or claim came or went, and 45 s after the last deletion cost
 // was written, if that is later. Moved pods are left alone for three of those minutes and then looked at again, and the costs of
-// 30,000 pods take over seven minutes to write. So the cluster is also measured while it settles, for 125 s from 45 s on.
+// 30,000 pods take about seven minutes to write. So the cluster is also measured while it settles, for 125 s from 45 s on.
 // Nothing scrapes the product meanwhile. Heap is what survives a forced collection.
 package scale

@@ -179,6 +179,7 @@ func (s *fixture) serve(pods []corev1.Pod) {
 func (s *fixture) start() {
 	ctx := s.Context()
 	shared := informers.NewSharedInformerFactory(s.kubeClient, 0)
+	must(s.B, shared.Core().V1().Pods().Informer().SetTransform(scheduler.SharingAmongReplicas()))
 	connection, err := kube.NewCluster(kube.Clients{Kube: s.kubeClient, Karpenter: s.karpenter, EventSink: s.kubeClient}, shared)
 	must(s.B, err)
 	env := provisioner.NewEnv(connection, shop{})
