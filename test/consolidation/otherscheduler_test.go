@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 )
 
@@ -67,4 +69,21 @@ func TestScaleUpIsNoBackfire(t *testing.T) {
 	if s.Evictions != 1 || s.Bought != 1 || len(s.Backfires) > 0 {
 		t.Errorf("%d evictions, %d launches and the backfires %+v", s.Evictions, s.Bought, s.Backfires)
 	}
+}
+
+// The default scheduler knows nothing of drift, and prefers the emptier node. No room is reserved on such a node, so a
+// move that counted on it would be begun and abandoned again and again.
+func TestNoMoveSendsOtherSchedulersPodsToADriftedNode(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	s.OtherScheduler = true
+	source := s.launch("m6i.xlarge", s.workload("web", "500m", "1Gi"))
+	protected(s.launch("m6i.xlarge", s.workload("fuller", "2", "8Gi")))
+	drifted := protected(s.launch("m6i.xlarge", s.workload("emptier", "100m", "1Gi")))
+	in := s.Input()
+	condition.SetTrue(in.Managed[drifted.Name].Claim, karpv1.ConditionDrifted, s.Now)
+	report, err := consolidate.NewSearch().Pass(t.Context(), in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.wantBlocked(report, source, consolidate.NoMargin, "shop/web-")
 }

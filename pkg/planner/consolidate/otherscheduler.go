@@ -8,6 +8,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
@@ -48,7 +49,7 @@ type schedulerSimulation struct {
 }
 
 // run schedules the step's pods in three orders, since they may come in any. It returns where they went in the
-// likeliest, or a *Blocked if some order leaves a pod without room.
+// likeliest, or a *Blocked if some order leaves a pod without room, or the likeliest puts one where it would soon have to move again.
 func (sim *schedulerSimulation) run(s step) (placements []placement, err error) {
 	size := func(pod *movablePod) float64 {
 		requests, room := pod.group.size, pod.origin.base.Room
@@ -62,6 +63,11 @@ func (sim *schedulerSimulation) run(s step) (placements []placement, err error) 
 	for _, order := range [][]*movablePod{smallestFirst, backward, s.pods()} {
 		if placements, err = sim.schedule(order, s.replacements, maps.Clone(staying)); err != nil {
 			return nil, err
+		}
+	}
+	for _, at := range placements {
+		if to := sim.byName[at.node]; !at.onReplacement() && to.Claim != nil && cluster.DueForReplacement(to.Claim, sim.Now) {
+			return nil, because(NoMargin, "another scheduler would put pod %s on node %s, which is due for replacement", at.pod, to.name).withPod(at.pod.Pod)
 		}
 	}
 	return placements, nil
