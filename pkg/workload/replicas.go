@@ -28,8 +28,6 @@ type replicas struct {
 	awaited int
 	// terminating counts all terminating pods, and steady the pods that have been Ready for steadyPeriod.
 	terminating, steady int
-	// rolloutMayStepUntil is the latest mayCauseRolloutStepUntil of the pods that are neither finished nor terminating.
-	rolloutMayStepUntil time.Time
 	createFailure       string
 	pods                []*corev1.Pod
 }
@@ -82,12 +80,8 @@ func (v *View) replicas(id ID) *replicas {
 
 func (v *View) count(r *replicas, controller ID) {
 	replacesAtOnce := controller.kind() == KindReplicaSet || controller.kind() == KindReplicationController
-	c := v.controller(controller)
 	for _, pod := range v.Source.Pods(controller) {
 		r.pods = append(r.pods, pod)
-		if until := mayCauseRolloutStepUntil(pod, c); until.After(r.rolloutMayStepUntil) && !Finished(pod) && pod.DeletionTimestamp == nil {
-			r.rolloutMayStepUntil = until
-		}
 		switch {
 		case Finished(pod):
 		case pod.DeletionTimestamp != nil || v.Source.Evicted(pod):

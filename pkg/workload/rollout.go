@@ -20,15 +20,26 @@ const rolloutStepTime = 10 * time.Second
 // one at the same moment, one more would be down than either allows. A node that the cloud is taking cannot wait, nor
 // can replicas that have to go at once.
 func (v *View) yieldToRollout(pod *corev1.Pod, drain Drain) error {
-	if !v.brakeApplies(pod, drain) || !v.serves(pod) || !drain.ReclaimedAt.IsZero() {
+	id := v.Of(pod)
+	canWait := v.brakeApplies(pod, drain) && drain.ReclaimedAt.IsZero() && v.recordedAtOnce(id, drain.Motive) == 0
+	if !canWait || !v.serves(pod) || !v.rolloutMayStep(id) {
 		return nil
 	}
-	id := v.Of(pod)
-	if r := v.replicas(id); v.recordedAtOnce(id, drain.Motive) != 0 || !v.Now.Before(r.rolloutMayStepUntil) || !v.isRollingOut(r.pods) ||
-		v.Limit(pod, drain.Motive).AtOnce-(r.desired-r.ready) > 1 {
+	r := v.replicas(id)
+	if spare := v.Limit(pod, drain.Motive).AtOnce - (r.desired - r.ready); spare > 1 {
 		return nil
 	}
 	return blocked(pod, CauseUnavailable, false, fmt.Sprintf("%s is being rolled out, and cannot spare a pod besides the one that its rollout replaces next", id))
+}
+
+// rolloutMayStep reports whether a workload is being rolled out, and the rollout may delete a pod at any moment.
+func (v *View) rolloutMayStep(id ID) bool {
+	return memoize(&v.rollouts, id, func() bool {
+		pods := slices.DeleteFunc(slices.Clone(v.replicas(id).pods), Finished)
+		return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+			return pod.DeletionTimestamp == nil && v.Now.Before(mayCauseRolloutStepUntil(pod, v.controller(ControllerID(pod))))
+		}) && v.isRollingOut(pods)
+	})
 }
 
 // mayCauseRolloutStepUntil is until when a replica may make its rollout delete another pod. One that is starting may have
@@ -44,10 +55,9 @@ func mayCauseRolloutStepUntil(pod *corev1.Pod, c *Controller) time.Time {
 	}
 }
 
-// isRollingOut reports whether a workload's pods are of several ReplicaSets, or of a StatefulSet that has a newer revision for
-// some. Terminating pods count, since the last step of a rollout is like any other.
+// isRollingOut reports whether a workload's unfinished pods are of several ReplicaSets, or of a StatefulSet that has a newer
+// revision for some. Terminating pods count, since the last step of a rollout is like any other.
 func (v *View) isRollingOut(pods []*corev1.Pod) bool {
-	pods = slices.DeleteFunc(slices.Clone(pods), Finished)
 	id := ControllerID(pods[0])
 	if c := v.controller(id); c != nil && id.kind() == KindStatefulSet {
 		return slices.ContainsFunc(pods, c.mayHaveChanged)

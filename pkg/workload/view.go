@@ -59,6 +59,7 @@ type View struct {
 	controllers map[ID]*Controller
 	templates   map[ID]*corev1.Pod
 	counted     map[ID]*replicas
+	rollouts    map[ID]bool
 }
 
 // Of returns the workload that the pod belongs to, or "" if it has no controller.

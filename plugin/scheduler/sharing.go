@@ -14,7 +14,7 @@ const rememberedControllers = 1024
 
 // SharingAmongReplicas returns a transform for the pod informer. It makes the pods of one controller share the memory of
 // those parts that are equal, which is safe because no one may change a cached pod. Cached pods are most of the heap, and
-// collecting that heap is most of what an idle process does.
+// collecting that heap is about half of what an idle process does.
 func SharingAmongReplicas() cache.TransformFunc {
 	latest := lru.New(rememberedControllers)
 	return func(object any) (any, error) {

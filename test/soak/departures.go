@@ -1,16 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
 
 // departure is the last time that a StatefulSet's replica left a node.
@@ -29,16 +30,13 @@ type departures struct {
 }
 
 func (c *cluster) watchDepartures() error {
-	note := func(object any, gone bool) {
-		if pod, isPod := object.(*corev1.Pod); isPod && (gone || pod.DeletionTimestamp != nil) && pod.Spec.NodeName != "" && isStateful(pod) {
+	_, err := c.Informers.Core().V1().Pods().Informer().AddEventHandler(reconcile.Handler(func(old, current *corev1.Pod) {
+		// A pod that is deleted without a grace period is never seen to terminate.
+		leaves := current == nil || current.DeletionTimestamp != nil
+		if pod := cmp.Or(current, old); leaves && pod.Spec.NodeName != "" && isStateful(pod) {
 			c.departures.note(pod, c.cachedClaims())
 		}
-	}
-	// A pod that is deleted without a grace period is never seen to terminate.
-	_, err := c.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		UpdateFunc: func(_, updated any) { note(updated, false) },
-		DeleteFunc: func(deleted any) { note(deleted, true) },
-	})
+	}))
 	return err
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
 
@@ -66,7 +65,7 @@ func (sim *schedulerSimulation) run(s step) (placements []placement, err error) 
 		}
 	}
 	for _, at := range placements {
-		if to := sim.byName[at.node]; !at.onReplacement() && to.Claim != nil && cluster.DueForReplacement(to.Claim, sim.Now) {
+		if to := sim.byName[at.node]; !at.onReplacement() && to.dueForReplacement {
 			return nil, because(NoMargin, "another scheduler would put pod %s on node %s, which is due for replacement", at.pod, to.name).withPod(at.pod.Pod)
 		}
 	}
