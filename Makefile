@@ -26,7 +26,7 @@ release: ## Write those and the image into dist/; needs buildah; also takes IMAG
 	@tools/dist.sh release "$(DIST)" $(PLATFORMS)
 
 # test/e2e is named first so that it starts first. It takes longest and mostly waits, so the others run beside it.
-test: ## Run every test, end-to-end tests included
+test: ## Run the unit and end-to-end tests
 	@tools/build.sh bin/e2e/ ./cmd/karpenter-scheduler ./cmd/sandbox
 	go test -vet=off -timeout 30m ./test/e2e ./...
 

@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/launch"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/nodeclass"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/gang"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
@@ -34,6 +35,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/scheduler"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/check"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/reference"
 )
@@ -160,7 +162,8 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 		slot.Annotation, slot.HeadroomAnnotation, state.AnnotationPurchase, launch.Annotation, cluster.AnnotationMove, provisioner.AnnotationLaunches,
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
 		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, state.AnnotationOverLimit,
-		spend.AnnotationBoughtFor, nodeclass.AnnotationAddedHash,
+		spend.AnnotationBoughtFor, nodeclass.AnnotationAddedHash, cluster.AnnotationGang, slot.GangAnnotation, gang.AnnotationSingleZone,
+		provisioner.AnnotationReboots, disruption.AnnotationTerminatedFirst,
 	} {
 		stored("annotation", key)
 	}

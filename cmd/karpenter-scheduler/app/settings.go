@@ -83,7 +83,9 @@ func (s *settings) addFlags(fs *pflag.FlagSet) {
 	addPolicyFlags(fs, &s.provision.Planner)
 	fs.StringSliceVar(&s.policy.Others, "provision-for-schedulers", []string{slot.AnyScheduler},
 		"Names of other schedulers whose unschedulable pods get nodes too. * is all of them, and empty is none.")
-	fs.DurationVar(&s.policy.Wait, "slot-wait", 2*time.Minute, "The longest that a pod waits for the node bought for it while a node that was bought along with that one has room to spare.")
+	fs.DurationVar(&s.policy.Wait, "slot-wait", 2*time.Minute,
+		"The longest that a pod waits for the node bought for it while a node that was bought along with that one has room to spare. "+
+			"It also bounds how long a nomination holds room, a zone is kept for a StatefulSet's replica, and a node may refuse a pod before another is planned.")
 	fs.DurationVar(&s.policy.PreemptionWait, "preemption-wait", 5*time.Minute,
 		"How long a pod that a node can be bought for refrains from preempting pods whose priority is not negative. With 0, it preempts if it can and is bought for if not.")
 	fs.DurationVar(&s.provision.Reservation, "reservation-timeout", 15*time.Second,
