@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 
@@ -45,7 +46,7 @@ func (p *Plugin) PodLeaves(pod *corev1.Pod) {
 
 // pin keeps the pod's place in the node's zone. It ignores a pod that could run in any zone.
 func (p *Plugin) pin(pod *corev1.Pod, nodeName string) {
-	if node, err := p.nodes.Get(nodeName); err == nil && cluster.MayBePinnedAgainstSpread(pod) {
+	if node, err := p.nodes.Get(nodeName); err == nil && p.volumes.MayBePinnedAgainstSpread(pod) {
 		p.pinned.add(pinnedPod{pod, node, time.Now().Add(p.pending.Wait)})
 	}
 }
@@ -53,12 +54,21 @@ func (p *Plugin) pin(pod *corev1.Pod, nodeName string) {
 // keptDomains returns the domains in which the pod would take the place of a pinned one. A pod that has its volume
 // already has no other zone to go to, and is kept from none.
 func (p *Plugin) keptDomains(pod *corev1.Pod) []domain {
-	mayReturn := func(pinned *corev1.Pod) bool { return workload.Stateful(pinned) || p.exists(pinned) }
-	kept := p.pinned.keptFrom(pod, mayReturn)
+	kept := p.pinned.keptFrom(pod, p.mayReturn)
 	if len(kept) == 0 || p.volumes.OwnVolume(pod) != nil {
 		return nil
 	}
 	return kept
+}
+
+// mayReturn reports whether a pod of this name will still need a node.
+func (p *Plugin) mayReturn(pod *corev1.Pod) bool {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == workload.KindStatefulSet {
+		set, err := p.statefulSets.StatefulSets(pod.Namespace).Get(owner.Name)
+		return err == nil && workload.Recreates(set, pod)
+	}
+	current, err := p.pods.Pods(pod.Namespace).Get(pod.Name)
+	return err == nil && current.UID == pod.UID
 }
 
 func (all *pinnedPods) add(pinned pinnedPod) {

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -64,17 +66,35 @@ func TestANewReplicaKeepsOutOfTheZoneOfOneThatHasLeftItsNode(t *testing.T) {
 	for name, c := range map[string]struct {
 		kind, pod string
 		back      bool
-		want      string
+		// edit changes what the listers have of the set, of three replicas, and of the claim of the replica that has left.
+		edit func(*appsv1.StatefulSet, *corev1.PersistentVolumeClaim)
+		want string
 	}{
 		"a new replica":           {kind: "StatefulSet", pod: "db-1", want: reasonPinnedReplica},
 		"one that has its volume": {kind: "StatefulSet", pod: "db-2"},
 		"the successor":           {kind: "StatefulSet", pod: "db-0"},
 		"the successor is back":   {kind: "StatefulSet", pod: "db-1", back: true},
 		"not of a StatefulSet":    {kind: "ReplicaSet", pod: "db-1"},
+		"the set is gone":         {kind: "StatefulSet", pod: "db-1", edit: func(set *appsv1.StatefulSet, _ *corev1.PersistentVolumeClaim) { set.Name = "other" }},
+		"it is scaled down":       {kind: "StatefulSet", pod: "db-1", edit: func(set *appsv1.StatefulSet, _ *corev1.PersistentVolumeClaim) { *set.Spec.Replicas = 0 }},
+		"it starts at a later ordinal": {kind: "StatefulSet", pod: "db-1", edit: func(set *appsv1.StatefulSet, _ *corev1.PersistentVolumeClaim) {
+			set.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 1}
+		}},
+		"the volume is in no zone": {kind: "StatefulSet", pod: "db-1", edit: func(_ *appsv1.StatefulSet, claim *corev1.PersistentVolumeClaim) { claim.Spec.VolumeName = "files" }},
+		"a shared volume is yet to be made": {kind: "StatefulSet", pod: "db-1", edit: func(_ *appsv1.StatefulSet, claim *corev1.PersistentVolumeClaim) {
+			claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			claims, volumes := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+			sets := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+			set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db"}, Spec: appsv1.StatefulSetSpec{Replicas: new(int32(3))}}
+			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db-0"}}
+			if c.edit != nil {
+				c.edit(set, claim)
+			}
 			if err := errors.Join(
+				sets.Add(set), claims.Add(claim), volumes.Add(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "files"}}),
 				claims.Add(&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db-2"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "made"}}),
 				volumes.Add(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "made"}, Spec: corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{}}}),
 			); err != nil {
@@ -83,7 +103,7 @@ func TestANewReplicaKeepsOutOfTheZoneOfOneThatHasLeftItsNode(t *testing.T) {
 			node, left := newNode("node"), replica("db-0", c.kind)
 			p := newPlugin(t, &slot.Slots{}, node)
 			p.volumes.VolumeClaims, p.volumes.Volumes = corelisters.NewPersistentVolumeClaimLister(claims), corelisters.NewPersistentVolumeLister(volumes)
-			left.Spec.NodeName = node.Name
+			p.statefulSets, left.Spec.NodeName = appslisters.NewStatefulSetLister(sets), node.Name
 			if p.PodLeaves(left); c.back {
 				p.Reserve(t.Context(), nil, replica("db-0", c.kind), node.Name)
 			}

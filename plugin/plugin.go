@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -28,15 +29,16 @@ type Plugin struct {
 	// Pools tells which pools have turned the default spread off. While it is nil, none has.
 	Pools karplisters.NodePoolLister
 
-	pending    *slot.PendingPods
-	nodes      corelisters.NodeLister
-	pods       corelisters.PodLister
-	namespaces corelisters.NamespaceLister
-	volumes    cluster.Listers
-	waiting    waitingPods
-	podCounts  podCountCache
-	pinned     pinnedPods
-	contention *contention.Tracker
+	pending      *slot.PendingPods
+	nodes        corelisters.NodeLister
+	pods         corelisters.PodLister
+	namespaces   corelisters.NamespaceLister
+	statefulSets appslisters.StatefulSetLister
+	volumes      cluster.Listers
+	waiting      waitingPods
+	podCounts    podCountCache
+	pinned       pinnedPods
+	contention   *contention.Tracker
 	// placeholdersOnly is the pod that is preempting just now, if it may preempt only placeholders.
 	placeholdersOnly atomic.Pointer[types.UID]
 }
@@ -63,6 +65,7 @@ func (p *Plugin) Factory(_ context.Context, args runtime.Object, handle fwk.Hand
 	core := handle.SharedInformerFactory().Core().V1()
 	p.nodes, p.pods, p.namespaces = core.Nodes().Lister(), core.Pods().Lister(), core.Namespaces().Lister()
 	p.volumes = cluster.Listers{VolumeClaims: core.PersistentVolumeClaims().Lister(), Volumes: core.PersistentVolumes().Lister()}
+	p.statefulSets = handle.SharedInformerFactory().Apps().V1().StatefulSets().Lister()
 	p.waiting = handle
 	return p, nil
 }
@@ -123,12 +126,6 @@ func (p *Plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod,
 	p.pin(pod, nodeName)
 	p.pending.Unassume(pod, nodeName)
 	p.rejectWaitingMembers(pod)
-}
-
-// exists reports whether the pod has not been deleted.
-func (p *Plugin) exists(pod *corev1.Pod) bool {
-	current, err := p.pods.Pods(pod.Namespace).Get(pod.Name)
-	return err == nil && current.UID == pod.UID
 }
 
 // PostBind counts whether the pod went into its slot.

@@ -30,8 +30,28 @@ func CountsInSpreadOf(owner, pod *corev1.Pod) bool {
 }
 
 // MayBePinnedAgainstSpread reports whether a volume may keep the pod in a zone that its required spread rules out. No new node helps such a pod.
-func MayBePinnedAgainstSpread(pod *corev1.Pod) bool {
-	return HasAttachedVolumes(pod) && slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, SpreadsBeyondHosts)
+func (l Listers) MayBePinnedAgainstSpread(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, SpreadsBeyondHosts) &&
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return IsAttached(v) && !l.reachableEverywhere(pod, v) })
+}
+
+// reachableEverywhere reports whether a volume is known not to depend on its pod's node, as a network file system does not.
+func (l Listers) reachableEverywhere(pod *corev1.Pod, source corev1.Volume) bool {
+	if source.PersistentVolumeClaim == nil {
+		return false
+	}
+	claim, err := l.VolumeClaims.PersistentVolumeClaims(pod.Namespace).Get(source.PersistentVolumeClaim.ClaimName)
+	if err != nil {
+		return false
+	}
+	if volume, err := l.Volumes.Get(claim.Spec.VolumeName); err == nil {
+		return volume.Spec.NodeAffinity == nil
+	}
+	return isShared(claim)
+}
+
+func isShared(claim *corev1.PersistentVolumeClaim) bool {
+	return slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany)
 }
 
 // OwnVolume returns a volume that one of the pod's claims is bound to and that only some nodes can reach, or nil.
@@ -42,7 +62,7 @@ func (l Listers) OwnVolume(pod *corev1.Pod) *corev1.PersistentVolume {
 			continue
 		}
 		claim, err := l.VolumeClaims.PersistentVolumeClaims(pod.Namespace).Get(source.PersistentVolumeClaim.ClaimName)
-		if err != nil || slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany) {
+		if err != nil || isShared(claim) {
 			continue
 		}
 		if volume, err := l.Volumes.Get(claim.Spec.VolumeName); err == nil && volume.Spec.NodeAffinity != nil {

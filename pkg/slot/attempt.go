@@ -84,8 +84,8 @@ func (s *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
 	p.unassumedFrom = ""
 }
 
-// Yielded records that the pod has left room to another scheduler's pod. It is woken shortly, in case
-// that one does not take the room.
+// Yielded records that the pod has left room to another scheduler's pod, or to a replica that a volume pins to a zone.
+// It is woken shortly, in case that one does not take the room.
 func (s *PendingPods) Yielded(pod *corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -72,7 +72,8 @@
 //
 // # When a pod takes other room
 //
-// A slot keeps other pods off its room. It does not keep its own pod off other room.
+// A slot keeps other pods off its room. It does not keep its own pod off other room, unless that is a StatefulSet's new
+// replica with volumes and a required spread, which waits for its planned zone.
 //
 //   - A pod whose node is on its way takes any ready room that is not held, at once. Of like pods the oldest goes
 //     first.

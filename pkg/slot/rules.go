@@ -70,7 +70,7 @@ func (r rules) isParked(p *pendingPod, isOldest bool) bool {
 // keepsToPlannedZone reports whether the pod is a StatefulSet's whose first node decides its zone for good. Plans give such replicas
 // the zones in turn. If one took free room elsewhere, a scale-down could leave replicas that their required spread does not allow.
 func (r rules) keepsToPlannedZone(p *pendingPod) bool {
-	return workload.Stateful(p.pod) && cluster.MayBePinnedAgainstSpread(p.pod) && r.listers.OwnVolume(p.pod) == nil
+	return workload.Stateful(p.pod) && r.listers.MayBePinnedAgainstSpread(p.pod) && r.listers.OwnVolume(p.pod) == nil
 }
 
 // mayPreemptAny reports whether the pod is done waiting for a node to be bought.

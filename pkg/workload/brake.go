@@ -32,14 +32,18 @@ func (v *View) Brake(pod *corev1.Pod, drain Drain) error {
 func (v *View) BrakeTogether(pods []*corev1.Pod, drain Drain) error {
 	going := map[ID]int{}
 	for _, pod := range pods {
-		if err := v.brake(pod, drain, going[v.Of(pod)], func(*corev1.Pod) bool { return false }); err != nil {
+		id, counted := v.Of(pod), 0
+		if drain.Motive.Optional() {
+			counted = going[id]
+		}
+		if err := v.brake(pod, drain, counted, func(*corev1.Pod) bool { return false }); err != nil {
 			return err
 		}
-		if err := v.yieldToRollout(pod, drain); err != nil {
+		if err := v.yieldToRollout(pod, drain, going[id]); err != nil {
 			return err
 		}
-		if v.serves(pod) && drain.Motive.Optional() {
-			going[v.Of(pod)]++
+		if v.serves(pod) {
+			going[id]++
 		}
 	}
 	return nil
@@ -72,7 +76,8 @@ func (v *View) HasFailingSuccessor(pods []*corev1.Pod) bool {
 	})
 }
 
-// brake takes so many more of the replicas that serve to be going already.
+// brake is the brake for one pod. going is how many Ready replicas count as evicted already, and goesToo says which
+// unready replicas leave along with the pod.
 func (v *View) brake(pod *corev1.Pod, drain Drain, going int, goesToo func(*corev1.Pod) bool) error {
 	if !v.brakeApplies(pod, drain) {
 		return nil
@@ -117,7 +122,7 @@ func (v *View) brakeApplies(pod *corev1.Pod, drain Drain) bool {
 // brakeUnready is the brake for a pod that does not serve. Evicting it takes nothing from the workload, but it
 // keeps its place in a required spread only while it has a node: see awaitsPinnedReplica.
 func (v *View) brakeUnready(pod *corev1.Pod, drain Drain, goesToo func(*corev1.Pod) bool) error {
-	if drain.Motive == Forced || !cluster.MayBePinnedAgainstSpread(pod) || pod.DeletionTimestamp != nil || v.Source.Evicted(pod) {
+	if drain.Motive == Forced || !v.Source.MayBePinnedAgainstSpread(pod) || pod.DeletionTimestamp != nil || v.Source.Evicted(pod) {
 		return nil
 	}
 	if why := v.outOfOrder(pod, drain.Motive, goesToo); why != "" {

@@ -10,8 +10,8 @@
 // # Where the brake is stored, and when it does not apply
 //
 // The brake keeps a disruption from taking a workload down. It is checked before a node is chosen, and again before
-// each eviction. A pod that is not Ready is never held. A workload is a Deployment with all its ReplicaSets, or any
-// other controller.
+// each eviction. A pod that is not Ready is held only if evicting it could deadlock an ordered StatefulSet. A workload
+// is a Deployment with all its ReplicaSets, or any other controller.
 //
 // A restart does not release it. Before its first eviction, a disruption records each workload's Ready replicas in the
 // pool's annotation karpenter-scheduler/evictions.v1. The record goes when the workload has had that many again for 3

@@ -51,6 +51,10 @@ func (o *objects) PDBs(*corev1.Pod) []*policyv1.PodDisruptionBudget { return o.p
 func (o *objects) BeforeResize(*corev1.Pod) *corev1.Pod             { return o.created }
 func (*objects) Evicted(*corev1.Pod) bool                           { return false }
 
+func (*objects) MayBePinnedAgainstSpread(pod *corev1.Pod) bool {
+	return len(pod.Spec.Volumes) > 0 && len(pod.Spec.TopologySpreadConstraints) > 0
+}
+
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "shop", Name: name} }
 
 func controlledBy(kind, name string) []metav1.OwnerReference {

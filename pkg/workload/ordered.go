@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // outOfOrder says why a pod of an ordered StatefulSet has to wait for other replicas, or returns "" if it does not.
@@ -45,7 +43,7 @@ func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (f
 // which the set does not create until the successor is Ready. Neither would ever run.
 func (v *View) awaitsPinnedReplica(pod *corev1.Pod) bool {
 	id := ControllerID(pod)
-	if c := v.controller(id); c == nil || !c.Ordered || !cluster.MayBePinnedAgainstSpread(pod) {
+	if c := v.controller(id); c == nil || !c.Ordered || !v.Source.MayBePinnedAgainstSpread(pod) {
 		return false
 	}
 	r := v.replicas(id)

@@ -15,36 +15,60 @@ import (
 // which is why this is a fixed time.
 const rolloutStepTime = 10 * time.Second
 
-// yieldToRollout leaves the last replica that a workload can spare to its rollout. A rollout and a drain both wait for a
-// replica to turn Ready. The rollout then deletes a pod without asking the PodDisruptionBudget, so if the drain evicted
-// one at the same moment, one more would be down than either allows. A node that the cloud is taking cannot wait, nor
-// can replicas that have to go at once.
-func (v *View) yieldToRollout(pod *corev1.Pod, drain Drain) error {
+// yieldToRollout leaves a rollout those of the replicas that its workload can spare which it may delete at any moment. A
+// rollout and a drain both wait for a replica to turn Ready. The rollout then deletes a pod without asking the
+// PodDisruptionBudget, so if the drain evicted one at the same moment, one more would be down than either allows. A node
+// that the cloud is taking cannot wait, nor can replicas that have to go at once.
+//
+// going is how many other Ready replicas are evicted along with the pod.
+func (v *View) yieldToRollout(pod *corev1.Pod, drain Drain, going int) error {
 	id := v.Of(pod)
 	canWait := v.brakeApplies(pod, drain) && drain.ReclaimedAt.IsZero() && v.recordedAtOnce(id, drain.Motive) == 0
-	if !canWait || !v.serves(pod) || !v.rolloutMayStep(id) {
+	if !canWait || !v.serves(pod) {
 		return nil
 	}
-	r := v.replicas(id)
-	if spare := v.Limit(pod, drain.Motive).AtOnce - (r.desired - r.ready); spare > 1 {
+	if deletions := v.rolloutDeletions(id); deletions == 0 || going+deletions < v.spareReplicas(pod, drain.Motive) {
 		return nil
 	}
-	return blocked(pod, CauseUnavailable, false, fmt.Sprintf("%s is being rolled out, and cannot spare a pod besides the one that its rollout replaces next", id))
+	return blocked(pod, CauseUnavailable, false, fmt.Sprintf("%s is being rolled out, and cannot spare a pod besides those that its rollout replaces next", id))
 }
 
-// rolloutMayStep reports whether a workload is being rolled out, and the rollout may delete a pod at any moment.
-func (v *View) rolloutMayStep(id ID) bool {
-	return memoize(&v.rollouts, id, func() bool {
+// spareReplicas is how many of the Ready replicas of the pod's workload may go. It counts the pods, since the number of
+// evictions that a PodDisruptionBudget allows lags behind them.
+func (v *View) spareReplicas(pod *corev1.Pod, motive Motive) int {
+	r := v.replicas(v.Of(pod))
+	needed := r.desired - v.Limit(pod, motive).AtOnce
+	for _, pdb := range covering(pod, v.Source.PDBs(pod)) {
+		// With minAvailable, the limit grows with each extra pod of a rollout, although no fewer pods are needed.
+		needed = max(needed, int(pdb.Status.DesiredHealthy))
+	}
+	return r.ready - needed
+}
+
+// rolloutDeletions is how many pods a workload's rollout may delete at any moment: one for each replica that has just
+// become available. If none has, it is one while a replica is starting, which may have turned Ready without our seeing it.
+func (v *View) rolloutDeletions(id ID) int {
+	return memoize(&v.rollouts, id, func() int {
 		pods := slices.DeleteFunc(slices.Clone(v.replicas(id).pods), Finished)
-		return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-			return pod.DeletionTimestamp == nil && v.Now.Before(mayCauseRolloutStepUntil(pod, v.controller(ControllerID(pod))))
-		}) && v.isRollingOut(pods)
+		var available, starting int
+		for _, pod := range pods {
+			switch {
+			case pod.DeletionTimestamp != nil || !v.Now.Before(rolloutStepDeadline(pod, v.controller(ControllerID(pod)))):
+			case cluster.PodReady(pod):
+				available++
+			default:
+				starting = 1
+			}
+		}
+		if available+starting == 0 || !v.isRollingOut(pods) {
+			return 0
+		}
+		return max(available, starting)
 	})
 }
 
-// mayCauseRolloutStepUntil is until when a replica may make its rollout delete another pod. One that is starting may have
-// turned Ready without our having seen it yet. The controller is nil if it cannot be read.
-func mayCauseRolloutStepUntil(pod *corev1.Pod, c *Controller) time.Time {
+// rolloutStepDeadline is until when a replica may make its rollout delete another pod. The controller is nil if it cannot be read.
+func rolloutStepDeadline(pod *corev1.Pod, c *Controller) time.Time {
 	switch {
 	case !cluster.PodReady(pod):
 		return pod.CreationTimestamp.Add(SuccessorTimeout)

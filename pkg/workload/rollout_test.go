@@ -88,6 +88,13 @@ func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *test
 			o.pods[2].Status.Conditions[0].LastTransitionTime = metav1.NewTime(now.Add(-length))
 		}
 	}
+	// For a number, Kubernetes expects as many pods as there are, the rollout's extra one included.
+	minAvailable := func(needed int32) func(*objects) {
+		return func(o *objects) {
+			pods := int32(len(o.pods))
+			o.pdbs[0].Status = policyv1.PodDisruptionBudgetStatus{ExpectedPods: pods, CurrentHealthy: pods, DesiredHealthy: needed, DisruptionsAllowed: pods - needed}
+		}
+	}
 	for name, c := range map[string]struct {
 		old, updated string
 		edit         func(*objects)
@@ -97,6 +104,9 @@ func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *test
 		"they passed a while ago":          {"RR", "r", readyFor(time.Minute), false},
 		"the rollout is stuck":             {"RRR", "u", func(o *objects) { o.pods[3].CreationTimestamp = metav1.NewTime(now.Add(-time.Hour)) }, false},
 		"the budget allows two":            {"RR", "r", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, false},
+		"two replicas have turned Ready":   {"R", "rr", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, true},
+		"minAvailable leaves one to spare": {"RRR", "r", minAvailable(3), true},
+		"minAvailable leaves two":          {"RRR", "r", minAvailable(2), false},
 		"one of those two is down":         {"Rt", "r", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, true},
 	} {
 		o := rollouts["Deployment"](c.old, c.updated)
@@ -104,6 +114,17 @@ func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *test
 		c.edit(o)
 		if err := o.view().Brake(pod, workload.Drain{Motive: workload.Renewal, Began: now}); (err != nil) != c.waits {
 			t.Errorf("%s: got %v, want a wait to be %t", name, err, c.waits)
+		}
+	}
+}
+
+func TestPodsThatGoTogetherLeaveARolloutItsPod(t *testing.T) {
+	o := rollouts["Deployment"]("RR", "r")
+	firstReady(o)
+	o.pdbs[0].Status.DisruptionsAllowed = 2
+	for together, want := range map[int]workload.Cause{1: "", 2: workload.CauseUnavailable} {
+		if got := causeOf(o.view().BrakeTogether(o.pods[:together], workload.Drain{Motive: workload.Renewal, Began: now})); got != want {
+			t.Errorf("%d pods: got %q, want %q", together, got, want)
 		}
 	}
 }

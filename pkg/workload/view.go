@@ -42,6 +42,8 @@ type Source interface {
 	PDBs(pod *corev1.Pod) []*policyv1.PodDisruptionBudget
 	// BeforeResize returns the pod as it was before its first in-place resize, or nil if none was seen.
 	BeforeResize(pod *corev1.Pod) *corev1.Pod
+	// MayBePinnedAgainstSpread is that of cluster.Listers.
+	MayBePinnedAgainstSpread(pod *corev1.Pod) bool
 	// Evicted reports whether the pod has been evicted, although it may not show that yet.
 	Evicted(pod *corev1.Pod) bool
 }
@@ -59,7 +61,7 @@ type View struct {
 	controllers map[ID]*Controller
 	templates   map[ID]*corev1.Pod
 	counted     map[ID]*replicas
-	rollouts    map[ID]bool
+	rollouts    map[ID]int
 }
 
 // Of returns the workload that the pod belongs to, or "" if it has no controller.

@@ -109,7 +109,7 @@ func (e *evictor) evict(ctx context.Context, view *workload.View, pod *corev1.Po
 	// The first check saves the request for a pod that a PodDisruptionBudget is known to keep.
 	obstacle := env.Cache.CheckPDBs(pod)
 	if obstacle == nil {
-		obstacle = env.Workloads.BeginEviction(pod, e.drain)
+		obstacle = env.Workloads.BeginEviction(e.drain, pod)
 	}
 	if blocked, is := errors.AsType[*workload.BlockedError](obstacle); is && blocked.Lasting {
 		return obstacle

@@ -16,6 +16,7 @@ import (
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
@@ -35,6 +36,7 @@ type Workloads struct {
 	cache                                                   *Cache
 	writer                                                  *Writer
 	replicaSets, statefulSets, replicationControllers, jobs cache.SharedIndexInformer
+	volumes                                                 cluster.Listers
 
 	// beforeResize maps the UID of a resized pod to the pod as it was.
 	beforeResize sync.Map
@@ -50,11 +52,12 @@ type Workloads struct {
 }
 
 func newWorkloads(cached *Cache, writer *Writer) (*Workloads, error) {
-	apps := cached.Informers.Apps().V1()
+	apps, core := cached.Informers.Apps().V1(), cached.Informers.Core().V1()
 	w := &Workloads{cache: cached, writer: writer, evicted: utilcache.NewExpiring(), grown: utilcache.NewExpiring(),
 		replicaSets:            apps.ReplicaSets().Informer(),
 		statefulSets:           apps.StatefulSets().Informer(),
-		replicationControllers: cached.Informers.Core().V1().ReplicationControllers().Informer(),
+		replicationControllers: core.ReplicationControllers().Informer(),
+		volumes:                cluster.Listers{VolumeClaims: core.PersistentVolumeClaims().Lister(), Volumes: core.PersistentVolumes().Lister()},
 		// A scheduler's own roles do not cover Jobs. Without the right to read them, no Job's pod is moved by its podFailurePolicy.
 		jobs: cached.Optional.Kube.Batch().V1().Jobs().Informer(),
 	}
@@ -155,15 +158,17 @@ func (w *Workloads) TopOwner(pod *corev1.Pod) (kind, name string) {
 	return owner.Kind, owner.Name
 }
 
-// BeginEviction checks the brake and, if that lets the pod go, counts the pod as evicted at once. So drains
+// BeginEviction checks the brake and, if that lets the pods go together, counts them as evicted at once. So drains
 // that run side by side share each workload's limit.
-func (w *Workloads) BeginEviction(pod *corev1.Pod, drain workload.Drain) error {
+func (w *Workloads) BeginEviction(drain workload.Drain, pods ...*corev1.Pod) error {
 	w.evicting.Lock()
 	defer w.evicting.Unlock()
-	if err := w.View().Brake(pod, drain); err != nil {
+	if err := w.View().BrakeTogether(pods, drain); err != nil {
 		return err
 	}
-	w.evicted.Set(pod.UID, nil, evictionsRemembered)
+	for _, pod := range pods {
+		w.evicted.Set(pod.UID, nil, evictionsRemembered)
+	}
 	return nil
 }
 
@@ -226,6 +231,10 @@ func (s workloadSource) BeforeResize(pod *corev1.Pod) *corev1.Pod {
 		return before.(*corev1.Pod)
 	}
 	return nil
+}
+
+func (s workloadSource) MayBePinnedAgainstSpread(pod *corev1.Pod) bool {
+	return s.volumes.MayBePinnedAgainstSpread(pod)
 }
 
 func (s workloadSource) Evicted(pod *corev1.Pod) bool {

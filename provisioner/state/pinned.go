@@ -12,11 +12,12 @@ import (
 // PutBeforeNewReplicas lets a pod that a volume pins to a zone have the place in its spread which slots hold there for replicas
 // without a volume. Those can go elsewhere, and the pod could never run if they came first.
 //
-// Their slots keep their room, and only cease to count for the spread. One that is then too many is found when it is revalidated.
+// Their slots keep their room, but in this request no selector counts them. A slot that is then one too many for a spread is
+// found when it is revalidated.
 func (r *Request) PutBeforeNewReplicas(pod *corev1.Pod) {
 	listers := r.Cluster.Listers
 	pin := listers.OwnVolume(pod)
-	if pin == nil || !cluster.MayBePinnedAgainstSpread(pod) {
+	if pin == nil || !listers.MayBePinnedAgainstSpread(pod) {
 		return
 	}
 	takesItsPlace := func(other *corev1.Pod) bool {

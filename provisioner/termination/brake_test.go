@@ -124,3 +124,24 @@ func TestSuccessorsThatComeBackAreTriedAgainOneByOne(t *testing.T) {
 		w.Check(!slices.ContainsFunc(web.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != machines[1].Node.Name }), "a pod has not moved")
 	})
 }
+
+func TestSuccessorThatCameBackCountsAgainstTheBrakeBeforeTheCacheShowsItsEviction(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		machines := w.Machines(w.Pool(), 3)
+		web := w.ReplicaSet("web", machines, fake.TolerateAll)
+		web.Set(fake.ReplicaBehaviour{Node: machines[0].Node.Name})
+		// It keeps the drain from its last step until the successor is Ready.
+		protected := machines[0].Pod("protected", fake.DoNotDisrupt("true"))
+		w.Delete(machines[0].Claim)
+		w.Pass(time.Minute)
+		cameBack := web.Pods()[slices.IndexFunc(web.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == machines[0].Node.Name })]
+		web.Set(fake.ReplicaBehaviour{Node: machines[2].Node.Name})
+		w.Lag("pods", 10*time.Second)
+		w.Delete(protected)
+		w.Within(time.Minute, "the successor is evicted", removed(w, cameBack))
+		w.Delete(machines[1].Claim)
+		w.Within(3*time.Minute, "the second node goes", machines[1].Gone)
+		w.Check(web.FewestReady() == 2, "%d replicas were Ready at the worst", web.FewestReady())
+	})
+}

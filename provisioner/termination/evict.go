@@ -43,16 +43,21 @@ func (c *Controller) evictInTurn(ctx context.Context, m *machine, view *workload
 	if err = view.Brake(pod, m.drain); err == nil && !c.mayAsk(m, pod, view.Now) {
 		return m.attempts[pod.UID].refusal, nil
 	} else if err == nil {
-		err = c.env.Workloads.BeginEviction(pod, m.drain)
+		err = c.env.Workloads.BeginEviction(m.drain, pod)
 	}
 	if err != nil {
 		c.await(m, pod)
 		return "", err
 	}
-	if refusal = c.evict(ctx, m, pod, view.Now); refusal != "" && !m.attempts[pod.UID].inDoubt {
+	return c.finishEviction(ctx, m, pod, view.Now), nil
+}
+
+// finishEviction is evict for a pod that BeginEviction has counted. It takes that back if the pod is known to stay.
+func (c *Controller) finishEviction(ctx context.Context, m *machine, pod *corev1.Pod, now time.Time) (refusal string) {
+	if refusal = c.evict(ctx, m, pod, now); refusal != "" && !m.attempts[pod.UID].inDoubt {
 		c.env.Workloads.EvictionRefused(pod)
 	}
-	return refusal, nil
+	return refusal
 }
 
 // evictTogether evicts all of the pods if their PodDisruptionBudgets and the brake allow that, and otherwise says why not.
@@ -60,12 +65,12 @@ func (c *Controller) evictTogether(ctx context.Context, m *machine, view *worklo
 	if err := view.CheckPDBsTogether(pods); err != nil {
 		return err.Error()
 	}
-	if err := view.BrakeTogether(pods, m.drain); err != nil && !m.instanceDead {
+	if err := c.env.Workloads.BeginEviction(m.drain, pods...); err != nil && !m.instanceDead {
 		return err.Error()
 	}
 	for _, pod := range pods {
 		if pod.DeletionTimestamp == nil {
-			refusal = cmp.Or(refusal, c.evict(ctx, m, pod, view.Now))
+			refusal = cmp.Or(refusal, c.finishEviction(ctx, m, pod, view.Now))
 		}
 	}
 	return refusal

@@ -76,6 +76,7 @@ func (s source) PDBs(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
 
 func (source) ReplicaSets(workload.ID) []*workload.Controller { return nil }
 func (source) BeforeResize(*corev1.Pod) *corev1.Pod           { return nil }
+func (source) MayBePinnedAgainstSpread(*corev1.Pod) bool      { return false }
 func (source) Evicted(*corev1.Pod) bool                       { return false }
 
 func objects(pods []*Pod) []*corev1.Pod {
