@@ -46,6 +46,7 @@ type cluster struct {
 	watcher    *safety.Watcher
 	say        sayer
 	departures departures
+	rollouts   rolloutWatcher
 }
 
 func startCluster(ctx context.Context, at place, options sandbox.ProductOptions, say sayer) (*cluster, error) {
@@ -80,7 +81,7 @@ func startCluster(ctx context.Context, at place, options sandbox.ProductOptions,
 
 func (c *cluster) prepare(ctx context.Context) error {
 	c.watcher.SetEmptySlack(emptySlack)
-	return errors.Join(c.watchDepartures(), c.apply(ctx, "class.yaml.tmpl", nil))
+	return errors.Join(c.watchDepartures(), c.watchRollouts(ctx), c.apply(ctx, "class.yaml.tmpl", nil))
 }
 
 func (c *cluster) apply(ctx context.Context, name string, values any) error {
@@ -157,7 +158,8 @@ func (c *cluster) awaitRest(ctx context.Context, calm time.Duration, amiss func(
 
 // breaches reports what must never happen, at rest or not.
 func (c *cluster) breaches() error {
-	return breachesAmong(c.watcher.Take(func(string) bool { return true }), c.Kubelets.Rejections(), c.product.exits())
+	violations := c.watcher.Take(func(string) bool { return true })
+	return errors.Join(breachesAmong(violations, c.Kubelets.Rejections(), c.product.exits()), c.rollouts.err())
 }
 
 func (c *cluster) panics() error {

@@ -217,7 +217,7 @@ func (m *mix) scaleToAThird(ctx context.Context) error {
 			scaled, known = m.services[at], true
 		}
 		if known {
-			err = errors.Join(err, m.patchService(ctx, scaled, withReplicas((w.replicas+2)/3)))
+			err = errors.Join(err, m.setReplicas(ctx, scaled, (w.replicas+2)/3))
 		}
 	}
 	return err

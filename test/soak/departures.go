@@ -34,26 +34,47 @@ func (c *cluster) watchDepartures() error {
 		// A pod that is deleted without a grace period is never seen to terminate.
 		leaves := current == nil || current.DeletionTimestamp != nil
 		if pod := cmp.Or(current, old); leaves && pod.Spec.NodeName != "" && isStateful(pod) {
-			c.departures.note(pod, c.cachedClaims())
+			c.departures.note(pod, whyDisrupted(pod) == reasonEvicted && c.isChosen(pod.Spec.NodeName))
 		}
 	}))
 	return err
 }
 
-func (d *departures) note(pod *corev1.Pod, claims []*karpv1.NodeClaim) {
-	evicted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.DisruptionTarget && c.Reason == "EvictionByEvictionAPI"
+// reasonEvicted is what whyDisrupted returns for a pod that went through the Eviction API.
+const reasonEvicted = "EvictionByEvictionAPI"
+
+// whyDisrupted returns the reason of the pod's condition DisruptionTarget. A pod that its own controller deletes has none.
+func whyDisrupted(pod *corev1.Pod) string {
+	if c := trueCondition(pod, corev1.DisruptionTarget); c != nil {
+		return c.Reason
+	}
+	return ""
+}
+
+func trueCondition(pod *corev1.Pod, conditionType corev1.PodConditionType) *corev1.PodCondition {
+	for i, c := range pod.Status.Conditions {
+		if c.Type == conditionType && c.Status == corev1.ConditionTrue {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// isChosen reports whether the product has chosen to disrupt the node.
+func (c *cluster) isChosen(nodeName string) bool {
+	return slices.ContainsFunc(c.cachedClaims(), func(claim *karpv1.NodeClaim) bool {
+		return claim.Status.NodeName == nodeName && condition.IsTrue(claim, karpv1.ConditionDisruptionReason)
 	})
-	chosen := slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
-		return claim.Status.NodeName == pod.Spec.NodeName && condition.IsTrue(claim, karpv1.ConditionDisruptionReason)
-	})
+}
+
+func (d *departures) note(pod *corev1.Pod, byChoice bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if slices.ContainsFunc(d.all, func(earlier departure) bool { return earlier.uid == pod.UID }) {
 		return
 	}
 	d.all = slices.DeleteFunc(d.all, func(earlier departure) bool { return earlier.pod == pod.Name })
-	d.all = append(d.all, departure{pod.Labels[labelApp], pod.Name, pod.UID, time.Now(), evicted && chosen})
+	d.all = append(d.all, departure{pod.Labels[labelApp], pod.Name, pod.UID, time.Now(), byChoice})
 }
 
 func (d *departures) list() []departure {

@@ -40,7 +40,9 @@ func (m *mix) patchService(ctx context.Context, s service, patch string) (err er
 	return err
 }
 
-func withReplicas(replicas int) string { return fmt.Sprintf(`{"spec":{"replicas":%d}}`, replicas) }
+func (m *mix) setReplicas(ctx context.Context, s service, replicas int) error {
+	return m.patchService(ctx, s, fmt.Sprintf(`{"spec":{"replicas":%d}}`, s.drainable(replicas)))
+}
 
 func withCPU(cpu string) string {
 	return fmt.Sprintf(`{"spec":{"containers":[{"name":"app","resources":{"requests":{"cpu":%q}}}]}}`, cpu)
@@ -48,7 +50,7 @@ func withCPU(cpu string) string {
 
 func (m *mix) scaleService(ctx context.Context, c card) error {
 	c.struck()
-	return m.patchService(ctx, pick(c, m.services...), withReplicas(c.IntN(maxServiceReplicas+1)))
+	return m.setReplicas(ctx, pick(c, m.services...), c.IntN(maxServiceReplicas+1))
 }
 
 // autoscaleService goes up or down by a replica at a time, as a HorizontalPodAutoscaler does.
@@ -59,7 +61,7 @@ func (m *mix) autoscaleService(ctx context.Context, c card) error {
 	}
 	m.meanwhile("replicas of "+s.Name, func() {
 		for i := 0; i < maxServiceReplicas && reconcile.Sleep(ctx, m.maxFault/10); i++ {
-			if m.patchService(ctx, s, withReplicas(from+i*step)) == nil {
+			if m.setReplicas(ctx, s, from+i*step) == nil {
 				c.struck()
 			}
 		}
@@ -156,14 +158,13 @@ func (m *mix) driftWhileSuccessorsFail(ctx context.Context, c card) error {
 
 // closeBudget at times also deletes the node of one of the pods, whose drain is then blocked.
 func (m *mix) closeBudget(ctx context.Context, c card) error {
-	budgeted := slices.DeleteFunc(slices.Clone(m.services), func(s service) bool { return s.MaxUnavailable == "" })
+	budgeted := slices.DeleteFunc(slices.Clone(m.services), func(s service) bool { return s.MaxUnavailable == "" && s.MinAvailable == 0 })
 	if len(budgeted) == 0 {
 		return nil
 	}
 	s := pick(c, budgeted...)
 	m.meanwhile("budget of "+s.Name, func() {
-		closed := s
-		if closed.MaxUnavailable = "0"; m.apply(ctx, "service budget", closed) == nil {
+		if m.apply(ctx, "service budget", s.withClosedBudget()) == nil {
 			c.struck()
 		}
 		if c.IntN(2) == 0 && reconcile.Sleep(ctx, m.lookEvery) {

@@ -24,8 +24,9 @@ type service struct {
 	Management string
 	// Placement is "spread", "apart", "rather apart", "one zone" or empty.
 	Placement, Priority string
-	// MaxUnavailable is empty for one without a PodDisruptionBudget.
+	// A service with a PodDisruptionBudget has one of these.
 	MaxUnavailable string
+	MinAvailable   int
 	// Scratch gives each pod an ephemeral volume.
 	Surge, ToleratesAll, Scratch        bool
 	ReadyAfter, StopAfter, ProtectedFor time.Duration
@@ -57,6 +58,28 @@ func newService(number int, c card, p pace) service {
 	}
 	if oneIn(8) {
 		s.ProtectedFor = p.maxFault
+	}
+	if s.MaxUnavailable == "1" && number%2 == 1 {
+		s.MaxUnavailable, s.MinAvailable = "", 2
+		s.Replicas = s.drainable(s.Replicas)
+	}
+	return s
+}
+
+// drainable raises a number of replicas at which the service's PodDisruptionBudget would never allow an eviction.
+func (s service) drainable(replicas int) int {
+	if replicas == 0 {
+		return 0
+	}
+	return max(replicas, s.MinAvailable+1)
+}
+
+// withClosedBudget returns the service with a PodDisruptionBudget that allows no eviction.
+func (s service) withClosedBudget() service {
+	if s.MinAvailable > 0 {
+		s.MinAvailable = 2 * maxServiceReplicas
+	} else {
+		s.MaxUnavailable = "0"
 	}
 	return s
 }
