@@ -28,5 +28,5 @@ const (
 
 	// Why PostFilter did not let the pod preempt.
 	reasonProvisionFirst         = "preemption: not while a node can be bought"
-	reasonNoPreemptionAfterYield = "preemption: not while another scheduler may leave room unused"
+	reasonNoPreemptionAfterYield = "preemption: not while room is briefly kept for another pod"
 )

@@ -125,7 +125,7 @@ func (m mergedSolver) membersInOrder(p *proposal) [][]*model.Group {
 	members := slices.Clone(m.members)
 	for i := range members {
 		if len(zones[i]) > 0 {
-			members[i] = dealByOrdinal(members[i], zones[i])
+			members[i] = orderByOrdinal(members[i], zones[i])
 		}
 	}
 	return members

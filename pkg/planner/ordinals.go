@@ -18,28 +18,28 @@ func isStatefulReplica(g *model.Group) bool {
 	return len(g.Names) == 1 && owner.Kind == workload.KindStatefulSet
 }
 
-// dealByOrdinal orders the members of a merged group so that, taking its places in order, they take the zones in turn.
-// It is given the zone of each place. Members that get no place come last, and have the highest ordinals.
-func dealByOrdinal(members []*model.Group, zones []int) []*model.Group {
+// orderByOrdinal orders the members of a merged group so that, taking its placements in order, they take the zones in turn.
+// It is given the zone of each placement. Members that get no placement come last, and have the highest ordinals.
+func orderByOrdinal(members []*model.Group, zones []int) []*model.Group {
 	if slices.ContainsFunc(members, func(g *model.Group) bool { return !isStatefulReplica(g) }) {
 		return members
 	}
 	byOrdinal := slices.SortedStableFunc(slices.Values(members), func(a, b *model.Group) int { return compare.Ordinals(a.Names[0], b.Names[0]) })
 	if slices.ContainsFunc(members[0].Terms, isSpreadBeyondHosts) {
-		// The places are in an order in which the spread allows each.
+		// The placements are in an order in which the spread allows each.
 		return byOrdinal
 	}
-	places, turns, taken := make([]int, len(zones)), make([]int, len(zones)), map[int]int{}
-	for place, zone := range zones {
-		places[place], turns[place] = place, taken[zone]
+	placements, turns, taken := make([]int, len(zones)), make([]int, len(zones)), map[int]int{}
+	for placement, zone := range zones {
+		placements[placement], turns[placement] = placement, taken[zone]
 		taken[zone]++
 	}
-	slices.SortStableFunc(places, func(a, b int) int { return turns[a] - turns[b] })
-	dealt := slices.Clone(byOrdinal)
-	for ordinal, place := range places {
-		dealt[place] = byOrdinal[ordinal]
+	slices.SortStableFunc(placements, func(a, b int) int { return turns[a] - turns[b] })
+	ordered := slices.Clone(byOrdinal)
+	for ordinal, placement := range placements {
+		ordered[placement] = byOrdinal[ordinal]
 	}
-	return dealt
+	return ordered
 }
 
 func isSpreadBeyondHosts(t *model.Term) bool {

@@ -19,7 +19,7 @@
 //     node until our pod is bound, since it cannot see our nomination.
 //
 // A pod of theirs may also come while ours is being bound. So a binding waits 100 ms, and for up to 3 s while the room is
-// contested. If more room is freed on the node just as those 3 s end, it waits another 100 ms. It is given up if the room has
+// contested, unless our pod is critical. If more room is freed on the node just as those 3 s end, it waits another 100 ms. It is given up if the room has
 // been taken by then, or is taken while the API server throttles the binding.
 //
 // We do not preempt a pod of theirs whose successor tolerates the reserved taint, since that would get the room.

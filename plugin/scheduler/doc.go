@@ -35,7 +35,7 @@
 //   - The pod informer's transform (sharing.go) is replaced by one that also has replicas share their equal parts.
 //   - Scheduler.Cache (changes.go) records which nodes change, so that the provisioner copies only those.
 //     Cache.UpdateSnapshot cannot serve a second reader: it consumes the changes in volume claims' use.
-//   - Scheduler.Cache (freed.go) reports freed room before the scheduler can see it. An event handler of
+//   - Scheduler.Cache (freed.go) reports freed room and pods that leave before the scheduler can see them. An event handler of
 //     our own has its own goroutine, and could come too late.
 //   - Scheduler.Cache (recreated.go) turns the update from a pod to its successor of the same name into a
 //     removal and an addition. The stock cache would end the process.

@@ -14,8 +14,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
-// freedRoomCache tells the contention tracker and the plugin of freed room before the scheduler can see that room. An
-// event handler of our own could come too late, since each handler has its own goroutine.
+// freedRoomCache tells the contention tracker of freed room, and the plugin of pods that leave, before the scheduler can
+// see either. An event handler of our own could come too late, since each handler has its own goroutine.
 type freedRoomCache struct {
 	schedulercache.Cache
 	contention *contention.Tracker

@@ -18,10 +18,10 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/plugin/contention"
 )
 
-// rivalBindingTime is how long a binding waits for another scheduler's to show. One event, such as a drain or a release of
+// otherBindingDelay is how long a binding waits for another scheduler's to show. One event, such as a drain or a release of
 // several Deployments, often gives both schedulers a pod in the same millisecond. Nothing tells us what the other has
 // chosen until its binding arrives, so this has to be a timer. Bindings wait side by side, so it costs no throughput.
-const rivalBindingTime = 100 * time.Millisecond
+const otherBindingDelay = 100 * time.Millisecond
 
 // recheckingBinder is a profile that binds a pod only if its node still has room for it. Seconds pass between the filters
 // and the binding while a volume is made or a gang gathers, and another scheduler may give the room away meanwhile. The
@@ -40,11 +40,11 @@ type recheckingBinder struct {
 func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
 	// Our taints do not spare the wait. The other scheduler may not have seen one yet, or its pod may tolerate it.
 	if !b.serves(corev1.DefaultSchedulerName) {
-		if err := b.awaitRivals(ctx, pod, nodeName); err != nil {
+		if err := b.awaitContenders(ctx, pod, nodeName); err != nil {
 			return fwk.AsStatus(err)
 		}
 	}
-	if name := b.lacking(pod, nodeName); name != "" {
+	if name := b.missingResource(pod, nodeName); name != "" {
 		return fwk.NewStatus(fwk.Unschedulable, fmt.Sprintf("node %s has run out of %s since it was chosen", nodeName, name))
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -56,15 +56,15 @@ func (b recheckingBinder) RunBindPlugins(ctx context.Context, state fwk.CycleSta
 // cancelOnceTaken withdraws a binding that is still unanswered when its room has been taken. A request can wait for seconds
 // in a rate limiter or the API server's queue, and client-go repeats a throttled one without asking us.
 func (b recheckingBinder) cancelOnceTaken(ctx context.Context, cancel context.CancelFunc, pod *corev1.Pod, nodeName string) {
-	for reconcile.Sleep(ctx, rivalBindingTime) {
-		if b.lacking(pod, nodeName) != "" {
+	for reconcile.Sleep(ctx, otherBindingDelay) {
+		if b.missingResource(pod, nodeName) != "" {
 			cancel()
 		}
 	}
 }
 
-// lacking names a resource that the node no longer has enough of for the pod, or returns "".
-func (b recheckingBinder) lacking(pod *corev1.Pod, nodeName string) corev1.ResourceName {
+// missingResource names a resource that the node no longer has enough of for the pod, or returns "".
+func (b recheckingBinder) missingResource(pod *corev1.Pod, nodeName string) corev1.ResourceName {
 	node, exists := b.node(nodeName)
 	if !exists {
 		return ""
@@ -72,17 +72,17 @@ func (b recheckingBinder) lacking(pod *corev1.Pod, nodeName string) corev1.Resou
 	return overcommitted(&node, b.nominated()[nodeName], pod)
 }
 
-// awaitRivals lets another scheduler bind the pods that it may be giving the same room, or put them elsewhere. Those
+// awaitContenders lets another scheduler bind the pods that it may be giving the same room, or put them elsewhere. Those
 // may have come since the filters ran. A critical pod does not wait for them. Their pods may never run, so the wait is
 // limited. It does not end just after room was freed on the node, since their scheduler then tries them again.
-func (b recheckingBinder) awaitRivals(ctx context.Context, pod *corev1.Pod, nodeName string) error {
-	for until := time.Now().Add(contention.Window); reconcile.Sleep(ctx, rivalBindingTime); {
+func (b recheckingBinder) awaitContenders(ctx context.Context, pod *corev1.Pod, nodeName string) error {
+	for until := time.Now().Add(contention.Window); reconcile.Sleep(ctx, otherBindingDelay); {
 		node, exists := b.node(nodeName)
-		rivals, requests := b.contention.View(time.Now()), cluster.Requests(pod)
-		if !exists || rivals == nil || slot.Critical(pod) || !rivals.Contests(withoutPod{&node, requests}, requests) {
+		contenders, requests := b.contention.View(time.Now()), cluster.Requests(pod)
+		if !exists || contenders == nil || slot.Critical(pod) || !contenders.Contests(withoutPod{&node, requests}, requests) {
 			return nil
 		}
-		if time.Now().After(until) && time.Since(rivals.FreedAt(nodeName)) > rivalBindingTime {
+		if time.Now().After(until) && time.Since(contenders.FreedAt(nodeName)) > otherBindingDelay {
 			return nil
 		}
 	}

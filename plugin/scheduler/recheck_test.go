@@ -100,19 +100,19 @@ func TestABindingWaitsForOneThatAnotherSchedulerMakesAtTheSameMoment(t *testing.
 	}
 }
 
-func TestTheWaitForRivalsDoesNotEndJustAsTheyAreTriedAgain(t *testing.T) {
+func TestTheWaitForContendersDoesNotEndJustAsTheyAreTriedAgain(t *testing.T) {
 	oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
 	allocatable := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourcePods: resource.MustParse("10")}
 	ours := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
 	theirs := ours.DeepCopy()
 	theirs.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
 	// Room is freed a second time at each moment of the wait in turn. Their pod is then bound 20 ms later, or never.
-	for again := 5 * time.Millisecond; again < contention.Window+rivalBindingTime; again += 10 * time.Millisecond {
+	for again := 5 * time.Millisecond; again < contention.Window+otherBindingDelay; again += 10 * time.Millisecond {
 		for _, theirsIsBound := range []bool{true, false} {
 			synctest.Test(t, func(t *testing.T) {
 				start, others := time.Now(), contention.New(func(string) bool { return false })
 				others.Observe(theirs, "theirs", start)
-				others.Freed("chosen", start.Add(rivalBindingTime+time.Millisecond))
+				others.Freed("chosen", start.Add(otherBindingDelay+time.Millisecond))
 				time.AfterFunc(again, func() { others.Freed("chosen", time.Now()) })
 				read := func(name string) (cluster.Node, bool) {
 					node := cluster.Node{Node: &corev1.Node{Status: corev1.NodeStatus{Allocatable: allocatable}}, Pods: []*corev1.Pod{ours}}
@@ -123,7 +123,7 @@ func TestTheWaitForRivalsDoesNotEndJustAsTheyAreTriedAgain(t *testing.T) {
 				}
 				binder := recheckingBinder{failingBinder{err: errors.New("the binding was sent")}, read, func() map[string][]*corev1.Pod { return nil }, func(string) bool { return false }, others}
 				status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen")
-				if status.IsRejected() != theirsIsBound || time.Since(start) > contention.Window+3*rivalBindingTime {
+				if status.IsRejected() != theirsIsBound || time.Since(start) > contention.Window+3*otherBindingDelay {
 					t.Errorf("with room freed after %s and their pod bound (%t), the binding ended after %s with %v", again, theirsIsBound, time.Since(start), status)
 				}
 			})
@@ -131,7 +131,7 @@ func TestTheWaitForRivalsDoesNotEndJustAsTheyAreTriedAgain(t *testing.T) {
 	}
 }
 
-func TestAStreamOfNewRivalsDoesNotHoldABindingForEver(t *testing.T) {
+func TestAStreamOfNewContendersDoesNotHoldABindingForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		oneCPU := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
 		ours := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: oneCPU}}}}}
@@ -144,7 +144,7 @@ func TestAStreamOfNewRivalsDoesNotHoldABindingForEver(t *testing.T) {
 			defer time.AfterFunc(after, func() { others.Observe(theirs, "theirs", time.Now()) }).Stop()
 		}
 		binder := recheckingBinder{node: func(string) (cluster.Node, bool) { return node, true }, contention: others}
-		if err := binder.awaitRivals(t.Context(), ours, "chosen"); err != nil || time.Since(start) != contention.Window+rivalBindingTime {
+		if err := binder.awaitContenders(t.Context(), ours, "chosen"); err != nil || time.Since(start) != contention.Window+otherBindingDelay {
 			t.Errorf("the wait ended after %s with %v", time.Since(start), err)
 		}
 	})

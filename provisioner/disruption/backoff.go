@@ -37,7 +37,7 @@ func (b backoffs) noteFailure(claim *karpv1.NodeClaim, now time.Time) {
 	b.withPods.Next(string(claim.UID), now)
 }
 
-func (b backoffs) noteFailedSurgeToSave(claim *karpv1.NodeClaim, now time.Time) {
+func (b backoffs) noteFailedConsolidationSurge(claim *karpv1.NodeClaim, now time.Time) {
 	b.surged.Next(string(claim.UID), now)
 }
 

@@ -18,11 +18,12 @@
 // zero appears, the cause passes, or 10 minutes go by once the replacements are initialised; a surge has its own time.
 // A slow replacement is waited for until its launch is given up. The event DisruptionBlocked says which. If other
 // drains have merely spent a PDB, the brake's 25% or a budget, a move that holds room waits for its turn; a
-// consolidation waits at most 2 minutes.
+// consolidation waits at most 2 minutes. A node that has to go finds new room if its own surges took what was held.
 //
 // A rollback lifts the taint, releases the room and deletes replacements that are not up yet. One that is up goes as
 // an empty node, within the budgets but whatever consolidateAfter says, unless pods have found it. The node is then
 // left alone for 10 seconds, and twice as long after each further failure, up to 10 minutes, or one once it is empty.
+// A consolidation that fails after surging pods backs off for 15 minutes, doubling up to 12 hours.
 //
 // A new leader rolls back the moves of the last one, but keeps their replacements, and plans its own moves onto them.
 // One that no move uses goes as an empty node. In a static pool it is removed once no node needs it, or 10 minutes

@@ -88,7 +88,7 @@ func (m *move) begin(ctx context.Context) error {
 		return nil
 	}
 	destinations, err := m.Replacement.Reserve(ctx, m.annotations())
-	m.addDestinations(destinations)
+	m.setDestinations(destinations)
 	if err != nil {
 		return fmt.Errorf("reserving room for the pods: %w", err)
 	}
@@ -111,13 +111,9 @@ func (m *move) annotations() map[string]string {
 	return map[string]string{cluster.AnnotationMove: m.id}
 }
 
-func (m *move) addDestinations(names []string) {
+func (m *move) setDestinations(names []string) {
 	m.executor.mu.Lock()
-	for _, name := range names {
-		if !slices.Contains(m.destinations, name) {
-			m.destinations = append(m.destinations, name)
-		}
-	}
+	m.destinations = slices.Compact(slices.Sorted(slices.Values(names)))
 	m.executor.mu.Unlock()
 	m.executor.inherited.markUsed(names)
 }
@@ -223,8 +219,11 @@ func (m *move) ready(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	closed, sourcesErr := m.sourcesClosed(claims)
-	open, destinationsErr := m.destinationsOpen(ctx, claims)
-	if err := cmp.Or(m.failedSurge(), sourcesErr, destinationsErr); err != nil || !closed || !open || time.Now().Before(m.nextCheck) {
+	// These come first, because destinationsOpen may buy nodes.
+	if err := cmp.Or(m.failedSurge(), sourcesErr); err != nil {
+		return false, err
+	}
+	if open, err := m.destinationsOpen(ctx, claims); err != nil || !closed || !open || time.Now().Before(m.nextCheck) {
 		return false, err
 	}
 	err := m.lastCheck(ctx, claims)
@@ -372,7 +371,7 @@ func (m *move) backOff() {
 	m.executor.BackOff(m.Claims...)
 	if m.Reason == karpv1.DisruptionReasonUnderutilized && len(m.surged) > 0 {
 		for _, claim := range m.Claims {
-			m.executor.backoffs.noteFailedSurgeToSave(claim, time.Now())
+			m.executor.backoffs.noteFailedConsolidationSurge(claim, time.Now())
 		}
 	}
 }

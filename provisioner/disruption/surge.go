@@ -79,7 +79,7 @@ func (m *move) replanAfterSurge(ctx context.Context, lost error) error {
 	}
 	m.replans, m.accepted = m.replans+1, false
 	destinations, err := m.Replacement.Replan(ctx, m.annotations())
-	if m.addDestinations(destinations); err != nil {
+	if m.setDestinations(destinations); err != nil {
 		return fmt.Errorf("%w, and no other was found: %w", lost, err)
 	}
 	return nil

@@ -49,7 +49,7 @@ func (e *Explainer) applyEdits(in *report.OutlookInput, edits *Edits) error {
 			continue
 		}
 		wasDrifted, ofClass := facts.Drifted, edits.Classes.Drift(claim)
-		drift := disruption.DriftUnder(claim, node, live.NodePool, pools[live.NodePool.Name])
+		drift := disruption.DriftIfEdited(claim, node, live.NodePool, pools[live.NodePool.Name])
 		if drift.Reason == "" {
 			drift = ofClass
 		}

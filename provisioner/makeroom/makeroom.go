@@ -66,8 +66,8 @@ type Controller struct {
 	// blocked backs off from needs for which no move was found, and rolledBack from those whose move failed. The keys are needIDs.
 	blocked, rolledBack *flowcontrol.Backoff
 	repacks             *repacker
-	// needless backs off from waiting pods among which a search found no need, such as those that no node can hold. The keys are their UIDs.
-	needless *flowcontrol.Backoff
+	// noNeedFound backs off from waiting pods among which a search found no need, such as those that no node can hold. The keys are their UIDs.
+	noNeedFound *flowcontrol.Backoff
 
 	// mu guards the rest, which moves write as they end.
 	mu      sync.Mutex
@@ -79,7 +79,7 @@ type Controller struct {
 // New starts nothing.
 func New(reader Reader, replacer Replacer) *Controller {
 	c := &Controller{Reader: reader, replacer: replacer, repacks: newRepacker(reader.Env, reader.Executor, replacer), inProgress: sets.New[types.UID](),
-		blocked: flowcontrol.NewBackOff(minRetry, maxRetry), needless: flowcontrol.NewBackOff(minPause, maxRetry),
+		blocked: flowcontrol.NewBackOff(minRetry, maxRetry), noNeedFound: flowcontrol.NewBackOff(minPause, maxRetry),
 		rolledBack: flowcontrol.NewBackOff(maxRetry, maxRetryAfterRollback)}
 	c.loop = reconcile.NewLoop("room", c.pass)
 	return c
@@ -98,7 +98,7 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) pass(ctx context.Context, _ string) (time.Duration, error) {
 	began := time.Now()
 	c.blocked.GC()
-	c.needless.GC()
+	c.noNeedFound.GC()
 	c.rolledBack.GC()
 	c.repacks.advance(ctx)
 	// A pass that fails is followed by the same pause as any other.
@@ -115,7 +115,7 @@ func (c *Controller) serveNeeds(ctx context.Context) error {
 	waiting := c.waiting(func(pod *corev1.Pod, since time.Time) bool {
 		return time.Since(since) >= minWait && !c.isInProgress(pod)
 	})
-	if !slices.ContainsFunc(waiting, func(pod *corev1.Pod) bool { return !c.needless.IsInBackOffSinceUpdate(string(pod.UID), time.Now()) }) {
+	if !slices.ContainsFunc(waiting, func(pod *corev1.Pod) bool { return !c.noNeedFound.IsInBackOffSinceUpdate(string(pod.UID), time.Now()) }) {
 		waiting = nil
 	}
 	search, err := c.search(planning, waiting)
@@ -128,7 +128,7 @@ func (c *Controller) serveNeeds(ctx context.Context) error {
 	}
 	if len(needs) == 0 {
 		for _, pod := range waiting {
-			c.needless.Next(string(pod.UID), time.Now())
+			c.noNeedFound.Next(string(pod.UID), time.Now())
 		}
 	}
 	meter.Eligible.WithLabelValues(reasonLabel).Set(float64(len(slices.DeleteFunc(slices.Clone(needs), func(need room.Need) bool { return need.Node == "" }))))

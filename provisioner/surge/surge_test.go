@@ -80,6 +80,24 @@ func TestDriftGoesOnWhenASuccessorTakesAnotherPodsRoom(t *testing.T) {
 	})
 }
 
+func TestDriftDoesNotDependOnANodeThatItsNewPlanLeavesOut(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		s := newFixture(w, 1).guard(1)
+		s.drift()
+		s.until(2*time.Minute, "the pod is released", func() bool { return s.released() == 1 })
+		planned := fake.List[*karpv1.NodeClaim](w)
+		w.Room.Refusal.Store(new(errors.New("the room is gone")))
+		s.until(time.Minute, "there is a new plan", func() bool { return len(fake.List[*karpv1.NodeClaim](w)) > len(planned) })
+		for _, claim := range planned {
+			if claim.Annotations[cluster.AnnotationMove] != "" {
+				w.Delete(claim)
+			}
+		}
+		s.pass(5 * time.Second)
+		w.Check(!s.old.Untouched(), "the move was rolled back")
+	})
+}
+
 func TestConsolidationThatFailsAfterASurgeIsNotTriedAgainSoon(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		s := newFixture(w, 1).guard(1)

@@ -8,9 +8,9 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
 )
 
-// DriftUnder says why a claim would have drifted from its pool if the live pool were replaced by an edited one. The node
+// DriftIfEdited says why a claim would have drifted from its pool if the live pool were replaced by an edited one. The node
 // may be nil. A claim with a hash of Karpenter's is taken to be made from the live pool, as it is at a takeover.
-func DriftUnder(claim *karpv1.NodeClaim, node *corev1.Node, live, edited *karpv1.NodePool) cloud.Drift {
+func DriftIfEdited(claim *karpv1.NodeClaim, node *corev1.Node, live, edited *karpv1.NodePool) cloud.Drift {
 	claim = claim.DeepCopy()
 	upgradeHash(claim, live)
 	return poolDrift(claim, node, edited)
