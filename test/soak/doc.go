@@ -12,7 +12,8 @@
 //     pool. A drifted node stays only for a pod without a controller, or for a replica that could not run again
 //     because of the zones that the default scheduler chose for its StatefulSet.
 //   - No fault makes it break a PodDisruptionBudget, do-not-disrupt, a disruption budget or a pool's limits.
-//   - No drain by choice evicts a replica just as its rollout deletes another, if their PodDisruptionBudget cannot spare both.
+//   - No drain by choice or for expiry evicts a replica just as its rollout deletes another, if their
+//     PodDisruptionBudget cannot spare both.
 //   - No disruption by choice ends a Job's pod or a pod without a controller, or takes more than a quarter of a
 //     workload that has no PDB.
 //   - No node holds a gang's room past its deadline, no gang's pod is moved to save money, and no device is allocated

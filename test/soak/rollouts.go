@@ -5,25 +5,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
-// sameMoment is how close together a replica's turning Ready and the reactions to that come.
-const sameMoment = 100 * time.Millisecond
+const (
+	// sameMoment is how close together a replica's turning Ready and the reactions to that come.
+	sameMoment = 100 * time.Millisecond
+	// forcedPatience is a little less than the time for which a forced drain waits for a rollout.
+	forcedPatience = 4 * time.Minute
+)
 
 // rolloutWatcher finds the breach of a PodDisruptionBudget that the API server cannot prevent. When a replica turns Ready, its
 // rollout deletes a pod without asking the budget. If a drain evicts another at that moment, the budget allows that too.
 type rolloutWatcher struct {
 	// needed returns how many Ready pods an app's PodDisruptionBudget asks for.
 	needed func(app string) int
-	// chosen reports whether the product has chosen to disrupt a node.
-	chosen func(nodeName string) bool
+	// canWait reports whether a node's drain has the time to wait for a rollout.
+	canWait func(nodeName string) bool
 
 	mu       sync.Mutex
 	apps     map[string]*availability
@@ -38,7 +45,7 @@ type availability struct {
 
 func (c *cluster) watchRollouts(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
-	c.rollouts.chosen = c.isChosen
+	c.rollouts.canWait = func(nodeName string) bool { return c.isChosen(nodeName) || c.hasJustExpired(nodeName) }
 	c.rollouts.needed = func(app string) int {
 		budget, err := c.Kube.PolicyV1().PodDisruptionBudgets(namespace).Get(ctx, app, metav1.GetOptions{})
 		if err != nil {
@@ -51,6 +58,15 @@ func (c *cluster) watchRollouts(ctx context.Context) error {
 		c.rollouts.observe(old, current, time.Now())
 	}))
 	return err
+}
+
+// hasJustExpired reports whether a node that EC2 is not taking has passed its expireAfter less than forcedPatience ago.
+func (c *cluster) hasJustExpired(nodeName string) bool {
+	return slices.ContainsFunc(c.cachedClaims(), func(claim *karpv1.NodeClaim) bool {
+		life, finite := claim.Spec.ExpireAfter.Get()
+		return claim.Status.NodeName == nodeName && claim.Annotations[provisioner.AnnotationInterruption] == "" && claim.DeletionTimestamp != nil &&
+			finite && time.Since(claim.CreationTimestamp.Time) >= life && time.Since(claim.DeletionTimestamp.Time) < forcedPatience
+	})
 }
 
 // observe takes a change of a pod. Either version may be nil.
@@ -68,7 +84,7 @@ func (w *rolloutWatcher) observe(old, current *corev1.Pod, now time.Time) {
 	}
 	app.serving--
 	switch why := whyDisrupted(pod); {
-	case why == reasonEvicted && w.chosen(pod.Spec.NodeName):
+	case why == reasonEvicted && w.canWait(pod.Spec.NodeName):
 		app.evicted = now
 	case why == "" && (current == nil || current.DeletionTimestamp != nil):
 		app.deleted = now

@@ -21,7 +21,7 @@ func TestAnEvictionAtTheMomentOfARolloutsStepIsABreach(t *testing.T) {
 		"the node had to go":       {2, reasonEvicted, "interrupted", 0, false},
 		"the pod is preempted":     {2, corev1.PodReasonPreemptionByScheduler, "chosen", 0, false},
 	} {
-		w := &rolloutWatcher{needed: func(string) int { return c.needed }, chosen: func(node string) bool { return node == "chosen" }}
+		w := &rolloutWatcher{needed: func(string) int { return c.needed }, canWait: func(node string) bool { return node == "chosen" }}
 		now, ready := time.Now(), atRest().pods[0].DeepCopy()
 		for range 3 {
 			w.observe(nil, ready, now)
