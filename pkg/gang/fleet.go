@@ -44,7 +44,7 @@ func (s Solution) Fleets() (fleets []Fleet) {
 	return fleets
 }
 
-// fleetKey is equal for nodes that differ only in their fallback types and in the order of their zones.
+// fleetKey is equal for nodes that differ only in their pods, their fallback types and the order of their zones.
 func fleetKey(node *planner.Node) string {
 	var key strings.Builder
 	fmt.Fprint(&key, node.Pool.Name, " ", node.InstanceType.Name, " ", node.Offering.CapacityType, node.Labels)

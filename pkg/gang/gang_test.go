@@ -77,12 +77,15 @@ func TestSolve(t *testing.T) {
 		// want has each fleet's size and zones, or the reason for none.
 		want string
 	}{
-		"the cheapest zone":                {offerings: two, want: "4[b]"},
-		"one zone before a cheaper mix":    {offerings: []offering.Offering{reserved("a", 3), sold("b", 1)}, want: "4[b]"},
-		"two zones if neither holds it":    {offerings: []offering.Offering{reserved("a", 2), reserved("b", 2)}, want: "2[a] 2[b]"},
-		"unless that is forbidden":         {offerings: []offering.Offering{reserved("a", 2), reserved("b", 2)}, change: func(p *gang.Problem) { p.SingleZone = true }, want: "in one zone for 2 of the 4"},
-		"nothing if it is one short":       {offerings: []offering.Offering{reserved("a", 3)}, want: "for 3 of the 4"},
-		"the minimum if not all":           {offerings: []offering.Offering{reserved("a", 3)}, change: func(p *gang.Problem) { p.Required = 2 }, want: "2[a]"},
+		"the cheapest zone":             {offerings: two, want: "4[b]"},
+		"one zone before a cheaper mix": {offerings: []offering.Offering{reserved("a", 3), sold("b", 1)}, want: "4[b]"},
+		"two zones if neither holds it": {offerings: []offering.Offering{reserved("a", 2), reserved("b", 2)}, want: "2[a] 2[b]"},
+		"unless that is forbidden":      {offerings: []offering.Offering{reserved("a", 2), reserved("b", 2)}, change: func(p *gang.Problem) { p.SingleZone = true }, want: "in one zone for 2 of the 4"},
+		"nothing if it is one short":    {offerings: []offering.Offering{reserved("a", 3)}, want: "for 3 of the 4"},
+		"the minimum if not all":        {offerings: []offering.Offering{reserved("a", 3)}, change: func(p *gang.Problem) { p.Required = 2 }, want: "2[a]"},
+		"the minimum without the oldest": {offerings: two, want: "3[b]", change: func(p *gang.Problem) {
+			p.Required, p.Groups = 3, slices.Insert(p.Groups, 0, nodeless.Group{Key: "giant", Pod: podOf("giant", "99", nil), Names: []string{"giant"}})
+		}},
 		"the zone of its other members":    {offerings: two, change: func(p *gang.Problem) { p.Zones = []string{"a"} }, want: "4[a]"},
 		"an offering that is on trial":     {offerings: []offering.Offering{probed}, want: "4[a]"},
 		"not where it was refused":         {offerings: two, change: func(p *gang.Problem) { p.Refusals = []gang.Refusal{refused(4, "b")} }, want: "4[a]"},

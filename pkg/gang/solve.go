@@ -102,7 +102,7 @@ type partialPlan struct {
 func (p Problem) solveInBest(ctx context.Context, zones []string, pods int) (best Solution, nearest partialPlan, err error) {
 	nearest.placed = -1
 	for _, zone := range zones {
-		plan, err := planner.Solve(ctx, p.inputFor(zone, pods))
+		plan, err := p.solveIn(ctx, zone, pods)
 		if err != nil {
 			return Solution{}, partialPlan{}, err
 		}
@@ -121,6 +121,34 @@ func (p Problem) solveInBest(ctx context.Context, zones []string, pods int) (bes
 		}
 	}
 	return best, nearest, nil
+}
+
+// solveIn plans for so many pods in one zone. It takes the oldest, and later ones in place of those that cannot be placed.
+func (p Problem) solveIn(ctx context.Context, zone string, pods int) (*planner.Plan, error) {
+	for {
+		plan, err := planner.Solve(ctx, p.inputFor(zone, pods))
+		if err != nil || len(plan.Unplaced) == 0 {
+			return plan, err
+		}
+		if p.Groups = withoutUnplaced(p.Groups, plan); countPods(p.Groups) < pods {
+			return plan, nil
+		}
+	}
+}
+
+// withoutUnplaced ends each group before the first of its pods that the plan left out, since the later ones would fare no better.
+func withoutUnplaced(groups []nodeless.Group, plan *planner.Plan) []nodeless.Group {
+	unplaced := sets.New[string]()
+	for _, share := range plan.Unplaced {
+		unplaced.Insert(share.Names...)
+	}
+	groups = slices.Clone(groups)
+	for i := range groups {
+		if first := slices.IndexFunc(groups[i].Names, unplaced.Has); first >= 0 {
+			groups[i].Names = groups[i].Names[:first]
+		}
+	}
+	return groups
 }
 
 func (p Problem) explain(nearest partialPlan) string {

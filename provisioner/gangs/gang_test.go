@@ -60,6 +60,26 @@ func TestOnlyALostMembersNodeIsReplaced(t *testing.T) {
 	})
 }
 
+func TestAGangThatCannotStartAgainLeavesItsOldNodesToTheirPool(t *testing.T) {
+	run(t, 10, func(w *world) {
+		w.podGroup("train", 3)
+		pods := w.pods("train", 3, inGroup("train"))
+		w.awaitBound(ready, pods)
+		w.Pass(time.Hour)
+		w.EditPool(w.pool, func(pool *karpv1.NodePool) { pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "0"}} })
+		w.sellOutAfter(0)
+		w.Delete(w.Env.Cache.ClaimOfPod(fake.Now(w.World, pods[0])))
+		for _, pod := range pods {
+			w.Delete(pod)
+		}
+		w.Pass(time.Minute)
+		w.pods("train", 3, inGroup("train"))
+		w.Pass(10 * time.Minute)
+		w.WantEvent("train", "GangGivenBack", "")
+		w.WantInstances(3, 2)
+	})
+}
+
 func TestAPodGroupStartsWithItsMinimumIfNoMoreCanBeHad(t *testing.T) {
 	run(t, 3, func(w *world) {
 		w.podGroup("train", 2)

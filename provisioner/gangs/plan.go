@@ -215,7 +215,7 @@ func (c *Controller) planningRequests(s *subject) (rest, whole *state.Request) {
 		return r
 	}
 	if len(s.held) > 0 && s.members.Placed() == 0 {
-		gone := sets.New(slices.Concat(boughtOnlyFor(s.id, s.held), s.uselessNodes())...)
+		gone := sets.New(slices.Concat(boughtOnlyFor(s.id, s.held, now), s.uselessNodes())...)
 		whole = request(slices.DeleteFunc(slices.Clone(nodes), gone.Has), s.held, s.need)
 	}
 	return request(nodes, s.surplus, s.shortfall), whole

@@ -116,7 +116,7 @@ func (c *Controller) vacate(s *subject, room []state.Vacancy, reason state.LossR
 	c.roomVersion.Add(1)
 	defer c.config.State.NotifyChanged()
 	defer c.config.State.Lock().Unlock()
-	unneeded := boughtOnlyFor(s.id, room)
+	unneeded := boughtOnlyFor(s.id, room, time.Now())
 	for _, v := range room {
 		if !slices.Contains(unneeded, v.Node) && v.Node.SlotOf(v.Slot.Group) == v.Slot {
 			v.Node.ShrinkSlot(v.Slot, min(v.Pods, v.Open()), reason)
@@ -125,14 +125,16 @@ func (c *Controller) vacate(s *subject, room []state.Vacancy, reason state.LossR
 	return unneeded
 }
 
-// boughtOnlyFor returns the gang's nodes that would have no pod and no slot without the room. It needs the state lock.
-func boughtOnlyFor(id cluster.GangID, room []state.Vacancy) (nodes []*state.Node) {
-	vacated := map[*state.Node]int{}
+// boughtOnlyFor returns the nodes that were bought for the room, and would have no pod and no slot without it. A node from an
+// earlier run of the gang is not among them: its pool says whether it goes when it is empty. It needs the state lock.
+func boughtOnlyFor(id cluster.GangID, room []state.Vacancy, now time.Time) (nodes []*state.Node) {
+	vacated, bought := map[*state.Node]int{}, map[*state.Node]bool{}
 	for _, v := range room {
 		vacated[v.Node] += v.Pods
+		bought[v.Node] = bought[v.Node] || v.Node.IsNew || v.Node.BoughtFor(v.Slot, now)
 	}
 	for n, pods := range vacated {
-		if cluster.GangClaimOf(n.Claim).Gang == id && pods >= n.TotalOpen() && !hasWork(n) {
+		if bought[n] && cluster.GangClaimOf(n.Claim).Gang == id && pods >= n.TotalOpen() && !hasWork(n) {
 			nodes = append(nodes, n)
 		}
 	}

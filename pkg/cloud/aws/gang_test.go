@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -72,5 +73,17 @@ func TestANewLeaderRepeatsAGangsCallWithItsMinimum(t *testing.T) {
 			w.check(again.ProviderID == first[i].ProviderID, "claim %d had %s, and now has %s", i, first[i].ProviderID, again.ProviderID)
 		}
 		w.expectInstances(3)
+	})
+}
+
+func TestAGangsFleetHasAdaptersIfAnyOfItsClaimsNeedsThem(t *testing.T) {
+	withClass(t, func(w *world) {
+		claims, answers := w.gangClaims("one", 2, 2, ofType("p4d.24xlarge"), inZone(zoneA), onDemand), make(chan []answer)
+		w.edit(claims[1], func(claim *karpv1.NodeClaim) { claim.Spec.Resources = requests(string(awsv1.ResourceEFA), "1") })
+		go func() { answers <- w.launchAll(claims[0]) }()
+		w.pass(5 * time.Second)
+		trainer := w.record(claims[1], w.launchAll(claims[1])[0])
+		<-answers
+		w.check(w.instanceOf(trainer).Interfaces == 4, "the instance has %d interfaces", w.instanceOf(trainer).Interfaces)
 	})
 }

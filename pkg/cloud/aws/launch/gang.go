@@ -49,6 +49,8 @@ func (l *Launcher) commonChoice(calls []*batch.Call[*request, *attempt]) (choice
 			Message: fmt.Sprintf("only %d of the %d NodeClaims that are launched together for %s are left", len(calls), gang.FleetSize, gang.Gang)}
 	}
 	for _, call := range calls[1:] {
+		// A fleet has one set of launch templates, and an adapter does no harm to a node that does not use it.
+		chosen.node.efa = chosen.node.efa || call.In.choice.node.efa
 		chosen.candidates = slices.DeleteFunc(slices.Clone(chosen.candidates), func(c candidate) bool {
 			return !slices.ContainsFunc(call.In.choice.candidates, func(other candidate) bool {
 				return other.instanceType.Name == c.instanceType.Name && other.Zone == c.Zone && other.CapacityType == c.CapacityType
