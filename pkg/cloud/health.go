@@ -51,6 +51,8 @@ type Interruption struct {
 	InstanceID string
 	// Detail is a phrase for an event.
 	Detail string
+	// Due is when a ScheduledChange may begin. It is zero if that is not known.
+	Due time.Time
 }
 
 // InterruptionKind is also the value of the metric labels "reason" and "message_type".

@@ -21,6 +21,7 @@ const (
 	reasonPoolDrifted         = "NodePoolDrifted"
 	reasonRequirementsDrifted = "RequirementsDrifted"
 	reasonTypeNotFound        = "InstanceTypeNotFound"
+	reasonMaintenance         = "MaintenanceScheduled"
 	// typeGrace covers a type or an offering that is newer than our list of them.
 	typeGrace = time.Hour
 )
@@ -45,7 +46,7 @@ func (m *conditionController) markDrift(claim *karpv1.NodeClaim, now time.Time) 
 		return
 	}
 	ofPool, ofType, ofClass := poolDrift(claim, m.env.Cache.NodeOf(claim), pool), m.typeDrift(claim, now), m.env.Cloud.Drift(claim)
-	for _, drift := range []cloud.Drift{ofPool, ofClass, ofType} {
+	for _, drift := range []cloud.Drift{ofPool, ofClass, ofType, maintenanceDrift(claim)} {
 		if drift.Reason != "" {
 			condition.Set(claim, karpv1.ConditionDrifted, metav1.ConditionTrue, drift.Reason, drift.Message, now)
 			return
@@ -83,6 +84,14 @@ func poolDrift(claim *karpv1.NodeClaim, node *corev1.Node, pool *karpv1.NodePool
 			return cloud.Drift{Known: true, Reason: reasonRequirementsDrifted,
 				Message: fmt.Sprintf("NodePool %s requires %s, which the node does not meet", pool.Name, requirement.Text(r))}
 		}
+	}
+	return cloud.Drift{Known: true}
+}
+
+// maintenanceDrift finds a node whose instance is going to be rebooted, stopped or retired.
+func maintenanceDrift(claim *karpv1.NodeClaim) cloud.Drift {
+	if due, scheduled := provisioner.MaintenanceOf(claim); scheduled {
+		return cloud.Drift{Known: true, Reason: reasonMaintenance, Message: "AWS has scheduled maintenance of the instance for " + due.Format(time.RFC3339)}
 	}
 	return cloud.Drift{Known: true}
 }

@@ -51,6 +51,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	c.avoidLostOfferings()
 	running.Go(func() { reconcile.Every(ctx, "interruption", deleteInterruptedEvery, c.deleteInterrupted) })
+	running.Go(func() { reconcile.Every(ctx, "interruption", time.Minute, c.interruptForMaintenance) })
 	reconcile.Every(ctx, "status-checks", statusChecksEvery, c.pollStatus)
 	running.Wait()
 }

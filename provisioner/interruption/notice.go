@@ -30,13 +30,16 @@ var eventReasons = map[cloud.InterruptionKind]string{
 	cloud.StatusCheckFailed:      "InstanceUnhealthy",
 }
 
-// act stores a notice on its claim and deletes the claim. It may be repeated, and called in any order,
-// with the same result. The time at which the notice was given is zero if it is not known.
+// act stores a notice on its claim and deletes the claim, unless the notice leaves time. It may be repeated, and called in
+// any order, with the same result. The time at which the notice was given is zero if it is not known.
 func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, notice cloud.Interruption, given time.Time) error {
 	if notice.Kind == cloud.RebalanceRecommended {
 		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "The instance is at a raised risk of interruption, and stays: %s", notice.Detail)
 		countNotice(claim, notice.Kind)
 		return nil
+	}
+	if notice.Kind == cloud.ScheduledChange && time.Until(notice.Due) > maintenanceLead {
+		return c.recordMaintenance(ctx, claim, notice)
 	}
 	// This comes before the deletion, which is what sets off the plan for the replacement.
 	c.env.Cloud.Interrupted(claim, notice.Kind)
@@ -55,7 +58,9 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, notice cl
 	})
 	if err == nil && stored {
 		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "The instance is interrupted: %s", notice.Detail)
-		countNotice(claim, notice.Kind)
+		if _, counted := provisioner.MaintenanceOf(claim); !counted || notice.Kind != cloud.ScheduledChange {
+			countNotice(claim, notice.Kind)
+		}
 	} else if err = kube.IgnoreNotFound(err); err != nil {
 		err = fmt.Errorf("storing the notice on NodeClaim %s: %w", claim.Name, err)
 	}

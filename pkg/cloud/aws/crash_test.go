@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -178,6 +179,20 @@ func TestADeletedClaimFindsItsUnrecordedInstance(t *testing.T) {
 
 		w.remove(claim)
 		w.expectAwaited(0)
+	})
+}
+
+func TestAThrottledFleetIsNotSentAgainOnceItsClaimsAreDeleted(t *testing.T) {
+	withClass(t, func(w *world) {
+		claim := w.claim(ofType("m5.large"), onDemand)
+		w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: "RequestLimitExceeded"})
+		w.launchAll(claim)
+		w.sim.ClearFaults()
+		deleted := w.edit(w.stored(claim), func(claim *karpv1.NodeClaim) { claim.DeletionTimestamp = new(metav1.Now()) })
+		w.pass(time.Second)
+		_, err := w.Find(w.process, deleted)
+		w.check(errors.Is(err, cloud.ErrInstanceNotFound), "finding: %v", err)
+		w.expectInstances(0)
 	})
 }
 

@@ -89,6 +89,18 @@ func TestStatusChecks(t *testing.T) {
 		w.pass(time.Minute)
 		w.must(w.sim.FailStatusCheck(rebooting, awssim.InstanceCheck, time.Now()))
 		w.expectChecks(map[string]cloud.InterruptionKind{retiring: cloud.ScheduledChange})
+		notices, err := w.StatusChecks(w.process)
+		w.must(err)
+		for len(notices) < 2 {
+			messages, err := w.Interruptions().Receive(w.process)
+			w.must(err)
+			for _, message := range messages {
+				notices = append(notices, message.Interruptions...)
+			}
+		}
+		for _, notice := range notices {
+			w.check(time.Until(notice.Due).Round(time.Hour) == 14*24*time.Hour, "the maintenance is due at %s", notice.Due)
+		}
 		w.pass(time.Minute)
 		w.expectChecks(map[string]cloud.InterruptionKind{retiring: cloud.ScheduledChange, failing: cloud.StatusCheckFailed})
 	})

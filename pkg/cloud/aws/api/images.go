@@ -25,7 +25,7 @@ var architectures = map[string]string{"x86_64": "amd64", "arm64": "arm64"}
 type Images struct {
 	// AMIs are in order of preference: a type gets the first whose requirements it meets.
 	AMIs []awsv1.AMI
-	// Partial means that a parameter names an image that EC2 does not show, perhaps only for now.
+	// Partial means that an image may be missing, perhaps only for now. For example, a parameter names one that EC2 does not show.
 	Partial bool
 	// Denied are those of an alias's parameters that may not be read. The types that they are for have no image.
 	Denied []string

@@ -52,11 +52,13 @@ func problemOf(status ec2types.InstanceStatus, now time.Time) cloud.Interruption
 	case failing(status.InstanceStatus):
 		return cloud.Interruption{Kind: cloud.StatusCheckFailed, Detail: "the instance status check fails"}
 	}
+	var earliest cloud.Interruption
 	for _, event := range status.Events {
 		// Past events stay listed for a week, marked only in their text.
-		if text := aws.ToString(event.Description); !strings.HasPrefix(text, "[Completed]") && !strings.HasPrefix(text, "[Canceled]") {
-			return cloud.Interruption{Kind: cloud.ScheduledChange, Detail: "AWS has scheduled maintenance " + string(event.Code)}
+		text, due := aws.ToString(event.Description), aws.ToTime(event.NotBefore)
+		if isPast := strings.HasPrefix(text, "[Completed]") || strings.HasPrefix(text, "[Canceled]"); !isPast && (earliest.Kind == "" || due.Before(earliest.Due)) {
+			earliest = cloud.Interruption{Kind: cloud.ScheduledChange, Detail: "AWS has scheduled maintenance " + string(event.Code), Due: due}
 		}
 	}
-	return cloud.Interruption{}
+	return earliest
 }

@@ -40,7 +40,7 @@ func (r *errorReaction) toAll(s *catalog.State, fleetErrors []api.FleetError, la
 	classWorks := launchedSome || slices.ContainsFunc(fleetErrors, func(e api.FleetError) bool { return e.Err.IsShortage() })
 	throttled := false
 	for _, e := range fleetErrors {
-		changed := r.to(s, e, classWorks)
+		changed := r.to(s, e, classWorks, launchedSome)
 		if failure.Code == "" || changed && !retryNow {
 			failure = e.Err
 		}
@@ -53,7 +53,7 @@ func (r *errorReaction) toAll(s *catalog.State, fleetErrors []api.FleetError, la
 }
 
 // to reacts to one error, and reports whether that has changed what can be launched.
-func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) (changed bool) {
+func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks, launchedSome bool) (changed bool) {
 	fleet, now := r.attempt.Fleet, time.Now()
 	pools := []api.CapacityPool{e.Pool}
 	if e.Pool == (api.CapacityPool{}) {
@@ -100,6 +100,8 @@ func (r *errorReaction) to(s *catalog.State, e api.FleetError, classWorks bool) 
 		return false
 	case e.Err.ServerError() && fleet.CapacityType == offering.Spot:
 		switch {
+		case launchedSome:
+			return false
 		case s.Shortages.AddSpotServerError(e.Err.Code, now, now):
 			r.warn("SpotUnavailable", "No spot instance is launched for now: "+e.Err.Error())
 		case r.attempt.abandoned:

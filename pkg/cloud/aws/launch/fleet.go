@@ -30,8 +30,8 @@ const (
 	addressesPerPrefix = 16
 )
 
-// prepareAttempt turns a batch of requests with equal choices into an attempt, and records it on their
-// claims. It does not call CreateFleet: the first member to complete the attempt does.
+// prepareAttempt turns a batch of requests with equal choices, or of one gang's fleet, into an attempt, and records it on
+// their claims. It does not call CreateFleet: the first member to complete the attempt does.
 func (l *Launcher) prepareAttempt(ctx context.Context, calls []*batch.Call[*request, *attempt]) error {
 	client, err := l.Connect(ctx)
 	if err != nil {

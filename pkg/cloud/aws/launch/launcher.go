@@ -237,6 +237,12 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 		if a.result.Load() != nil {
 			return nil, nil
 		}
+		if !a.unanswered && claim.DeletionTimestamp != nil && !l.hasLiveMember(a) {
+			// Nothing has been launched, and nothing is wanted any more.
+			l.Catalog.Update(func(s *catalog.State) { l.updateHolds(s, a, nil) })
+			a.result.Store(&result{})
+			return nil, nil
+		}
 		if !a.recorded.Load() {
 			if err := a.writeRecord(ctx, l.Kube, claim, digest.JSON(a.record)); err != nil {
 				return nil, err
@@ -262,4 +268,11 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 		return nil, nil
 	})
 	return a.result.Load(), err
+}
+
+// hasLiveMember reports whether any of the attempt's claims has not been deleted.
+func (l *Launcher) hasLiveMember(a *attempt) bool {
+	return slices.ContainsFunc(l.Kube.Claims(), func(claim *karpv1.NodeClaim) bool {
+		return claim.DeletionTimestamp == nil && slices.Contains(a.Members, claimIDOf(claim))
+	})
 }

@@ -62,8 +62,8 @@ func (c *ControlPlane) Refresh(ctx context.Context, client *api.Client) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Only a description from EKS has an ARN. One from the API server never replaces it, because the
-	// two may differ, and switching between them could drift nodes.
+	// Only a description from EKS has an ARN. While this process lives, one from the API server does not replace
+	// it, because the two may differ, and switching between them could drift nodes.
 	if described.ARN != "" || c.description.value.ARN == "" || err != nil {
 		c.description.set(described, err, time.Now())
 	}

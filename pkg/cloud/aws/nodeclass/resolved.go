@@ -84,7 +84,7 @@ type InstanceType struct {
 }
 
 // Specialized reports whether the type is bare metal or has a GPU or another accelerator. Such a type
-// is launched only for a claim that names it or allows no other.
+// is launched only for a claim that names it, allows no other or has minValues, or into a capacity reservation.
 func (t *InstanceType) Specialized() bool {
 	return t.BareMetal || t.GPU.Count > 0 || t.Accelerator.Count > 0
 }

@@ -45,7 +45,11 @@ func Parse(body string) cloud.Message {
 	return message
 }
 
-const stateChange = "EC2 Instance State-change Notification"
+const (
+	stateChange = "EC2 Instance State-change Notification"
+	// healthTimeLayout is time.RFC1123, except that the day may have one digit.
+	healthTimeLayout = "Mon, 2 Jan 2006 15:04:05 MST"
+)
 
 var (
 	warnings = map[string]cloud.Interruption{
@@ -91,6 +95,7 @@ func parseHealth(event envelope) ([]cloud.Interruption, error) {
 		Category string `json:"eventTypeCategory"`
 		Code     string `json:"eventTypeCode"`
 		Status   string `json:"statusCode"`
+		Start    string `json:"startTime"`
 		Entities []struct {
 			Value string `json:"entityValue"`
 		} `json:"affectedEntities"`
@@ -101,11 +106,13 @@ func parseHealth(event envelope) ([]cloud.Interruption, error) {
 	if detail.Service != "EC2" || detail.Category != "scheduledChange" || detail.Status == "closed" {
 		return nil, nil
 	}
+	// Maintenance without a time that can be read is taken to be about to begin.
+	due, _ := time.Parse(healthTimeLayout, detail.Start)
 	var interruptions []cloud.Interruption
 	for _, entity := range detail.Entities {
 		if id := cloud.InstanceID(entity.Value); id != "" {
 			interruptions = append(interruptions, cloud.Interruption{
-				Kind: cloud.ScheduledChange, InstanceID: id,
+				Kind: cloud.ScheduledChange, InstanceID: id, Due: due,
 				Detail: strings.TrimSpace(fmt.Sprintf("AWS has scheduled maintenance %.80s", detail.Code)),
 			})
 		}
