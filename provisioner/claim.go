@@ -35,3 +35,15 @@ func Expiry(claim *karpv1.NodeClaim) (at time.Time, finite bool) {
 	life, finite := claim.Spec.ExpireAfter.Get()
 	return claim.CreationTimestamp.Add(life), finite
 }
+
+// MaxInitializationTime is how long a registered node that something waits for has to initialise in. It is long enough
+// for a pool whose nodes are slow.
+const MaxInitializationTime = time.Hour
+
+// MayStillInitialize reports whether a claim is not initialised, and has time left for that.
+func MayStillInitialize(claim *karpv1.NodeClaim, now time.Time) bool {
+	if !condition.IsTrue(claim, karpv1.ConditionRegistered) {
+		return !Initialized(claim)
+	}
+	return !Initialized(claim) && now.Sub(condition.Get(claim, karpv1.ConditionRegistered).LastTransitionTime.Time) < MaxInitializationTime
+}

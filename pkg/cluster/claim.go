@@ -7,7 +7,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
-// AnnotationMove marks a claim as bought to replace nodes, until the first of them is deleted. Its
+// AnnotationMove marks a claim as bought to replace nodes, until its move commits to it or pods find it. Its
 // value is the reason for the move in lower case, a slash, and an ID.
 const AnnotationMove = "karpenter-scheduler/move.v1"
 

@@ -10,8 +10,8 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 )
 
-// TaintSurging keeps new pods off a node that is to be removed, while some of its pods have to serve
-// until their successors do. karpenter.sh/disrupted cannot do that job, because the AWS Load Balancer
+// TaintSurging keeps new pods off a node that is to be removed, while some of its pods still have to get traffic
+// through it, as in a surge. karpenter.sh/disrupted cannot do that job, because the AWS Load Balancer
 // Controller takes a node that has it out of its load balancers.
 var TaintSurging = corev1.Taint{Key: "karpenter-scheduler/surging", Effect: corev1.TaintEffectNoSchedule}
 

@@ -72,10 +72,15 @@ type Drain struct {
 // brakeEnds is when a forced drain stops waiting for the brake.
 func (d Drain) brakeEnds(pod *corev1.Pod) time.Time {
 	ends := d.ForcedAt.Add(ForcedBrakeTimeout)
-	if last := d.ReclaimedAt.Add(-reclaimMargin - GracePeriod(pod)); !d.ReclaimedAt.IsZero() && last.Before(ends) {
+	if last, reclaimed := d.LatestEviction(pod); reclaimed && last.Before(ends) {
 		return last
 	}
 	return ends
+}
+
+// LatestEviction is when a pod has to be evicted in order to end before the cloud takes the instance, if the cloud is doing so.
+func (d Drain) LatestEviction(pod *corev1.Pod) (at time.Time, reclaimed bool) {
+	return d.ReclaimedAt.Add(-reclaimMargin - GracePeriod(pod)), !d.ReclaimedAt.IsZero()
 }
 
 // CameBack reports whether the pod is a successor that has come to the draining node, and is not protected. It may well come

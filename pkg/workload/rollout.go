@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
@@ -37,12 +38,16 @@ func (v *View) yieldToRollout(pod *corev1.Pod, drain Drain, going int) error {
 // evictions that a PodDisruptionBudget allows lags behind them.
 func (v *View) spareReplicas(pod *corev1.Pod, motive Motive) int {
 	r := v.replicas(v.Of(pod))
-	needed := r.desired - v.Limit(pod, motive).AtOnce
-	for _, pdb := range covering(pod, v.Source.PDBs(pod)) {
-		// With minAvailable, the limit grows with each extra pod of a rollout, although no fewer pods are needed.
-		needed = max(needed, int(pdb.Status.DesiredHealthy))
+	unavailable, pdbs := r.desired-r.ready, covering(pod, v.Source.PDBs(pod))
+	if len(pdbs) == 0 {
+		return v.Limit(pod, motive).AtOnce - unavailable
 	}
-	return r.ready - needed
+	status := pdbs[0].Status
+	if needed := pdbs[0].Spec.MinAvailable; needed != nil && needed.Type == intstr.Int {
+		// For a number, ExpectedPods includes the extra pods of a rollout. Pods of other workloads are not counted on.
+		return r.ready - int(status.DesiredHealthy)
+	}
+	return int(status.ExpectedPods-status.DesiredHealthy) - unavailable
 }
 
 // rolloutDeletions is how many pods a workload's rollout may delete at any moment: one for each replica that has just

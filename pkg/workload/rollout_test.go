@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
@@ -34,8 +35,17 @@ var rollouts = map[string]func(old, updated string) *objects{
 	},
 }
 
+// allowing lets so many of the pods that the budget expects be unavailable.
+func allowing(unavailable, expected int32) func(*objects) {
+	return func(o *objects) {
+		o.pdbs[0].Status = policyv1.PodDisruptionBudgetStatus{ExpectedPods: expected, DesiredHealthy: expected - unavailable, DisruptionsAllowed: unavailable}
+	}
+}
+
+// firstReady also gives the workload a budget that allows one of its three pods to be unavailable.
 func firstReady(o *objects) *corev1.Pod {
 	o.pdbs = []*policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}}}}
+	allowing(1, 3)(o)
 	for _, pod := range o.pods {
 		if workload.Serves(pod) {
 			return pod
@@ -92,6 +102,7 @@ func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *test
 	minAvailable := func(needed int32) func(*objects) {
 		return func(o *objects) {
 			pods := int32(len(o.pods))
+			o.pdbs[0].Spec.MinAvailable = new(intstr.FromInt32(needed))
 			o.pdbs[0].Status = policyv1.PodDisruptionBudgetStatus{ExpectedPods: pods, CurrentHealthy: pods, DesiredHealthy: needed, DisruptionsAllowed: pods - needed}
 		}
 	}
@@ -103,11 +114,12 @@ func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *test
 		"minReadySeconds have just passed": {"RR", "r", readyFor(30 * time.Second), true},
 		"they passed a while ago":          {"RR", "r", readyFor(time.Minute), false},
 		"the rollout is stuck":             {"RRR", "u", func(o *objects) { o.pods[3].CreationTimestamp = metav1.NewTime(now.Add(-time.Hour)) }, false},
-		"the budget allows two":            {"RR", "r", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, false},
-		"two replicas have turned Ready":   {"R", "rr", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, true},
+		"the budget allows two":            {"RR", "r", allowing(2, 3), false},
+		"two replicas have turned Ready":   {"R", "rr", allowing(2, 3), true},
 		"minAvailable leaves one to spare": {"RRR", "r", minAvailable(3), true},
 		"minAvailable leaves two":          {"RRR", "r", minAvailable(2), false},
-		"one of those two is down":         {"Rt", "r", func(o *objects) { o.pdbs[0].Status.DisruptionsAllowed = 2 }, true},
+		"other workloads share the budget": {"RR", "r", allowing(5, 10), false},
+		"one of those two is down":         {"Rt", "r", allowing(2, 3), true},
 	} {
 		o := rollouts["Deployment"](c.old, c.updated)
 		pod := firstReady(o)
@@ -121,7 +133,7 @@ func TestARolloutHoldsADrainBackOnlyWhileItAdvancesAndNoReplicaIsToSpare(t *test
 func TestPodsThatGoTogetherLeaveARolloutItsPod(t *testing.T) {
 	o := rollouts["Deployment"]("RR", "r")
 	firstReady(o)
-	o.pdbs[0].Status.DisruptionsAllowed = 2
+	allowing(2, 3)(o)
 	for together, want := range map[int]workload.Cause{1: "", 2: workload.CauseUnavailable} {
 		if got := causeOf(o.view().BrakeTogether(o.pods[:together], workload.Drain{Motive: workload.Renewal, Began: now})); got != want {
 			t.Errorf("%d pods: got %q, want %q", together, got, want)

@@ -69,9 +69,9 @@ func (m *move) destinationsOpen(ctx context.Context, claims []*karpv1.NodeClaim)
 			// Their successors would find no room, and might preempt other pods for it.
 			open, m.awaited = false, fmt.Sprintf("the replacement %s is still kept from other schedulers", name)
 		}
-		if claim != nil && !provisioner.Initialized(claim) {
-			// A node that is slow to come is not the move's to give up, or a slow pool would have one bought
-			// after another. The lifecycle loop deletes one that takes too long, and has the pool back off.
+		if claim != nil && provisioner.MayStillInitialize(claim, time.Now()) {
+			// A node that is slow to come is not the move's to give up, or a slow pool would have one bought after
+			// another. The lifecycle loop deletes one that takes too long and has the pool back off, unless pods run on it.
 			m.deadline = latest(m.deadline, time.Now().Add(moveTimeout))
 		}
 	}

@@ -125,7 +125,7 @@ func (c *Controller) search(ctx context.Context, _ string) (time.Duration, error
 }
 
 // startMoves starts a move for each node that passes the executor's checks. A move has one node, so that a
-// node that turns out to be needed keeps no other.
+// node that turns out to be needed keeps no other, unless a whole zone has to go at once.
 func (c *Controller) startMoves(ctx context.Context, m method, proposals []proposal) {
 	reason := m.reason()
 	meter.Eligible.WithLabelValues(reasonLabel(reason)).Set(float64(len(proposals)))

@@ -78,7 +78,7 @@ func (e emptiness) isEmpty(c candidate, now time.Time) bool {
 // removableSince is when a node may be removed for being empty, if it ever may.
 func (e emptiness) removableSince(claim *karpv1.NodeClaim) (since time.Time, allowed bool) {
 	if e.executor.abandoned(claim) && provisioner.Initialized(claim) {
-		// It was bought for a move that failed, so consolidateAfter has no pods to keep it for.
+		// It was bought for a move that did not use it, so consolidateAfter has no pods to keep it for.
 		return claim.CreationTimestamp.Time, true
 	}
 	return e.conditions.consolidatableAt(claim)

@@ -135,8 +135,7 @@ func (m *move) mark(ctx context.Context, claim *karpv1.NodeClaim) error {
 		return fmt.Errorf("marking NodeClaim %s: %w", claim.Name, err)
 	}
 	taint := karpv1.TaintDisrupted
-	// A node that stays, or whose pods serve until their successors do, must stay in its load balancers.
-	if m.nodeStays() || slices.ContainsFunc(env.Cache.PodsOn(node.Name), m.executor.surge.AwaitsSuccessor) {
+	if m.nodeStays() || m.executor.surge.KeepsInLoadBalancers(node.Name) {
 		taint = cluster.TaintSurging
 	}
 	if _, err := env.Writer.EditNode(ctx, node, func(node *corev1.Node) { provisioner.AddTaint(node, taint) }); err != nil {
@@ -357,8 +356,8 @@ func (m *move) end(ctx context.Context, failure error) {
 	for _, claim := range m.Claims {
 		m.executor.rollback.Add(claim.Name)
 	}
-	if failure != nil && m.Replacement != nil {
-		// Not by the destinations, because a Reserve that failed midway may have named none.
+	if m.Replacement != nil {
+		// Not by the destinations: a Reserve that failed midway may have named none, and a new plan may have left some out.
 		for _, claim := range m.executor.env.Cache.Claims() {
 			if claim.Annotations[cluster.AnnotationMove] == m.id {
 				m.executor.rollback.Add(claim.Name)

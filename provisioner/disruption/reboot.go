@@ -162,7 +162,7 @@ func (r *rebooter) advance(ctx context.Context, claim *karpv1.NodeClaim) (time.D
 	}
 	node, err := r.env.Writer.EditNode(ctx, node, func(node *corev1.Node) {
 		provisioner.AddTaint(node, karpv1.TaintRebooting)
-		if !slices.ContainsFunc(r.env.Cache.PodsOn(node.Name), r.executor.surge.AwaitsSuccessor) {
+		if !r.executor.surge.KeepsInLoadBalancers(node.Name) {
 			provisioner.AddTaint(node, karpv1.TaintDisrupted)
 		}
 	})

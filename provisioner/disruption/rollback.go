@@ -105,7 +105,7 @@ func (e *Executor) unmark(ctx context.Context, claim *karpv1.NodeClaim) error {
 	return err
 }
 
-// abandoned reports whether a claim was bought for a move that has failed, and serves no other.
+// abandoned reports whether a claim was bought for a move that has ended without using it, and serves no other.
 func (e *Executor) abandoned(claim *karpv1.NodeClaim) bool {
 	id, provisional := claim.Annotations[cluster.AnnotationMove]
 	if !provisional {

@@ -123,6 +123,22 @@ func TestSlowPoolFinishesItsDriftWithOneReplacement(t *testing.T) {
 	})
 }
 
+func TestMoveEndsIfAReplacementThatRunsPodsNeverInitializes(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		m := busyMachines(w, pool, 1)[0]
+		w.EditPool(pool, func(pool *karpv1.NodePool) {
+			pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
+		})
+		w.Pass(5 * time.Minute)
+		replacement := replacementOf(w, m)
+		m.Pod("tolerant", func(pod *corev1.Pod) { pod.Spec.NodeName = w.NodeOf(replacement).Name })
+		w.Within(provisioner.MaxInitializationTime+10*time.Minute, "the move is rolled back", m.Untouched)
+		w.WantEvent(m.Node.Name, "DisruptionBlocked", "is not ready")
+	})
+}
+
 func TestOtherSchedulersTolerantPodsAreNotConsolidatedBeyondTheirLimit(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		w.Start()

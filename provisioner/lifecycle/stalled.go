@@ -15,13 +15,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
 const (
-	// A registered node has unneededTimeout to initialise in if nothing waits for it, and otherwise
-	// neededTimeout, which is long enough for a pool whose nodes are slow.
+	// unneededTimeout is how long a registered node has to initialise in if nothing waits for it.
 	unneededTimeout = 15 * time.Minute
-	neededTimeout   = time.Hour
 	// inUsePoll is how often a node that is out of time is checked for the pods that keep it.
 	inUsePoll = time.Minute
 	// Every node keeps the taint not-ready for a moment after it has turned Ready. Its claim tells of such taints only
@@ -66,7 +65,7 @@ func initializationTimeout(claim *karpv1.NodeClaim, pool *karpv1.NodePool) time.
 	slots, err := slot.Decode(claim.Annotations)
 	holdsRoom := len(slots) > 0 || err != nil
 	if holdsRoom || claim.Annotations[cluster.AnnotationMove] != "" || pool == nil || pool.Spec.Replicas != nil {
-		return neededTimeout
+		return provisioner.MaxInitializationTime
 	}
 	return unneededTimeout
 }

@@ -74,9 +74,9 @@ func (c *Controller) Surging(pod *corev1.Pod) bool {
 	return surge.Released(pod) && pod.DeletionTimestamp == nil && !c.stranded(pod)
 }
 
-// AwaitsSuccessor reports whether the pod has to serve on until a successor is available, be its
+// awaitsSuccessor reports whether the pod has to serve on until a successor is available, be its
 // surge under way, yet to begin or put off.
-func (c *Controller) AwaitsSuccessor(pod *corev1.Pod) bool {
+func (c *Controller) awaitsSuccessor(pod *corev1.Pod) bool {
 	if c.Surging(pod) {
 		return !c.hasAvailableSuccessor(pod)
 	}

@@ -44,11 +44,11 @@ type Controller struct {
 	enabled bool
 
 	replicaSets appslisters.ReplicaSetLister
+	services    corelisters.ServiceLister
 	// These are nil while surges are off.
 	pods              cache.Indexer
 	deployments       appslisters.DeploymentLister
 	deploymentsSynced cache.InformerSynced
-	services          corelisters.ServiceLister
 	volumeClaims      corelisters.PersistentVolumeClaimLister
 
 	// restored holds the versions of pods that have been put back, which the cache may still show as released.
@@ -74,13 +74,14 @@ func versionOf(pod *corev1.Pod) version { return version{pod.UID, pod.ResourceVe
 // New registers the loop's informers and handlers. Unless it is enabled, it releases no pod.
 func New(env *provisioner.Env, enabled bool) (*Controller, error) {
 	c := &Controller{env: env, enabled: enabled, replicaSets: env.Cache.Informers.Apps().V1().ReplicaSets().Lister(),
+		services: env.Cache.Informers.Core().V1().Services().Lister(),
 		backoffs: map[types.UID]*BackoffError{}, restored: lru.New(podsRemembered), refused: lru.New(podsRemembered)}
 	c.loop = reconcile.NewLoop("surge", c.sync).PruneWith(env.Cache.HasPod)
 	if err := env.Cache.WatchPods(c.podChanged); err != nil || !enabled {
 		return c, err
 	}
 	core, deployments := env.Cache.Informers.Core().V1(), env.Cache.Optional.Kube.Apps().V1().Deployments()
-	c.pods, c.services, c.volumeClaims = core.Pods().Informer().GetIndexer(), core.Services().Lister(), core.PersistentVolumeClaims().Lister()
+	c.pods, c.volumeClaims = core.Pods().Informer().GetIndexer(), core.PersistentVolumeClaims().Lister()
 	c.deployments, c.deploymentsSynced = deployments.Lister(), deployments.Informer().HasSynced
 	return c, errors.Join(
 		env.Cache.Optional.Register("deployments", deployments.Informer()),
@@ -102,7 +103,7 @@ func (c *Controller) Run(ctx context.Context) { c.loop.Run(ctx, workers) }
 func (c *Controller) Advance(ctx context.Context, pod *corev1.Pod) (awaited string, err error) {
 	awaited = fmt.Sprintf("pod %s/%s waits for its successor to be available", pod.Namespace, pod.Name)
 	if surge.Released(pod) {
-		if !c.AwaitsSuccessor(pod) {
+		if !c.awaitsSuccessor(pod) {
 			return "", nil
 		}
 		return awaited, nil

@@ -145,3 +145,17 @@ func TestSuccessorThatCameBackCountsAgainstTheBrakeBeforeTheCacheShowsItsEvictio
 		w.Check(web.FewestReady() == 2, "%d replicas were Ready at the worst", web.FewestReady())
 	})
 }
+
+func TestBlockedPodDoesNotKeepACriticalPodOnAnInstanceThatIsTakenAway(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		m := w.Machine(w.Pool())
+		protected := m.Pod("protected", fake.DoNotDisrupt("true"))
+		dns := m.Pod("dns", func(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-cluster-critical" })
+		warned := time.Now()
+		w.Cloud.Queue.Notify(cloud.SpotInterrupted, m.Claim.Status.ProviderID)
+		w.Within(100*time.Second, "the critical pod is evicted", removed(w, dns))
+		wantAt(w, "the critical pod evicted", w.Removal(dns).At, warned.Add(90*time.Second-fake.PodGrace))
+		w.Check(w.Removal(protected).At.IsZero(), "the protected pod was removed")
+	})
+}

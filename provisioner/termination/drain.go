@@ -83,7 +83,8 @@ func (c *Controller) drain(ctx context.Context, m *machine, step step, pods []*c
 	}
 	// A CSI driver's pod has to outlive the volumes that it unmounts.
 	if attached := c.awaitedVolumes(m.node, pods); len(attached) > 0 && slices.ContainsFunc(step.due, workload.Daemon) {
-		waits.blocked, step.due = append(waits.blocked, "DaemonSet pods stay until these volumes detach: "+list(attached)), nil
+		waits.blocked = append(waits.blocked, "DaemonSet pods stay until these volumes detach: "+list(attached))
+		step.due = slices.DeleteFunc(step.due, workload.Daemon)
 	}
 	view := c.env.Workloads.View()
 	for _, pod := range step.due {

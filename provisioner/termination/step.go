@@ -37,11 +37,12 @@ func nextStep(view *workload.View, pods []*corev1.Pod, drain workload.Drain) ste
 		return cmp.Or(cmp.Compare(workload.DrainGroup(a), workload.DrainGroup(b)), compare.Objects(a, b))
 	})
 	for _, pod := range s.remaining {
+		latest, reclaimed := drain.LatestEviction(pod)
 		switch {
 		case pod.DeletionTimestamp != nil:
 		case !drain.Deadline.IsZero() && !view.Now.Before(drain.Deadline.Add(-workload.GracePeriod(pod))):
 			s.overdue = append(s.overdue, pod)
-		case workload.DrainGroup(pod) == workload.DrainGroup(s.remaining[0]):
+		case workload.DrainGroup(pod) == workload.DrainGroup(s.remaining[0]), reclaimed && !workload.Daemon(pod) && !view.Now.Before(latest):
 			s.due = append(s.due, pod)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -271,8 +270,8 @@ func (c *Controller) recordDeadline(ctx context.Context, m *machine) error {
 	return err
 }
 
-// taintAndDeleteNode keeps new pods off the node. Once no pod there has to serve on for a surge, it also keeps new
-// connections off: the taint karpenter.sh/disrupted, the label and the Node's deletion each take it out of load balancers.
+// taintAndDeleteNode keeps new pods off the node. Once no pod there depends on the node's load balancers, it also keeps
+// new connections off: the taint karpenter.sh/disrupted, the label and the Node's deletion each take it out of load balancers.
 func (c *Controller) taintAndDeleteNode(ctx context.Context, m *machine) error {
 	serves := c.mustKeepServing(m)
 	node, err := c.env.Writer.EditNode(ctx, m.node, func(node *corev1.Node) {
@@ -304,14 +303,12 @@ func (c *Controller) taintAndDeleteNode(ctx context.Context, m *machine) error {
 	return err
 }
 
-// mustKeepServing reports whether the drain has a pod's successor to wait for.
+// mustKeepServing reports whether the node has to stay in its load balancers for now.
 func (c *Controller) mustKeepServing(m *machine) bool {
 	if m.deletedNode == m.node.UID || m.terminating() || m.pastDeadline(time.Now()) || c.cannotWait(m) {
 		return false
 	}
-	return slices.ContainsFunc(c.env.Cache.PodsOn(m.node.Name), func(pod *corev1.Pod) bool {
-		return workload.Evictable(pod) && c.surge.AwaitsSuccessor(pod)
-	})
+	return c.surge.KeepsInLoadBalancers(m.node.Name)
 }
 
 func (m *machine) terminating() bool {
