@@ -77,8 +77,8 @@
 //
 //   - A pod whose node is on its way takes any ready room that is not held, at once. Of like pods the oldest goes
 //     first.
-//   - Its slot goes to the next pod. A node that has no slots left for 10 s, and is not ready yet, is cancelled, with
-//     the event LaunchCancelled. A node that is ready goes as an empty node does.
+//   - Its slot goes to the next pod. A node that is not ready yet is cancelled 10 s after its last slot was released,
+//     with the event LaunchCancelled, unless it is a replacement or its pool is static. A node that is ready goes as an empty node does.
 //   - Nothing is launched for a pod whose room a terminating pod will free sooner. That goes by the end of the grace
 //     period, and by the median time that the last five nodes took to initialise, or a minute if there are none. A pod
 //     that is still there a minute after its grace period is not waited for. Pods that are moved by choice never count

@@ -8,7 +8,8 @@ import (
 
 // Two taints keep other schedulers off a node. This scheduler treats every pod as tolerating both.
 var (
-	// TaintReserved is on a new node until its slots are filled, for a bounded time.
+	// TaintReserved is on a new node until its slots are filled, for a bounded time. It is also on a node while one of our
+	// pods preempts there, or while it holds room for a gang that waits.
 	TaintReserved = corev1.Taint{Key: "karpenter-scheduler/reserved", Effect: corev1.TaintEffectNoSchedule}
 	// TaintExclusive is what a user puts in a NodePool that no other scheduler may use.
 	TaintExclusive = corev1.Taint{Key: "karpenter-scheduler/exclusive", Effect: corev1.TaintEffectNoSchedule}

@@ -145,7 +145,7 @@ func (c *Controller) serveNeeds(ctx context.Context) error {
 			}
 			var move *room.Move
 			if move, err = search.Decide(planning, need); err == nil {
-				err = c.start(ctx, need, move)
+				err = c.start(ctx, id, need, move)
 			}
 			if err != nil {
 				c.blocked.Next(id, now)
@@ -201,8 +201,8 @@ func (c *Controller) check(need *room.Need) error {
 	return err
 }
 
-// start hands a move to the disruption executor.
-func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move) error {
+// start hands a move to the disruption executor. The ID is the one that the need had before check.
+func (c *Controller) start(ctx context.Context, id string, need room.Need, move *room.Move) error {
 	claims := make([]*karpv1.NodeClaim, len(move.Nodes))
 	for i, name := range move.Nodes {
 		if claims[i] = c.claimOf(name); claims[i] == nil {
@@ -213,7 +213,7 @@ func (c *Controller) start(ctx context.Context, need room.Need, move *room.Move)
 	proposed := disruption.Move{
 		Reason: reason, Why: "room is needed for " + room.Describe(move.For), Claims: claims, Only: move.Evict, Replacement: held,
 		Recheck: func(*karpv1.NodeClaim) error { return c.stillNeeded(move.For, held.destinations) },
-		Done:    func(failure error) { c.moveEnded(need, move, claims, held, failure) },
+		Done:    func(failure error) { c.moveEnded(id, need, move, claims, held, failure) },
 	}
 	c.setInProgress(move.For, true)
 	var err error
@@ -262,10 +262,10 @@ func (c *Controller) stillNeeded(pods []*corev1.Pod, destinations []string) erro
 	return fmt.Errorf("room is no longer needed for %s", room.Describe(pods))
 }
 
-func (c *Controller) moveEnded(need room.Need, move *room.Move, sources []*karpv1.NodeClaim, held *sharedReplacement, failure error) {
+func (c *Controller) moveEnded(id string, need room.Need, move *room.Move, sources []*karpv1.NodeClaim, held *sharedReplacement, failure error) {
 	defer c.setInProgress(move.For, false)
 	if failure != nil {
-		c.rolledBack.Next(needID(need), time.Now())
+		c.rolledBack.Next(id, time.Now())
 		if c.stillNeeded(move.For, nil) == nil {
 			c.recordEvent(move.For, corev1.EventTypeWarning, "WaitingForRoom", "The pod waits for room %s. A move for it was given up: %v", need, failure)
 		}

@@ -58,6 +58,27 @@ func TestNodesThatKeepRefusingAPodAreBoughtEverMoreSlowly(t *testing.T) {
 	})
 }
 
+func TestBackoffAfterRefusingNodesOutlastsItsPod(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		big := func(pod *corev1.Pod) {
+			pod.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("4")
+		}
+		first := f.pending("big", 1, big)
+		f.pass(moment)
+		for bought, pause := range []time.Duration{0, 0, minScaleUpBackoff, 0} {
+			f.register(f.wantClaims(bought + 1)[bought].Name, "3")
+			f.pass(pause + moment)
+		}
+		f.remove(first...)
+		f.pass(maxRequeueDelay + moment)
+		f.pending("big", 1, big)
+		f.pass(moment)
+		f.wantClaims(4)
+		f.pass(minScaleUpBackoff)
+		f.wantClaims(5)
+	})
+}
+
 func TestStallsCountOnlyAgainstThePodsThatTheyWereFor(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		pods := f.pending("web", 4)

@@ -70,7 +70,7 @@ func (q *Queue) Update(nodes []*state.Node, groups state.Groups, now time.Time) 
 		q.Wake()
 	}
 	maps.DeleteFunc(q.unschedulable, func(key nodeless.Key, result *unschedulableResult) bool {
-		return (groups[key] == nil || groups[key].Unserved() == 0) && now.Sub(result.at) >= maxRequeueDelay
+		return (groups[key] == nil || groups[key].Unserved() == 0) && now.Sub(result.at) >= maxRequeueDelay && !now.Before(result.backoffUntil)
 	})
 	measureUnserved(groups)
 	dueGroups := q.due(groups, now)

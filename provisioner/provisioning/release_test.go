@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -153,6 +154,22 @@ func TestAgentsTaintOnANewNodeIsTakenToPass(t *testing.T) {
 		f.check(plannedTaints() == 0, "plans go by the taint, and would buy a second node")
 		f.pass(2 * moment)
 		f.check(plannedTaints() == 1, "a taint that stays is overlooked for good")
+	})
+}
+
+func TestNewNodeIsGivenTimeToAdvertiseAResourceThatALaterPodNeeds(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		const interfaces = "vpc.amazonaws.com/pod-eni"
+		f.pending("web", 1)
+		f.pass(moment)
+		name := f.wantClaims(1)[0].Name
+		f.register(name, "4")
+		f.editClaim(name, func(claim *karpv1.NodeClaim) { claim.Status.Allocatable[interfaces] = resource.MustParse("9") })
+		pod := f.pending("api", 1, func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests[interfaces] = resource.MustParse("1") })[0]
+		f.pass(moment)
+		f.initialize(name)
+		f.pass(10 * time.Second)
+		f.check(f.slotsOf(pod).Open == 1, "the pod has lost its slot")
 	})
 }
 

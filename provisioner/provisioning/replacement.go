@@ -227,7 +227,7 @@ func (r *Replacement) Renew() {
 	defer r.state.Lock().Unlock()
 	for _, room := range r.held {
 		if held := room.node.SlotOf(room.group); held != nil && held.Purpose == slot.ForMove {
-			held.Since = time.Now()
+			held.RenewedAt = time.Now()
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
@@ -294,6 +295,25 @@ func TestDrainIsPlannedForOnceAndSuccessorsInherit(t *testing.T) {
 		f.pass(time.Minute)
 		f.boot(f.wantClaims(2)[1].Name)
 		f.check(f.slotsOf(successors[0]).Ready == 4, "the slots are %+v", f.slotsOf(successors[0]))
+	})
+}
+
+func TestReplicasThatMustShareAZoneGetTheirNodeInThatOfTheDrain(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		pods := f.pending("web", 2, func(pod *corev1.Pod) {
+			pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+				{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}}}
+		})
+		f.pass(moment)
+		name := f.wantClaims(1)[0].Name
+		f.boot(name)
+		f.bind(name, pods...)
+		f.offerings.Store(&[]offering.Offering{{Zone: "zone-2", CapacityType: offering.OnDemand, Price: 0.1}, instanceType.Offerings[0]})
+		f.pass(moment)
+		f.deleteClaim(name)
+		f.pass(moment)
+		bought := f.wantClaims(2)[1]
+		f.check(strings.Contains(bought.Annotations[state.AnnotationPurchase], `"zone-1"`), "the purchase is %s", bought.Annotations[state.AnnotationPurchase])
 	})
 }
 

@@ -171,6 +171,23 @@ func TestRoomIsPlannedAtTheSuccessorsSize(t *testing.T) {
 	}
 }
 
+func TestPodThatWaitsForAStalledReplacementGetsAnotherNode(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		claim, _ := f.running("web", 1)
+		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
+		f.must(err)
+		names, err := planned.Reserve(f.Context(), map[string]string{cluster.AnnotationMove: "drifted/1"})
+		f.must(err)
+		f.pass(moment)
+		f.register(names[0], "4")
+		f.pending("api", 1)
+		f.pass(time.Minute)
+		f.wantClaims(2)
+		f.pass(state.StallTimeout)
+		f.wantClaims(3)
+	})
+}
+
 func TestSlowReplacementKeepsItsSlots(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		claim, _ := f.running("web", 1)

@@ -42,7 +42,7 @@ func (c *Controller) nodeSlots(n *state.Node, podsWait bool, now time.Time) *slo
 	}
 	for _, held := range n.PodSlots() {
 		if held.Pod != nil {
-			lapsed := held.Purpose == slot.ForMove && ready && min(now.Sub(held.Since), n.SinceReady) >= maxWait
+			lapsed := held.Purpose == slot.ForMove && ready && min(now.Sub(held.Since), now.Sub(held.RenewedAt), n.SinceReady) >= maxWait
 			published.Slots = append(published.Slots, slot.OpenSlot{Slot: held.Slot, Pod: held.Pod, Requests: held.Requests, Lapsed: lapsed})
 		}
 	}
@@ -57,7 +57,7 @@ func (c *Controller) publishGroups(published *slot.Slots, groups state.Groups, n
 		if g.StalledTwice > 0 && g.Pending.Pod != nil && g.Available() == 0 && g.Unserved() == 0 {
 			for _, pod := range c.state.PendingPods.Wanting(key) {
 				c.kube.Events.Warning(pod, "FailedScheduling", kube.NoNodeCanBeBought+"two were, and neither initialised. "+
-					"Mend the cause that their NodeClaims give. They are given up after an hour; to try again sooner, delete them or edit the pool's template or its node class")
+					"Mend the cause that their NodeClaims give. They are given up after an hour unless they run pods; to try again sooner, delete them or edit the pool's template or its node class")
 			}
 		}
 		if len(g.Slots) > 0 || g.Unserved() > 0 {

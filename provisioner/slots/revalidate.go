@@ -47,7 +47,7 @@ func (v *validator) Revalidate(ctx context.Context, solve func(context.Context, 
 	in.IgnorePreferences = true
 	began := time.Now()
 	for _, r := range revalidations {
-		at := slices.IndexFunc(in.Cluster.Nodes, func(n cluster.Node) bool { return n.Node == r.snapshot.Node })
+		at := slices.IndexFunc(in.Cluster.Nodes, func(n cluster.Node) bool { return n.Node.Name == r.snapshot.Node.Name })
 		closed := in.Cluster.Nodes[at]
 		in.Groups, in.Cluster.Nodes[at] = r.groups, r.snapshot
 		plan, err := solve(ctx, in)

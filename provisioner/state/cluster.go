@@ -71,7 +71,7 @@ type Cluster struct {
 	// active has the nodes that ActiveNodes listed last, and nextResync is when it next looks at all nodes.
 	active     sets.Set[NodeID]
 	nextResync time.Time
-	// lastBootTime saves the result of bootTime. It is zero once the initialised claims have changed.
+	// lastBootTime saves the result of BootTime. It is zero once the initialised claims have changed.
 	lastBootTime time.Duration
 }
 

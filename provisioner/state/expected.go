@@ -27,10 +27,10 @@ type expectedNode struct {
 }
 
 type expectedInputs struct {
-	claim                                    *karpv1.NodeClaim
-	node                                     *corev1.Node
-	daemons                                  *daemonSets
-	ready, isNew, awaitsAgent, staysReserved bool
+	claim                                                    *karpv1.NodeClaim
+	node                                                     *corev1.Node
+	daemons                                                  *daemonSets
+	ready, isNew, awaitsAgent, awaitsResource, staysReserved bool
 }
 
 // Expected returns the Node object as it will be once the node takes pods.
@@ -39,7 +39,7 @@ func (n *Node) Expected() *corev1.Node { return n.expect().node }
 func (n *Node) expect() *expectedNode {
 	in := expectedInputs{
 		claim: n.Claim, node: n.Node, daemons: n.cluster.daemons.current(),
-		ready: n.Startup == Ready, isNew: n.IsNew, awaitsAgent: n.AwaitsAgent(),
+		ready: n.Startup == Ready, isNew: n.IsNew, awaitsAgent: n.AwaitsAgent(), awaitsResource: n.awaitsResource(),
 		staysReserved: n.HasReservedTaint() && (n.HoldsGang() && !n.IsNew || n.cluster.PendingPods.Preempting(n.Node.Name)),
 	}
 	if n.expected.inputs == in && !n.expected.guessed {
@@ -60,6 +60,10 @@ func (n *Node) expect() *expectedNode {
 	default:
 		expected.node = onceUntainted(n, in)
 	}
+	if in.awaitsResource {
+		node := *expected.node
+		node.Status.Allocatable, expected.node = onceReported(n.Node, n.Claim), &node
+	}
 	if in.isNew && n.Node != nil {
 		expected.node = cluster.AsStarting(planner.WithAliases(expected.node))
 		for _, daemon := range in.daemons.pods {
@@ -77,6 +81,19 @@ func (n *Node) expect() *expectedNode {
 func (n *Node) AwaitsAgent() bool {
 	return n.Startup == Ready && n.IsNew && len(n.PodSlots()) > 0 && n.JustReady() &&
 		slices.ContainsFunc(n.Node.Spec.Taints, func(t corev1.Taint) bool { return isAgentTaint(n.Claim, t) }) && !n.HasMovablePods()
+}
+
+// awaitsResource reports whether a node that has just initialised has yet to advertise a resource that its type has and one
+// of its slots needs. Initialisation awaits only those of the pods that the node was bought for, and not of pods planned later.
+func (n *Node) awaitsResource() bool {
+	return n.Startup == Ready && n.IsNew && n.JustReady() && slices.ContainsFunc(n.PodSlots(), func(held *Slot) bool {
+		for name, amount := range held.Requests {
+			if reported, promised := n.Node.Status.Allocatable[name], n.Claim.Status.Allocatable[name]; amount > 0 && reported.IsZero() && !promised.IsZero() {
+				return true
+			}
+		}
+		return false
+	})
 }
 
 // isAgentTaint reports whether a taint is neither the claim's, nor ours, nor one by which Kubernetes reports a cordon or a fault.
@@ -134,14 +151,20 @@ func onceInitialized(registered *corev1.Node, claim *karpv1.NodeClaim) *corev1.N
 	node.Spec.Taints = WithoutReservedTaint(claim.Spec.Taints)
 	node.Labels = labels.Merge(claim.Labels, registered.Labels)
 	node.Labels[karpv1.LabelRegistered], node.Labels[karpv1.LabelInitialized] = "true", "true"
-	node.Status.Allocatable = corev1.ResourceList{}
-	maps.Copy(node.Status.Allocatable, claim.Status.Allocatable)
-	for name, quantity := range registered.Status.Allocatable {
+	node.Status.Allocatable = onceReported(registered, claim)
+	return &node
+}
+
+// onceReported returns the node's allocatable resources, with the claim's for those that the node has yet to report.
+func onceReported(node *corev1.Node, claim *karpv1.NodeClaim) corev1.ResourceList {
+	allocatable := corev1.ResourceList{}
+	maps.Copy(allocatable, claim.Status.Allocatable)
+	for name, quantity := range node.Status.Allocatable {
 		if !quantity.IsZero() {
-			node.Status.Allocatable[name] = quantity
+			allocatable[name] = quantity
 		}
 	}
-	return &node
+	return allocatable
 }
 
 // onceUntainted drops the taints that will soon be lifted. The reserved taint of a preemption or a gang is not

@@ -1,11 +1,13 @@
 package state
 
 import (
+	"slices"
 	"time"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -90,8 +92,8 @@ func (n *Node) startupPhase(now time.Time) Phase {
 		return Starting
 	case n.Claim == nil || n.Node.Labels[karpv1.LabelInitialized] == "true" || n.SinceReady > initializedLabelTimeout:
 		return Ready
-	case n.IsReplacement():
-		// No pod is pending for it, and its move waits for as long as the claim exists.
+	case n.IsReplacement() && !slices.ContainsFunc(n.PodSlots(), func(held *Slot) bool { return held.Purpose == slot.ForPending }):
+		// Only its move waits for it, and that has a time limit of its own.
 		return Starting
 	case now.Sub(n.Node.CreationTimestamp.Time) > StallTimeout:
 		return Stalled

@@ -20,6 +20,8 @@ type Slot struct {
 	// always nil for a buffer, whose pods may change shape while the slot lasts.
 	Pod      *corev1.Pod
 	Requests cluster.Resources
+	// RenewedAt is when a move that drains its nodes one after another last confirmed the slot. It is not stored.
+	RenewedAt time.Time
 	// owedSince is since when the slot has been open for a pod that its controller is yet to create.
 	owedSince time.Time
 }
