@@ -45,7 +45,8 @@ func Quantity(name corev1.ResourceName, amount int64) resource.Quantity {
 // Requests is what the scheduler counts for a pod, its place among the node's pods included.
 func Requests(pod *corev1.Pod) Resources {
 	requests := Resources{corev1.ResourcePods: 1}
-	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: pod.Spec.NodeName != ""}) {
+	options := resourcehelper.PodResourcesOptions{UseStatusResources: pod.Spec.NodeName != "", InPlacePodLevelResourcesVerticalScalingEnabled: true}
+	for name, quantity := range resourcehelper.PodRequests(pod, options) {
 		if amount := Amount(name, quantity); amount > 0 {
 			requests[name] = amount
 		}

@@ -17,7 +17,7 @@ import (
 const minNominationTime = 15 * time.Second
 
 // nomination is a pod's status.nominatedNodeName: a scheduler means to bind the pod to that node, usually
-// once the victims of its preemption have ended there.
+// once the victims of its preemption have ended there. See ObserveVolumeClaim for the other source of nominations.
 //
 // An active nomination holds room, and nothing is bought for its pod. A nomination cannot stay active for
 // as long as the pod shows it, since a scheduler need never remove one that has come to nothing. It is active

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	schedulerutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
@@ -69,7 +71,26 @@ func (b recheckingBinder) missingResource(pod *corev1.Pod, nodeName string) core
 	if !exists {
 		return ""
 	}
-	return overcommitted(&node, b.nominated()[nodeName], pod)
+	return cmp.Or(overcommitted(&node, b.nominated()[nodeName], pod), takenHostPort(&node, pod))
+}
+
+// takenHostPort names a host port of the pod that another of the node's pods has too, or returns "".
+func takenHostPort(node *cluster.Node, pod *corev1.Pod) corev1.ResourceName {
+	wanted := fwk.HostPortInfo{}
+	for _, port := range schedulerutil.GetHostPorts(pod) {
+		wanted.Add(port.HostIP, string(port.Protocol), port.HostPort)
+	}
+	if len(wanted) == 0 {
+		return ""
+	}
+	for _, other := range node.Pods {
+		for _, port := range schedulerutil.GetHostPorts(other) {
+			if other.UID != pod.UID && wanted.CheckConflict(port.HostIP, string(port.Protocol), port.HostPort) {
+				return corev1.ResourceName(fmt.Sprint("host port ", port.HostPort))
+			}
+		}
+	}
+	return ""
 }
 
 // awaitContenders lets another scheduler bind the pods that it may be giving the same room, or put them elsewhere. Those

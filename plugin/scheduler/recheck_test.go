@@ -183,3 +183,20 @@ func TestAThrottledBindingIsWithdrawnIfItsRoomIsTaken(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodIsNotBoundIfAnotherHasTakenItsHostPort(t *testing.T) {
+	withPort := func(uid types.UID, port int32) *corev1.Pod {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: port}}}}}}
+		pod.UID = uid
+		return pod
+	}
+	sent, ours := errors.New("the binding was sent"), withPort("ours", 80)
+	for theirs, bound := range map[int32]bool{80: false, 443: true} {
+		node := cluster.Node{Node: &corev1.Node{}, Pods: []*corev1.Pod{ours, withPort("theirs", theirs)}}
+		binder := recheckingBinder{failingBinder{err: sent}, func(string) (cluster.Node, bool) { return node, true },
+			func() map[string][]*corev1.Pod { return nil }, func(string) bool { return true }, nil}
+		if status := binder.RunBindPlugins(t.Context(), nil, ours, "chosen"); errors.Is(status.AsError(), sent) != bound {
+			t.Errorf("beside port %d, the binding ended with %v", theirs, status)
+		}
+	}
+}

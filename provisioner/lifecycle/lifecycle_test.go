@@ -325,23 +325,3 @@ func TestClaimDeletedDuringItsLaunchLeaksNothing(t *testing.T) {
 		w.WantInstances(1, 0)
 	})
 }
-
-func TestStartupTaintThatItsAgentHasRemovedIsNotPutBack(t *testing.T) {
-	for name, fromOurUserData := range map[string]bool{"our user data": true, "custom user data": false} {
-		fake.Run(t, func(w *fake.World) {
-			starting := corev1.Taint{Key: "starting", Effect: corev1.TaintEffectNoSchedule}
-			w.Start()
-			claim := w.Claim(w.Pool(), func(claim *karpv1.NodeClaim) { claim.Spec.StartupTaints = []corev1.Taint{starting} })
-			w.Cloud.Set(func(b *fake.Behaviour) {
-				b.Boot = func(node *corev1.Node) bool {
-					if fromOurUserData {
-						node.Labels = map[string]string{karpv1.NodeClassLabel(claim.Spec.NodeClassRef): claim.Spec.NodeClassRef.Name}
-					}
-					return true
-				}
-			})
-			w.Within(time.Minute, "the node registers", func() bool { return w.Has(claim, karpv1.ConditionRegistered) })
-			w.Check(provisioner.HasTaint(w.NodeOf(claim), starting) != fromOurUserData, "with %s, the node has the taints %v", name, w.NodeOf(claim).Spec.Taints)
-		})
-	}
-}

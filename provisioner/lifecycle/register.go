@@ -79,10 +79,6 @@ func syncNode(node *corev1.Node, claim *karpv1.NodeClaim) {
 	if node.Labels[karpv1.LabelRegistered] == "true" {
 		return
 	}
-	taints := claim.Spec.Taints
-	if !hasRegisteredWithOurUserData(node, claim) {
-		taints = slices.Concat(taints, claim.Spec.StartupTaints)
-	}
 	node.Labels = merged(merged(node.Labels, claim.Labels), map[string]string{karpv1.LabelRegistered: "true"})
 	for key, value := range claim.Annotations {
 		if !strings.HasPrefix(key, provisioner.AnnotationPrefix) && key != corev1.LastAppliedConfigAnnotation {
@@ -90,7 +86,7 @@ func syncNode(node *corev1.Node, claim *karpv1.NodeClaim) {
 		}
 	}
 	if node.Labels[karpv1.LabelDoNotSyncTaints] != "true" {
-		for _, taint := range taints {
+		for _, taint := range slices.Concat(claim.Spec.Taints, claim.Spec.StartupTaints) {
 			provisioner.AddTaint(node, taint)
 		}
 	}
@@ -102,10 +98,4 @@ func syncNode(node *corev1.Node, claim *karpv1.NodeClaim) {
 			Name: claim.Name, UID: claim.UID, BlockOwnerDeletion: new(true),
 		})
 	}
-}
-
-// hasRegisteredWithOurUserData reports whether a node that we have not changed yet has the label and the taint that our user
-// data gives a kubelet. It then came with its startup taints too, and one that it lacks has been removed by its agent already.
-func hasRegisteredWithOurUserData(node *corev1.Node, claim *karpv1.NodeClaim) bool {
-	return node.Labels[karpv1.NodeClassLabel(claim.Spec.NodeClassRef)] != "" && provisioner.HasTaint(node, karpv1.TaintUnregistered)
 }

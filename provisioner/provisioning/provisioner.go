@@ -15,7 +15,6 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/drain"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
@@ -194,7 +193,6 @@ func (p *Provisioner) closeBatch(now time.Time) *closedBatch {
 			request.PutBeforeNewReplicas(due[key].Example())
 		}
 	}
-	request.Groups = drain.KeepingOwnZones(request.Input)
 	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: minUrgency(due)}
 }
 

@@ -111,6 +111,7 @@ func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCac
 		env.Cache.WatchPods(c.daemons.onPod),
 		env.Cache.WatchPods(backoff.onPod),
 		kube.Watch(core.Nodes().Informer(), c.onNode),
+		kube.Watch(core.PersistentVolumeClaims().Informer(), pending.ObserveVolumeClaim),
 		kube.Watch(env.Cache.KarpenterInformers.Karpenter().V1().NodeClaims().Informer(), c.onClaim),
 		kube.Watch(env.Cache.Informers.Apps().V1().DaemonSets().Informer(), c.onDaemonSet),
 		c.watchInputs(env),

@@ -4,8 +4,7 @@
 // as their limit allows, and waits for their successors. Those are judged beside the replicas that have
 // not moved yet, so a successor that must be near them, shares their devices, or is spread against them, may never bind.
 //
-// So a plan is first tried in the zone that such replicas are in now (domains.go). So is the plan for a drain that was
-// not our choice, and for pods that come meanwhile.
+// So a plan is first tried in the zone that such replicas are in now (domains.go).
 //
 // Moves run side by side and end in any order. So a move waits while a pod's required affinity would depend on that
 // order: it sends no pod to be near one that has yet to arrive, and evicts no pod that one on its way has to be near.

@@ -1,0 +1,43 @@
+package slot
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	"k8s.io/component-helpers/storage/volume"
+)
+
+// ObserveVolumeClaim takes note of a change to a volume claim. Either version may be nil.
+//
+// A scheduler that has chosen a node for a pod writes it on the pod's unbound claims, waits for the volumes, and then binds the
+// pod without another look. Before Kubernetes 1.35 the pod itself shows nothing of that, so the claim counts as its nomination.
+func (s *PendingPods) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClaim) {
+	if old == nil || claim == nil {
+		return
+	}
+	before, selected := old.Annotations[volume.AnnSelectedNode], claim.Annotations[volume.AnnSelectedNode]
+	if before == selected {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for uid, p := range s.pods {
+		if p.pod.Status.NominatedNodeName != "" || s.Serves(p.pod.Spec.SchedulerName) || !mounts(p.pod, claim) {
+			continue
+		}
+		if selected == "" {
+			// The volume could not be made there, and the scheduler chooses again.
+			s.nominations.end(uid)
+		} else {
+			s.nominations.add(p.pod, selected)
+		}
+	}
+}
+
+func mounts(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
+	return pod.Namespace == claim.Namespace && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name ||
+			v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == claim.Name
+	})
+}
