@@ -47,6 +47,10 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 	executor := r.Disrupter.Executor()
 	for _, pool := range snapshot.Pools {
 		limit, left := executor.Budget(pool.NodePool, reason)
+		if left > 0 {
+			// A move of several nodes must not wait for a turn that may not come for days.
+			limit = max(limit-executor.Unavailable(pool.NodePool, reason), left)
+		}
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
 	for _, claim := range r.Env.Cache.Claims() {

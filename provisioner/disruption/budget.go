@@ -52,6 +52,13 @@ func (e *Executor) Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason)
 	return limit, max(limit-disrupted, 0)
 }
 
+// Unavailable counts the pool's nodes that spend its budgets and will not give them back soon: those that are not Ready, and
+// those whose drain is stuck.
+func (e *Executor) Unavailable(pool *karpv1.NodePool, reason karpv1.DisruptionReason) int {
+	_, nodes := e.count(pool, reason, nil, func(claim *karpv1.NodeClaim) bool { return provisioner.Leaving(claim) && stuck(claim, time.Now()) })
+	return nodes
+}
+
 // withinBudgets checks that each pool can spare its share of the claims beside the others that are leaving.
 func (e *Executor) withinBudgets(reason karpv1.DisruptionReason, claims []*karpv1.NodeClaim, leaving func(*karpv1.NodeClaim) bool) error {
 	moving, checked := sets.New[types.UID](), sets.New[string]()

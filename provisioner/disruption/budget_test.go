@@ -164,3 +164,18 @@ func TestScheduleKeepsOfficeHoursCalm(t *testing.T) {
 		w.Within(2*time.Minute, "the node is gone", m.Gone)
 	})
 }
+
+func TestOnlyNodesThatAreNotReadyOrStuckAreUnavailableForLong(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		machines := busyMachines(w, pool, 4)
+		fake.Edit(w, machines[0].Node, fake.Ready(corev1.ConditionFalse))
+		machines[1].Pod("protected", fake.DoNotDisrupt("true"))
+		machines[2].Pod("slow", func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(300)) })
+		w.Delete(machines[1].Claim)
+		w.Delete(machines[2].Claim)
+		w.Pass(20 * time.Second)
+		w.Check(w.Executor.Unavailable(pool, underutilized) == 2, "%d nodes are unavailable", w.Executor.Unavailable(pool, underutilized))
+	})
+}

@@ -148,6 +148,7 @@ func (m *move) request(view *workload.View) (*state.Request, []drain.Node) {
 			snapshot.Closed = true
 		}
 	}
+	request.CloseUnsafeUnmanagedNodes()
 	request.AddGroups(pods)
 	if m.withHeadroom {
 		m.addSparePods(locked, request, sources)
