@@ -58,7 +58,7 @@ type Interruption struct {
 // InterruptionKind is also the value of the metric labels "reason" and "message_type".
 type InterruptionKind string
 
-// The kinds of interruption. All but RebalanceRecommended end the node.
+// The kinds of interruption. All but RebalanceRecommended end the node, though a ScheduledChange may leave it weeks.
 const (
 	SpotInterrupted        InterruptionKind = "spot_interrupted"
 	RebalanceRecommended   InterruptionKind = "rebalance_recommendation"

@@ -16,7 +16,7 @@
 //
 // The move is rolled back if a replacement fails, a pod arrives, the held room is lost, a protection or a budget of
 // zero appears, the cause passes, or 10 minutes go by once the replacements are initialised; a surge has its own time.
-// A slow replacement is waited for until its launch is given up. The event DisruptionBlocked says which. If other
+// A slow replacement is waited for until its launch is given up, or for 70 minutes after it has registered. The event DisruptionBlocked says which. If other
 // drains have merely spent a PDB, the brake's 25% or a budget, a move that holds room waits for its turn; a
 // consolidation waits at most 2 minutes. A node that has to go finds new room if its own surges took what was held.
 //

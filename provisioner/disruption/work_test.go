@@ -136,6 +136,9 @@ func TestMoveEndsIfAReplacementThatRunsPodsNeverInitializes(t *testing.T) {
 		m.Pod("tolerant", func(pod *corev1.Pod) { pod.Spec.NodeName = w.NodeOf(replacement).Name })
 		w.Within(provisioner.MaxInitializationTime+10*time.Minute, "the move is rolled back", m.Untouched)
 		w.WantEvent(m.Node.Name, "DisruptionBlocked", "is not ready")
+		w.Pass(20 * time.Minute)
+		w.WantInstances(2, 2)
+		w.WantEvent(m.Node.Name, "DisruptionBlocked", "a replacement might not either")
 	})
 }
 

@@ -1,6 +1,7 @@
 // Package interruption removes the nodes that the cloud is about to take away, or reports as broken.
 // No budget applies, because they go in any case; their drain still respects what protects pods.
 // A node that fails a status check may recover, so disruption.Breaker and the annotation do-not-repair can keep it.
+// Maintenance that is more than an hour away only makes the node drift, and the latest word on its time counts (maintenance.go).
 //
 // # Messages
 //

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
@@ -33,6 +34,21 @@ func (c *Controller) recordMaintenance(ctx context.Context, claim *karpv1.NodeCl
 		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "%s for %s, so the node counts as drifted", notice.Detail, due)
 		countNotice(claim, notice.Kind)
 	}
+	return nil
+}
+
+// forgetPastMaintenance removes the time from the claims that the last poll listed and this one does not, since their maintenance
+// is done or called off. A claim that no poll has listed keeps its time: the queue tells of more kinds of maintenance.
+func (c *Controller) forgetPastMaintenance(ctx context.Context, listed sets.Set[string]) error {
+	for name := range c.listed.Difference(listed) {
+		if claim := c.env.Cache.Claim(name); claim != nil {
+			_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMaintenance) })
+			if kube.IgnoreNotFound(err) != nil {
+				return fmt.Errorf("removing the time of the maintenance from NodeClaim %s: %w", name, err)
+			}
+		}
+	}
+	c.listed = listed
 	return nil
 }
 

@@ -40,10 +40,22 @@ func TestMaintenanceThatIsAboutToBeginEndsTheNodeWhateverItsBudget(t *testing.T)
 		scheduleMaintenance(w, m, 80*time.Minute)
 		w.Pass(2 * time.Minute)
 		// A notice from the queue comes only once, so the next leader has nothing but the claim to go by.
+		w.Stop()
 		w.Cloud.Set(func(b *fake.Behaviour) { b.StatusChecks = nil })
 		w.Start()
 		w.Pass(17 * time.Minute)
 		w.Check(!m.Deleted(), "the node goes more than an hour early")
 		w.Within(5*time.Minute, "the node is gone", m.Gone)
+	})
+}
+
+func TestMaintenanceThatIsCalledOffEndsTheDrift(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		m := w.Machine(w.Pool(fake.Budgets(karpv1.Budget{Nodes: "0"})))
+		scheduleMaintenance(w, m, 24*time.Hour)
+		w.Within(2*time.Minute, "the node drifts", func() bool { return w.Has(m.Claim, karpv1.ConditionDrifted) })
+		w.Cloud.Set(func(b *fake.Behaviour) { b.StatusChecks = nil })
+		w.Within(2*time.Minute, "the drift ends", func() bool { return !w.Has(m.Claim, karpv1.ConditionDrifted) })
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
@@ -21,19 +22,22 @@ const statusChecksEvery = time.Minute
 func (c *Controller) pollStatus(ctx context.Context) error {
 	found, readErr := c.env.Cloud.StatusChecks(ctx)
 	var errs []error
-	failures := map[string]cloud.Interruption{}
+	failures, listed := map[string]cloud.Interruption{}, sets.New[string]()
 	for _, notice := range found {
-		switch claim := c.claimOf(notice); {
-		case claim == nil:
-		case notice.Kind == cloud.StatusCheckFailed:
+		claim := c.claimOf(notice)
+		if claim == nil {
+			continue
+		}
+		if listed.Insert(claim.Name); notice.Kind == cloud.StatusCheckFailed {
 			failures[claim.Name] = notice
-		default:
+		} else {
 			errs = append(errs, c.act(ctx, claim, notice, time.Time{}))
 		}
 	}
 	if readErr != nil {
 		return errors.Join(append(errs, fmt.Errorf("reading status checks: %w", readErr))...)
 	}
+	errs = append(errs, c.forgetPastMaintenance(ctx, listed))
 	// The breaker counts the annotations, so no node is removed until all of them are written.
 	if err := c.recordFailures(ctx, failures); err != nil {
 		return errors.Join(append(errs, err)...)

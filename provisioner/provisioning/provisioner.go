@@ -193,6 +193,7 @@ func (p *Provisioner) closeBatch(now time.Time) *closedBatch {
 			request.PutBeforeNewReplicas(due[key].Example())
 		}
 	}
+	request.StayNearLeavingReplicas()
 	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: minUrgency(due)}
 }
 

@@ -299,22 +299,26 @@ func TestDrainIsPlannedForOnceAndSuccessorsInherit(t *testing.T) {
 }
 
 func TestReplicasThatMustShareAZoneGetTheirNodeInThatOfTheDrain(t *testing.T) {
-	runFixture(t, func(f *fixture) {
-		pods := f.pending("web", 2, func(pod *corev1.Pod) {
-			pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
-				{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}}}
+	for soldOut, want := range map[string]string{"": `"zone-1"`, "it is sold out": `"zone-2"`} {
+		runFixture(t, func(f *fixture) {
+			pods := f.pending("web", 2, func(pod *corev1.Pod) {
+				pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+					{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}}}
+			})
+			f.pass(moment)
+			name := f.wantClaims(1)[0].Name
+			f.boot(name)
+			f.bind(name, pods...)
+			here := instanceType.Offerings[0]
+			here.Unavailable = soldOut
+			f.offerings.Store(&[]offering.Offering{{Zone: "zone-2", CapacityType: offering.OnDemand, Price: 0.1}, here})
+			f.pass(moment)
+			f.deleteClaim(name)
+			f.pass(moment)
+			bought := f.wantClaims(2)[1]
+			f.check(strings.Contains(bought.Annotations[state.AnnotationPurchase], want), "the purchase is %s", bought.Annotations[state.AnnotationPurchase])
 		})
-		f.pass(moment)
-		name := f.wantClaims(1)[0].Name
-		f.boot(name)
-		f.bind(name, pods...)
-		f.offerings.Store(&[]offering.Offering{{Zone: "zone-2", CapacityType: offering.OnDemand, Price: 0.1}, instanceType.Offerings[0]})
-		f.pass(moment)
-		f.deleteClaim(name)
-		f.pass(moment)
-		bought := f.wantClaims(2)[1]
-		f.check(strings.Contains(bought.Annotations[state.AnnotationPurchase], `"zone-1"`), "the purchase is %s", bought.Annotations[state.AnnotationPurchase])
-	})
+	}
 }
 
 func TestReplacement(t *testing.T) {

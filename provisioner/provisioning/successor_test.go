@@ -185,6 +185,7 @@ func TestPodThatWaitsForAStalledReplacementGetsAnotherNode(t *testing.T) {
 		f.wantClaims(2)
 		f.pass(state.StallTimeout)
 		f.wantClaims(3)
+		f.must(planned.Holds())
 	})
 }
 

@@ -108,6 +108,11 @@ func (r *Request) nearItsGang(pod *corev1.Pod) *corev1.Pod {
 	if zones.Len() != 1 || zones.Has("") {
 		return pod
 	}
+	return preferringZones(pod, zones)
+}
+
+// preferringZones returns a copy of the pod with a preference of the highest weight for the zones.
+func preferringZones(pod *corev1.Pod, zones sets.Set[string]) *corev1.Pod {
 	near := *pod
 	near.Spec.Affinity = cmp.Or(pod.Spec.Affinity.DeepCopy(), &corev1.Affinity{})
 	affinity := cmp.Or(near.Spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})

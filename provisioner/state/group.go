@@ -93,7 +93,7 @@ func (g *Group) Recount() {
 	g.Open, g.forMoves, g.InFlight, g.stalled, g.StalledTwice = 0, 0, 0, 0, 0
 	for _, p := range g.Slots {
 		open := p.Open()
-		if p.Node.Phase == Stalled {
+		if p.IsStalled() {
 			g.stalled += open
 			if g.stalledAgain(p) {
 				g.StalledTwice += open
@@ -104,10 +104,15 @@ func (g *Group) Recount() {
 		if p.Slot.Purpose == slot.ForMove {
 			g.forMoves += open
 		}
-		if p.Node.Phase == Starting {
+		if p.Node.Phase == Starting || p.Node.Phase == Stalled {
 			g.InFlight += open
 		}
 	}
+}
+
+// IsStalled reports whether the slot's pods no longer count on its node. A move counts on its replacement until it gives that up.
+func (p Placement) IsStalled() bool {
+	return p.Node.Phase == Stalled && (p.Slot.Purpose != slot.ForMove || !p.Node.IsReplacement())
 }
 
 // stalledAgain reports whether a slot on a stalled node was planned after another node had stalled, and

@@ -65,5 +65,6 @@ func (c *Cluster) Reload() Preview {
 			held[key] = append(held[key], p.Node)
 		}
 	}
+	r.StayNearLeavingReplicas()
 	return Preview{Input: r.Input, Held: held, HeldForGang: forGang}
 }

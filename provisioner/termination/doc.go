@@ -10,7 +10,7 @@
 // any step.
 //
 //  1. The node gets the taint karpenter.sh/disrupted and is taken out of load balancers. While pods surge, or a Ready
-//     pod of a Service with externalTrafficPolicy: Local is yet to be evicted, it has karpenter-scheduler/surging
+//     replica of a Service with externalTrafficPolicy: Local is yet to be evicted, it has karpenter-scheduler/surging
 //     instead, and stays in them.
 //  2. Room is planned for the pods that can go, and bought if need be. The drain waits up to 15 seconds for that plan,
 //     or 2 if the cloud is taking the instance.

@@ -31,20 +31,20 @@ func (s state) volumeZoneOf(pod *corev1.Pod) string {
 // such a pod loses its node, no node helps it. The default scheduler gives new replicas their zones in any order, and without
 // regard to the volumes of those that are pending, so it can leave them so. Our scheduler must not.
 func (s state) isPinned(pod *corev1.Pod) bool {
-	return pod.Spec.SchedulerName == corev1.DefaultSchedulerName && isStateful(pod) && s.violatesSpread(pod, func(*corev1.Pod) bool { return true })
+	return pod.Spec.SchedulerName == corev1.DefaultSchedulerName && isStateful(pod) && s.violatesSpread(pod, 0, func(*corev1.Pod) bool { return true })
 }
 
-// violatesSpread reports whether a pod in the zone of its volume is one too many for its required spread, among those of the
-// other replicas that count.
-func (s state) violatesSpread(pod *corev1.Pod, counts func(*corev1.Pod) bool) bool {
+// violatesSpread reports whether the replicas that count, with so many more in the zone of the pod's volume, are too many there for
+// its required spread.
+func (s state) violatesSpread(pod *corev1.Pod, more int, counts func(*corev1.Pod) bool) bool {
 	replicasIn := func(zone string) int {
 		return count(s.pods, func(other corev1.Pod) bool {
-			return other.Labels[labelApp] == pod.Labels[labelApp] && (other.Name == pod.Name || counts(&other)) && s.volumeZoneOf(&other) == zone
+			return other.Labels[labelApp] == pod.Labels[labelApp] && counts(&other) && s.volumeZoneOf(&other) == zone
 		})
 	}
 	spreads, zone := pod.Spec.TopologySpreadConstraints, s.volumeZoneOf(pod)
 	return len(spreads) > 0 && zone != "" && slices.ContainsFunc(s.nodes, func(node corev1.Node) bool {
-		return replicasIn(zone)-replicasIn(node.Labels[corev1.LabelTopologyZone]) > int(spreads[0].MaxSkew)
+		return replicasIn(zone)+more-replicasIn(node.Labels[corev1.LabelTopologyZone]) > int(spreads[0].MaxSkew)
 	})
 }
 
@@ -61,7 +61,7 @@ func (s state) holdsPinnedReplica(nodeName string) bool {
 
 // isKeptOutBySpread reports whether a pod is pending, and its required spread allows no more pods in the zone of its volume.
 func (s state) isKeptOutBySpread(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && s.violatesSpread(pod, func(other *corev1.Pod) bool { return other.Spec.NodeName != "" })
+	return pod.Spec.NodeName == "" && s.violatesSpread(pod, 1, func(other *corev1.Pod) bool { return other.Spec.NodeName != "" })
 }
 
 // isLostForGood reports whether a pinned pod is kept out by its spread, and lost its node through no choice of the product's.
