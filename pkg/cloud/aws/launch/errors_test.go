@@ -18,7 +18,7 @@ func TestServerErrorsOfFleetsThatLaunchDoNotBlockSpot(t *testing.T) {
 			for range 2 {
 				time.Sleep(catalog.MaxSpotErrorTime)
 				reaction := errorReaction{attempt: &attempt{record: record{Fleet: fleet}}}
-				types.Update(func(s *catalog.State) { reaction.toAll(s, failures, launchedSome) })
+				types.Update(func(s *catalog.State) { _, _ = reaction.toAll(s, failures, launchedSome) })
 			}
 			types.Update(func(s *catalog.State) {
 				if blocked := s.Shortages.Blocked(catalog.Key{CapacityType: offering.Spot}); blocked == launchedSome {
