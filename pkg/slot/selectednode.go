@@ -22,16 +22,21 @@ func (s *PendingPods) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClai
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for uid, p := range s.pods {
-		if p.pod.Status.NominatedNodeName != "" || s.Serves(p.pod.Spec.SchedulerName) || !mounts(p.pod, claim) {
-			continue
+	var pods []*corev1.Pod
+	for _, p := range s.pods {
+		if mounts(p.pod, claim) {
+			pods = append(pods, p.pod)
 		}
-		if selected == "" {
-			// The volume could not be made there, and the scheduler chooses again.
-			s.nominations.end(uid)
-		} else {
-			s.nominations.add(p.pod, selected)
-		}
+	}
+	switch {
+	case len(pods) != 1:
+		// Nothing shows for which of several pods the node was chosen.
+	case pods[0].Status.NominatedNodeName != "" || s.Serves(pods[0].Spec.SchedulerName):
+	case selected == "":
+		// The volume could not be made there, and the scheduler chooses again.
+		s.nominations.end(pods[0].UID)
+	default:
+		s.nominations.add(pods[0], selected)
 	}
 }
 

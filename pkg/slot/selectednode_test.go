@@ -17,13 +17,16 @@ func TestRoomIsHeldOnTheNodeThatAnotherSchedulerHasSelectedForAPodsVolume(t *tes
 		}
 		theirs := func(pod *corev1.Pod) { pod.Spec.SchedulerName = corev1.DefaultSchedulerName }
 		pods, _ := f.addPods("db", 1, theirs, withClaim("data"))
-		f.addPods("ours", 1, withClaim("data"))
-		f.addPods("cache", 1, theirs, withClaim("other"))
+		f.addPods("ours", 1, withClaim("own"))
+		f.addPods("cache", 2, theirs, withClaim("shared"))
 		unbound := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pods[0].Namespace, Name: "data"}}
 		selected := unbound.DeepCopy()
 		selected.Annotations = map[string]string{volume.AnnSelectedNode: "a"}
 
-		f.ObserveVolumeClaim(unbound, selected)
+		for _, name := range []string{"own", "shared", "data"} {
+			selected.Name = name
+			f.ObserveVolumeClaim(unbound, selected)
+		}
 		f.Observe(pods[0])
 		if held := f.Nominated()["a"]; len(held) != 1 || held[0].Name != pods[0].Name {
 			f.Errorf("room is held for %d pods, want only %s", len(held), pods[0].Name)

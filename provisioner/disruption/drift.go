@@ -39,6 +39,25 @@ func (drift) recheck(claim *karpv1.NodeClaim) error {
 	return nil
 }
 
+// checkPoolStarts stops the drift of a pool whose newest node never initialised, and stays because it runs pods. A replacement
+// would be made in the same way. Whatever mends the pool or its class drifts that node too. Maintenance cannot wait for that.
+func (e *Executor) checkPoolStarts(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+	if _, mustGo := provisioner.MaintenanceOf(claim); mustGo || reason != karpv1.DisruptionReasonDrifted {
+		return nil
+	}
+	var newest *karpv1.NodeClaim
+	for _, other := range e.env.Cache.ClaimsOf(claim.Labels[karpv1.LabelNodePool]) {
+		hasOutcome := !provisioner.MayStillInitialize(other, time.Now())
+		if hasOutcome && !isDrifted(other) && other.DeletionTimestamp == nil && (newest == nil || newest.CreationTimestamp.Before(&other.CreationTimestamp)) {
+			newest = other
+		}
+	}
+	if newest == nil || provisioner.Initialized(newest) {
+		return nil
+	}
+	return fmt.Errorf("NodeClaim %s of its pool has not initialised within %s, and a replacement might not either", newest.Name, provisioner.MaxInitializationTime)
+}
+
 func isDrifted(claim *karpv1.NodeClaim) bool { return condition.IsTrue(claim, karpv1.ConditionDrifted) }
 
 // driftedZone returns the drifted claims that share the candidate's pool and zone, if the pool no longer

@@ -3,7 +3,6 @@ package disruption
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -217,21 +216,6 @@ func (e *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionRe
 
 // CheckPDBs says what, other than an annotation, keeps a pod on its node, given that it may surge.
 func (e *Executor) CheckPDBs(pod *corev1.Pod) error { return e.surge.CheckPDBs(pod) }
-
-// checkPoolStarts stops the drift of a pool that has a node which never initialised, and stays because it runs pods.
-// A replacement would be made in the same way. Whatever mends the pool or its class drifts that node too.
-func (e *Executor) checkPoolStarts(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
-	if reason != karpv1.DisruptionReasonDrifted {
-		return nil
-	}
-	for _, other := range e.env.Cache.ClaimsOf(claim.Labels[karpv1.LabelNodePool]) {
-		failed := !provisioner.Initialized(other) && !provisioner.MayStillInitialize(other, time.Now())
-		if failed && !isDrifted(other) && other.DeletionTimestamp == nil {
-			return fmt.Errorf("NodeClaim %s of its pool has not initialised within %s, and a replacement might not either", other.Name, provisioner.MaxInitializationTime)
-		}
-	}
-	return nil
-}
 
 // checkStatic says why a static pool cannot launch a node's replacement, if it cannot.
 func (e *Executor) checkStatic(move Move, claim *karpv1.NodeClaim) error {

@@ -36,7 +36,7 @@ var errMayBeOurs = errors.New("the instance may be that of a launch that is not 
 // Controller reads the cloud's queue and status checks.
 type Controller struct {
 	env *provisioner.Env
-	// listed has the claims for which a poll of the status has listed a problem. Only the loop that polls uses it.
+	// listed has the claims for which a poll of the status has listed maintenance. Only the loop that polls uses it.
 	listed sets.Set[string]
 }
 

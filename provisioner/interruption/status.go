@@ -28,7 +28,11 @@ func (c *Controller) pollStatus(ctx context.Context) error {
 		if claim == nil {
 			continue
 		}
-		if listed.Insert(claim.Name); notice.Kind == cloud.StatusCheckFailed {
+		// A check that fails hides the instance's maintenance.
+		if notice.Kind == cloud.ScheduledChange || c.listed.Has(claim.Name) {
+			listed.Insert(claim.Name)
+		}
+		if notice.Kind == cloud.StatusCheckFailed {
 			failures[claim.Name] = notice
 		} else {
 			errs = append(errs, c.act(ctx, claim, notice, time.Time{}))

@@ -73,8 +73,8 @@ func (c *Cluster) HoldsHeadroom(claim *karpv1.NodeClaim) bool {
 	return unknown || len(l.stateOf(ClaimID(claim.Name), claim).Headroom()) > 0
 }
 
-// SnapshotWithHeadroom is Snapshot for consolidation. The buffers' spare pods are bound to their nodes, and the nodes that
-// no pod may be moved to are closed. It also returns the buffers. A new leader answers once it has placed them, or after firstPlacementTimeout.
+// SnapshotWithHeadroom is Snapshot with the buffers' spare pods bound to their nodes. It also returns the
+// buffers. A new leader answers once it has placed them, or after firstPlacementTimeout.
 func (c *Cluster) SnapshotWithHeadroom(ctx context.Context) (planner.Input, []headroom.Buffer, error) {
 	if err := c.WaitForSync(ctx); err != nil {
 		return planner.Input{}, nil, err
@@ -90,7 +90,6 @@ func (c *Cluster) SnapshotWithHeadroom(ctx context.Context) (planner.Input, []he
 	l := c.Lock()
 	defer l.Unlock()
 	r := l.snapshot(time.Now())
-	r.CloseUnsafeUnmanagedNodes()
 	l.BindSparePods(r)
 	return r.Input, c.headroom.Buffers, nil
 }

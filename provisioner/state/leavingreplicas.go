@@ -14,7 +14,7 @@ import (
 //
 // A plan sees those nodes as empty, so it could choose any zone. But no pod can bind in another until the last of those
 // replicas has been evicted, and their PodDisruptionBudget may not allow that until one has. It is only a preference, since
-// a node elsewhere is better than none if the replicas have to go anyway.
+// a node elsewhere is better than none if the replicas have to go anyway. So --preference-policy=Ignore turns it off.
 func (r *Request) StayNearLeavingReplicas() {
 	for i, group := range r.Groups {
 		if zones := r.zonesOfLeavingReplicas(group.Pod); zones.Len() > 0 {

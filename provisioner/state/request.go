@@ -147,7 +147,7 @@ func (r *Request) RemoveTerminating() {
 }
 
 // Snapshot returns the cluster and its pools as the planner would be given them, with no pods to place.
-// Room that is held shows as stand-in pods, and nodes that are leaving are closed.
+// Room that is held shows as stand-in pods, and nodes that are leaving, or that no pod may be moved to, are closed.
 func (c *Cluster) Snapshot(ctx context.Context) (planner.Input, error) {
 	if err := c.WaitForSync(ctx); err != nil {
 		return planner.Input{}, err
@@ -161,5 +161,6 @@ func (l Locked) snapshot(now time.Time) *Request {
 	nodes := l.AllNodes(now)
 	r := l.NewRequestWithLeaving(nodes)
 	r.Pools = l.Pools(nodes, now)
+	r.CloseUnsafeUnmanagedNodes()
 	return r
 }

@@ -16,8 +16,8 @@ const (
 	justMovedTime = 3 * time.Minute
 	// For recentlyMovedTime after its move, a pod has a higher disruption cost.
 	recentlyMovedTime = time.Hour
-	// A move counts as ended after maxMoveTime, even if a drain is stuck. Its workloads' later pods are not its successors.
-	maxMoveTime = 30 * time.Minute
+	// A move counts as ended once its nodes have been draining for maxDrainTime. Its workloads' later pods are hardly its successors.
+	maxDrainTime = 30 * time.Minute
 )
 
 // history is the moves of about the last hour, and what came of them.
@@ -41,7 +41,7 @@ type history struct {
 type moveRecord struct {
 	// nodes are those that it removes, and destinations the NodeClaims that their pods go to.
 	nodes, destinations []string
-	// ended is zero while one of the nodes exists, for up to maxMoveTime.
+	// ended is zero while one of the nodes exists, unless its drain is stuck.
 	started, ended time.Time
 	// otherScheduler is set if another scheduler places some of its pods.
 	otherScheduler bool
@@ -67,7 +67,11 @@ func (h *history) update(c *clusterState) {
 			return c.Now.Sub(move.ended) > recentlyMovedTime+coarseTimeStep
 		}
 		remaining := slices.DeleteFunc(slices.Clone(move.nodes), func(name string) bool { return c.byName[name] == nil })
-		if len(remaining) == 0 || c.Now.Sub(move.started) >= maxMoveTime {
+		isUnderWay := func(name string) bool {
+			claim := c.byName[name].Claim
+			return claim == nil || claim.DeletionTimestamp == nil || c.Now.Sub(claim.DeletionTimestamp.Time) < maxDrainTime
+		}
+		if !slices.ContainsFunc(remaining, isUnderWay) {
 			move.ended = c.Now
 			return false
 		}
