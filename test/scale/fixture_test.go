@@ -69,6 +69,8 @@ type fixture struct {
 
 func newFixture(b *testing.B, nodes int, meanMilliCPU int64) *fixture {
 	klog.SetLogger(logr.Discard())
+	// A fake watch panics when its informer is this many events behind, and the write is then lost.
+	watch.DefaultChanSize = 1 << 14
 	s := &fixture{B: b, kubeClient: kubefake.NewSimpleClientset(), karpenter: karpfake.NewSimpleClientset(), podEvents: watch.NewFake(),
 		pool: &karpv1.NodePool{}, born: metav1.NewTime(time.Now().Add(-30 * time.Minute))}
 	must(b, yaml.UnmarshalStrict(fmt.Appendf(nil, poolManifest, `"4", "8", "16"`), s.pool))
@@ -277,7 +279,8 @@ func (s *fixture) withdraw(pods []*corev1.Pod) {
 	for _, pod := range pods {
 		s.podEvents.Delete(pod)
 	}
-	s.await("the slots to be released", func() bool { return len(s.pendingPods.Slots().Groups) == 0 && s.stored.Load() == 0 })
+	s.await("the slots to be released", func() bool { return len(s.pendingPods.Slots().Groups) == 0 })
+	s.await("the slots to be removed from the claims", func() bool { return s.stored.Load() == 0 })
 	for _, claim := range s.env.Cache.Claims() {
 		if claim.Status.ProviderID == "" {
 			must(s.B, s.karpenter.Tracker().Delete(karpv1.SchemeGroupVersion.WithResource("nodeclaims"), "", claim.Name))
