@@ -12,7 +12,8 @@
 //
 // Each pass compares what a gang needs with the slots that are held for it. Those are stored on the claims, and a
 // request's stage in its status, so a new leader goes on where the last one stopped. It loses only the backoffs, the
-// refused fleets, and how long a gang has had part of its room. Nodes that never start, which are the costly failure, also pause their pool, and that is stored.
+// refused fleets, and how long a gang has had part of its room. Nodes that never start, which are the costly
+// failure, also pause their pool, and that is stored.
 //
 // A gang that runs has no slots and no pending pods, and costs the loop nothing.
 package gangs
