@@ -73,3 +73,15 @@ func (l Listers) defaultClass() *string {
 		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	}).Name
 }
+
+// VolumeClaimName names the PersistentVolumeClaim of one of a pod's volumes, or returns "" if it is of a kind that has none.
+func VolumeClaimName(pod *corev1.Pod, volume *corev1.Volume) string {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		return volume.PersistentVolumeClaim.ClaimName
+	case volume.Ephemeral != nil:
+		return ephemeral.VolumeClaimName(pod, volume)
+	default:
+		return ""
+	}
+}

@@ -4,8 +4,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/component-helpers/storage/volume"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // ObserveVolumeClaim takes note of a change to a volume claim. Either version may be nil.
@@ -41,8 +42,6 @@ func (s *PendingPods) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClai
 }
 
 func mounts(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
-	return pod.Namespace == claim.Namespace && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name ||
-			v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == claim.Name
-	})
+	return pod.Namespace == claim.Namespace &&
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return cluster.VolumeClaimName(pod, &v) == claim.Name })
 }

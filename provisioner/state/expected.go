@@ -61,8 +61,10 @@ func (n *Node) expect() *expectedNode {
 		expected.node = onceUntainted(n, in)
 	}
 	if in.awaitsResource {
+		// It may be the informer's object.
 		node := *expected.node
-		node.Status.Allocatable, expected.node = onceReported(n.Node, n.Claim), &node
+		node.Status.Allocatable = onceReported(n.Node, n.Claim)
+		expected.node = &node
 	}
 	if in.isNew && n.Node != nil {
 		expected.node = cluster.AsStarting(planner.WithAliases(expected.node))

@@ -7,8 +7,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/component-helpers/storage/ephemeral"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -44,21 +44,10 @@ func (c *Controller) awaitedVolumes(node *corev1.Node, pods []*corev1.Pod) []str
 	}
 	for _, pod := range pods {
 		for i := range pod.Spec.Volumes {
-			if claim, err := c.volumeClaims.PersistentVolumeClaims(pod.Namespace).Get(claimName(pod, &pod.Spec.Volumes[i])); err == nil {
+			if claim, err := c.volumeClaims.PersistentVolumeClaims(pod.Namespace).Get(cluster.VolumeClaimName(pod, &pod.Spec.Volumes[i])); err == nil {
 				volumes.Delete(claim.Spec.VolumeName)
 			}
 		}
 	}
 	return sets.List(volumes)
-}
-
-func claimName(pod *corev1.Pod, volume *corev1.Volume) string {
-	switch {
-	case volume.PersistentVolumeClaim != nil:
-		return volume.PersistentVolumeClaim.ClaimName
-	case volume.Ephemeral != nil:
-		return ephemeral.VolumeClaimName(pod, volume)
-	default:
-		return ""
-	}
 }
