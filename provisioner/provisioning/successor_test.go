@@ -14,6 +14,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
@@ -171,35 +172,54 @@ func TestRoomIsPlannedAtTheSuccessorsSize(t *testing.T) {
 	}
 }
 
-func TestPodThatWaitsForAStalledReplacementGetsAnotherNode(t *testing.T) {
-	runFixture(t, func(f *fixture) {
-		claim, _ := f.running("web", 1)
-		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
-		f.must(err)
-		names, err := planned.Reserve(f.Context(), map[string]string{cluster.AnnotationMove: "drifted/1"})
-		f.must(err)
-		f.pass(moment)
-		f.register(names[0], "4")
-		f.pending("api", 1)
-		f.pass(time.Minute)
-		f.wantClaims(2)
-		f.pass(state.StallTimeout)
-		f.wantClaims(3)
-		f.must(planned.Holds())
+// slowReplacement moves the pod of a node of web's to a new node, which registers and does not initialise.
+func (f *fixture) slowReplacement() provisioner.Replacement {
+	f.editPool(func(pool *karpv1.NodePool) {
+		pool.Annotations = map[string]string{karpv1.AnnotationDefaultSpread: "false"}
 	})
+	claim, _ := f.running("web", 1)
+	planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
+	f.must(err)
+	names, err := planned.Reserve(f.Context(), map[string]string{cluster.AnnotationMove: "drifted/1"})
+	f.must(err)
+	f.pass(moment)
+	f.register(names[0], "4")
+	return planned
 }
 
-func TestSlowReplacementKeepsItsSlots(t *testing.T) {
+func TestOnlyItsMoveWaitsForAStalledReplacement(t *testing.T) {
+	for name, c := range map[string]struct {
+		arrive func(*fixture)
+		claims int
+	}{
+		"no other pod":                        {func(*fixture) {}, 2},
+		"a pending pod":                       {func(f *fixture) { f.pending("api", 1) }, 3},
+		"a pending pod of the moved workload": {func(f *fixture) { f.pending("web", 1) }, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runFixture(t, func(f *fixture) {
+				planned := f.slowReplacement()
+				c.arrive(f)
+				f.pass(time.Minute)
+				f.wantClaims(2)
+				f.pass(2 * state.StallTimeout)
+				f.wantClaims(c.claims)
+				f.must(planned.Holds())
+			})
+		})
+	}
+}
+
+func TestDrainedPodDoesNotWaitForAStalledReplacement(t *testing.T) {
 	runFixture(t, func(f *fixture) {
-		claim, _ := f.running("web", 1)
-		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{claim})
-		f.must(err)
-		names, err := planned.Reserve(f.Context(), map[string]string{cluster.AnnotationMove: "drifted/1"})
-		f.must(err)
-		f.pass(moment)
-		f.register(names[0], "4")
-		f.pass(2 * state.StallTimeout)
+		drained, pods := f.running("api", 4)
+		planned := f.slowReplacement()
+		f.remove(pods[1:]...)
+		f.deleteClaim(drained.Name)
+		f.pass(time.Minute)
+		f.wantClaims(3)
+		f.pass(state.StallTimeout)
+		f.wantClaims(4)
 		f.must(planned.Holds())
-		f.wantClaims(2)
 	})
 }

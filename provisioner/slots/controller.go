@@ -216,7 +216,7 @@ func updateLeaving(n *state.Node, groups state.Groups, due map[nodeless.Key]bool
 // strandedPod goes by a group's totals, since the successors of one move may take the slots of another.
 func strandedPod(n *state.Node, groups state.Groups) *corev1.Pod {
 	for _, displaced := range n.Displaced {
-		if g := groups[displaced.Group]; g.Open < g.Promised+len(g.Draining) {
+		if !groups[displaced.Group].HoldsMoves() {
 			return displaced.Pod
 		}
 	}

@@ -74,7 +74,7 @@ func shrinkToWanted(g *state.Group) {
 	slices.SortFunc(g.Slots, readyLast)
 	for _, p := range g.Slots {
 		pods := p.Open()
-		if !p.IsStalled() {
+		if p.Node.Phase != state.Stalled {
 			pods = min(pods, surplus)
 			surplus -= pods
 		} else if g.Wanted() > 0 {

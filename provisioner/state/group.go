@@ -29,6 +29,9 @@ type Group struct {
 	Open, forMoves, InFlight int
 	// stalled counts the room on stalled nodes. StalledTwice is the part that was bought because another node had stalled.
 	stalled, StalledTwice int
+	// overdue counts the moving pods that go on waiting for a stalled replacement. They still run, and their move has a
+	// time limit of its own. No other pod counts on that room.
+	overdue int
 }
 
 // Placement is a slot and its node.
@@ -91,10 +94,14 @@ func (g *Group) addDisplaced(pod *corev1.Pod, from *Node) {
 // Recount counts the open room again. Call it after shrinking one of the group's slots.
 func (g *Group) Recount() {
 	g.Open, g.forMoves, g.InFlight, g.stalled, g.StalledTwice = 0, 0, 0, 0, 0
+	onStalledReplacements := 0
 	for _, p := range g.Slots {
 		open := p.Open()
-		if p.IsStalled() {
+		if p.Node.Phase == Stalled {
 			g.stalled += open
+			if p.Node.IsReplacement() {
+				onStalledReplacements += open
+			}
 			if g.stalledAgain(p) {
 				g.StalledTwice += open
 			}
@@ -104,15 +111,11 @@ func (g *Group) Recount() {
 		if p.Slot.Purpose == slot.ForMove {
 			g.forMoves += open
 		}
-		if p.Node.Phase == Starting || p.Node.Phase == Stalled {
+		if p.Node.Phase == Starting {
 			g.InFlight += open
 		}
 	}
-}
-
-// IsStalled reports whether the slot's pods no longer count on its node. A move counts on its replacement until it gives that up.
-func (p Placement) IsStalled() bool {
-	return p.Node.Phase == Stalled && (p.Slot.Purpose != slot.ForMove || !p.Node.IsReplacement())
+	g.overdue = min(onStalledReplacements, g.Promised)
 }
 
 // stalledAgain reports whether a slot on a stalled node was planned after another node had stalled, and
@@ -195,7 +198,10 @@ func (g *Group) HasSurplus() bool {
 }
 
 // Available is the room that pending and draining pods may count on.
-func (g *Group) Available() int { return g.Open - min(g.Promised, g.forMoves) }
+func (g *Group) Available() int { return g.Open - min(g.Promised-g.overdue, g.forMoves) }
+
+// HoldsMoves reports whether there is room for all the pods that it was promised to, beside those that are drained.
+func (g *Group) HoldsMoves() bool { return g.Open+g.overdue >= g.Promised+len(g.Draining) }
 
 // unschedulable counts the pending pods that are known to need a node.
 func (g *Group) unschedulable() int {

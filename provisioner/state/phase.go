@@ -1,13 +1,11 @@
 package state
 
 import (
-	"slices"
 	"time"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -42,7 +40,7 @@ type Phase int
 const (
 	// Starting is from when a claim is planned until its node takes pods.
 	Starting Phase = iota
-	// Stalled is a registered node that has not initialised in time. Its pods get room elsewhere.
+	// Stalled is a registered node that has not initialised in time. Its pods get room elsewhere, unless a move can wait for it.
 	Stalled
 	// Ready is a node that takes pods.
 	Ready
@@ -92,9 +90,6 @@ func (n *Node) startupPhase(now time.Time) Phase {
 		return Starting
 	case n.Claim == nil || n.Node.Labels[karpv1.LabelInitialized] == "true" || n.SinceReady > initializedLabelTimeout:
 		return Ready
-	case n.IsReplacement() && !slices.ContainsFunc(n.PodSlots(), func(held *Slot) bool { return held.Purpose == slot.ForPending }):
-		// Only its move waits for it, and that has a time limit of its own.
-		return Starting
 	case now.Sub(n.Node.CreationTimestamp.Time) > StallTimeout:
 		return Stalled
 	default:
