@@ -7,6 +7,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 )
 
 // PoolNamed returns the element of pools that has this name, or nil.
@@ -33,4 +34,34 @@ func Charge(pools []Pool, name string, capacity corev1.ResourceList, nodes int64
 		used[resource] = max(cluster.Amount(resource, pool.Used[resource])+nodes*amount, 0)
 	}
 	pool.Used = used.List()
+}
+
+// Draw takes one launch from an offering's stock, if it has one, in every pool that offers it. Like Charge, it changes
+// nothing that a copy of the slice shares.
+func Draw(pools []Pool, stock *offering.Stock) {
+	if stock == nil {
+		return
+	}
+	drawsOnIt := func(o offering.Offering) bool { return o.Stock != nil && o.Stock.Name == stock.Name }
+	for i := range pools {
+		pools[i] = pools[i].WithOfferings(drawsOnIt, func(o *offering.Offering) { o.Stock = &offering.Stock{Name: stock.Name, Left: o.Stock.Left - 1} })
+	}
+}
+
+// WithOfferings returns a copy of the pool in which the selected offerings are changed.
+func (p Pool) WithOfferings(selects func(offering.Offering) bool, change func(*offering.Offering)) Pool {
+	p.InstanceTypes = slices.Clone(p.InstanceTypes)
+	for i := range p.InstanceTypes {
+		t := &p.InstanceTypes[i]
+		if !slices.ContainsFunc(t.Offerings, selects) {
+			continue
+		}
+		t.Offerings = slices.Clone(t.Offerings)
+		for j := range t.Offerings {
+			if selects(t.Offerings[j]) {
+				change(&t.Offerings[j])
+			}
+		}
+	}
+	return p
 }

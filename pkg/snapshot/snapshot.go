@@ -125,8 +125,8 @@ func (s *Snapshot) Release(pool string, capacity corev1.ResourceList) {
 	planner.Charge(s.Pools, pool, capacity, -1)
 }
 
-// Apply makes a plan come true. It adds the plan's new nodes, counts them against their pools' limits, and holds room
-// for every pod that the plan places.
+// Apply makes a plan come true. It adds the plan's new nodes, counts them against their pools' limits and their
+// reservations, and holds room for every pod that the plan places.
 //
 // It returns the names of the new nodes, in the plan's order. Each is the prefix and a number. Begin the prefix with a
 // capital, which no real node's name has.
@@ -144,6 +144,7 @@ func (s *Snapshot) Apply(plan *planner.Plan, prefix string) (names []string) {
 		s.added[name] = len(s.Cluster.Nodes)
 		s.Cluster.Nodes = append(s.Cluster.Nodes, *NodeFor(planned, name))
 		planner.Charge(s.Pools, planned.Pool.Name, planned.Charge, 1)
+		planner.Draw(s.Pools, planned.Offering.Stock)
 		hold(name, planned.Pods)
 		names = append(names, name)
 	}

@@ -89,3 +89,21 @@ func TestNodesAreFoundByNameAfterOthersAreRemoved(t *testing.T) {
 		t.Error("the indexes do not follow the removal, or follow it in the wrong snapshot")
 	}
 }
+
+func TestAPlanUsesUpItsReservationInEveryPool(t *testing.T) {
+	in := twoNodes()
+	reserved := offering.Offering{Stock: &offering.Stock{Name: "cr-1", Left: 2}}
+	in.Pools[0].InstanceTypes = []offering.InstanceType{{Offerings: []offering.Offering{reserved, {Stock: &offering.Stock{Name: "cr-2", Left: 5}}, {}}}}
+	in.Pools = append(in.Pools, planner.Pool{NodePool: &karpv1.NodePool{}, InstanceTypes: in.Pools[0].InstanceTypes})
+	plan, s := planFor(in, "new"), New(in)
+	plan.Nodes[0].Offering = reserved
+	s.Apply(plan, "Planned")
+
+	left := func(pool planner.Pool) [2]int {
+		offerings := pool.InstanceTypes[0].Offerings
+		return [2]int{offerings[0].Stock.Left, offerings[1].Stock.Left}
+	}
+	if left(s.Pools[0]) != [2]int{1, 5} || left(s.Pools[1]) != [2]int{1, 5} || left(in.Pools[0]) != [2]int{2, 5} {
+		t.Errorf("the pools have %v and %v left, and the input %v", left(s.Pools[0]), left(s.Pools[1]), left(in.Pools[0]))
+	}
+}

@@ -163,23 +163,12 @@ func withFreeInstance(pool planner.Pool, reservation string) planner.Pool {
 		return pool
 	}
 	drawsOnIt := func(o offering.Offering) bool { return o.Labels[awsv1.LabelCapacityReservationID] == reservation }
-	pool.InstanceTypes = slices.Clone(pool.InstanceTypes)
-	for i := range pool.InstanceTypes {
-		t := &pool.InstanceTypes[i]
-		if !slices.ContainsFunc(t.Offerings, drawsOnIt) {
-			continue
+	return pool.WithOfferings(drawsOnIt, func(o *offering.Offering) {
+		if o.Stock == nil {
+			// Only the running provisioner has the counts. Without them the offering is unavailable, and is taken to be full.
+			o.Stock, o.Unavailable = &offering.Stock{Name: reservation, Left: 1}, ""
+		} else {
+			o.Stock = &offering.Stock{Name: o.Stock.Name, Left: max(o.Stock.Left, 0) + 1}
 		}
-		t.Offerings = slices.Clone(t.Offerings)
-		for j := range t.Offerings {
-			switch o := &t.Offerings[j]; {
-			case !drawsOnIt(*o):
-			case o.Stock == nil:
-				// Only the running provisioner has the counts. Without them the offering is unavailable, and is taken to be full.
-				o.Stock, o.Unavailable = &offering.Stock{Name: reservation, Left: 1}, ""
-			default:
-				o.Stock = &offering.Stock{Name: o.Stock.Name, Left: max(o.Stock.Left, 0) + 1}
-			}
-		}
-	}
-	return pool
+	})
 }

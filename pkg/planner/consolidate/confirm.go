@@ -52,11 +52,13 @@ func (m *Move) checkReplacements(pools []planner.Pool) *Blocked {
 		}
 		t := slices.IndexFunc(pool.InstanceTypes, func(t offering.InstanceType) bool { return t.Name == planned.InstanceType.Name })
 		if t < 0 || !slices.ContainsFunc(pool.InstanceTypes[t].Offerings, func(o offering.Offering) bool {
-			return o.Zone == planned.Offering.Zone && o.CapacityType == planned.Offering.CapacityType && o.Unavailable == "" && o.Price <= planned.Offering.Price
+			return o.Zone == planned.Offering.Zone && o.CapacityType == planned.Offering.CapacityType && o.Price <= planned.Offering.Price &&
+				o.Unavailable == "" && (o.Stock == nil || o.Stock.Left > 0)
 		}) {
 			return because(NoCheaperReplacement, "%s is no longer on sale at $%.4f an hour", planned.InstanceType.Name, planned.Offering.Price)
 		}
 		planner.Charge(pools, name, planned.Charge, 1)
+		planner.Draw(pools, planned.Offering.Stock)
 		for resource, limit := range planned.Pool.Spec.Limits {
 			_, charged := planned.Charge[resource]
 			if (charged || resource == karpv1.ResourceNodes) && cluster.Amount(resource, pool.Used[resource]) > cluster.Amount(resource, limit) {

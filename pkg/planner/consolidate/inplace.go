@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
@@ -59,15 +60,6 @@ func (mp *movePlanner) planInPlace(ctx context.Context, n *node) (*Move, error) 
 
 // soldOutExcept returns the pool with nothing for sale but in one pool and zone. The rest still count as topology domains.
 func soldOutExcept(pool planner.Pool, name, zone string) planner.Pool {
-	pool.InstanceTypes = slices.Clone(pool.InstanceTypes)
-	for i := range pool.InstanceTypes {
-		offerings := slices.Clone(pool.InstanceTypes[i].Offerings)
-		for j := range offerings {
-			if pool.NodePool.Name != name || offerings[j].Zone != zone {
-				offerings[j].Unavailable = "the node is to be replaced in its own pool and zone"
-			}
-		}
-		pool.InstanceTypes[i].Offerings = offerings
-	}
-	return pool
+	isElsewhere := func(o offering.Offering) bool { return pool.NodePool.Name != name || o.Zone != zone }
+	return pool.WithOfferings(isElsewhere, func(o *offering.Offering) { o.Unavailable = "the node is to be replaced in its own pool and zone" })
 }
