@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/assign"
@@ -70,13 +71,22 @@ func read(ctx context.Context, in Input, selectionLimit int) (*model.Problem, []
 type labelUse struct {
 	byKey map[string][]karpv1.Requirement
 	seen  map[string]bool
+	// beyondDaemons has the keys that anything but a DaemonSet reads.
+	beyondDaemons sets.Set[string]
 }
 
 func newLabelUse() labelUse {
-	return labelUse{byKey: map[string][]karpv1.Requirement{}, seen: map[string]bool{}}
+	return labelUse{byKey: map[string][]karpv1.Requirement{}, seen: map[string]bool{}, beyondDaemons: sets.New[string]()}
 }
 
 func (u labelUse) add(requirements ...karpv1.Requirement) {
+	u.addOfDaemon(requirements...)
+	for _, r := range requirements {
+		u.beyondDaemons.Insert(r.Key)
+	}
+}
+
+func (u labelUse) addOfDaemon(requirements ...karpv1.Requirement) {
 	for _, r := range requirements {
 		if id := requirementsID(r); !u.seen[id] {
 			u.seen[id] = true

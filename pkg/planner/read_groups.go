@@ -42,7 +42,7 @@ func readDaemons(snapshot cluster.Objects, problem *model.Problem, used labelUse
 		if set.DeletionTimestamp == nil {
 			pod := cluster.DaemonPod(set)
 			problem.Daemons = append(problem.Daemons, &model.Daemon{Pod: pod, Requests: cluster.Requests(pod)})
-			used.add(requirement.Mentioned(pod)...)
+			used.addOfDaemon(requirement.Mentioned(pod)...)
 		}
 	}
 }

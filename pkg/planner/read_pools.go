@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
@@ -24,6 +26,8 @@ type poolReader struct {
 	problem *model.Problem
 	// keys are the canonical names of the problem's LabelKeys.
 	keys []string
+	// ofDaemons has, for each of the keys that only DaemonSets read, what they require of it.
+	ofDaemons [][]karpv1.Requirement
 	// signatures numbers the distinct combinations of values for keys.
 	signatures numbering
 	// originals and twinOf are explained in read_twins.go.
@@ -35,7 +39,10 @@ type poolReader struct {
 func readPools(pools []Pool, problem *model.Problem, used labelUse) {
 	r := poolReader{problem: problem, signatures: numbering{}, originals: map[twinKey][]*model.Template{}, twinOf: map[*model.Template]*model.Template{}}
 	for _, key := range problem.LabelKeys {
-		r.keys = append(r.keys, karpv1.CanonicalLabel(key))
+		r.keys, r.ofDaemons = append(r.keys, karpv1.CanonicalLabel(key)), append(r.ofDaemons, nil)
+		if !used.beyondDaemons.Has(key) {
+			r.ofDaemons[len(r.keys)-1] = used.byKey[key]
+		}
 	}
 	// Pools of one node class share its slice of instance types, which is recognised by its first element.
 	catalogs := map[*offering.InstanceType]*model.Catalog{}
@@ -68,17 +75,34 @@ func readPools(pools []Pool, problem *model.Problem, used labelUse) {
 	r.addAllOfferingSets()
 }
 
-// signature is equal for label sets that agree on every key that is read.
-func (r poolReader) signature(label func(key string) (string, bool)) int {
+// signature is equal for offerings' labels that agree on every key that is read.
+func (r poolReader) signature(labels map[string]string) int {
 	var text strings.Builder
 	for _, key := range r.keys {
-		if value, ok := label(key); ok {
+		if value, ok := labels[key]; ok {
 			text.WriteByte('=')
 			text.WriteString(value)
 		}
 		text.WriteByte(0)
 	}
 	return r.signatures.of(text.String())
+}
+
+// typeSignature is equal for instance types that nothing tells apart by their labels. Of a label that only DaemonSets
+// read, it matters only which of their requirements it meets. The EBS driver names a few instance types, and that
+// must not give each of the hundreds of others a template of its own.
+func (r poolReader) typeSignature(it *model.InstanceType) int {
+	var text []byte
+	for i, key := range r.keys {
+		value, present := it.Label(key)
+		if r.ofDaemons[i] == nil {
+			text = appendTexts(strconv.AppendBool(text, present), value)
+		}
+		for _, required := range r.ofDaemons[i] {
+			text = strconv.AppendBool(text, requirement.Allows(required, value, present))
+		}
+	}
+	return r.signatures.of(string(text))
 }
 
 // forbidden stands in place of a signature for labels that a pool does not allow.
@@ -89,10 +113,7 @@ func (r poolReader) offeringSignatures(p *model.Pool) []int {
 	signatures := slices.Repeat([]int{forbidden}, len(p.Catalog.OfferingLabels))
 	for n, labels := range p.Catalog.OfferingLabels {
 		if p.Catalog.AllowsOfferingLabels(p.InstanceRequirements, labels) {
-			signatures[n] = r.signature(func(key string) (string, bool) {
-				value, ok := labels[key]
-				return value, ok
-			})
+			signatures[n] = r.signature(labels)
 		}
 	}
 	return signatures
@@ -110,7 +131,7 @@ func (r poolReader) instanceTypes(p *model.Pool) iter.Seq[*model.InstanceType] {
 				if r.problem.Stopped() {
 					return
 				}
-				it.Measure(r.problem.Dimensions, r.signature(it.Label))
+				it.Measure(r.problem.Dimensions, r.typeSignature(it))
 			}
 			if !yield(it) {
 				return

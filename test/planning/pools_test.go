@@ -5,10 +5,12 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
@@ -181,8 +183,90 @@ func TestSpotIsNotPlannedAboveTheOnDemandPrice(t *testing.T) {
 		offering.OnDemand: replicas("web", 1, "1"),
 		offering.Spot:     replicas("web", 1, "1", selecting(capacityType, "spot")),
 	} {
-		if got := (world{pools: either, pods: pods(pod)}).solve(t).Nodes[0]; got.Offering.CapacityType != want {
-			t.Errorf("got %s %s at $%v, want %s", got.Offering.CapacityType, got.InstanceType.Name, got.Offering.Price, want)
+		for _, sets := range [][]*appsv1.DaemonSet{nil, {ebsDriver}, {daemonSet("handler", "30m", selecting(capacityType, "spot"))}} {
+			if got := (world{pools: either, pods: pods(pod), daemons: sets}).solve(t).Nodes[0]; got.Offering.CapacityType != want {
+				t.Errorf("got %s %s at $%v, want %s", got.Offering.CapacityType, got.InstanceType.Name, got.Offering.Price, want)
+			}
 		}
+	}
+}
+
+// Of these 16 types, only the smallest hold no more than 15 others do.
+var sixteenSpotTypes = []poolOption{allowing(capacityType, "spot"), allowing(family, "m5", "m6i", "m6a", "m7i"), allowing(awsv1.LabelInstanceCPU, "2", "4", "8", "16")}
+
+func TestALimitIsSpentSoThatFewestPodsWait(t *testing.T) {
+	limited := pool("limited", only("c6i.xlarge"), weight(10), limits("cpu", "8"))
+	checkPlans(t, map[string]planCase{
+		"pods that have another pool leave it to those that have not": {
+			world: world{pools: pools(limited, pool("other", only("c6i.xlarge"), limits("cpu", "1000"))),
+				pods: pods(replicas("web", 2, "3500m"), replicas("pinned", 1, "2", selecting(karpv1.LabelNodePool, "limited")))},
+			show: byPool, want: lines("limited: 1 pinned", "limited: 1 web", "other: 1 web")},
+		"a choice of spot types is given up": {
+			world: world{pools: pools(pool("p", append(sixteenSpotTypes, limits("cpu", "32"))...)), pods: pods(replicas("web", 30, "1"))},
+			show:  lines(awsv1.LabelInstanceCPU), want: times(2, "16: 15 web")},
+	})
+}
+
+func TestSmallPodsUseTheRoomOnASpotNodeThatHasLittleChoice(t *testing.T) {
+	checkPlans(t, map[string]planCase{"": {
+		world: world{pools: pools(pool("p", sixteenSpotTypes...)), pods: pods(replicas("large", 1, "10"), replicas("small", 3, "1"))},
+		show:  lines(awsv1.LabelInstanceCPU), want: lines("16: 1 large, 3 small")}})
+}
+
+func TestPreferredSpreadGivesWayToMinValues(t *testing.T) {
+	oneFamilyInZoneA := offerings(func(typeName string, o *offering.Offering) {
+		if o.Zone == zoneA && typeName != "c6i.xlarge" {
+			o.Unavailable = "not sold here"
+		}
+	})
+	for name, p := range map[string]planner.Pool{
+		"a zone has too few families": pool("p", only("c6i.xlarge", "m6i.xlarge"), atLeast(2, family, "c6i", "m6i"), oneFamilyInZoneA),
+		"a node must have two zones":  pool("p", only("c6i.xlarge"), atLeast(2, zone, zoneA, zoneB, zoneC)),
+	} {
+		if r := (world{pools: pools(p), pods: pods(replicas("web", 6, "3", spreading(zone, anyway)))}).solve(t); len(r.Unplaced) > 0 {
+			t.Errorf("%s: %v: %s", name, describe(r.Plan, zone), reasons(r))
+		}
+	}
+}
+
+func TestFleetMayFallBackOnASmallSubnetThatHasTheAddresses(t *testing.T) {
+	addresses := map[string]*offering.Stock{zoneA: {Name: "a", Left: 100}, zoneB: {Name: "b", Left: 100}, zoneC: {Name: "c", Left: 100}}
+	subnets := offerings(func(_ string, o *offering.Offering) { o.Addresses = addresses[o.Zone] })
+	r := world{pools: pools(pool("p", only("c6i.xlarge"), atLeast(2, zone, zoneA, zoneB, zoneC), subnets)), pods: pods(replicas("web", 90, "1"))}.solve(t)
+	mayTake := map[string]int{}
+	for _, n := range r.Nodes {
+		for _, z := range n.Zones {
+			mayTake[z] += 1 + len(n.Pods[0].Names)
+		}
+	}
+	if len(r.Unplaced) > 0 || max(mayTake[zoneA], mayTake[zoneB], mayTake[zoneC]) > 100 {
+		t.Errorf("Fleet may take these addresses of 100: %v. %s", mayTake, reasons(r))
+	}
+}
+
+// The EBS driver's DaemonSet keeps off a few instance types, and nearly every cluster has it.
+var ebsDriver = daemonSet("ebs-csi-node", "30m", onAnyOf(nodeTerm(instanceType, corev1.NodeSelectorOpNotIn, "a1.medium", "a1.large")))
+
+func TestNodesGrowBesideADaemonSetThatNamesInstanceTypes(t *testing.T) {
+	growing := pool("p", allowing(family, "c6i"), func(p *planner.Pool) { p.Growth = cluster.Resources{corev1.ResourceCPU: 6000, corev1.ResourcePods: 6} })
+	checkPlans(t, map[string]planCase{"": {world: world{pools: pools(growing), daemons: daemons(ebsDriver), pods: pods(replicas("web", 1, "1"))}, want: lines("c6i.2xlarge: 1 web")}})
+}
+
+func TestDaemonSetIsCountedOnlyOnTheTypesThatItRunsOn(t *testing.T) {
+	agent := daemonSet("agent", "1", onAnyOf(nodeTerm(instanceType, corev1.NodeSelectorOpNotIn, "m6i.large")))
+	checkPlans(t, map[string]planCase{"": {world: world{pools: pools(pool("p", only("c6i.large", "m6i.large", "c6i.xlarge"))), daemons: daemons(agent),
+		pods: pods(replicas("web", 1, "1"))}, want: lines("m6i.large: 1 web")}})
+}
+
+func BenchmarkDaemonSetThatNamesInstanceTypes(b *testing.B) {
+	for name, set := range map[string]*appsv1.DaemonSet{"plain": daemonSet("agent", "30m"), "ebs": ebsDriver} {
+		b.Run(name, func(b *testing.B) {
+			in := world{pools: pools(pool("p", general, allowing(capacityType, "spot", "on-demand"))), daemons: daemons(set),
+				pods: pods(replicas("web", 200, "500m"), replicas("db", 30, "2", memory("15Gi")), replicas("zonal", 30, "1", spreading(zone)))}.input(b)
+			for b.Loop() {
+				_, err := planner.Solve(b.Context(), in)
+				must(b, err)
+			}
+		})
 	}
 }

@@ -31,6 +31,15 @@ func (s Set) And(other Set) Set {
 	return both
 }
 
+// Or returns the members of either set.
+func (s Set) Or(other Set) Set {
+	either := make(Set, len(s))
+	for i := range s {
+		either[i] = s[i] | other[i]
+	}
+	return either
+}
+
 // Where returns the members that pass the test.
 func (s Set) Where(test func(int) bool) Set {
 	passed := make(Set, len(s))

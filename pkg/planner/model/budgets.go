@@ -25,16 +25,21 @@ func (p *Problem) Draws(o *Offering) []pack.Draw {
 	if o.Stock != nil {
 		draws = append(draws, pack.Draw{Budget: p.StockBudgets[o.Stock.Name], PerBin: 1})
 	}
-	if p.ShortOfAddresses(o) {
-		perNode := int64(1)
-		for _, d := range o.Template.Daemons {
-			if !d.Pod.Spec.HostNetwork {
-				perNode++
-			}
-		}
-		draws = append(draws, pack.Draw{Budget: p.StockBudgets[o.Addresses.Name], PerBin: perNode, PerPod: 1})
+	return append(draws, p.AddressDraws(o)...)
+}
+
+// AddressDraws is the part of Draws that is for the addresses of the offering's subnets.
+func (p *Problem) AddressDraws(o *Offering) []pack.Draw {
+	if !p.ShortOfAddresses(o) {
+		return nil
 	}
-	return draws
+	perNode := int64(1)
+	for _, d := range o.Template.Daemons {
+		if !d.Pod.Spec.HostNetwork {
+			perNode++
+		}
+	}
+	return []pack.Draw{{Budget: p.StockBudgets[o.Addresses.Name], PerBin: perNode, PerPod: 1}}
 }
 
 // ShortOfAddresses reports whether the offering's subnets would run out of addresses if each pod of the

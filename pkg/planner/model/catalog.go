@@ -43,7 +43,7 @@ type InstanceType struct {
 
 	// Room is what an empty node holds, before DaemonSets.
 	Room pack.Vector
-	// Signature is equal for types that agree on every label in Problem.LabelKeys.
+	// Signature is equal for types that no pod, volume or DaemonSet tells apart by their labels.
 	Signature    int
 	Metal        bool
 	Accelerators []corev1.ResourceName

@@ -65,9 +65,11 @@ func NewConstraints(g *Group, preferences []Preference, respectsOthers bool, exc
 	}
 	for _, counter := range g.CountedBy {
 		switch {
+		case counter.Preferred && !respectsOthers:
+			// Such a counter must not tie the pods to a domain either.
 		case !counter.ByHostname():
 			c.DomainCounters = append(c.DomainCounters, counter)
-		case respectsOthers || !counter.Preferred:
+		default:
 			rules = rules.Add([]pack.Rule{{ID: counter.ID, Weight: 1, Limit: pack.NoLimit, Value: counter.ValueOf(g.Pod)}}, 1)
 			if counter.Kind == Affinity {
 				c.HostAffinityCounters = append(c.HostAffinityCounters, counter)

@@ -41,7 +41,7 @@ func (d *DomainCounts) Obstacle(c *Constraints, template int) *Counter {
 	}
 	for _, counter := range c.DomainCounters {
 		domain := counter.Topology.DomainOf[template]
-		if domain >= 0 && d.antiAffine[counter.ID][domain] > 0 && (c.RespectsOthers || !counter.Preferred) {
+		if domain >= 0 && d.antiAffine[counter.ID][domain] > 0 {
 			return counter
 		}
 	}

@@ -74,7 +74,7 @@ type Daemon struct {
 	Requests cluster.Resources
 }
 
-// Template stands for all nodes that agree on their taints and on every label in Problem.LabelKeys, so
+// Template stands for all nodes that agree so far on their taints and on the labels in Problem.LabelKeys
 // that no pod can tell them apart except by size. Thousands of offerings make a handful of templates, and
 // the filters need to judge only those.
 //
@@ -117,6 +117,11 @@ type Template struct {
 // SharesClaimWith reports whether one NodeClaim could be launched as either template.
 func (t *Template) SharesClaimWith(other *Template) bool {
 	return t.Pool == other.Pool && t.LabelSet == other.LabelSet
+}
+
+// Interchangeable reports whether buying a node of one template in place of the other changes nothing for the pods of other nodes.
+func (t *Template) Interchangeable(other *Template) bool {
+	return t == other || !t.AffectsTopology && !other.AffectsTopology
 }
 
 // TemplatesWhere returns the IDs of the templates that pass the test.

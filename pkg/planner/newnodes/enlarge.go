@@ -37,7 +37,7 @@ func (r *Result) Enlarge(pool *model.Pool, room pack.Vector) {
 	}
 }
 
-// enlarge gives the node the cheapest offering of its template and zone that has this much room to spare, and reports
+// enlarge gives the node the cheapest offering of its zone that has this much room to spare, and reports
 // whether there is one.
 func (r *Result) enlarge(n *Node, spare pack.Vector) bool {
 	load := n.Load()
@@ -50,7 +50,7 @@ func (r *Result) enlarge(n *Node, spare pack.Vector) bool {
 		}
 	}
 	i := slices.IndexFunc(choices, func(o *model.Offering) bool {
-		return o.Template == planned.Template && o.Zone == planned.Zone && o.Room.Holds(load) && !r.problem.Scarce(o) && r.leavesBudgets(planned, o)
+		return o.Template.Interchangeable(planned.Template) && o.Zone == planned.Zone && o.Room.Holds(load) && !r.problem.Scarce(o) && r.leavesBudgets(planned, o)
 	})
 	if i < 0 {
 		return false

@@ -26,17 +26,14 @@ type Options struct {
 
 	// undivided packs any number of classes together.
 	undivided bool
+	// flexibility is the level that is tried first.
+	flexibility model.Flexibility
 }
 
 // Pack chooses new nodes for the assigned items. If the budgets do not cover them all, the items of the
 // highest rank get nodes first.
 func Pack(problem *model.Problem, assigned *assign.Result, options Options) *Result {
-	result := packInRounds(problem, assigned, options, [][]*assign.Item{assigned.Items})
-	if len(result.Unpacked) > 0 && result.dealt && len(problem.Budgets) > 0 {
-		// The first parts may have spent more of a budget than they needed to.
-		options.undivided = true
-		result = packInRounds(problem, assigned, options, [][]*assign.Item{assigned.Items})
-	}
+	result, options := packWithinBudgets(problem, assigned, options, [][]*assign.Item{assigned.Items})
 	if len(result.Unpacked) > 0 {
 		if ranks := byRank(assigned.Items); len(ranks) > 1 {
 			result = packByRank(problem, assigned, options, ranks)
@@ -72,7 +69,8 @@ func packByRank(problem *model.Problem, assigned *assign.Result, options Options
 			tooMany = middle
 		}
 	}
-	return packInRounds(problem, assigned, options, append([][]*assign.Item{slices.Concat(ranks[:fit]...)}, ranks[fit:]...))
+	result, _ := packWithinBudgets(problem, assigned, options, append([][]*assign.Item{slices.Concat(ranks[:fit]...)}, ranks[fit:]...))
+	return result
 }
 
 // packInRounds packs each list of items with what the lists before it left of the budgets.
@@ -93,7 +91,7 @@ func packInRounds(problem *model.Problem, assigned *assign.Result, options Optio
 			result.Unpacked[item] = item.Copies
 		}
 		for _, tier := range tiersOf(problem) {
-			for flexibility := model.FullFlexibility; flexibility <= lastLevel; flexibility++ {
+			for flexibility := options.flexibility; flexibility <= lastLevel; flexibility++ {
 				p := tierPacker{problem: problem, options: options, tier: tier, flexibility: flexibility, result: result}
 				if len(result.Unpacked) == 0 || problem.Stopped() || !p.pack(items) {
 					break
@@ -138,10 +136,10 @@ func (r *Result) fillSpareRoom(items []*assign.Item) (some bool) {
 	return some
 }
 
-// removeRedundantNodes drops each node whose pods all fit in the spare room of nodes of worse tiers. Those
-// were chosen after it, so the packer could not see that room.
+// removeRedundantNodes drops each node whose pods all fit in the spare room of nodes of a worse tier or less
+// flexibility. Those were chosen after it, so the packer could not see that room.
 func (r *Result) removeRedundantNodes() {
-	if !slices.ContainsFunc(r.Nodes, func(n *Node) bool { return n.Tier != r.Nodes[0].Tier }) {
+	if !slices.ContainsFunc(r.Nodes, func(n *Node) bool { return n.comparePass(r.Nodes[0]) != 0 }) {
 		return
 	}
 	nodes := slices.Clone(r.Nodes)
@@ -154,6 +152,11 @@ func (r *Result) removeRedundantNodes() {
 	}
 }
 
+// comparePass orders nodes by the pass of the packer that chose them.
+func (n *Node) comparePass(other *Node) int {
+	return cmp.Or(n.Tier.Compare(other.Tier), cmp.Compare(n.Flexibility, other.Flexibility))
+}
+
 // tryToEmpty moves either all of the node's items to other nodes or none, and reports which.
 func (r *Result) tryToEmpty(from *Node) bool {
 	type transfer struct {
@@ -163,8 +166,8 @@ func (r *Result) tryToEmpty(from *Node) bool {
 	var made []transfer
 	for _, c := range slices.Clone(from.Items) {
 		for _, to := range r.Nodes {
-			// Pods move only to a worse tier, so every node keeps the pods that it was chosen for.
-			if c.Count == 0 || to.Tier.Compare(from.Tier) <= 0 {
+			// Pods move only to a later pass, so every node keeps the pods that it was chosen for.
+			if c.Count == 0 || to.comparePass(from) <= 0 {
 				continue
 			}
 			if copies := min(c.Count, r.roomFor(to, c.Item)); copies > 0 {

@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/bitset"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/newnodes"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
 const (
@@ -87,7 +88,9 @@ func (c *chooser) offerFor(n *newnodes.Node) Offer {
 		c.budgets[limit.Budget] -= best.excess[i]
 	}
 	for _, zone := range best.Zones[1:] {
-		c.zones.add(n, best.All[slices.IndexFunc(best.All, func(o *model.Offering) bool { return o.Zone == zone })].Template.Zone)
+		first := best.All[slices.IndexFunc(best.All, func(o *model.Offering) bool { return o.Zone == zone })]
+		c.zones.add(n, first.Template.Zone)
+		pack.Charge(c.problem.AddressDraws(first), c.budgets, n.Load()[0], 1)
 	}
 	return best.Offer
 }
@@ -114,7 +117,7 @@ func (c *chooser) candidateIn(n *newnodes.Node, allowsZone func(zone int) bool) 
 		if o.Price > maxPrice && values.missing() == 0 {
 			break
 		}
-		if !o.Room.Holds(load) || !c.canReplace(planned, o) || !allowsZone(o.Template.Zone) {
+		if !o.Room.Holds(load) || !c.canReplace(planned, o, load[0]) || !allowsZone(o.Template.Zone) {
 			continue
 		}
 		newType, newZone := !result.hasType(o.InstanceType), !slices.Contains(result.Zones, o.Zone)
@@ -149,13 +152,11 @@ func allowedTemplates(n *newnodes.Node) bitset.Set {
 	return common
 }
 
-// canReplace reports whether o is another offering that Fleet could launch in place of the planned one
-// without using up something that the plan has not counted, or changing where other pods may go.
-func (c *chooser) canReplace(planned, o *model.Offering) bool {
-	if o == planned || o.Stock != nil || o.Zone != planned.Zone && c.problem.Scarce(o) {
-		return false
-	}
-	return o.Template == planned.Template || !o.Template.AffectsTopology && !planned.Template.AffectsTopology
+// canReplace reports whether o is another offering that Fleet could launch in place of the planned one, for
+// so many pods, without using up something that the plan counts on, or changing where other pods may go.
+func (c *chooser) canReplace(planned, o *model.Offering, pods int64) bool {
+	return o != planned && o.Stock == nil && o.Template.Interchangeable(planned.Template) &&
+		(o.Zone == planned.Zone || pack.Affordable(c.problem.AddressDraws(o), c.budgets, pods))
 }
 
 // withinLimits reports whether the pool's limits hold if Fleet picks o, and if so raises excess to cover it.

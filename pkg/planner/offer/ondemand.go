@@ -9,7 +9,7 @@ import (
 )
 
 // preferCheaperOnDemand makes a spot node an on-demand one if that costs less, as it may once the cheap spot
-// offerings are sold out. It keeps to the node's template, so no pod that minds the capacity type is affected.
+// offerings are sold out. It keeps to the templates that the node's pods allow, so none that minds the capacity type is affected.
 func (c *chooser) preferCheaperOnDemand(n *newnodes.Node) {
 	spot := *n
 	if spot.Offering.CapacityType != offering.Spot {
@@ -23,7 +23,7 @@ func (c *chooser) preferCheaperOnDemand(n *newnodes.Node) {
 		}
 		// The budgets have been charged for the spot offering.
 		larger := slices.ContainsFunc(o.Template.Pool.Limits, func(l model.Limit) bool { return o.Charge(l.Resource) > spot.Offering.Charge(l.Resource) })
-		if o.Template != spot.Offering.Template || o.Zone != spot.Offering.Zone || o.Stock != nil || larger || !o.Room.Holds(load) {
+		if !o.Template.Interchangeable(spot.Offering.Template) || o.Zone != spot.Offering.Zone || o.Stock != nil || larger || !o.Room.Holds(load) {
 			continue
 		}
 		n.Offering, n.Tier = o, tier
