@@ -44,6 +44,7 @@ type checkFlags struct {
 
 func newCheckCommand() *cobra.Command {
 	f := &checkFlags{}
+	var files *fileFlag
 	cmd := &cobra.Command{
 		Use:   "check [-f FILE|DIR|- ...] [--launch]",
 		Short: "Say whether karpenter-scheduler will work in a cluster and its AWS account",
@@ -53,18 +54,17 @@ It changes nothing, unless --launch is given. It exits with 1 if a line has fail
 		Example: "  karpenter-scheduler check\n  karpenter-scheduler check -f nodepool.yaml -f ec2nodeclass.yaml\n  karpenter-scheduler check --launch",
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, more []string) error {
-			// A shell turns -f *.yaml into one flag and many arguments.
-			if len(more) > 0 && len(f.files) == 0 {
+			if len(more) > 0 && len(files.paths) == 0 {
 				return fmt.Errorf("unexpected argument %q: files go after -f", more[0])
 			}
-			f.files = append(f.files, more...)
+			f.files = files.with(more)
 			return f.run(cmd)
 		},
 	}
 	fs := cmd.Flags()
 	f.addKubeconfigFlags(fs)
 	fs.StringVarP(&f.output, "output", "o", "text", "The format: text, json or yaml.")
-	fs.StringArrayVarP(&f.files, "filename", "f", nil, "NodePools and EC2NodeClasses to check in place of the cluster's, or the rendered chart: a file, a directory, or - for standard input. May be repeated.")
+	files = addFileFlag(fs, "NodePools and EC2NodeClasses to check in place of the cluster's, or the rendered chart: a file, a directory, or - for standard input. May be repeated.")
 	fs.DurationVar(&f.timeout, "timeout", 5*time.Minute, "Give up reading after this long.")
 	fs.BoolVar(&f.strict, "strict", false, "Exit with 1 also for a warning, or a line that is not checked.")
 	fs.StringVar(&f.given.ClusterName, "cluster-name", "", "The cluster's name in EKS.")

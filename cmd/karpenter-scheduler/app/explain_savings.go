@@ -16,22 +16,21 @@ import (
 )
 
 func newExplainSavingsCommand(f *explainFlags) *cobra.Command {
-	var files []string
+	var files *fileFlag
 	cmd := &cobra.Command{
 		Use:   "savings [-f FILE]...",
 		Short: "Show the cost at which consolidation would come to rest, what blocks the rest, and the next moves",
 		Example: "  karpenter-scheduler explain savings -o html > savings.html\n" +
 			"  karpenter-scheduler explain savings -f nodepool.yaml",
 		Args: func(cmd *cobra.Command, args []string) error {
-			// A shell turns -f *.yaml into one flag and many arguments.
-			if len(files) > 0 {
+			if len(files.paths) > 0 {
 				return nil
 			}
 			return cobra.NoArgs(cmd, args)
 		},
-		RunE: func(cmd *cobra.Command, more []string) error { return f.runSavings(cmd, slices.Concat(files, more)) },
+		RunE: func(cmd *cobra.Command, more []string) error { return f.runSavings(cmd, files.with(more)) },
 	}
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
+	files = addFileFlag(cmd.Flags(),
 		"NodePools and EC2NodeClasses to lay over the live ones: a file, a directory, or - for standard input. May be repeated.")
 	return cmd
 }

@@ -30,11 +30,13 @@ type planFlags struct {
 
 func newPlanCommand() *cobra.Command {
 	var flags planFlags
+	var files *fileFlag
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE|DIR|- ...",
 		Short: "Show what would be launched for some manifests, with no cluster and no AWS account",
 		Long: "Plans nodes for the workloads in the manifests, from the NodePools in them, as if the cluster were empty.\n" +
-			"They may be a dump of a cluster. An object replaces one of its name from a dump, or from an earlier -f.\n" +
+			"They may be a dump of a cluster. An object replaces one of its name from an earlier -f, except that an exported\n" +
+			"object, which has a uid, resourceVersion or creationTimestamp, always gives way to one that has none.\n" +
 			"It exits with 0 whenever a plan was made, even if some pods could not be placed.",
 		Example: "  karpenter-scheduler plan -f nodepool.yaml -f app/\n" +
 			"  karpenter-scheduler plan -f dump.yaml -f edited-nodepool.yaml\n" +
@@ -42,13 +44,12 @@ func newPlanCommand() *cobra.Command {
 		SilenceUsage: true,
 		Args:         cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, more []string) error {
-			// A shell turns -f *.yaml into one flag and many arguments.
-			flags.files = append(flags.files, more...)
+			flags.files = files.with(more)
 			return runPlan(cmd, flags)
 		},
 	}
 	set := cmd.Flags()
-	set.StringArrayVarP(&flags.files, "filename", "f", nil, "A manifest in YAML or JSON, a directory of them, or - for standard input. May be repeated.")
+	files = addFileFlag(set, "A manifest in YAML or JSON, a directory of them, or - for standard input. May be repeated.")
 	set.StringVar(&flags.catalog, "catalog", "", "A file of instance types and prices, as the catalog command prints it. Default: the built-in table, whose prices are approximate.")
 	set.StringVarP(&flags.output, "output", "o", "table", "The format: table, json or yaml.")
 	addPolicyFlags(set, &flags.policies)

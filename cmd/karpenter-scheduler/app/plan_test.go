@@ -3,6 +3,7 @@ package app
 import (
 	"bytes"
 	"encoding/json"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -103,6 +104,28 @@ func TestPlanRefusals(t *testing.T) {
 	} {
 		if out, _, err := planFor(t, broken, strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), want) || out != "" {
 			t.Errorf("plan %s: got %v and %q, want %s", args, err, out, want)
+		}
+	}
+}
+
+func TestFilesCountInTheOrderOfTheCommandLine(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for name, replicas := range map[string]string{"a": "1", "b": "2", "c": "3"} {
+		if err := os.WriteFile(name, []byte(strings.Replace(planManifests, "replicas: 2", "replicas: "+replicas, 1)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for args, want := range map[string]string{"-f a b -f c": "for 3 pods", "-f a -f c b": "for 2 pods", "-f a b -o table -f a c -f b": "for 2 pods"} {
+		if out, _, err := planFor(t, "", strings.Fields(args)...); err != nil || !strings.Contains(out, want) {
+			t.Errorf("plan %s: got %v and %q, want %s", args, err, out, want)
+		}
+	}
+	// The first file that is missing is the one to be named.
+	for _, command := range []string{"check", "explain savings"} {
+		cmd := NewCommand()
+		cmd.SetArgs(strings.Fields(command + " -f a first -f second"))
+		if err := cmd.ExecuteContext(t.Context()); err == nil || !strings.HasPrefix(err.Error(), "first: ") {
+			t.Errorf("%s: got %v", command, err)
 		}
 	}
 }
