@@ -107,6 +107,13 @@ func TestWhatIsKarpenters(t *testing.T) {
 		{"a later label", pool("requirements: [{key: karpenter.k8s.aws/later, operator: Exists}]", ""), []string{"karpenter-objects failed NodePool a: spec.template.spec.requirements[0].key"}},
 		{"a bad schedule", pool("", "disruption: {budgets: [{nodes: '1', schedule: soon, duration: 1h}]}"), []string{"karpenter-objects warning disrupted by choice"}},
 		{"a missing class", pool("nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: gone}", ""), []string{"karpenter-objects failed EC2NodeClass gone"}},
+		{"an edited class keeps its live pools", func(w *world) {
+			w.pool("a", "", "warmPool: {size: 1}")
+			w.pool("b", "nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: other}", "")
+			edited, err := w.karpenter.AWSV1().EC2NodeClasses().Get(w.t.Context(), "default", metav1.GetOptions{})
+			w.must(err)
+			w.Files.Classes = append(w.Files.Classes, edited)
+		}, []string{"karpenter-objects warning spec.warmPool"}},
 		{"a pool of Auto Mode", pool("nodeClassRef: {group: eks.amazonaws.com, kind: NodeClass, name: default}", ""), []string{"karpenter-objects warning left alone"}},
 		{"gates to turn on", gated, []string{"karpenter-objects warning featureGates.capacityBuffer=true", "karpenter-objects warning featureGates.nodeOverlay=true", "karpenter-objects warning featureGates.staticCapacity=true"}},
 		{"a gate that is off", all(gated, installed("FEATURE_GATES=CapacityBuffer=true,NodeOverlay=false,StaticCapacity=true")), []string{"karpenter-objects failed NodeOverlay o"}},

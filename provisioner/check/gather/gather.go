@@ -32,7 +32,7 @@ type Sources struct {
 	OpenAWS func(ctx context.Context, region string) (*api.Inspector, error)
 }
 
-// Files are objects that are yet to be applied. Pools and classes stand in for all of the cluster's.
+// Files are objects that are yet to be applied. Pools stand in for all of the cluster's pools, and classes for all of its classes.
 type Files struct {
 	Pools   []*karpv1.NodePool
 	Classes []*awsv1.EC2NodeClass
@@ -102,6 +102,7 @@ func assumeExamples(f *check.Facts) error {
 	switch {
 	case len(f.Objects.Classes.Value) > 0:
 		pool.Spec.Template.Spec.NodeClassRef.Name = f.Objects.Classes.Value[0].Name
+		note = "No NodePool names the EC2NodeClass " + f.Objects.Classes.Value[0].Name + ", so that of manifests/examples is assumed. -f checks your own."
 	case f.Objects.Classes.Err != nil:
 	case f.ClusterName == "":
 		f.Objects.Classes.Err = check.UnknownError{Cause: "there is no EC2NodeClass", Remedy: "give its file with -f, or give --cluster-name"}

@@ -101,12 +101,16 @@ func (s Sources) readKarpenterObjects(ctx context.Context, f *check.Facts) {
 	s.Files.replace(f)
 }
 
-// replace drops the cluster's pools along with its classes, which they name.
+// replace puts the files' pools and classes in the place of the cluster's. A live pool goes along with the class that it names.
 func (files Files) replace(f *check.Facts) {
 	if len(files.Classes) > 0 {
 		f.Objects.Classes = check.Fact[[]check.Class]{}
+		f.Objects.Pools.Value = slices.DeleteFunc(f.Objects.Pools.Value, func(pool karpv1.NodePool) bool {
+			ref := pool.Spec.Template.Spec.NodeClassRef
+			return !ref.IsEC2NodeClass() || !slices.ContainsFunc(files.Classes, func(class *awsv1.EC2NodeClass) bool { return class.Name == ref.Name })
+		})
 	}
-	if len(files.Classes)+len(files.Pools) > 0 {
+	if len(files.Pools) > 0 {
 		f.Objects.Pools = check.Fact[[]karpv1.NodePool]{}
 	}
 	for _, class := range files.Classes {
