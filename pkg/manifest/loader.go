@@ -48,6 +48,10 @@ type loader struct {
 	sources        []*source
 	seen           map[identity]*source
 	aliasBytesLeft int
+	// namespace is for the objects that state none.
+	namespace string
+	// exportedIn has the namespaces of the exported objects of each kind and name, replaced ones included.
+	exportedIn map[identity][]string
 	// objects counts all that were met, and generated those that were given a name.
 	objects, generated int
 }
@@ -70,7 +74,7 @@ type header struct {
 	Items json.RawMessage `json:"items"`
 }
 
-func newLoader() *loader {
+func newLoader(namespace string) *loader {
 	// Validation reads this setting of the process. Every EKS API server runs with --allow-privileged.
 	capabilities.Setup(true, 0)
 	return &loader{
@@ -79,6 +83,8 @@ func newLoader() *loader {
 		admission:      newAdmission(),
 		seen:           map[identity]*source{},
 		aliasBytesLeft: maxAliasBytes,
+		namespace:      namespace,
+		exportedIn:     map[identity][]string{},
 	}
 }
 
@@ -172,14 +178,18 @@ func (l *loader) addObject(at *origin, head header, data []byte) error {
 
 	at.namespace = ""
 	if known.namespaced {
-		at.namespace = cmp.Or(head.Metadata.Namespace, metav1.NamespaceDefault)
+		at.namespace = cmp.Or(head.Metadata.Namespace, l.namespace)
 	}
 	if at.name == "" && head.Metadata.GenerateName != "" {
 		at.name = fmt.Sprintf("%.*s%05d", names.MaxGeneratedNameLength, head.Metadata.GenerateName, l.generated)
 		l.generated++
 	}
 	meta := head.Metadata
-	return l.addSource(source{at: *at, kind: known, data: data, exported: meta.UID+meta.ResourceVersion+meta.CreationTimestamp != ""})
+	return l.addSource(source{
+		at: *at, kind: known, data: data,
+		exported:         meta.UID+meta.ResourceVersion+meta.CreationTimestamp != "",
+		namespaceAssumed: known.namespaced && meta.Namespace == "",
+	})
 }
 
 func (l *loader) keep(at origin, object runtime.Object) error {

@@ -53,16 +53,22 @@ type Set struct {
 // Load reads files, directories and, for the path "-", stdin. An object may replace one that was exported
 // from a cluster, or that an earlier path holds. Each line of the error names a file, an object, a field and a cause.
 func Load(paths []string, stdin io.Reader) (*Set, error) {
+	return LoadIn(corev1.NamespaceDefault, paths, stdin)
+}
+
+// LoadIn is Load with another namespace for the objects that state none.
+func LoadIn(namespace string, paths []string, stdin io.Reader) (*Set, error) {
 	files, err := readFiles(paths, stdin)
 	if err != nil {
 		return nil, err
 	}
-	l := newLoader()
+	l := newLoader(namespace)
 	var names []string
 	for _, file := range files {
 		names = append(names, file.name)
 		l.addFile(file)
 	}
+	l.noteNamesakes()
 	l.readSources()
 	// Objects refer to each other, so one that was rejected would make valid ones look invalid.
 	if err := l.diagnostics.err(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apiserver/pkg/warning"
 )
@@ -15,6 +16,8 @@ type source struct {
 	data []byte
 	// exported is set if the object has fields that only a cluster gives it.
 	exported bool
+	// namespaceAssumed is set if the object needs a namespace and states none.
+	namespaceAssumed bool
 }
 
 // replaces reports whether s is meant as a change to other, which defines the same object.
@@ -27,6 +30,10 @@ func (s *source) replaces(other *source) bool {
 
 func (l *loader) addSource(s source) error {
 	const replaced = "replaced by the object of that name in %s"
+	if s.exported {
+		name := identity{kind: s.at.kind, name: s.at.name}
+		l.exportedIn[name] = append(l.exportedIn[name], s.at.namespace)
+	}
 	id := identity{s.at.kind, s.at.namespace, s.at.name}
 	switch first := l.seen[id]; {
 	case first == nil || s.at.name == "":
@@ -44,6 +51,16 @@ func (l *loader) addSource(s source) error {
 		return fmt.Errorf("metadata.name: already defined, differently, at %s; to replace that one, give this one a later -f of its own", first.at.place)
 	}
 	return nil
+}
+
+// noteNamesakes tells of objects that may have been meant to replace an exported one, and missed it for want of a namespace.
+func (l *loader) noteNamesakes() {
+	for _, s := range l.sources {
+		namespaces := l.exportedIn[identity{kind: s.at.kind, name: s.at.name}]
+		if s.namespaceAssumed && len(namespaces) > 0 && !slices.Contains(namespaces, s.at.namespace) {
+			l.diagnostics.notef(s.at, "states no namespace, so it is counted beside the exported one in %s; to replace that, give -n %[1]s", namespaces[0])
+		}
+	}
 }
 
 // readSources decodes, defaults, validates and keeps each object.

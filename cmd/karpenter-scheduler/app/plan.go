@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"runtime"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/builtin"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/manifest"
@@ -23,6 +25,7 @@ import (
 
 type planFlags struct {
 	files           []string
+	namespace       string
 	catalog, output string
 	policies        planner.Options
 	features        report.Features
@@ -50,6 +53,7 @@ func newPlanCommand() *cobra.Command {
 	}
 	set := cmd.Flags()
 	files = addFileFlag(set, "A manifest in YAML or JSON, a directory of them, or - for standard input. May be repeated.")
+	set.StringVarP(&flags.namespace, "namespace", "n", corev1.NamespaceDefault, "The namespace of the objects that state none.")
 	set.StringVar(&flags.catalog, "catalog", "", "A file of instance types and prices, as the catalog command prints it. Default: the built-in table, whose prices are approximate.")
 	set.StringVarP(&flags.output, "output", "o", "table", "The format: table, json or yaml.")
 	addPolicyFlags(set, &flags.policies)
@@ -61,6 +65,9 @@ func (f planFlags) validate() error {
 	if len(f.files) == 0 {
 		return errors.New("-f: name at least one file or directory, or - for standard input")
 	}
+	if len(validation.IsDNS1123Label(f.namespace)) > 0 {
+		return fmt.Errorf("--namespace: %q is not the name of a namespace", f.namespace)
+	}
 	return validateOutput("plan", f.output)
 }
 
@@ -68,7 +75,7 @@ func runPlan(cmd *cobra.Command, flags planFlags) error {
 	if err := flags.validate(); err != nil {
 		return err
 	}
-	manifests, err := manifest.Load(flags.files, cmd.InOrStdin())
+	manifests, err := manifest.LoadIn(flags.namespace, flags.files, cmd.InOrStdin())
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package app
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -99,6 +100,7 @@ func TestPlanRefusals(t *testing.T) {
 		"":                                "-f: name at least one",
 		"-f - -o xml":                     `--output: "xml" is not one of`,
 		"-f - --preference-policy ignore": `"ignore" for "--preference-policy" flag: must be Respect or Ignore`,
+		"-f - -n Shop":                    `--namespace: "Shop" is not`,
 		"-f missing.yaml":                 "missing.yaml",
 		"-f -":                            "Deployment shop/web: spec.replicas",
 	} {
@@ -126,6 +128,27 @@ func TestFilesCountInTheOrderOfTheCommandLine(t *testing.T) {
 		cmd.SetArgs(strings.Fields(command + " -f a first -f second"))
 		if err := cmd.ExecuteContext(t.Context()); err == nil || !strings.HasPrefix(err.Error(), "first: ") {
 			t.Errorf("%s: got %v", command, err)
+		}
+	}
+}
+
+func TestPlanTakesANamespaceForObjectsThatStateNone(t *testing.T) {
+	const api = `
+---
+{apiVersion: v1, kind: Pod, metadata: {name: api, %s}, spec: {containers: [{name: api, image: api}]}}`
+	input := planManifests + fmt.Sprintf(api+api+api, "namespace: shop, uid: a", "namespace: staging, uid: b", "")
+	const note = "/api: states no namespace, so it is counted beside the exported one in shop"
+	for args, c := range map[string]struct {
+		pods  string
+		noted bool
+	}{
+		"":          {"for 5 pods", true},
+		"-n shop":   {"for 4 pods", false},
+		"-n stagin": {"for 5 pods", true},
+	} {
+		out, notes, err := planFor(t, input, strings.Fields("-f - "+args)...)
+		if err != nil || !strings.Contains(out, c.pods) || strings.Contains(notes, note) != c.noted {
+			t.Errorf("plan %s: got %v, %q and %q, want %+v", args, err, out, notes, c)
 		}
 	}
 }
