@@ -1,9 +1,11 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -89,6 +91,19 @@ func LoadIn(namespace string, paths []string, stdin io.Reader) (*Set, error) {
 // Find returns a PodTemplate, Deployment, StatefulSet or ReplicaSet, or nil.
 func (s *Set) Find(kind, namespace, name string) runtime.Object {
 	return s.templates[identity{kind, namespace, name}]
+}
+
+// Deployments returns those of the input, whether or not they have pods that need nodes.
+func (s *Set) Deployments() (all []appsv1.Deployment) {
+	for _, object := range s.templates {
+		if deployment, is := object.(*appsv1.Deployment); is {
+			all = append(all, *deployment)
+		}
+	}
+	slices.SortFunc(all, func(a, b appsv1.Deployment) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return all
 }
 
 // Pods yields each pod that needs a node. Pods are made as they are asked for, and those of one workload

@@ -69,7 +69,7 @@ It changes nothing, unless --launch is given. It exits with 1 if a line has fail
 	fs.BoolVar(&f.strict, "strict", false, "Exit with 1 also for a warning, or a line that is not checked.")
 	fs.StringVar(&f.given.ClusterName, "cluster-name", "", "The cluster's name in EKS.")
 	fs.StringVar(&f.given.Region, "region", "", "The cluster's region.")
-	fs.StringVarP(&f.given.Namespace, "namespace", "n", "", "The controller's namespace. By default the installed one's, or kube-system.")
+	fs.StringVarP(&f.given.Namespace, "namespace", "n", "", "The controller's namespace. By default the installed or rendered one's, or kube-system.")
 	fs.StringVar(&f.given.ServiceAccount, "service-account", "", "The controller's service account. By default the installed one's, or karpenter-scheduler.")
 	fs.StringVar(&f.given.ControllerRole, "controller-role", "", "The name or ARN of the controller's IAM role. By default its service account's, or Karpenter's.")
 	fs.StringVar(&f.given.Queue, "interruption-queue", "", "The name or URL of the SQS queue. By default the controller's, Karpenter's, or the cluster's name.")
@@ -143,14 +143,19 @@ func (f *checkFlags) readFiles(cmd *cobra.Command) (gather.Files, error) {
 	if len(f.files) == 0 {
 		return gather.Files{}, nil
 	}
-	set, err := manifest.Load(f.files, cmd.InOrStdin())
+	namespace := cmp.Or(f.given.Namespace, metav1.NamespaceSystem)
+	set, err := manifest.LoadIn(namespace, f.files, cmd.InOrStdin())
 	if err != nil {
 		return gather.Files{}, err
 	}
 	files := gather.Files{Pools: set.NodePools, Classes: set.NodeClasses}
-	files.Deployment, _ = set.Find("Deployment", cmp.Or(f.given.Namespace, metav1.NamespaceSystem), "karpenter-scheduler").(*appsv1.Deployment)
+	// Of several installations, that in the controller's namespace is the one meant.
+	inNamespace := slices.DeleteFunc(set.Deployments(), func(d appsv1.Deployment) bool { return d.Namespace != namespace })
+	if ours := cmp.Or(check.FindInstallations(inNamespace).Ours, check.FindInstallations(set.Deployments()).Ours); ours != nil {
+		files.Deployment = ours.Deployment
+	}
 	if len(files.Pools)+len(files.Classes) == 0 && files.Deployment == nil {
-		return files, fmt.Errorf("-f: found no NodePool, no EC2NodeClass and no Deployment %s/karpenter-scheduler", cmp.Or(f.given.Namespace, metav1.NamespaceSystem))
+		return files, errors.New("-f: found no NodePool, no EC2NodeClass and no Deployment of karpenter-scheduler")
 	}
 	return files, nil
 }

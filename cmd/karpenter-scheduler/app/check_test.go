@@ -96,3 +96,25 @@ func TestChecksTransportRefusesWrites(t *testing.T) {
 		t.Error("a deletion was let through")
 	}
 }
+
+func TestCheckFindsTheRenderedDeploymentUnderAnyName(t *testing.T) {
+	rendered := func(metadata, variable string) string {
+		return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {%s}, spec: {selector: {matchLabels: {a: b}},
+ template: {metadata: {labels: {a: b}}, spec: {containers: [{name: controller, image: a, env: [{name: %s, value: a}]}]}}}}
+---
+`, metadata, variable)
+	}
+	ours := func(metadata string) string { return rendered(metadata, "PROVISION_FOR_SCHEDULERS") }
+	for _, c := range []struct{ input, namespace, want string }{
+		{ours("name: karpenter-scheduler, namespace: karpenter"), "", "karpenter/karpenter-scheduler"},
+		{rendered("name: a", "KARPENTER_SERVICE") + ours("name: renamed"), "", "kube-system/renamed"},
+		{ours("name: x, namespace: a") + ours("name: x, namespace: b"), "b", "b/x"},
+	} {
+		cmd := newCheckCommand()
+		cmd.SetIn(strings.NewReader(c.input))
+		files, err := (&checkFlags{files: []string{"-"}, given: check.Given{Namespace: c.namespace}}).readFiles(cmd)
+		if err != nil || files.Deployment.Namespace+"/"+files.Deployment.Name != c.want {
+			t.Errorf("got %v and %v, want %s", files.Deployment, err, c.want)
+		}
+	}
+}
