@@ -31,6 +31,7 @@
 //     claim is allocated.
 //   - ResourceSlice, Node: The devices of the Node's instance type, and of its pool, by its labels. A slice without a
 //     nodeName is used as it is.
+//   - A workload that is only a Helm hook for tests, deletions or rollbacks: No pods, unless it was exported.
 //   - Lists: Their items.
 //   - Anything else: Skipped, with a note.
 //

@@ -78,6 +78,9 @@ func TestEachPodCountsOnce(t *testing.T) {
 	withStatus := func(document, status string) string {
 		return strings.TrimSuffix(document, "}") + ", status: " + status + "}"
 	}
+	hook := func(document, events string) string {
+		return withMetadata(document, "annotations: {helm.sh/hook: '"+events+"'}")
+	}
 	finished := withStatus(ownedBy(job("c-29000000", ""), ofCronJob), `{conditions: [{type: Complete, status: "True"}]}`)
 	for name, c := range map[string]struct {
 		documents  []string
@@ -95,6 +98,11 @@ func TestEachPodCountsOnce(t *testing.T) {
 		"a static pod":         {[]string{podOf("etcd", "v1 Node node", "")}, "", "belongs to its node"},
 		"a surge":              {[]string{withMetadata(running("old", "", containers), released)}, "", "its successor"},
 		"a Job near its end":   {[]string{withStatus(job("a", "parallelism: 5, completions: 9"), "{succeeded: 7}")}, "a-0 a-1", ""},
+
+		"Helm's test":         {[]string{hook(pod("a", containers), "test")}, "", "skipped: Helm creates it only"},
+		"hooks for later":     {[]string{hook(job("a", ""), "pre-delete, Post-Rollback"), hook(cronJob("", ""), "post-delete")}, "", "a and 1 more: skipped: Helm"},
+		"a hook for upgrades": {[]string{hook(job("a", ""), "pre-rollback,pre-upgrade")}, "a-0", ""},
+		"a hook that runs":    {[]string{hook(running("a", "", containers), "test")}, "a", ""},
 
 		"ReplicationController": {[]string{replicationController("a", 2), podOf("a-x", "v1 ReplicationController a", "")}, "a-0 a-1", "counted instead"},
 

@@ -66,6 +66,9 @@ type header struct {
 		Name         string `json:"name"`
 		GenerateName string `json:"generateName"`
 		Namespace    string `json:"namespace"`
+		Annotations  struct {
+			HelmHook string `json:"helm.sh/hook"`
+		} `json:"annotations"`
 		// Only an object that was exported from a cluster has these.
 		UID               string `json:"uid"`
 		ResourceVersion   string `json:"resourceVersion"`
@@ -186,13 +189,14 @@ func (l *loader) addObject(at *origin, head header, data []byte) error {
 	}
 	meta := head.Metadata
 	return l.addSource(source{
-		at: *at, kind: known, data: data,
+		at: *at, kind: known, data: data, helmHook: meta.Annotations.HelmHook,
 		exported:         meta.UID+meta.ResourceVersion+meta.CreationTimestamp != "",
 		namespaceAssumed: known.namespaced && meta.Namespace == "",
 	})
 }
 
-func (l *loader) keep(at origin, object runtime.Object) error {
+func (l *loader) keep(s *source, object runtime.Object) error {
+	at := s.at
 	switch o := object.(type) {
 	case *karpv1.NodePool:
 		l.set.NodePools = append(l.set.NodePools, o)
@@ -246,7 +250,11 @@ func (l *loader) keep(at origin, object runtime.Object) error {
 			// Making pods of it changes its template.
 			l.set.templates[identity{at.kind, at.namespace, at.name}] = object.DeepCopyObject()
 		}
-		l.workloads = append(l.workloads, newWorkload(at, object))
+		w := newWorkload(at, object)
+		if s.awaitsHelm() {
+			w.idle = "Helm creates it only for a test, a deletion or a rollback"
+		}
+		l.workloads = append(l.workloads, w)
 	}
 	return nil
 }

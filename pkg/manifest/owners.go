@@ -157,7 +157,7 @@ func (l *loader) countEachPodOnce(owners owners) {
 		}
 	}
 	for _, w := range l.workloads {
-		if w.at.kind != kindCronJob {
+		if w.at.kind != kindCronJob || w.idle != "" {
 			continue
 		}
 		runs := max(w.runs, activeJobs[w].Len())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apiserver/pkg/warning"
 )
@@ -18,6 +19,22 @@ type source struct {
 	exported bool
 	// namespaceAssumed is set if the object needs a namespace and states none.
 	namespaceAssumed bool
+	// helmHook lists the events on which Helm creates the object, if it is a hook.
+	helmHook string
+}
+
+// laterHelmEvents are no part of an install or an upgrade. Helm 2 had two events for tests.
+var laterHelmEvents = []string{"test", "test-success", "test-failure", "pre-delete", "post-delete", "pre-rollback", "post-rollback"}
+
+// awaitsHelm reports whether the object is a hook that `helm template` prints but an install or an upgrade does not create.
+// An exported hook has been created already.
+func (s *source) awaitsHelm() bool {
+	for event := range strings.SplitSeq(strings.ToLower(s.helmHook), ",") {
+		if !slices.Contains(laterHelmEvents, strings.TrimSpace(event)) {
+			return false
+		}
+	}
+	return !s.exported
 }
 
 // replaces reports whether s is meant as a change to other, which defines the same object.
@@ -72,7 +89,7 @@ func (l *loader) readSources() {
 		ctx := warning.WithWarningRecorder(context.Background(), warnings{&l.diagnostics, s.at})
 		object, err := s.kind.read(ctx, s.kind.GroupVersionKind, s.at, s.data)
 		if s.data = nil; err == nil {
-			err = l.keep(s.at, object)
+			err = l.keep(s, object)
 		}
 		if err != nil {
 			l.diagnostics.fail(s.at, err)
