@@ -225,7 +225,9 @@ func TestClaimsBind(t *testing.T) {
 			got[c.Name] = c.Spec.VolumeName
 		}
 	}
-	equal(t, "bindings", got, map[string]string{"first": "z", "named": "x", "awaited": "reserved", "lost": "absent"})
+	made := set.PersistentVolumes[len(set.PersistentVolumes)-1]
+	equal(t, "bindings", got, map[string]string{"first": "z", "named": "x", "awaited": "reserved", "lost": "absent", "eager": made.Name})
+	equal(t, "the new volume", made.Spec.ClaimRef.Name+" "+made.Spec.CSI.Driver, "eager ebs.csi.aws.com")
 	wantNote(t, set, "default/second: the input has no default StorageClass")
 	wantNote(t, set, "default/lost: its PersistentVolume is not in the input")
 	wantNote(t, set, "default/unknown: StorageClass absent is not in the input")

@@ -15,9 +15,10 @@ import (
 
 const kindVolumeClaim = "PersistentVolumeClaim"
 
-// binder does what the DefaultStorageClass admission plugin and the volume controller would do
+// binder does what the DefaultStorageClass admission plugin, the volume controller and provisioners would do
 // before any pod is scheduled.
 type binder struct {
+	set          *Set
 	diagnostics  *diagnostics
 	classes      map[string]*storagev1.StorageClass
 	defaultClass *storagev1.StorageClass
@@ -95,6 +96,7 @@ func (w *workload) eachOwnClaim(add func(*corev1.PersistentVolumeClaim)) {
 
 func newBinder(set *Set, diagnostics *diagnostics) *binder {
 	b := &binder{
+		set:         set,
 		diagnostics: diagnostics,
 		classes:     map[string]*storagev1.StorageClass{},
 		volumes:     map[string]*corev1.PersistentVolume{},
@@ -151,7 +153,7 @@ func (b *binder) bind(at origin, claim *corev1.PersistentVolumeClaim) {
 	pv.Status.Phase = corev1.VolumeBound
 }
 
-// matchVolume gives a claim that does not wait for its pod the best free volume, if there is one.
+// matchVolume gives a claim that does not wait for its pod the best free volume, or else a new one if its class can make it.
 func (b *binder) matchVolume(at origin, claim *corev1.PersistentVolumeClaim) bool {
 	className := volume.GetPersistentVolumeClaimClass(claim)
 	class := b.classes[className]
@@ -170,8 +172,36 @@ func (b *binder) matchVolume(at origin, claim *corev1.PersistentVolumeClaim) boo
 		b.diagnostics.notef(at, "the input has no default StorageClass and no PersistentVolume that suits, %s", effect)
 	case class == nil:
 		b.diagnostics.notef(at, "StorageClass %s is not in the input, %s", className, effect)
+	case class.Provisioner == volume.NotSupportedProvisioner || claim.Spec.Selector != nil: // Provisioners refuse a claim with a selector.
+		b.diagnostics.notef(at, "no PersistentVolume of the input suits, and StorageClass %s would not provision one, %s", className, effect)
 	default:
-		b.diagnostics.notef(at, "StorageClass %s binds immediately, in a zone that a plan cannot know, %s; add the PersistentVolume or use WaitForFirstConsumer", className, effect)
+		b.diagnostics.notef(at, "StorageClass %s binds immediately, so a volume is assumed; the plan does not know its zone, if it has one", className)
+		b.provision(claim, class)
+		return true
 	}
 	return false
+}
+
+// provision makes up a volume for the claim, which every node within the class's allowedTopologies can reach.
+func (b *binder) provision(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) {
+	name, driver := "pvc-"+string(claim.UID), class.Provisioner
+	// The driver decides which of a node's limits the volume counts against, and the in-tree provisioner hands over to this one.
+	if driver == "kubernetes.io/aws-ebs" {
+		driver = "ebs.csi.aws.com"
+	}
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
+		StorageClassName: class.Name, AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode, Capacity: claim.Spec.Resources.Requests,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: name}},
+	}}
+	terms := make([]corev1.NodeSelectorTerm, len(class.AllowedTopologies))
+	for i, allowed := range class.AllowedTopologies {
+		for _, e := range allowed.MatchLabelExpressions {
+			terms[i].MatchExpressions = append(terms[i].MatchExpressions, corev1.NodeSelectorRequirement{Key: e.Key, Operator: corev1.NodeSelectorOpIn, Values: e.Values})
+		}
+	}
+	if len(terms) > 0 {
+		pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+	}
+	claim.Spec.VolumeName, b.volumes[name] = name, pv
+	b.set.PersistentVolumes = append(b.set.PersistentVolumes, pv)
 }

@@ -3,6 +3,7 @@ package app
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -10,6 +11,8 @@ import (
 	"testing"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 )
 
 const planManifests = `
@@ -149,6 +152,36 @@ func TestPlanTakesANamespaceForObjectsThatStateNone(t *testing.T) {
 		out, notes, err := planFor(t, input, strings.Fields("-f - "+args)...)
 		if err != nil || !strings.Contains(out, c.pods) || strings.Contains(notes, note) != c.noted {
 			t.Errorf("plan %s: got %v, %q and %q, want %+v", args, err, out, notes, c)
+		}
+	}
+}
+
+func TestPlanPlacesPodsWhoseClassProvisionsImmediately(t *testing.T) {
+	const storage = `
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: efs}, %s}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: shop},
+ spec: {accessModes: [ReadWriteMany], storageClassName: efs, resources: {requests: {storage: 5Gi}}, %s}}`
+	const efs = "provisioner: efs.csi.aws.com"
+	mounting := strings.Replace(planManifests, "spec: {containers: [{name: web", "spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: data}}], containers: [{name: web", 1)
+	for _, c := range []struct{ class, claim, zones, note string }{
+		{efs, "", "us-east-1a us-east-1b us-east-1c", "does not know its zone"},
+		{efs + ", allowedTopologies: [{matchLabelExpressions: [{key: topology.kubernetes.io/zone, values: [us-east-1b]}]}]", "", "us-east-1b", "does not know its zone"},
+		{"provisioner: kubernetes.io/no-provisioner", "", "", "cannot be placed"},
+		{efs, "selector: {matchLabels: {a: b}}", "", "cannot be placed"},
+	} {
+		out, notes, err := planFor(t, mounting+fmt.Sprintf(storage, c.class, c.claim), "-f", "-", "-o", "json")
+		var plan report.Plan
+		if err := errors.Join(err, json.Unmarshal([]byte(out), &plan)); err != nil {
+			t.Fatal(err)
+		}
+		var zones []string
+		for _, node := range plan.Nodes {
+			zones = append(zones, node.Zones...)
+		}
+		if strings.Join(zones, " ") != c.zones || !strings.Contains(notes, c.note) {
+			t.Errorf("%+v: got %q and %q", c, zones, notes)
 		}
 	}
 }
