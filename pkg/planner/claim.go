@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
@@ -47,12 +48,18 @@ func chosenValues(offered offer.Offer, instanceTypes, labelKeys []string) map[st
 		corev1.LabelTopologyZone:       offered.Zones,
 		karpv1.LabelCapacityType:       {string(planned.CapacityType)},
 	}
+	reservation := planned.Labels[awsv1.LabelCapacityReservationID]
+	if reservation != "" {
+		chosen[awsv1.LabelCapacityReservationID] = []string{reservation}
+	}
 	for key, value := range planned.Labels {
-		// A label that follows from the zone and the capacity type needs no requirement of its own.
+		// A label that follows from the zone, the capacity type and the reservation gets no requirement of its own.
+		// The cluster may have the NodeClaim CRD of an older Karpenter, which rejects the keys that it does not list.
 		varies := slices.ContainsFunc(planned.InstanceType.Offerings, func(x offering.Offering) bool {
-			return x.Zone == planned.Zone && x.CapacityType == planned.CapacityType && x.Labels[key] != value
+			return x.Zone == planned.Zone && x.CapacityType == planned.CapacityType &&
+				x.Labels[awsv1.LabelCapacityReservationID] == reservation && x.Labels[key] != value
 		})
-		if planned.CapacityType == offering.Reserved || varies && slices.Contains(labelKeys, key) {
+		if varies && slices.Contains(labelKeys, key) {
 			chosen[key] = []string{value}
 		}
 	}

@@ -164,6 +164,19 @@ func TestReservationsAreCountedAndUsedFirst(t *testing.T) {
 	}
 }
 
+func TestAReservationsIDIsEnoughToLaunchInIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		plain, interruptible := w.reserve(awssim.Reservation{Available: 2}), w.reserve(awssim.Reservation{Available: 2, Interruptible: true, Targeted: true})
+		w.ready(selectReservations)
+		for id, want := range map[string]string{plain: "false", interruptible: "true"} {
+			claim := w.node(ofType("m5.large"), requires(awsv1.LabelCapacityReservationID, id))
+			w.check(w.instanceOf(claim).ReservationID == id, "the instance is in %q, not in %s", w.instanceOf(claim).ReservationID, id)
+			w.check(claim.Labels[awsv1.LabelCapacityReservationInterruptible] == want && claim.Labels[awsv1.LabelCapacityReservationType] == "default" &&
+				claim.Labels[awsv1.LabelInstanceTenancy] == "default", "labels: %v", claim.Labels)
+		}
+	})
+}
+
 func TestAReservationThatOthersHaveFilled(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.reserve(awssim.Reservation{Available: 3})
