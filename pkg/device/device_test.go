@@ -104,6 +104,9 @@ func TestTheTableGoesByLabelsAndName(t *testing.T) {
 		{counted, map[string]int{DriverNVIDIA: 4, DriverEFA: 1}, "NVIDIA A10G", "23028Mi"},
 		{labelled("custom.large", "t4", "16384"), map[string]int{DriverNVIDIA: 1}, "Tesla T4", "15Gi"},
 		{labelled("p4de.24xlarge", "a100", "81920"), map[string]int{DriverNVIDIA: 1}, "NVIDIA A100-SXM4-80GB", "80Gi"},
+		{labelled("g6.xlarge", "l4", "22888"), map[string]int{DriverNVIDIA: 1}, "NVIDIA L4", "23034Mi"},
+		{labelled("g6f.xlarge", "l4", "2861"), map[string]int{DriverNVIDIA: 1}, "NVIDIA L4", "2861Mi"},
+		{labelled("gr6f.4xlarge", "l4", "11444"), map[string]int{DriverNVIDIA: 1}, "NVIDIA L4", "11444Mi"},
 		{labelled("g9.xlarge", "future", "65536"), map[string]int{DriverNVIDIA: 1}, "unknown", "64Gi"},
 		{newNode("new", "m5.large"), nil, "", ""},
 	} {

@@ -121,6 +121,13 @@ func familyOf(node *corev1.Node) string {
 	return family
 }
 
+// HasGPUFraction reports whether an instance type has only a part of a GPU, which its driver counts as one device.
+// No label says so, but EC2 ends the names of such families in "f", as in g6f and gr6f.
+func HasGPUFraction(instanceType string) bool {
+	family, _, _ := strings.Cut(instanceType, ".")
+	return strings.HasPrefix(family, "g") && strings.HasSuffix(family, "f")
+}
+
 func describeGPU(node *corev1.Node, index int64) (resourceapi.Device, attributes) {
 	device := resourceapi.Device{Name: fmt.Sprint("gpu-", index), Attributes: attributes{"type": text("gpu")}}
 	madeUp := attributes{
@@ -135,6 +142,9 @@ func describeGPU(node *corev1.Node, index int64) (resourceapi.Device, attributes
 	ofModel["productName"], ofModel["brand"] = text(model.product), text("Nvidia")
 	ofModel["architecture"], ofModel["cudaComputeCapability"] = text(model.architecture), version(cmp.Or(model.computeCapability, "0.0.0"))
 
+	if HasGPUFraction(node.Labels[corev1.LabelInstanceTypeStable]) {
+		model.memoryMiB = 0 // The model's figure is for a whole GPU.
+	}
 	listedMiB, _ := strconv.ParseInt(node.Labels[awsv1.LabelInstanceGPUMemory], 10, 32) // Without the label, the memory is unknown.
 	if mib := cmp.Or(model.memoryMiB, listedMiB); mib > 0 {
 		device.Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{"memory": {Value: *resource.NewQuantity(mib<<20, resource.BinarySI)}}
