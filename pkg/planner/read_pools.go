@@ -12,6 +12,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/device"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/requirement"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/model"
@@ -92,7 +93,8 @@ func (r poolReader) signature(labels map[string]string) int {
 // read, it matters only which of their requirements it meets. The EBS driver names a few instance types, and that
 // must not give each of the hundreds of others a template of its own.
 func (r poolReader) typeSignature(it *model.InstanceType) int {
-	var text []byte
+	// See read_fractions.go.
+	text := strconv.AppendBool(nil, device.HasGPUFraction(it.Name))
 	for i, key := range r.keys {
 		value, present := it.Label(key)
 		if r.ofDaemons[i] == nil {

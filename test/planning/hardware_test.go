@@ -5,10 +5,15 @@ import (
 	"slices"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
+	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/catalog"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 )
 
 func TestAReservedClaimRequiresNothingThatItsReservationImplies(t *testing.T) {
@@ -49,5 +54,53 @@ func TestAReservedClaimRequiresNothingThatItsReservationImplies(t *testing.T) {
 				t.Errorf("the claim requires %v, and should require %v", got, want)
 			}
 		})
+	}
+}
+
+// withGPUFraction gives a pool two types: g6.xlarge, and g6f.xlarge with an eighth of its GPU at a quarter of its price.
+func withGPUFraction(p *planner.Pool) {
+	whole := *typeNamed(p.InstanceTypes, "g6.xlarge")
+	part := whole
+	part.Name, part.Labels, part.Offerings = "g6f.xlarge", maps.Clone(whole.Labels), slices.Clone(whole.Offerings)
+	maps.Copy(part.Labels, map[string]string{instanceType: part.Name, family: "g6f", awsv1.LabelInstanceGPUMemory: "2861"})
+	for i := range part.Offerings {
+		part.Offerings[i].Price /= 4
+	}
+	p.InstanceTypes = []offering.InstanceType{whole, part}
+}
+
+func TestAFractionOfAGPUIsBoughtOnlyOnRequest(t *testing.T) {
+	const gpuMemory = awsv1.LabelInstanceGPUMemory
+	anyG := allowing(awsv1.LabelInstanceCategory, "g")
+	infer := func(options ...podOption) []*corev1.Pod {
+		return replicas("infer", 1, "1", append(options, requesting(gpu, "1"))...)
+	}
+	buys := func(want string, ofPool poolOption, ofPod ...podOption) planCase {
+		return planCase{world: world{pools: pools(pool("p", withGPUFraction, ofPool)), pods: pods(infer(ofPod...))}, want: lines(want + ": 1 infer")}
+	}
+	running := cluster.Node{Node: planner.ExpectedNode("running", nil, nil, &pool("p", withGPUFraction).InstanceTypes[1],
+		offering.Offering{Zone: zoneA, CapacityType: offering.OnDemand})}
+	checkPlans(t, map[string]planCase{
+		"nothing asks":                buys("g6.xlarge", anyG),
+		"the pool names the GPU":      buys("g6.xlarge", allowing(awsv1.LabelInstanceGPUName, "l4")),
+		"the pool excludes a family":  buys("g6.xlarge", requiring(karpv1.Requirement{Key: family, Operator: corev1.NodeSelectorOpNotIn, Values: lines("g5")})),
+		"the pool names the family":   buys("g6f.xlarge", allowing(family, "g6", "g6f")),
+		"the pool names the type":     buys("g6f.xlarge", only("g6.xlarge", "g6f.xlarge")),
+		"the pool bounds the memory":  buys("g6f.xlarge", requiring(karpv1.Requirement{Key: gpuMemory, Operator: corev1.NodeSelectorOpGt, Values: lines("2000")})),
+		"the pod names the family":    buys("g6f.xlarge", anyG, selecting(family, "g6f")),
+		"the pod bounds the memory":   buys("g6f.xlarge", anyG, onAnyOf(nodeTerm(gpuMemory, corev1.NodeSelectorOpGt, "2000"))),
+		"the pod prefers more memory": buys("g6.xlarge", anyG, preferring(1, gpuMemory, "81920")),
+		"one pod does not ask for all": {world: world{pools: pools(pool("p", withGPUFraction, anyG)),
+			pods: pods(infer(), replicas("small", 1, "1", requesting(gpu, "1"), selecting(instanceType, "g6f.xlarge")))},
+			want: lines("g6.xlarge: 1 infer", "g6f.xlarge: 1 small")},
+		"a node that exists is used": {world: world{pools: pools(pool("p", withGPUFraction, anyG)), nodes: nodes(running), pods: pods(infer())},
+			want: lines("running: 1 infer")},
+		"the pool has nothing else": {world: world{pools: pools(pool("p", withGPUFraction, func(p *planner.Pool) { p.InstanceTypes = p.InstanceTypes[1:] })),
+			pods: pods(infer())}, want: lines("unplaced: 1 infer"), because: lines("a fraction of a GPU")},
+	})
+
+	r := world{pools: pools(pool("p", withGPUFraction, anyG)), pods: pods(infer())}.solve(t)
+	if types := r.Nodes[0].InstanceTypes; !slices.Equal(types, lines("g6.xlarge")) {
+		t.Errorf("the claim allows %v", types)
 	}
 }

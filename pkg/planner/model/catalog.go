@@ -43,7 +43,7 @@ type InstanceType struct {
 
 	// Room is what an empty node holds, before DaemonSets.
 	Room pack.Vector
-	// Signature is equal for types that no pod, volume or DaemonSet tells apart by their labels.
+	// Signature is equal for types that no pod, volume or DaemonSet tells apart, except by size.
 	Signature    int
 	Metal        bool
 	Accelerators []corev1.ResourceName
