@@ -121,8 +121,9 @@ func (c *chooser) candidateIn(n *newnodes.Node, allowsZone func(zone int) bool) 
 			continue
 		}
 		newType, newZone := !result.hasType(o.InstanceType), !slices.Contains(result.Zones, o.Zone)
-		// The last places in the list are kept for the types that minValues still needs.
-		wanted := o.Price <= maxPrice && (!newType || len(result.ByType)+values.missing() < maxInstanceTypes) || values.needs(o)
+		// The last places in the list, and scarce addresses, are kept for what minValues needs.
+		hasPlace := (!newType || len(result.ByType)+values.missing() < maxInstanceTypes) && (!newZone || !c.problem.ShortOfAddresses(o))
+		wanted := o.Price <= maxPrice && hasPlace || values.needs(o)
 		if !wanted || (newType || newZone) && !pairs.allow(&result.Offer, o) || newType && !c.withinLimits(o, planned, result.excess) {
 			continue
 		}
