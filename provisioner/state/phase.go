@@ -88,7 +88,7 @@ func (n *Node) startupPhase(now time.Time) Phase {
 	switch {
 	case n.Node == nil:
 		return Starting
-	case n.Claim == nil || n.Node.Labels[karpv1.LabelInitialized] == "true" || n.SinceReady > initializedLabelTimeout:
+	case n.Claim == nil || n.SinceReady > initializedLabelTimeout || n.Node.Labels[karpv1.LabelInitialized] == "true":
 		return Ready
 	case now.Sub(n.Node.CreationTimestamp.Time) > StallTimeout:
 		return Stalled
