@@ -87,3 +87,28 @@ func TestNoMoveSendsOtherSchedulersPodsToADriftedNode(t *testing.T) {
 	}
 	s.wantBlocked(report, source, consolidate.NoMargin, "shop/web-")
 }
+
+// The budget lets one node go at a time. The two pods leave less than the margin of the node that is bought for them.
+func TestMergeOfOtherSchedulersPodsIsFinishedOnTheNodeBoughtForIt(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("c6i.xlarge", "c6i.2xlarge")))
+	s.OtherScheduler = true
+	s.launch("c6i.2xlarge", s.workload("a", "4500m", "1Gi"))
+	s.launch("c6i.xlarge", s.workload("b", "3300m", "1Gi"))
+	s.run(2 * time.Hour)
+	if s.wantTypes("c6i.2xlarge"); s.Evictions != 2 {
+		t.Errorf("it took %d evictions", s.Evictions)
+	}
+}
+
+func TestNodeThatCannotBeDeletedForWantOfAMarginIsMadeSmaller(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge", "m6i.4xlarge")))
+	s.OtherScheduler = true
+	s.launch("m6i.4xlarge", s.workload("small", "1000m", "1Gi"), s.workload("large", "2500m", "1Gi"))
+	protected(s.launch("m6i.xlarge", s.workload("b", "1000m", "1Gi")))
+	protected(s.launch("m6i.xlarge", s.workload("c", "2500m", "1Gi")))
+	s.run(time.Hour)
+	// Only one of the pods goes to the smaller node, and by itself it can be moved on safely.
+	if s.wantTypes("m6i.xlarge", "m6i.xlarge"); s.Evictions != 3 {
+		t.Errorf("it took %d evictions", s.Evictions)
+	}
+}

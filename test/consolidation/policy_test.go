@@ -58,6 +58,14 @@ func TestPoolAtItsLimitReplacesItsNode(t *testing.T) {
 	s.wantTypes("m6i.large")
 }
 
+func TestPoolAtItsLimitReplacesItsNodeAlthoughAnotherPoolCouldTakeThePods(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofFamilies("m6i")), newPool("overflow", ofTypes("m6i.2xlarge")))
+	s.Pools[0].Spec.Weight, s.Pools[0].Spec.Limits = new(int32(10)), corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8")}
+	s.launch("m6i.2xlarge", s.workload("web", "1", "1Gi"))
+	s.run(time.Minute)
+	s.wantTypes("m6i.large")
+}
+
 func TestUnmanagedNodeTakesPodsAndStays(t *testing.T) {
 	s := newTestCluster(t, newPool("default", ofFamilies("m6i")))
 	ours, theirs := s.launch("m6i.large", s.workload("web", "1", "1Gi")), s.launch("m6i.4xlarge")

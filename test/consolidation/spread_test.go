@@ -59,6 +59,19 @@ func TestSmallSavingDoesNotGatherReplicas(t *testing.T) {
 	}
 }
 
+// The premium is a part of what all pools cost that the pods could choose between, as it is when nodes are bought.
+func TestReplicaIsNotGatheredForBeingAloneInItsPool(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("c6i.xlarge")), newPool("other", ofTypes("c6i.xlarge")))
+	s.fill(6, zones...)
+	web := s.workload("web", "500m", "1Gi")
+	s.launchIn(zones[0], "c6i.xlarge", web)
+	s.launchAs(s.Pools[1], "c6i.xlarge", zones[1], offering.OnDemand, web)
+	s.run(2 * time.Hour)
+	if s.Evictions > 0 {
+		t.Errorf("%d pods were evicted", s.Evictions)
+	}
+}
+
 func TestLargeSavingGathersReplicasInOneMove(t *testing.T) {
 	s := newTestCluster(t, newPool("default", ofFamilies("c6i")))
 	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "100%"

@@ -13,14 +13,14 @@ import (
 type spreadLoss struct {
 	// blocked is the answer if the move is refused for that.
 	blocked *Blocked
-	// The move would need this relaxation in this pool.
-	pool       *pool
+	// The move would need this relaxation, whose premium is a part of this price.
+	price      float64
 	relaxation relaxation
 }
 
 // isPaidFor reports whether the move saves the premium, beyond what the best move that keeps the spread saves.
 func (l *spreadLoss) isPaidFor(move *Move, savingWithSpread float64) bool {
-	return move.Saving()-savingWithSpread > l.relaxation.premium()*(l.pool.price-move.Saving())+priceEpsilon
+	return move.Saving()-savingWithSpread > l.relaxation.premium()*(l.price-move.Saving())+priceEpsilon
 }
 
 // planMindingSpread plans a move as cheaply as it can. If that undoes the default spread, it plans again so that the
@@ -80,7 +80,7 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 		if set != nil && p.spread.relaxation < relaxAll && moved.extentOf(set) < mp.moved.extentOf(set) {
 			owner, _ := planner.ReplicaOf(at.pod.Pod)
 			blocked := because(Spread, "moving its pods would gather the replicas of %s on one node or in one zone, and saves less than the premium of the default spread", owner)
-			return &spreadLoss{blocked.withPod(at.pod.Pod).withPrices(move.Price, move.ReplacementPrice), p, relaxAll}
+			return &spreadLoss{blocked.withPod(at.pod.Pod).withPrices(move.Price, move.ReplacementPrice), mp.priceAround(p), relaxAll}
 		}
 	}
 	before, after := mp.moved.poolReplicas(mp.replicas), moved.poolReplicas(mp.replicas)
@@ -92,7 +92,7 @@ func (mp *movePlanner) spreadLossOf(move *Move, placedByPlanner []*movablePod) *
 		if zone := moved[at.pod].zone; after.OfPool(p.base)[zone] > max(before.OfPool(p.base)[zone], before.ZoneCeiling(p.base)) {
 			blocked := because(Spread, "moving its pods would put over half of the replicas of NodePool %s in %s, and saves less than the premium of the default spread",
 				p.name(), mp.problem.Replicas.Zones[zone])
-			return &spreadLoss{blocked.withPrices(move.Price, move.ReplacementPrice), p, relaxZoneBalance}
+			return &spreadLoss{blocked.withPrices(move.Price, move.ReplacementPrice), mp.priceAround(p), relaxZoneBalance}
 		}
 	}
 	return nil

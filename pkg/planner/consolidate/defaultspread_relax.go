@@ -61,15 +61,32 @@ func tryRelaxations(l *layout, sources, destinations []*layoutNode) (effort int)
 	return effort
 }
 
-// poolTotals is the price and the number of a pool's nodes in the layout, with the replacements that take its pods.
+// sharesPodsWith reports whether pods could choose between the pools. The other may be nil. As in provisioning, the premium is a
+// part of what all such pools cost.
+func (p *pool) sharesPodsWith(other *pool) bool {
+	return other != nil && other.base.Component == p.base.Component
+}
+
+// priceAround is what the pools that share pods with this one cost now.
+func (c *clusterState) priceAround(p *pool) (price float64) {
+	for _, other := range c.Pools {
+		if other := c.pools[other.NodePool.Name]; p.sharesPodsWith(other) {
+			price += other.price
+		}
+	}
+	return price
+}
+
+// poolTotals is the price and the number of the layout's nodes in the pools that share pods with this one, with the replacements
+// that take their pods.
 func (l *layout) poolTotals(p *pool) (price float64, nodes int) {
 	for _, n := range l.existing {
-		if n.pool == p && !n.removed && !n.goesAsEmpty && !l.info(n.node).Closed {
+		if p.sharesPodsWith(n.pool) && !n.removed && !n.goesAsEmpty && !l.info(n.node).Closed {
 			price, nodes = price+n.price, nodes+1
 		}
 	}
 	for _, n := range l.replacements {
-		if slices.ContainsFunc(n.pods, func(pod *movablePod) bool { return pod.origin.pool == p }) {
+		if slices.ContainsFunc(n.pods, func(pod *movablePod) bool { return p.sharesPodsWith(pod.origin.pool) }) {
 			price, nodes = price+n.offering.Price, nodes+1
 		}
 	}

@@ -119,6 +119,7 @@ func (d *dispatcher) dropStep(s step, blocked *Blocked) {
 	d.recordRejection(s.nodes(), blocked, len(s.replacements) > 0)
 	for _, n := range s.sources {
 		d.target.restore(n)
+		d.search.outcomes[n.name].askPlanner = d.mayShrinkInPlace(n.node)
 		d.search.scan.searchAgain(n.name)
 	}
 	d.report.Unfinished = true
@@ -238,12 +239,15 @@ func (d *dispatcher) planSingleNodes(ctx context.Context) error {
 		}
 		move, err := d.planAlone(ctx, n)
 		switch blocked, rejected := errors.AsType[*Blocked](err); {
+		case rejected && outcomes[n.name].rejection != nil:
+			// The refusal of its step says more about why it stays.
+			outcomes[n.name].askPlanner = false
 		case rejected:
 			d.recordRejection([]*node{n}, blocked, true)
 		case err != nil:
 			return err
 		case !allowed:
-			outcomes[n.name] = &outcome{blocked: awaitsTurn(move.Price, move.ReplacementPrice), askPlanner: true, plannedAt: d.Now}
+			outcomes[n.name] = &outcome{blocked: awaitsTurn(move.Price, move.ReplacementPrice), askPlanner: true, plannedAt: d.Now, rejection: outcomes[n.name].rejection}
 		default:
 			d.start(move)
 		}

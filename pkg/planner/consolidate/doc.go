@@ -32,7 +32,7 @@
 //   - Moves that restore a workload's share of spot capacity: spotshare.go.
 //   - The spare pods of CapacityBuffers: buffer.go.
 //   - What the pools' pods are expected to need (package trend), which keeps some nodes out of the search: forecast.go.
-//   - Pods whose preferences are unmet already, and may stay so: inplace.go.
+//   - Replacing a node by a smaller one where the search finds no move: inplace.go.
 //   - Pod deletion costs, with which a ReplicaSet that shrinks empties whole nodes: deletion.go.
 //
 // A pod is never really moved: it is evicted, and its controller creates another, which is called its successor here.

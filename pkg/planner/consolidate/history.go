@@ -41,6 +41,8 @@ type history struct {
 type moveRecord struct {
 	// nodes are those that it removes, and destinations the NodeClaims that their pods go to.
 	nodes, destinations []string
+	// next is its Move.Next.
+	next []string
 	// ended is zero while one of the nodes exists, unless its drain is stuck.
 	started, ended time.Time
 	// otherScheduler is set if another scheduler places some of its pods.
@@ -51,7 +53,7 @@ type moveRecord struct {
 // Started tells the search that one of the last report's moves has begun, and the names of the
 // NodeClaims, old and new, that its pods go to.
 func (s *Search) Started(move *Move, destinations []string, now time.Time) {
-	record := &moveRecord{nodes: move.Nodes, destinations: destinations, started: now,
+	record := &moveRecord{nodes: move.Nodes, destinations: destinations, next: move.Next, started: now,
 		otherScheduler: hasOtherSchedulersPods(move.placements), baseline: move.baseline}
 	s.history.moves = append(s.history.moves, record)
 	if record.otherScheduler {
@@ -88,6 +90,14 @@ func (h *history) update(c *clusterState) {
 		}
 	}
 	maps.DeleteFunc(h.backoffs, func(_ workload.ID, b workloadBackoff) bool { return c.Now.Sub(b.until) > maxBackoff })
+}
+
+// isBoughtForNext reports whether a move bought the node, with room for the pods of nodes that are yet to follow.
+func (h *history) isBoughtForNext(c *clusterState, n *node) bool {
+	return n.Claim != nil && slices.ContainsFunc(h.moves, func(move *moveRecord) bool {
+		return slices.ContainsFunc(move.next, func(name string) bool { return c.byName[name] != nil }) &&
+			slices.Contains(move.destinations, n.Claim.Name) && !n.Claim.CreationTimestamp.Time.Before(move.started.Truncate(time.Second))
+	})
 }
 
 func (h *history) movesUnderWay() bool { return len(h.receiving) > 0 }

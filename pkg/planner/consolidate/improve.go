@@ -75,7 +75,7 @@ func (p *pass) tryAlone(a *annealer, n *layoutNode) {
 		return
 	}
 	a.rollback()
-	result.askPlanner = result.askPlanner || p.mayShrinkInPlace(n.node)
+	result.askPlanner = result.askPlanner || p.mayShrinkUnseen(n.node)
 	if blocked := blockedByDefaultSpread(a, n); blocked != nil {
 		result.blocked = blocked
 	}

@@ -12,26 +12,50 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/pack"
 )
 
-// The search counts preferences as requirements, so it would give each of several replicas that share a node against
-// their wish a node of its own, and find that too expensive. But a move may leave a preference as unmet as it is. One
-// new node in the same zone, with the same pods, changes nothing for any preference about other pods.
+// One cheaper node of the same pool and zone can often take all of a node's pods where the search finds no move:
+//
+//   - The search counts preferences as requirements, so it would give each of several replicas that share a node against
+//     their wish a node of its own, and find that too expensive. But a move may leave a preference as unmet as it is.
+//   - The search does not see that the node gives its part of the pool's limits back.
+//   - The search prefers room that exists, and has no second choice if that step is then refused.
 
-// mayShrinkInPlace reports whether the node's pods have such preferences, and a node that holds them all would save enough.
-func (c *clusterState) mayShrinkInPlace(n *node) bool {
+// mayShrinkUnseen reports whether the node may shrink in place, and preferences or limits would hide that from the search.
+func (c *clusterState) mayShrinkUnseen(n *node) bool {
 	prefers := func(pod *movablePod) bool {
 		return slices.ContainsFunc(pod.group.Group.Preferences, func(p model.Preference) bool { return p.Term != nil })
 	}
-	if !slices.ContainsFunc(n.ownPods, prefers) {
+	if slices.ContainsFunc(n.ownPods, prefers) {
+		return c.mayShrinkInPlace(n)
+	}
+	if len(n.pool.base.Limits) == 0 {
 		return false
 	}
+	set, load := c.smallerNodeFor(n)
+	return set != nil && !set.Holds(load)
+}
+
+// mayShrinkInPlace reports whether a node of the same pool that holds all of the node's pods would save enough.
+func (c *clusterState) mayShrinkInPlace(n *node) bool {
+	set, _ := c.smallerNodeFor(n)
+	return set != nil
+}
+
+// smallerNodeFor returns an offering set that has such a node, limits aside, or nil. It also returns what the pods request.
+func (c *clusterState) smallerNodeFor(n *node) (*offeringSet, pack.Vector) {
 	load := make(pack.Vector, len(c.problem.Dimensions))
 	for _, pod := range n.ownPods {
 		load.Add(pod.group.size, 1)
 	}
-	return slices.ContainsFunc(c.offeringSets, func(set *offeringSet) bool {
-		cheapest := set.cheapest(load, nil)
-		return set.Template.Pool == n.pool.base && cheapest != nil && checkSaving([]*node{n}, cheapest.Price) == nil
-	})
+	for _, set := range c.offeringSets {
+		refuses := func(pod *movablePod) bool { return !pod.group.Group.Screening.Allowed.Has(set.Template.ID) }
+		if set.Template.Pool != n.pool.base || slices.ContainsFunc(n.ownPods, refuses) {
+			continue
+		}
+		if cheapest := set.cheapest(load, nil); cheapest != nil && checkSaving([]*node{n}, cheapest.Price) == nil {
+			return set, load
+		}
+	}
+	return nil, load
 }
 
 // planInPlace makes a move that replaces the node by one of its pool and zone.
@@ -48,7 +72,7 @@ func (mp *movePlanner) planInPlace(ctx context.Context, n *node) (*Move, error) 
 		return nil, err
 	}
 	if len(move.replacements) > 1 {
-		return nil, because(NoRoom, "its pods prefer to be near or apart from others, and no cheaper node holds them all")
+		return nil, because(NoRoom, "no cheaper node in its zone holds all of its pods")
 	}
 	for _, at := range move.placements {
 		if blocked := mp.checkNodePreference(at, move); blocked != nil {

@@ -24,7 +24,7 @@ type offeringSet struct {
 }
 
 // buildModel has the planner turn the cluster into integers, as though every pod of the candidates were pending.
-func (c *clusterState) buildModel(ctx context.Context) error {
+func (c *clusterState) buildModel(ctx context.Context, h *history) error {
 	emptied := c.snapshot.Fork()
 	emptied.Groups = plannerGroups(c.movablePods)
 	for _, n := range c.candidates {
@@ -51,7 +51,10 @@ func (c *clusterState) buildModel(ctx context.Context) error {
 		for _, resource := range []int{c.cpu, c.memory} {
 			name := problem.Dimensions[resource]
 			n.allocatable[resource] = cluster.Amount(name, c.info(n).Node.Status.Allocatable[name])
-			n.margin[resource] = int64(otherSchedulerMargin * float64(n.allocatable[resource]))
+			// A replacement is planned without a margin. With one, it might refuse the rest of the pods that it was bought for.
+			if !h.isBoughtForNext(c, n) {
+				n.margin[resource] = int64(otherSchedulerMargin * float64(n.allocatable[resource]))
+			}
 		}
 	}
 	c.readDefaultSpread()

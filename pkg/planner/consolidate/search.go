@@ -78,7 +78,7 @@ func (s *Search) Pass(ctx context.Context, in Input) (*Report, error) {
 		return report, nil
 	}
 
-	if err := c.buildModel(ctx); err != nil {
+	if err := c.buildModel(ctx, &s.history); err != nil {
 		return nil, fmt.Errorf("building the planner's model of the cluster: %w", err)
 	}
 	p := &pass{clusterState: c, search: s, target: newLayout(c), report: report}
