@@ -30,6 +30,9 @@ func readNodes(snapshot cluster.Objects, problem *model.Problem, groups []*group
 			break
 		}
 		signature, refused := cluster.NodeSignature(node.Node.Node, problem.LabelKeys), index.refusedBy(&node.Node)
+		if isWindows(node.Node.Node.Labels) {
+			signature += string(corev1.Windows)
+		}
 		if len(refused) > 0 {
 			signature += fmt.Sprint(refused)
 		}

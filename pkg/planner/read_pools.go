@@ -93,7 +93,7 @@ func (r poolReader) signature(labels map[string]string) int {
 // read, it matters only which of their requirements it meets. The EBS driver names a few instance types, and that
 // must not give each of the hundreds of others a template of its own.
 func (r poolReader) typeSignature(it *model.InstanceType) int {
-	// See read_fractions.go.
+	// See read_onrequest.go.
 	text := strconv.AppendBool(nil, device.HasGPUFraction(it.Name))
 	for i, key := range r.keys {
 		value, present := it.Label(key)

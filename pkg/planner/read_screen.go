@@ -136,7 +136,7 @@ func (s templateSample) templatesOf(test func(node int) bool) bitset.Set {
 func screen(ctx context.Context, filters Filters, groups []*groupReading, templates *templateIndex) error {
 	// Pods with volumes of their own are each screened, but share the result if it is the same.
 	screenings, byResult := map[string]*model.Screening{}, map[string]*model.Screening{}
-	fractions := unaskedFractions(templates.problem)
+	onRequest := templatesOnRequest(templates.problem)
 	for _, g := range groups {
 		if g.outOfBounds {
 			g.Screening = &model.Screening{ID: -1, Allowed: bitset.New(len(templates.problem.Templates))}
@@ -152,7 +152,7 @@ func screen(ctx context.Context, filters Filters, groups []*groupReading, templa
 			if err != nil {
 				return fmt.Errorf("pod %s/%s: %w", g.Pod.Namespace, g.Pod.Name, err)
 			}
-			objections = refuseFractions(g.Group, fractions, sample, objections)
+			objections = refuseUnasked(g.Group, onRequest, sample, objections)
 			result := string(appendTexts(appendTexts(nil, nodeSelectionID(g.Pod), requirementsID(g.LabelRequirements...)), objections...))
 			if byResult[result] == nil {
 				byResult[result] = &model.Screening{
@@ -169,7 +169,7 @@ func screen(ctx context.Context, filters Filters, groups []*groupReading, templa
 
 // nodeSelectionID is equal for pods that ask the same of a node's labels and taints, volumes aside.
 func nodeSelectionID(pod *corev1.Pod) string {
-	spec := corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
+	spec := corev1.PodSpec{SchedulerName: pod.Spec.SchedulerName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, OS: pod.Spec.OS}
 	if pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil {
 		spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}

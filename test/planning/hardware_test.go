@@ -104,3 +104,28 @@ func TestAFractionOfAGPUIsBoughtOnlyOnRequest(t *testing.T) {
 		t.Errorf("the claim allows %v", types)
 	}
 }
+
+func TestWindowsIsPlannedOnlyOnRequest(t *testing.T) {
+	const os = corev1.LabelOSStable
+	onWindows := editing(func(it *offering.InstanceType) {
+		it.Labels = maps.Clone(it.Labels)
+		it.Labels[os] = "windows"
+	})
+	linux, windows := pool("linux", only("c6i.xlarge")), pool("windows", only("c6i.large"), onWindows)
+	gets := func(want string, windows planner.Pool, options ...podOption) planCase {
+		return planCase{world: world{pools: pools(linux, windows), pods: pods(replicas("web", 1, "1", options...))}, show: byPool, want: lines(want + ": 1 web")}
+	}
+	running, full := node("running", "c6i.large", zoneA), node("full", "c6i.large", zoneA, replicas("db", 1, "1500m"))
+	running.Node.Labels[os] = "windows"
+	checkPlans(t, map[string]planCase{
+		"nothing asks":         gets("linux", windows),
+		"a zone is no request": gets("linux", windows, selecting(zone, zoneA)),
+		"a selector":           gets("windows", windows, selecting(os, "windows")),
+		"the pool's name":      gets("windows", windows, selecting(karpv1.LabelNodePool, "windows")),
+		"spec.os":              gets("windows", windows, func(p *corev1.Pod) { p.Spec.OS = &corev1.PodOS{Name: corev1.Windows} }),
+		"the pool's taint":     gets("windows", pool("windows", only("c6i.large"), onWindows, tainted("os", corev1.TaintEffectNoSchedule)), tolerating("os")),
+		"no other pool": {world: world{pools: pools(windows), pods: pods(replicas("web", 1, "1"))},
+			want: lines("unplaced: 1 web"), because: lines("kubernetes.io/os: windows")},
+		"a node that exists": {world: world{pools: pools(linux), nodes: nodes(full, running), pods: pods(replicas("web", 1, "1"))}, show: byPool, want: lines("linux: 1 web")},
+	})
+}
