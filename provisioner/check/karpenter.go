@@ -11,7 +11,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/sizing"
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/decode"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/userdata"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/takeover"
 )
 
@@ -30,27 +30,27 @@ func judgeObjects(f *Facts) (lines []Line) {
 		lines = append(lines, judgePool(f, &f.Objects.Pools.Value[i])...)
 	}
 	for _, class := range f.Objects.Classes.Value {
-		lines = append(lines, judgeFields(class.topic(KarpenterObjects), class.Unread.Errors(), class.Unread)...)
+		lines = append(lines, judgeFields(class.topic(KarpenterObjects), class.Unread.Errors(), append(class.Unread.Ignored(), userdata.Ignored(class.EC2NodeClass)...))...)
 		if fault := sizing.CheckKubelet(class.EC2NodeClass); fault != nil {
 			lines = append(lines, class.topic(KarpenterObjects).Fail(fault.Message, changeField))
 		}
 	}
 	for _, overlay := range f.Objects.Overlays.Value {
-		lines = append(lines, judgeFields(Topic{KarpenterObjects, "NodeOverlay " + overlay.Name}, overlay.Validate(), overlay.Unread)...)
+		lines = append(lines, judgeFields(Topic{KarpenterObjects, "NodeOverlay " + overlay.Name}, overlay.Validate(), overlay.Unread.Ignored())...)
 	}
 	for _, buffer := range f.Objects.Buffers.Value {
-		lines = append(lines, judgeFields(Topic{KarpenterObjects, "CapacityBuffer " + buffer.Namespace + "/" + buffer.Name}, buffer.Unread.Errors(), buffer.Unread)...)
+		lines = append(lines, judgeFields(Topic{KarpenterObjects, "CapacityBuffer " + buffer.Namespace + "/" + buffer.Name}, buffer.Unread.Errors(), buffer.Unread.Ignored())...)
 	}
 	return orElse(append(lines, judgeGatesInUse(f)...), t.Pass("every field of the pools, classes, overlays and buffers is honoured"))
 }
 
 const changeField = "change or remove the field"
 
-func judgeFields(t Topic, invalid field.ErrorList, unread decode.Unread) (lines []Line) {
+func judgeFields(t Topic, invalid field.ErrorList, ignored []string) (lines []Line) {
 	for _, err := range invalid {
 		lines = append(lines, t.Fail(err.Error(), changeField))
 	}
-	for _, note := range unread.Ignored() {
+	for _, note := range ignored {
 		lines = append(lines, t.Warn(note, "remove the field, if you can do without it"))
 	}
 	return lines
@@ -61,7 +61,7 @@ func judgePool(f *Facts, pool *karpv1.NodePool) []Line {
 	if !ref.IsEC2NodeClass() {
 		return []Line{t.Warn(fmt.Sprintf("it names a %s of %s, so it and its nodes are left alone", ref.Kind, ref.Group), "keep its own controller running, or name an EC2NodeClass")}
 	}
-	lines := judgeFields(t, pool.Validate(), pool.Unread)
+	lines := judgeFields(t, pool.Validate(), pool.Unread.Ignored())
 	for _, err := range pool.ValidateBudgets() {
 		lines = append(lines, t.Warn(err.Error()+", so no node of this pool is disrupted by choice", changeField))
 	}

@@ -205,3 +205,15 @@ func TestAClusterPlacementGroupKeepsToOneZone(t *testing.T) {
 		w.check(second.Labels[corev1.LabelTopologyZone] == zoneB && len(w.sim.Fleets()) == 2, "labels %v after %d fleets", second.Labels, len(w.sim.Fleets()))
 	})
 }
+
+func TestUnknownBottlerocketSettingsAreLeftOutAndReported(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.ready(func(s *spec) {
+			s.AMISelectorTerms[0].Alias = "bottlerocket@latest"
+			s.UserData = "[settings.kubernetes]\nmaxPods = 5\nimage-maximum-gc-age = '24h'\n[settings.later]\nkept = true"
+		})
+		data := w.instanceOf(w.node(ofType("m5.large"), onDemand)).UserData
+		w.check(!strings.Contains(data, "maxPods") && strings.Contains(data, "image-maximum-gc-age") && strings.Contains(data, "kept"), "the user data is:\n%s", data)
+		w.expectCondition(awsv1.ConditionFieldsHonored, metav1.ConditionFalse, "spec.userData: settings.kubernetes.maxPods is not")
+	})
+}

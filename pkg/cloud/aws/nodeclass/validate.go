@@ -83,7 +83,7 @@ func checkReadable(object *awsv1.EC2NodeClass) check {
 }
 
 func checkFieldsHonored(object *awsv1.EC2NodeClass) check {
-	if ignored := object.Unread.Ignored(); len(ignored) > 0 {
+	if ignored := append(object.Unread.Ignored(), userdata.Ignored(object)...); len(ignored) > 0 {
 		return failed("FieldsIgnored", strings.Join(ignored, "; "))
 	}
 	return passed

@@ -3,24 +3,74 @@ package userdata
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 )
 
 // table is untyped so that the user's settings survive, whichever Bottlerocket release defines them.
 type table = map[string]any
 
-func renderBottlerocket(node Node) (string, error) {
-	document := table{}
-	if err := toml.Unmarshal([]byte(strings.TrimPrefix(node.UserData, "\ufeff")), &document); err != nil {
+// kubernetesKeys are the keys of settings.kubernetes, from KubernetesSettingsV1 in bottlerocket-os/bottlerocket-settings-sdk.
+// Bottlerocket does not boot with any other. Karpenter leaves others out, so a class that works there may have some.
+var kubernetesKeys = strings.Fields(`
+	allowed-unsafe-sysctls api-server authentication-mode bootstrap-token
+	cloud-provider cluster-certificate cluster-dns-ip cluster-domain cluster-name
+	container-log-max-files container-log-max-size container-log-max-workers container-log-monitor-interval container-runtime-endpoint
+	cpu-cfs-quota-enforced cpu-manager-policy cpu-manager-policy-options cpu-manager-reconcile-period credential-providers
+	device-ownership-from-security-context event-burst event-qps
+	eviction-hard eviction-max-pod-grace-period eviction-soft eviction-soft-grace-period
+	hostname-override hostname-override-source ids-per-pod
+	image-gc-high-threshold-percent image-gc-low-threshold-percent image-maximum-gc-age image-minimum-gc-age
+	kube-api-burst kube-api-qps kube-reserved kube-reserved-memory-min log-level max-parallel-image-pulls max-pods
+	memory-manager-policy memory-manager-reserved-memory memory-reservation-policy memory-swap-behavior memory-throttling-factor
+	merge-default-eviction-settings node-ip node-labels node-taints pod-infra-container-image pod-pids-limit provider-id
+	registry-burst registry-qps reserved-cpus seccomp-default server-certificate server-key server-tls-bootstrap
+	shutdown-grace-period shutdown-grace-period-for-critical-pods single-process-oom-kill standalone-mode
+	static-pods static-pods-enabled system-reserved topology-manager-policy topology-manager-policy-options topology-manager-scope`)
+
+// parseBottlerocket reads the user's data, less the unknown keys of settings.kubernetes, which it returns in order.
+func parseBottlerocket(userData string) (document table, unknown []string, err error) {
+	document = table{}
+	if err := toml.Unmarshal([]byte(strings.TrimPrefix(userData, "\ufeff")), &document); err != nil {
 		if decoding, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := decoding.Position()
-			return "", fmt.Errorf("not valid TOML at line %d: %w", line, err)
+			return nil, nil, fmt.Errorf("not valid TOML at line %d: %w", line, err)
 		}
-		return "", fmt.Errorf("not valid TOML: %w", err)
+		return nil, nil, fmt.Errorf("not valid TOML: %w", err)
+	}
+	settings, err := subtable(document, "settings", "kubernetes")
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if !slices.Contains(kubernetesKeys, key) {
+			delete(settings, key)
+			unknown = append(unknown, key)
+		}
+	}
+	return document, unknown, err
+}
+
+// Ignored returns a sentence for each setting in a class's user data that Render leaves out.
+func Ignored(class *awsv1.EC2NodeClass) (notes []string) {
+	if class.Family() != awsv1.AMIFamilyBottlerocket {
+		return nil
+	}
+	_, unknown, _ := parseBottlerocket(class.Spec.UserData) // Render reports data that cannot be read.
+	for _, key := range unknown {
+		notes = append(notes, "spec.userData: settings.kubernetes."+key+" is not a Bottlerocket setting that this release knows, so it is left out")
+	}
+	return notes
+}
+
+func renderBottlerocket(node Node) (string, error) {
+	document, _, err := parseBottlerocket(node.UserData)
+	if err != nil {
+		return "", err
 	}
 	if err := setKubernetes(document, node); err != nil {
 		return "", err
