@@ -90,6 +90,16 @@ func TestWhatIsKarpenters(t *testing.T) {
 	class := func(spec string) func(*world) { return func(w *world) { w.class(spec) } }
 	withKarpenter := func(env ...string) func(*world) { return func(w *world) { w.add(karpenter(env...)) } }
 	installed := func(env ...string) func(*world) { return func(w *world) { w.add(ours(env...)) } }
+	converted := func(kubelet string) func(*world) {
+		return func(w *world) {
+			w.pool("a", "", "")
+			stored, err := w.karpenter.KarpenterV1().NodePools().Get(w.t.Context(), "a", metav1.GetOptions{})
+			w.must(err)
+			stored.Annotations = map[string]string{"compatibility.karpenter.sh/v1beta1-kubelet-conversion": kubelet}
+			_, err = w.karpenter.KarpenterV1().NodePools().Update(w.t.Context(), stored, metav1.UpdateOptions{})
+			w.must(err)
+		}
+	}
 	gated := func(w *world) {
 		w.pool("a", "", "replicas: 1")
 		_, err := w.karpenter.KarpenterV1alpha1().NodeOverlays().Create(w.t.Context(), parse[v1alpha1.NodeOverlay](`{metadata: {name: o}, spec: {price: "1"}}`), metav1.CreateOptions{})
@@ -108,6 +118,10 @@ func TestWhatIsKarpenters(t *testing.T) {
 		{"user data that is passed unchanged", class(`amiSelectorTerms: [{alias: bottlerocket@latest}], amiFamily: Custom, userData: "settings.kubernetes.maxPods = 5"`), nil},
 		{"later fields", all(class("warmth: 1"), pool("", "warmPool: {size: 1}")), []string{"karpenter-objects warning spec.warmth", "karpenter-objects warning spec.warmPool"}},
 		{"a later label", pool("requirements: [{key: karpenter.k8s.aws/later, operator: Exists}]", ""), []string{"karpenter-objects failed NodePool a: spec.template.spec.requirements[0].key"}},
+		{"kubelet settings of v1beta1", converted(`{"maxPods":20}`), []string{"karpenter-objects failed move its settings to spec.kubelet of EC2NodeClass default"}},
+		{"blank kubelet settings of v1beta1", converted(""), nil},
+		{"null kubelet settings of v1beta1", converted("null"), nil},
+		{"empty kubelet settings of v1beta1", converted("{ }\n"), nil},
 		{"a bad schedule", pool("", "disruption: {budgets: [{nodes: '1', schedule: soon, duration: 1h}]}"), []string{"karpenter-objects warning disrupted by choice"}},
 		{"a missing class", pool("nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: gone}", ""), []string{"karpenter-objects failed EC2NodeClass gone"}},
 		{"an edited class keeps its live pools", func(w *world) {

@@ -68,6 +68,9 @@ func judgePool(f *Facts, pool *karpv1.NodePool) []Line {
 	for _, err := range slices.Concat(pool.ValidateLimits(), pool.ValidateDefaultSpread()) {
 		lines = append(lines, t.Warn(err.Error()+", so it is ignored", changeField))
 	}
+	for _, err := range pool.ValidateKubeletConversion() {
+		lines = append(lines, t.Fail(err.Error()+", so it is ignored", "move its settings to spec.kubelet of EC2NodeClass "+ref.Name+", and remove the annotation"))
+	}
 	if f.Objects.Classes.Err == nil && f.Objects.classOf(pool) == nil {
 		lines = append(lines, t.Fail("its EC2NodeClass "+ref.Name+" does not exist", "create the class, or give its file with -f"))
 	}

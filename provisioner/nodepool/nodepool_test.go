@@ -63,6 +63,12 @@ func TestConditionsSayWhatIsWrongOrIgnored(t *testing.T) {
 			func(pool *karpv1.NodePool) { pool.Spec.Replicas = new(int64(2)) },
 			"False", nodepool.ConditionFieldsHonored, "False FieldsIgnored spec.replicas",
 		},
+		"kubelet settings of v1beta1": {
+			func(pool *karpv1.NodePool) {
+				pool.Annotations = map[string]string{karpv1.AnnotationKubeletConversion: `{"maxPods":20}`}
+			},
+			"True", nodepool.ConditionFieldsHonored, "False FieldsIgnored metadata.annotations[compatibility.karpenter.sh/v1beta1-kubelet-conversion]",
+		},
 		"bad schedule": {
 			fake.Budgets(karpv1.Budget{Nodes: "1", Schedule: "0 25 * * *", Duration: "1h"}),
 			"True", nodepool.ConditionFieldsHonored, "False FieldsIgnored spec.disruption.budgets[0].schedule",

@@ -70,7 +70,7 @@ func ignoredFields(pool *karpv1.NodePool, unserved bool) []string {
 	for _, err := range pool.ValidateBudgets() {
 		ignored = append(ignored, fmt.Sprintf("%v, so no node of this pool is disrupted by choice", err))
 	}
-	for _, err := range slices.Concat(pool.ValidateLimits(), pool.ValidateDefaultSpread()) {
+	for _, err := range slices.Concat(pool.ValidateLimits(), pool.ValidateDefaultSpread(), pool.ValidateKubeletConversion()) {
 		ignored = append(ignored, fmt.Sprintf("%v, so it is ignored", err))
 	}
 	return ignored

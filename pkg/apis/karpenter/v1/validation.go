@@ -81,6 +81,21 @@ func isUnknownLabel(key string) bool {
 	return IsRestrictedLabel(key) && key != corev1.LabelHostname && key != awsv1.LabelEC2NodeClass
 }
 
+// AnnotationKubeletConversion holds the kubelet settings of a pool that was written as v1beta1. Karpenter 1.0 uses them
+// in place of the class's.
+const AnnotationKubeletConversion = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"
+
+// ValidateKubeletConversion finds kubelet settings in AnnotationKubeletConversion, which are ignored. They do not stop
+// the pool, whose nodes get the class's settings.
+func (p *NodePool) ValidateKubeletConversion() field.ErrorList {
+	switch strings.Join(strings.Fields(p.Annotations[AnnotationKubeletConversion]), "") {
+	case "", "null", "{}":
+		return nil
+	}
+	path := field.NewPath("metadata", "annotations").Key(AnnotationKubeletConversion)
+	return field.ErrorList{field.Forbidden(path, "kubelet settings belong in the EC2NodeClass's spec.kubelet")}
+}
+
 // ValidateBudgets finds schedules that cannot be read. One stops the pool's disruption, not its launches.
 func (p *NodePool) ValidateBudgets() field.ErrorList {
 	var errs field.ErrorList
