@@ -13,8 +13,10 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/version"
 	discoveryfake "k8s.io/client-go/discovery/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
@@ -281,6 +283,36 @@ func TestAClusterThatEKSDoesNotRun(t *testing.T) {
 		w.options.EKSControlPlane = true
 		w.start()
 		w.check(strings.Contains(w.Class("default").Message, "eks:DescribeCluster"), "status: %+v", w.Class("default"))
+	})
+}
+
+func TestNodesUseTheAddressOfTheDNSService(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var failing atomic.Bool
+		w.kube.PrependReactor("get", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return failing.Load(), nil, errors.New("no answer")
+		})
+		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "kube-dns"}, Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone}}
+		w.must(w.kube.Tracker().Add(service))
+		w.ready(nil)
+		earlier := w.node(ofType("m5.large"), onDemand)
+
+		service.Spec.ClusterIP = "10.100.7.53"
+		_, err := w.kube.CoreV1().Services("kube-system").Update(w.Context(), service, metav1.UpdateOptions{})
+		w.must(err)
+		failing.Store(true)
+		w.start()
+		status := w.Class("default")
+		w.check(!status.Ready && strings.Contains(status.Message, "kube-system/kube-dns: no answer"), "with no address ever read, the status is %+v", status)
+
+		// Once the address is known, it is kept through failures.
+		for _, fail := range []bool{false, true} {
+			failing.Store(fail)
+			w.pass(6 * time.Minute)
+			data := w.instanceOf(w.node(ofType("m5.large"), onDemand)).UserData
+			w.check(strings.Contains(data, "10.100.7.53"), "the user data is:\n%s", data)
+			w.expectDrift(earlier, "")
+		}
 	})
 }
 

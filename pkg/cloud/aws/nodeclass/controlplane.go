@@ -23,7 +23,7 @@ import (
 )
 
 // ControlPlane keeps the description of the cluster that nodes join: its endpoint, certificate
-// authority, version and service range. It is safe for concurrent use.
+// authority, version, service range and DNS address. It is safe for concurrent use.
 type ControlPlane struct {
 	options Options
 	core    kubernetes.Interface
@@ -56,6 +56,9 @@ func (c *ControlPlane) Refresh(ctx context.Context, client *api.Client) error {
 	if err != nil && c.options.eksOptional() {
 		described, err = c.describeWithoutEKS(ctx)
 	}
+	if err == nil {
+		described.DNS, err = c.dnsAddress(ctx)
+	}
 	described.Name = c.options.ClusterName
 	described.Endpoint = cmp.Or(c.options.ClusterEndpoint, described.Endpoint)
 	described.CABundle = cmp.Or(c.options.ClusterCABundle, described.CABundle)
@@ -68,6 +71,18 @@ func (c *ControlPlane) Refresh(ctx context.Context, client *api.Client) error {
 		c.description.set(described, err, time.Now())
 	}
 	return err
+}
+
+// dnsAddress reads the address of the Service kube-dns. It is unset if there is no such Service, or a headless one.
+func (c *ControlPlane) dnsAddress(ctx context.Context) (netip.Addr, error) {
+	service, err := c.core.CoreV1().Services(metav1.NamespaceSystem).Get(ctx, "kube-dns", metav1.GetOptions{})
+	switch {
+	case kube.IgnoreNotFound(err) != nil:
+		return netip.Addr{}, fmt.Errorf("reading the Service kube-system/kube-dns: %w", err)
+	case err != nil || service.Spec.ClusterIP == "" || service.Spec.ClusterIP == corev1.ClusterIPNone:
+		return netip.Addr{}, nil
+	}
+	return netip.ParseAddr(service.Spec.ClusterIP)
 }
 
 // refreshNetworking reads from the VPC CNI's DaemonSet whether pods get their addresses from subnets of their own.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/yaml"
@@ -50,6 +51,10 @@ func renderAL2023(node Node) (string, error) {
 	cluster.CertificateAuthority = node.Cluster.CABundle
 	cluster.CIDR = node.Cluster.ServiceCIDR.String()
 	kubelet.Config = node.Kubelet
+	// nodeadm works out the usual address itself. Any other is only a default, which the user's own outranks.
+	if dns := node.dnsIP(); len(node.Kubelet.ClusterDNS) == 0 && dns != node.Cluster.usualDNS().String() && !slices.ContainsFunc(parts, setsClusterDNS) {
+		kubelet.Config.ClusterDNS = []string{dns}
+	}
 	kubelet.Config.Other = map[string]json.RawMessage{}
 	maps.Copy(kubelet.Config.Other, node.Kubelet.Other)
 	if len(node.Taints) > 0 {
@@ -68,6 +73,11 @@ func renderAL2023(node Node) (string, error) {
 		return "", err
 	}
 	return joinMIME(append(parts, newPart(nodeConfigType, string(document))))
+}
+
+func setsClusterDNS(p part) bool {
+	var config nodeConfig
+	return yaml.Unmarshal([]byte(p.body), &config) == nil && len(config.Spec.Kubelet.Config.ClusterDNS) > 0
 }
 
 func renderAL2(node Node) (string, error) {

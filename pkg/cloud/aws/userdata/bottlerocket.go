@@ -115,7 +115,7 @@ func setKubernetes(document table, node Node) error {
 	settings["cluster-name"] = node.Cluster.Name
 	settings["api-server"] = node.Cluster.Endpoint
 	settings["cluster-certificate"] = node.Cluster.CABundle
-	// The address worked out from the service range is only a default, which the user's own outranks.
+	// The cluster's address is only a default, which the user's own outranks.
 	if _, given := settings["cluster-dns-ip"]; len(k.ClusterDNS) > 1 {
 		settings["cluster-dns-ip"] = k.ClusterDNS
 	} else if ip := node.dnsIP(); len(k.ClusterDNS) == 1 || (!given && ip != "") {

@@ -3,6 +3,7 @@
 package userdata
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -53,6 +54,8 @@ type Cluster struct {
 	CABundle string
 	// ServiceCIDR may be unset for every format but AL2023.
 	ServiceCIDR netip.Prefix
+	// DNS is the address of the cluster's DNS Service, if it has one.
+	DNS netip.Addr
 }
 
 // Render returns the user data, not yet in base64.
@@ -78,19 +81,24 @@ func Render(format Format, node Node) (string, error) {
 	return data, nil
 }
 
-// dnsIP is the first of the kubelet's DNS servers, or else the tenth service address, where EKS puts CoreDNS.
+// dnsIP is the first of the kubelet's DNS servers, or else the cluster's. It is empty if neither is known.
 func (n Node) dnsIP() string {
 	if len(n.Kubelet.ClusterDNS) > 0 {
 		return n.Kubelet.ClusterDNS[0]
 	}
-	if !n.Cluster.ServiceCIDR.IsValid() {
-		return ""
+	if address := cmp.Or(n.Cluster.DNS, n.Cluster.usualDNS()); address.IsValid() {
+		return address.String()
 	}
-	address := n.Cluster.ServiceCIDR.Masked().Addr()
+	return ""
+}
+
+// usualDNS is the tenth service address, where EKS puts CoreDNS. It is unset if the range is.
+func (c Cluster) usualDNS() netip.Addr {
+	address := c.ServiceCIDR.Masked().Addr()
 	for range 10 {
 		address = address.Next()
 	}
-	return address.String()
+	return address
 }
 
 // labels leaves out those with which a kubelet refuses to start. They reach the Node at registration.

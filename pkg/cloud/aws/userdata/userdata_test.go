@@ -225,3 +225,31 @@ func TestOnlyAWSsImageNamesTellBottlerocketsVersion(t *testing.T) {
 		}
 	}
 }
+
+func TestTheDNSServiceIsTheDefault(t *testing.T) {
+	const service, own = "10.100.7.53", "169.254.20.10"
+	for format, userData := range map[Format]string{
+		AL2023:       "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {kubelet: {config: {clusterDNS: [" + own + "]}}}",
+		Bottlerocket: "settings.kubernetes.cluster-dns-ip = '" + own + "'",
+		AL2:          "", Windows: "",
+	} {
+		node := fullNode()
+		usual := render(t, format, node)
+		node.Cluster.DNS = netip.MustParseAddr("10.100.0.10")
+		if got := render(t, format, node); got != usual {
+			t.Errorf("a Service at the tenth address changes the user data to:\n%s", got)
+		}
+		node.Cluster.DNS = netip.MustParseAddr(service)
+		expect := func(want, unwanted string) {
+			if got := render(t, format, node); !strings.Contains(got, want) || strings.Contains(got, unwanted) {
+				t.Errorf("want %s and not %s in:\n%s", want, unwanted, got)
+			}
+		}
+		expect(service, "10.100.0.10")
+		if node.UserData = userData; userData != "" {
+			expect(own, service)
+		}
+		node.UserData, node.Kubelet.ClusterDNS = "", []string{own}
+		expect(own, service)
+	}
+}
