@@ -107,7 +107,7 @@ func TestWhatIsKarpenters(t *testing.T) {
 		w.must(w.karpenter.Tracker().Add(parse[autoscalingv1beta1.CapacityBuffer](`{metadata: {name: b, namespace: shop}}`)))
 	}
 	tell(t, []story{
-		{"nothing amiss", all(withKarpenter("FEATURE_GATES=NodeRepair=true"), pool("", "")), []string{"karpenter-settings passed Deployment karpenter/karpenter", "karpenter-objects passed honoured"}},
+		{"nothing amiss", all(withKarpenter("FEATURE_GATES=ReservedCapacity=true,NodeRepair=true"), pool("", "")), []string{"karpenter-settings passed Deployment karpenter/karpenter", "karpenter-objects passed honoured"}},
 		{"an old API", func(w *world) {
 			w.discovery.Resources = []*metav1.APIResourceList{{GroupVersion: "karpenter.sh/v1beta1"}}
 		}, []string{"karpenter-objects failed 1.0 or later"}},
@@ -138,6 +138,14 @@ func TestWhatIsKarpenters(t *testing.T) {
 		{"a refused setting", withKarpenter("LEGACY_NODE_REPAIR=true"), []string{"karpenter-settings failed LEGACY_NODE_REPAIR"}},
 		{"a refused setting that was left out", all(withKarpenter("LEGACY_NODE_REPAIR=true"), installed()), []string{"karpenter-settings warning LEGACY_NODE_REPAIR"}},
 		{"a gate that was lost", all(withKarpenter("FEATURE_GATES=ReservedCapacity=true,NodeRepair=true"), installed()), []string{"karpenter-settings warning its gate NodeRepair"}},
+		{"open reservations, with the gate off", withKarpenter("FEATURE_GATES=ReservedCapacity=false"), []string{"karpenter-settings warning featureGates.reservedCapacity=false"}},
+		{"open reservations, before the gate", all(withKarpenter("FEATURE_GATES=SpotToSpotConsolidation=false"), installed()), []string{"karpenter-settings warning open capacity reservations"}},
+		{"open reservations, with both gates off", all(withKarpenter("FEATURE_GATES=ReservedCapacity=false"), installed("FEATURE_GATES=ReservedCapacity=false")), nil},
+		{"open reservations, with gates in a ConfigMap", func(w *world) {
+			d := deployment("karpenter", "karpenter", "karpenter", "KARPENTER_SERVICE=karpenter", "INTERRUPTION_QUEUE=sandbox")
+			d.Spec.Template.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{}}
+			w.add(d)
+		}, []string{"karpenter-settings notChecked ConfigMap"}},
 		{"arguments", func(w *world) {
 			d := karpenter()
 			d.Spec.Template.Spec.Containers[0].Args = []string{"--disable-leader-election", "--leader-election-name", "other"}

@@ -87,12 +87,14 @@ func (in *Installation) ServiceAccount() types.NamespacedName {
 
 func (in *Installation) subject() string { return "Deployment " + in.Namespace + "/" + in.Name }
 
-// gatesOn lists the gates that a value of --feature-gates or --aws-feature-gates turns on.
+// gatesOn lists the gates that a value of --feature-gates or --aws-feature-gates turns on. A gate's last value counts.
 func gatesOn(list string) map[string]bool {
 	on := map[string]bool{}
 	for pair := range strings.SplitSeq(list, ",") {
 		if name, value, _ := strings.Cut(pair, "="); isTrue(value) {
 			on[strings.TrimSpace(name)] = true
+		} else {
+			delete(on, strings.TrimSpace(name))
 		}
 	}
 	return on

@@ -130,6 +130,13 @@ func judgeSettings(f *Facts, release Release) (lines []Line) {
 			lines = append(lines, t.Warn("its gate "+gate+" is on, and ours is off", turnOn(gate)))
 		}
 	}
+	// Karpenter had the gate off until 1.6, and lacked it before 1.3. Its chart states the gate wherever there is one.
+	theirGates, stated := karpenter.Settings["feature-gates"]
+	ourGates := "ReservedCapacity=true," + f.Controller.deployment().Settings["feature-gates"]
+	if (stated || !karpenter.Indirect) && !gatesOn(theirGates)["ReservedCapacity"] && gatesOn(ourGates)["ReservedCapacity"] {
+		lines = append(lines, t.Warn("it does not turn on the gate ReservedCapacity, so its nodes fill open capacity reservations; ours would leave those unused, and still billed",
+			"if you have any, select them in the class's spec.capacityReservationSelectorTerms and allow the capacity type reserved, or set the chart's settings.featureGates.reservedCapacity=false"))
+	}
 	if karpenter.Indirect {
 		lines = append(lines, t.Skip(UnknownError{"some of its settings come from a ConfigMap or a Secret, which is not read", "compare those with docs/settings.md"}))
 	}

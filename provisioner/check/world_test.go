@@ -145,7 +145,8 @@ func ours(env ...string) *appsv1.Deployment {
 }
 
 func karpenter(env ...string) *appsv1.Deployment {
-	return deployment("karpenter", "karpenter", "karpenter", append([]string{"KARPENTER_SERVICE=karpenter", "CLUSTER_NAME=sandbox", "INTERRUPTION_QUEUE=sandbox"}, env...)...)
+	return deployment("karpenter", "karpenter", "karpenter", append([]string{"KARPENTER_SERVICE=karpenter", "CLUSTER_NAME=sandbox", "INTERRUPTION_QUEUE=sandbox",
+		"FEATURE_GATES=ReservedCapacity=true"}, env...)...)
 }
 
 // lease is Karpenter's, as its holder renewed it some time ago.
