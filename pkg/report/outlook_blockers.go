@@ -74,6 +74,7 @@ var causeTitles = map[consolidate.Cause]string{
 	consolidate.RunsToCompletion:     "Jobs would lose their work",
 	consolidate.Gang:                 "Pods of a gang depend on each other",
 	consolidate.NoController:         "Nothing would replace a pod",
+	consolidate.UnknownController:    "An operator's pods may not be safe to evict",
 	consolidate.NodeName:             "Pods name their node",
 	consolidate.ToleratesRemoval:     "Pods could come back to a node that is going",
 	consolidate.DisruptionBudget:     "A PodDisruptionBudget allows no eviction",

@@ -11,14 +11,15 @@ type Cause string
 
 // The causes.
 const (
-	CauseDoNotDisrupt     Cause = "do_not_disrupt"
-	CauseNotSafeToEvict   Cause = "not_safe_to_evict"
-	CauseRunsToCompletion Cause = "runs_to_completion"
-	CauseGang             Cause = "gang"
-	CauseNoController     Cause = "no_controller"
-	CauseNodeName         Cause = "node_name"
-	CauseToleratesRemoval Cause = "tolerates_removal"
-	CausePDB              Cause = "pod_disruption_budget"
+	CauseDoNotDisrupt      Cause = "do_not_disrupt"
+	CauseNotSafeToEvict    Cause = "not_safe_to_evict"
+	CauseRunsToCompletion  Cause = "runs_to_completion"
+	CauseGang              Cause = "gang"
+	CauseNoController      Cause = "no_controller"
+	CauseUnknownController Cause = "unknown_controller"
+	CauseNodeName          Cause = "node_name"
+	CauseToleratesRemoval  Cause = "tolerates_removal"
+	CausePDB               Cause = "pod_disruption_budget"
 	// CauseUnavailable is the brake for a workload that has as many replicas unavailable as it may.
 	CauseUnavailable Cause = "replicas_unavailable"
 	// CauseRecovering is the brake for a workload whose successors have not come.

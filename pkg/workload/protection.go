@@ -73,6 +73,10 @@ func (v *View) Protection(pod *corev1.Pod, motive Motive) error {
 		return keptBy(CauseNoController, "has no controller that would replace it")
 	case id.kind() == KindJob || pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:
 		return keptBy(CauseRunsToCompletion, "runs to completion, and would lose its work")
+	case motive.Optional() && !id.ofKnownKind() && len(covering(pod, v.Source.PDBs(pod))) == 0:
+		// Nothing shows that such a pod is a replica: evicting the head of a RayCluster, for one, ends its job.
+		return keptBy(CauseUnknownController, fmt.Sprintf("belongs to a %s, which may not survive its eviction; to allow that, cover the pod with a PodDisruptionBudget or annotate it %s: \"true\"",
+			id.kind(), AnnotationSafeToEvict))
 	}
 	return nil
 }

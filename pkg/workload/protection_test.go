@@ -5,6 +5,8 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	coscheduling "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/scheduling/v1alpha1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -17,17 +19,19 @@ func TestWhatProtectsAPod(t *testing.T) {
 		restart                     corev1.RestartPolicy
 		want                        byMotive
 	}{
-		"a Deployment's":          {kind: "ReplicaSet"},
-		"an operator's":           {kind: "CloneSet"},
-		"a Job's":                 {kind: "Job", restart: corev1.RestartPolicyOnFailure, want: byMotive{"", work, work}},
-		"a workflow's":            {kind: "Workflow", restart: corev1.RestartPolicyNever, want: byMotive{"", work, work}},
-		"a Job's, opted in":       {kind: "Job", restart: corev1.RestartPolicyNever, safeToEvict: "true"},
-		"bare":                    {want: byMotive{"", bare, bare}},
-		"bare, opted in":          {safeToEvict: "true"},
-		"bare, with a typo":       {safeToEvict: "yes", want: byMotive{"", bare, bare}},
-		"opted out":               {kind: "ReplicaSet", safeToEvict: "false", want: byMotive{"", "", workload.CauseNotSafeToEvict}},
-		"a DaemonSet's":           {kind: "DaemonSet", safeToEvict: "false"},
-		"nodeName, even opted in": {kind: "ReplicaSet", safeToEvict: "true", nodeName: "node", want: byMotive{"", named, named}},
+		"a Deployment's":                      {kind: "ReplicaSet"},
+		"an operator's":                       {kind: "RayCluster", want: byMotive{"", "", workload.CauseUnknownController}},
+		"an operator's, opted in":             {kind: "RayCluster", safeToEvict: "true"},
+		"a StatefulSet's, which is not found": {kind: "StatefulSet"},
+		"a Job's":                             {kind: "Job", restart: corev1.RestartPolicyOnFailure, want: byMotive{"", work, work}},
+		"a workflow's":                        {kind: "Workflow", restart: corev1.RestartPolicyNever, want: byMotive{"", work, work}},
+		"a Job's, opted in":                   {kind: "Job", restart: corev1.RestartPolicyNever, safeToEvict: "true"},
+		"bare":                                {want: byMotive{"", bare, bare}},
+		"bare, opted in":                      {safeToEvict: "true"},
+		"bare, with a typo":                   {safeToEvict: "yes", want: byMotive{"", bare, bare}},
+		"opted out":                           {kind: "ReplicaSet", safeToEvict: "false", want: byMotive{"", "", workload.CauseNotSafeToEvict}},
+		"a DaemonSet's":                       {kind: "DaemonSet", safeToEvict: "false"},
+		"nodeName, even opted in":             {kind: "ReplicaSet", safeToEvict: "true", nodeName: "node", want: byMotive{"", named, named}},
 	} {
 		o := &objects{}
 		o.replicaSet("web", 1, 1).Template.Spec.NodeName = c.nodeName
@@ -38,6 +42,19 @@ func TestWhatProtectsAPod(t *testing.T) {
 		}
 		if got := ask(func(m workload.Motive) error { return o.view().Protection(pod, m) }); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestOnlyAPDBThatCoversItLetsAnUnknownControllersPodMove(t *testing.T) {
+	for selected, want := range map[string]workload.Cause{"head": "", "worker": workload.CauseUnknownController} {
+		o := &objects{pdbs: []*policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"role": selected}}}}}}
+		pod := o.add("RayCluster", "train", "R")
+		pod.Labels = map[string]string{"role": "head"}
+		for _, motive := range []workload.Motive{workload.Saving, workload.MakingRoom} {
+			if got := causeOf(o.view().Protection(pod, motive)); got != want {
+				t.Errorf("with a budget for the %s and motive %d: got %q, want %q", selected, motive, got, want)
+			}
 		}
 	}
 }

@@ -110,7 +110,7 @@ func (v *View) Review(records Records, leaving func(*corev1.Pod) bool) Records {
 // deleted reports whether the workload is of a kind that is read, and neither it nor a pod of it is left.
 func (v *View) deleted(id ID) bool {
 	r := v.replicas(id)
-	return !r.known && r.live() == 0 && slices.Contains([]string{"Deployment", KindReplicaSet, KindStatefulSet, KindReplicationController, KindJob}, id.kind())
+	return !r.known && r.live() == 0 && id.ofKnownKind()
 }
 
 // belowRecord reports whether a workload has fewer Ready replicas than before its disruption, and wants them back.

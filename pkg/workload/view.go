@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,11 @@ func (id ID) kind() string {
 	_, rest, _ := strings.Cut(string(id), "/")
 	kind, _, _ := strings.Cut(rest, "/")
 	return kind
+}
+
+// ofKnownKind reports whether objects of this kind are read, whether or not this one exists. A Deployment is read through its ReplicaSets.
+func (id ID) ofKnownKind() bool {
+	return slices.Contains([]string{"Deployment", KindReplicaSet, KindStatefulSet, KindReplicationController, KindJob}, id.kind())
 }
 
 // Source finds the cluster's objects. They are shared with caches: never modify one.

@@ -29,7 +29,7 @@ type blockedCause struct {
 var causesWithEvents = []consolidate.Cause{consolidate.DoNotDisrupt, consolidate.DisruptionBudget, consolidate.Backfired, consolidate.Recovering,
 	consolidate.PriceUnknown, consolidate.NoRoom, consolidate.NoCheaperReplacement, consolidate.SavingTooSmall, consolidate.SpotToSpotDisabled,
 	consolidate.TooFewTypes, consolidate.NoMargin, consolidate.Spread, consolidate.NotSafeToEvict, consolidate.RunsToCompletion, consolidate.Gang, consolidate.NoController,
-	consolidate.NodeName, consolidate.ToleratesRemoval, consolidate.Stopped, consolidate.EvictionOrder, consolidate.UnaskedFilter}
+	consolidate.UnknownController, consolidate.NodeName, consolidate.ToleratesRemoval, consolidate.Stopped, consolidate.EvictionOrder, consolidate.UnaskedFilter}
 
 // reportBlocked counts the nodes that stay, and raises an event for each whose cause is new.
 func (c *Controller) reportBlocked(ctx context.Context, in consolidate.Input, report *consolidate.Report) {

@@ -33,17 +33,18 @@ const (
 
 // Causes that lie with a node's pods, and keep it out of the search too.
 const (
-	DoNotDisrupt     = Cause(workload.CauseDoNotDisrupt)
-	NotSafeToEvict   = Cause(workload.CauseNotSafeToEvict)
-	RunsToCompletion = Cause(workload.CauseRunsToCompletion)
-	Gang             = Cause(workload.CauseGang)
-	NoController     = Cause(workload.CauseNoController)
-	NodeName         = Cause(workload.CauseNodeName)
-	ToleratesRemoval = Cause(workload.CauseToleratesRemoval)
-	DisruptionBudget = Cause(workload.CausePDB)
-	Unavailable      = Cause(workload.CauseUnavailable)
-	Recovering       = Cause(workload.CauseRecovering)
-	Stopped          = Cause(workload.CauseStopped)
+	DoNotDisrupt      = Cause(workload.CauseDoNotDisrupt)
+	NotSafeToEvict    = Cause(workload.CauseNotSafeToEvict)
+	RunsToCompletion  = Cause(workload.CauseRunsToCompletion)
+	Gang              = Cause(workload.CauseGang)
+	NoController      = Cause(workload.CauseNoController)
+	UnknownController = Cause(workload.CauseUnknownController)
+	NodeName          = Cause(workload.CauseNodeName)
+	ToleratesRemoval  = Cause(workload.CauseToleratesRemoval)
+	DisruptionBudget  = Cause(workload.CausePDB)
+	Unavailable       = Cause(workload.CauseUnavailable)
+	Recovering        = Cause(workload.CauseRecovering)
+	Stopped           = Cause(workload.CauseStopped)
 )
 
 // awaitsReplicas reports whether the cause usually ends as soon as some other pods are Ready.
@@ -51,7 +52,7 @@ func (c Cause) awaitsReplicas() bool { return c == DisruptionBudget || c == Unav
 
 // pins reports whether the node would stay even if all of its ReplicaSets' pods were gone.
 func (c Cause) pins() bool {
-	return slices.Contains([]Cause{Unmanaged, Disabled, DoNotDisrupt, NotSafeToEvict, RunsToCompletion, Gang, NoController, NodeName}, c)
+	return slices.Contains([]Cause{Unmanaged, Disabled, DoNotDisrupt, NotSafeToEvict, RunsToCompletion, Gang, NoController, UnknownController, NodeName}, c)
 }
 
 // Causes that the search finds.
