@@ -20,6 +20,7 @@ const (
 	CauseNodeName          Cause = "node_name"
 	CauseToleratesRemoval  Cause = "tolerates_removal"
 	CausePDB               Cause = "pod_disruption_budget"
+	CauseTerminating       Cause = "pod_terminating"
 	// CauseUnavailable is the brake for a workload that has as many replicas unavailable as it may.
 	CauseUnavailable Cause = "replicas_unavailable"
 	// CauseRecovering is the brake for a workload whose successors have not come.
@@ -39,7 +40,7 @@ type BlockedError struct {
 	// Pod is the pod's namespace/name.
 	Pod     string
 	Message string
-	// Lasting is false if the pod only waits for other replicas, which are expected to be Ready soon.
+	// Lasting is false if the pod only waits for other replicas, which are expected to be Ready soon, or may end at any moment.
 	Lasting bool
 	// Until is when the cause ends, if time alone ends it.
 	Until time.Time

@@ -81,6 +81,33 @@ func (v *View) Protection(pod *corev1.Pod, motive Motive) error {
 	return nil
 }
 
+// longTermination is how much of its grace period a terminating pod must have left to count as slow to end. It is
+// well above the usual grace periods, so that consolidation follows a scale-down without delay.
+const longTermination = 5 * time.Minute
+
+// SlowToEnd reports whether the pod is terminating, and a drain might have to wait long for it.
+func SlowToEnd(pod *corev1.Pod, now time.Time) bool {
+	return pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Sub(now) > longTermination && Evictable(pod) && !Daemon(pod)
+}
+
+// CheckTerminating returns a *BlockedError if the motive is Saving and one of a node's pods is slow to end. The node
+// is paid for until that pod has gone, so an earlier drain saves nothing, and spends the pool's budget meanwhile.
+func CheckTerminating(pods []*corev1.Pod, motive Motive, now time.Time) error {
+	var last *corev1.Pod
+	for _, pod := range pods {
+		if motive == Saving && SlowToEnd(pod, now) && (last == nil || last.DeletionTimestamp.Before(pod.DeletionTimestamp)) {
+			last = pod
+		}
+	}
+	if last == nil {
+		return nil
+	}
+	// It is not lasting, since many pods use only a little of their grace period.
+	err := blocked(last, CauseTerminating, false, fmt.Sprintf("pod %s is terminating, and has more than %.0f minutes of its grace period left", nameOf(last), longTermination.Minutes()))
+	err.Until = last.DeletionTimestamp.Add(-longTermination)
+	return err
+}
+
 // namesNode reports whether the pod's successor would be created already bound to a node.
 func (v *View) namesNode(pod *corev1.Pod) bool {
 	controller := v.controller(ControllerID(pod))

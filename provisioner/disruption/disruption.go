@@ -131,13 +131,17 @@ func (c *Controller) startMoves(ctx context.Context, m method, proposals []propo
 	meter.Eligible.WithLabelValues(reasonLabel(reason)).Set(float64(len(proposals)))
 	kind := map[karpv1.DisruptionReason]string{karpv1.DisruptionReasonEmpty: "empty"}[reason]
 	defer prometheus.NewTimer(meter.Evaluation.WithLabelValues(reasonLabel(reason), kind)).ObserveDuration()
-	// Nodes without pods go first, since they need no replacement and soon give their budget back.
-	hasPods := map[string]bool{}
+	// Nodes without pods go first, since they need no replacement and soon give their budget back. Those with a pod
+	// that is slow to end go last, since they hold it longest.
+	hasPods, slow := map[string]bool{}, map[string]bool{}
+	slowToEnd := func(pod *corev1.Pod) bool { return workload.SlowToEnd(pod, time.Now()) }
 	for _, p := range proposals {
 		hasPods[p.claim.Name] = c.env.Cache.HasMovablePods(p.node.Name)
+		slow[p.claim.Name] = slices.ContainsFunc(c.env.Cache.PodsOn(p.node.Name), slowToEnd)
 	}
 	slices.SortFunc(proposals, func(a, b proposal) int {
-		return cmp.Or(compare.Bools(hasPods[a.claim.Name], hasPods[b.claim.Name]), a.since.Compare(b.since), cmp.Compare(a.claim.Name, b.claim.Name))
+		return cmp.Or(compare.Bools(slow[a.claim.Name], slow[b.claim.Name]), compare.Bools(hasPods[a.claim.Name], hasPods[b.claim.Name]),
+			a.since.Compare(b.since), cmp.Compare(a.claim.Name, b.claim.Name))
 	})
 	spent, view := sets.New[string](), c.env.Workloads.View()
 	for _, p := range proposals {

@@ -44,7 +44,8 @@ func (e *Executor) checkProtection(view *workload.View, reason karpv1.Disruption
 	return view.CheckTolerant(slices.DeleteFunc(slices.Clone(pods), e.room.Schedules), motive)
 }
 
-// checkAvailability returns a *workload.BlockedError if a PodDisruptionBudget or the brake keeps one of the pods just now.
+// checkAvailability returns a *workload.BlockedError if a PodDisruptionBudget or the brake keeps one of the pods just now,
+// or one is slow to end.
 func (e *Executor) checkAvailability(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim, pods []*corev1.Pod) error {
 	slices.SortFunc(pods, compare.Objects)
 	var evicted []*corev1.Pod
@@ -72,7 +73,7 @@ func (e *Executor) checkAvailability(view *workload.View, reason karpv1.Disrupti
 	if _, inBackoff := errors.AsType[*surge.BackoffError](pdbErr); inBackoff {
 		return fmt.Errorf("%w: %w", ErrBusy, pdbErr)
 	}
-	return cmp.Or(pdbErr, view.BrakeNode(evicted, motive))
+	return cmp.Or(workload.CheckTerminating(pods, motive, view.Now), pdbErr, view.BrakeNode(evicted, motive))
 }
 
 // ignoresPodProtection takes a grace period as its owner's consent that a node which has to go will, in the end, go.

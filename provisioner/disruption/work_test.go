@@ -1,6 +1,7 @@
 package disruption_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/internal/fake"
 )
@@ -86,6 +88,66 @@ func TestTerminatingWorkerGetsItsTime(t *testing.T) {
 		w.Pass(599 * time.Second)
 		w.Check(m.Untouched(), "the node went as empty")
 		w.Within(time.Minute, "the node is gone", m.Gone)
+	})
+}
+
+func gracePeriod(period time.Duration) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(period.Seconds())) }
+}
+
+func TestPodThatIsSlowToEndKeepsItsNodeFromConsolidation(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		m := busyMachines(w, w.Pool(), 1)[0]
+		w.Delete(m.Pod("web"))
+		w.Delete(m.Pod("logs", fake.OwnedBy("DaemonSet"), gracePeriod(time.Hour)))
+		w.Pass(fake.Moment)
+		w.Must(w.Executor.Check(underutilized, m.Claim))
+
+		worker := m.Pod("worker", gracePeriod(time.Hour))
+		w.Delete(worker)
+		w.Pass(fake.Moment)
+		until := fake.Now(w, worker).DeletionTimestamp.Add(-5 * time.Minute)
+		blocked, is := errors.AsType[*workload.BlockedError](w.Executor.Check(underutilized, m.Claim))
+		w.Check(is && blocked.Pod == "shop/worker" && blocked.Until.Equal(until), "consolidation is told %#v", blocked)
+		w.Must(w.Executor.Check(karpv1.DisruptionReasonDrifted, m.Claim))
+		w.Must(w.Executor.Check(workload.ReasonUndersized, m.Claim))
+		w.Pass(time.Until(until))
+		w.Must(w.Executor.Check(underutilized, m.Claim))
+	})
+}
+
+func TestConsolidationWaitsBrieflyForAPodThatBeginsALongTermination(t *testing.T) {
+	for _, endsEarly := range []bool{true, false} {
+		fake.Run(t, func(w *fake.World) {
+			w.Start()
+			m := busyMachines(w, w.Pool(), 1)[0]
+			worker := m.Pod("worker", gracePeriod(time.Hour))
+			w.Pass(fake.Moment)
+			outcome := merge(w, m)
+			w.Delete(worker)
+			w.Pass(fake.BootTime + time.Minute)
+			w.Check(len(outcome) == 0, "the move did not wait")
+			if endsEarly {
+				fake.Edit(w, worker, succeed)
+			}
+			w.Within(2*time.Minute, "the move ends", func() bool { return len(outcome) > 0 })
+			w.Check(m.Deleted() == endsEarly, "the pod ends early: %t, and the move ends with %v", endsEarly, <-outcome)
+		})
+	}
+}
+
+func TestDriftTakesANodeLastWhosePodIsSlowToEnd(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool(fake.Budgets(only("1")))
+		slow, busy := w.Machine(pool), busyMachines(w, pool, 1)[0]
+		w.Delete(slow.Pod("worker", gracePeriod(time.Hour)))
+		w.EditPool(pool, frozen, relabel)
+		w.Pass(fake.Moment)
+		w.EditPool(pool, fake.Budgets(only("1")))
+		w.Within(5*time.Minute, "the other node is gone", busy.Gone)
+		w.Within(time.Minute, "the slow node is deleted", slow.Deleted)
 	})
 }
 

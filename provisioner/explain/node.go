@@ -160,7 +160,7 @@ func (e *Explainer) protections(claim *karpv1.NodeClaim, node *corev1.Node) (all
 		drain = provisioner.DrainOf(claim, view.Now)
 	}
 	for _, pod := range byName(e.env.Cache.PodsOn(node.Name)) {
-		errs := []error{view.Protection(pod, drain.Motive)}
+		errs := []error{view.Protection(pod, drain.Motive), workload.CheckTerminating([]*corev1.Pod{pod}, drain.Motive, view.Now)}
 		if workload.Evictable(pod) {
 			errs = append(errs, e.disrupter.Surge().CheckPDBs(pod), view.Brake(pod, drain))
 		}

@@ -42,6 +42,7 @@ const (
 	NodeName          = Cause(workload.CauseNodeName)
 	ToleratesRemoval  = Cause(workload.CauseToleratesRemoval)
 	DisruptionBudget  = Cause(workload.CausePDB)
+	Terminating       = Cause(workload.CauseTerminating)
 	Unavailable       = Cause(workload.CauseUnavailable)
 	Recovering        = Cause(workload.CauseRecovering)
 	Stopped           = Cause(workload.CauseStopped)
