@@ -38,7 +38,8 @@
 //     none that could use the room.
 //   - When? As the drain begins. For a blocked pod, or a critical one that is evicted after it, only when it can go,
 //     or 5 minutes before it has to. A pod that waits for a PDB or the brake is blocked once they have let no pod go
-//     for 15 minutes, or if they never could. One that waits for a rollout keeps its room.
+//     for 15 minutes, or if they never could. A PDB that an operator tightens while a workload under it has a Record
+//     gets those 15 minutes too. A pod that waits for a rollout keeps its room.
 //   - How much? The larger of the pod's requests and its successor's. A pod that was resized in place comes back as it
 //     was created, and one of an outdated StatefulSet or a bare ReplicaSet as the template says.
 //   - For how long? While the controller owes the pod, as during a Job's backoff, and for 15 minutes at most.

@@ -130,7 +130,7 @@ func (v *View) NeedsRoom(pods []*corev1.Pod, drain Drain) func(*corev1.Pod) bool
 		if stays[pod] = v.cameBackAsOf(v.Now.Add(roomLeadTime), pod, drain); stays[pod] {
 			continue
 		}
-		for _, err := range []error{v.Protection(pod, drain.Motive), CheckPDBs(pod, v.Source.PDBs(pod), v.Now), v.Brake(pod, drain)} {
+		for _, err := range []error{v.Protection(pod, drain.Motive), CheckPDBs(v, pod), v.Brake(pod, drain)} {
 			if b, is := errors.AsType[*BlockedError](err); is && b.Lasting && !soon(b.Until) {
 				stays[pod], lastGroup = true, min(lastGroup, DrainGroup(pod))
 			}

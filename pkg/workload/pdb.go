@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -16,15 +15,14 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
-// CheckPDBs returns a *BlockedError if the API server would refuse to evict the pod. The budgets must
-// include all that cover it.
-func CheckPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.Time) error {
-	return checkPDBs(pod, pdbs, now, func(pdb *policyv1.PodDisruptionBudget) bool { return allows(pdb, pod, 1) })
+// CheckPDBs returns a *BlockedError if the API server would refuse to evict the pod.
+func CheckPDBs(v *View, pod *corev1.Pod) error {
+	return checkPDBs(v, pod, func(pdb *policyv1.PodDisruptionBudget) bool { return allows(pdb, pod, 1) })
 }
 
 // CheckPDBsWithSuccessor is CheckPDBs for the time when one more replica is Ready.
-func CheckPDBsWithSuccessor(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.Time) error {
-	return checkPDBs(pod, pdbs, now, allowsWithSuccessor)
+func CheckPDBsWithSuccessor(v *View, pod *corev1.Pod) error {
+	return checkPDBs(v, pod, allowsWithSuccessor)
 }
 
 func allowsWithSuccessor(pdb *policyv1.PodDisruptionBudget) bool {
@@ -35,7 +33,7 @@ func allowsWithSuccessor(pdb *policyv1.PodDisruptionBudget) bool {
 func (v *View) CheckPDBsTogether(pods []*corev1.Pod) error {
 	asked := map[*policyv1.PodDisruptionBudget]int32{}
 	for _, pod := range pods {
-		if err := checkPDBs(pod, v.Source.PDBs(pod), v.Now, func(pdb *policyv1.PodDisruptionBudget) bool {
+		if err := checkPDBs(v, pod, func(pdb *policyv1.PodDisruptionBudget) bool {
 			asked[pdb]++
 			return allows(pdb, pod, asked[pdb])
 		}); err != nil {
@@ -45,11 +43,11 @@ func (v *View) CheckPDBsTogether(pods []*corev1.Pod) error {
 	return nil
 }
 
-func checkPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.Time, allows func(*policyv1.PodDisruptionBudget) bool) error {
+func checkPDBs(v *View, pod *corev1.Pod, allows func(*policyv1.PodDisruptionBudget) bool) error {
 	if pod.Status.Phase == corev1.PodPending || Finished(pod) || pod.DeletionTimestamp != nil {
 		return nil
 	}
-	switch pdbs = covering(pod, pdbs); {
+	switch pdbs := covering(pod, v.Source.PDBs(pod)); {
 	case len(pdbs) > 1:
 		names := make([]string, len(pdbs))
 		for i, pdb := range pdbs {
@@ -59,7 +57,7 @@ func checkPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.T
 		return blocked(pod, CausePDB, true, fmt.Sprintf("pod %s cannot be evicted, because more than one PodDisruptionBudget covers it: %s", nameOf(pod), strings.Join(names, ", ")))
 	case len(pdbs) == 1 && !allows(pdbs[0]):
 		// The budget's status counts a surging pod's successor only some time after that has turned Ready.
-		temporary := recovers(pdbs[0], now) || surge.Released(pod) && allowsWithSuccessor(pdbs[0])
+		temporary := recovers(v, pdbs[0]) || surge.Released(pod) && allowsWithSuccessor(pdbs[0])
 		return blocked(pod, CausePDB, !temporary, fmt.Sprintf("PodDisruptionBudget %s/%s allows no eviction of pod %s", pod.Namespace, pdbs[0].Name, pod.Name))
 	}
 	return nil
@@ -67,12 +65,16 @@ func checkPDBs(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget, now time.T
 
 func covering(pod *corev1.Pod, pdbs []*policyv1.PodDisruptionBudget) (found []*policyv1.PodDisruptionBudget) {
 	for _, pdb := range pdbs {
-		// The Eviction API, too, takes a selector that it cannot read to match nothing.
-		if cluster.Selector(pdb.Spec.Selector).Matches(labels.Set(pod.Labels)) {
+		if selects(pdb, pod) {
 			found = append(found, pdb)
 		}
 	}
 	return found
+}
+
+func selects(pdb *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
+	// The Eviction API, too, takes a selector that it cannot read to match nothing.
+	return cluster.Selector(pdb.Spec.Selector).Matches(labels.Set(pod.Labels))
 }
 
 // allows reports whether the budget lets the pod go as the last of so many.
@@ -92,9 +94,23 @@ func atOnce(pdb *policyv1.PodDisruptionBudget) int {
 	return int(max(pdb.Status.ExpectedPods-pdb.Status.DesiredHealthy, pdb.Status.DisruptionsAllowed, 0))
 }
 
-// recovers reports whether a spent budget is expected to allow an eviction soon: it would if all its
-// pods were healthy, and it last allowed one within SuccessorTimeout.
-func recovers(pdb *policyv1.PodDisruptionBudget, now time.Time) bool {
+// recovers reports whether a spent budget is expected to allow an eviction soon: it last allowed one within
+// SuccessorTimeout, and either would again if all its pods were healthy, or covers a workload that is being disrupted.
+// Some operators, such as Elasticsearch's, have a budget allow nothing from each eviction until the data is replicated again.
+func recovers(v *View, pdb *policyv1.PodDisruptionBudget) bool {
 	allowed := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition)
-	return atOnce(pdb) > 0 && (allowed == nil || allowed.Status == metav1.ConditionTrue || now.Sub(allowed.LastTransitionTime.Time) < SuccessorTimeout)
+	if allowed == nil || allowed.Status == metav1.ConditionTrue {
+		return atOnce(pdb) > 0
+	}
+	return v.Now.Sub(allowed.LastTransitionTime.Time) < SuccessorTimeout && (atOnce(pdb) > 0 || coversRecorded(v, pdb))
+}
+
+// coversRecorded reports whether the budget covers a pod of a workload that has a Record. One budget may cover several workloads.
+func coversRecorded(v *View, pdb *policyv1.PodDisruptionBudget) bool {
+	for id := range v.Records {
+		if strings.HasPrefix(string(id), pdb.Namespace+"/") && slices.ContainsFunc(v.replicas(id).pods, func(pod *corev1.Pod) bool { return selects(pdb, pod) }) {
+			return true
+		}
+	}
+	return false
 }

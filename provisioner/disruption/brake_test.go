@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
@@ -202,4 +204,31 @@ func TestBrakeStillHoldsOnceThePoolThatBeganTheEvictionsIsDeleted(t *testing.T) 
 		web.Set(fake.ReplicaBehaviour{})
 		w.Within(30*time.Minute, "the record ends", func() bool { return fake.Now(w, second).Annotations[workload.Annotation] == "" })
 	})
+}
+
+func TestMoveWaitsForAPDBThatAnOperatorTightensAfterAnEviction(t *testing.T) {
+	for _, disrupted := range []bool{true, false} {
+		fake.Run(t, func(w *fake.World) {
+			w.Start()
+			machines := w.Machines(w.Pool(), 3)
+			w.ReplicaSet("web", machines)
+			pdb := w.PDB(1)
+			w.Pass(fake.Moment)
+			if disrupted {
+				merge(w, machines[0])
+				w.Pass(fake.BootTime / 2)
+			}
+			outcome := merge(w, machines[1])
+			w.Within(time.Minute, "the first eviction", func() bool { return !disrupted || fake.Now(w, pdb).Status.DisruptionsAllowed == 0 })
+			fake.Edit(w, pdb, func(pdb *policyv1.PodDisruptionBudget) {
+				pdb.Status.ExpectedPods, pdb.Status.DesiredHealthy, pdb.Status.DisruptionsAllowed = 3, 3, 0
+				pdb.Status.Conditions = []metav1.Condition{{Type: policyv1.DisruptionAllowedCondition, Status: metav1.ConditionFalse, LastTransitionTime: metav1.Now()}}
+			})
+			w.Pass(fake.BootTime + time.Minute)
+			w.Check((len(outcome) == 0) == disrupted, "after an eviction: %t, but %d moves have ended", disrupted, len(outcome))
+			fake.Edit(w, pdb, fake.Allow(1))
+			w.Pass(time.Minute)
+			w.Check(machines[1].Deleted() == disrupted, "after an eviction: %t, but the move ends with %v", disrupted, <-outcome)
+		})
+	}
 }

@@ -107,7 +107,7 @@ func (e *evictor) evict(ctx context.Context, view *workload.View, pod *corev1.Po
 		return nil
 	}
 	// The first check saves the request for a pod that a PodDisruptionBudget is known to keep.
-	obstacle := env.Cache.CheckPDBs(pod)
+	obstacle := env.Workloads.CheckPDBs(pod)
 	if obstacle == nil {
 		obstacle = env.Workloads.BeginEviction(e.drain, pod)
 	}

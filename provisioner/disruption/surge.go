@@ -53,7 +53,7 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 		case awaited != "":
 			m.awaited, waiting = awaited, errSurging
 		case spent == nil:
-			spent = env.Cache.CheckPDBs(pod)
+			spent = env.Workloads.CheckPDBs(pod)
 		}
 		if record, intact := surge.RecordOf(pod); intact && surge.Released(pod) {
 			needed := min(record.Deadline.Add(maxBudgetWaitToSave).Sub(m.surgesBegan), maxSurgeWait)

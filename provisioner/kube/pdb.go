@@ -15,13 +15,20 @@ import (
 const byPodLabel = "karpenter-scheduler/pod-label"
 
 // CheckPDBs returns a *workload.BlockedError if, going by the cache, the API server would refuse to evict the pod.
-func (c *Cache) CheckPDBs(pod *corev1.Pod) error {
-	return workload.CheckPDBs(pod, c.pdbsFor(pod), time.Now())
+func (w *Workloads) CheckPDBs(pod *corev1.Pod) error {
+	return workload.CheckPDBs(w.pdbView(), pod)
 }
 
 // CheckPDBsWithSuccessor is CheckPDBs for the time when one more replica is Ready.
-func (c *Cache) CheckPDBsWithSuccessor(pod *corev1.Pod) error {
-	return workload.CheckPDBsWithSuccessor(pod, c.pdbsFor(pod), time.Now())
+func (w *Workloads) CheckPDBsWithSuccessor(pod *corev1.Pod) error {
+	return workload.CheckPDBsWithSuccessor(w.pdbView(), pod)
+}
+
+// pdbView is cheap enough to make for each pod: it has the records that View has last read, and no failing workloads.
+func (w *Workloads) pdbView() *workload.View {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return &workload.View{Source: workloadSource{w}, Now: time.Now(), Records: w.records.all}
 }
 
 // pdbsFor returns the budgets that may cover the pod.

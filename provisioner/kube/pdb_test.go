@@ -62,7 +62,7 @@ func TestPDBsAreReadAsTheEvictionAPIReadsThem(t *testing.T) {
 		if err := errors.Join(cached.pdbs.GetStore().Add(second), cached.pdbs.GetStore().Add(first)); err != nil {
 			t.Fatal(err)
 		}
-		if err := cached.CheckPDBs(pod); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+		if err := (&Workloads{cache: cached}).CheckPDBs(pod); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}
 	}

@@ -64,7 +64,7 @@ type fakeExecutor struct {
 	env *provisioner.Env
 }
 
-func (g *fakeExecutor) CheckPDBs(pod *corev1.Pod) error { return g.env.Cache.CheckPDBs(pod) }
+func (g *fakeExecutor) CheckPDBs(pod *corev1.Pod) error { return g.env.Workloads.CheckPDBs(pod) }
 
 func (*fakeExecutor) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, left int) { return 0, 0 }
 

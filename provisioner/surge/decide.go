@@ -53,7 +53,7 @@ func (c *Controller) decide(pod *corev1.Pod) decision {
 	if err := c.InBackoff(pod); err != nil {
 		return decision{postponed: err}
 	}
-	if err := c.env.Cache.CheckPDBsWithSuccessor(pod); err != nil {
+	if err := c.env.Workloads.CheckPDBsWithSuccessor(pod); err != nil {
 		return decision{postponed: err}
 	}
 	return decision{Subject: s, surges: true}
@@ -84,13 +84,13 @@ func (c *Controller) awaitsSuccessor(pod *corev1.Pod) bool {
 	return d.surges || d.postponed != nil
 }
 
-// CheckPDBs is kube.Cache.CheckPDBs, except that a pod which asks for a surge and can have one is judged as
+// CheckPDBs is kube.Workloads.CheckPDBs, except that a pod which asks for a surge and can have one is judged as
 // though its successor were Ready. It also says why such a pod has to stay for now.
 func (c *Controller) CheckPDBs(pod *corev1.Pod) error {
 	if c.Surging(pod) {
 		return nil
 	}
-	err := c.env.Cache.CheckPDBs(pod)
+	err := c.env.Workloads.CheckPDBs(pod)
 	if err == nil && !c.enabled {
 		return nil
 	}

@@ -80,7 +80,7 @@ func (c *Controller) evictTogether(ctx context.Context, m *machine, view *worklo
 func (c *Controller) mayAsk(m *machine, pod *corev1.Pod, now time.Time) bool {
 	last := m.attempts[pod.UID]
 	pause := retryEviction
-	if last.byPDB && c.env.Cache.CheckPDBs(pod) == nil {
+	if last.byPDB && c.env.Workloads.CheckPDBs(pod) == nil {
 		pause = retryAllowed
 	}
 	return now.Sub(last.at) >= pause
@@ -114,7 +114,7 @@ func (c *Controller) cause(m *machine) string {
 }
 
 func (c *Controller) explain(pod *corev1.Pod, refusal error) (why string, byPDB bool) {
-	if err := c.env.Cache.CheckPDBs(pod); err != nil {
+	if err := c.env.Workloads.CheckPDBs(pod); err != nil {
 		// The same, but for a note on why a pod that asks for a surge gets none.
 		return cmp.Or(c.surge.CheckPDBs(pod), err).Error(), true
 	}

@@ -67,7 +67,7 @@ func (c *Cluster) obstacle(view *workload.View, n *Node) *consolidate.Blocked {
 }
 
 func podBlocked(view *workload.View, pod *Pod) *consolidate.Blocked {
-	err := cmp.Or(view.Protection(pod.Pod, workload.Saving), workload.CheckPDBs(pod.Pod, view.Source.PDBs(pod.Pod), view.Now),
+	err := cmp.Or(view.Protection(pod.Pod, workload.Saving), workload.CheckPDBs(view, pod.Pod),
 		view.Brake(pod.Pod, workload.Drain{Motive: workload.Saving}))
 	if blocked, is := errors.AsType[*workload.BlockedError](err); is {
 		return consolidate.BlockedBy(blocked)
