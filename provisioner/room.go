@@ -26,6 +26,8 @@ type Room interface {
 	// DrainPlanned reports whether the planner has been asked about the pods of a claim that is being
 	// deleted, whether or not it found room for them.
 	DrainPlanned(claim *karpv1.NodeClaim) bool
+	// PodPlanned is DrainPlanned for one pod. It is false while the pod is blocked, since no room is sought for it then.
+	PodPlanned(claim *karpv1.NodeClaim, pod *corev1.Pod) bool
 	// PlanWithout plans room elsewhere for the movable pods of the claims' nodes, as though the
 	// claims no longer counted against their pools' limits. It changes nothing. If a pod has
 	// nowhere to go, or the drain would get stuck, the error names the pod and says why. The plan leaves out

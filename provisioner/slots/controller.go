@@ -13,6 +13,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
@@ -208,9 +210,17 @@ func updateLeaving(n *state.Node, groups state.Groups, due map[nodeless.Key]bool
 	if n.Move.Active() {
 		n.Move.Stranded = strandedPod(n, groups)
 	}
-	if n.Phase == state.Draining && !n.DrainPlanned {
-		n.DrainPlanned = !slices.ContainsFunc(n.Displaced, func(d state.DisplacedPod) bool { return due[d.Group] })
+	if n.Phase != state.Draining {
+		return
 	}
+	planned := sets.New[types.UID]()
+	for _, d := range n.Displaced {
+		// Other pods of its group may keep coming, and must not hold up a pod that has had its plan.
+		if !due[d.Group] || n.PlannedPods.Has(d.Pod.UID) {
+			planned.Insert(d.Pod.UID)
+		}
+	}
+	n.PlannedPods, n.DrainPlanned = planned, n.DrainPlanned || len(planned) == len(n.Displaced)
 }
 
 // strandedPod goes by a group's totals, since the successors of one move may take the slots of another.

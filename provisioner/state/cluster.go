@@ -254,3 +254,11 @@ func (c *Cluster) DrainPlanned(claim *karpv1.NodeClaim) bool {
 	s := c.nodes[ClaimID(claim.Name)]
 	return s != nil && s.DrainPlanned
 }
+
+// PodPlanned implements provisioner.Room.
+func (c *Cluster) PodPlanned(claim *karpv1.NodeClaim, pod *corev1.Pod) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.nodes[ClaimID(claim.Name)]
+	return s != nil && s.PlannedPods.Has(pod.UID)
+}

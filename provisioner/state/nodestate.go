@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
@@ -56,6 +57,8 @@ type NodeState struct {
 
 	// DrainPlanned is set once the pods of a draining node have been planned for.
 	DrainPlanned bool
+	// PlannedPods are those of its displaced pods that have been planned for. A pod that was blocked joins them later.
+	PlannedPods sets.Set[types.UID]
 	// ExtendedBeforeLaunch is set if slots were added after the claim was planned and before it was
 	// launched. The cloud may then pick one of the claim's instance types that is too small for them.
 	ExtendedBeforeLaunch bool

@@ -13,7 +13,7 @@
 //     replica of a Service with externalTrafficPolicy: Local is yet to be evicted, it has karpenter-scheduler/surging
 //     instead, and stays in them.
 //  2. Room is planned for the pods that can go, and bought if need be. The drain waits up to 15 seconds for that plan,
-//     or 2 if the cloud is taking the instance.
+//     or 2 if the cloud is taking the instance. A pod that was blocked waits as long for its own plan, once it can go.
 //  3. Pods are evicted in four groups, each after the last has ended: ordinary, DaemonSet, critical, critical
 //     DaemonSet. PDBs and the brake pace them. Static pods, and DaemonSet pods that tolerate the taint, stay. A pod
 //     still there a minute past its deletion time is no longer waited for. This step lasts at least 5 seconds. If the

@@ -33,7 +33,8 @@ const (
 func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, error) {
 	now := time.Now()
 	pods := c.env.Cache.PodsOn(m.node.Name)
-	step := nextStep(c.env.Workloads.View(), pods, m.drain)
+	view := c.env.Workloads.View()
+	step := nextStep(view, pods, m.drain)
 	if m.pastDeadline(now) {
 		c.endDrainAtDeadline(ctx, m, step)
 		return 0, nil
@@ -47,6 +48,7 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 	if waited := now.Sub(m.firstSeen); m.claim != nil && waited < c.planWait(m) && slices.ContainsFunc(pods, workload.Movable) && !c.room.DrainPlanned(m.claim) {
 		return max(planPoll, waited/10), nil
 	}
+	step.due = c.withoutUnplanned(m, view, step)
 	wait, err := c.drain(ctx, m, step, pods, now)
 	if wait == 0 && err == nil {
 		wait, err = c.finish(ctx, m, pods, now)
@@ -55,6 +57,19 @@ func (c *Controller) empty(ctx context.Context, m *machine) (time.Duration, erro
 		wait = min(wait, m.drain.Deadline.Sub(now))
 	}
 	return wait, err
+}
+
+// withoutUnplanned returns the pods that are due, less those that were blocked until just now and await their plan.
+// No room is sought for a blocked pod, so the plan that the drain began with has left them out.
+func (c *Controller) withoutUnplanned(m *machine, view *workload.View, step step) []*corev1.Pod {
+	needsRoom := view.NeedsRoom(step.remaining, m.drain)
+	return slices.DeleteFunc(step.due, func(pod *corev1.Pod) bool {
+		if !needsRoom(pod) {
+			m.withoutRoom[pod.UID] = view.Now
+			return false
+		}
+		return m.claim != nil && view.Now.Sub(m.withoutRoom[pod.UID]) < c.planWait(m) && !c.room.PodPlanned(m.claim, pod)
+	})
 }
 
 func (c *Controller) planWait(m *machine) time.Duration {

@@ -35,6 +35,7 @@ const (
 // Room says when the pods of a node have been planned for.
 type Room interface {
 	DrainPlanned(claim *karpv1.NodeClaim) bool
+	PodPlanned(claim *karpv1.NodeClaim, pod *corev1.Pod) bool
 }
 
 // Controller is the loop over machines that are to go. Its keys are provider IDs.
@@ -66,6 +67,7 @@ type machine struct {
 	// The rest only paces the work, and starts afresh in a new process.
 	firstSeen, tainted, checked, asked, terminated time.Time
 	attempts                                       map[types.UID]attempt
+	withoutRoom                                    map[types.UID]time.Time
 	deletedNode                                    types.UID
 	released, instanceDead                         bool
 }
@@ -191,7 +193,7 @@ func (c *Controller) find(providerID string) *machine {
 	}
 	m := c.machines[providerID]
 	if m == nil {
-		m = &machine{providerID: providerID, firstSeen: time.Now(), attempts: map[types.UID]attempt{}}
+		m = &machine{providerID: providerID, firstSeen: time.Now(), attempts: map[types.UID]attempt{}, withoutRoom: map[types.UID]time.Time{}}
 		c.machines[providerID] = m
 	}
 	m.claim, m.node, m.progress = c.env.Writer.NewestClaim(claim), c.env.Writer.NewestNode(node), nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -124,6 +125,29 @@ func TestRoomIsPlannedBeforeTheFirstEviction(t *testing.T) {
 		w.Within(5*time.Second, "the drain goes on without a plan", removed(w, second))
 		w.WantEvent(third.Name, "Evicted", "spot_interrupted")
 	})
+}
+
+func TestRoomIsPlannedBeforeTheEvictionOfAPodThatWasBlocked(t *testing.T) {
+	for _, plans := range []bool{true, false} {
+		fake.Run(t, func(w *fake.World) {
+			w.Start()
+			m := w.Machine(w.Pool())
+			pod, pdb := m.Pod("web"), w.PDB(0)
+			fake.Edit(w, pdb, func(pdb *policyv1.PodDisruptionBudget) { pdb.Status.DesiredHealthy = 1 })
+			w.Delete(m.Claim)
+			// The budget changes between two passes of the drain, which come at whole seconds.
+			w.Pass(time.Minute + time.Second/2)
+			w.Room.Slow.Store(true)
+			fake.Edit(w, pdb, fake.Allow(1))
+			w.Pass(5 * time.Second)
+			w.Check(!removed(w, pod)(), "the drain did not wait for the plan")
+			if plans {
+				w.Room.Slow.Store(false)
+				w.Within(2*time.Second, "the eviction follows the plan", removed(w, pod))
+			}
+			w.Within(12*time.Second, "the drain goes on without a plan", removed(w, pod))
+		})
+	}
 }
 
 // The field case drain-deadline.

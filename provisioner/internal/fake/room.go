@@ -56,6 +56,9 @@ func (*Room) Schedules(pod *corev1.Pod) bool { return pod.Spec.SchedulerName != 
 // DrainPlanned implements provisioner.Room.
 func (r *Room) DrainPlanned(*karpv1.NodeClaim) bool { return !r.Slow.Load() }
 
+// PodPlanned implements provisioner.Room.
+func (r *Room) PodPlanned(*karpv1.NodeClaim, *corev1.Pod) bool { return !r.Slow.Load() }
+
 // PlanWithout implements provisioner.Room.
 func (r *Room) PlanWithout(_ context.Context, _ karpv1.DisruptionReason, claims []*karpv1.NodeClaim) (provisioner.Replacement, error) {
 	r.Plans.Add(1)
