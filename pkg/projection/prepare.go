@@ -103,5 +103,5 @@ func isTransient(pod *corev1.Pod) bool {
 	if onlyHoldsRoom(pod) {
 		return workload.Movable(pod) && cluster.GangOf(pod).IsZero() && !gang.IsStandIn(pod)
 	}
-	return pod.DeletionTimestamp != nil && !workload.Movable(pod) && !workload.Daemon(pod)
+	return pod.DeletionTimestamp != nil && !workload.Movable(pod) && !workload.PerNode(pod)
 }

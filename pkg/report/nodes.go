@@ -89,7 +89,7 @@ func (u *usage) add(n ListedNode) *usage {
 	}
 	for _, pod := range n.Pods {
 		u.requested.Add(cluster.Requests(pod), 1)
-		u.pods += oneIf(!workload.Daemon(pod) && !workload.Static(pod))
+		u.pods += oneIf(!workload.PerNode(pod) && !workload.Static(pod))
 	}
 	return u
 }

@@ -106,7 +106,7 @@ func (v *View) HasSuccessor(pod *corev1.Pod) bool {
 // DrainGroup orders a drain, which begins a group when the one before has ended: ordinary pods, DaemonSet pods, critical pods, critical DaemonSet pods.
 func DrainGroup(pod *corev1.Pod) int {
 	group := 0
-	if Daemon(pod) {
+	if PerNode(pod) {
 		group++
 	}
 	if class := pod.Spec.PriorityClassName; class == "system-cluster-critical" || class == "system-node-critical" {

@@ -17,13 +17,13 @@ import (
 // StatefulSet does, because its successor is created only once it is gone. A pod that is surging does
 // not, because its successor exists and asks for itself.
 func Movable(pod *corev1.Pod) bool {
-	return !Finished(pod) && !Daemon(pod) && !Static(pod) && !surge.Released(pod) && (pod.DeletionTimestamp == nil || Stateful(pod))
+	return !Finished(pod) && !PerNode(pod) && !Static(pod) && !surge.Released(pod) && (pod.DeletionTimestamp == nil || Stateful(pod))
 }
 
-// Evictable reports whether a drain removes the pod. A DaemonSet's pod that tolerates the disrupted
+// Evictable reports whether a drain removes the pod. A per-node pod that tolerates the disrupted
 // taint would come straight back, so it stays to the end.
 func Evictable(pod *corev1.Pod) bool {
-	return !Finished(pod) && !Static(pod) && (!Daemon(pod) || !cluster.ToleratesDisruption(pod))
+	return !Finished(pod) && !Static(pod) && (!PerNode(pod) || !cluster.ToleratesDisruption(pod))
 }
 
 // Serves reports whether the pod is Ready and is not terminating.
@@ -51,6 +51,15 @@ func Finished(pod *corev1.Pod) bool {
 
 // Daemon reports whether a pod belongs to a DaemonSet.
 func Daemon(pod *corev1.Pod) bool { return ownedBy(pod, "DaemonSet") }
+
+// AnnotationDaemonSetPod is the Cluster Autoscaler's annotation for a pod that exists only for its node, and is not a DaemonSet's.
+const AnnotationDaemonSetPod = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+
+// PerNode reports whether a pod serves its node or the other pods on it, and so needs no successor elsewhere. Those are the
+// DaemonSets' pods, and those that say so, such as the pods with which the S3 driver mounts a bucket.
+func PerNode(pod *corev1.Pod) bool {
+	return Daemon(pod) || pod.Annotations[AnnotationDaemonSetPod] == "true"
+}
 
 // Replica reports whether a pod belongs to a ReplicaSet or a StatefulSet.
 func Replica(pod *corev1.Pod) bool { return ownedBy(pod, KindReplicaSet) || Stateful(pod) }

@@ -87,7 +87,7 @@ const longTermination = 5 * time.Minute
 
 // SlowToEnd reports whether the pod is terminating, and a drain might have to wait long for it.
 func SlowToEnd(pod *corev1.Pod, now time.Time) bool {
-	return pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Sub(now) > longTermination && Evictable(pod) && !Daemon(pod)
+	return pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Sub(now) > longTermination && Evictable(pod) && !PerNode(pod)
 }
 
 // CheckTerminating returns a *BlockedError if the motive is Saving and one of a node's pods is slow to end. The node

@@ -71,7 +71,7 @@ func (e emptiness) keptNodes(candidates []candidate, now time.Time) []string {
 
 // isEmpty is false while a pod is still within its grace period, and for a node that holds a buffer's spare room.
 func (e emptiness) isEmpty(c candidate, now time.Time) bool {
-	isEnding := func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && workload.Ending(pod, now) }
+	isEnding := func(pod *corev1.Pod) bool { return !workload.PerNode(pod) && workload.Ending(pod, now) }
 	return !e.cache.HasMovablePods(c.node.Name) && !e.room.HoldsHeadroom(c.claim) && !slices.ContainsFunc(e.cache.PodsOn(c.node.Name), isEnding)
 }
 

@@ -234,7 +234,7 @@ func (r *rebooter) evict(ctx context.Context, e *evictor, view *workload.View, p
 
 func awaitedByReboot(view *workload.View, pods []*corev1.Pod, drain workload.Drain) []*corev1.Pod {
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return !workload.Evictable(pod) || workload.Daemon(pod) || view.CameBack(pod, drain) || pod.DeletionTimestamp != nil && !workload.Ending(pod, view.Now)
+		return !workload.Evictable(pod) || workload.PerNode(pod) || view.CameBack(pod, drain) || pod.DeletionTimestamp != nil && !workload.Ending(pod, view.Now)
 	})
 	slices.SortFunc(pods, compare.Objects)
 	return pods

@@ -142,7 +142,7 @@ func boughtOnlyFor(id cluster.GangID, room []state.Vacancy, now time.Time) (node
 }
 
 func hasWork(n *state.Node) bool {
-	return slices.ContainsFunc(n.Pods, func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && !workload.Static(pod) })
+	return slices.ContainsFunc(n.Pods, func(pod *corev1.Pod) bool { return !workload.PerNode(pod) && !workload.Static(pod) })
 }
 
 // remove deletes the claims of nodes that the gang has not used.

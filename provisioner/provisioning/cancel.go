@@ -36,7 +36,7 @@ func isUnneeded(cache *kube.Cache, n *state.Node, now time.Time) bool {
 		return true
 	}
 	// Another scheduler may bind a pod to a node that is not initialised, unless a start-up taint keeps it off.
-	isWorkload := func(pod *corev1.Pod) bool { return !workload.Daemon(pod) && !workload.Static(pod) }
+	isWorkload := func(pod *corev1.Pod) bool { return !workload.PerNode(pod) && !workload.Static(pod) }
 	keepsPodsOff := func(t corev1.Taint) bool {
 		return t.Effect == corev1.TaintEffectNoSchedule && !state.DeclaresTaint(n.Claim, t)
 	}

@@ -63,7 +63,7 @@ func (h history) anyToRevalidate() bool {
 func (h *nodeHistory) countPods(n *state.Node) {
 	pods := n.TotalOpen()
 	for _, pod := range n.Pods {
-		if !workload.Daemon(pod) {
+		if !workload.PerNode(pod) {
 			pods++
 		}
 	}

@@ -34,7 +34,7 @@ func BootTime(claims []*karpv1.NodeClaim) time.Duration {
 // goneBy reports whether a pod's room will be free by the deadline. A pod may use all of its grace period,
 // and one that has outlasted it by much may never go. The successor of a DaemonSet's pod takes its room.
 func goneBy(pod *corev1.Pod, now, deadline time.Time) bool {
-	return workload.Ending(pod, now) && !pod.DeletionTimestamp.After(deadline) && !workload.Daemon(pod)
+	return workload.Ending(pod, now) && !pod.DeletionTimestamp.After(deadline) && !workload.PerNode(pod)
 }
 
 // findTerminating finds the pods that will have left their node before a new one could take pods.

@@ -42,7 +42,7 @@ func nextStep(view *workload.View, pods []*corev1.Pod, drain workload.Drain) ste
 		case pod.DeletionTimestamp != nil:
 		case !drain.Deadline.IsZero() && !view.Now.Before(drain.Deadline.Add(-workload.GracePeriod(pod))):
 			s.overdue = append(s.overdue, pod)
-		case workload.DrainGroup(pod) == workload.DrainGroup(s.remaining[0]), reclaimed && !workload.Daemon(pod) && !view.Now.Before(latest):
+		case workload.DrainGroup(pod) == workload.DrainGroup(s.remaining[0]), reclaimed && !workload.PerNode(pod) && !view.Now.Before(latest):
 			s.due = append(s.due, pod)
 		}
 	}
