@@ -83,6 +83,21 @@ func TestEveryPartition(t *testing.T) {
 	}
 }
 
+func TestStorageIsLearntFromNodes(t *testing.T) {
+	withClass(t, func(w *world) {
+		const afterFileSystem = 18_181_869_946
+		planned := func() int64 {
+			return new(w.typeNamed("c6g.medium").Allocatable[corev1.ResourceEphemeralStorage]).Value()
+		}
+		w.check(planned() > afterFileSystem, "the estimate is %d", planned())
+		w.Observe(w.node(ofType("c6g.medium"), onDemand), &corev1.Node{Status: corev1.NodeStatus{
+			Capacity:    corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1900Mi")},
+			Allocatable: corev1.ResourceList{corev1.ResourceEphemeralStorage: *resource.NewQuantity(afterFileSystem, resource.DecimalSI)},
+		}})
+		w.check(planned() == afterFileSystem, "plans go by %d", planned())
+	})
+}
+
 func TestMemoryIsLearntFromNodes(t *testing.T) {
 	withClass(t, func(w *world) {
 		expect := func(want string) {

@@ -37,8 +37,8 @@ type State struct {
 	Shortages Shortages
 	Free      FreeCounts
 
-	region region
-	memory observedMemory
+	region   region
+	observed observedSizes
 	// dedicated has the classes for which a pool or a claim has allowed dedicated tenancy.
 	dedicated sets.Set[string]
 
@@ -50,7 +50,7 @@ type State struct {
 // New returns an empty catalog. In an isolated VPC it never calls the Pricing API.
 func New(isolatedVPC bool, changed func()) *Catalog {
 	return &Catalog{isolatedVPC: isolatedVPC, changed: changed, state: State{
-		Shortages: newShortages(), Free: newFreeCounts(), memory: newObservedMemory(),
+		Shortages: newShortages(), Free: newFreeCounts(), observed: newObservedSizes(),
 		dedicated: sets.New[string](), computed: map[*nodeclass.Resolved][]offering.InstanceType{},
 	}}
 }
@@ -73,7 +73,7 @@ func (c *Catalog) Update(update func(*State)) {
 
 // version grows with every change that may show in an offering.
 func (s *State) version() uint64 {
-	return s.Shortages.version + s.Free.version + s.region.version + s.memory.version + uint64(len(s.dedicated))
+	return s.Shortages.version + s.Free.version + s.region.version + s.observed.version + uint64(len(s.dedicated))
 }
 
 // InstanceTypes is State.InstanceTypes, for a caller that needs nothing else.
