@@ -3,6 +3,7 @@ package provisioning
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +21,8 @@ type destination struct {
 	heldRoom
 	// pod is one of them, where it still runs.
 	pod *corev1.Pod
-	// snapshot is the real node, with the pods that it has now.
+	// snapshot is the real node, with the pods that it has now, and those of the move's earlier destinations on it.
+	// Only together may the groups exceed what a plan cannot know, such as the node's limit on attached volumes.
 	snapshot cluster.Node
 	// bought is the node's claim, if it was bought for these pods.
 	bought *karpv1.NodeClaim
@@ -35,11 +37,12 @@ func (r *Replacement) Accepted(ctx context.Context) error {
 	for _, d := range r.destinations(r.held) {
 		refusal, err := checker.check(ctx, d)
 		for refusal != nil && refusal.Certainty == slot.Tentative && d.justReady && reconcile.Sleep(ctx, retryDelay) {
-			current := r.destinations([]heldRoom{d.heldRoom})
-			if len(current) == 0 {
+			current := r.destinations(r.held)
+			i := slices.IndexFunc(current, func(other destination) bool { return other.node == d.node && other.group == d.group })
+			if i < 0 {
 				return fmt.Errorf("the room held on %s is gone", d.node.ID)
 			}
-			d = current[0]
+			d = current[i]
 			if again, failure := checker.check(ctx, d); ctx.Err() == nil {
 				refusal, err = again, failure
 			}
@@ -64,6 +67,7 @@ func (m *move) destinations(rooms []heldRoom) (destinations []destination) {
 			}
 		}
 	}
+	earlier := map[*state.NodeState][]*corev1.Pod{}
 	for _, room := range rooms {
 		n, held := nodes[room.node], room.node.SlotOf(room.group)
 		if n == nil || n.Node == nil || held == nil || n.Open(held) == 0 || running[room.group] == nil {
@@ -72,7 +76,9 @@ func (m *move) destinations(rooms []heldRoom) (destinations []destination) {
 		untainted := *n.Node
 		untainted.Spec.Taints = state.WithoutReservedTaint(untainted.Spec.Taints)
 		room.pods = min(room.pods, n.Open(held))
-		d := destination{heldRoom: room, pod: running[room.group], snapshot: cluster.Node{Node: &untainted, Pods: n.Pods, PodIndex: n.PodIndex, CSINode: n.CSINode()}}
+		d := destination{heldRoom: room, pod: running[room.group], snapshot: cluster.Node{Node: &untainted, PodIndex: n.PodIndex, CSINode: n.CSINode()}}
+		d.snapshot.Pods = slices.Concat(n.Pods, earlier[room.node])
+		earlier[room.node] = append(earlier[room.node], slices.Repeat([]*corev1.Pod{withoutPeers(m.state.ForFilters(d.pod))}, room.pods)...)
 		if n.BoughtFor(held, now) {
 			d.bought, d.justReady = n.Claim, n.JustReady()
 		}

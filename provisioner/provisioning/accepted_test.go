@@ -31,12 +31,17 @@ type strictFilters struct {
 	driver    string
 	objection string
 	failure   error
+	// maxPods, if set, stands for a limit that only the real node shows.
+	maxPods int
 }
 
 func (filters strictFilters) Verify(_ context.Context, nodes []cluster.Node, moves []planner.Assignment) (refusals []planner.Refusal, _ error) {
 	for i, move := range moves {
 		if filters.driver != "" && nodes[move.Node].LacksDriver(filters.driver) {
 			refusals = append(refusals, planner.Refusal{Assignment: i, Count: move.Count, Reason: "no driver"})
+		}
+		if filters.maxPods > 0 && len(nodes[move.Node].Pods)+move.Count > filters.maxPods {
+			refusals = append(refusals, planner.Refusal{Assignment: i, Count: move.Count, Reason: "too many volumes"})
 		}
 	}
 	return refusals, nil
@@ -177,4 +182,33 @@ func TestReplacementThatDoesNotTakeThePodsIsNotBoughtAgainSoon(t *testing.T) {
 			f.wantStored(f.wantClaims(6)[5], 4)
 		})
 	}
+}
+
+func TestMoveAsksForAllOfItsGroupsTogether(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		source, _ := f.running("db-0", 1)
+		f.bind(source.Name, f.pending("db-1", 1)...)
+		f.pass(moment)
+		move := f.reserve(source)
+		f.boot(f.newest().Name)
+		f.answerBindings(func(string) error { return errBound })
+		f.useFilters(strictFilters{maxPods: 1})
+		err := f.accepted(move, source)
+		f.check(err != nil && strings.Contains(err.Error(), "too many volumes"), "got %v", err)
+	})
+}
+
+func TestReplacementThatWasTooSmallIsNotBoughtAgainSoon(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		source := f.source()
+		move := f.reserve(source)
+		f.register(f.newest().Name, "3")
+		f.pass(moment)
+		f.check(move.Holds() != nil, "the move goes on")
+		f.must(move.Release(f.Context()))
+		f.deleteClaim(f.newest().Name)
+		f.pass(moment)
+		_, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
+		f.check(err != nil && strings.Contains(err.Error(), "less room than planned"), "the next plan gives %v", err)
+	})
 }

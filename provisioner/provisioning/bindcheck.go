@@ -105,7 +105,7 @@ func (c bindChecker) recordFailure(d destination, refusal *slot.Refusal, unanswe
 	node, pod := d.snapshot.Node.Name, d.pod.Namespace+"/"+d.pod.Name
 	if unanswered != nil {
 		if d.bought != nil {
-			c.state.PoolBackoff.AddUnanswered(d.group, d.bought, unanswered.Error(), time.Now())
+			c.state.PoolBackoff.AddDropped(d.group, d.bought, unanswered.Error(), time.Now())
 		}
 		return fmt.Errorf("asking whether node %s takes pod %s: %w", node, pod, unanswered)
 	}

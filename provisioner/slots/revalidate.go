@@ -122,6 +122,10 @@ func (v *validator) endRevalidation(ctx context.Context, n *state.Node, plan *pl
 			// A storage driver that never came shows only once it is no longer awaited.
 			v.countAgainstPool(n, held, "the filters refuse it there", time.Now())
 		}
+		if held.Purpose == slot.ForMove && n.Node != nil && n.BoughtFor(held, time.Now()) {
+			// The move ends and gives the node up, and its next plan might buy the same.
+			v.state.PoolBackoff.AddDropped(held.Group, n.Claim, "it had less room than planned", time.Now())
+		}
 		n.ShrinkSlot(held, min(len(unplaced.Names), n.Open(held)), state.Broken)
 	}
 }

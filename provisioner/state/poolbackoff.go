@@ -35,7 +35,7 @@ type poolFailures struct {
 	reason     string
 	// refused counts the new nodes that refused the pods, and delays nodes for pods that have none.
 	refused FailedScaleUps
-	// wasted also counts the nodes that could not be asked, and delays nodes for moves and for local volumes.
+	// wasted also counts the nodes of dropped moves, and delays nodes for moves and for local volumes.
 	wasted FailedScaleUps
 }
 
@@ -44,8 +44,8 @@ func (b *PoolBackoff) AddRefusal(key nodeless.Key, claim *karpv1.NodeClaim, reas
 	b.add(key, claim, reason, true, now)
 }
 
-// AddUnanswered counts a node that was bought for a move, which was dropped because nobody could say whether it takes the pods.
-func (b *PoolBackoff) AddUnanswered(key nodeless.Key, claim *karpv1.NodeClaim, reason string, now time.Time) {
+// AddDropped counts a node that was bought for a move which had to be dropped: the node was too small, or nobody could say whether it takes the pods.
+func (b *PoolBackoff) AddDropped(key nodeless.Key, claim *karpv1.NodeClaim, reason string, now time.Time) {
 	b.add(key, claim, reason, false, now)
 }
 
