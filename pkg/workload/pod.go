@@ -56,9 +56,10 @@ func Daemon(pod *corev1.Pod) bool { return ownedBy(pod, "DaemonSet") }
 const AnnotationDaemonSetPod = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 
 // PerNode reports whether a pod serves its node or the other pods on it, and so needs no successor elsewhere. Those are the
-// DaemonSets' pods, and those that say so, such as the pods with which the S3 driver mounts a bucket.
+// DaemonSets' pods, and those that say so, such as the pods with which the S3 driver mounts a bucket. The annotation
+// does not count on a pod of a Deployment or the like, whose controller would ask for another as soon as the node went.
 func PerNode(pod *corev1.Pod) bool {
-	return Daemon(pod) || pod.Annotations[AnnotationDaemonSetPod] == "true"
+	return Daemon(pod) || pod.Annotations[AnnotationDaemonSetPod] == "true" && !ControllerID(pod).ofKnownKind()
 }
 
 // Replica reports whether a pod belongs to a ReplicaSet or a StatefulSet.

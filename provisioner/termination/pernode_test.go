@@ -39,3 +39,13 @@ func TestMountPodKeepsNoNode(t *testing.T) {
 		w.Within(5*time.Minute, "the node is gone", m.Gone)
 	})
 }
+
+func TestReplicaKeepsItsNodeAlthoughItSaysThatItServesIt(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		m := w.Machine(w.Pool(fake.ConsolidateAfter("0s")))
+		m.Pod("agent", func(pod *corev1.Pod) { pod.Annotations = map[string]string{workload.AnnotationDaemonSetPod: "true"} })
+		w.Pass(time.Hour)
+		w.Check(m.Untouched(), "the node goes as empty, and another would be bought for the pod")
+	})
+}
