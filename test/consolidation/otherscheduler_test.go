@@ -74,7 +74,7 @@ func TestScaleUpIsNoBackfire(t *testing.T) {
 // The default scheduler knows nothing of drift, and prefers the emptier node. No room is reserved on such a node, so a
 // move that counted on it would be begun and abandoned again and again.
 func TestNoMoveSendsOtherSchedulersPodsToADriftedNode(t *testing.T) {
-	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge")))
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.large", "m6i.xlarge")))
 	s.OtherScheduler = true
 	source := s.launch("m6i.xlarge", s.workload("web", "500m", "1Gi"))
 	protected(s.launch("m6i.xlarge", s.workload("fuller", "2", "8Gi")))

@@ -117,9 +117,11 @@ func (d *dispatcher) planStep(ctx context.Context, s step, goingNow int) (*Move,
 // dropStep takes a step that has been rejected out of the target layout, and has its nodes searched again.
 func (d *dispatcher) dropStep(s step, blocked *Blocked) {
 	d.recordRejection(s.nodes(), blocked, len(s.replacements) > 0)
+	// Another scheduler might prefer a node that is due for replacement to the smaller one, too.
+	mayStray := s.hasOtherSchedulersPods() && slices.ContainsFunc(d.nodes, func(n *node) bool { return n.dueForReplacement && !d.info(n).Closed })
 	for _, n := range s.sources {
 		d.target.restore(n)
-		d.search.outcomes[n.name].askPlanner = d.mayShrinkInPlace(n.node)
+		d.search.outcomes[n.name].askPlanner = !mayStray && d.mayShrinkInPlace(n.node)
 		d.search.scan.searchAgain(n.name)
 	}
 	d.report.Unfinished = true
@@ -257,6 +259,11 @@ func (d *dispatcher) planSingleNodes(ctx context.Context) error {
 
 // planAlone makes a move of one node. If it cannot, the error says why the planner's own choice of places does not pay.
 func (d *dispatcher) planAlone(ctx context.Context, n *node) (*Move, error) {
+	if d.search.outcomes[n.name].rejection != nil {
+		// The planner's own choice of places might be the step that was refused.
+		d.plansLeft--
+		return d.moves.planInPlace(ctx, n)
+	}
 	move, err := d.planFreely(ctx, []*node{n}, 1)
 	if isBlocked(err) && d.mayShrinkInPlace(n) {
 		if move, inPlaceErr := d.moves.planInPlace(ctx, n); !isBlocked(inPlaceErr) {
