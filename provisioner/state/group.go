@@ -102,7 +102,7 @@ func (g *Group) Recount() {
 			if p.Node.IsReplacement() {
 				onStalledReplacements += open
 			}
-			if g.stalledAgain(p) {
+			if g.stalledAgain(p) && (!p.Node.IsReplacement() || p.Slot.Purpose != slot.ForMove) {
 				g.StalledTwice += open
 			}
 			continue
