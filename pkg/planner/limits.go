@@ -43,8 +43,22 @@ func Draw(pools []Pool, stock *offering.Stock) {
 		return
 	}
 	drawsOnIt := func(o offering.Offering) bool { return o.Stock != nil && o.Stock.Name == stock.Name }
-	for i := range pools {
-		pools[i] = pools[i].WithOfferings(drawsOnIt, func(o *offering.Offering) { o.Stock = &offering.Stock{Name: stock.Name, Left: o.Stock.Left - 1} })
+	draw := func(o *offering.Offering) { o.Stock = &offering.Stock{Name: stock.Name, Left: o.Stock.Left - 1} }
+	// Pools that share their instance types go on sharing them, since the planner then reads those only once.
+	type sharedTypes struct {
+		first *offering.InstanceType
+		count int
+	}
+	drawn := map[sharedTypes][]offering.InstanceType{}
+	for i, pool := range pools {
+		if len(pool.InstanceTypes) == 0 {
+			continue
+		}
+		shared := sharedTypes{&pool.InstanceTypes[0], len(pool.InstanceTypes)}
+		if drawn[shared] == nil {
+			drawn[shared] = pool.WithOfferings(drawsOnIt, draw).InstanceTypes
+		}
+		pools[i].InstanceTypes = drawn[shared]
 	}
 }
 

@@ -106,4 +106,7 @@ func TestAPlanUsesUpItsReservationInEveryPool(t *testing.T) {
 	if left(s.Pools[0]) != [2]int{1, 5} || left(s.Pools[1]) != [2]int{1, 5} || left(in.Pools[0]) != [2]int{2, 5} {
 		t.Errorf("the pools have %v and %v left, and the input %v", left(s.Pools[0]), left(s.Pools[1]), left(in.Pools[0]))
 	}
+	if &s.Pools[0].InstanceTypes[0] != &s.Pools[1].InstanceTypes[0] {
+		t.Error("the pools no longer share their instance types")
+	}
 }
