@@ -83,8 +83,15 @@ func asksForWindows(g *model.Group, t *model.Template) bool {
 	names := func(r karpv1.Requirement) bool {
 		key := karpv1.CanonicalLabel(r.Key)
 		value, present := t.Node.Labels[key]
-		tellsApart := key == corev1.LabelOSStable || key == corev1.LabelWindowsBuild || key == karpv1.LabelNodePool || !karpv1.IsWellKnownLabel(key)
-		return tellsApart && r.Operator == corev1.NodeSelectorOpIn && requirement.Allows(r, value, present)
+		switch {
+		case !requirement.Allows(r, value, present):
+			return false
+		case key == corev1.LabelOSStable:
+			return r.Operator == corev1.NodeSelectorOpIn || !requirement.Allows(r, string(corev1.Linux), true)
+		case key == corev1.LabelWindowsBuild:
+			return !requirement.Allows(r, "", false)
+		}
+		return r.Operator == corev1.NodeSelectorOpIn && (key == karpv1.LabelNodePool || !karpv1.IsWellKnownLabel(key))
 	}
 	namesTaint := func(toleration corev1.Toleration) bool {
 		return slices.ContainsFunc(t.Node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == toleration.Key })

@@ -121,6 +121,7 @@ func TestWindowsIsPlannedOnlyOnRequest(t *testing.T) {
 		"nothing asks":         gets("linux", windows),
 		"a zone is no request": gets("linux", windows, selecting(zone, zoneA)),
 		"a selector":           gets("windows", windows, selecting(os, "windows")),
+		"not Linux":            gets("windows", windows, onAnyOf(nodeTerm(os, corev1.NodeSelectorOpNotIn, "linux"))),
 		"the pool's name":      gets("windows", windows, selecting(karpv1.LabelNodePool, "windows")),
 		"spec.os":              gets("windows", windows, func(p *corev1.Pod) { p.Spec.OS = &corev1.PodOS{Name: corev1.Windows} }),
 		"the pool's taint":     gets("windows", pool("windows", only("c6i.large"), onWindows, tainted("os", corev1.TaintEffectNoSchedule)), tolerating("os")),
