@@ -91,8 +91,8 @@ func TestTerminatingWorkerGetsItsTime(t *testing.T) {
 	})
 }
 
-func gracePeriod(period time.Duration) func(*corev1.Pod) {
-	return func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(period.Seconds())) }
+func takesAnHourToEnd(pod *corev1.Pod) {
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(time.Hour.Seconds()))
 }
 
 func TestPodThatIsSlowToEndKeepsItsNodeFromConsolidation(t *testing.T) {
@@ -100,11 +100,11 @@ func TestPodThatIsSlowToEndKeepsItsNodeFromConsolidation(t *testing.T) {
 		w.Start()
 		m := busyMachines(w, w.Pool(), 1)[0]
 		w.Delete(m.Pod("web"))
-		w.Delete(m.Pod("logs", fake.OwnedBy("DaemonSet"), gracePeriod(time.Hour)))
+		w.Delete(m.Pod("logs", fake.OwnedBy("DaemonSet"), takesAnHourToEnd))
 		w.Pass(fake.Moment)
 		w.Must(w.Executor.Check(underutilized, m.Claim))
 
-		worker := m.Pod("worker", gracePeriod(time.Hour))
+		worker := m.Pod("worker", takesAnHourToEnd)
 		w.Delete(worker)
 		w.Pass(fake.Moment)
 		until := fake.Now(w, worker).DeletionTimestamp.Add(-5 * time.Minute)
@@ -122,7 +122,7 @@ func TestConsolidationWaitsBrieflyForAPodThatBeginsALongTermination(t *testing.T
 		fake.Run(t, func(w *fake.World) {
 			w.Start()
 			m := busyMachines(w, w.Pool(), 1)[0]
-			worker := m.Pod("worker", gracePeriod(time.Hour))
+			worker := m.Pod("worker", takesAnHourToEnd)
 			w.Pass(fake.Moment)
 			outcome := merge(w, m)
 			w.Delete(worker)
@@ -142,7 +142,7 @@ func TestDriftTakesANodeLastWhosePodIsSlowToEnd(t *testing.T) {
 		w.Start()
 		pool := w.Pool(fake.Budgets(only("1")))
 		slow, busy := w.Machine(pool), busyMachines(w, pool, 1)[0]
-		w.Delete(slow.Pod("worker", gracePeriod(time.Hour)))
+		w.Delete(slow.Pod("worker", takesAnHourToEnd))
 		w.EditPool(pool, frozen, relabel)
 		w.Pass(fake.Moment)
 		w.EditPool(pool, fake.Budgets(only("1")))

@@ -44,7 +44,7 @@ func TestGoldenPlansOfLargeBatches(t *testing.T) {
 		{"not spread", 2000, unconstrained, pools(pool("p", threeZones, notSpreading))},
 		{"constrained", 1500, constrained, pools(pool("p", threeZones))},
 		{"limits and weights", 600, constrained, pools(pool("first", threeZones, weight(10), limits("cpu", "100"), allowing(family, "m6i", "m6g")),
-			pool("second", threeZones, limits("cpu", "250"), atLeast(2, family, "c6i", "r6i", "c6g")))},
+			pool("second", threeZones, limits("cpu", "250"), atLeastTwo(family, "c6i", "r6i", "c6g")))},
 	} {
 		random := rand.New(rand.NewPCG(3, 4))
 		w := world{pools: batch.pools, daemons: daemons(daemonSet("logs", "150m"))}

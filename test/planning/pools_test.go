@@ -21,8 +21,8 @@ var (
 	soldOut = offerings(func(_ string, o *offering.Offering) { o.Unavailable = "sold out" })
 )
 
-func atLeast(values int, key string, among ...string) poolOption {
-	return requiring(karpv1.Requirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: among, MinValues: &values})
+func atLeastTwo(key string, among ...string) poolOption {
+	return requiring(karpv1.Requirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: among, MinValues: new(2)})
 }
 
 func TestWeightsAndLimits(t *testing.T) {
@@ -116,7 +116,7 @@ func TestOrderOfPurchase(t *testing.T) {
 
 func TestMinValues(t *testing.T) {
 	// Only the r6i holds the large pod.
-	twoFamilies := pools(pool("p", only("c6i.large", "r6i.large"), atLeast(2, family, "c6i", "r6i")))
+	twoFamilies := pools(pool("p", only("c6i.large", "r6i.large"), atLeastTwo(family, "c6i", "r6i")))
 	large := pods(replicas("db", 1, "1", memory("10Gi")))
 	checkPlans(t, map[string]planCase{
 		"nodes are sized to keep the choice": {world: world{pools: twoFamilies, pods: pods(replicas("web", 4, "100m", memory("2Gi")))}, want: times(4, "c6i.large: 1 web")},
@@ -220,8 +220,8 @@ func TestPreferredSpreadGivesWayToMinValues(t *testing.T) {
 		}
 	})
 	for name, p := range map[string]planner.Pool{
-		"a zone has too few families": pool("p", only("c6i.xlarge", "m6i.xlarge"), atLeast(2, family, "c6i", "m6i"), oneFamilyInZoneA),
-		"a node must have two zones":  pool("p", only("c6i.xlarge"), atLeast(2, zone, zoneA, zoneB, zoneC)),
+		"a zone has too few families": pool("p", only("c6i.xlarge", "m6i.xlarge"), atLeastTwo(family, "c6i", "m6i"), oneFamilyInZoneA),
+		"a node must have two zones":  pool("p", only("c6i.xlarge"), atLeastTwo(zone, zoneA, zoneB, zoneC)),
 	} {
 		if r := (world{pools: pools(p), pods: pods(replicas("web", 6, "3", spreading(zone, anyway)))}).solve(t); len(r.Unplaced) > 0 {
 			t.Errorf("%s: %v: %s", name, describe(r.Plan, zone), reasons(r))
@@ -232,7 +232,7 @@ func TestPreferredSpreadGivesWayToMinValues(t *testing.T) {
 func TestFleetMayFallBackOnASmallSubnetThatHasTheAddresses(t *testing.T) {
 	addresses := map[string]*offering.Stock{zoneA: {Name: "a", Left: 100}, zoneB: {Name: "b", Left: 100}, zoneC: {Name: "c", Left: 100}}
 	subnets := offerings(func(_ string, o *offering.Offering) { o.Addresses = addresses[o.Zone] })
-	r := world{pools: pools(pool("p", only("c6i.xlarge"), atLeast(2, zone, zoneA, zoneB, zoneC), subnets)), pods: pods(replicas("web", 90, "1"))}.solve(t)
+	r := world{pools: pools(pool("p", only("c6i.xlarge"), atLeastTwo(zone, zoneA, zoneB, zoneC), subnets)), pods: pods(replicas("web", 90, "1"))}.solve(t)
 	mayTake := map[string]int{}
 	for _, n := range r.Nodes {
 		for _, z := range n.Zones {

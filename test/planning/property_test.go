@@ -381,7 +381,7 @@ func drawPoolOption(t *rapid.T) poolOption {
 	return oneOf(t, "pool option",
 		weight(10), limits("cpu", "12"), limits("nodes", "3"), limits("memory", "64Gi"), used("cpu", "4"),
 		allowing(zone, zoneA, zoneB), allowing(zone, zoneC), allowing(arch, "amd64"), allowing("rack", "1", "2"),
-		allowing(capacityType, "spot", "on-demand"), atLeast(2, family, "c6i", "r6i", "m6g"), soldOutInC, attaching(2), notSpreading,
+		allowing(capacityType, "spot", "on-demand"), atLeastTwo(family, "c6i", "r6i", "m6g"), soldOutInC, attaching(2), notSpreading,
 		tainted("dedicated", corev1.TaintEffectNoSchedule), tainted("shy", corev1.TaintEffectPreferNoSchedule))
 }
 
