@@ -61,6 +61,7 @@ func (p *Plugin) wrapPreemption(profile framework.Framework) {
 		}
 		preempt := stock.Executor.PreemptPod
 		stock.Executor.PreemptPod = func(ctx context.Context, c preemption.Candidate, preemptor preemption.ExecutorPreemptor, victim *corev1.Pod, plugin string) (bool, error) {
+			p.contention.Preempting(victim, time.Now())
 			if p.isContested(c) {
 				if err := addReservedTaint(ctx, profile.ClientSet(), c.Name()); err != nil {
 					klog.FromContext(ctx).Error(err, "Preempting although another scheduler may take the room")

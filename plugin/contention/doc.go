@@ -15,6 +15,7 @@
 //   - A DaemonSet's new pod does not fit on its node. We then keep our pods of lower priority off that node until the
 //     pod has been tried, since they would only be preempted.
 //   - A DaemonSet's pod ends. We then leave its room to its successor for 3 s.
+//   - We are about to preempt a replica of its. We then leave room to the successor, as to a new pod.
 //   - We preempt its pods, or it has a pending pod that could take the room. We then put the reserved taint on the
 //     node until our pod is bound, since it cannot see our nomination.
 //

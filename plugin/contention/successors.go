@@ -18,8 +18,17 @@ type successors map[types.UID]*successor
 
 type successor struct {
 	podConstraints
-	// expectedAt is when the old pod was seen to end. It is zero once the successor has come.
+	// expectedAt is when the old pod was seen to end, or was announced. It is zero once the successor has come.
 	expectedAt time.Time
+	// announced is set while the old pod is only about to be preempted.
+	announced bool
+}
+
+// announce takes note of a pod that we are about to preempt.
+func (s successors) announce(pod *corev1.Pod, now time.Time) {
+	if pod.DeletionTimestamp == nil && cluster.OwnerOf(pod, "ReplicaSet") != (cluster.Owner{}) {
+		s[pod.UID] = &successor{podConstraints: constraintsOf(pod), expectedAt: now, announced: true}
+	}
 }
 
 // expect takes note of a bound pod, and reports whether a successor is newly expected for it.
@@ -27,10 +36,10 @@ func (s successors) expect(pod *corev1.Pod, now time.Time) bool {
 	disrupted := pod.DeletionTimestamp != nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
 	})
-	if !disrupted || s[pod.UID] != nil || cluster.OwnerOf(pod, "ReplicaSet") == (cluster.Owner{}) {
+	if !disrupted || s[pod.UID] != nil && !s[pod.UID].announced || cluster.OwnerOf(pod, "ReplicaSet") == (cluster.Owner{}) {
 		return false
 	}
-	s[pod.UID] = &successor{constraintsOf(pod), now}
+	s[pod.UID] = &successor{podConstraints: constraintsOf(pod), expectedAt: now}
 	return true
 }
 

@@ -144,6 +144,17 @@ func (t *Tracker) AwaitSuccessor(pod *corev1.Pod, now time.Time) {
 	t.view = nil
 }
 
+// Preempting takes note of a victim of ours before it is deleted. Its successor may be bound to any node a few milliseconds
+// later, so a binding that was checked before our informer showed the deletion could still meet it there.
+func (t *Tracker) Preempting(victim *corev1.Pod, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.ours(victim.Spec.SchedulerName) {
+		t.successors.announce(victim, now)
+		t.view = nil
+	}
+}
+
 // HasPodFor reports whether another scheduler has a pending pod, or is about to have one, that could run on the node, given room.
 func (t *Tracker) HasPodFor(node *corev1.Node) bool {
 	t.mu.Lock()

@@ -188,6 +188,17 @@ func TestAnEvictedPodsSuccessorContendsBeforeItIsSeen(t *testing.T) {
 	f.observe(newPod("1", replica, deleted, evicted))
 	f.now = f.now.Add(Window)
 	f.want("when none comes", 0)
+
+	victim := newPod("1", replica, func(pod *corev1.Pod) { pod.Spec.NodeName = "b" })
+	f.Preempting(victim, f.now)
+	f.want("before our victim is deleted", 1)
+	f.now = f.now.Add(Window)
+	f.want("when the preemption has failed", 0)
+	victim = victim.DeepCopy()
+	deleted(victim)
+	evicted(victim)
+	f.observe(victim)
+	f.want("when it is evicted after all", 1)
 }
 
 func TestAStatefulSetsPodKeepsItsRoomForItsNamesake(t *testing.T) {
