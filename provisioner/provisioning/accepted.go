@@ -51,6 +51,9 @@ func (r *Replacement) Accepted(ctx context.Context) error {
 			return checker.recordFailure(d, refusal, err)
 		}
 	}
+	if err := r.checkPinned(ctx, r.destinations(r.held)); err != nil {
+		return err
+	}
 	return r.Holds()
 }
 
