@@ -104,7 +104,7 @@ func (d day) play(ctx context.Context, m *mix) (result dayResult, err error) {
 	err = m.storm(ctx, func(yield func(deal) bool) {
 		for _, next := range d.story() {
 			if d.isOrdinary() {
-				waitErr = m.checkWaits(&result)
+				waitErr = m.checkWaits(ctx, &result)
 			}
 			if waitErr != nil {
 				return
@@ -149,8 +149,8 @@ func (d day) start(ctx context.Context, dir string) (*mix, error) {
 }
 
 // checkWaits fails if a pod that some pool can serve has had no node for too long. Gangs and the pods of dedicated pools
-// may have to wait for one another.
-func (m *mix) checkWaits(result *dayResult) error {
+// may have to wait for one another. No pool can serve a replica that is lost for good.
+func (m *mix) checkWaits(ctx context.Context, result *dayResult) error {
 	pods, _ := m.Informers.Core().V1().Pods().Lister().List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
 		mayWait := slices.Contains([]string{"giant", "together"}, pod.Labels[labelApp]) || pod.Annotations[autoscalingv1.AnnotationConsume] != "" ||
@@ -158,8 +158,11 @@ func (m *mix) checkWaits(result *dayResult) error {
 		if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || mayWait {
 			continue
 		}
-		if result.LongestWait = max(result.LongestWait, time.Since(pod.CreationTimestamp.Time)); result.LongestWait > maxPending {
-			return fmt.Errorf("pod %s has had no node for %s: %+v", pod.Name, result.LongestWait.Round(time.Second), pod.Status.Conditions)
+		waited := time.Since(pod.CreationTimestamp.Time)
+		if waited <= maxPending {
+			result.LongestWait = max(result.LongestWait, waited)
+		} else if s, err := m.look(ctx); err != nil || !s.isLostForGood(pod) {
+			return errors.Join(err, fmt.Errorf("pod %s has had no node for %s: %+v", pod.Name, waited.Round(time.Second), pod.Status.Conditions))
 		}
 	}
 	return nil
