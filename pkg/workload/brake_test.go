@@ -127,6 +127,19 @@ func TestOrderedReplicasWithVolumesAndASpreadGoInOrderEvenIfNotReady(t *testing.
 	}
 }
 
+func TestPinnedReplicaStaysWhileAPendingOneCouldTakeItsPlace(t *testing.T) {
+	for pending, want := range map[bool]workload.Cause{true: workload.CauseUnavailable, false: ""} {
+		o := orderedSetOfEight("RRRRRRRu", true)
+		o.controllers[0].Ordered = false
+		if pending {
+			o.pods[7].Spec.NodeName = ""
+		}
+		if got := brakeOn(o, o.pods[0])[workload.Renewal]; got != want {
+			t.Errorf("with the last replica pending (%t): got %q", pending, got)
+		}
+	}
+}
+
 // orderedSetOfEight has a required spread. Its pods are pinned by volumes, or have none.
 func orderedSetOfEight(pods string, pinned bool) *objects {
 	set := &appsv1.StatefulSet{ObjectMeta: named("db"), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(8)), PodManagementPolicy: appsv1.OrderedReadyPodManagement}}
