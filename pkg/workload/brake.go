@@ -60,6 +60,23 @@ func (v *View) BrakeNode(pods []*corev1.Pod, motive Motive) error {
 		if err := v.brake(pod, Drain{Motive: motive, Began: v.Now}, 0, goesToo); err != nil {
 			return err
 		}
+		if rival := v.pendingRival(pod); rival != nil {
+			why := fmt.Sprintf("pod %s is pending, and could take the place of pod %s in their spread for good", nameOf(rival), pod.Name)
+			return blocked(pod, CauseUnavailable, v.unlikelyToRecover(v.Of(pod)), why)
+		}
+	}
+	return nil
+}
+
+// pendingRival returns a pending replica of the pod's StatefulSet, if volumes may pin both to a zone in which their required spread
+// allows only one. It keeps a drain from beginning, but holds up none that has begun: as many replicas run either way.
+func (v *View) pendingRival(pod *corev1.Pod) *corev1.Pod {
+	if !Stateful(pod) || !v.serves(pod) || !v.Source.MayBePinnedAgainstSpread(pod) {
+		return nil
+	}
+	replicas := v.replicas(ControllerID(pod)).pods
+	if i := slices.IndexFunc(replicas, func(other *corev1.Pod) bool { return other.Spec.NodeName == "" }); i >= 0 {
+		return replicas[i]
 	}
 	return nil
 }

@@ -128,14 +128,17 @@ func TestOrderedReplicasWithVolumesAndASpreadGoInOrderEvenIfNotReady(t *testing.
 }
 
 func TestPinnedReplicaStaysWhileAPendingOneCouldTakeItsPlace(t *testing.T) {
-	for pending, want := range map[bool]workload.Cause{true: workload.CauseUnavailable, false: ""} {
+	for _, pending := range []bool{true, false} {
 		o := orderedSetOfEight("RRRRRRRu", true)
 		o.controllers[0].Ordered = false
 		if pending {
 			o.pods[7].Spec.NodeName = ""
 		}
-		if got := brakeOn(o, o.pods[0])[workload.Renewal]; got != want {
-			t.Errorf("with the last replica pending (%t): got %q", pending, got)
+		if err := o.view().BrakeNode(o.pods[:1], workload.Renewal); (err != nil) != pending {
+			t.Errorf("with the last replica pending (%t), the node gets %v", pending, err)
+		}
+		if got := brakeOn(o, o.pods[0])[workload.Renewal]; got != "" {
+			t.Errorf("a drain that has begun is held up by %q", got)
 		}
 	}
 }
