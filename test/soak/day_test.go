@@ -149,7 +149,7 @@ func (d day) start(ctx context.Context, dir string) (*mix, error) {
 }
 
 // checkWaits fails if a pod that some pool can serve has had no node for too long. Gangs and the pods of dedicated pools
-// may have to wait for one another. No pool can serve a replica that is lost for good.
+// may have to wait for one another. No pool can serve a replica that is lost for good, or whose set is deadlocked.
 func (m *mix) checkWaits(ctx context.Context, result *dayResult) error {
 	pods, _ := m.Informers.Core().V1().Pods().Lister().List(labels.Everything()) // Listers return no errors.
 	for _, pod := range pods {
@@ -161,7 +161,7 @@ func (m *mix) checkWaits(ctx context.Context, result *dayResult) error {
 		waited := time.Since(pod.CreationTimestamp.Time)
 		if waited <= maxPending {
 			result.LongestWait = max(result.LongestWait, waited)
-		} else if s, err := m.look(ctx); err != nil || !s.isLostForGood(pod) {
+		} else if s, err := m.look(ctx); err != nil || !s.isLostForGood(pod) && !s.isDeadlocked(pod.Labels[labelApp]) {
 			return errors.Join(err, fmt.Errorf("pod %s has had no node for %s: %+v", pod.Name, waited.Round(time.Second), pod.Status.Conditions))
 		}
 	}
