@@ -140,15 +140,15 @@ func matchesEviction(codes *batchv1.PodFailurePolicyOnExitCodesRequirement) bool
 
 // Recreates reports whether a StatefulSet creates the pod again once that is gone.
 func Recreates(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
-	index := ordinal(pod)
+	index := Ordinal(pod)
 	if set.Spec.Ordinals != nil {
 		index -= int(set.Spec.Ordinals.Start)
 	}
 	return index >= 0 && index < FromStatefulSet(set).Replicas
 }
 
-// ordinal returns the number at the end of the name of a StatefulSet's pod.
-func ordinal(pod *corev1.Pod) int {
+// Ordinal returns the number at the end of the name of a StatefulSet's pod.
+func Ordinal(pod *corev1.Pod) int {
 	number, _ := strconv.Atoi(pod.Name[strings.LastIndexByte(pod.Name, '-')+1:]) // Another name counts as the first.
 	return number
 }

@@ -31,7 +31,7 @@ func (v *View) unreadyBefore(pod *corev1.Pod, ignored func(*corev1.Pod) bool) (f
 		return nil
 	}
 	for _, other := range v.replicas(id).pods {
-		if ordinal(other) < ordinal(cmp.Or(first, pod)) && !v.serves(other) && !ignored(other) {
+		if Ordinal(other) < Ordinal(cmp.Or(first, pod)) && !v.serves(other) && !ignored(other) {
 			first = other
 		}
 	}

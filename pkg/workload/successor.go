@@ -67,7 +67,7 @@ func (v *View) uncreated(id ID) int {
 func (c *Controller) mayHaveChanged(pod *corev1.Pod) bool {
 	switch c.ID.kind() {
 	case KindStatefulSet:
-		return pod.Labels[appsv1.ControllerRevisionHashLabelKey] != c.updateRevision && ordinal(pod) >= c.updateFrom
+		return pod.Labels[appsv1.ControllerRevisionHashLabelKey] != c.updateRevision && Ordinal(pod) >= c.updateFrom
 	case KindJob:
 		return false
 	default:

@@ -194,6 +194,7 @@ func (p *Provisioner) closeBatch(now time.Time) *closedBatch {
 		}
 	}
 	request.StayNearLeavingReplicas()
+	request.KeepTurnsOfOrdinals()
 	return &closedBatch{request: request, inputsVersion: inputsVersion, urgency: minUrgency(due)}
 }
 

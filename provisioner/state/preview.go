@@ -66,5 +66,6 @@ func (c *Cluster) Reload() Preview {
 		}
 	}
 	r.StayNearLeavingReplicas()
+	r.KeepTurnsOfOrdinals()
 	return Preview{Input: r.Input, Held: held, HeldForGang: forGang}
 }
