@@ -44,21 +44,26 @@ func Draw(pools []Pool, stock *offering.Stock) {
 	}
 	drawsOnIt := func(o offering.Offering) bool { return o.Stock != nil && o.Stock.Name == stock.Name }
 	draw := func(o *offering.Offering) { o.Stock = &offering.Stock{Name: stock.Name, Left: o.Stock.Left - 1} }
-	// Pools that share their instance types go on sharing them, since the planner then reads those only once.
+	replaceInstanceTypes(pools, func(pool Pool) []offering.InstanceType { return pool.WithOfferings(drawsOnIt, draw).InstanceTypes })
+}
+
+// replaceInstanceTypes gives each pool the instance types that the function returns for it. Pools that share theirs, as those
+// of one node class do, go on sharing them, since the planner then reads them only once.
+func replaceInstanceTypes(pools []Pool, replacement func(Pool) []offering.InstanceType) {
 	type sharedTypes struct {
 		first *offering.InstanceType
 		count int
 	}
-	drawn := map[sharedTypes][]offering.InstanceType{}
+	replaced := map[sharedTypes][]offering.InstanceType{}
 	for i, pool := range pools {
 		if len(pool.InstanceTypes) == 0 {
 			continue
 		}
 		shared := sharedTypes{&pool.InstanceTypes[0], len(pool.InstanceTypes)}
-		if drawn[shared] == nil {
-			drawn[shared] = pool.WithOfferings(drawsOnIt, draw).InstanceTypes
+		if replaced[shared] == nil {
+			replaced[shared] = replacement(pool)
 		}
-		pools[i].InstanceTypes = drawn[shared]
+		pools[i].InstanceTypes = replaced[shared]
 	}
 }
 

@@ -96,25 +96,13 @@ func withVolumeLimit(limits map[string]int32, driver string, limit int32) map[st
 
 func poolsWithVolumeLimit(pools []Pool, driver string, limit int32) []Pool {
 	pools = slices.Clone(pools)
-	// Pools of one node class go on sharing their instance types.
-	type sharedTypes struct {
-		first *offering.InstanceType
-		count int
-	}
-	limited := map[sharedTypes][]offering.InstanceType{}
-	for i, pool := range pools {
-		if len(pool.InstanceTypes) == 0 {
-			continue
+	replaceInstanceTypes(pools, func(pool Pool) []offering.InstanceType {
+		limited := slices.Clone(pool.InstanceTypes)
+		for i := range limited {
+			limited[i].VolumeLimits = withVolumeLimit(limited[i].VolumeLimits, driver, limit)
 		}
-		id := sharedTypes{&pool.InstanceTypes[0], len(pool.InstanceTypes)}
-		if limited[id] == nil {
-			limited[id] = slices.Clone(pool.InstanceTypes)
-			for n, it := range pool.InstanceTypes {
-				limited[id][n].VolumeLimits = withVolumeLimit(it.VolumeLimits, driver, limit)
-			}
-		}
-		pools[i].InstanceTypes = limited[id]
-	}
+		return limited
+	})
 	return pools
 }
 

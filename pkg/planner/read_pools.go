@@ -40,10 +40,11 @@ type poolReader struct {
 func readPools(pools []Pool, problem *model.Problem, used labelUse) {
 	r := poolReader{problem: problem, signatures: numbering{}, originals: map[twinKey][]*model.Template{}, twinOf: map[*model.Template]*model.Template{}}
 	for _, key := range problem.LabelKeys {
-		r.keys, r.ofDaemons = append(r.keys, karpv1.CanonicalLabel(key)), append(r.ofDaemons, nil)
+		var ofDaemons []karpv1.Requirement
 		if !used.beyondDaemons.Has(key) {
-			r.ofDaemons[len(r.keys)-1] = used.byKey[key]
+			ofDaemons = used.byKey[key]
 		}
+		r.keys, r.ofDaemons = append(r.keys, karpv1.CanonicalLabel(key)), append(r.ofDaemons, ofDaemons)
 	}
 	// Pools of one node class share its slice of instance types, which is recognised by its first element.
 	catalogs := map[*offering.InstanceType]*model.Catalog{}
