@@ -48,13 +48,15 @@ func (c *clusterState) buildModel(ctx context.Context, h *history) error {
 	for _, base := range problem.Nodes {
 		n := c.byName[base.Node.Node.Name]
 		n.base, n.allocatable, n.margin = base, make(pack.Vector, len(base.Room)), make(pack.Vector, len(base.Room))
+		// A replacement is planned without a margin. With one, it might refuse the rest of the pods that it was bought for.
+		margin := otherSchedulerMargin
+		if h.isBoughtForNext(c, n) {
+			margin = 0
+		}
 		for _, resource := range []int{c.cpu, c.memory} {
 			name := problem.Dimensions[resource]
 			n.allocatable[resource] = cluster.Amount(name, c.info(n).Node.Status.Allocatable[name])
-			// A replacement is planned without a margin. With one, it might refuse the rest of the pods that it was bought for.
-			if !h.isBoughtForNext(c, n) {
-				n.margin[resource] = int64(otherSchedulerMargin * float64(n.allocatable[resource]))
-			}
+			n.margin[resource] = int64(margin * float64(n.allocatable[resource]))
 		}
 	}
 	c.readDefaultSpread()
