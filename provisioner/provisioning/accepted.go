@@ -34,7 +34,9 @@ type destination struct {
 // bought, it asks again for as long as the context allows.
 func (r *Replacement) Accepted(ctx context.Context) error {
 	checker := bindChecker{client: r.kube.Kube, state: r.state}
+	mayBePinned, anyPinned := r.kube.Workloads.View().Source.MayBePinnedAgainstSpread, false
 	for _, d := range r.destinations(r.held) {
+		anyPinned = anyPinned || mayBePinned(d.pod)
 		refusal, err := checker.check(ctx, d)
 		for refusal != nil && refusal.Certainty == slot.Tentative && d.justReady && reconcile.Sleep(ctx, retryDelay) {
 			current := r.destinations(r.held)
@@ -51,8 +53,10 @@ func (r *Replacement) Accepted(ctx context.Context) error {
 			return checker.recordFailure(d, refusal, err)
 		}
 	}
-	if err := r.checkPinned(ctx, r.destinations(r.held)); err != nil {
-		return err
+	if anyPinned {
+		if err := r.checkPinned(ctx, r.destinations(r.held)); err != nil {
+			return err
+		}
 	}
 	return r.Holds()
 }

@@ -3,12 +3,10 @@ package provisioning
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/snapshot"
 )
@@ -24,9 +22,6 @@ type pinnedReplica struct {
 // checkPinned asks the filters again about such pods, on the whole cluster as it is now. Their workload may have been scaled down
 // in another zone while the replacements booted. Any other pod would then be given room elsewhere, but these could never run again.
 func (m *move) checkPinned(ctx context.Context, destinations []destination) error {
-	if !slices.ContainsFunc(destinations, func(d destination) bool { return spreadsWithVolumes(d.pod) }) {
-		return nil
-	}
 	now, replicas := m.pinnedReplicas(destinations)
 	for _, replica := range replicas {
 		// The other slots count as filled. If the pod cannot be the last to come, no order lets them all come.
@@ -42,10 +37,6 @@ func (m *move) checkPinned(ctx context.Context, destinations []destination) erro
 	return nil
 }
 
-func spreadsWithVolumes(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, cluster.SpreadsBeyondHosts) && cluster.HasAttachedVolumes(pod)
-}
-
 // pinnedReplicas returns the cluster without the leaving pods and with all slots filled, and the destinations of pinned replicas in it.
 func (m *move) pinnedReplicas(destinations []destination) (now *snapshot.Snapshot, replicas []pinnedReplica) {
 	locked := m.state.Lock()
@@ -53,7 +44,7 @@ func (m *move) pinnedReplicas(destinations []destination) (now *snapshot.Snapsho
 	now = snapshot.New(locked.NewRequest(locked.AllNodes(time.Now())).Input)
 	for _, d := range destinations {
 		node, held := d.snapshot.Node.Name, d.node.SlotOf(d.group)
-		if held != nil && now.Index(node) >= 0 && spreadsWithVolumes(d.pod) && now.Cluster.OwnVolume(d.pod) != nil {
+		if held != nil && now.Index(node) >= 0 && now.Cluster.MayBePinnedAgainstSpread(d.pod) && now.Cluster.OwnVolume(d.pod) != nil {
 			replicas = append(replicas, pinnedReplica{node, held.Pod, d})
 		}
 	}

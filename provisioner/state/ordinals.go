@@ -7,8 +7,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
-// KeepTurnsOfOrdinals gives a StatefulSet's replica that has a required spread and no volume yet, and is planned after some of higher ordinals, a
-// preference for the zones that its turn lacks.
+// KeepTurnsOfOrdinals gives a StatefulSet's replica that has a required spread and no volume yet, and is planned after
+// some of higher ordinals, a preference for the zones that its turn lacks.
 //
 // One plan has the replicas take the zones in turn, so that those that are left after a scale-down are still spread. A replica
 // whose slot was lost is planned again by itself, and the spread alone may then allow it any zone.
