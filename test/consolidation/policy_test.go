@@ -317,3 +317,27 @@ func TestNodesOfOneBurstHaveDifferentDeletionCosts(t *testing.T) {
 		t.Errorf("%d nodes have %d different costs", nodes, len(costs))
 	}
 }
+
+// None of the nodes has a cheaper replacement by itself, and none has room for another's pod.
+func TestPoolAtItsLimitMergesItsNodes(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge", "m6i.2xlarge")))
+	s.Pools[0].Spec.Disruption.Budgets[0].Nodes = "100%"
+	s.Pools[0].Spec.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("12")}
+	for _, name := range []string{"a", "b", "c"} {
+		s.launch("m6i.xlarge", s.workload(name, "2200m", "1Gi"))
+	}
+	s.run(2 * time.Hour)
+	s.wantTypes("m6i.2xlarge")
+}
+
+func TestOverflowPoolMergesItsNodesWhileThePreferredPoolIsAtItsLimit(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofTypes("m6i.xlarge", "m6i.2xlarge")), newPool("overflow", ofTypes("m6i.xlarge", "m6i.2xlarge")))
+	s.Pools[0].Spec.Weight, s.Pools[0].Spec.Limits = new(int32(10)), corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4")}
+	s.Pools[1].Spec.Disruption.Budgets[0].Nodes = "100%"
+	s.launch("m6i.xlarge", s.workload("full", "3700m", "1Gi"))
+	for _, name := range []string{"a", "b", "c"} {
+		s.launchAs(s.Pools[1], "m6i.xlarge", zones[0], offering.OnDemand, s.workload(name, "2200m", "1Gi"))
+	}
+	s.run(2 * time.Hour)
+	s.wantTypes("m6i.2xlarge", "m6i.xlarge")
+}

@@ -341,7 +341,7 @@ func (a *annealer) replacementFor(pod *movablePod) *layoutNode {
 			best, minPrice = n, larger.Price-n.offering.Price
 		}
 	}
-	options := pod.group.offeringSets
+	options := pod.offeringSets
 	if minPrice <= 0 || len(options) == 0 {
 		return best
 	}

@@ -33,14 +33,14 @@ func (l *layout) offeringWith(pod *movablePod, replacement *layoutNode) *model.O
 	if own := l.originOf(pod).mergeSet; own != replacement.mergeSet && (own != nil || replacement.mergeSet.size+pod.origin.mergeSize() > maxMergeSize) {
 		return nil
 	}
-	if !slices.Contains(pod.group.offeringSets, replacement.offeringSet) || !l.mayBuy(pod, replacement.offeringSet) ||
+	if !slices.Contains(pod.offeringSets, replacement.offeringSet) || !l.mayBuy(pod, replacement.offeringSet) ||
 		replacement.ruleCounts.Copies(pod.group.Rules) == 0 || !l.keepsNodeSpread(pod, replacement) {
 		return nil
 	}
 	return replacement.offeringSet.cheapest(replacement.requested, pod.group.size)
 }
 
-// mayBuy reports whether the pod may go to a replacement from one of its group's offering sets.
+// mayBuy reports whether the pod may go to a replacement from one of its offering sets.
 func (l *layout) mayBuy(pod *movablePod, set *offeringSet) bool {
 	return !pod.origin.deleteOnly && !l.isForbiddenSpotToSpot(pod, set) && l.allowsTemplate(pod, set.Template) && l.keepsZoneSpread(pod, set.Template.Zone)
 }

@@ -75,7 +75,7 @@ func (p *pass) tryAlone(a *annealer, n *layoutNode) {
 		return
 	}
 	a.rollback()
-	result.askPlanner = result.askPlanner || p.mayShrinkUnseen(n.node)
+	result.askPlanner = result.askPlanner || n.hasPodPreferences() && p.mayShrinkInPlace(n.node)
 	if blocked := blockedByDefaultSpread(a, n); blocked != nil {
 		result.blocked = blocked
 	}
@@ -84,7 +84,7 @@ func (p *pass) tryAlone(a *annealer, n *layoutNode) {
 
 // noPlaceFor is the outcome for a node one of whose pods found no place in the model.
 func (p *pass) noPlaceFor(pod *movablePod) *outcome {
-	needsSpotToSpot := slices.ContainsFunc(pod.group.offeringSets, func(set *offeringSet) bool { return p.isForbiddenSpotToSpot(pod, set) })
+	needsSpotToSpot := slices.ContainsFunc(pod.offeringSets, func(set *offeringSet) bool { return p.isForbiddenSpotToSpot(pod, set) })
 	if needsSpotToSpot && len(pod.group.HostAffinities) == 0 {
 		return &outcome{blocked: spotToSpotDisabled().withPod(pod.Pod)}
 	}

@@ -16,32 +16,17 @@ import (
 //
 //   - The search counts preferences as requirements, so it would give each of several replicas that share a node against
 //     their wish a node of its own, and find that too expensive. But a move may leave a preference as unmet as it is.
-//   - The search does not see that the node gives its part of the pool's limits back.
 //   - The search prefers room that exists, and has no second choice if that step is then refused.
 
-// mayShrinkUnseen reports whether the node may shrink in place, and preferences or limits would hide that from the search.
-func (c *clusterState) mayShrinkUnseen(n *node) bool {
-	prefers := func(pod *movablePod) bool {
+// hasPodPreferences reports whether one of the node's pods would rather be with other pods, or apart from them.
+func (n *node) hasPodPreferences() bool {
+	return slices.ContainsFunc(n.ownPods, func(pod *movablePod) bool {
 		return slices.ContainsFunc(pod.group.Group.Preferences, func(p model.Preference) bool { return p.Term != nil })
-	}
-	if slices.ContainsFunc(n.ownPods, prefers) {
-		return c.mayShrinkInPlace(n)
-	}
-	if len(n.pool.base.Limits) == 0 {
-		return false
-	}
-	set, load := c.smallerNodeFor(n)
-	return set != nil && !set.Holds(load)
+	})
 }
 
-// mayShrinkInPlace reports whether a node of the same pool that holds all of the node's pods would save enough.
+// mayShrinkInPlace reports whether a node of the same pool that holds all of the node's pods would save enough, limits aside.
 func (c *clusterState) mayShrinkInPlace(n *node) bool {
-	set, _ := c.smallerNodeFor(n)
-	return set != nil
-}
-
-// smallerNodeFor returns an offering set that has such a node, limits aside, or nil. It also returns what the pods request.
-func (c *clusterState) smallerNodeFor(n *node) (*offeringSet, pack.Vector) {
 	load := make(pack.Vector, len(c.problem.Dimensions))
 	for _, pod := range n.ownPods {
 		load.Add(pod.group.size, 1)
@@ -52,10 +37,10 @@ func (c *clusterState) smallerNodeFor(n *node) (*offeringSet, pack.Vector) {
 			continue
 		}
 		if cheapest := set.cheapest(load, nil); cheapest != nil && checkSaving([]*node{n}, cheapest.Price) == nil {
-			return set, load
+			return true
 		}
 	}
-	return nil, load
+	return false
 }
 
 // planInPlace makes a move that replaces the node by one of its pool and zone.

@@ -38,10 +38,12 @@ func (c *clusterState) buildModel(ctx context.Context, h *history) error {
 	for i, g := range c.groups {
 		g.Constraints, g.affinityTopologies = constraints[i].SplitAffinities()
 		g.size = g.Group.Size
-		g.offeringSets = c.bestOfferingSets(g)
 	}
 	for _, p := range problem.Pools {
 		c.pools[p.Name()].base = p
+	}
+	for _, g := range c.groups {
+		c.setOfferingSets(g)
 	}
 	c.cpu = max(slices.Index(problem.Dimensions, corev1.ResourceCPU), 0)
 	c.memory = max(slices.Index(problem.Dimensions, corev1.ResourceMemory), 0)
@@ -78,11 +80,28 @@ func offeringSetsOf(problem *model.Problem) (sets []*offeringSet) {
 	return sets
 }
 
-// bestOfferingSets returns those that the planner would buy from: the sets that hold one of the pods, in the best tier that has any.
-func (c *clusterState) bestOfferingSets(g *group) (sets []*offeringSet) {
+// setOfferingSets sets them for each of the group's pods. Pods of one pool share theirs.
+func (c *clusterState) setOfferingSets(g *group) {
+	byPool := map[*pool][]*offeringSet{}
+	for _, pod := range g.pods {
+		from := pod.origin.pool
+		if _, known := byPool[from]; !known {
+			byPool[from] = c.bestOfferingSets(g, from)
+		}
+		pod.offeringSets = byPool[from]
+	}
+}
+
+// bestOfferingSets returns those that the planner would buy from for a pod that leaves a node of the given pool: the
+// sets that hold the pod, in the best tier that has any. That pool's limits rule out none, because the node gives its
+// part of them back. The planner checks them when it chooses the replacements.
+func (c *clusterState) bestOfferingSets(g *group, from *pool) (sets []*offeringSet) {
 	var best model.Tier
 	for _, set := range c.offeringSets {
-		if !g.Templates.Has(set.Template.ID) || !set.Holds(g.size) || set.Template.Counts.Copies(g.Rules) == 0 {
+		if !g.Templates.Has(set.Template.ID) || set.Template.Counts.Copies(g.Rules) == 0 {
+			continue
+		}
+		if !set.Holds(g.size) && (set.Template.Pool != from.base || set.cheapest(g.size, nil) == nil) {
 			continue
 		}
 		switch tier := set.TierFor(g.size, c.problem.Dimensions); {

@@ -139,6 +139,8 @@ type movablePod struct {
 	countsInZone bool
 	// replicaSet is set if moving it could gather its workload on one node or in one zone.
 	replicaSet *replicaSet
+	// offeringSets are those that a replacement for it may come from. buildModel sets them.
+	offeringSets []*offeringSet
 }
 
 func (p *movablePod) String() string { return describe(p.Pod) }
@@ -176,8 +178,6 @@ type group struct {
 	model.Constraints
 	affinityTopologies []*model.Topology
 	size               pack.Vector
-	// offeringSets are those that a replacement for the pods may come from.
-	offeringSets []*offeringSet
 }
 
 func newClusterState(in Input) *clusterState {

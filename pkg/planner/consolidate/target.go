@@ -104,13 +104,13 @@ func (l *layout) putInSavedPlace(pod *movablePod, place savedPlace, replacements
 		l.put(pod, l.existing[n.index])
 		return true
 	}
-	i := slices.IndexFunc(pod.group.offeringSets, func(set *offeringSet) bool { return set.index == place.offeringSet })
+	i := slices.IndexFunc(pod.offeringSets, func(set *offeringSet) bool { return set.index == place.offeringSet })
 	if i < 0 {
 		return false
 	}
 	to, own := replacements[place.replacement], l.originOf(pod).mergeSet
 	if to == nil {
-		to = l.newReplacement(pod.group.offeringSets[i], own)
+		to = l.newReplacement(pod.offeringSets[i], own)
 	}
 	if own != nil && own != to.mergeSet {
 		l.joinMergeSets(own, to.mergeSet)
