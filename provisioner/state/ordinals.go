@@ -30,28 +30,44 @@ func (r *Request) KeepTurnsOfOrdinals() {
 			}
 		}
 	}
+	placed := make(map[workload.ID]placedReplicas, len(zonesOf))
+	for id, zoneOf := range zonesOf {
+		placed[id] = newPlacedReplicas(zoneOf)
+	}
 	for _, i := range fresh {
 		pod := r.Groups[i].Pod
-		if zones := zonesForTurn(workload.Ordinal(pod), zonesOf[workload.ControllerID(pod)]); zones.Len() > 0 {
+		if zones := placed[workload.ControllerID(pod)].zonesForTurn(workload.Ordinal(pod)); zones.Len() > 0 {
 			r.Groups[i].Pod = preferringZones(pod, zones)
 		}
 	}
 }
 
+// placedReplicas is where the replicas of one StatefulSet are.
+type placedReplicas struct {
+	// zoneOf is keyed by ordinal.
+	zoneOf         map[int]string
+	zones          sets.Set[string]
+	highestOrdinal int
+}
+
+func newPlacedReplicas(zoneOf map[int]string) placedReplicas {
+	placed := placedReplicas{zoneOf: zoneOf, zones: sets.New[string]()}
+	for ordinal, zone := range zoneOf {
+		placed.zones.Insert(zone)
+		placed.highestOrdinal = max(placed.highestOrdinal, ordinal)
+	}
+	return placed
+}
+
 // zonesForTurn returns the set's zones that no replica of the ordinal's turn is in. A turn is as many ordinals as there are zones.
 // It returns none if no higher ordinal has a zone, since the spread then decides as it did for the others.
-func zonesForTurn(ordinal int, zoneOf map[int]string) sets.Set[string] {
-	zones, overtaken := sets.New[string](), false
-	for other, zone := range zoneOf {
-		zones.Insert(zone)
-		overtaken = overtaken || other > ordinal
-	}
-	if !overtaken {
+func (p placedReplicas) zonesForTurn(ordinal int) sets.Set[string] {
+	if p.highestOrdinal <= ordinal {
 		return nil
 	}
-	length := zones.Len()
+	zones, length := p.zones.Clone(), p.zones.Len()
 	for i := range length {
-		zones.Delete(zoneOf[ordinal/length*length+i])
+		zones.Delete(p.zoneOf[ordinal/length*length+i])
 	}
 	if zones.Len() == length {
 		return nil
