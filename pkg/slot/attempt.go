@@ -99,7 +99,7 @@ func (s *PendingPods) Yielded(pod *corev1.Pod) {
 func (s *PendingPods) YieldingFor(pod *corev1.Pod) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p := s.pods[pod.UID]; p != nil && !p.yieldingSince.IsZero() {
+	if p := s.pods.byUID[pod.UID]; p != nil && !p.yieldingSince.IsZero() {
 		return time.Since(p.yieldingSince)
 	}
 	return 0
@@ -163,7 +163,7 @@ func (s *PendingPods) Unassume(pod *corev1.Pod, node string) {
 func (s *PendingPods) Binding(pod *corev1.Pod) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.pods[pod.UID] != nil
+	return s.pods.byUID[pod.UID] != nil
 }
 
 // BindingTo reports whether the scheduler is binding a pod to the node.

@@ -33,8 +33,8 @@ func (s *PendingPods) Demand() map[nodeless.Key]Demand {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.regroupAll()
-	demand := make(map[nodeless.Key]Demand, len(s.groups))
-	for key, group := range s.groups {
+	demand := make(map[nodeless.Key]Demand, len(s.pods.groups))
+	for key, group := range s.pods.groups {
 		if d := group.demand(); d.Count > 0 && (s.Serves(d.Pod.Spec.SchedulerName) || s.BuysFor(d.Pod.Spec.SchedulerName)) {
 			demand[key] = d
 		}
@@ -72,7 +72,7 @@ func (g *pendingGroup) demand() Demand {
 func (s *PendingPods) Wanting(key nodeless.Key) []*corev1.Pod {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if group := s.groups[key]; group != nil {
+	if group := s.pods.groups[key]; group != nil {
 		return group.needingNode()
 	}
 	return nil
@@ -83,7 +83,7 @@ func (s *PendingPods) Wanting(key nodeless.Key) []*corev1.Pod {
 func (s *PendingPods) Seeking(key nodeless.Key) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	group := s.groups[key]
+	group := s.pods.groups[key]
 	return group != nil && slices.ContainsFunc(group.pods, func(p *pendingPod) bool {
 		return p.needsNode() || p.state == statePreempting && !s.nominations.isActive(p.pod.UID)
 	})
@@ -96,7 +96,7 @@ func (s *PendingPods) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*cor
 	defer s.mu.Unlock()
 	pods := make(map[nodeless.Key][]*corev1.Pod, len(keys))
 	for _, key := range keys {
-		if group := s.groups[key]; group != nil {
+		if group := s.pods.groups[key]; group != nil {
 			group.planning = true
 			pods[key] = group.needingNode()
 		}
@@ -108,11 +108,11 @@ func (s *PendingPods) BeginPlanning(keys []nodeless.Key) map[nodeless.Key][]*cor
 func (s *PendingPods) EndPlanning(except ...nodeless.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, group := range s.groups {
+	for _, group := range s.pods.groups {
 		group.planning = false
 	}
 	for _, key := range except {
-		if group := s.groups[key]; group != nil {
+		if group := s.pods.groups[key]; group != nil {
 			group.planning = true
 		}
 	}

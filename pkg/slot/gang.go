@@ -100,7 +100,7 @@ func (s *PendingPods) PendingGangs() (ids []cluster.GangID) {
 	defer s.mu.Unlock()
 	for id, members := range s.gangs.byGang {
 		for uid := range members {
-			if s.pods[uid] != nil {
+			if s.pods.byUID[uid] != nil {
 				ids = append(ids, id)
 				break
 			}
@@ -131,7 +131,7 @@ func (s *PendingPods) admitGang(members []*corev1.Pod, admission GangAdmission) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, pod := range members {
-		p := s.pods[pod.UID]
+		p := s.pods.byUID[pod.UID]
 		if p == nil {
 			continue
 		}
@@ -160,7 +160,7 @@ func (s *PendingPods) GangPermit(pod *corev1.Pod) (wait time.Duration, assumed [
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	assumed, bound := s.placedMembers(pod)
-	if p := s.pods[pod.UID]; p != nil && len(assumed)+bound < p.admission.Quorum {
+	if p := s.pods.byUID[pod.UID]; p != nil && len(assumed)+bound < p.admission.Quorum {
 		return p.admission.Timeout, nil
 	}
 	return 0, assumed
@@ -176,7 +176,7 @@ func (s *PendingPods) AssumedMembers(pod *corev1.Pod) []types.UID {
 
 func (s *PendingPods) placedMembers(of *corev1.Pod) (assumed []types.UID, bound int) {
 	for uid := range s.gangs.byGang[cluster.GangOf(of)] {
-		if p := s.pods[uid]; p == nil {
+		if p := s.pods.byUID[uid]; p == nil {
 			bound++
 		} else if p.state == stateAssumed {
 			assumed = append(assumed, uid)
@@ -197,7 +197,7 @@ func (s *PendingPods) AskGangToPreempt(pods []*corev1.Pod) bool {
 		}
 	}
 	for _, pod := range pods {
-		if p := s.pods[pod.UID]; p != nil {
+		if p := s.pods.byUID[pod.UID]; p != nil {
 			p.waits.set(waitToPreempt, !allowed)
 		}
 	}

@@ -87,7 +87,7 @@ func (k *groupKeys) KeyOfEdited(pod *corev1.Pod) nodeless.Key {
 func (s *PendingPods) regroupAll() {
 	version := s.context.Version()
 	var mayHaveChanged []*pendingPod
-	for _, group := range s.groups {
+	for _, group := range s.pods.groups {
 		if version != s.regroupedAt || nodeless.HasEphemeralVolume(group.pods[0].pod) {
 			mayHaveChanged = append(mayHaveChanged, group.pods...)
 		}

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
@@ -42,8 +41,7 @@ type PendingPods struct {
 	changed   chan struct{}
 
 	mu          sync.Mutex
-	pods        map[types.UID]*pendingPod
-	groups      map[nodeless.Key]*pendingGroup
+	pods        *podIndex
 	nominations nominations
 	spotShares  spotShares
 	gangs       gangMembers
@@ -51,8 +49,6 @@ type PendingPods struct {
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
 	placedElsewhere map[nodeless.Key][]string
-	// lastSequence is that of the pod that was added last.
-	lastSequence uint64
 	// roomReleased is set when room ceases to be held, until the pods that wait for that have been
 	// woken, which last happened at releaseHandledAt.
 	roomReleased     bool
@@ -67,8 +63,7 @@ func NewPendingPods(policy Policy, scheduler Scheduler, lister corelisters.PodLi
 		scheduler:      scheduler,
 		lister:         lister,
 		changed:        make(chan struct{}, 1),
-		pods:           map[types.UID]*pendingPod{},
-		groups:         map[nodeless.Key]*pendingGroup{},
+		pods:           newPodIndex(),
 		spotShares:     newSpotShares(),
 		gangs:          gangMembers{byGang: map[cluster.GangID]map[types.UID]*corev1.Pod{}, gangOf: map[types.UID]cluster.GangID{}},
 		placeholders:   sets.New[types.UID](),
@@ -104,11 +99,12 @@ func (s *PendingPods) observeUnbound(pod *corev1.Pod, key nodeless.Key) {
 		s.remove(pod.UID)
 		return
 	}
-	p := s.pods[pod.UID]
+	p := s.pods.byUID[pod.UID]
 	if p == nil || p.group.key != key {
 		p = s.add(pod, key)
+	} else {
+		s.pods.update(p, pod)
 	}
-	p.pod = pod
 	// This is how the pods of other schedulers, and those that an earlier leader tried, reach the provisioner.
 	if MarkedUnschedulable(pod) {
 		s.markUnschedulable(p, time.Now())
@@ -116,7 +112,7 @@ func (s *PendingPods) observeUnbound(pod *corev1.Pod, key nodeless.Key) {
 }
 
 func (s *PendingPods) observeBound(pod *corev1.Pod) {
-	if p := s.pods[pod.UID]; p != nil {
+	if p := s.pods.byUID[pod.UID]; p != nil {
 		s.Refusals.forget(p.group.key, pod.Spec.NodeName)
 	}
 	if isPlaceholder(pod) {
@@ -145,7 +141,7 @@ func (s *PendingPods) Forget(pod *corev1.Pod) {
 // findOrAdd returns the pod's entry even if the scheduler's event handler has seen the pod before ours
 // has. It returns nil for a pod that is not pending.
 func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
-	if p := s.pods[pod.UID]; p != nil {
+	if p := s.pods.byUID[pod.UID]; p != nil {
 		s.regroup(p)
 	} else {
 		// If the lister still has the pod, the informer has yet to report its deletion, so the entry cannot leak.
@@ -153,13 +149,12 @@ func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
 			s.observe(current)
 		}
 	}
-	return s.pods[pod.UID]
+	return s.pods.byUID[pod.UID]
 }
 
 func (s *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
-	s.lastSequence++
-	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), sequence: s.lastSequence, admission: s.gangs.firstAdmission(pod)}
-	if old := s.pods[pod.UID]; old != nil {
+	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), admission: s.gangs.firstAdmission(pod)}
+	if old := s.pods.byUID[pod.UID]; old != nil {
 		// An edit has moved the pod to another group. If it waits for the old group's slots, it must still be woken.
 		p.unschedulableAt, p.waits = old.unschedulableAt, old.waits
 		if old.state == stateAssumed {
@@ -167,26 +162,16 @@ func (s *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
 		}
 		s.remove(pod.UID)
 	}
-	if s.groups[key] == nil {
-		s.groups[key] = &pendingGroup{key: key, priority: corehelpers.PodPriority(pod)}
-	}
-	s.pods[pod.UID] = p
-	s.groups[key].insert(p)
+	s.pods.insert(p, key)
 	s.signalIfPlanned(key)
 	return p
 }
 
 func (s *PendingPods) remove(uid types.UID) {
-	p := s.pods[uid]
-	if p == nil {
-		return
+	if p := s.pods.byUID[uid]; p != nil {
+		s.pods.delete(p)
+		s.signalIfPlanned(p.group.key)
 	}
-	delete(s.pods, uid)
-	p.group.delete(p)
-	if len(p.group.pods) == 0 {
-		delete(s.groups, p.group.key)
-	}
-	s.signalIfPlanned(p.group.key)
 }
 
 // stateBetweenAttempts is the state of a pod that is neither preempting nor being bound.
@@ -199,7 +184,7 @@ func (s *PendingPods) stateBetweenAttempts(uid types.UID) podState {
 
 // nominationChanged is called, under mu, when a pod's nomination begins or ceases to hold room.
 func (s *PendingPods) nominationChanged(uid types.UID, active bool) {
-	if p := s.pods[uid]; p != nil && (p.state == stateNeedsNode || p.state == stateNominated) {
+	if p := s.pods.byUID[uid]; p != nil && (p.state == stateNeedsNode || p.state == stateNominated) {
 		p.state = s.stateBetweenAttempts(uid)
 	}
 	if !active {

@@ -192,7 +192,7 @@ func TestPodThatTheInformerHasYetToReport(t *testing.T) {
 			f.Errorf("demand is %+v", d)
 		}
 		f.Forget(early)
-		if len(f.pods)+len(f.groups) > 0 {
+		if len(f.pods.byUID)+len(f.pods.groups) > 0 {
 			f.Error("a pod that is gone is remembered")
 		}
 	})

@@ -11,7 +11,7 @@ import (
 func (r *fixture) entry(pod *corev1.Pod) pendingPod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return *r.pods[pod.UID]
+	return *r.pods.byUID[pod.UID]
 }
 
 func TestEveryTransitionOfAPendingPod(t *testing.T) {

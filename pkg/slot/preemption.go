@@ -46,7 +46,7 @@ func (s *PendingPods) Preempting(node string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for n := range s.nominations.active {
-		p := s.pods[n.pod.UID]
+		p := s.pods.byUID[n.pod.UID]
 		if n.node != node || p == nil {
 			continue
 		}
@@ -64,7 +64,7 @@ func (s *PendingPods) Nominated() map[string][]*corev1.Pod {
 	defer s.mu.Unlock()
 	var nominated map[string][]*corev1.Pod
 	for n := range s.nominations.active {
-		if p := s.pods[n.pod.UID]; p != nil && p.state == stateAssumed {
+		if p := s.pods.byUID[n.pod.UID]; p != nil && p.state == stateAssumed {
 			continue
 		}
 		if nominated == nil {

@@ -79,7 +79,7 @@ func (s *PendingPods) review(previous *Slots, now time.Time) (wake []*corev1.Pod
 	wake = s.nominations.review(now)
 	s.throttleGroups()
 	rules := s.rules(now)
-	for key, group := range s.groups {
+	for key, group := range s.pods.groups {
 		wake = append(wake, group.review(rules, previous.OfGroup(key))...)
 	}
 	return wake
@@ -127,7 +127,7 @@ func (p *pendingPod) updateWaits(rules rules, isOldest bool) (ended bool) {
 // of the highest priority, and then the oldest.
 func (s *PendingPods) throttleGroups() {
 	var planned []*pendingGroup
-	for key, group := range s.groups {
+	for key, group := range s.pods.groups {
 		group.throttled = false
 		if s.Slots().OfGroup(key).Open > 0 {
 			planned = append(planned, group)
@@ -148,12 +148,12 @@ func (s *PendingPods) throttleGroups() {
 // has just become ready. Woken with that group, they bind first, and need not preempt its pods a moment later.
 func (s *PendingPods) higherPriorityPods(previous *Slots) (wake []*corev1.Pod) {
 	lowest := int32(math.MaxInt32)
-	for key, group := range s.groups {
+	for key, group := range s.pods.groups {
 		if s.Slots().OfGroup(key).moreReadyThan(previous.OfGroup(key)) {
 			lowest = min(lowest, group.priority)
 		}
 	}
-	for _, group := range s.groups {
+	for _, group := range s.pods.groups {
 		if group.priority <= lowest {
 			continue
 		}
@@ -178,7 +178,7 @@ func (s *PendingPods) endWaitsForHeldRoom(now time.Time) (wake []*corev1.Pod) {
 
 // endWaits ends this wait for every pod that is not parked, and returns those pods.
 func (s *PendingPods) endWaits(reason waitReasons) (wake []*corev1.Pod) {
-	for _, p := range s.pods {
+	for _, p := range s.pods.byUID {
 		if p.waits.has(reason) && !p.waits.has(waitParked) {
 			p.waits &^= reason
 			wake = append(wake, p.pod)

@@ -43,7 +43,7 @@ func (s *PendingPods) Route(pod *corev1.Pod) Route {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.rules(time.Now()).route(key, s.pods[pod.UID])
+	return s.rules(time.Now()).route(key, s.pods.byUID[pod.UID])
 }
 
 // AssignRoute gives the pod a slot if its group has one to spare, and returns its route. If the route

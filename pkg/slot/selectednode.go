@@ -1,12 +1,8 @@
 package slot
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/volume"
-
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
 // ObserveVolumeClaim takes note of a change to a volume claim. Either version may be nil.
@@ -23,25 +19,14 @@ func (s *PendingPods) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClai
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var pods []*corev1.Pod
-	for _, p := range s.pods {
-		if mounts(p.pod, claim) {
-			pods = append(pods, p.pod)
-		}
-	}
-	switch {
-	case len(pods) != 1:
+	switch pod := s.pods.onlyUserOf(claim); {
+	case pod == nil:
 		// Nothing shows for which of several pods the node was chosen.
-	case pods[0].Status.NominatedNodeName != "" || s.Serves(pods[0].Spec.SchedulerName):
+	case pod.Status.NominatedNodeName != "" || s.Serves(pod.Spec.SchedulerName):
 	case selected == "":
 		// The volume could not be made there, and the scheduler chooses again.
-		s.nominations.end(pods[0].UID)
+		s.nominations.end(pod.UID)
 	default:
-		s.nominations.add(pods[0], selected)
+		s.nominations.add(pod, selected)
 	}
-}
-
-func mounts(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
-	return pod.Namespace == claim.Namespace &&
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return cluster.VolumeClaimName(pod, &v) == claim.Name })
 }
