@@ -26,7 +26,7 @@ type waitingPods interface {
 // Permit has a member of a gang wait until enough members have a node, and then lets them all be bound.
 // Room is held for every one of them, so the wait is long only if a node has failed at the last moment.
 func (p *Plugin) Permit(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ string) (*fwk.Status, time.Duration) {
-	wait, assumed := p.pending.GangPermit(pod)
+	wait, assumed := p.pending.Gangs.Permit(pod)
 	if wait > 0 {
 		return fwk.NewStatus(fwk.Wait, reasonAwaitsGang), wait
 	}
@@ -43,7 +43,7 @@ func (p *Plugin) rejectWaitingMembers(pod *corev1.Pod) {
 	if cluster.GangOf(pod).IsZero() {
 		return
 	}
-	for _, uid := range p.pending.AssumedMembers(pod) {
+	for _, uid := range p.pending.Gangs.AssumedMembers(pod) {
 		if member := p.waiting.GetWaitingPod(uid); member != nil && slices.Contains(member.GetPendingPlugins(), Name) {
 			member.Reject(Name, reasonGangIncomplete)
 		}

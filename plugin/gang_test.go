@@ -47,7 +47,7 @@ func gangOfThree(t *testing.T) (p *Plugin, pods []*corev1.Pod, waiting waiters, 
 	t.Helper()
 	p, waiting = newPlugin(t, &slot.Slots{}), waiters{}
 	p.waiting = waiting
-	p.pending.EnableGangs(func() {})
+	p.pending.Gangs.Enable(func() {})
 	for range 3 {
 		pod := newPod("train", "1", func(pod *corev1.Pod) { pod.Labels[coscheduling.LabelPodGroup] = "train" })
 		p.pending.Observe(pod)
@@ -70,14 +70,14 @@ func TestAGangIsBoundOnceAllOfItsMembersHaveANode(t *testing.T) {
 	if status := p.PreEnqueue(t.Context(), pods[0]); status.Message() != reasonAwaitsGang || p.pending.Demand()[p.pending.Key(pods[0])].Stuck {
 		t.Errorf("before the gang is admitted, PreEnqueue says %v", status)
 	}
-	p.pending.AdmitGang(pods, bindThree)
+	p.pending.Gangs.Admit(pods, bindThree)
 	first := permit(pods[0])
 	// Some room is lost while the second member is being placed.
-	p.pending.AdmitGang(pods, slot.GangAdmission{Mode: slot.GangWaits})
+	p.pending.Gangs.Admit(pods, slot.GangAdmission{Mode: slot.GangWaits})
 	if second := permit(pods[1]); first != fwk.Wait || second != fwk.Wait || waiting[pods[0].UID].outcome != "" {
 		t.Fatalf("two of three members got %v and %v", first, second)
 	}
-	p.pending.AdmitGang(pods, bindThree)
+	p.pending.Gangs.Admit(pods, bindThree)
 	if last := permit(pods[2]); last != fwk.Success || waiting[pods[0].UID].outcome != "allowed" || waiting[pods[1].UID].outcome != "allowed" {
 		t.Errorf("the last member got %v, and the first %+v", last, waiting[pods[0].UID])
 	}
@@ -85,7 +85,7 @@ func TestAGangIsBoundOnceAllOfItsMembersHaveANode(t *testing.T) {
 
 func TestWaitingMembersLoseTheirNodesTogether(t *testing.T) {
 	p, pods, waiting, permit := gangOfThree(t)
-	p.pending.AdmitGang(pods, bindThree)
+	p.pending.Gangs.Admit(pods, bindThree)
 	permit(pods[0])
 	permit(pods[1])
 	p.Unreserve(t.Context(), nil, pods[1], "node")
@@ -101,7 +101,7 @@ func TestBoundMembersCountTowardsTheQuorum(t *testing.T) {
 		bound.Spec.NodeName = "other"
 		p.pending.Observe(&bound)
 	}
-	p.pending.AdmitGang(pods, bindThree)
+	p.pending.Gangs.Admit(pods, bindThree)
 	if got := permit(pods[2]); got != fwk.Success {
 		t.Errorf("the replacement got %v", got)
 	}

@@ -27,7 +27,7 @@ func (s *PendingPods) handOver(p *pendingPod, now time.Time) {
 func (s *PendingPods) markUnschedulable(p *pendingPod, now time.Time) {
 	if p.unschedulableAt.IsZero() {
 		p.unschedulableAt = now
-		s.signal()
+		s.changed.send()
 	}
 }
 
@@ -73,7 +73,7 @@ func (s *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
 		s.nominations.end(pod.UID)
 	}
 	if p.state == statePreempting {
-		s.signal()
+		s.changed.send()
 	}
 	p.state = s.stateBetweenAttempts(pod.UID)
 

@@ -127,3 +127,23 @@ func (s *PendingPods) TakePlacedElsewhere() map[nodeless.Key][]string {
 	s.placedElsewhere = nil
 	return placed
 }
+
+// demandSignal tells the provisioner that the demand may have changed. Sending never blocks, and needs no lock.
+type demandSignal chan struct{}
+
+func (c demandSignal) send() {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Changed receives after the demand may have changed. It is for one reader.
+func (s *PendingPods) Changed() <-chan struct{} { return s.changed }
+
+// signalIfPlanned signals only for a group that the provisioner knows, so that pods which simply fit cost it nothing.
+func (s *PendingPods) signalIfPlanned(key nodeless.Key) {
+	if s.Slots().Groups[key] != nil {
+		s.changed.send()
+	}
+}

@@ -17,7 +17,7 @@
 // A buffer's slot is never filled, and is never published. It lasts until package headroom places the room elsewhere.
 //
 // A gang's slot is not released or expired while the gang waits. Its members stay out of the scheduler's queue until
-// the provisioner calls AdmitGang.
+// the provisioner calls Gangs.Admit.
 //
 // # The states of a pending pod
 //

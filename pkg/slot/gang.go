@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,71 +37,91 @@ type GangAdmission struct {
 	Timeout time.Duration
 }
 
-// gangMembers has the pods that name a gang, bound or not, apart from those that are terminating or have
-// scheduling gates. It has no lock of its own.
-type gangMembers struct {
+// Gangs keeps the members of each gang, applies the provisioner's decisions to them, and tells the scheduler when
+// enough of them have a node. Of a pending pod it reads the state and writes the admission.
+//
+// It is safe for concurrent use. Its exported methods take mu, and PendingPods calls the others with mu held.
+type Gangs struct {
+	scheduler     Scheduler
+	demandChanged demandSignal
 	// onChange is nil unless a loop decides about gangs. Until then every pod is an ordinary one.
 	onChange func()
-	byGang   map[cluster.GangID]map[types.UID]*corev1.Pod
-	gangOf   map[types.UID]cluster.GangID
+
+	// mu is PendingPods.mu. It guards the fields below.
+	mu      *sync.Mutex
+	pending *podIndex
+	// byGang has the pods that name a gang, bound or not, apart from those that are terminating or have scheduling gates.
+	byGang map[cluster.GangID]map[types.UID]*corev1.Pod
+	gangOf map[types.UID]cluster.GangID
 }
 
-func (m *gangMembers) observe(pod *corev1.Pod) {
+func newGangs(mu *sync.Mutex, pending *podIndex, scheduler Scheduler, demandChanged demandSignal) *Gangs {
+	return &Gangs{
+		scheduler:     scheduler,
+		demandChanged: demandChanged,
+		mu:            mu,
+		pending:       pending,
+		byGang:        map[cluster.GangID]map[types.UID]*corev1.Pod{},
+		gangOf:        map[types.UID]cluster.GangID{},
+	}
+}
+
+func (g *Gangs) observe(pod *corev1.Pod) {
 	id := cluster.GangOf(pod)
 	if pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 || id.IsZero() || TiedToNode(pod) {
-		m.remove(pod.UID)
+		g.remove(pod.UID)
 		return
 	}
-	if m.gangOf[pod.UID] != id {
-		m.remove(pod.UID)
+	if g.gangOf[pod.UID] != id {
+		g.remove(pod.UID)
 	}
-	if m.byGang[id] == nil {
-		m.byGang[id] = map[types.UID]*corev1.Pod{}
+	if g.byGang[id] == nil {
+		g.byGang[id] = map[types.UID]*corev1.Pod{}
 	}
-	last := m.byGang[id][pod.UID]
-	m.byGang[id][pod.UID], m.gangOf[pod.UID] = pod, id
+	last := g.byGang[id][pod.UID]
+	g.byGang[id][pod.UID], g.gangOf[pod.UID] = pod, id
 	if last == nil || last.Spec.NodeName == "" {
-		m.changed()
+		g.changed()
 	}
 }
 
-func (m *gangMembers) remove(uid types.UID) {
-	id, known := m.gangOf[uid]
+func (g *Gangs) remove(uid types.UID) {
+	id, known := g.gangOf[uid]
 	if !known {
 		return
 	}
-	delete(m.gangOf, uid)
-	if delete(m.byGang[id], uid); len(m.byGang[id]) == 0 {
-		delete(m.byGang, id)
+	delete(g.gangOf, uid)
+	if delete(g.byGang[id], uid); len(g.byGang[id]) == 0 {
+		delete(g.byGang, id)
 	}
-	m.changed()
+	g.changed()
 }
 
-func (m *gangMembers) changed() {
-	if m.onChange != nil {
-		m.onChange()
+func (g *Gangs) changed() {
+	if g.onChange != nil {
+		g.onChange()
 	}
 }
 
 // firstAdmission is that of a pod about which the provisioner has not decided yet.
-func (m *gangMembers) firstAdmission(pod *corev1.Pod) GangAdmission {
-	if m.onChange == nil || cluster.GangOf(pod).IsZero() {
+func (g *Gangs) firstAdmission(pod *corev1.Pod) GangAdmission {
+	if g.onChange == nil || cluster.GangOf(pod).IsZero() {
 		return GangAdmission{Mode: GangReleased}
 	}
 	return GangAdmission{Mode: GangWaits}
 }
 
-// EnableGangs announces that a loop calls AdmitGang. The function tells it that some gang's members have
+// Enable announces that a loop calls Admit. The function tells it that some gang's members have
 // changed, and must not block. Call it before the informers start.
-func (s *PendingPods) EnableGangs(onChange func()) { s.gangs.onChange = onChange }
+func (g *Gangs) Enable(onChange func()) { g.onChange = onChange }
 
-// PendingGangs returns the gangs that have a member which is not bound.
-func (s *PendingPods) PendingGangs() (ids []cluster.GangID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id, members := range s.gangs.byGang {
+// Pending returns the gangs that have a member which is not bound.
+func (g *Gangs) Pending() (ids []cluster.GangID) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for id, members := range g.byGang {
 		for uid := range members {
-			if s.pods.byUID[uid] != nil {
+			if g.pending.byUID[uid] != nil {
 				ids = append(ids, id)
 				break
 			}
@@ -109,40 +130,40 @@ func (s *PendingPods) PendingGangs() (ids []cluster.GangID) {
 	return ids
 }
 
-// GangMembers returns a gang's members, bound or not, the oldest first.
-func (s *PendingPods) GangMembers(id cluster.GangID) []*corev1.Pod {
-	s.mu.Lock()
-	members := slices.Collect(maps.Values(s.gangs.byGang[id]))
-	s.mu.Unlock()
+// Members returns a gang's members, bound or not, the oldest first.
+func (g *Gangs) Members(id cluster.GangID) []*corev1.Pod {
+	g.mu.Lock()
+	members := slices.Collect(maps.Values(g.byGang[id]))
+	g.mu.Unlock()
 	slices.SortFunc(members, func(a, b *corev1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), compare.Ordinals(a.Name, b.Name))
 	})
 	return members
 }
 
-// AdmitGang applies a decision to the members that it was made about, and wakes those that may do more than
+// Admit applies a decision to the members that it was made about, and wakes those that may do more than
 // before. A member that has come since then goes on waiting, so that a gang which is restarted is not taken for
 // one that still runs.
-func (s *PendingPods) AdmitGang(members []*corev1.Pod, admission GangAdmission) {
-	s.scheduler.Wake(s.admitGang(members, admission))
+func (g *Gangs) Admit(members []*corev1.Pod, admission GangAdmission) {
+	g.scheduler.Wake(g.admit(members, admission))
 }
 
-func (s *PendingPods) admitGang(members []*corev1.Pod, admission GangAdmission) (wake []*corev1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (g *Gangs) admit(members []*corev1.Pod, admission GangAdmission) (wake []*corev1.Pod) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	for _, pod := range members {
-		p := s.pods.byUID[pod.UID]
+		p := g.pending.byUID[pod.UID]
 		if p == nil {
 			continue
 		}
 		if p.admission.Mode != admission.Mode {
-			s.signal()
+			g.demandChanged.send()
 			if admission.Mode != GangWaits {
 				wake = append(wake, p.pod)
 			}
 		}
 		if admission.Mode == GangWaits {
-			// The pod may be on its way to Permit, where the quorum must still hold.
+			// The pod may be on its way to the scheduler's Permit, where the quorum must still hold.
 			p.admission.Mode = GangWaits
 		} else {
 			p.admission = admission
@@ -151,55 +172,36 @@ func (s *PendingPods) admitGang(members []*corev1.Pod, admission GangAdmission) 
 	return wake
 }
 
-// GangPermit decides about a pod that has just been assumed. If the wait is positive, too few of its gang's members
+// Permit decides about a pod that has just been assumed. If the wait is positive, too few of its gang's members
 // have a node yet. Otherwise the members that are waiting may all be bound.
-func (s *PendingPods) GangPermit(pod *corev1.Pod) (wait time.Duration, assumed []types.UID) {
+func (g *Gangs) Permit(pod *corev1.Pod) (wait time.Duration, assumed []types.UID) {
 	if cluster.GangOf(pod).IsZero() {
 		return 0, nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	assumed, bound := s.placedMembers(pod)
-	if p := s.pods.byUID[pod.UID]; p != nil && len(assumed)+bound < p.admission.Quorum {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	assumed, bound := g.placedMembers(pod)
+	if p := g.pending.byUID[pod.UID]; p != nil && len(assumed)+bound < p.admission.Quorum {
 		return p.admission.Timeout, nil
 	}
 	return 0, assumed
 }
 
 // AssumedMembers returns the members of the pod's gang that are being bound, or are waiting to be.
-func (s *PendingPods) AssumedMembers(pod *corev1.Pod) []types.UID {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	assumed, _ := s.placedMembers(pod)
+func (g *Gangs) AssumedMembers(pod *corev1.Pod) []types.UID {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	assumed, _ := g.placedMembers(pod)
 	return assumed
 }
 
-func (s *PendingPods) placedMembers(of *corev1.Pod) (assumed []types.UID, bound int) {
-	for uid := range s.gangs.byGang[cluster.GangOf(of)] {
-		if p := s.pods.byUID[uid]; p == nil {
+func (g *Gangs) placedMembers(of *corev1.Pod) (assumed []types.UID, bound int) {
+	for uid := range g.byGang[cluster.GangOf(of)] {
+		if p := g.pending.byUID[uid]; p == nil {
 			bound++
 		} else if p.state == stateAssumed {
 			assumed = append(assumed, uid)
 		}
 	}
 	return assumed, bound
-}
-
-// AskGangToPreempt reports whether pods that kube-scheduler places as one group may preempt any pod.
-func (s *PendingPods) AskGangToPreempt(pods []*corev1.Pod) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	rules, allowed := s.rules(time.Now()), false
-	for _, pod := range pods {
-		// DefaultPreemption has to run, and see the victims terminating, to keep a nomination.
-		if p := s.findOrAdd(pod); p != nil && (rules.gangMode(p) == GangPreempts || rules.mayPreemptAny(p) || s.nominations.isActive(pod.UID)) {
-			allowed = true
-		}
-	}
-	for _, pod := range pods {
-		if p := s.pods.byUID[pod.UID]; p != nil {
-			p.waits.set(waitToPreempt, !allowed)
-		}
-	}
-	return allowed
 }

@@ -33,18 +33,18 @@ type PendingPods struct {
 	// Refusals has a lock of its own, which is taken after mu.
 	Refusals Refusals
 	Emptying EmptyingNodes
+	Gangs    *Gangs
 	groupKeys
 	publishedSlots
 
 	scheduler Scheduler
 	lister    corelisters.PodLister
-	changed   chan struct{}
+	changed   demandSignal
 
 	mu          sync.Mutex
 	pods        *podIndex
 	nominations nominations
 	spotShares  spotShares
-	gangs       gangMembers
 	// placeholders has the bound pods of negative priority.
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
@@ -62,13 +62,13 @@ func NewPendingPods(policy Policy, scheduler Scheduler, lister corelisters.PodLi
 		publishedSlots: publishedSlots{first: make(chan struct{})},
 		scheduler:      scheduler,
 		lister:         lister,
-		changed:        make(chan struct{}, 1),
+		changed:        make(demandSignal, 1),
 		pods:           newPodIndex(),
 		spotShares:     newSpotShares(),
-		gangs:          gangMembers{byGang: map[cluster.GangID]map[types.UID]*corev1.Pod{}, gangOf: map[types.UID]cluster.GangID{}},
 		placeholders:   sets.New[types.UID](),
 	}
 	s.nominations = nominations{policy: &s.Policy, scheduler: scheduler, onChange: s.nominationChanged, byPod: map[types.UID]*nomination{}}
+	s.Gangs = newGangs(&s.mu, s.pods, scheduler, s.changed)
 	return s
 }
 
@@ -91,7 +91,7 @@ func (s *PendingPods) observe(pod *corev1.Pod) {
 		s.observeBound(pod)
 	}
 	s.spotShares.observe(pod, key)
-	s.gangs.observe(pod)
+	s.Gangs.observe(pod)
 }
 
 func (s *PendingPods) observeUnbound(pod *corev1.Pod, key nodeless.Key) {
@@ -129,12 +129,12 @@ func (s *PendingPods) Forget(pod *corev1.Pod) {
 	s.nominations.end(pod.UID)
 	s.remove(pod.UID)
 	s.spotShares.remove(pod.UID)
-	s.gangs.remove(pod.UID)
+	s.Gangs.remove(pod.UID)
 	s.placeholders.Delete(pod.UID)
 	s.forgetKey(pod.UID)
 	if pod.Spec.NodeName != "" && len(s.Slots().Groups) > 0 {
 		// Pods that wait for a node may take the room that this one leaves.
-		s.signal()
+		s.changed.send()
 	}
 }
 
@@ -153,7 +153,7 @@ func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
 }
 
 func (s *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
-	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), admission: s.gangs.firstAdmission(pod)}
+	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), admission: s.Gangs.firstAdmission(pod)}
 	if old := s.pods.byUID[pod.UID]; old != nil {
 		// An edit has moved the pod to another group. If it waits for the old group's slots, it must still be woken.
 		p.unschedulableAt, p.waits = old.unschedulableAt, old.waits
@@ -190,22 +190,5 @@ func (s *PendingPods) nominationChanged(uid types.UID, active bool) {
 	if !active {
 		s.roomReleased = true
 	}
-	s.signal()
-}
-
-// Changed receives after the demand may have changed. It is for one reader.
-func (s *PendingPods) Changed() <-chan struct{} { return s.changed }
-
-func (s *PendingPods) signal() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
-
-// signalIfPlanned signals only for a group that the provisioner knows, so that pods which simply fit cost it nothing.
-func (s *PendingPods) signalIfPlanned(key nodeless.Key) {
-	if s.Slots().Groups[key] != nil {
-		s.signal()
-	}
+	s.changed.send()
 }

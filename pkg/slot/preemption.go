@@ -89,3 +89,22 @@ func (s *PendingPods) ReviewNominations() {
 	defer s.mu.Unlock()
 	s.nominations.review(time.Now())
 }
+
+// AskGangToPreempt reports whether pods that kube-scheduler places as one group may preempt any pod.
+func (s *PendingPods) AskGangToPreempt(pods []*corev1.Pod) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rules, allowed := s.rules(time.Now()), false
+	for _, pod := range pods {
+		// DefaultPreemption has to run, and see the victims terminating, to keep a nomination.
+		if p := s.findOrAdd(pod); p != nil && (rules.gangMode(p) == GangPreempts || rules.mayPreemptAny(p) || s.nominations.isActive(pod.UID)) {
+			allowed = true
+		}
+	}
+	for _, pod := range pods {
+		if p := s.pods.byUID[pod.UID]; p != nil {
+			p.waits.set(waitToPreempt, !allowed)
+		}
+	}
+	return allowed
+}

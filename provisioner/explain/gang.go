@@ -14,7 +14,7 @@ import (
 )
 
 func (e *Explainer) readGangs(ctx context.Context) error {
-	asked, err := gangs.Read(ctx, e.env.Clients, e.state.PendingPods.PendingGangs())
+	asked, err := gangs.Read(ctx, e.env.Clients, e.state.PendingPods.Gangs.Pending())
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
@@ -30,7 +30,7 @@ func (e *Explainer) gangsIn(preview state.Preview) (all []report.Gang) {
 		for i := range own.Sets {
 			own.Sets[i].Pod = e.state.ForFilters(own.Sets[i].Pod)
 		}
-		g := report.Gang{Gang: &own, Members: e.state.PendingPods.GangMembers(own.ID), Blocker: asked.Blocker, Booked: len(own.Sets) > 0 && (asked.Provisioned || len(held) > 0)}
+		g := report.Gang{Gang: &own, Members: e.state.PendingPods.Gangs.Members(own.ID), Blocker: asked.Blocker, Booked: len(own.Sets) > 0 && (asked.Provisioned || len(held) > 0)}
 		for _, node := range held {
 			zones.Insert(node.Expected().Labels[corev1.LabelTopologyZone])
 		}

@@ -138,7 +138,7 @@ func (c *Controller) isPlacedByScheduler(s *subject) bool {
 }
 
 func (c *Controller) admit(s *subject, admission slot.GangAdmission) {
-	c.config.State.PendingPods.AdmitGang(slices.Concat(s.members.Binding, s.members.Pending), admission)
+	c.config.State.PendingPods.Gangs.Admit(slices.Concat(s.members.Binding, s.members.Pending), admission)
 }
 
 // announce writes the events of a phase. The pods that have room have had one from the launcher.

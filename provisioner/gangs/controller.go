@@ -111,7 +111,7 @@ func New(config Config) (*Controller, error) {
 	c := &Controller{config: config, records: map[cluster.GangID]*record{}}
 	c.loop = reconcile.NewLoop("gangs", c.pass)
 	c.wake()
-	config.State.PendingPods.EnableGangs(c.wake)
+	config.State.PendingPods.Gangs.Enable(c.wake)
 	var err error
 	c.sources, err = newSources(config.Kube.Clients, c.wake)
 	return c, errors.Join(err,
@@ -186,7 +186,7 @@ func (c *Controller) try(ctx context.Context, s *subject, step func(context.Cont
 
 // activeIDs returns the gangs of this pass, and forgets all others.
 func (c *Controller) activeIDs() sets.Set[cluster.GangID] {
-	ids := sets.New(c.config.State.PendingPods.PendingGangs()...)
+	ids := sets.New(c.config.State.PendingPods.Gangs.Pending()...)
 	for _, object := range c.sources.requests.informer.GetStore().List() {
 		request := object.(*autoscalingv1.ProvisioningRequest)
 		if stage := gang.StageOf(request); stage == gang.Open || stage == gang.Booked {

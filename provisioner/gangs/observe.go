@@ -51,7 +51,7 @@ func (c *Controller) observe(gangs ...*subject) {
 func (c *Controller) observeOn(locked state.Locked, list func(time.Time) []*state.Node, gangs ...*subject) []*state.Node {
 	members := make([][]*corev1.Pod, len(gangs))
 	for i, s := range gangs {
-		members[i] = c.config.State.PendingPods.GangMembers(s.id)
+		members[i] = c.config.State.PendingPods.Gangs.Members(s.id)
 	}
 	now := time.Now()
 	nodes := list(now)

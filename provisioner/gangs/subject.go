@@ -122,7 +122,7 @@ func (c *Controller) readObject(ctx context.Context, s *subject) error {
 // readAbsent decides about pods that name an object which was not found. They may just have come before it.
 func (c *Controller) readAbsent(s *subject, found presence) {
 	s.booking = nil
-	hasRun := slices.ContainsFunc(c.config.State.PendingPods.GangMembers(s.id), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+	hasRun := slices.ContainsFunc(c.config.State.PendingPods.Gangs.Members(s.id), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
 	switch {
 	case found == unknown:
 	case found == kindAbsent:

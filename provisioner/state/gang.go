@@ -100,7 +100,7 @@ func (r *Request) nearItsGang(pod *corev1.Pod) *corev1.Pod {
 		return pod
 	}
 	zones := sets.New[string]()
-	for _, member := range r.state.PendingPods.GangMembers(id) {
+	for _, member := range r.state.PendingPods.Gangs.Members(id) {
 		if n := r.Nodes[member.Spec.NodeName]; n != nil && n.Node != nil {
 			zones.Insert(n.Node.Labels[corev1.LabelTopologyZone])
 		}
