@@ -36,7 +36,7 @@ func (p *Plugin) wrapFailureHandler(sched *scheduler.Scheduler) {
 			// A gang's member is tried only once its room is ready. The stock handler has to remove the nomination
 			// that it was given while it waited at Permit.
 			onlyWaits = (route.AwaitsNode || route.Parked) && cluster.GangOf(pod).IsZero()
-			if pod.Status.NominatedNodeName != "" && !p.pending.NominationStands(pod) {
+			if pod.Status.NominatedNodeName != "" && !p.pending.Nominations.Stands(pod) {
 				// Have the stock handler remove a nomination that has come to nothing.
 				onlyWaits, nominating = false, &fwk.NominatingInfo{NominatingMode: fwk.ModeOverride}
 			}

@@ -21,7 +21,7 @@ const maxYielding = 3 * contention.Window
 // NominatedByOthers returns the pods that other schedulers have nominated, by node name. The scheduler's filters count
 // our own nominations already.
 func (p *Plugin) NominatedByOthers() map[string][]*corev1.Pod {
-	nominated := p.pending.Nominated()
+	nominated := p.pending.Nominations.ByNode()
 	for node, pods := range nominated {
 		nominated[node] = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return p.pending.Serves(pod.Spec.SchedulerName) })
 		if len(nominated[node]) == 0 {

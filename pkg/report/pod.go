@@ -79,7 +79,7 @@ func ExplainPod(ctx context.Context, in PodInput) (*Pod, error) {
 		return p.is(Bound, "is bound to node "+pod.Spec.NodeName, in.Summarize(pod.Spec.NodeName)), nil
 	case why != "":
 		return p.is(Ignored, "gets no new node, because "+why), nil
-	case in.PendingPods.NominationStands(pod):
+	case in.PendingPods.Nominations.Stands(pod):
 		return p.is(Preempting, "is nominated for node "+nominated+", and waits for room there", in.Summarize(nominated)), nil
 	}
 

@@ -68,14 +68,14 @@ func (s *PendingPods) Rejected(pod *corev1.Pod, rejection Rejection) {
 	}
 
 	if rejection.Nominated != "" {
-		s.nominations.add(p.pod, rejection.Nominated).preemptedByUs = true
+		s.Nominations.add(p.pod, rejection.Nominated).preemptedByUs = true
 	} else if rejection.LostNomination {
-		s.nominations.end(pod.UID)
+		s.Nominations.end(pod.UID)
 	}
 	if p.state == statePreempting {
 		s.changed.send()
 	}
-	p.state = s.stateBetweenAttempts(pod.UID)
+	p.state = s.Nominations.stateBetweenAttempts(pod.UID)
 
 	if rejection.Denial != "" && p.unassumedFrom != "" {
 		s.Refusals.Add(p.group.key, p.unassumedFrom, Refusal{Reason: rejection.Denial, Certainty: Denied})
@@ -153,7 +153,7 @@ func (s *PendingPods) Unassume(pod *corev1.Pod, node string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.findOrAdd(pod); p != nil {
-		p.state, p.unassumedFrom = s.stateBetweenAttempts(pod.UID), node
+		p.state, p.unassumedFrom = s.Nominations.stateBetweenAttempts(pod.UID), node
 		s.spotShares.setNode(pod.UID, "")
 		s.signalIfPlanned(p.group.key)
 	}

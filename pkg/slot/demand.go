@@ -85,7 +85,7 @@ func (s *PendingPods) Seeking(key nodeless.Key) bool {
 	defer s.mu.Unlock()
 	group := s.pods.groups[key]
 	return group != nil && slices.ContainsFunc(group.pods, func(p *pendingPod) bool {
-		return p.needsNode() || p.state == statePreempting && !s.nominations.isActive(p.pod.UID)
+		return p.needsNode() || p.state == statePreempting && !s.Nominations.isActive(p.pod.UID)
 	})
 }
 

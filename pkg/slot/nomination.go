@@ -2,6 +2,7 @@ package slot
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,17 +34,85 @@ type nomination struct {
 	preemptedByUs bool
 }
 
-// nominations has the nominations of every scheduler, those of DaemonSets' pods included. It has no lock of its own.
-type nominations struct {
-	policy    *Policy
-	scheduler Scheduler
-	// onChange is called after a pod's nomination has become active or ceased to be.
-	onChange func(pod types.UID, active bool)
-	byPod    map[types.UID]*nomination
+// Nominations has the nominations of every scheduler, those of DaemonSets' pods included. It moves a pending pod
+// between stateNeedsNode and stateNominated as the pod's nomination becomes active or ceases to be.
+//
+// It is safe for concurrent use. Its exported methods take mu, and PendingPods calls the others with mu held.
+type Nominations struct {
+	policy        *Policy
+	scheduler     Scheduler
+	demandChanged demandSignal
+
+	// mu is PendingPods.mu. It guards the fields below.
+	mu      *sync.Mutex
+	pending *podIndex
+	byPod   map[types.UID]*nomination
+	// released is set when a nomination ceases to hold room, until takeReleased.
+	released bool
+}
+
+func newNominations(mu *sync.Mutex, pending *podIndex, policy *Policy, scheduler Scheduler, demandChanged demandSignal) *Nominations {
+	return &Nominations{
+		policy:        policy,
+		scheduler:     scheduler,
+		demandChanged: demandChanged,
+		mu:            mu,
+		pending:       pending,
+		byPod:         map[types.UID]*nomination{},
+	}
+}
+
+// ByNode returns, by node name, the pods that have an active nomination and are not being bound yet.
+func (all *Nominations) ByNode() map[string][]*corev1.Pod {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	var nominated map[string][]*corev1.Pod
+	for n := range all.active {
+		if p := all.pending.byUID[n.pod.UID]; p != nil && p.state == stateAssumed {
+			continue
+		}
+		if nominated == nil {
+			nominated = map[string][]*corev1.Pod{}
+		}
+		nominated[n.node] = append(nominated[n.node], n.pod)
+	}
+	return nominated
+}
+
+// Stands reports whether the pod has an active nomination, which holds room for it.
+func (all *Nominations) Stands(pod *corev1.Pod) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.isActive(pod.UID)
+}
+
+// Preempting reports whether one of our pods has made room on the node by preemption, and is not bound yet.
+func (all *Nominations) Preempting(node string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for n := range all.active {
+		p := all.pending.byUID[n.pod.UID]
+		if n.node != node || p == nil {
+			continue
+		}
+		// The scheduler also nominates an assumed pod whose binding takes time, without any preemption.
+		if n.preemptedByUs || p.state != stateAssumed && all.scheduler.Serves(n.pod.Spec.SchedulerName) {
+			return true
+		}
+	}
+	return false
+}
+
+// Review decides again which nominations are active. PendingPods.Run does so all the time. A caller that
+// does not use that needs it because pods may have been observed before their nodes were known.
+func (all *Nominations) Review() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.review(time.Now())
 }
 
 // observe reads the nomination of a pod that has no node.
-func (all *nominations) observe(pod *corev1.Pod) {
+func (all *Nominations) observe(pod *corev1.Pod) {
 	n, node := all.byPod[pod.UID], pod.Status.NominatedNodeName
 	switch {
 	case pod.DeletionTimestamp != nil:
@@ -59,7 +128,7 @@ func (all *nominations) observe(pod *corev1.Pod) {
 }
 
 // add replaces the pod's nomination.
-func (all *nominations) add(pod *corev1.Pod, node string) *nomination {
+func (all *Nominations) add(pod *corev1.Pod, node string) *nomination {
 	all.end(pod.UID)
 	now := time.Now()
 	n := &nomination{pod: pod, node: node, madeAt: now, renewedAt: now}
@@ -68,7 +137,7 @@ func (all *nominations) add(pod *corev1.Pod, node string) *nomination {
 	return n
 }
 
-func (all *nominations) end(uid types.UID) {
+func (all *Nominations) end(uid types.UID) {
 	if n := all.byPod[uid]; n != nil {
 		all.setActive(n, false)
 		delete(all.byPod, uid)
@@ -76,7 +145,7 @@ func (all *nominations) end(uid types.UID) {
 }
 
 // review refreshes every nomination, and returns the pods of those that have ceased to be active.
-func (all *nominations) review(now time.Time) (ended []*corev1.Pod) {
+func (all *Nominations) review(now time.Time) (ended []*corev1.Pod) {
 	for _, n := range all.byPod {
 		wasActive := n.active
 		all.refresh(n, now)
@@ -87,7 +156,7 @@ func (all *nominations) review(now time.Time) (ended []*corev1.Pod) {
 	return ended
 }
 
-func (all *nominations) refresh(n *nomination, now time.Time) {
+func (all *Nominations) refresh(n *nomination, now time.Time) {
 	node, exists := all.scheduler.Node(n.node)
 	if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool { return workload.Ending(pod, now) && n.isVictim(pod) }) {
 		n.renewedAt = now
@@ -96,20 +165,41 @@ func (all *nominations) refresh(n *nomination, now time.Time) {
 	all.setActive(n, exists && !cluster.KeptOffForRemoval(n.pod, node.Node) && !expired)
 }
 
-func (all *nominations) setActive(n *nomination, active bool) {
-	if n.active != active {
-		n.active = active
-		all.onChange(n.pod.UID, active)
+func (all *Nominations) setActive(n *nomination, active bool) {
+	if n.active == active {
+		return
 	}
+	n.active = active
+	if p := all.pending.byUID[n.pod.UID]; p != nil && (p.state == stateNeedsNode || p.state == stateNominated) {
+		p.state = all.stateBetweenAttempts(n.pod.UID)
+	}
+	if !active {
+		all.released = true
+	}
+	all.demandChanged.send()
 }
 
-func (all *nominations) isActive(uid types.UID) bool {
+// takeReleased reports whether a nomination has ceased to hold room since the last call.
+func (all *Nominations) takeReleased() (released bool) {
+	released, all.released = all.released, false
+	return released
+}
+
+// stateBetweenAttempts is the state of a pod that is neither preempting nor being bound.
+func (all *Nominations) stateBetweenAttempts(uid types.UID) podState {
+	if all.isActive(uid) {
+		return stateNominated
+	}
+	return stateNeedsNode
+}
+
+func (all *Nominations) isActive(uid types.UID) bool {
 	n := all.byPod[uid]
 	return n != nil && n.active
 }
 
 // active iterates over the active nominations.
-func (all *nominations) active(yield func(*nomination) bool) {
+func (all *Nominations) active(yield func(*nomination) bool) {
 	for _, n := range all.byPod {
 		if n.active && !yield(n) {
 			return

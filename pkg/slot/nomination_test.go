@@ -21,13 +21,13 @@ func TestAnotherSchedulersDaemonHoldsRoomUntilItIsBound(t *testing.T) {
 		f.addPods("agent", 1, daemon, nominatedFor("a"))
 		pods, _ := f.addPods("web", 1)
 		f.Rejected(pods[0], Rejection{NoRoom: true, RoomWasHeld: true})
-		if len(f.Nominated()["a"]) != 1 {
+		if len(f.Nominations.ByNode()["a"]) != 1 {
 			f.Fatal("the nomination holds no room")
 		}
 		f.Observe(newPod("agent", 0, daemon, boundTo("b")))
 		f.pass(time.Second)
 		f.wantWoken("web-0")
-		if len(f.Nominated()) > 0 {
+		if len(f.Nominations.ByNode()) > 0 {
 			f.Error("the room is still held")
 		}
 	})
@@ -40,12 +40,12 @@ func TestNominationStandsWhileVictimsEndAndForAWhileAfter(t *testing.T) {
 		f.pass(2 * slotWait)
 		f.setNode("a")
 		f.pass(slotWait - time.Second)
-		if !f.NominationStands(pods[0]) || len(f.Demand()) > 0 {
+		if !f.Nominations.Stands(pods[0]) || len(f.Demand()) > 0 {
 			f.Fatal("the nomination has ended early")
 		}
 		f.pass(2 * time.Second)
 		f.wantWoken("vip-0")
-		if len(f.Nominated()) > 0 || f.Demand()[key].Count != 1 {
+		if len(f.Nominations.ByNode()) > 0 || f.Demand()[key].Count != 1 {
 			f.Error("a nomination that nothing came of holds room, or keeps the pod from getting a node")
 		}
 	})
@@ -71,11 +71,11 @@ func TestOurNominationHoldsBeforeThePodShowsIt(t *testing.T) {
 		pods, _ := f.addPods("vip", 1)
 		f.Rejected(pods[0], Rejection{NoRoom: true, Nominated: "a"})
 		f.Observe(pods[0])
-		if len(f.Nominated()["a"]) != 1 {
+		if len(f.Nominations.ByNode()["a"]) != 1 {
 			f.Error("an older version of the pod ended its nomination")
 		}
 		f.Rejected(pods[0], Rejection{NoRoom: true, LostNomination: true})
-		if len(f.Nominated()) > 0 {
+		if len(f.Nominations.ByNode()) > 0 {
 			f.Error("a lost nomination holds room")
 		}
 	})
@@ -93,7 +93,7 @@ func TestPodsThatEndLaterKeepNoNominationAlive(t *testing.T) {
 			f.setNode("a", newPod("job", n, withPriority(-1), func(pod *corev1.Pod) { terminate(pod, time.Minute) }))
 		}
 		f.pass(time.Second)
-		if f.NominationStands(pods[0]) {
+		if f.Nominations.Stands(pods[0]) {
 			f.Error("the pod never gets a node")
 		}
 	})
@@ -108,11 +108,11 @@ func TestOnlyOurPreemptionLastsThroughTheBinding(t *testing.T) {
 			f.Assume(pods[i], node)
 			f.Observe(newPod("db", i, nominatedFor(node)))
 		}
-		if !f.Preempting("a") || f.Preempting("b") {
-			f.Errorf("preempting on a: %t, on b: %t", f.Preempting("a"), f.Preempting("b"))
+		if !f.Nominations.Preempting("a") || f.Nominations.Preempting("b") {
+			f.Errorf("preempting on a: %t, on b: %t", f.Nominations.Preempting("a"), f.Nominations.Preempting("b"))
 		}
 		f.Observe(newPod("db", 0, boundTo("a")))
-		if f.Preempting("a") {
+		if f.Nominations.Preempting("a") {
 			f.Error("the preemption outlasts the binding")
 		}
 	})

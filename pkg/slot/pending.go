@@ -31,9 +31,10 @@ type Scheduler interface {
 type PendingPods struct {
 	Policy
 	// Refusals has a lock of its own, which is taken after mu.
-	Refusals Refusals
-	Emptying EmptyingNodes
-	Gangs    *Gangs
+	Refusals    Refusals
+	Emptying    EmptyingNodes
+	Nominations *Nominations
+	Gangs       *Gangs
 	groupKeys
 	publishedSlots
 
@@ -41,10 +42,9 @@ type PendingPods struct {
 	lister    corelisters.PodLister
 	changed   demandSignal
 
-	mu          sync.Mutex
-	pods        *podIndex
-	nominations nominations
-	spotShares  spotShares
+	mu         sync.Mutex
+	pods       *podIndex
+	spotShares spotShares
 	// placeholders has the bound pods of negative priority.
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
@@ -67,7 +67,7 @@ func NewPendingPods(policy Policy, scheduler Scheduler, lister corelisters.PodLi
 		spotShares:     newSpotShares(),
 		placeholders:   sets.New[types.UID](),
 	}
-	s.nominations = nominations{policy: &s.Policy, scheduler: scheduler, onChange: s.nominationChanged, byPod: map[types.UID]*nomination{}}
+	s.Nominations = newNominations(&s.mu, s.pods, &s.Policy, scheduler, s.changed)
 	s.Gangs = newGangs(&s.mu, s.pods, scheduler, s.changed)
 	return s
 }
@@ -86,7 +86,7 @@ func (s *PendingPods) observe(pod *corev1.Pod) {
 	key := s.groupKeys.observe(pod)
 	if pod.Spec.NodeName == "" {
 		s.observeUnbound(pod, key)
-		s.nominations.observe(pod)
+		s.Nominations.observe(pod)
 	} else {
 		s.observeBound(pod)
 	}
@@ -118,7 +118,7 @@ func (s *PendingPods) observeBound(pod *corev1.Pod) {
 	if isPlaceholder(pod) {
 		s.placeholders.Insert(pod.UID)
 	}
-	s.nominations.end(pod.UID)
+	s.Nominations.end(pod.UID)
 	s.remove(pod.UID)
 }
 
@@ -126,7 +126,7 @@ func (s *PendingPods) observeBound(pod *corev1.Pod) {
 func (s *PendingPods) Forget(pod *corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.nominations.end(pod.UID)
+	s.Nominations.end(pod.UID)
 	s.remove(pod.UID)
 	s.spotShares.remove(pod.UID)
 	s.Gangs.remove(pod.UID)
@@ -153,7 +153,7 @@ func (s *PendingPods) findOrAdd(pod *corev1.Pod) *pendingPod {
 }
 
 func (s *PendingPods) add(pod *corev1.Pod, key nodeless.Key) *pendingPod {
-	p := &pendingPod{pod: pod, state: s.stateBetweenAttempts(pod.UID), addedAt: time.Now(), admission: s.Gangs.firstAdmission(pod)}
+	p := &pendingPod{pod: pod, state: s.Nominations.stateBetweenAttempts(pod.UID), addedAt: time.Now(), admission: s.Gangs.firstAdmission(pod)}
 	if old := s.pods.byUID[pod.UID]; old != nil {
 		// An edit has moved the pod to another group. If it waits for the old group's slots, it must still be woken.
 		p.unschedulableAt, p.waits = old.unschedulableAt, old.waits
@@ -172,23 +172,4 @@ func (s *PendingPods) remove(uid types.UID) {
 		s.pods.delete(p)
 		s.signalIfPlanned(p.group.key)
 	}
-}
-
-// stateBetweenAttempts is the state of a pod that is neither preempting nor being bound.
-func (s *PendingPods) stateBetweenAttempts(uid types.UID) podState {
-	if s.nominations.isActive(uid) {
-		return stateNominated
-	}
-	return stateNeedsNode
-}
-
-// nominationChanged is called, under mu, when a pod's nomination begins or ceases to hold room.
-func (s *PendingPods) nominationChanged(uid types.UID, active bool) {
-	if p := s.pods.byUID[uid]; p != nil && (p.state == stateNeedsNode || p.state == stateNominated) {
-		p.state = s.stateBetweenAttempts(uid)
-	}
-	if !active {
-		s.roomReleased = true
-	}
-	s.changed.send()
 }

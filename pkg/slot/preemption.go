@@ -30,7 +30,7 @@ func (s *PendingPods) AskToPreempt(pod *corev1.Pod) Victims {
 		return AnyVictims
 	case s.rules(time.Now()).mayPreemptAny(p):
 		p.victims, p.state = AnyVictims, statePreempting
-	case s.nominations.isActive(pod.UID):
+	case s.Nominations.isActive(pod.UID):
 		// The last answer holds. DefaultPreemption has to run, and see the victims terminating, to keep the nomination.
 	case len(s.placeholders) > 0:
 		p.victims = Placeholders
@@ -41,55 +41,6 @@ func (s *PendingPods) AskToPreempt(pod *corev1.Pod) Victims {
 	return p.victims
 }
 
-// Preempting reports whether one of our pods has made room on the node by preemption, and is not bound yet.
-func (s *PendingPods) Preempting(node string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for n := range s.nominations.active {
-		p := s.pods.byUID[n.pod.UID]
-		if n.node != node || p == nil {
-			continue
-		}
-		// The scheduler also nominates an assumed pod whose binding takes time, without any preemption.
-		if n.preemptedByUs || p.state != stateAssumed && s.Serves(n.pod.Spec.SchedulerName) {
-			return true
-		}
-	}
-	return false
-}
-
-// Nominated returns, by node name, the pods that have an active nomination and are not being bound yet.
-func (s *PendingPods) Nominated() map[string][]*corev1.Pod {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var nominated map[string][]*corev1.Pod
-	for n := range s.nominations.active {
-		if p := s.pods.byUID[n.pod.UID]; p != nil && p.state == stateAssumed {
-			continue
-		}
-		if nominated == nil {
-			nominated = map[string][]*corev1.Pod{}
-		}
-		nominated[n.node] = append(nominated[n.node], n.pod)
-	}
-	return nominated
-}
-
-// NominationStands reports whether the pod has an active nomination, which holds room for it.
-func (s *PendingPods) NominationStands(pod *corev1.Pod) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.nominations.isActive(pod.UID)
-}
-
-// ReviewNominations decides again which nominations are active. Run does so all the time. A caller that
-// does not use Run needs it because pods may have been observed before their nodes were known.
-func (s *PendingPods) ReviewNominations() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.nominations.review(time.Now())
-}
-
 // AskGangToPreempt reports whether pods that kube-scheduler places as one group may preempt any pod.
 func (s *PendingPods) AskGangToPreempt(pods []*corev1.Pod) bool {
 	s.mu.Lock()
@@ -97,7 +48,7 @@ func (s *PendingPods) AskGangToPreempt(pods []*corev1.Pod) bool {
 	rules, allowed := s.rules(time.Now()), false
 	for _, pod := range pods {
 		// DefaultPreemption has to run, and see the victims terminating, to keep a nomination.
-		if p := s.findOrAdd(pod); p != nil && (rules.gangMode(p) == GangPreempts || rules.mayPreemptAny(p) || s.nominations.isActive(pod.UID)) {
+		if p := s.findOrAdd(pod); p != nil && (rules.gangMode(p) == GangPreempts || rules.mayPreemptAny(p) || s.Nominations.isActive(pod.UID)) {
 			allowed = true
 		}
 	}

@@ -88,7 +88,7 @@ func TestLostNominationBringsBackTheDemand(t *testing.T) {
 		f.publishGroup(key, GroupSlots{Unschedulable: "limits"})
 		f.fail(pods[0], true)
 		f.Observe(newPod("vip", 0, func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "a" }))
-		if len(f.Nominated()["a"]) != 1 {
+		if len(f.Nominations.ByNode()["a"]) != 1 {
 			f.Error("the planner would give the pod's room away")
 		}
 		f.Observe(pods[0])

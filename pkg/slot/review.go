@@ -76,7 +76,10 @@ func (s *PendingPods) ForgetRefusalsBy(node string) {
 
 // review is given the slots as they were at the last one.
 func (s *PendingPods) review(previous *Slots, now time.Time) (wake []*corev1.Pod) {
-	wake = s.nominations.review(now)
+	wake = s.Nominations.review(now)
+	if s.Nominations.takeReleased() {
+		s.roomReleased = true
+	}
 	s.throttleGroups()
 	rules := s.rules(now)
 	for key, group := range s.pods.groups {

@@ -9,7 +9,7 @@ import (
 //
 // A scheduler that has chosen a node for a pod writes it on the pod's unbound claims, waits for the volumes, and then binds the
 // pod without another look. Before Kubernetes 1.35 the pod itself shows nothing of that, so the claim counts as its nomination.
-func (s *PendingPods) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClaim) {
+func (all *Nominations) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClaim) {
 	if old == nil || claim == nil {
 		return
 	}
@@ -17,16 +17,16 @@ func (s *PendingPods) ObserveVolumeClaim(old, claim *corev1.PersistentVolumeClai
 	if before == selected {
 		return
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch pod := s.pods.onlyUserOf(claim); {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	switch pod := all.pending.onlyUserOf(claim); {
 	case pod == nil:
 		// Nothing shows for which of several pods the node was chosen.
-	case pod.Status.NominatedNodeName != "" || s.Serves(pod.Spec.SchedulerName):
+	case pod.Status.NominatedNodeName != "" || all.scheduler.Serves(pod.Spec.SchedulerName):
 	case selected == "":
 		// The volume could not be made there, and the scheduler chooses again.
-		s.nominations.end(pod.UID)
+		all.end(pod.UID)
 	default:
-		s.nominations.add(pod, selected)
+		all.add(pod, selected)
 	}
 }

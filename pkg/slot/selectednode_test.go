@@ -34,13 +34,13 @@ func TestRoomIsHeldOnTheNodeThatAnotherSchedulerHasSelectedForAPodsVolume(t *tes
 
 		for _, name := range []string{"own", "shared", "data"} {
 			selected.Name = name
-			f.ObserveVolumeClaim(unbound, selected)
+			f.Nominations.ObserveVolumeClaim(unbound, selected)
 		}
 		f.Observe(pods[0])
-		if held := f.Nominated()["a"]; len(held) != 1 || held[0].Name != pods[0].Name {
+		if held := f.Nominations.ByNode()["a"]; len(held) != 1 || held[0].Name != pods[0].Name {
 			f.Errorf("room is held for %d pods, want only %s", len(held), pods[0].Name)
 		}
-		if f.ObserveVolumeClaim(selected, unbound); len(f.Nominated()) > 0 {
+		if f.Nominations.ObserveVolumeClaim(selected, unbound); len(f.Nominations.ByNode()) > 0 {
 			f.Error("the room is still held after the volume could not be made")
 		}
 	})
@@ -55,11 +55,11 @@ func TestAVolumeClaimNominatesOnlyAPodThatIsStillPending(t *testing.T) {
 		edited.Labels["role"] = "leader"
 		f.Observe(edited)
 
-		if f.ObserveVolumeClaim(claimBeforeAndAfter("other", "data")); len(f.Nominated()) > 0 {
+		if f.Nominations.ObserveVolumeClaim(claimBeforeAndAfter("other", "data")); len(f.Nominations.ByNode()) > 0 {
 			f.Error("room is held for a claim of another namespace")
 		}
-		f.ObserveVolumeClaim(claimBeforeAndAfter(edited.Namespace, "data"))
-		if held := f.Nominated()["a"]; len(held) != 1 || held[0] != edited {
+		f.Nominations.ObserveVolumeClaim(claimBeforeAndAfter(edited.Namespace, "data"))
+		if held := f.Nominations.ByNode()["a"]; len(held) != 1 || held[0] != edited {
 			f.Errorf("room is held for %d pods, want only the edited %s", len(held), edited.Name)
 		}
 		if f.Forget(edited); len(f.pods.byClaim) > 0 {
@@ -80,7 +80,7 @@ func BenchmarkObserveVolumeClaim(b *testing.B) {
 			}
 			unbound, selected := claimBeforeAndAfter("default", "data-0")
 			for b.Loop() {
-				f.ObserveVolumeClaim(unbound, selected)
+				f.Nominations.ObserveVolumeClaim(unbound, selected)
 			}
 		})
 	}

@@ -59,7 +59,7 @@ func (e *Explainer) projectionInput(search consolidate.Input) projection.Input {
 
 // pendingPods returns all that nodes are bought for and that have none.
 func (e *Explainer) pendingPods() []*corev1.Pod {
-	nominated := slices.Concat(slices.Collect(maps.Values(e.state.PendingPods.Nominated()))...)
+	nominated := slices.Concat(slices.Collect(maps.Values(e.state.PendingPods.Nominations.ByNode()))...)
 	return byName(slices.Concat(e.state.Pending(), slices.DeleteFunc(nominated, workload.Daemon)))
 }
 

@@ -127,7 +127,7 @@ func (c *Controller) sortMembers(s *subject, members []*corev1.Pod, index nodeIn
 			s.members.Bound = append(s.members.Bound, pod)
 		case assumedOn != nil:
 			s.members.Binding, nodeName = append(s.members.Binding, pod), assumedOn.Name()
-		case c.config.State.PendingPods.NominationStands(pod):
+		case c.config.State.PendingPods.Nominations.Stands(pod):
 			s.members.Binding, nodeName = append(s.members.Binding, pod), pod.Status.NominatedNodeName
 		case c.config.BuysFor(pod.Spec.SchedulerName):
 			s.members.Pending = append(s.members.Pending, pod)

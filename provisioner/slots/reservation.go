@@ -46,7 +46,7 @@ func newReservations(connection *kube.Cluster, pending *slot.PendingPods, timeou
 // review has the node's taint added or lifted, if that is due.
 func (r *reservations) review(n *state.Node, groups state.Groups, now time.Time) {
 	need, tainted := r.gangsNeed(n, groups), n.HasReservedTaint()
-	lift := tainted && (need == needNoTaint || need == needNothing && r.isOver(n, now)) && !r.pending.Preempting(n.Name())
+	lift := tainted && (need == needNoTaint || need == needNothing && r.isOver(n, now)) && !r.pending.Nominations.Preempting(n.Name())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -91,7 +91,7 @@ func (r *reservations) write(ctx context.Context, name string) (time.Duration, e
 	if err != nil || !due {
 		return 0, kube.IgnoreNotFound(err)
 	}
-	if !add && r.pending.Preempting(name) {
+	if !add && r.pending.Nominations.Preempting(name) {
 		// The taint keeps the room that a pod has made by preemption.
 		return 0, nil
 	}

@@ -68,7 +68,7 @@ func (v *validator) beginRevalidation() (planner.Input, []revalidation) {
 	locked := v.state.Lock()
 	defer locked.Unlock()
 	nodes := locked.AllNodes(time.Now())
-	request, nominated := locked.NewRequest(nodes), v.state.PendingPods.Nominated()
+	request, nominated := locked.NewRequest(nodes), v.state.PendingPods.Nominations.ByNode()
 	var revalidations []revalidation
 	for _, n := range nodes {
 		h := v.history[n.NodeState]

@@ -111,7 +111,7 @@ func New(env *provisioner.Env, pending *slot.PendingPods, scheduler SchedulerCac
 		env.Cache.WatchPods(c.daemons.onPod),
 		env.Cache.WatchPods(backoff.onPod),
 		kube.Watch(core.Nodes().Informer(), c.onNode),
-		kube.Watch(core.PersistentVolumeClaims().Informer(), pending.ObserveVolumeClaim),
+		kube.Watch(core.PersistentVolumeClaims().Informer(), pending.Nominations.ObserveVolumeClaim),
 		kube.Watch(env.Cache.KarpenterInformers.Karpenter().V1().NodeClaims().Informer(), c.onClaim),
 		kube.Watch(env.Cache.Informers.Apps().V1().DaemonSets().Informer(), c.onDaemonSet),
 		c.watchInputs(env),
@@ -238,7 +238,7 @@ func (c *Cluster) AwaitsPods(claim *karpv1.NodeClaim) bool {
 	}
 	if node := c.env.Cache.NodeOf(claim); node != nil {
 		cached, _ := c.scheduler.Node(node.Name)
-		if len(c.PendingPods.Nominated()[node.Name]) > 0 || slices.ContainsFunc(cached.Pods, c.PendingPods.Binding) {
+		if len(c.PendingPods.Nominations.ByNode()[node.Name]) > 0 || slices.ContainsFunc(cached.Pods, c.PendingPods.Binding) {
 			return true
 		}
 	}

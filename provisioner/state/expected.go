@@ -40,7 +40,7 @@ func (n *Node) expect() *expectedNode {
 	in := expectedInputs{
 		claim: n.Claim, node: n.Node, daemons: n.cluster.daemons.current(),
 		ready: n.Startup == Ready, isNew: n.IsNew, awaitsAgent: n.AwaitsAgent(), awaitsResource: n.awaitsResource(),
-		staysReserved: n.HasReservedTaint() && (n.HoldsGang() && !n.IsNew || n.cluster.PendingPods.Preempting(n.Node.Name)),
+		staysReserved: n.HasReservedTaint() && (n.HoldsGang() && !n.IsNew || n.cluster.PendingPods.Nominations.Preempting(n.Node.Name)),
 	}
 	if n.expected.inputs == in && !n.expected.guessed {
 		return &n.expected

@@ -32,7 +32,7 @@ func (c *Cluster) Reload() Preview {
 		close(c.synced)
 	}
 	clear(c.nodes)
-	c.PendingPods.ReviewNominations()
+	c.PendingPods.Nominations.Review()
 	now := time.Now()
 	nodes := l.AllNodes(now)
 	forGang := map[cluster.GangID][]*Node{}

@@ -47,7 +47,7 @@ func (l Locked) NewRequestWithLeaving(nodes []*Node) *Request {
 	r := &Request{Nodes: make(map[string]*Node, len(nodes)), Pods: map[nodeless.Key]map[string]*corev1.Pod{}, state: l.c}
 	r.Filters, r.Options = l.c.Filters, l.c.Planner
 	r.Cluster = cluster.Objects{DaemonSets: l.c.daemons.current().sets, Listers: l.c.listers}
-	nominated := l.c.PendingPods.Nominated()
+	nominated := l.c.PendingPods.Nominations.ByNode()
 	for _, n := range nodes {
 		if n.Node == nil && n.Phase.Leaving() {
 			continue
