@@ -49,10 +49,7 @@ type PendingPods struct {
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
 	placedElsewhere map[nodeless.Key][]string
-	// roomReleased is set when room ceases to be held, until the pods that wait for that have been
-	// woken, which last happened at releaseHandledAt.
-	roomReleased     bool
-	releaseHandledAt time.Time
+	reviewer        reviewer
 }
 
 // NewPendingPods returns an empty set. Feed it with Observe and Forget from the lister's informer.
@@ -69,6 +66,7 @@ func NewPendingPods(policy Policy, scheduler Scheduler, lister corelisters.PodLi
 	}
 	s.Nominations = newNominations(&s.mu, s.pods, &s.Policy, scheduler, s.changed)
 	s.Gangs = newGangs(&s.mu, s.pods, scheduler, s.changed)
+	s.reviewer = reviewer{pending: s.pods}
 	return s
 }
 

@@ -40,6 +40,8 @@ type Refusals struct {
 	mu      sync.RWMutex
 	byNode  map[string]map[nodeless.Key]*refusalRecord
 	byGroup map[nodeless.Key]map[string]*refusalRecord
+	// forgotten is set when ForgetNode drops a refusal, until takeForgotten.
+	forgotten bool
 }
 
 type refusalRecord struct {
@@ -113,15 +115,23 @@ func (r *Refusals) Denying(key nodeless.Key) sets.Set[string] {
 	return nodes
 }
 
-// forgetNode drops a node's refusals, and reports whether it had any.
-func (r *Refusals) forgetNode(node string) (had bool) {
+// ForgetNode drops the refusals of a node that is gone, or has changed so that it may answer
+// otherwise. The next review wakes the pods that were kept off it.
+func (r *Refusals) ForgetNode(node string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key := range r.byNode[node] {
 		r.drop(key, node)
-		had = true
+		r.forgotten = true
 	}
-	return had
+}
+
+// takeForgotten reports whether ForgetNode has dropped a refusal since the last call.
+func (r *Refusals) takeForgotten() (forgotten bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	forgotten, r.forgotten = r.forgotten, false
+	return forgotten
 }
 
 // forget drops the refusal of a node that has taken one of the group's pods.

@@ -46,7 +46,7 @@ func TestRefusalEndsWhenTheNodeChangesOrTakesAPod(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		f.denied("a")
 		pod := f.denied("b")
-		f.ForgetRefusalsBy("a")
+		f.Refusals.ForgetNode("a")
 		time.Sleep(time.Second)
 		if f.wantWoken("web"); f.Refusals.By("a") != nil || f.Refusals.By("b") == nil {
 			t.Errorf("the group is denied %v", f.Refusals.Denying(f.Key(pod)))

@@ -2,19 +2,12 @@ package slot
 
 import (
 	"cmp"
-	"context"
 	"math"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/klog/v2"
-
-	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
 )
-
-// A review assigns the open slots to pods, and finds the pods whose wait is over. There is one
-// whenever slots are published, and one at each reviewInterval for the waits that end by the clock.
 
 const (
 	reviewInterval = 500 * time.Millisecond
@@ -25,64 +18,20 @@ const (
 	maxSearchingGroups = 500
 )
 
-// Publish replaces the slots, and wakes the pods that stand to gain. Nil says that no provisioner is at work.
-func (s *PendingPods) Publish(slots *Slots) { s.scheduler.Wake(s.publish(slots, time.Now())) }
-
-func (s *PendingPods) publish(slots *Slots, now time.Time) (wake []*corev1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	previous := s.replaceSlots(slots, now)
-	if s.Slots().holdsLessThan(previous) {
-		s.roomReleased = true
-	}
-	return slices.Concat(s.review(previous, now), s.higherPriorityPods(previous), s.endWaitsForHeldRoom(now))
-}
-
-// Run ends waits on time, whatever becomes of the provisioner, until the context ends.
-func (s *PendingPods) Run(ctx context.Context) {
-	ticker := time.NewTicker(reviewInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			if err := reconcile.Safely(func() error { s.scheduler.Wake(s.tick(time.Now())); return nil }); err != nil {
-				klog.FromContext(ctx).Error(err, "Could not review the pending pods; will retry")
-			}
-		}
-	}
-}
-
-func (s *PendingPods) tick(now time.Time) (wake []*corev1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	slotsExpired, denialEnded := s.expireSlots(now), s.Refusals.expire(now)
-	if slotsExpired || denialEnded {
-		s.roomReleased = true
-	}
-	return slices.Concat(s.review(s.Slots(), now), s.endWaitsForHeldRoom(now), s.endWaits(waitAfterYield))
-}
-
-// ForgetRefusalsBy drops the refusals of a node that is gone, or has changed so that it may answer
-// otherwise. The next review wakes the pods that were kept off it.
-func (s *PendingPods) ForgetRefusalsBy(node string) {
-	if s.Refusals.forgetNode(node) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.roomReleased = true
-	}
+// reviewer assigns the open slots to pods, and finds the pods whose wait is over. There is a review whenever slots are
+// published, and one at each reviewInterval for the waits that end by the clock. PendingPods.mu guards it.
+type reviewer struct {
+	pending *podIndex
+	// roomReleased is set when room ceases to be held, until the pods that wait for that have been
+	// woken, which last happened at releaseHandledAt.
+	roomReleased     bool
+	releaseHandledAt time.Time
 }
 
 // review is given the slots as they were at the last one.
-func (s *PendingPods) review(previous *Slots, now time.Time) (wake []*corev1.Pod) {
-	wake = s.Nominations.review(now)
-	if s.Nominations.takeReleased() {
-		s.roomReleased = true
-	}
-	s.throttleGroups()
-	rules := s.rules(now)
-	for key, group := range s.pods.groups {
+func (r *reviewer) review(rules rules, previous *Slots) (wake []*corev1.Pod) {
+	r.throttleGroups(rules.slots)
+	for key, group := range r.pending.groups {
 		wake = append(wake, group.review(rules, previous.OfGroup(key))...)
 	}
 	return wake
@@ -128,11 +77,11 @@ func (p *pendingPod) updateWaits(rules rules, isOldest bool) (ended bool) {
 
 // throttleGroups lets only maxSearchingGroups of the groups that have slots search for other room: those
 // of the highest priority, and then the oldest.
-func (s *PendingPods) throttleGroups() {
+func (r *reviewer) throttleGroups(slots *Slots) {
 	var planned []*pendingGroup
-	for key, group := range s.pods.groups {
+	for key, group := range r.pending.groups {
 		group.throttled = false
-		if s.Slots().OfGroup(key).Open > 0 {
+		if slots.OfGroup(key).Open > 0 {
 			planned = append(planned, group)
 		}
 	}
@@ -149,14 +98,14 @@ func (s *PendingPods) throttleGroups() {
 
 // higherPriorityPods returns the pods without a slot whose priority is above that of a group whose node
 // has just become ready. Woken with that group, they bind first, and need not preempt its pods a moment later.
-func (s *PendingPods) higherPriorityPods(previous *Slots) (wake []*corev1.Pod) {
+func (r *reviewer) higherPriorityPods(slots, previous *Slots) (wake []*corev1.Pod) {
 	lowest := int32(math.MaxInt32)
-	for key, group := range s.pods.groups {
-		if s.Slots().OfGroup(key).moreReadyThan(previous.OfGroup(key)) {
+	for key, group := range r.pending.groups {
+		if slots.OfGroup(key).moreReadyThan(previous.OfGroup(key)) {
 			lowest = min(lowest, group.priority)
 		}
 	}
-	for _, group := range s.pods.groups {
+	for _, group := range r.pending.groups {
 		if group.priority <= lowest {
 			continue
 		}
@@ -171,17 +120,17 @@ func (s *PendingPods) higherPriorityPods(previous *Slots) (wake []*corev1.Pod) {
 
 // endWaitsForHeldRoom returns the pods that wait for held room, if some has been released. A burst
 // releases some all the time, so this happens at most once in a reviewInterval.
-func (s *PendingPods) endWaitsForHeldRoom(now time.Time) (wake []*corev1.Pod) {
-	if !s.roomReleased || now.Sub(s.releaseHandledAt) < reviewInterval {
+func (r *reviewer) endWaitsForHeldRoom(now time.Time) (wake []*corev1.Pod) {
+	if !r.roomReleased || now.Sub(r.releaseHandledAt) < reviewInterval {
 		return nil
 	}
-	s.roomReleased, s.releaseHandledAt = false, now
-	return s.endWaits(waitForHeldRoom)
+	r.roomReleased, r.releaseHandledAt = false, now
+	return r.endWaits(waitForHeldRoom)
 }
 
 // endWaits ends this wait for every pod that is not parked, and returns those pods.
-func (s *PendingPods) endWaits(reason waitReasons) (wake []*corev1.Pod) {
-	for _, p := range s.pods.byUID {
+func (r *reviewer) endWaits(reason waitReasons) (wake []*corev1.Pod) {
+	for _, p := range r.pending.byUID {
 		if p.waits.has(reason) && !p.waits.has(waitParked) {
 			p.waits &^= reason
 			wake = append(wake, p.pod)

@@ -126,7 +126,7 @@ func (c *Cluster) onNode(old, node *corev1.Node) {
 	c.changedNodes.addNode(c.env.Cache, node)
 	// Admission policies and extenders mostly go by labels, so a node with other labels may answer differently.
 	if old != nil && (node == nil || old.UID != node.UID || !maps.Equal(old.Labels, node.Labels)) {
-		c.PendingPods.ForgetRefusalsBy(old.Name)
+		c.PendingPods.Refusals.ForgetNode(old.Name)
 	}
 	if old != nil && node != nil && old.Labels[karpv1.LabelInitialized] != node.Labels[karpv1.LabelInitialized] {
 		signal(c.nodeInitialized)
