@@ -19,6 +19,24 @@
 // A gang's slot is not released or expired while the gang waits. Its members stay out of the scheduler's queue until
 // the provisioner calls Gangs.Admit.
 //
+// # The parts
+//
+// PendingPods is made of these parts:
+//
+//   - [Nominations]: which nominations hold room, and on which nodes.
+//   - [Gangs]: the members of each gang, and whether they may be tried and bound.
+//   - [Refusals]: which nodes refuse which groups.
+//   - podIndex: the pending pods, by UID, group and volume claim.
+//   - groupKeys: the group of every pod, bound or not.
+//   - spotShares: where the pods that ask for a spot share are.
+//
+// It keeps the provisioner's last Slots in publishedSlots. From those, rules decides what one pod may do, and reviewer
+// assigns slots and finds the pods to wake.
+//
+// PendingPods itself has the steps that change or read several parts at once: the outcome of an attempt (attempt.go), where a
+// pod may go (route.go), whom it may preempt (preemption.go), the demand (demand.go), and when to review (run.go).
+// Its fields say which lock guards what.
+//
 // # The states of a pending pod
 //
 //	                  may preempt any pod

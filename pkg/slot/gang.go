@@ -40,7 +40,8 @@ type GangAdmission struct {
 // Gangs keeps the members of each gang, applies the provisioner's decisions to them, and tells the scheduler when
 // enough of them have a node. Of a pending pod it reads the state and writes the admission.
 //
-// It is safe for concurrent use. Its exported methods take mu, and PendingPods calls the others with mu held.
+// It is safe for concurrent use, apart from Enable. Callers outside this package need no lock, and PendingPods holds mu
+// when it calls observe, remove and firstAdmission.
 type Gangs struct {
 	scheduler     Scheduler
 	demandChanged demandSignal

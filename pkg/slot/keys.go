@@ -13,13 +13,12 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/surge"
 )
 
-// groupKeys remembers the group of every pod, bound or not. It may be read without the lock of PendingPods.
+// groupKeys remembers the group of every pod, bound or not. Reading it takes no lock, and it is
+// written under PendingPods.mu.
 type groupKeys struct {
 	// byPod maps a types.UID to its podKeys.
 	byPod   sync.Map
 	context nodeless.Context
-	// regroupedAt is the version of the context by which all pending pods were last sorted.
-	regroupedAt int64
 }
 
 // podKeys are a pod's nodeless.KeyOf at one generation, and its group when it was last observed without a node.
@@ -81,27 +80,6 @@ func (k *groupKeys) SuccessorKey(pod *corev1.Pod) nodeless.Key {
 // KeyOfEdited is SuccessorKey for a pod that may differ from the one that was observed under its UID.
 func (k *groupKeys) KeyOfEdited(pod *corev1.Pod) nodeless.Key {
 	return k.context.Refine(nodeless.KeyOf(pod), pod)
-}
-
-// regroupAll moves the pending pods whose key the context has changed. It is called under mu.
-func (s *PendingPods) regroupAll() {
-	version := s.context.Version()
-	var mayHaveChanged []*pendingPod
-	for _, group := range s.pods.groups {
-		if version != s.regroupedAt || nodeless.HasEphemeralVolume(group.pods[0].pod) {
-			mayHaveChanged = append(mayHaveChanged, group.pods...)
-		}
-	}
-	s.regroupedAt = version
-	for _, p := range mayHaveChanged {
-		s.regroup(p)
-	}
-}
-
-func (s *PendingPods) regroup(p *pendingPod) {
-	if s.Key(p.pod) != p.group.key {
-		s.observe(p.pod)
-	}
 }
 
 // PodCounts is how many pods of each group are on a node, and which DaemonSets have their pod there.

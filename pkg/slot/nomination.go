@@ -103,8 +103,8 @@ func (all *Nominations) Preempting(node string) bool {
 	return false
 }
 
-// Review decides again which nominations are active. PendingPods.Run does so all the time. A caller that
-// does not use that needs it because pods may have been observed before their nodes were known.
+// Review decides again which nominations are active. PendingPods.Run does so all the time. Without Run,
+// call it once the nodes are known, because pods may have been observed before their nodes.
 func (all *Nominations) Review() {
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -30,11 +30,13 @@ type Scheduler interface {
 // Scheduler.Wake must never be called under mu.
 type PendingPods struct {
 	Policy
-	// Refusals has a lock of its own, which is taken after mu.
-	Refusals    Refusals
-	Emptying    EmptyingNodes
+	// Nominations and Gangs share mu, because they read and write the state of the pending pods.
 	Nominations *Nominations
 	Gangs       *Gangs
+	// Refusals has a lock of its own, which is taken after mu.
+	Refusals Refusals
+	// These three are read without a lock.
+	Emptying EmptyingNodes
 	groupKeys
 	publishedSlots
 
@@ -42,14 +44,17 @@ type PendingPods struct {
 	lister    corelisters.PodLister
 	changed   demandSignal
 
+	// mu guards the fields below.
 	mu         sync.Mutex
 	pods       *podIndex
+	reviewer   reviewer
 	spotShares spotShares
 	// placeholders has the bound pods of negative priority.
 	placeholders sets.Set[types.UID]
 	// placedElsewhere has, by group, the node of each pod that had a slot and took other room.
 	placedElsewhere map[nodeless.Key][]string
-	reviewer        reviewer
+	// regroupedAt is the version of groupKeys.context by which all pending pods were last sorted.
+	regroupedAt int64
 }
 
 // NewPendingPods returns an empty set. Feed it with Observe and Forget from the lister's informer.
@@ -169,5 +174,26 @@ func (s *PendingPods) remove(uid types.UID) {
 	if p := s.pods.byUID[uid]; p != nil {
 		s.pods.delete(p)
 		s.signalIfPlanned(p.group.key)
+	}
+}
+
+// regroupAll moves the pending pods whose key the context has changed. It is called under mu.
+func (s *PendingPods) regroupAll() {
+	version := s.context.Version()
+	var mayHaveChanged []*pendingPod
+	for _, group := range s.pods.groups {
+		if version != s.regroupedAt || nodeless.HasEphemeralVolume(group.pods[0].pod) {
+			mayHaveChanged = append(mayHaveChanged, group.pods...)
+		}
+	}
+	s.regroupedAt = version
+	for _, p := range mayHaveChanged {
+		s.regroup(p)
+	}
+}
+
+func (s *PendingPods) regroup(p *pendingPod) {
+	if s.Key(p.pod) != p.group.key {
+		s.observe(p.pod)
 	}
 }

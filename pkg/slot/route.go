@@ -7,6 +7,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/spotshare"
 )
 
 // Route is where the scheduler should look for a pod's node: first in its slots on ready nodes, then in
@@ -68,6 +69,30 @@ func (s *PendingPods) AssignRoute(pod *corev1.Pod) Route {
 		p.waits |= waitForNode
 	}
 	return route
+}
+
+// AssignCapacityType returns the capacity type that the pod's spot share lacks, if it lacks only one. If
+// that is required, the pod is to wait rather than take the other, and is woken when the wait is over.
+func (s *PendingPods) AssignCapacityType(pod *corev1.Pod, typeOf CapacityTypeOfNode) (lacking spotshare.CapacityType, required bool) {
+	workload, hasShare := spotshare.Of(pod)
+	if !hasShare {
+		return "", false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.findOrAdd(pod)
+	// A pod gives up its slot if it finds other room, so its own group's slots must not count for it.
+	var ignored nodeless.Key
+	if p != nil && p.hasSlot {
+		ignored = p.group.key
+	}
+	lacking = lackingCapacityType(workload, s.spotShares.count(workload, typeOf, s.Slots(), ignored))
+	if p == nil {
+		return lacking, false
+	}
+	required = lacking != "" && s.rules(time.Now()).awaitsCapacityType(p)
+	p.waits.set(waitForCapacityType, required)
+	return lacking, required
 }
 
 // isFreeToSearch reports, without the lock, that nothing can hold the pod back: its group has no slots, and it is in no gang.

@@ -1,8 +1,6 @@
 package slot
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -12,30 +10,6 @@ import (
 
 // CapacityTypeOfNode returns the capacity type of the node with this name, or "" if it is gone.
 type CapacityTypeOfNode func(name string) spotshare.CapacityType
-
-// AssignCapacityType returns the capacity type that the pod's spot share lacks, if it lacks only one. If
-// that is required, the pod is to wait rather than take the other, and is woken when the wait is over.
-func (s *PendingPods) AssignCapacityType(pod *corev1.Pod, typeOf CapacityTypeOfNode) (lacking spotshare.CapacityType, required bool) {
-	workload, hasShare := spotshare.Of(pod)
-	if !hasShare {
-		return "", false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := s.findOrAdd(pod)
-	// A pod gives up its slot if it finds other room, so its own group's slots must not count for it.
-	var ignored nodeless.Key
-	if p != nil && p.hasSlot {
-		ignored = p.group.key
-	}
-	lacking = lackingCapacityType(workload, s.spotShares.count(workload, typeOf, s.Slots(), ignored))
-	if p == nil {
-		return lacking, false
-	}
-	required = lacking != "" && s.rules(time.Now()).awaitsCapacityType(p)
-	p.waits.set(waitForCapacityType, required)
-	return lacking, required
-}
 
 // lackingCapacityType returns "" if the workload lacks pods of both capacity types, or of neither.
 func lackingCapacityType(workload spotshare.Workload, counts spotshare.Counts) spotshare.CapacityType {
@@ -49,8 +23,8 @@ func lackingCapacityType(workload spotshare.Workload, counts spotshare.Counts) s
 	}
 }
 
-// spotShares counts the pods that ask for a spot share by where they are, assumed ones included. It has
-// no lock of its own.
+// spotShares counts the pods that ask for a spot share by where they are, assumed ones included.
+// PendingPods.mu guards it.
 type spotShares struct {
 	members map[types.UID]shareMember
 	counts  map[spotshare.Workload]map[nodeAndGroup]int
