@@ -18,15 +18,6 @@ const AnnotationInterruption = AnnotationPrefix + "interruption.v1"
 // Unlike an Interruption, it does not mean that the node goes.
 const AnnotationStatusCheck = AnnotationPrefix + "status-check.v1"
 
-// AnnotationMaintenance holds, on a claim, the time in RFC 3339 for which the cloud has scheduled maintenance of its instance.
-const AnnotationMaintenance = AnnotationPrefix + "maintenance.v1"
-
-// MaintenanceOf returns when the maintenance of a claim's instance may begin, if any is scheduled.
-func MaintenanceOf(claim *karpv1.NodeClaim) (due time.Time, scheduled bool) {
-	due, err := time.Parse(time.RFC3339, claim.Annotations[AnnotationMaintenance])
-	return due, err == nil
-}
-
 // Interruption is the cloud's notice that it is taking an instance away, or finds it broken.
 type Interruption struct {
 	Kind cloud.InterruptionKind `json:"kind"`

@@ -90,8 +90,8 @@ func poolDrift(claim *karpv1.NodeClaim, node *corev1.Node, pool *karpv1.NodePool
 
 // maintenanceDrift finds a node whose instance is going to be rebooted, stopped or retired.
 func maintenanceDrift(claim *karpv1.NodeClaim) cloud.Drift {
-	if due, scheduled := provisioner.MaintenanceOf(claim); scheduled {
-		return cloud.Drift{Known: true, Reason: reasonMaintenance, Message: "AWS has scheduled maintenance of the instance for " + due.Format(time.RFC3339)}
+	if maintenance, scheduled := provisioner.MaintenanceOf(claim); scheduled {
+		return cloud.Drift{Known: true, Reason: reasonMaintenance, Message: "AWS has scheduled maintenance of the instance for " + maintenance.Due.Format(time.RFC3339)}
 	}
 	return cloud.Drift{Known: true}
 }

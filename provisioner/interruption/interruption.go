@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -36,8 +35,6 @@ var errMayBeOurs = errors.New("the instance may be that of a launch that is not 
 // Controller reads the cloud's queue and status checks.
 type Controller struct {
 	env *provisioner.Env
-	// listed has the claims for which a poll of the status has listed maintenance. Only the loop that polls uses it.
-	listed sets.Set[string]
 }
 
 // New returns a controller that does nothing until it is run.

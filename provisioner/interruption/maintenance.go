@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -20,35 +19,41 @@ import (
 // maintenance days or weeks ahead. Until then the node only counts as drifted, so that budgets hold and Jobs can finish.
 const maintenanceLead = time.Hour
 
-// recordMaintenance stores the time of the maintenance on the claim, which makes the claim drift.
-func (c *Controller) recordMaintenance(ctx context.Context, claim *karpv1.NodeClaim, notice cloud.Interruption) error {
-	due, isNew := notice.Due.UTC().Format(time.RFC3339), false
+// isDistantMaintenance reports whether the notice leaves time to replace the node as for drift.
+func isDistantMaintenance(notice cloud.Interruption) bool {
+	return notice.Kind == cloud.ScheduledChange && time.Until(notice.Due) > maintenanceLead
+}
+
+// recordMaintenance stores the maintenance on the claim, which makes the claim drift.
+func (c *Controller) recordMaintenance(ctx context.Context, claim *karpv1.NodeClaim, maintenance provisioner.Maintenance, detail string) error {
+	var known bool
 	_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
-		isNew = claim.Annotations[provisioner.AnnotationMaintenance] == ""
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, provisioner.AnnotationMaintenance, due)
+		_, known = provisioner.MaintenanceOf(claim)
+		maintenance.StoreOn(claim)
 	})
 	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("storing the time of the maintenance on NodeClaim %s: %w", claim.Name, err)
 	}
-	if err == nil && isNew {
-		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[notice.Kind], "%s for %s, so the node counts as drifted", notice.Detail, due)
-		countNotice(claim, notice.Kind)
+	if err == nil && !known {
+		c.env.Events.OnClaimAndNode(claim, corev1.EventTypeWarning, eventReasons[cloud.ScheduledChange], "%s for %s, so the node counts as drifted",
+			detail, maintenance.Due.UTC().Format(time.RFC3339))
+		countNotice(claim, cloud.ScheduledChange)
 	}
 	return nil
 }
 
-// forgetPastMaintenance removes the time from the claims that the last poll listed and this one does not, since their maintenance
-// is done or called off. A claim that no poll has listed keeps its time: the queue tells of more kinds of maintenance.
-func (c *Controller) forgetPastMaintenance(ctx context.Context, listed sets.Set[string]) error {
-	for name := range c.listed.Difference(listed) {
-		if claim := c.env.Cache.Claim(name); claim != nil {
-			_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMaintenance) })
-			if kube.IgnoreNotFound(err) != nil {
-				return fmt.Errorf("removing the time of the maintenance from NodeClaim %s: %w", name, err)
-			}
+// forgetPastMaintenance removes the maintenance that an earlier poll listed from the claims of which this poll says nothing.
+// It is done or called off.
+func (c *Controller) forgetPastMaintenance(ctx context.Context, mentioned sets.Set[string]) error {
+	for _, claim := range c.env.Cache.Claims() {
+		if maintenance, _ := provisioner.MaintenanceOf(claim); !maintenance.Listed || mentioned.Has(claim.Name) {
+			continue
+		}
+		_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMaintenance) })
+		if kube.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("removing the time of the maintenance from NodeClaim %s: %w", claim.Name, err)
 		}
 	}
-	c.listed = listed
 	return nil
 }
 
@@ -56,7 +61,7 @@ func (c *Controller) forgetPastMaintenance(ctx context.Context, listed sets.Set[
 func (c *Controller) interruptForMaintenance(ctx context.Context) error {
 	var errs []error
 	for _, claim := range c.env.Cache.Claims() {
-		if due, scheduled := provisioner.MaintenanceOf(claim); scheduled && time.Until(due) <= maintenanceLead {
+		if maintenance, scheduled := provisioner.MaintenanceOf(claim); scheduled && time.Until(maintenance.Due) <= maintenanceLead {
 			errs = append(errs, c.act(ctx, claim, cloud.Interruption{Kind: cloud.ScheduledChange, Detail: "its scheduled maintenance is about to begin"}, time.Time{}))
 		}
 	}

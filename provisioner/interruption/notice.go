@@ -38,8 +38,8 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, notice cl
 		countNotice(claim, notice.Kind)
 		return nil
 	}
-	if notice.Kind == cloud.ScheduledChange && time.Until(notice.Due) > maintenanceLead {
-		return c.recordMaintenance(ctx, claim, notice)
+	if isDistantMaintenance(notice) {
+		return c.recordMaintenance(ctx, claim, provisioner.Maintenance{Due: notice.Due}, notice.Detail)
 	}
 	// This comes before the deletion, which is what sets off the plan for the replacement.
 	c.env.Cloud.Interrupted(claim, notice.Kind)

@@ -22,26 +22,27 @@ const statusChecksEvery = time.Minute
 func (c *Controller) pollStatus(ctx context.Context) error {
 	found, readErr := c.env.Cloud.StatusChecks(ctx)
 	var errs []error
-	failures, listed := map[string]cloud.Interruption{}, sets.New[string]()
+	failures, mentioned := map[string]cloud.Interruption{}, sets.New[string]()
 	for _, notice := range found {
 		claim := c.claimOf(notice)
 		if claim == nil {
 			continue
 		}
-		// A check that fails hides the instance's maintenance.
-		if notice.Kind == cloud.ScheduledChange || c.listed.Has(claim.Name) {
-			listed.Insert(claim.Name)
-		}
-		if notice.Kind == cloud.StatusCheckFailed {
+		// Any notice counts, since a check that fails hides the instance's maintenance.
+		mentioned.Insert(claim.Name)
+		switch {
+		case notice.Kind == cloud.StatusCheckFailed:
 			failures[claim.Name] = notice
-		} else {
+		case isDistantMaintenance(notice):
+			errs = append(errs, c.recordMaintenance(ctx, claim, provisioner.Maintenance{Due: notice.Due, Listed: true}, notice.Detail))
+		default:
 			errs = append(errs, c.act(ctx, claim, notice, time.Time{}))
 		}
 	}
 	if readErr != nil {
 		return errors.Join(append(errs, fmt.Errorf("reading status checks: %w", readErr))...)
 	}
-	errs = append(errs, c.forgetPastMaintenance(ctx, listed))
+	errs = append(errs, c.forgetPastMaintenance(ctx, mentioned))
 	// The breaker counts the annotations, so no node is removed until all of them are written.
 	if err := c.recordFailures(ctx, failures); err != nil {
 		return errors.Join(append(errs, err)...)
