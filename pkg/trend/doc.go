@@ -15,8 +15,8 @@
 //   - Pods keep coming and going if some have come or gone in each of three intervals of 32 seconds. Evictions and
 //     their successors do not count. A move must save more, and new pods keep off nodes that are under half full.
 //
-// A node whose room is kept has the cause room_needed. The history is in the leader's memory, so a new leader starts
-// without one, and plan and explain answer for a cluster at rest.
+// A node whose room is kept has the cause room_needed. The history is in the leader's memory, so a new leader knows
+// only when the present pods were created, and plan and explain answer for a cluster at rest.
 //
 // # How much growth is bought for
 //

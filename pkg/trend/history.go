@@ -50,6 +50,12 @@ type poolHistory struct {
 
 // Place records that a pod runs in a pool, or is planned to. A later call for the same pod replaces the earlier one.
 func (h *History) Place(pod types.NamespacedName, pool string, requests Load, now time.Time) {
+	h.PlaceSince(pod, pool, requests, now, now)
+}
+
+// PlaceSince is Place for a pod that may have come earlier. Its load counts from now, but its arrival from then. So a new
+// leader can tell from the pods' ages that a pool is not at rest.
+func (h *History) PlaceSince(pod types.NamespacedName, pool string, requests Load, since, now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	earlier, known := h.pods[pod]
@@ -57,8 +63,8 @@ func (h *History) Place(pod types.NamespacedName, pool string, requests Load, no
 		h.pool(earlier.pool).add(earlier.load, -1, now)
 	}
 	p := h.pool(pool)
-	if p.add(requests, 1, now); !known {
-		p.changes = p.changes.add(1, now)
+	if p.add(requests, 1, now); !known && now.Sub(since) <= intervals*turnoverInterval {
+		p.changes = p.changes.addSince(1, since, now)
 	}
 	h.pods[pod] = placement{pool, requests}
 }

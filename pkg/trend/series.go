@@ -35,6 +35,22 @@ func (s series) add(change int64, now time.Time) series {
 	return s[max(s.indexAt(now.Add(-historyLength)), 0):]
 }
 
+// addSince is add for a change that came about earlier, and so also changes the values since then.
+func (s series) addSince(change int64, since, now time.Time) series {
+	if since = since.Truncate(time.Second); !since.Before(now.Truncate(time.Second)) {
+		return s.add(change, now)
+	}
+	i := s.indexAt(since)
+	if i < 0 || s[i].at.Before(since) {
+		i++
+		s = slices.Insert(s, i, sample{since, s.at(since)})
+	}
+	for ; i < len(s); i++ {
+		s[i].value += change
+	}
+	return s
+}
+
 // indexAt returns the index of the sample that holds at the given time, or -1 if that is before the first.
 func (s series) indexAt(at time.Time) int {
 	i, found := slices.BinarySearchFunc(s, at, func(x sample, at time.Time) int { return x.at.Compare(at) })

@@ -117,3 +117,25 @@ func TestKeptNodesHoldLittleMoreThanIsNeeded(t *testing.T) {
 		}
 	}
 }
+
+func TestNewLeaderTellsTurnoverFromTheAgesOfPods(t *testing.T) {
+	for name, c := range map[string]struct {
+		ages []int
+		want time.Duration
+	}{
+		"old pods":                   {[]int{3600, 600, 200, 100}, 0},
+		"one recent burst":           {[]int{3600, 40, 41, 42}, 0},
+		"one in each of the last 3":  {[]int{40, 3600, 5, 70}, 4 * turnoverInterval},
+		"two in each, in any order":  {[]int{5, 70, 40, 5, 90, 33}, 3 * turnoverInterval},
+		"one that seems to be newer": {[]int{-5, 40, 70}, 3 * turnoverInterval},
+	} {
+		var h History
+		now := time.Unix(1e9, 0)
+		for i, age := range c.ages {
+			h.PlaceSince(types.NamespacedName{Name: fmt.Sprint(i)}, "pool", Load{MilliCPU: 1000}, now.Add(-time.Duration(age)*time.Second), now)
+		}
+		if f := h.Forecasts(now)["pool"]; f.Turnover != c.want || f.Growth != (Load{}) {
+			t.Errorf("%s: the turnover is %s and the growth %v, want %s and none", name, f.Turnover, f.Growth, c.want)
+		}
+	}
+}

@@ -45,11 +45,19 @@ func (r trendRecorder) podChanged(old, pod *corev1.Pod) {
 	case pod.Spec.NodeName == "" || old != nil && old.UID == pod.UID && old.Spec.NodeName != "" || !workload.Movable(pod):
 	default:
 		if claim := r.cache.ClaimOfPod(pod); claim != nil {
-			r.history.Place(nameOf(pod), claim.Labels[karpv1.LabelNodePool], trend.LoadOf(cluster.Requests(pod)), time.Now())
+			r.history.PlaceSince(nameOf(pod), claim.Labels[karpv1.LabelNodePool], trend.LoadOf(cluster.Requests(pod)), arrival(old, pod), time.Now())
 		} else {
 			r.history.Remove(nameOf(pod), false, time.Now())
 		}
 	}
+}
+
+// arrival is when a pod came to its node. One that is first seen with a node may have been there for long.
+func arrival(old, pod *corev1.Pod) time.Time {
+	if old == nil {
+		return pod.CreationTimestamp.Time
+	}
+	return time.Now()
 }
 
 func (r trendRecorder) isDrained(pod *corev1.Pod) bool {
