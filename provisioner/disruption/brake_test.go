@@ -140,6 +140,22 @@ func TestEverythingStopsWhileManyWorkloadsFail(t *testing.T) {
 	})
 }
 
+// Kubernetes deletes a namespace's pods before its ReplicaSets, and refuses their successors.
+func TestWorkloadsOfANamespaceThatIsBeingDeletedDoNotFail(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		m := w.Machine(pool)
+		for i := range 5 {
+			w.ReplicaSet(fmt.Sprint("app-", i), []fake.Machine{m}).Set(fake.ReplicaBehaviour{Unschedulable: true})
+		}
+		w.EditPool(pool, relabel)
+		w.Within(5*time.Minute, "the stop", func() bool { return len(w.Env.Workloads.View().Failing) == 5 })
+		fake.Add(w, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fake.Namespace, DeletionTimestamp: new(metav1.Now()), Finalizers: []string{"example.com/slow"}}})
+		w.Within(15*time.Second, "the end of the stop", func() bool { return len(w.Env.Workloads.View().Failing) == 0 })
+	})
+}
+
 func TestDamagedRecordsAreReportedAndRemoved(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		w.Start()

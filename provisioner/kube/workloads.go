@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -37,6 +38,7 @@ type Workloads struct {
 	writer                                                  *Writer
 	replicaSets, statefulSets, replicationControllers, jobs cache.SharedIndexInformer
 	volumes                                                 cluster.Listers
+	namespaces                                              corelisters.NamespaceLister
 
 	// beforeResize maps the UID of a resized pod to the pod as it was.
 	beforeResize sync.Map
@@ -58,6 +60,7 @@ func newWorkloads(cached *Cache, writer *Writer) (*Workloads, error) {
 		statefulSets:           apps.StatefulSets().Informer(),
 		replicationControllers: core.ReplicationControllers().Informer(),
 		volumes:                cluster.Listers{VolumeClaims: core.PersistentVolumeClaims().Lister(), Volumes: core.PersistentVolumes().Lister()},
+		namespaces:             core.Namespaces().Lister(),
 		// A scheduler's own roles do not cover Jobs. Without the right to read them, no Job's pod is moved by its podFailurePolicy.
 		jobs: cached.Optional.Kube.Batch().V1().Jobs().Informer(),
 	}
@@ -191,6 +194,19 @@ type workloadSource struct{ *Workloads }
 func (s workloadSource) Controller(id workload.ID) *workload.Controller {
 	namespace, rest, _ := strings.Cut(string(id), "/")
 	kind, name, _ := strings.Cut(rest, "/")
+	return s.inNamespace(namespace, s.controller(namespace, kind, name))
+}
+
+// inNamespace takes a controller's replicas away if its namespace is being deleted. Kubernetes deletes the pods first, and
+// lets no new one be created, so the workload would seem to fail for as long as any pod takes to end.
+func (s workloadSource) inNamespace(name string, controller *workload.Controller) *workload.Controller {
+	if namespace, err := s.namespaces.Get(name); controller != nil && err == nil && namespace.DeletionTimestamp != nil {
+		controller.Replicas, controller.ParentReplicas = 0, 0
+	}
+	return controller
+}
+
+func (s workloadSource) controller(namespace, kind, name string) *workload.Controller {
 	switch key := namespace + "/" + name; kind {
 	case workload.KindReplicaSet:
 		return readController(s.replicaSets, key, workload.FromReplicaSet)
@@ -213,7 +229,7 @@ func readController[T any](informer cache.SharedInformer, key string, read func(
 
 func (s workloadSource) ReplicaSets(parent workload.ID) (controllers []*workload.Controller) {
 	for _, set := range lookUp[appsv1.ReplicaSet](s.replicaSets, byController, string(parent)) {
-		controllers = append(controllers, workload.FromReplicaSet(set))
+		controllers = append(controllers, s.inNamespace(set.Namespace, workload.FromReplicaSet(set)))
 	}
 	return controllers
 }
