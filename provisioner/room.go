@@ -13,6 +13,9 @@ import (
 
 // Room is what the loops that remove nodes need from packages state and provisioning, which hold room for pods.
 type Room interface {
+	// ClassesPending reports whether it is too early to say what the pools can launch. A plan would then leave out pools that
+	// are about to be usable.
+	ClassesPending() bool
 	// AwaitsPods reports whether pods are on their way to the claim's node: it has open slots, a
 	// scheduler has nominated a pod for it, or ours is binding one to it.
 	AwaitsPods(claim *karpv1.NodeClaim) bool

@@ -31,7 +31,7 @@ func (p *publishedSlots) Slots() *Slots {
 // Published is closed by the first Publish.
 func (p *publishedSlots) Published() <-chan struct{} { return p.first }
 
-// Expect says that a provisioner has started, and is about to publish.
+// Expect says that a provisioner is starting, and is about to publish.
 func (p *publishedSlots) Expect() { p.expected.Store(true) }
 
 // Expected reports whether Expect has been called.

@@ -129,6 +129,10 @@ func (c *Controller) passIfDue(ctx context.Context, _ string) (time.Duration, er
 	if wait := c.untilDue(now); wait > 0 {
 		return wait, nil
 	}
+	if c.State.ClassesPending() {
+		// Without prices, a pass would put the nodes in another order, and so have every deletion cost written again.
+		return busyPause, nil
+	}
 	c.burstSince = time.Time{}
 	return c.Pass(ctx)
 }

@@ -18,6 +18,8 @@ import (
 
 // State is the nodes, and the room that is held on them.
 type State interface {
+	// ClassesPending reports whether some pool's instance types and prices are still being looked up.
+	ClassesPending() bool
 	SnapshotWithHeadroom(ctx context.Context) (planner.Input, []headroom.Buffer, error)
 	Successors(view *workload.View) state.Successors
 }
@@ -53,6 +55,7 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 		}
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
+	inherited := executor.Inherited(reason)
 	for _, claim := range r.Env.Cache.Claims() {
 		// The snapshot knows a node by its claim's name until it registers.
 		name := claim.Name
@@ -60,7 +63,8 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 			name = node.Name
 		}
 		quietAt, _ := r.Disrupter.ConsolidatableAt(claim)
-		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Obstacle: blockedBy(executor.Obstacle(view, reason, claim))}
+		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Inherited: inherited.Has(claim.Name),
+			Obstacle: blockedBy(executor.Obstacle(view, reason, claim))}
 	}
 	return in, nil
 }

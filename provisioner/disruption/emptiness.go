@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/reconcile"
@@ -78,8 +79,9 @@ func (e emptiness) isEmpty(c candidate, now time.Time) bool {
 // removableSince is when a node may be removed for being empty, if it ever may.
 func (e emptiness) removableSince(claim *karpv1.NodeClaim) (since time.Time, allowed bool) {
 	if e.executor.abandoned(claim) && provisioner.Initialized(claim) {
-		// It was bought for a move that did not use it, so consolidateAfter has no pods to keep it for.
-		return claim.CreationTimestamp.Time, true
+		// It was bought for a move that did not use it, so consolidateAfter has no pods to keep it for. But a move that
+		// has waited for it to start must get its turn.
+		return condition.Get(claim, karpv1.ConditionInitialized).LastTransitionTime.Time, true
 	}
 	return e.conditions.consolidatableAt(claim)
 }

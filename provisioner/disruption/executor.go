@@ -75,8 +75,9 @@ func onlyThese(pods, only []*corev1.Pod) []*corev1.Pod {
 	})
 }
 
-// Awaiter knows of pods that are on their way to a node, and which pods this scheduler binds.
-type Awaiter interface {
+// RoomReader is the part of provisioner.Room that the executor's checks ask.
+type RoomReader interface {
+	ClassesPending() bool
 	AwaitsPods(claim *karpv1.NodeClaim) bool
 	Schedules(pod *corev1.Pod) bool
 }
@@ -90,7 +91,7 @@ type Awaiter interface {
 // are removed by the same loop whether the move failed or its process died.
 type Executor struct {
 	env      *provisioner.Env
-	room     Awaiter
+	room     RoomReader
 	surge    *surge.Controller
 	rollback *reconcile.Loop
 	backoffs backoffs
@@ -111,7 +112,7 @@ type Executor struct {
 }
 
 // NewExecutor registers the executor's handlers.
-func NewExecutor(env *provisioner.Env, room Awaiter, surger *surge.Controller) (*Executor, error) {
+func NewExecutor(env *provisioner.Env, room RoomReader, surger *surge.Controller) (*Executor, error) {
 	e := &Executor{
 		env:         env,
 		room:        room,
@@ -155,7 +156,7 @@ func (e *Executor) check(view *workload.View, move Move) error {
 
 // checkNodes says what, other than the pools' budgets, stands in the way of a move.
 func (e *Executor) checkNodes(view *workload.View, move Move) error {
-	if e.awaitsInheritedRoom(move.Reason) {
+	if move.Reason != karpv1.DisruptionReasonEmpty && e.room.ClassesPending() || e.awaitsInheritedRoom(move.Reason) {
 		return ErrBusy
 	}
 	for _, claim := range move.Claims {

@@ -379,6 +379,21 @@ func TestNewLeaderKeepsTheReplacementOfAMoveInFlight(t *testing.T) {
 	})
 }
 
+// A plan that is made before every class is resolved might buy from a pool of lower weight.
+func TestNoMoveIsPlannedWhileAClassIsPending(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		m := busyMachines(w, pool, 1)[0]
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = true })
+		w.EditPool(pool, relabel)
+		w.Pass(time.Minute)
+		w.Check(w.Has(m.Claim, karpv1.ConditionDrifted) && w.Room.Plans.Load() == 0, "the node has not drifted, or a move was planned")
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = false })
+		w.Within(5*time.Minute, "the node is replaced", m.Gone)
+	})
+}
+
 // The field case late-arrival: a protected pod is bound at each step of an empty node's removal.
 func TestLateArrivalKeepsItsInstance(t *testing.T) {
 	for _, lag := range []time.Duration{0, time.Hour} {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/compare"
@@ -74,6 +76,17 @@ func (r *inheritedReplacements) markUsed(names []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.names = slices.DeleteFunc(r.names, func(name string) bool { return slices.Contains(names, name) })
+}
+
+// Inherited names the claims that an earlier leader bought for moves with this reason, and that no move has used yet.
+func (e *Executor) Inherited(reason karpv1.DisruptionReason) sets.Set[string] {
+	names := sets.New[string]()
+	for _, claim := range e.inherited.claims(time.Now()) {
+		if provisioner.WhyBought(claim) == reasonLabel(reason) {
+			names.Insert(claim.Name)
+		}
+	}
+	return names
 }
 
 // startOnInherited is start for a node of a static pool, where a move otherwise launches a node of its own. It

@@ -53,6 +53,7 @@ const (
 // The tests are timed by these settings of the packages state, slots and headroom.
 const (
 	classTimeout          = 10 * time.Second
+	firstClassTimeout     = 90 * time.Second
 	assumeUnknownFor      = 30 * time.Second
 	freeFailures          = 2
 	minScaleUpBackoff     = time.Minute

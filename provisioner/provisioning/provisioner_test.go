@@ -333,9 +333,22 @@ func TestPodThatBreaksThePlannerHoldsUpNoOther(t *testing.T) {
 	})
 }
 
-func TestNewClassIsAwaitedButNotForEver(t *testing.T) {
+func TestNewLeaderAwaitsTheClassesButNotForEver(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		f.classIsPending.Store(true)
+		pod := f.pending("web", 1)[0]
+		f.pass(firstClassTimeout - time.Second)
+		f.check(f.slotsOf(pod).Unschedulable == "", "the pod was given up before its class was looked up")
+		f.pass(moment)
+		f.check(strings.Contains(f.slotsOf(pod).Unschedulable, "EC2 does not answer"), "the slots are %+v", f.slotsOf(pod))
+	})
+}
+
+func TestNewPoolsClassIsAwaitedButNotForEver(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		f.pass(firstClassTimeout)
+		f.classIsPending.Store(true)
+		f.editPool(func(pool *karpv1.NodePool) { pool.CreationTimestamp = metav1.Now() })
 		pod := f.pending("web", 1)[0]
 		f.pass(classTimeout - time.Second)
 		f.check(f.slotsOf(pod).Unschedulable == "", "the pod was given up before its class was looked up")

@@ -171,7 +171,6 @@ func (c *Cluster) onDaemonSet(old, set *appsv1.DaemonSet) {
 // the previous leader bought must not be bought again, nor its budgets spent twice. Only the leader
 // calls it, once the caches have synced.
 func (c *Cluster) Run(ctx context.Context) {
-	c.PendingPods.Expect()
 	if wait.PollUntilContextCancel(ctx, syncRetry, true, c.cacheIsCurrent) != nil {
 		return
 	}

@@ -22,6 +22,9 @@ const (
 	// pods that are created together with their pool would preempt, or land in a pool of lower weight.
 	// The class's resolution ends the wait. The timeout is for a cloud that does not answer.
 	classTimeout = 10 * time.Second
+	// firstClassTimeout is that time for a new leader, which has to look up every class and first the region's prices.
+	// The cloud itself gives up on those after a minute.
+	firstClassTimeout = 90 * time.Second
 	// createErrorBackoff is how long a pool is not used after the API server has rejected one of its claims.
 	createErrorBackoff = 30 * time.Second
 )
@@ -90,9 +93,16 @@ func (l Locked) ClassesPending(now time.Time) bool {
 	all, _ := l.c.env.Cache.NodePools.List(labels.Everything()) // Listers return no errors.
 	return slices.ContainsFunc(all, func(pool *karpv1.NodePool) bool {
 		ref := pool.Spec.Template.Spec.NodeClassRef
-		isNew := now.Sub(l.c.syncedAt) < classTimeout || now.Sub(pool.CreationTimestamp.Time) < classTimeout
+		isNew := l.c.syncedAt.IsZero() || now.Sub(l.c.syncedAt) < firstClassTimeout || now.Sub(pool.CreationTimestamp.Time) < classTimeout
 		return isNew && ref.IsEC2NodeClass() && l.c.env.Cloud.Class(ref.Name).Pending
 	})
+}
+
+// ClassesPending implements provisioner.Room.
+func (c *Cluster) ClassesPending() bool {
+	l := c.Lock()
+	defer l.Unlock()
+	return l.ClassesPending(time.Now())
 }
 
 // Charge is what the node's claim counts against its pool's limits. Until it is launched, that is the most that it may.

@@ -341,3 +341,17 @@ func TestOverflowPoolMergesItsNodesWhileThePreferredPoolIsAtItsLimit(t *testing.
 	s.run(2 * time.Hour)
 	s.wantTypes("m6i.2xlarge", "m6i.xlarge")
 }
+
+func TestNewLeaderMovesPodsToTheNodeThatTheLastOneBought(t *testing.T) {
+	s := newTestCluster(t, newPool("default", ofFamilies("m6i")))
+	s.launch("m6i.4xlarge", s.workload("web", "1", "1Gi"))
+	bought := s.launch("m6i.large")
+	in := s.Input()
+	in.Now = in.Now.Add(time.Minute)
+	// The node has only just started, so it is not quiet yet.
+	in.Managed[bought.Name] = consolidate.Managed{Claim: bought.Claim, QuietAt: in.Now.Add(time.Hour), Inherited: true}
+	report, err := consolidate.NewSearch().Pass(t.Context(), in)
+	if err != nil || len(report.Moves) != 1 || len(report.Moves[0].Plan.Nodes) > 0 {
+		t.Fatalf("want one move that buys nothing, got %+v: %v", report, err)
+	}
+}

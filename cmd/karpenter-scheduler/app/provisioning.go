@@ -83,6 +83,8 @@ func (s *settings) setUpProvisioning(ctx context.Context, sched *scheduler.Sched
 			return nil
 		}
 		metrics.SetCachesSynced()
+		// The scheduler now waits for the slots, also while Karpenter's lease is slow to answer.
+		sched.PendingPods.Expect()
 		go func() {
 			takeover.WarnOfGates(klog.FromContext(ctx), takeover.GatesInUse(ctx, connection, s.gates.enabled))
 		}()

@@ -41,6 +41,8 @@ type Managed struct {
 	Claim *karpv1.NodeClaim
 	// QuietAt is when no pod will have come or gone for its NodePool's consolidateAfter. From then on it is called quiet.
 	QuietAt time.Time
+	// Inherited is set if an earlier leader bought it for a move that it did not finish. The search is likely to want that move again.
+	Inherited bool
 	// Obstacle, if set, is why the disruption executor would refuse to remove it.
 	Obstacle *Blocked
 }

@@ -38,6 +38,9 @@ type Room struct {
 	Plans, Held atomic.Int32
 }
 
+// ClassesPending implements provisioner.Room.
+func (r *Room) ClassesPending() bool { return r.world.Cloud.now().Class.Pending }
+
 // AwaitsPods implements provisioner.Room.
 func (r *Room) AwaitsPods(claim *karpv1.NodeClaim) bool {
 	name := r.Awaits.Load()
