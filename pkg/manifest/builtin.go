@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -31,12 +32,17 @@ import (
 
 // builtin reads a kind of Kubernetes' own, with the strategy that the API server creates it by.
 func builtin(strategy rest.RESTCreateStrategy) reader {
+	return builtinAs(schema.GroupVersion{}, strategy)
+}
+
+// builtinAs is builtin with a conversion to another version, unless that is zero.
+func builtinAs(version schema.GroupVersion, strategy rest.RESTCreateStrategy) reader {
 	return func(ctx context.Context, gvk schema.GroupVersionKind, at origin, data []byte) (runtime.Object, error) {
 		object, err := decodeBuiltin(ctx, gvk, at, data)
 		if err != nil {
 			return nil, err
 		}
-		return createBuiltin(ctx, strategy, gvk, object)
+		return createBuiltin(ctx, strategy, cmp.Or(version, gvk.GroupVersion()).WithKind(gvk.Kind), object)
 	}
 }
 

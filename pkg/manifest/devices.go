@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/rest"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/kubernetes/pkg/registry/resource/deviceclass"
 	"k8s.io/kubernetes/pkg/registry/resource/resourceclaim"
@@ -28,12 +29,21 @@ const (
 )
 
 // deviceKinds are those of Dynamic Resource Allocation. A Node says which instance type has the devices of its slices.
-var deviceKinds = []kind{
-	{resourceapi.SchemeGroupVersion.WithKind("DeviceClass"), false, builtin(deviceclass.Strategy)},
-	{resourceapi.SchemeGroupVersion.WithKind("ResourceClaim"), true, builtin(resourceclaim.NewStrategy(adminNamespaces{}, nil))},
-	{resourceapi.SchemeGroupVersion.WithKind("ResourceClaimTemplate"), true, builtin(resourceclaimtemplate.NewStrategy(adminNamespaces{}))},
-	{resourceapi.SchemeGroupVersion.WithKind(kindResourceSlice), false, builtin(resourceslice.Strategy)},
-	{corev1.SchemeGroupVersion.WithKind(kindNode), false, readNodeLabels},
+var deviceKinds = slices.Concat(resourceKinds("v1"), resourceKinds("v1beta2"), resourceKinds("v1beta1"),
+	[]kind{{corev1.SchemeGroupVersion.WithKind(kindNode), false, readNodeLabels}})
+
+// resourceKinds are the kinds of resource.k8s.io in one of the versions that Kubernetes serves. All are read as v1.
+func resourceKinds(version string) []kind {
+	in := schema.GroupVersion{Group: resourceapi.GroupName, Version: version}
+	asV1 := func(strategy rest.RESTCreateStrategy) reader {
+		return builtinAs(resourceapi.SchemeGroupVersion, strategy)
+	}
+	return []kind{
+		{in.WithKind("DeviceClass"), false, asV1(deviceclass.Strategy)},
+		{in.WithKind("ResourceClaim"), true, asV1(resourceclaim.NewStrategy(adminNamespaces{}, nil))},
+		{in.WithKind("ResourceClaimTemplate"), true, asV1(resourceclaimtemplate.NewStrategy(adminNamespaces{}))},
+		{in.WithKind(kindResourceSlice), false, asV1(resourceslice.Strategy)},
+	}
 }
 
 // adminNamespaces lets a claim in any namespace ask for admin access, since the files need not have its Namespace.

@@ -18,7 +18,8 @@ import (
 )
 
 // Key names a group. It is the same before and after binding, for a controller's replacement of the pod,
-// and in every release: slots store it.
+// and from release to release: slots store it. It changes only for a pod of which a release learns to read more. A slot
+// with the earlier key then matches no pod, and the pod is planned again, with that slot's room free for it.
 type Key string
 
 // ordinalLabels number the pods of one controller, so they are part of a key only where a term selects by them.
