@@ -102,6 +102,24 @@ func TestTheTaintGivesWayToAnotherSchedulersMembersAndToDaemons(t *testing.T) {
 	})
 }
 
+func TestTheTaintStaysUntilADaemonSetsLabelHasCome(t *testing.T) {
+	run(t, 10, func(w *world) {
+		const key = "nvidia.com/gpu.present"
+		label := func(node *corev1.Node) { node.Labels[key] = "true" }
+		fake.Add(w.World, &appsv1.DaemonSet{ObjectMeta: named("plugin"), Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: podSpec("10m")}}},
+			func(set *appsv1.DaemonSet) {
+				set.Spec.Template.Spec.SchedulerName, set.Spec.Template.Spec.NodeSelector = corev1.DefaultSchedulerName, map[string]string{key: "true"}
+			})
+		w.awaitProvisioned(ready, w.request("train", 2))
+		fake.Edit(w.World, fake.List[*corev1.Node](w.World)[0], label)
+		w.Pass(fake.Moment)
+		_, err := w.state.Snapshot(w.Context())
+		w.Must(err)
+		w.Pass(fake.Moment)
+		w.Check(w.reservedNodes() == 1, "%d nodes are tainted, want the one without the label", w.reservedNodes())
+	})
+}
+
 func TestNothingIsBoughtUnderALimitForFewer(t *testing.T) {
 	run(t, 3, func(w *world) {
 		request, pods := w.request("train", 4), w.pods("train", 4, consuming("train"))

@@ -33,7 +33,8 @@ func (r *reservations) gangsNeed(n *state.Node, groups state.Groups) taintNeed {
 		return needNothing
 	}
 	if slices.ContainsFunc(n.MissingDaemons(), func(d slot.Daemon) bool {
-		return !r.pending.Serves(d.Pod.Spec.SchedulerName) && !cluster.ToleratesTaint(d.Pod, &slot.TaintReserved)
+		// A DaemonSet that still waits for a label on the node has no pod to bind yet.
+		return !r.pending.Serves(d.Pod.Spec.SchedulerName) && !cluster.ToleratesTaint(d.Pod, &slot.TaintReserved) && cluster.RunsOn(d.Pod, n.Expected())
 	}) {
 		return needNoTaint
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,19 +27,24 @@ const (
 
 // daemonSets are the cluster's DaemonSets, and a pod for each. The value is never changed.
 type daemonSets struct {
-	sets []*appsv1.DaemonSet
+	// sets, and their pods in expected, also select the nodes that are still to get a late label. See latelabels.go.
+	sets     []*appsv1.DaemonSet
+	expected []*corev1.Pod
+	// pods select nodes as the real ones do.
 	pods []slot.Daemon
 }
 
-// daemonTracker knows the DaemonSets at the size of their real pods.
+// daemonTracker knows the DaemonSets at the size of their real pods, and the nodes that they will run on.
 type daemonTracker struct {
 	lister appslisters.DaemonSetLister
 	// samples maps a DaemonSet's cluster.Owner to its newest pod.
 	samples sync.Map
 	// stale is set when cached must be built again.
 	stale atomic.Bool
-	// cached is guarded by the state lock.
+	// cached and beforeLabels are guarded by the state lock.
 	cached *daemonSets
+	// beforeLabels has, for each DaemonSet that needs late labels, the terms that select the nodes which will get them.
+	beforeLabels map[cluster.Owner][]corev1.NodeSelectorTerm
 }
 
 func (t *daemonTracker) current() *daemonSets {
@@ -51,9 +57,32 @@ func (t *daemonTracker) current() *daemonSets {
 			sets[i] = t.asAdmitted(set)
 			pod := cluster.DaemonPod(sets[i])
 			t.cached.pods = append(t.cached.pods, slot.Daemon{Owner: ownerOf(set), Pod: pod, Requests: cluster.Requests(pod)})
+			if terms := t.beforeLabels[ownerOf(set)]; len(terms) > 0 {
+				sets[i] = alsoSelecting(sets[i], terms)
+				pod = cluster.DaemonPod(sets[i])
+			}
+			t.cached.expected = append(t.cached.expected, pod)
 		}
 	}
 	return t.cached
+}
+
+// learnLateLabels works out beforeLabels from all of the cluster's nodes, and reports whether it has changed.
+func (t *daemonTracker) learnLateLabels(nodes []*Node) (changed bool) {
+	kinds := sync.OnceValue(func() nodesByKind { return groupByKind(nodes) })
+	learnt := map[cluster.Owner][]corev1.NodeSelectorTerm{}
+	for _, daemon := range t.current().pods {
+		for _, term := range nodeTerms(&daemon.Pod.Spec) {
+			if terms := termsBeforeLabels(term, kinds); len(terms) > 0 {
+				learnt[daemon.Owner] = append(learnt[daemon.Owner], terms...)
+			}
+		}
+	}
+	if maps.EqualFunc(learnt, t.beforeLabels, func(a, b []corev1.NodeSelectorTerm) bool { return reflect.DeepEqual(a, b) }) {
+		return false
+	}
+	t.beforeLabels, t.cached = learnt, nil
+	return true
 }
 
 func ownerOf(set *appsv1.DaemonSet) cluster.Owner {

@@ -68,8 +68,8 @@ func (n *Node) expect() *expectedNode {
 	}
 	if in.isNew && n.Node != nil {
 		expected.node = cluster.AsStarting(planner.WithAliases(expected.node))
-		for _, daemon := range in.daemons.pods {
-			if cluster.RunsOn(daemon.Pod, expected.node) {
+		for i, daemon := range in.daemons.pods {
+			if cluster.RunsOn(in.daemons.expected[i], expected.node) {
 				expected.daemons = append(expected.daemons, daemon)
 			}
 		}
@@ -181,7 +181,7 @@ func onceUntainted(n *Node, in expectedInputs) *corev1.Node {
 	return &node
 }
 
-// MissingDaemons returns the DaemonSets that belong on a new node and have no pod there yet.
+// MissingDaemons returns the DaemonSets that belong on a new node, or will once it has its late labels, and have no pod there yet.
 func (n *Node) MissingDaemons() []slot.Daemon {
 	expected := n.expect().daemons
 	if len(expected) == 0 {

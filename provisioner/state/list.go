@@ -32,6 +32,9 @@ func (l Locked) AllNodes(now time.Time) []*Node {
 			l.c.changedNodes.add(n.ID)
 		}
 	}
+	if l.c.daemons.learnLateLabels(nodes) {
+		l.c.inputsChanged()
+	}
 	findDisplaced(nodes, l.c.env.Workloads.View())
 	l.findTerminating(nodes, now)
 	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
