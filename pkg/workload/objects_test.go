@@ -22,7 +22,7 @@ type objects struct {
 	controllers []*workload.Controller
 	pods        []*corev1.Pod
 	pdbs        []*policyv1.PodDisruptionBudget
-	created     *corev1.Pod
+	created     map[*corev1.Pod]*corev1.Pod
 	records     workload.Records
 }
 
@@ -48,7 +48,7 @@ func (o *objects) Pods(id workload.ID) []*corev1.Pod {
 }
 
 func (o *objects) PDBs(*corev1.Pod) []*policyv1.PodDisruptionBudget { return o.pdbs }
-func (o *objects) BeforeResize(*corev1.Pod) *corev1.Pod             { return o.created }
+func (o *objects) BeforeResize(pod *corev1.Pod) *corev1.Pod         { return o.created[pod] }
 func (*objects) Evicted(*corev1.Pod) bool                           { return false }
 
 func (*objects) MayBePinnedAgainstSpread(pod *corev1.Pod) bool {

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,23 +16,50 @@ import (
 const SuccessorTimeout = 15 * time.Minute
 
 // AtSuccessorSize returns a bound pod with the requests that room must be planned for. That is the pod
-// itself, unless its successor will ask for more: a pod that was shrunk in place comes back at its first
-// size, and a controller's template may have been edited. A pod that was enlarged keeps its size, since
+// itself, unless its successor will ask for more: a pod that was shrunk in place comes back at the size that
+// admission gives it, and a controller's template may have been edited. A pod that was enlarged keeps its size, since
 // whatever resized it is likely to do the same to its successor.
+//
+// What admission gives shows in a newer replica, to which the Vertical Pod Autoscaler's webhook may have given less.
+// Without one, a shrunk pod counts at its first size: it may have been resized by hand, or be larger only while it starts.
 func (v *View) AtSuccessorSize(pod *corev1.Pod) *corev1.Pod {
 	if pod.Spec.NodeName == "" {
 		return pod
 	}
-	successor, created := pod, v.Source.BeforeResize(pod)
+	successor, created, id := pod, v.Source.BeforeResize(pod), ControllerID(pod)
+	c := v.controller(id)
+	// The pods of a controller of another kind need not be alike.
+	if c != nil && (created != nil || edited(pod)) {
+		created = cmp.Or(v.newerReplica(pod), created)
+	}
 	if created != nil {
 		successor = atLeast(successor, created)
 	}
 	// The template lacks what admission does to a pod, so it counts only if the pod may not be like its successor.
-	id := ControllerID(pod)
-	if c := v.controller(id); c != nil && (c.mayHaveChanged(pod) || created == nil && edited(pod)) {
+	if c != nil && (c.mayHaveChanged(pod) || created == nil && edited(pod)) {
 		successor = atLeast(successor, memoize(&v.templates, id, func() *corev1.Pod { return cluster.PodFrom(c.Template) }))
 	}
 	return successor
+}
+
+// newerReplica returns, as it was admitted, the newest pod of the same controller whose first size is known. It returns
+// nil unless that is newer than the given pod, and of the same revision.
+func (v *View) newerReplica(pod *corev1.Pod) *corev1.Pod {
+	id := ControllerID(pod)
+	newest := memoize(&v.newest, id, func() (newest *corev1.Pod) {
+		for _, replica := range v.Source.Pods(id) {
+			replica = cmp.Or(v.Source.BeforeResize(replica), replica)
+			if !edited(replica) && (newest == nil || cmp.Or(replica.CreationTimestamp.Compare(newest.CreationTimestamp.Time), cmp.Compare(replica.Name, newest.Name)) > 0) {
+				newest = replica
+			}
+		}
+		return newest
+	})
+	const revision = appsv1.ControllerRevisionHashLabelKey
+	if newest == nil || !pod.CreationTimestamp.Before(&newest.CreationTimestamp) || newest.Labels[revision] != pod.Labels[revision] {
+		return nil
+	}
+	return newest
 }
 
 // Uncreated is how many pods the pod's workload is still to create. A Job waits before it replaces a pod, and a

@@ -35,14 +35,56 @@ func TestSizeOfASuccessor(t *testing.T) {
 			o.controllers = append(o.controllers, workload.FromStatefulSet(&appsv1.StatefulSet{ObjectMeta: named("web"),
 				Spec: appsv1.StatefulSetSpec{Template: corev1.PodTemplateSpec{Spec: requesting(c.template)}}, Status: appsv1.StatefulSetStatus{UpdateRevision: "new"}}))
 		}
-		if c.created != "" {
-			o.created = &corev1.Pod{Spec: requesting(c.created)}
-		}
 		pod := o.add(kind, "web", "R")
+		if c.created != "" {
+			o.created = map[*corev1.Pod]*corev1.Pod{pod: {Spec: requesting(c.created)}}
+		}
 		pod.Generation, pod.Labels = c.generation, map[string]string{appsv1.ControllerRevisionHashLabelKey: c.revision}
 		got := o.view().AtSuccessorSize(pod).Spec.Containers[0].Resources.Requests.Cpu().String()
 		if own := pod.Spec.Containers[0].Resources.Requests.Cpu().String(); got != c.want || own != "1" {
 			t.Errorf("%s: the successor asks for %s, want %s, and the pod now for %s", name, got, c.want, own)
+		}
+	}
+}
+
+func TestShrunkPodsSuccessorIsLikeTheNewestReplica(t *testing.T) {
+	// replica is a pod that was created this much later than the shrunk one. Its first size is known only if created is set.
+	type replica struct {
+		later                   time.Duration
+		size, created, revision string
+		generation              int64
+	}
+	for name, c := range map[string]struct {
+		replicas []replica
+		want     string
+	}{
+		"admitted as small":          {[]replica{{later: time.Minute, size: "1"}}, "1"},
+		"admitted smaller":           {[]replica{{later: time.Minute, size: "500m"}}, "1"},
+		"admitted at another size":   {[]replica{{later: time.Minute, size: "1"}, {later: 2 * time.Minute, size: "3"}}, "3"},
+		"admitted large, and shrunk": {[]replica{{later: time.Minute, size: "1", created: "6", generation: 2}}, "6"},
+		"admitted small, and grown":  {[]replica{{later: time.Minute, size: "4", created: "2", generation: 2}}, "2"},
+		"first size unknown":         {[]replica{{later: time.Minute, size: "1", generation: 2}}, "6"},
+		"older":                      {[]replica{{later: -time.Minute, size: "1"}}, "6"},
+		"of another revision":        {[]replica{{later: time.Minute, size: "1", revision: "other"}}, "6"},
+	} {
+		for _, resizeSeen := range []bool{true, false} {
+			o := &objects{created: map[*corev1.Pod]*corev1.Pod{}}
+			o.replicaSet("web", 1, 1).Template.Spec = requesting("6")
+			pod := o.add("ReplicaSet", "web", "R")
+			if pod.Generation = 2; resizeSeen {
+				o.created[pod] = &corev1.Pod{Spec: requesting("6")}
+			}
+			for _, r := range c.replicas {
+				other := o.add("ReplicaSet", "web", "R")
+				other.CreationTimestamp, other.Labels = metav1.NewTime(pod.CreationTimestamp.Add(r.later)), map[string]string{appsv1.ControllerRevisionHashLabelKey: r.revision}
+				if r.created != "" {
+					o.created[other] = &corev1.Pod{ObjectMeta: other.ObjectMeta, Spec: requesting(r.created)}
+				}
+				other.Spec, other.Generation = requesting(r.size), r.generation
+			}
+			if got := o.view().AtSuccessorSize(pod).Spec.Containers[0].Resources.Requests.Cpu().String(); got != c.want {
+				t.Errorf("%s, resize seen %t: the successor asks for %s, want %s", name, resizeSeen, got, c.want)
+			}
 		}
 	}
 }

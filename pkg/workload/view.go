@@ -66,6 +66,7 @@ type View struct {
 
 	controllers map[ID]*Controller
 	templates   map[ID]*corev1.Pod
+	newest      map[ID]*corev1.Pod
 	counted     map[ID]*replicas
 	rollouts    map[ID]int
 }
