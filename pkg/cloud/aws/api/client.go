@@ -93,7 +93,7 @@ func Connect(ctx context.Context, cfg aws.Config) (*Client, error) {
 		cfg.Region = found.Region
 	}
 	c := &Client{Region: cfg.Region, denied: map[string]denial{}}
-	cfg.APIOptions = append(slices.Clone(cfg.APIOptions), c.watchPermissions, measureCalls)
+	cfg.APIOptions = append(slices.Clone(cfg.APIOptions), c.watchPermissions, measureCalls, readBodiesPlainly)
 	if cfg.Retryer == nil {
 		cfg.Retryer = func() aws.Retryer {
 			return retry.NewStandard(func(o *retry.StandardOptions) {
