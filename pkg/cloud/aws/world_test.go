@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	kubefake "k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/klog/v2"
 
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
@@ -112,6 +113,7 @@ func newWorld(t testing.TB, wait func(), configure ...func(*awssim.Config)) *wor
 		change(&config)
 	}
 	w := &world{TB: t, kube: kubefake.NewSimpleClientset(), api: fake.NewSimpleClientset(), options: DefaultOptions(), wait: wait, stop: func() {}}
+	w.api.PrependReactor("patch", "ec2nodeclasses", clienttesting.ObjectReaction(versionChecker{w.api.Tracker()}))
 	var err error
 	w.sim, err = awssim.New(config)
 	w.must(err)
