@@ -15,10 +15,13 @@ import (
 // defaultBootTime is how long a node is taken to need to start while no claim shows how long it takes.
 const defaultBootTime = time.Minute
 
-// BootTime is the median time from creation to initialisation of the claims that were initialised last.
+// BootTime is the median time from creation to initialisation of the claims that were initialised last. It leaves out
+// those that had stalled, since an outage says nothing of the next node.
 func BootTime(claims []*karpv1.NodeClaim) time.Duration {
 	const sample = 5
-	claims = slices.DeleteFunc(claims, func(claim *karpv1.NodeClaim) bool { return !provisioner.Initialized(claim) })
+	claims = slices.DeleteFunc(claims, func(claim *karpv1.NodeClaim) bool {
+		return !provisioner.Initialized(claim) || initializedAt(claim).Sub(claim.CreationTimestamp.Time) > StallTimeout
+	})
 	if len(claims) == 0 {
 		return defaultBootTime
 	}
