@@ -84,7 +84,7 @@ type Replacement interface {
 	Reserve(ctx context.Context, annotations map[string]string) ([]string, error)
 	// Holds fails if, since Reserve, a pod that is to move has lost its place. It does no I/O.
 	Holds() error
-	// Replan is Release and then Reserve, at any price. Call it after Holds has failed.
+	// Replan is Release and then Reserve, at any price, except that a move to save money buys nothing more. Call it after Holds has failed.
 	Replan(ctx context.Context, annotations map[string]string) ([]string, error)
 	// Accepted fails if a node that pods are to move to would refuse them, for a cause that plans do
 	// not see. Call it once those nodes are ready. It may make requests.

@@ -18,8 +18,8 @@
 // zero appears, the cause passes, or 10 minutes go by once the replacements are initialised; a surge has its own time.
 // The event DisruptionBlocked says which. A slow replacement is waited for until its launch is given up, or for 70
 // minutes after it has registered. If other drains have merely spent a PDB, the brake's 25% or a budget, a move that
-// holds room waits for its turn; a consolidation waits at most 2 minutes. A node that has to go finds new room if its own
-// surges took what was held.
+// holds room waits for its turn; a consolidation waits at most 2 minutes. A move finds new room if its own
+// surges took what was held, but a consolidation buys none.
 //
 // A rollback lifts the taint, releases the room and deletes replacements that are not up yet. One that is up goes as
 // an empty node, within the budgets but whatever consolidateAfter says, unless pods have found it. The node is then

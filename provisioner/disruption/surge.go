@@ -71,10 +71,11 @@ func (m *move) surge(ctx context.Context, claims []*karpv1.NodeClaim) error {
 // replanAfterSurge finds new room for a move whose room is lost, if the successors of its own surges may have taken it.
 // Otherwise it returns the loss.
 //
-// Another scheduler puts a successor where it likes, and would do the same at each new try of the move. So a node that has
-// to go would stay for good if the move began anew.
+// Another scheduler puts a successor where it likes, and would do the same at each new try of the move. If the move began
+// anew, the node would stay for good, and its replacement would be bought again and again. Pods that are moved to make room
+// have places that were chosen for that, and get no others.
 func (m *move) replanAfterSurge(ctx context.Context, lost error) error {
-	if workload.MotiveOf(m.Reason).Optional() || m.replans >= len(m.surged) {
+	if workload.MotiveOf(m.Reason) == workload.MakingRoom || m.replans >= len(m.surged) {
 		return lost
 	}
 	m.replans, m.accepted = m.replans+1, false

@@ -98,12 +98,25 @@ func TestDriftDoesNotDependOnANodeThatItsNewPlanLeavesOut(t *testing.T) {
 	})
 }
 
+func TestConsolidationFindsNewRoomIfItsSurgeTookWhatWasHeld(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		s := newFixture(w, 1).guard(1)
+		w.Must(w.Executor.Start(w.Process, disruption.Move{
+			Reason: karpv1.DisruptionReasonUnderutilized, Claims: []*karpv1.NodeClaim{s.old.Claim}, Replacement: w.Room.Replacement(s.old.Claim, 1)}))
+		s.until(2*time.Minute, "the pod is released", func() bool { return s.released() == 1 })
+		w.Room.Refusal.Store(new(errors.New("the room is gone")))
+		s.wantMoved()
+		w.Check(s.made == 1, "%d successors were made", s.made)
+	})
+}
+
 func TestConsolidationThatFailsAfterASurgeIsNotTriedAgainSoon(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
 		s := newFixture(w, 1).guard(1)
 		w.Must(w.Executor.Start(w.Process, disruption.Move{
 			Reason: karpv1.DisruptionReasonUnderutilized, Claims: []*karpv1.NodeClaim{s.old.Claim}, Replacement: w.Room.Replacement(s.old.Claim, 1)}))
 		s.until(2*time.Minute, "the pod is released", func() bool { return s.released() == 1 })
+		w.Room.Full.Store(true)
 		w.Room.Refusal.Store(new(errors.New("the room is gone")))
 		s.pass(12 * time.Minute)
 		w.Check(errors.Is(w.Executor.Check(karpv1.DisruptionReasonUnderutilized, s.old.Claim), disruption.ErrBusy), "the node may be consolidated again")

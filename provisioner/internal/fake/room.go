@@ -138,8 +138,11 @@ func (r *replacement) Holds() error {
 	return nil
 }
 
-// Replan ends the Refusal, and adds as many nodes again.
+// Replan ends the Refusal, and adds as many nodes again, unless the room is Full.
 func (r *replacement) Replan(ctx context.Context, annotations map[string]string) ([]string, error) {
+	if r.room.Full.Load() {
+		return nil, errors.New("the pods have nowhere to go")
+	}
 	r.room.Refusal.Store(nil)
 	r.room.Held.Add(-1)
 	return r.Reserve(ctx, annotations)
