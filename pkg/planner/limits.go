@@ -18,6 +18,14 @@ func PoolNamed(pools []Pool, name string) *Pool {
 	return nil
 }
 
+// NodePoolOf returns the claim's NodePool, or nil if it is not among the pools.
+func NodePoolOf(pools []Pool, claim *karpv1.NodeClaim) *karpv1.NodePool {
+	if pool := PoolNamed(pools, claim.Labels[karpv1.LabelNodePool]); pool != nil {
+		return pool.NodePool
+	}
+	return nil
+}
+
 // Charge counts a node against its pool's limits, or with -1 releases it. It changes the pool's
 // element of pools, and nothing that a copy of the slice shares.
 func Charge(pools []Pool, name string, capacity corev1.ResourceList, nodes int64) {

@@ -62,7 +62,7 @@ func (s *simulation) replace(ctx context.Context, names ...string) error {
 	fork.Remove(names...)
 	fork.CloseIf(func(name string) bool {
 		claim := s.managed[name].claim
-		return claim != nil && cluster.DueForReplacement(claim, s.now)
+		return claim != nil && cluster.DueForReplacement(claim, planner.NodePoolOf(s.Pools, claim), s.now)
 	})
 	fork.Groups = s.groupsOf(s.movablePods(names...))
 

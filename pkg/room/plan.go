@@ -36,7 +36,7 @@ func (c closedNodes) solve(ctx context.Context, s *snapshot.Snapshot) (*planner.
 func (s *Search) unsuitable() closedNodes {
 	names := sets.New[string]()
 	for name, claim := range s.in.Claims {
-		if cluster.DueForReplacement(claim, s.in.Now) {
+		if cluster.DueForReplacement(claim, planner.NodePoolOf(s.in.Pools, claim), s.in.Now) {
 			names.Insert(name)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 )
 
@@ -68,7 +69,7 @@ func (b *Breaker) count(poolName string) (cause string) {
 			broken++
 		}
 	}
-	if broken <= percentOf(nodes, breakerPercent) {
+	if broken <= cluster.PercentOf(nodes, breakerPercent) {
 		return ""
 	}
 	return fmt.Sprintf("%d of the %d nodes of %s are unhealthy or fail status checks, which is more than %d%%", broken, nodes, scope, breakerPercent)

@@ -39,11 +39,21 @@ func (drift) recheck(claim *karpv1.NodeClaim) error {
 	return nil
 }
 
-// checkPoolStarts stops the drift of a pool whose newest node never initialised, and stays because it runs pods. A replacement
-// would be made in the same way. Whatever mends the pool or its class drifts that node too. Maintenance cannot wait for that.
+// checkPoolStarts stops the drift of a pool that cannot start a sound node, which a mistake in an edit may cause. Maintenance
+// cannot wait for that to be mended. These are the signs:
+//
+//   - Its class is not ready. Its pods would all be moved to other pools.
+//   - Its newest node never initialised, and stays because it runs pods. A replacement would be made in the same way.
+//     Whatever mends the pool or its class drifts that node too.
 func (e *Executor) checkPoolStarts(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
 	if _, mustGo := provisioner.MaintenanceOf(claim); mustGo || reason != karpv1.DisruptionReasonDrifted {
 		return nil
+	}
+	if pool := e.env.Cache.PoolOf(claim); pool != nil {
+		name := pool.Spec.Template.Spec.NodeClassRef.Name
+		if class := e.env.Cloud.Class(name); !class.Ready {
+			return fmt.Errorf("EC2NodeClass %s of its pool is not ready: %s", name, class.Message)
+		}
 	}
 	var newest *karpv1.NodeClaim
 	for _, other := range e.env.Cache.ClaimsOf(claim.Labels[karpv1.LabelNodePool]) {

@@ -59,7 +59,7 @@ func (e emptiness) keptNodes(candidates []candidate, now time.Time) []string {
 	forecasts := e.trends.Forecasts(now)
 	var nodes []cluster.Node
 	for _, c := range candidates {
-		if forecasts[c.pool.Name].NeedsRoom() && !provisioner.Leaving(c.claim) && !c.node.Spec.Unschedulable && !cluster.DueForReplacement(c.claim, now) {
+		if forecasts[c.pool.Name].NeedsRoom() && !provisioner.Leaving(c.claim) && !c.node.Spec.Unschedulable && !cluster.DueForReplacement(c.claim, c.pool, now) {
 			node := cluster.Node{Node: c.node, Requested: e.room.Requested(c.node.Name)}
 			if node.Requested == nil {
 				node.Pods = slices.DeleteFunc(e.cache.PodsOn(c.node.Name), workload.Finished)

@@ -394,6 +394,22 @@ func TestNoMoveIsPlannedWhileAClassIsPending(t *testing.T) {
 	})
 }
 
+// Its pods would all be moved to other pools, for a mistake in one edit.
+func TestDriftWaitsWhileThePoolsClassIsNotReady(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		m := busyMachines(w, pool, 1)[0]
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Ready, b.Class.Message = false, "its user data is invalid" })
+		w.EditPool(pool, relabel)
+		w.Pass(time.Minute)
+		w.Check(m.Untouched() && w.Room.Plans.Load() == 0, "a move was planned")
+		w.WantEvent(m.Node.Name, "DisruptionBlocked", "its user data is invalid")
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Ready = true })
+		w.Within(5*time.Minute, "the node is replaced", m.Gone)
+	})
+}
+
 // The field case late-arrival: a protected pod is bound at each step of an empty node's removal.
 func TestLateArrivalKeepsItsInstance(t *testing.T) {
 	for _, lag := range []time.Duration{0, time.Hour} {

@@ -144,7 +144,7 @@ func (m *move) request(view *workload.View) (*state.Request, []drain.Node) {
 	request.Pools = locked.Pools(staying, view.Now)
 	for i := range request.Cluster.Nodes {
 		snapshot := &request.Cluster.Nodes[i]
-		if claim := request.Nodes[snapshot.Node.Name].Claim; claim != nil && (goesNext(claim, sourceExpiry, view.Now) || m.replacesAnother(claim)) {
+		if claim := request.Nodes[snapshot.Node.Name].Claim; claim != nil && (m.goesNext(claim, sourceExpiry, view.Now) || m.replacesAnother(claim)) {
 			snapshot.Closed = true
 		}
 	}
@@ -212,7 +212,9 @@ func (m *move) needsRoom(view *workload.View, source *state.Node) func(*corev1.P
 
 // goesNext reports whether pods that moved to the claim's node would soon have to move again. If the source is
 // replaced ahead of its expiry, that is true of the nodes that expire at about the same time.
-func goesNext(claim *karpv1.NodeClaim, sourceExpiry, now time.Time) bool {
+func (m *move) goesNext(claim *karpv1.NodeClaim, sourceExpiry, now time.Time) bool {
 	expiry, finite := provisioner.Expiry(claim)
-	return cluster.DueForReplacement(claim, now) || finite && !sourceExpiry.IsZero() && expiry.Sub(sourceExpiry) <= sourceExpiry.Sub(now)/2
+	// A move that has only just begun may not show in the cache yet.
+	isChosen := provisioner.Leaving(m.kube.Writer.NewestClaim(claim)) && !m.sources[state.ClaimID(claim.Name)]
+	return isChosen || cluster.DueForReplacement(claim, m.kube.Cache.PoolOf(claim), now) || finite && !sourceExpiry.IsZero() && expiry.Sub(sourceExpiry) <= sourceExpiry.Sub(now)/2
 }

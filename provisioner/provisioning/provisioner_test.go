@@ -344,11 +344,10 @@ func TestNewLeaderAwaitsTheClassesButNotForEver(t *testing.T) {
 	})
 }
 
-func TestNewPoolsClassIsAwaitedButNotForEver(t *testing.T) {
+func TestEditedClassIsAwaitedButNotForEver(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		f.pass(firstClassTimeout)
 		f.classIsPending.Store(true)
-		f.editPool(func(pool *karpv1.NodePool) { pool.CreationTimestamp = metav1.Now() })
 		pod := f.pending("web", 1)[0]
 		f.pass(classTimeout - time.Second)
 		f.check(f.slotsOf(pod).Unschedulable == "", "the pod was given up before its class was looked up")

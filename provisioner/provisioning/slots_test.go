@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/component-base/metrics/testutil"
 
@@ -384,6 +386,62 @@ func TestReplacementThatBecameDearerIsRefused(t *testing.T) {
 		_, err = planned.Reserve(f.Context(), nil)
 		f.check(err != nil && strings.Contains(err.Error(), "now costs"), "got %v", err)
 		f.wantClaims(2)
+	})
+}
+
+func TestReplanOfAConsolidationUsesOtherRoomButBuysNone(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		source, _ := f.running("web", 4)
+		first, firstPods := f.running("api", 4)
+		second, secondPods := f.running("db", 4)
+		f.remove(firstPods...)
+		// Like the search's own, this solver places nothing anew.
+		var solved bool
+		planned := f.replacer.PlanWith(karpv1.DisruptionReasonUnderutilized, []*karpv1.NodeClaim{source}, func(ctx context.Context, in planner.Input) (*planner.Plan, error) {
+			if solved {
+				return nil, errors.New("the move no longer holds")
+			}
+			solved = true
+			return planner.Solve(ctx, in)
+		})
+		_, err := planned.Reserve(f.Context(), nil)
+		f.must(err)
+
+		f.bind(first.Name, f.pending("intruder", 4)...)
+		f.remove(secondPods...)
+		f.pass(time.Second)
+		destinations, err := planned.Replan(f.Context(), nil)
+		f.check(err == nil && slices.Equal(destinations, []string{second.Name}), "the pods go to %v: %v", destinations, err)
+
+		f.bind(second.Name, f.pending("another", 4)...)
+		f.pass(time.Second)
+		_, err = planned.Replan(f.Context(), nil)
+		f.check(err != nil, "a node was bought for the move")
+		f.wantClaims(3)
+	})
+}
+
+// One search may choose an empty node for removal, and at once plan for a drifted one.
+func TestMoveAvoidsANodeThatWasChosenJustNow(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		source, _ := f.running("web", 4)
+		empty, pods := f.running("api", 4)
+		f.remove(pods...)
+		mark := func(claim *karpv1.NodeClaim) { condition.SetTrue(claim, karpv1.ConditionDisruptionReason, time.Now()) }
+		cached := f.editClaim(empty.Name, func(claim *karpv1.NodeClaim) { claim.ResourceVersion = "1" })
+		// The write succeeds, but never reaches the cache.
+		f.karpenter.PrependReactor("patch", "nodeclaims", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			written := cached.DeepCopy()
+			mark(written)
+			written.ResourceVersion = "2"
+			return action.GetSubresource() == "status", written, nil
+		})
+		_, err := f.env.Writer.EditClaimStatus(f.Context(), cached, mark)
+		f.must(err)
+		planned, err := f.replacer.PlanWithout(f.Context(), karpv1.DisruptionReasonDrifted, []*karpv1.NodeClaim{source})
+		f.must(err)
+		destinations, err := planned.Reserve(f.Context(), nil)
+		f.check(err == nil && !slices.Contains(destinations, empty.Name), "the pods go to %v: %v", destinations, err)
 	})
 }
 

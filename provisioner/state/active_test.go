@@ -183,7 +183,7 @@ func TestQuietNodeIsActiveByTheTimeItIsDueForReplacement(t *testing.T) {
 	f.settle()
 	f.wantActive()
 	for now := time.Now(); ; now = now.Add(time.Minute) {
-		if nodes := (Locked{f.state}).ActiveNodes(now); cluster.DueForReplacement(claim, now) {
+		if nodes := (Locked{f.state}).ActiveNodes(now); cluster.DueForReplacement(claim, nil, now) {
 			if len(nodes) != 1 {
 				t.Error("the node is not listed")
 			}

@@ -67,7 +67,9 @@ type Cluster struct {
 	syncedAt     time.Time
 	nodes        map[NodeID]*NodeState
 	createErrors map[string]createError
-	headroom     Headroom
+	// classesPendingSince has when each node class that is being resolved was first seen to be.
+	classesPendingSince map[classGeneration]time.Time
+	headroom            Headroom
 	// active has the nodes that ActiveNodes listed last, and nextResync is when it next looks at all nodes.
 	active     sets.Set[NodeID]
 	nextResync time.Time

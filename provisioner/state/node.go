@@ -71,7 +71,7 @@ func (n *Node) IsReplacement() bool {
 
 // DueForReplacement reports whether the node is about to be replaced, so that pods had better go elsewhere.
 func (n *Node) DueForReplacement(now time.Time) bool {
-	return n.Claim != nil && cluster.DueForReplacement(n.Claim, now)
+	return n.Claim != nil && cluster.DueForReplacement(n.Claim, n.cluster.env.Cache.PoolOf(n.Claim), now)
 }
 
 // HasReservedTaint reports whether the node is being kept from other schedulers.

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// classTimeout is how long plans wait for a new pool's node class to be resolved. Without the wait,
-	// pods that are created together with their pool would preempt, or land in a pool of lower weight.
+	// classTimeout is how long plans wait for a new or edited node class to be resolved. Without the wait,
+	// the pods of its pools would preempt, or land in a pool of lower weight.
 	// The class's resolution ends the wait. The timeout is for a cloud that does not answer.
 	classTimeout = 10 * time.Second
 	// firstClassTimeout is that time for a new leader, which has to look up every class and first the region's prices.
@@ -34,6 +34,12 @@ type createError struct {
 	cause      string
 	generation int64
 	until      time.Time
+}
+
+// classGeneration is a node class as one edit has left it.
+type classGeneration struct {
+	name       string
+	generation int64
 }
 
 // Pools returns what each pool can launch, and how much of its limits the nodes use. A claim counts
@@ -91,11 +97,17 @@ func (l Locked) InstanceTypes(pool *karpv1.NodePool, now time.Time) (instanceTyp
 // ClassesPending reports whether it is too early to say what the pools can launch.
 func (l Locked) ClassesPending(now time.Time) bool {
 	all, _ := l.c.env.Cache.NodePools.List(labels.Everything()) // Listers return no errors.
-	return slices.ContainsFunc(all, func(pool *karpv1.NodePool) bool {
+	pendingSince, awaited := map[classGeneration]time.Time{}, false
+	for _, pool := range all {
 		ref := pool.Spec.Template.Spec.NodeClassRef
-		isNew := l.c.syncedAt.IsZero() || now.Sub(l.c.syncedAt) < firstClassTimeout || now.Sub(pool.CreationTimestamp.Time) < classTimeout
-		return isNew && ref.IsEC2NodeClass() && l.c.env.Cloud.Class(ref.Name).Pending
-	})
+		if status := l.c.env.Cloud.Class(ref.Name); ref.IsEC2NodeClass() && status.Pending {
+			class := classGeneration{ref.Name, status.Generation}
+			pendingSince[class] = cmp.Or(l.c.classesPendingSince[class], now)
+			awaited = awaited || now.Sub(pendingSince[class]) < classTimeout || l.c.syncedAt.IsZero() || now.Sub(l.c.syncedAt) < firstClassTimeout
+		}
+	}
+	l.c.classesPendingSince = pendingSince
+	return awaited
 }
 
 // ClassesPending implements provisioner.Room.

@@ -1,6 +1,7 @@
 package consolidation
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
@@ -353,5 +355,36 @@ func TestNewLeaderMovesPodsToTheNodeThatTheLastOneBought(t *testing.T) {
 	report, err := consolidate.NewSearch().Pass(t.Context(), in)
 	if err != nil || len(report.Moves) != 1 || len(report.Moves[0].Plan.Nodes) > 0 {
 		t.Fatalf("want one move that buys nothing, got %+v: %v", report, err)
+	}
+}
+
+func TestDriftedNodesTakePodsWhileTheirDriftIsHeldBack(t *testing.T) {
+	// Drift is allowed for two hours a day, from the given hour. It is just after midnight.
+	closedUntil := func(hour int) karpv1.Budget {
+		return karpv1.Budget{Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted},
+			Schedule: fmt.Sprintf("0 %d * * *", hour+2), Duration: "22h"}
+	}
+	for name, c := range map[string]struct {
+		budget   karpv1.Budget
+		newNodes int
+	}{
+		"for good":       {karpv1.Budget{Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted}}, 0},
+		"for six hours":  {closedUntil(6), 0},
+		"for under one":  {closedUntil(1), 1},
+		"not at present": {closedUntil(0), 1},
+	} {
+		s := newTestCluster(t, newPool("default", ofTypes("m6i.large")))
+		s.Pools[0].Spec.Disruption.Budgets = append(s.Pools[0].Spec.Disruption.Budgets, c.budget)
+		s.launch("m6i.large", s.workload("a", "500m", "1Gi"))
+		s.launch("m6i.large", s.workload("b", "500m", "1Gi"))
+		in := s.Input()
+		in.Now = in.Now.Truncate(24 * time.Hour).Add(24*time.Hour + time.Minute)
+		for _, managed := range in.Managed {
+			condition.SetTrue(managed.Claim, karpv1.ConditionDrifted, s.Now)
+		}
+		report, err := consolidate.NewSearch().Pass(t.Context(), in)
+		if err != nil || len(report.Moves) != 1 || len(report.Moves[0].Plan.Nodes) != c.newNodes {
+			t.Errorf("held back %s: got %+v and %v, want one move that buys %d nodes", name, report, err, c.newNodes)
+		}
 	}
 }

@@ -85,7 +85,7 @@ func (s *Search) classify(c *clusterState, n *node) {
 	justMoved := slices.DeleteFunc(slices.Clone(n.movable), func(pod *corev1.Pod) bool { return !s.history.movedWithin(pod, justMovedTime, c.Now) })
 	quiet, quietSoon := !n.QuietAt.After(c.Now), s.expectsQuiet(n, c.Now)
 	n.goesAsEmpty = !info.Closed && !n.Inherited && goesAsEmpty(n)
-	n.dueForReplacement = cluster.DueForReplacement(n.Claim, c.Now)
+	n.dueForReplacement = cluster.DueForReplacement(n.Claim, n.pool.NodePool, c.Now)
 	if !info.Closed && !n.dueForReplacement && !n.goesAsEmpty {
 		// A node must be quiet to take pods, but those that consolidation itself brings do not close it to more.
 		receiving := len(justMoved) > 0 || n.Inherited || s.history.receiving.Has(n.Claim.Name)
