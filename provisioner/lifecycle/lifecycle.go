@@ -9,6 +9,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +63,8 @@ type Controller struct {
 func New(env *provisioner.Env, history History, annotator Annotator) (*Controller, error) {
 	c := &Controller{env: env, history: history, annotator: annotator}
 	c.loop = reconcile.NewLoop("lifecycle", c.sync).PruneWith(env.Cache.HasClaim)
-	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchNodesByClaim(c.loop.Add), env.Cache.WatchNodeDevices(c.onDevices))
+	return c, errors.Join(env.Cache.WatchClaims(c.claimChanged), env.Cache.WatchPools(c.poolChanged),
+		env.Cache.WatchNodesByClaim(c.loop.Add), env.Cache.WatchNodeDevices(c.onDevices))
 }
 
 // Run works until the context ends.
@@ -129,6 +131,8 @@ func (c *Controller) advance(ctx context.Context, claim *karpv1.NodeClaim) (time
 	default:
 		again, err = c.syncRegistered(ctx, claim)
 	}
+	// This comes last, so that a refused write holds up no node.
+	err = cmp.Or(err, c.restoreOwner(ctx, c.env.Writer.NewestClaim(claim)))
 	return reconcile.Soonest(again, min(untilExpiry, maxSleep)), err
 }
 
