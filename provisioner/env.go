@@ -10,9 +10,11 @@ type Env struct {
 	*kube.Cluster
 	Cloud     cloud.Provider
 	Offerings *Offerings
+	Zones     *ZoneHealth
 }
 
 // NewEnv starts nothing.
 func NewEnv(cluster *kube.Cluster, provider cloud.Provider) *Env {
-	return &Env{Cluster: cluster, Cloud: provider, Offerings: &Offerings{cache: cluster.Cache, cloud: provider}}
+	zones := &ZoneHealth{cache: cluster.Cache, cloud: provider, records: map[poolZone]zoneRecord{}}
+	return &Env{Cluster: cluster, Cloud: provider, Zones: zones, Offerings: &Offerings{cache: cluster.Cache, cloud: provider, zones: zones}}
 }

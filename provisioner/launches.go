@@ -21,6 +21,7 @@ const (
 )
 
 // LaunchHistory is how a pool's latest launches ended. A launch succeeds when its node initialises.
+// It leaves out the failures that ZoneHealth puts down to one zone.
 type LaunchHistory struct {
 	// PoolGeneration and ClassGeneration say which settings the history is about.
 	PoolGeneration  int64 `json:"poolGeneration"`

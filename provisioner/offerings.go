@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -24,6 +25,7 @@ import (
 type Offerings struct {
 	cache *kube.Cache
 	cloud cloud.Classes
+	zones *ZoneHealth
 	// lister is nil unless overlays are in use.
 	lister    overlaylisters.NodeOverlayLister
 	listeners []func()
@@ -72,17 +74,20 @@ func (o *Offerings) OnOverlayChange(notify func()) {
 	o.listeners = append(o.listeners, notify)
 }
 
-// TypesOfPool is Cloud.InstanceTypes for a pool's class, with the overlays that apply to the pool.
+// TypesOfPool is Cloud.InstanceTypes for a pool's class, with the overlays that apply to the pool, and its failing zones marked.
 func (o *Offerings) TypesOfPool(pool *karpv1.NodePool) ([]offering.InstanceType, error) {
 	class := pool.Spec.Template.Spec.NodeClassRef.Name
 	listed, err := o.cloud.InstanceTypes(class)
-	if err != nil || o.lister == nil {
+	if err != nil {
 		return listed, err
 	}
-	return o.layerOfPool(pool, listed).Apply(class, listed), nil
+	if o.lister != nil {
+		listed = o.layerOfPool(pool, listed).Apply(class, listed)
+	}
+	return o.zones.apply(pool, listed, time.Now()), nil
 }
 
-// TypesOfClaim is TypesOfPool for a claim, which may have no pool.
+// TypesOfClaim is TypesOfPool for a claim, which may have no pool. It marks no zones.
 func (o *Offerings) TypesOfClaim(claim *karpv1.NodeClaim) ([]offering.InstanceType, error) {
 	class := claim.Spec.NodeClassRef.Name
 	listed, err := o.cloud.InstanceTypes(class)

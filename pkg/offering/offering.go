@@ -51,6 +51,8 @@ type Offering struct {
 	ListPrice    float64 `json:"-"`
 	// Unavailable says why nothing can be launched just now. The zone still counts for topology spread.
 	Unavailable string `json:"-"`
+	// ZoneFailing says that the pool's nodes have lately failed to start in the zone, so that others are preferred.
+	ZoneFailing bool `json:"-"`
 	// Stock, if set, bounds the number of launches.
 	Stock *Stock `json:"-"`
 	// Addresses, if set, bounds the pod addresses in the zone. A node takes one, and so does each

@@ -48,7 +48,8 @@ func (c *Controller) launch(ctx context.Context, claim *karpv1.NodeClaim) (time.
 		c.env.Events.Warning(claim, "NodeClassNotReady", "The launch failed: %v", err)
 		return 0, c.env.Writer.DeleteClaim(ctx, claim, "nodeclass_not_ready")
 	case left <= 0 && errors.Is(err, cloud.ErrUnavailable):
-		// The pool is not at fault, and a pause would outlast the outage.
+		// The pool is not at fault, and a pause would outlast the outage. The outage may be that of one zone, though.
+		c.env.Zones.Delayed(claim, time.Now())
 		c.env.Events.Warning(claim, karpv1.ConditionLaunched, "No instance could be launched within %s: %v", launchTimeout, err)
 		return 0, c.env.Writer.DeleteClaim(ctx, claim, "launch_timeout")
 	case left <= 0:

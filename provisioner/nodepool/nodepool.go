@@ -84,8 +84,14 @@ func (c *Controller) reporter(resources func(*karpv1.NodePool) corev1.ResourceLi
 	}
 }
 
-// LaunchEnded notes that a claim's node has initialised, or has failed to in time.
+// LaunchEnded notes that a claim's node has initialised, or has failed to in time. A failure that is put
+// down to the claim's zone is not held against the pool.
 func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, timedOut bool) {
+	if !timedOut {
+		c.env.Zones.Initialized(claim)
+	} else if c.env.Zones.Failed(claim) {
+		return
+	}
 	name := claim.Labels[karpv1.LabelNodePool]
 	c.mu.Lock()
 	defer c.mu.Unlock()

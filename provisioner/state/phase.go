@@ -81,6 +81,10 @@ func (n *Node) setPhase(now time.Time) {
 	if n.Startup == Stalled {
 		pool := n.cluster.env.Cache.PoolOf(n.Claim)
 		n.Outdated = pool == nil || condition.IsTrue(n.Claim, karpv1.ConditionDrifted) || provisioner.TemplateChanged(pool, n.Claim)
+		// The zone must be marked before the plan that gives this node's pods another.
+		if !n.Outdated && n.HasSlots() {
+			n.cluster.env.Zones.Delayed(n.Claim, n.Node.CreationTimestamp.Add(StallTimeout))
+		}
 	}
 }
 

@@ -41,11 +41,11 @@ func (o *Offering) Label(key string) (string, bool) {
 	return value, ok
 }
 
-// Discouraged reports whether the offering is metal, or in a subnet so full that pods which the
-// scheduler adds later would get no address.
+// Discouraged reports whether the offering is metal, in a failing zone, or in a subnet so full that pods
+// which the scheduler adds later would get no address.
 func (o *Offering) Discouraged() bool {
 	const enoughAddresses = 64
-	return o.InstanceType.Metal || o.Addresses != nil && int64(o.Addresses.Left) < min(o.Room[0], enoughAddresses)
+	return o.InstanceType.Metal || o.ZoneFailing || o.Addresses != nil && int64(o.Addresses.Left) < min(o.Room[0], enoughAddresses)
 }
 
 // CompareOfferings orders offerings by price, and those of equal price in a fixed way.

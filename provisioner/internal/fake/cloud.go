@@ -22,7 +22,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering/overlay"
 )
 
-// The one instance type and its one zone, and how long an instance takes to come and to go.
+// The one instance type, its zone unless a claim requires another, and how long an instance takes to come and to go.
 const (
 	InstanceType = "m6i.large"
 	Zone         = "us-east-1a"
@@ -174,6 +174,11 @@ func (c *Cloud) Launch(ctx context.Context, claim *karpv1.NodeClaim, _ *overlay.
 	launched := &cloud.Launched{
 		ProviderID: started.ProviderID, ImageID: "ami-1", Capacity: capacity, Allocatable: capacity,
 		Labels: map[string]string{corev1.LabelInstanceTypeStable: InstanceType, corev1.LabelTopologyZone: Zone, karpv1.LabelCapacityType: karpv1.CapacityTypeSpot},
+	}
+	for _, r := range claim.Spec.Requirements {
+		if r.Key == corev1.LabelTopologyZone && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 {
+			launched.Labels[r.Key] = r.Values[0]
+		}
 	}
 	if c.behaviour.Reservation != "" {
 		launched.Labels[awsv1.LabelCapacityReservationID] = c.behaviour.Reservation
