@@ -196,6 +196,36 @@ func TestAThrottledFleetIsNotSentAgainOnceItsClaimsAreDeleted(t *testing.T) {
 	})
 }
 
+func TestAnUnansweredFleetIsNotSentAgainOnceItsClaimsAreDeleted(t *testing.T) {
+	for fault, launched := range map[*awssim.Fault]int{{Action: "ec2:CreateFleet", Code: "InternalError"}: 0, &lostReply: 1} {
+		for _, restart := range []bool{false, true} {
+			withClass(t, func(w *world) {
+				claim := w.claim(ofType("m5.large"), onDemand)
+				w.sim.Inject(*fault)
+				w.launchAll(claim)
+				w.sim.ClearFaults()
+				deleted := w.edit(w.stored(claim), func(claim *karpv1.NodeClaim) { claim.DeletionTimestamp = new(metav1.Now()) })
+				if restart {
+					w.start()
+				}
+				w.pass(time.Second)
+				_, err := w.Find(w.process, deleted)
+				w.expectInstances(launched)
+				w.check(!errors.Is(err, cloud.ErrInstanceNotFound), "the claim is released before EC2 is sure to show its instance")
+
+				w.pass(5 * time.Minute)
+				found, err := w.Find(w.process, deleted)
+				if launched == 0 {
+					w.check(errors.Is(err, cloud.ErrInstanceNotFound) && w.unavailable() == "", "finding: %v; unavailable: %s", err, w.unavailable())
+				} else {
+					w.check(err == nil && cloud.InstanceID(found.ProviderID) == w.sim.LiveInstances()[0].ID, "found %+v, %v", found, err)
+				}
+				w.expectInstances(launched)
+			})
+		}
+	}
+}
+
 func TestAForeignRecordLaunchesNothingTwice(t *testing.T) {
 	withClass(t, func(w *world) {
 		original := w.node(ofType("m5.large"), onDemand)

@@ -39,6 +39,8 @@ type attempt struct {
 	sent bool
 	// unanswered means that a call got no answer, and so may have launched instances that we do not know of.
 	unanswered bool
+	// lastUnanswered is when the last such call ended, or a later time if it was another process's.
+	lastUnanswered time.Time
 	// failingSince is when EC2 began to answer the request with server errors, or zero if its last answer was none.
 	failingSince time.Time
 	// abandoned means that those errors went on for so long that the request is not sent again.
@@ -58,7 +60,7 @@ type result struct {
 
 // attemptFrom resumes an attempt from its record. Nothing is known of what became of it.
 func attemptFrom(r *record) *attempt {
-	a := &attempt{record: *r, sent: true, unanswered: true}
+	a := &attempt{record: *r, sent: true, unanswered: true, lastUnanswered: time.Now()}
 	a.recorded.Store(true)
 	return a
 }

@@ -64,5 +64,6 @@
 //
 // A request that gets only server errors is given up after 30 seconds for spot and five minutes otherwise, once a
 // search by its token has been answered. An instance that EC2 shows only later has no claim, and is terminated as a
-// stray.
+// stray. A request whose claims have all been deleted is never sent again: its instances are only searched for, until
+// five minutes after the last unanswered call.
 package launch

@@ -156,7 +156,8 @@ func (l *Launcher) Launch(ctx context.Context, claim *karpv1.NodeClaim, overlays
 }
 
 // FindUnrecorded returns the provider ID of an instance that was launched for a claim whose status does
-// not show it, or cloud.ErrInstanceNotFound. To find out, it may have to repeat an unanswered call.
+// not show it, or cloud.ErrInstanceNotFound. To find out, it may have to repeat an unanswered call,
+// but only while one of that call's claims has not been deleted.
 func (l *Launcher) FindUnrecorded(ctx context.Context, claim *karpv1.NodeClaim) (providerID string, err error) {
 	a, err := l.attempts.latestFor(ctx, claim)
 	if err != nil {
@@ -237,11 +238,8 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 		if a.result.Load() != nil {
 			return nil, nil
 		}
-		if !a.unanswered && claim.DeletionTimestamp != nil && !l.hasLiveMember(a) {
-			// Nothing has been launched, and nothing is wanted any more.
-			l.Catalog.Update(func(s *catalog.State) { l.updateHolds(s, a, nil) })
-			a.result.Store(&result{})
-			return nil, nil
+		if claim.DeletionTimestamp != nil && !l.hasLiveMember(a) {
+			return nil, l.completeUnwanted(ctx, a)
 		}
 		if !a.recorded.Load() {
 			if err := a.writeRecord(ctx, l.Kube, claim, digest.JSON(a.record)); err != nil {
@@ -268,6 +266,27 @@ func (l *Launcher) complete(ctx context.Context, a *attempt, claim *karpv1.NodeC
 		return nil, nil
 	})
 	return a.result.Load(), err
+}
+
+// completeUnwanted gives a result to an attempt whose claims have all been deleted. It never sends the request.
+func (l *Launcher) completeUnwanted(ctx context.Context, a *attempt) error {
+	if a.unanswered {
+		client, err := l.Connect(ctx)
+		if err != nil {
+			return err
+		}
+		instances, err := l.sender.launchedSoFar(ctx, client, a)
+		if err != nil {
+			return err
+		}
+		if len(instances) > 0 {
+			a.result.Store(l.applyOutcome(a, instances, nil))
+			return nil
+		}
+	}
+	l.Catalog.Update(func(s *catalog.State) { l.updateHolds(s, a, nil) })
+	a.result.Store(&result{})
+	return nil
 }
 
 // hasLiveMember reports whether any of the attempt's claims has not been deleted.

@@ -41,12 +41,9 @@ type sender struct {
 // request is the usual way to learn what an unanswered one did. Where that cannot be relied on, it
 // searches for the instances that are tagged with the token.
 func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) (map[claimID]api.Instance, []api.FleetError, error) {
-	search := func() ([]api.Instance, error) {
-		return client.InstancesByTags(ctx, map[string]string{api.TagLaunchToken: a.Token, awsv1.TagEKSClusterName: s.clusterName})
-	}
 	if a.unanswered && time.Since(a.Time) > tokenLifetime {
 		// EC2 may have forgotten the token, and would then launch again.
-		if found, err := search(); err != nil || len(found) > 0 {
+		if found, err := s.search(ctx, client, a); err != nil || len(found) > 0 {
 			return s.assignFound(a, found), nil, err
 		}
 	}
@@ -54,7 +51,7 @@ func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) 
 	mismatch := api.Classify(err).Kind == api.TokenMismatch
 	if api.Classify(err).ServerError() && a.hasFailedForTooLong() {
 		// If a failed call did launch an instance that EC2 does not show yet, that gets no claim and is collected.
-		found, searchErr := search()
+		found, searchErr := s.search(ctx, client, a)
 		if searchErr != nil {
 			return nil, nil, err
 		}
@@ -74,7 +71,7 @@ func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) 
 		if answer.Rejected {
 			cause = answer.Errors[0].Err
 		}
-		found, err := search()
+		found, err := s.search(ctx, client, a)
 		switch {
 		case err != nil:
 			return nil, nil, fmt.Errorf("looking for the instances of an earlier call: %w", api.Classify(err))
@@ -86,6 +83,24 @@ func (s *sender) outcomeOf(ctx context.Context, client *api.Client, a *attempt) 
 	}
 	slices.SortFunc(answer.Instances, func(x, y api.Instance) int { return strings.Compare(x.ID, y.ID) })
 	return assign(a.Members, answer.Instances), answer.Errors, nil
+}
+
+// launchedSoFar returns each member's instance without sending the request again, which could launch them only now.
+// It fails for as long as EC2 may be yet to show some. One that EC2 shows later still has no claim, and is collected.
+func (s *sender) launchedSoFar(ctx context.Context, client *api.Client, a *attempt) (map[claimID]api.Instance, error) {
+	found, err := s.search(ctx, client, a)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("looking for the instances of an earlier call: %w", api.Classify(err))
+	case len(found) < len(a.Members) && time.Since(a.lastUnanswered) < api.MaxVisibilityDelay:
+		return nil, fmt.Errorf("waiting for EC2 to show what an unanswered call launched, %d of %d so far", len(found), len(a.Members))
+	}
+	return s.assignFound(a, found), nil
+}
+
+// search returns the instances that are tagged with the attempt's token.
+func (s *sender) search(ctx context.Context, client *api.Client, a *attempt) ([]api.Instance, error) {
+	return client.InstancesByTags(ctx, map[string]string{api.TagLaunchToken: a.Token, awsv1.TagEKSClusterName: s.clusterName})
 }
 
 // hasFailedForTooLong reports whether to give up a request that gets server errors. That is soon for spot, where pods wait
@@ -111,7 +126,7 @@ func (s *sender) send(ctx context.Context, client *api.Client, a *attempt) (api.
 		answer, err := a.createFleet(ctx, client)
 		failure := api.Classify(err)
 		if err != nil && !failure.Throttled() {
-			a.unanswered = true
+			a.unanswered, a.lastUnanswered = true, time.Now()
 		}
 		if !failure.ServerError() {
 			a.failingSince = time.Time{}
