@@ -29,7 +29,13 @@ type Images struct {
 	Partial bool
 	// Denied are those of an alias's parameters that may not be read. The types that they are for have no image.
 	Denied []string
+	// Unmatched are the terms that match no image, or those of an alias's parameters that do not exist.
+	Unmatched []string
 }
+
+// Complete reports whether everything that the selector asks for was found. Only then does a type
+// that has no image show that the class is not meant to launch it.
+func (i Images) Complete() bool { return !i.Partial && len(i.Denied) == 0 && len(i.Unmatched) == 0 }
 
 // variant is an image of an alias and the accelerators that it has drivers for. A universal one is for every type.
 type variant struct {
@@ -129,7 +135,9 @@ func (c *Client) AliasImages(ctx context.Context, family awsv1.AMIFamily, versio
 			images.Denied, denial = append(images.Denied, name), cmp.Or(denial, err)
 		case err != nil:
 			return Images{}, err
-		case id != "":
+		case id == "":
+			images.Unmatched = append(images.Unmatched, name)
+		default:
 			ids, published = append(ids, id), append(published, v)
 		}
 	}
@@ -155,7 +163,8 @@ func (c *Client) AliasImages(ctx context.Context, family awsv1.AMIFamily, versio
 func (c *Client) SelectedImages(ctx context.Context, terms []awsv1.AMISelectorTerm) (Images, error) {
 	var images Images
 	var found []ec2types.Image
-	for _, term := range terms {
+	for i, term := range terms {
+		field := fmt.Sprintf("spec.amiSelectorTerms[%d]", i)
 		query := tagFilters(term.Tags).with("image-id", term.ID).with("name", term.Name)
 		if term.SSMParameter != "" {
 			id, err := c.parameter(ctx, term.SSMParameter)
@@ -163,7 +172,7 @@ func (c *Client) SelectedImages(ctx context.Context, terms []awsv1.AMISelectorTe
 				return Images{}, err
 			}
 			if id == "" {
-				images.Partial = true
+				images.Partial, images.Unmatched = true, append(images.Unmatched, field)
 				continue
 			}
 			query = query.with("image-id", id)
@@ -181,7 +190,9 @@ func (c *Client) SelectedImages(ctx context.Context, terms []awsv1.AMISelectorTe
 		if err != nil {
 			return Images{}, err
 		}
-		images.Partial = images.Partial || (len(matches) == 0 && term.SSMParameter != "")
+		if len(matches) == 0 {
+			images.Partial, images.Unmatched = images.Partial || term.SSMParameter != "", append(images.Unmatched, field)
+		}
 		found = append(found, matches...)
 	}
 	slices.SortFunc(found, func(x, y ec2types.Image) int {

@@ -78,7 +78,7 @@ func imageDrift(class *state, claim *karpv1.NodeClaim, instance *api.Instance) c
 		return cloud.Drift{}
 	}
 	want := ImageFor(images.AMIs, instanceType.Labels())
-	if want == "" && len(images.Denied) > 0 {
+	if want == "" && !images.Complete() {
 		return cloud.Drift{}
 	}
 	return driftIf(have != want, reasonImageDrift, "the node runs image %s, and its class now gives %s", have, cmp.Or(want, "none for its type"))

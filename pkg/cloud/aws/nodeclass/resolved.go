@@ -77,7 +77,7 @@ type InstanceType struct {
 	*api.InstanceType
 	// Sized has the labels, capacity and allocatable resources that a node will have, and no offerings.
 	Sized offering.InstanceType
-	// Image is empty if no image suits the type, but the lookup was partial and may have missed one.
+	// Image is empty if no image suits the type, but the selector asks for one that was not found.
 	Image string
 	// Unavailable, if set, is why the type cannot be launched. The class lists it so that its nodes do not drift.
 	Unavailable string
@@ -113,7 +113,7 @@ func newResolved(object *awsv1.EC2NodeClass, inputs Inputs, options Options) (*R
 			// An earlier release ignored the setting, and launched such nodes. AddedHash tells when it is edited.
 			t.Unavailable = "it does not support Nitro Enclaves"
 		}
-		if t.Image != "" || inputs.Images.Partial || len(inputs.Images.Denied) > 0 {
+		if t.Image != "" || !inputs.Images.Complete() {
 			r.InstanceTypes = append(r.InstanceTypes, t)
 		}
 	}

@@ -132,21 +132,35 @@ func (r *resources) checks(object *awsv1.EC2NodeClass, options Options) checks {
 	if !options.ReservedCapacity && len(object.Spec.CapacityReservationSelectorTerms) > 0 {
 		reservations.reason, reservations.message = "GateOff", "spec.capacityReservationSelectorTerms has no effect while the ReservedCapacity gate is off"
 	}
-	images := r.images.check("images").failIf(len(r.images.value.AMIs) == 0, "AMINotFound", "spec.amiSelectorTerms matches no available image")
-	if denied := r.images.value.Denied; images == passed && len(denied) > 0 {
-		images.message = "some instance types have no image, since the controller's role may not read " + strings.Join(denied, ", ")
-	}
 	return checks{
 		awsv1.ConditionSubnetsReady: r.subnets.check("subnets").
 			failIf(len(r.subnets.value) == 0, "SubnetsNotFound", "spec.subnetSelectorTerms matches no subnet"),
 		awsv1.ConditionSecurityGroupsReady: r.securityGroups.check("security groups").
 			failIf(len(r.securityGroups.value) == 0, "SecurityGroupsNotFound", "spec.securityGroupSelectorTerms matches no security group"),
-		awsv1.ConditionAMIsReady: images,
+		awsv1.ConditionAMIsReady: r.checkImages(),
 		awsv1.ConditionPlacementGroupReady: r.placementGroup.check("the placement group").
 			failIf(object.Spec.PlacementGroupSelector != nil && r.placementGroup.value.ID == "", "PlacementGroupNotFound", "spec.placementGroupSelector matches no available group"),
 		awsv1.ConditionInstanceProfileReady:      r.profile.check("the instance profile"),
 		awsv1.ConditionCapacityReservationsReady: reservations,
 	}
+}
+
+// checkImages passes if there is any image, and then says what is amiss with the others.
+func (r *resources) checkImages() check {
+	images := r.images.value
+	result := r.images.check("images").failIf(len(images.AMIs) == 0, "AMINotFound", "spec.amiSelectorTerms matches no available image")
+	if result != passed {
+		return result
+	}
+	var notes []string
+	if len(images.Denied) > 0 {
+		notes = append(notes, "some instance types have no image, since the controller's role may not read "+strings.Join(images.Denied, ", "))
+	}
+	if len(images.Unmatched) > 0 {
+		notes = append(notes, "no available image was found for "+strings.Join(images.Unmatched, ", "))
+	}
+	result.message = strings.Join(notes, "; ")
+	return result
 }
 
 // copyTo writes the known values into a status. The other fields stay as an earlier process left them.
