@@ -9,6 +9,7 @@ import (
 	awsv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/aws/v1"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud/aws/api"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/offering"
 	"github.com/karpenter-scheduler/karpenter-scheduler/test/sandbox/awssim"
 )
@@ -64,5 +65,74 @@ func TestAnUnpublishedVariantDriftsNoNode(t *testing.T) {
 		w.sim.SetParameter("/aws/service/eks/optimized-ami/1.37/amazon-linux-2023/x86_64/nvidia/recommended/image_id", "")
 		w.pass(2 * time.Minute)
 		w.expectKeptWithoutImage(gpu, "g5.xlarge")
+	})
+}
+
+// unpublish makes the images of the class's alias not exist for a version of Kubernetes.
+func (w *world) unpublish(kubernetes string) {
+	family, release, _ := w.class().Alias()
+	for _, name := range api.AliasParameters(family, release, kubernetes) {
+		w.sim.SetParameter(name, "")
+	}
+}
+
+// upgradePastAlias moves the control plane to a version for which the class's alias has no images.
+func (w *world) upgradePastAlias(kubernetes string) {
+	w.unpublish(kubernetes)
+	w.sim.UpgradeCluster(kubernetes)
+	w.pass(7 * time.Minute)
+}
+
+func TestAnAliasOutlastsUpgradesWithinTheKubeletsSkew(t *testing.T) {
+	for _, alias := range []string{"al2023@v20260105", "bottlerocket@v1.60.0", "al2023@latest"} {
+		t.Run(alias, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.ready(func(s *spec) { s.AMISelectorTerms[0].Alias = alias })
+				old := w.node(ofType("m5.large"), onDemand)
+				for _, version := range []string{"1.38", "1.39", "1.40"} {
+					w.upgradePastAlias(version)
+					for range 2 {
+						w.expectReady()
+						w.expectDrift(old, "")
+						w.check(w.node(ofType("m5.large"), onDemand).Status.ImageID == old.Status.ImageID, "a new node has another image")
+						warning := "AliasOutdated: " + alias + " has no images for Kubernetes " + version + ", so nodes launch with those for 1.37"
+						w.expectCondition(awsv1.ConditionAMIsReady, metav1.ConditionTrue, warning)
+						w.expectEvent(warning)
+						w.start()
+						w.pass(time.Minute)
+					}
+				}
+				w.upgradePastAlias("1.41")
+				w.expectCondition(awsv1.ConditionAMIsReady, metav1.ConditionFalse, "AMINotFound")
+
+				w.changeClass(func(c *awsv1.EC2NodeClass) { c.Spec.AMISelectorTerms[0].Alias = "al2023@v20270101" })
+				w.expectCondition(awsv1.ConditionAMIsReady, metav1.ConditionTrue, "AMIsReady")
+				w.check(w.Drift(old).Reason != "", "the new alias does not drift the node")
+			})
+		})
+	}
+}
+
+func TestAnEarlierVersionsImageReplacesNoNode(t *testing.T) {
+	withClass(t, func(w *world) {
+		claim := w.node(ofType("m5.large"), onDemand)
+		w.unpublish("1.37")
+		w.pass(2 * time.Minute)
+		w.expectCondition(awsv1.ConditionAMIsReady, metav1.ConditionTrue, "those for 1.36")
+		w.check(w.Drift(claim) == cloud.Drift{}, "drift is %+v", w.Drift(claim))
+	})
+}
+
+func TestAnAliasOutlastsAnUpgradeUnderANarrowRole(t *testing.T) {
+	withClass(t, func(w *world) {
+		w.sim.DenyResources("/nvidia/")
+		w.upgradePastAlias("1.38")
+		w.expectReady()
+		w.expectCondition(awsv1.ConditionAMIsReady, metav1.ConditionTrue, "those for 1.37")
+
+		// A refusal does not show that the alias has no images for the cluster's version.
+		w.sim.DenyResources("/1.38/")
+		w.pass(2 * time.Minute)
+		w.expectCondition(awsv1.ConditionAMIsReady, metav1.ConditionFalse, "ssm:GetParameter")
 	})
 }

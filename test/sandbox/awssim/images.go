@@ -76,6 +76,13 @@ func (s *Simulator) ReleaseImages() {
 	s.publishImages()
 }
 
+// UpgradeCluster moves the control plane to a minor version such as 1.38, and publishes that version's images.
+func (s *Simulator) UpgradeCluster(version string) {
+	defer s.lock()()
+	s.config.Cluster.Version = version
+	s.publishImages()
+}
+
 // publishImages registers the current release, so that searches by name find it. Beside each image
 // is a stranger's newer copy, for a search that does not restrict its owners.
 func (s *Simulator) publishImages() {

@@ -31,6 +31,8 @@ type Images struct {
 	Denied []string
 	// Unmatched are the terms that match no image, or those of an alias's parameters that do not exist.
 	Unmatched []string
+	// EarlierKubernetes is the minor version that an alias's images are for, if that is not the cluster's.
+	EarlierKubernetes string
 }
 
 // Complete reports whether everything that the selector asks for was found. Only then does a type
@@ -121,8 +123,33 @@ func deprecated(image ec2types.Image) bool {
 	return err == nil && since.Before(time.Now())
 }
 
-// AliasImages resolves family@version for a Kubernetes minor version such as 1.34.
+// maxKubeletSkew is how many minor versions Kubernetes allows a kubelet to be behind the API server.
+const maxKubeletSkew = 3
+
+// AliasImages resolves family@version for a cluster of a Kubernetes minor version such as 1.34. AWS publishes
+// a release only for the minor versions of its day, so after an upgrade the alias may have no images for the
+// cluster's. It then gives those of the nearest earlier version that the cluster supports.
 func (c *Client) AliasImages(ctx context.Context, family awsv1.AMIFamily, version, kubernetes string) (Images, error) {
+	unpublished := func(images Images) bool { return len(images.AMIs) == 0 && !images.Partial && len(images.Unmatched) > 0 }
+	own, ownErr := c.publishedImages(ctx, family, version, kubernetes)
+	minor, err := strconv.Atoi(strings.TrimPrefix(kubernetes, "1."))
+	if err != nil || !unpublished(own) {
+		return own, ownErr
+	}
+	for behind := 1; behind <= maxKubeletSkew; behind++ {
+		earlier := fmt.Sprintf("1.%d", minor-behind)
+		images, err := c.publishedImages(ctx, family, version, earlier)
+		if !unpublished(images) && !Classify(err).LacksPermission() {
+			images.EarlierKubernetes = earlier
+			return images, err
+		}
+	}
+	return own, ownErr
+}
+
+// publishedImages returns an alias's images for exactly one minor version. If it finds none and was
+// refused a parameter, it returns that refusal, along with the parameters that do not exist.
+func (c *Client) publishedImages(ctx context.Context, family awsv1.AMIFamily, version, kubernetes string) (Images, error) {
 	var ids []string
 	var published []variant
 	var images Images
@@ -142,7 +169,7 @@ func (c *Client) AliasImages(ctx context.Context, family awsv1.AMIFamily, versio
 		}
 	}
 	if len(ids) == 0 {
-		return Images{}, denial
+		return images, denial
 	}
 	found, err := c.images(ctx, filters{}.with("image-id", ids...), nil)
 	if err != nil {

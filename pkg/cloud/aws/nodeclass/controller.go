@@ -119,7 +119,7 @@ func (c *Controller) resolve(ctx context.Context, class *state) (checks, error) 
 	}
 	class.resources.fallBackOnStatus(class.object)
 
-	results := class.resources.checks(class.object, c.options)
+	results := class.resources.checks(class.object, controlPlane.value.Version, c.options)
 	validation := c.validate(class, region, controlPlane, results)
 	if validation == passed && !c.options.DisableDryRun {
 		validation = c.dryRun(ctx, client, class)

@@ -81,6 +81,10 @@ func imageDrift(class *state, claim *karpv1.NodeClaim, instance *api.Instance) c
 	if want == "" && !images.Complete() {
 		return cloud.Drift{}
 	}
+	// An image for an earlier Kubernetes keeps launches going, but may be older than the node's.
+	if have != want && images.EarlierKubernetes != "" {
+		return cloud.Drift{}
+	}
 	return driftIf(have != want, reasonImageDrift, "the node runs image %s, and its class now gives %s", have, cmp.Or(want, "none for its type"))
 }
 

@@ -3,6 +3,7 @@ package nodeclass
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +23,9 @@ const (
 	podSubnetRefresh = 5 * time.Minute
 	profileRefresh   = 15 * time.Minute
 )
+
+// reasonAliasOutdated is the reason of an AMIsReady that is True with images for an earlier Kubernetes.
+const reasonAliasOutdated = "AliasOutdated"
 
 // resources are the AWS resources that one generation of a class selects, as last looked up.
 type resources struct {
@@ -126,8 +130,8 @@ func (r *resources) failing() bool {
 	return errors.Join(r.subnets.err, r.securityGroups.err, r.images.err, r.reservations.err, r.placementGroup.err, r.profile.err) != nil
 }
 
-// checks returns every condition that Ready depends on, except ValidationSucceeded.
-func (r *resources) checks(object *awsv1.EC2NodeClass, options Options) checks {
+// checks returns every condition that Ready depends on, except ValidationSucceeded. Kubernetes is the cluster's minor version.
+func (r *resources) checks(object *awsv1.EC2NodeClass, kubernetes string, options Options) checks {
 	reservations := r.reservations.check("capacity reservations")
 	if !options.ReservedCapacity && len(object.Spec.CapacityReservationSelectorTerms) > 0 {
 		reservations.reason, reservations.message = "GateOff", "spec.capacityReservationSelectorTerms has no effect while the ReservedCapacity gate is off"
@@ -137,7 +141,7 @@ func (r *resources) checks(object *awsv1.EC2NodeClass, options Options) checks {
 			failIf(len(r.subnets.value) == 0, "SubnetsNotFound", "spec.subnetSelectorTerms matches no subnet"),
 		awsv1.ConditionSecurityGroupsReady: r.securityGroups.check("security groups").
 			failIf(len(r.securityGroups.value) == 0, "SecurityGroupsNotFound", "spec.securityGroupSelectorTerms matches no security group"),
-		awsv1.ConditionAMIsReady: r.checkImages(),
+		awsv1.ConditionAMIsReady: r.checkImages(object, kubernetes),
 		awsv1.ConditionPlacementGroupReady: r.placementGroup.check("the placement group").
 			failIf(object.Spec.PlacementGroupSelector != nil && r.placementGroup.value.ID == "", "PlacementGroupNotFound", "spec.placementGroupSelector matches no available group"),
 		awsv1.ConditionInstanceProfileReady:      r.profile.check("the instance profile"),
@@ -146,13 +150,18 @@ func (r *resources) checks(object *awsv1.EC2NodeClass, options Options) checks {
 }
 
 // checkImages passes if there is any image, and then says what is amiss with the others.
-func (r *resources) checkImages() check {
+func (r *resources) checkImages(object *awsv1.EC2NodeClass, kubernetes string) check {
 	images := r.images.value
 	result := r.images.check("images").failIf(len(images.AMIs) == 0, "AMINotFound", "spec.amiSelectorTerms matches no available image")
 	if result != passed {
 		return result
 	}
 	var notes []string
+	if images.EarlierKubernetes != "" {
+		result.reason = reasonAliasOutdated
+		notes = append(notes, fmt.Sprintf("%s has no images for Kubernetes %s, so nodes launch with those for %s: set the alias in spec.amiSelectorTerms to a release for %[2]s",
+			object.Spec.AMISelectorTerms[0].Alias, kubernetes, images.EarlierKubernetes))
+	}
 	if len(images.Denied) > 0 {
 		notes = append(notes, "some instance types have no image, since the controller's role may not read "+strings.Join(images.Denied, ", "))
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
 )
 
-// writeStatus writes what a class selects, and its conditions. A condition that turns False, and a
-// class that becomes Ready, also get an event.
+// writeStatus writes what a class selects, and its conditions. A condition that turns False, an
+// outdated alias, and a class that becomes Ready, also get an event.
 func writeStatus(ctx context.Context, client *kube.Client, object *awsv1.EC2NodeClass, selected *resources, results checks) (*awsv1.EC2NodeClass, error) {
 	edited, now := object.DeepCopy(), time.Now()
 	selected.copyTo(&edited.Status)
@@ -26,7 +26,8 @@ func writeStatus(ctx context.Context, client *kube.Client, object *awsv1.EC2Node
 		if !checked || strings.HasPrefix(result.reason, "Awaiting") && old != nil && old.ObservedGeneration == object.Generation {
 			continue
 		}
-		if condition.Set(edited, conditionType, result.status, result.reason, result.message, now) && result.status == metav1.ConditionFalse {
+		warns := result.status == metav1.ConditionFalse || result.reason == reasonAliasOutdated
+		if condition.Set(edited, conditionType, result.status, result.reason, result.message, now) && warns {
 			client.Events.Event(object, corev1.EventTypeWarning, result.reason, result.message)
 		}
 	}
