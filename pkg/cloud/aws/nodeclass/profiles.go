@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,31 +63,59 @@ func (p profiles) isGenerated(name string) bool {
 	return ours && len(suffix) >= 10 && strings.Trim(suffix, "0123456789abcdef") == ""
 }
 
-// path is the IAM path under which all profiles of one class lie.
-func (p profiles) path(client *api.Client, object *awsv1.EC2NodeClass) string {
-	return fmt.Sprintf("/karpenter/%s/%s/%s/", client.Region, p.clusterName, object.UID)
+// clusterPath is the IAM path under which the profiles of all the cluster's classes lie.
+func (p profiles) clusterPath(client *api.Client) string {
+	return fmt.Sprintf("/karpenter/%s/%s/", client.Region, p.clusterName)
 }
 
-// deleteUnused deletes the profiles made for a class that no class or claim uses, apart from the one to keep.
+// path is the IAM path under which all profiles of one class lie.
+func (p profiles) path(client *api.Client, object *awsv1.EC2NodeClass) string {
+	return p.clusterPath(client) + string(object.UID) + "/"
+}
+
+// checkListable fails if deleteUnused could not find a class's profile once the class is gone.
+func (p profiles) checkListable(ctx context.Context, client *api.Client, object *awsv1.EC2NodeClass) error {
+	if _, err := client.Profiles(ctx, p.clusterPath(client)); err != nil || object.Status.InstanceProfile == "" {
+		return err
+	}
+	// Karpenter before 1.7 made its profiles without a path.
+	profile, err := client.Profile(ctx, object.Status.InstanceProfile)
+	if err == nil && p.isGenerated(profile.Name) && !strings.HasPrefix(profile.Path, p.clusterPath(client)) {
+		return fmt.Errorf("the class stays until its NodeClaims are gone, since nothing else records instance profile %s", profile.Name)
+	}
+	return err
+}
+
+// deleteUnused deletes the profiles that no class or claim uses, apart from the one to keep. It looks at
+// those made for this class, and those made for classes that are gone.
 func (p profiles) deleteUnused(ctx context.Context, client *api.Client, object *awsv1.EC2NodeClass, keep string) error {
-	used := sets.New(keep)
-	for _, class := range p.kube.Classes() {
-		if class.UID != object.UID || class.DeletionTimestamp == nil {
-			used.Insert(class.Status.InstanceProfile, class.Spec.InstanceProfile)
-		}
-	}
-	for _, claim := range p.kube.Claims() {
-		name, annotated := claim.Annotations[awsv1.AnnotationInstanceProfileName]
-		if !annotated && claim.Spec.NodeClassRef.Name == object.Name {
-			return nil // Its instance may have any of them.
-		}
-		used.Insert(name)
-	}
-	existing, err := client.Profiles(ctx, p.path(client, object))
+	// The listing comes before the classes are read, so that a new class's profile is never seen without the class.
+	listed, err := client.Profiles(ctx, p.clusterPath(client))
 	if api.Classify(err).Kind == api.AccessDenied {
 		// Roles made for Karpenter before 1.7 may not list profiles. Then only the latest can be found.
 		err = nil
 	}
+	used, classPaths := sets.New(keep), sets.New[string]()
+	for _, class := range p.kube.Classes() {
+		classPaths.Insert(p.path(client, class))
+		if class.UID != object.UID || class.DeletionTimestamp == nil {
+			used.Insert(class.Status.InstanceProfile, class.Spec.InstanceProfile)
+		}
+	}
+	// The instance of a claim without the annotation may have any profile of its class, or of a class that is gone.
+	allAnnotated := true
+	for _, claim := range p.kube.Claims() {
+		name, annotated := claim.Annotations[awsv1.AnnotationInstanceProfileName]
+		if !annotated && claim.Spec.NodeClassRef.Name == object.Name {
+			return nil
+		}
+		allAnnotated = allAnnotated && annotated
+		used.Insert(name)
+	}
+	existing := slices.DeleteFunc(listed, func(profile api.Profile) bool {
+		orphaned := allAnnotated && !classPaths.Has(profile.Path) && p.isGenerated(profile.Name)
+		return profile.Path != p.path(client, object) && !orphaned
+	})
 	if latest := object.Status.InstanceProfile; object.Spec.Role != "" && p.isGenerated(latest) {
 		existing = append(existing, api.Profile{Name: latest})
 	}
