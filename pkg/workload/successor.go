@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
@@ -65,6 +66,17 @@ func (v *View) newerReplica(pod *corev1.Pod) *corev1.Pod {
 // Uncreated is how many pods the pod's workload is still to create. A Job waits before it replaces a pod, and a
 // StatefulSet waits until the old pod is gone. It is zero while the API server refuses new pods.
 func (v *View) Uncreated(pod *corev1.Pod) int { return v.uncreated(v.Of(pod)) }
+
+// AllExist reports whether the pod's controller has a pod of each of the names, and none of those is terminating.
+func (v *View) AllExist(pod *corev1.Pod, names sets.Set[string]) bool {
+	var found int
+	for _, replica := range v.replicas(v.Of(pod)).pods {
+		if replica.DeletionTimestamp == nil && names.Has(replica.Name) {
+			found++
+		}
+	}
+	return found == len(names)
+}
 
 // AwaitsNode reports whether the successor of a pod that was evicted since the given time is yet to be created or bound.
 func (v *View) AwaitsNode(evicted *corev1.Pod, since time.Time) bool {

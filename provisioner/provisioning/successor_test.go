@@ -134,6 +134,32 @@ func TestRoomIsHeldWhileAJobOwesItsPodUpToABound(t *testing.T) {
 	}
 }
 
+func TestRoomIsHeldForAStatefulSetOnlyWhileItsOwnReplicaIsMissing(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		// The set's other replicas are missing all along.
+		f.must(f.kubeClient.Tracker().Add(&appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db"}, Spec: appsv1.StatefulSetSpec{Replicas: new(int32(3))}}))
+		first := func(pod *corev1.Pod) { pod.Name, pod.OwnerReferences[0].Kind = "db-0", workload.KindStatefulSet }
+		pods := f.pending("db", 1, first)
+		f.pass(moment)
+		old := f.wantClaims(1)[0].Name
+		f.boot(old)
+		f.bind(old, pods...)
+		f.deleteClaim(old)
+		f.pass(moment)
+		f.boot(f.wantClaims(2)[1].Name)
+		f.remove(pods...)
+		f.pass(time.Minute)
+		f.wantStored(f.wantClaims(2)[1], 1)
+
+		// It comes back at a new revision, and finds room elsewhere.
+		f.pending("db", 1, first, func(pod *corev1.Pod) {
+			pod.Labels["revision"], pod.Spec.NodeName, pod.Status = "2", "elsewhere", corev1.PodStatus{}
+		})
+		f.pass(surplusTimeout + moment)
+		f.wantStored(f.wantClaims(2)[1], 0)
+	})
+}
+
 func TestRoomIsPlannedAtTheSuccessorsSize(t *testing.T) {
 	whole := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4")}
 	for name, restarts := range map[string]bool{"seen as it was created": false, "known by its template": true} {

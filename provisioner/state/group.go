@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/nodeless"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/slot"
@@ -74,6 +75,7 @@ func (l Locked) Groups(nodes []*Node, demand map[nodeless.Key]slot.Demand) Group
 	view := l.c.env.Workloads.View()
 	for _, g := range groups {
 		g.Recount()
+		g.noteReplicas()
 		g.countOwed(view)
 		g.refreshStandIns()
 	}
@@ -126,6 +128,32 @@ func (g *Group) stalledAgain(p Placement) bool {
 	})
 }
 
+// noteReplicas has the slots of a StatefulSet's group remember the names of the pods that they are for.
+func (g *Group) noteReplicas() {
+	example := g.Example()
+	if example == nil || len(g.Slots) == 0 || !workload.Stateful(example) {
+		return
+	}
+	names := g.replicas()
+	if names == nil {
+		names = sets.New[string]()
+	}
+	for _, pod := range slices.Concat(g.Draining, g.moving, []*corev1.Pod{example}) {
+		names.Insert(pod.Name)
+	}
+	for _, p := range g.Slots {
+		p.Slot.replicas = names
+	}
+}
+
+// replicas returns the names that noteReplicas has remembered, or nil.
+func (g *Group) replicas() sets.Set[string] {
+	if i := slices.IndexFunc(g.Slots, func(p Placement) bool { return p.Slot.replicas != nil }); i >= 0 {
+		return g.Slots[i].Slot.replicas
+	}
+	return nil
+}
+
 // countOwed keeps room for the successors that are still to be created, for up to workload.SuccessorTimeout.
 func (g *Group) countOwed(view *workload.View) {
 	var owed int
@@ -153,6 +181,11 @@ func (g *Group) owedByController(view *workload.View) int {
 	if pod == nil {
 		// A new leader does not know the controller until it has seen one of the group's pods.
 		return min(g.forMoves, view.AllUncreated())
+	}
+	if names := g.replicas(); names != nil && view.AllExist(pod, names) {
+		// A StatefulSet's replicas differ by their volumes and revisions, so one that is missing belongs to another group.
+		// Room that was kept for it here would count in its spread, and could keep a pending replica from getting a node.
+		return 0
 	}
 	// A terminating pod of a StatefulSet is owed, and counts as draining too.
 	terminating := len(slices.DeleteFunc(slices.Clone(g.Draining), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }))

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
@@ -24,6 +25,8 @@ type Slot struct {
 	RenewedAt time.Time
 	// owedSince is since when the slot has been open for a pod that its controller is yet to create.
 	owedSince time.Time
+	// replicas names the pods of a StatefulSet that have needed the group's room. The slots of a group share it. It is not stored.
+	replicas sets.Set[string]
 }
 
 func (s *Slot) isForBuffer() bool { return s.Purpose == slot.ForBuffer }
