@@ -23,6 +23,9 @@ import (
 const (
 	// A zone counts as failing for firstFailingTime after a failure, and twice as long after each further one in a row.
 	firstFailingTime, maxFailingTime = 30 * time.Minute, 3 * time.Hour
+	// zonePausedAfter is how many failures in a row pause a zone. One machine that does not boot must not keep all pods
+	// that need its zone waiting.
+	zonePausedAfter = 2
 	// zoneMemory is how long a zone's record is kept after its last change.
 	zoneMemory = 24 * time.Hour
 )
@@ -30,8 +33,8 @@ const (
 // ZoneHealth keeps a pool's new nodes out of the zones in which its nodes have lately failed to start. It is only in memory.
 //
 // A failing zone is discouraged, so plans use it only for pods that can run nowhere else. If it is the pool's
-// only failing zone and the pool has another, the fault is taken to be the zone's: the zone is also paused, for as
-// long as a pool would be, and the pool is not. Any other failure is for the pool's LaunchHistory.
+// only failing zone and the pool has another, the fault is taken to be the zone's: from its second failure in a row the
+// zone is also paused, for as long as a pool would be, and the pool is not. Any other failure is for the pool's LaunchHistory.
 type ZoneHealth struct {
 	cache *kube.Cache
 	cloud cloud.Classes
@@ -58,16 +61,28 @@ type zoneRecord struct {
 	last time.Time
 }
 
+// isFurther reports whether the claim's failure is one more in a row. Claims that were under way together count once.
+func (r *zoneRecord) isFurther(claim *karpv1.NodeClaim) bool {
+	return r.failures == 0 || !claim.CreationTimestamp.Time.Before(r.last.Truncate(time.Second))
+}
+
+// pausedUntil is zero if the failures are too few for a pause.
+func (r *zoneRecord) pausedUntil() time.Time {
+	if r.failures < zonePausedAfter {
+		return time.Time{}
+	}
+	return r.last.Add(backoff.After(r.failures-zonePausedAfter+1, firstPause, maxPause))
+}
+
 // Initialized clears the zone of a claim whose node has initialised.
 func (z *ZoneHealth) Initialized(claim *karpv1.NodeClaim) {
 	z.update(claim, func(r *zoneRecord) { *r = zoneRecord{last: time.Now()} })
 }
 
 // Failed counts a claim that has been given up, and reports whether the fault is taken to be its zone's.
-// Claims that were under way together count once.
 func (z *ZoneHealth) Failed(claim *karpv1.NodeClaim) (zoneAtFault bool) {
 	pool := z.update(claim, func(r *zoneRecord) {
-		if r.failures == 0 || !claim.CreationTimestamp.Time.Before(r.last.Truncate(time.Second)) {
+		if r.isFurther(claim) {
 			r.failures++
 		}
 		r.last = time.Now()
@@ -79,13 +94,17 @@ func (z *ZoneHealth) Failed(claim *karpv1.NodeClaim) (zoneAtFault bool) {
 	return isZonal(z.failing(pool, time.Now()), pool, listed)
 }
 
-// Delayed is Failed for a claim whose node is overdue, or whose launch the cloud did not serve. That does not
-// lengthen the zone's pause. It may be called again and again with the same time.
+// Delayed is Failed for a claim whose node is overdue, or whose launch the cloud did not serve. That may
+// pause the zone, but never for longer than the first time. It may be called again and again with the same time.
 func (z *ZoneHealth) Delayed(claim *karpv1.NodeClaim, at time.Time) {
 	z.update(claim, func(r *zoneRecord) {
-		if at.After(r.last) {
-			r.failures, r.last = max(r.failures, 1), at
+		if !at.After(r.last) {
+			return
 		}
+		if r.isFurther(claim) && r.failures < zonePausedAfter {
+			r.failures++
+		}
+		r.last = at
 	})
 }
 
@@ -131,8 +150,8 @@ func (z *ZoneHealth) apply(pool *karpv1.NodePool, listed []offering.InstanceType
 	marked, zonal := slices.Clone(listed), isZonal(failing, pool, listed)
 	for zone, r := range failing {
 		var paused string
-		if until := r.last.Add(backoff.After(r.failures, firstPause, maxPause)); zonal && now.Before(until) {
-			paused = fmt.Sprintf("a node has failed to start in %s, so the pool launches nothing there until %s", zone, until.UTC().Format(time.RFC3339))
+		if until := r.pausedUntil(); zonal && now.Before(until) {
+			paused = fmt.Sprintf("nodes have failed to start in %s, so the pool launches nothing there until %s", zone, until.UTC().Format(time.RFC3339))
 		}
 		for i := range marked {
 			marked[i].Offerings = slices.Clone(marked[i].Offerings)

@@ -68,6 +68,8 @@ func (z zonedPool) want(want string) {
 
 func TestAZoneWhoseNodesNeverJoinIsPausedAlone(t *testing.T) {
 	runZoned(t, func(z zonedPool) {
+		z.timeOut("a", "a", "a")
+		z.want("a discouraged")
 		for _, pause := range []time.Duration{5 * time.Minute, 10 * time.Minute, 20 * time.Minute, 40 * time.Minute, time.Hour, time.Hour} {
 			z.timeOut("a", "a", "a")
 			z.want("a paused")
@@ -91,6 +93,7 @@ func TestAZoneIsClearedByANodeThereOrByAnEdit(t *testing.T) {
 		z.want("")
 
 		z.Cloud.Set(neverJoin)
+		z.timeOut("a")
 		z.timeOut("a")
 		z.Cloud.Set(func(b *fake.Behaviour) { b.Boot = nil })
 		z.launch(fake.BootTime, "b")
@@ -123,6 +126,8 @@ func TestAPoolWithOneZoneIsPausedAsAWhole(t *testing.T) {
 func TestAZoneForWhichTheCloudKeepsFailingIsPausedBriefly(t *testing.T) {
 	runZoned(t, func(z zonedPool) {
 		z.Cloud.Set(failLaunches(fmt.Errorf("InternalError: %w", cloud.ErrUnavailable)))
+		z.launch(5*time.Minute, "a")
+		z.want("a discouraged")
 		for range 3 {
 			z.launch(5*time.Minute, "a")
 			z.want("a paused")

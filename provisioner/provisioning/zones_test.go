@@ -57,10 +57,8 @@ func TestNodesAvoidAZoneInWhichOneHasStalled(t *testing.T) {
 			pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: "zone-1"}
 			pod.Spec.Containers[0].Resources.Requests = cpus("4")
 		})
-		f.pass(4 * time.Minute)
-		f.wantClaims(2)
-		f.pass(time.Minute + maxRequeueDelay)
-		f.check(allowsFirstZone(f.wantClaims(3)[2]), "a pod that needs the zone is not tried there again")
+		f.pass(moment)
+		f.check(allowsFirstZone(f.wantClaims(3)[2]), "a pod that needs the zone waits because of one node there")
 
 		f.pending("api", 24)
 		f.pass(moment)
