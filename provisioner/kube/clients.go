@@ -44,7 +44,7 @@ func Connect(config *rest.Config, qps float32, burst int) (Clients, error) {
 	if err := errors.Join(kubeErr, sinkErr, karpenterErr); err != nil {
 		return Clients{}, fmt.Errorf("making the provisioner's API clients: %w", err)
 	}
-	return Clients{Kube: kube, Karpenter: karpenter, EventSink: sink}, nil
+	return Clients{Kube: withoutEvictionRetries{kube}, Karpenter: karpenter, EventSink: sink}, nil
 }
 
 // LivePodsOn asks the API server for a node's pods. It is for the last look before a step that

@@ -19,6 +19,14 @@ func WithConcurrencyLimit(ctx context.Context, requests int64) context.Context {
 	return context.WithValue(ctx, concurrencyLimitKey{}, concurrencyLimit{semaphore.NewWeighted(requests), semaphore.NewWeighted(requests)})
 }
 
+// withoutInFlightLimit returns a context for one request, which takes its turn at the rate limit but then waits for no other.
+func withoutInFlightLimit(ctx context.Context) context.Context {
+	if limit, ok := ctx.Value(concurrencyLimitKey{}).(concurrencyLimit); ok {
+		return context.WithValue(ctx, concurrencyLimitKey{}, concurrencyLimit{limit.waiting, semaphore.NewWeighted(1)})
+	}
+	return ctx
+}
+
 // limitedRateLimiter keeps the backlog of a limited context out of the rate limit's queue, which is first come, first served.
 type limitedRateLimiter struct{ flowcontrol.RateLimiter }
 

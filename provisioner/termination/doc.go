@@ -18,6 +18,7 @@
 //     DaemonSet. PDBs and the brake pace them. Static pods, and DaemonSet pods that tolerate the taint, stay. A pod
 //     still there a minute past its deletion time is no longer waited for. This step lasts at least 5 seconds. If the
 //     cloud is taking the instance, a critical pod waits for the earlier groups only while it still has time to end.
+//     Within a group, each eviction waits for the answer to the one before, but for 200 ms at most.
 //  4. Volumes detach. DaemonSet pods stay until they have, so a CSI driver outlives its unmounts.
 //  5. The instance is terminated, and only when it is gone are the finalizers released. The claim stays until its Node
 //     is gone; the event AwaitingNodeFinalizers names any other finalizer that holds the Node.

@@ -102,6 +102,7 @@ func (c *Controller) drain(ctx context.Context, m *machine, step step, pods []*c
 		step.due = slices.DeleteFunc(step.due, workload.Daemon)
 	}
 	view := c.env.Workloads.View()
+	var asked []*corev1.Pod
 	for _, pod := range step.due {
 		c.env.Events.ReportProtection(pod, now)
 		if err := view.Protection(pod, m.drain.Motive); err != nil {
@@ -110,12 +111,14 @@ func (c *Controller) drain(ctx context.Context, m *machine, step step, pods []*c
 			waits.blocked = append(waits.blocked, err.Error())
 		} else if awaited != "" {
 			waits.surging = append(waits.surging, awaited)
-		} else if refusal, err := c.evictInTurn(ctx, m, view, pod); err != nil {
+		} else if err := c.evictInTurn(ctx, m, view, pod); err != nil {
+			c.await(m, pod)
 			waits.addBrake(err)
-		} else if refusal != "" {
-			waits.blocked = append(waits.blocked, refusal)
+		} else {
+			asked = append(asked, pod)
 		}
 	}
+	waits.blocked = append(waits.blocked, m.attempts.awaitRefusals(asked)...)
 	c.report(m, waits, now)
 	return drainPoll, errors.Join(errs...)
 }

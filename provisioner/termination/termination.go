@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,6 +31,8 @@ const (
 	workers        = 500
 	requestsAtOnce = 16
 	syncTimeout    = 2 * time.Minute
+	// progressTimeout is apart from syncTimeout, so that a sync that runs out of time still says how far it has come.
+	progressTimeout = 15 * time.Second
 )
 
 // Room says when the pods of a node have been planned for.
@@ -46,6 +49,8 @@ type Controller struct {
 	loop         *reconcile.Loop
 	attachments  cache.Indexer
 	volumeClaims corelisters.PersistentVolumeClaimLister
+	// evictions keeps to evictionsAtOnce.
+	evictions *semaphore.Weighted
 
 	mu       sync.Mutex
 	machines map[string]*machine
@@ -66,7 +71,7 @@ type machine struct {
 
 	// The rest only paces the work, and starts afresh in a new process.
 	firstSeen, tainted, checked, asked, terminated time.Time
-	attempts                                       map[types.UID]attempt
+	attempts                                       attempts
 	withoutRoom                                    map[types.UID]time.Time
 	deletedNode                                    types.UID
 	released, instanceDead                         bool
@@ -79,6 +84,7 @@ func New(env *provisioner.Env, room Room, surger *surge.Controller) (*Controller
 		room:         room,
 		surge:        surger,
 		volumeClaims: env.Cache.Informers.Core().V1().PersistentVolumeClaims().Lister(),
+		evictions:    semaphore.NewWeighted(evictionsAtOnce),
 		machines:     map[string]*machine{},
 		awaited:      map[string]sets.Set[workload.ID]{},
 	}
@@ -193,7 +199,7 @@ func (c *Controller) find(providerID string) *machine {
 	}
 	m := c.machines[providerID]
 	if m == nil {
-		m = &machine{providerID: providerID, firstSeen: time.Now(), attempts: map[types.UID]attempt{}, withoutRoom: map[types.UID]time.Time{}}
+		m = &machine{providerID: providerID, firstSeen: time.Now(), withoutRoom: map[types.UID]time.Time{}}
 		c.machines[providerID] = m
 	}
 	m.claim, m.node, m.progress = c.env.Writer.NewestClaim(claim), c.env.Writer.NewestNode(node), nil
@@ -205,16 +211,16 @@ func (c *Controller) sync(ctx context.Context, providerID string) (time.Duration
 	if m == nil || m.released && m.node == nil {
 		return 0, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	work, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	if m.claim != nil && m.claim.DeletionTimestamp == nil {
 		// Someone has deleted the node. If a move had chosen it, its drain is by choice no longer.
-		if _, err := c.env.Writer.ClearDisruptionReason(ctx, m.claim); err != nil {
+		if _, err := c.env.Writer.ClearDisruptionReason(work, m.claim); err != nil {
 			return 0, kube.IgnoreNotFound(err)
 		}
-		return 0, c.env.Writer.DeleteClaim(ctx, m.claim, "node_deleted")
+		return 0, c.env.Writer.DeleteClaim(work, m.claim, "node_deleted")
 	}
-	again, err := c.advance(ctx, m)
+	again, err := c.advance(work, m)
 	return again, errors.Join(kube.IgnoreNotFound(err), kube.IgnoreNotFound(c.recordProgress(ctx, m)))
 }
 
@@ -329,6 +335,8 @@ func (c *Controller) recordProgress(ctx context.Context, m *machine) error {
 	if m.claim == nil || len(m.progress) == 0 {
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, progressTimeout)
+	defer cancel()
 	claim, err := c.env.Writer.EditClaimStatus(ctx, m.claim, func(claim *karpv1.NodeClaim) {
 		for _, found := range m.progress {
 			condition.Set(claim, found.Type, found.Status, found.Reason, found.Message, time.Now())

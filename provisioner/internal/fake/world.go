@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -58,8 +59,9 @@ type World struct {
 	Executor *disruption.Executor
 	Process  context.Context
 
-	api  *api
-	stop func()
+	api           *api
+	stop          func()
+	evictionDelay atomic.Int64
 
 	mu        sync.Mutex
 	lags      map[string]time.Duration
@@ -90,7 +92,7 @@ func (w *World) Start() {
 	w.connect(ctx, cancel, &kubeClient.Fake)
 	w.connect(ctx, cancel, &karpenter.Fake)
 	shared := informers.NewSharedInformerFactory(kubeClient, 0)
-	connection, err := kube.NewCluster(kube.Clients{Kube: kubeClient, Karpenter: karpenter, EventSink: kubeClient}, shared)
+	connection, err := kube.NewCluster(kube.Clients{Kube: slowClient{kubeClient, w}, Karpenter: karpenter, EventSink: kubeClient}, shared)
 	w.Must(err)
 	if w.WatchesDevices {
 		w.Must(connection.Cache.UseDevices(shared, false))
