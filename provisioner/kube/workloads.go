@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -163,16 +164,31 @@ func (w *Workloads) TopOwner(pod *corev1.Pod) (kind, name string) {
 
 // BeginEviction checks the brake and, if that lets the pods go together, counts them as evicted at once. So drains
 // that run side by side share each workload's limit.
+//
+// A pod may count as evicted already, after a request that failed in doubt. That holds back other pods, but the pod itself
+// is judged as if the request had no effect, since only then does another one matter.
 func (w *Workloads) BeginEviction(drain workload.Drain, pods ...*corev1.Pod) error {
 	w.evicting.Lock()
 	defer w.evicting.Unlock()
-	if err := w.View().BrakeTogether(pods, drain); err != nil {
+	view := w.View()
+	view.Source = beforeEviction{view.Source, pods}
+	if err := view.BrakeTogether(pods, drain); err != nil {
 		return err
 	}
 	for _, pod := range pods {
 		w.evicted.Set(pod.UID, nil, evictionsRemembered)
 	}
 	return nil
+}
+
+// beforeEviction is a source in which some pods do not count as evicted, unless they are known to be terminating.
+type beforeEviction struct {
+	workload.Source
+	pods []*corev1.Pod
+}
+
+func (s beforeEviction) Evicted(pod *corev1.Pod) bool {
+	return s.Source.Evicted(pod) && !slices.ContainsFunc(s.pods, func(own *corev1.Pod) bool { return own.UID == pod.UID && own.DeletionTimestamp == nil })
 }
 
 // EvictionRefused takes back BeginEviction.
