@@ -9,37 +9,47 @@ import (
 )
 
 // evictionRecords are the workload.Records of all pools. A record is about a workload, and must not end because the pool
-// that stored it is deleted: the brake would then take the failing successors for pods that were broken before, and let
-// the last Ready replica go. It has no lock of its own.
+// that stored it is deleted, or is replaced by a manifest without the annotation: the brake would then take the failing
+// successors for pods that were broken before, and let the last Ready replica go. It has no lock of its own.
 type evictionRecords struct {
 	// annotations has each pool's workload.Annotation as it was last read.
 	annotations map[types.UID]string
-	// orphaned are the records of deleted pools, until another pool stores them.
+	// orphaned are the records that a pool has lost, until a pool is seen to store them.
 	orphaned workload.Records
 	// all has both kinds.
 	all workload.Records
+	// writes is set in the process that writes the records. No other can tell a record that has ended from one that a pool has lost.
+	writes bool
 }
 
-// read is given the annotation of every pool, also where it is empty. It reports whether the records have changed.
-func (r *evictionRecords) read(annotations map[types.UID]string) bool {
+// read is given the annotation of every pool, also where it is empty, and the records that this process has lately
+// ended on a pool. It reports whether the records have changed.
+func (r *evictionRecords) read(annotations map[types.UID]string, ended func(pool types.UID) workload.Records) bool {
 	if maps.Equal(annotations, r.annotations) {
 		return false
 	}
-	for pool, text := range r.annotations {
-		if _, exists := annotations[pool]; !exists {
-			r.orphaned = r.orphaned.Merge(readRecords(text))
+	for pool, before := range r.annotations {
+		if text, exists := annotations[pool]; !exists || r.writes && text != before {
+			r.orphaned = r.orphaned.Merge(notIn(readRecords(before), ended(pool)))
 		}
 	}
-	r.annotations = annotations
-	r.merge()
+	var stored workload.Records
+	for _, text := range annotations {
+		stored = stored.Merge(readRecords(text))
+	}
+	r.annotations, r.orphaned = annotations, notIn(r.orphaned, stored)
+	r.all = stored.Merge(r.orphaned)
 	return true
 }
 
-func (r *evictionRecords) merge() {
-	r.all = r.orphaned
-	for _, text := range r.annotations {
-		r.all = r.all.Merge(readRecords(text))
-	}
+// notIn returns those of the records that the others lack, or have with a lower value.
+func notIn(records, others workload.Records) workload.Records {
+	missing := maps.Clone(records)
+	maps.DeleteFunc(missing, func(id workload.ID, record workload.Record) bool {
+		other, exists := others[id]
+		return exists && other.Ready >= record.Ready && other.AtOnce >= record.AtOnce && !other.Since.Before(record.Since)
+	})
+	return missing
 }
 
 func readRecords(annotation string) workload.Records {
@@ -47,23 +57,30 @@ func readRecords(annotation string) workload.Records {
 	return records
 }
 
-// AdoptRecords has a function store the records of deleted pools on another pool, if there are any.
+// noteEndedRecords remembers which records an edit removes or lowers. It is called before the write, whose reply may be lost.
+func (w *Writer) noteEndedRecords(pool types.UID, before, after string) {
+	if before == after {
+		return
+	}
+	if ended := notIn(readRecords(before), readRecords(after)); len(ended) > 0 {
+		w.ended.Set(pool, ended.Merge(w.endedRecords(pool)), writesRemembered)
+	}
+}
+
+func (w *Writer) endedRecords(pool types.UID) workload.Records {
+	noted, _ := w.ended.Get(pool)
+	records, _ := noted.(workload.Records)
+	return records
+}
+
+// AdoptRecords has a function store the records that pools have lost, if there are any. Only the leader calls it.
 func (w *Workloads) AdoptRecords(store func(workload.Records) error) error {
 	w.mu.Lock()
+	w.records.writes = true
 	orphaned := w.records.orphaned
 	w.mu.Unlock()
 	if len(orphaned) == 0 {
 		return nil
 	}
-	if err := store(orphaned); err != nil {
-		return err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	// Another pool may have been deleted meanwhile. The next View reads the pool that has just been written.
-	if maps.Equal(orphaned, w.records.orphaned) {
-		w.records.orphaned = nil
-		w.records.merge()
-	}
-	return nil
+	return store(orphaned)
 }

@@ -118,7 +118,7 @@ func (w *Workloads) View() *workload.View {
 	for _, pool := range w.cache.Pools() {
 		annotations[pool.UID] = w.writer.NewestPool(pool).Annotations[workload.Annotation]
 	}
-	if w.records.read(annotations) {
+	if w.records.read(annotations, w.writer.endedRecords) {
 		w.failingAt = time.Time{}
 	}
 	view := workload.View{Source: workloadSource{w}, Now: time.Now(), Records: w.records.all}

@@ -6,11 +6,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/lru"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/patch"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 )
 
 // Writer changes and deletes claims, pools and nodes, and remembers its writes until the caches show them.
@@ -21,6 +23,8 @@ type Writer struct {
 	nodeEditor  *editor[*corev1.Node]
 	// deleteReasons holds, by UID, why this process deleted a claim.
 	deleteReasons *lru.Cache
+	// ended holds, by the UID of a pool, the workload.Records that this process has lately removed from it or lowered.
+	ended *cache.Expiring
 }
 
 func newWriter(clients Clients, cached *Cache) *Writer {
@@ -30,6 +34,7 @@ func newWriter(clients Clients, cached *Cache) *Writer {
 		poolEditor:    newEditor(cached.NodePools.Get),
 		nodeEditor:    newEditor(cached.Nodes.Get),
 		deleteReasons: lru.New(deleteReasonsRemembered),
+		ended:         cache.NewExpiring(),
 	}
 }
 
@@ -65,7 +70,11 @@ func (w *Writer) PatchClaim(ctx context.Context, name string, uid types.UID, mer
 
 // EditPool is EditClaim for a pool.
 func (w *Writer) EditPool(ctx context.Context, pool *karpv1.NodePool, change func(*karpv1.NodePool)) (*karpv1.NodePool, error) {
-	return w.poolEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodePools(), patch.Object, pool, change, patch.OptimisticLock)
+	return w.poolEditor.edit(ctx, w.clients.Karpenter.KarpenterV1().NodePools(), patch.Object, pool, func(pool *karpv1.NodePool) {
+		before := pool.Annotations[workload.Annotation]
+		change(pool)
+		w.noteEndedRecords(pool.UID, before, pool.Annotations[workload.Annotation])
+	}, patch.OptimisticLock)
 }
 
 // EditPoolStatus is EditClaim for a pool's status.
