@@ -134,7 +134,7 @@ func (c *Controller) send(ctx context.Context, m *machine, pod *corev1.Pod, done
 			m.attempts.byUID.Store(pod.UID, c.evict(ctx, m, pod))
 			return nil
 		}); err != nil {
-			m.attempts.byUID.Store(pod.UID, attempt{at: time.Now(), refusal: cannotEvict(pod, err), inDoubt: true})
+			m.attempts.byUID.Store(pod.UID, attempt{at: time.Now(), refusal: cannotEvict(pod, err.Error()), inDoubt: true})
 		}
 		c.takeBackIfRefused(m, pod)
 	})
@@ -184,11 +184,11 @@ func (c *Controller) explain(pod *corev1.Pod, refusal error) (why string, byPDB 
 	if cause, ok := apierrors.StatusCause(refusal, policyv1.DisruptionBudgetCause); ok {
 		return cannotEvict(pod, cause.Message), true
 	}
-	return cannotEvict(pod, refusal), apierrors.IsConflict(refusal)
+	return cannotEvict(pod, refusal.Error()), apierrors.IsConflict(refusal)
 }
 
-func cannotEvict(pod *corev1.Pod, why any) string {
-	return fmt.Sprintf("pod %s/%s cannot be evicted: %v", pod.Namespace, pod.Name, why)
+func cannotEvict(pod *corev1.Pod, why string) string {
+	return fmt.Sprintf("pod %s/%s cannot be evicted: %s", pod.Namespace, pod.Name, why)
 }
 
 // deletePod removes a pod whatever protects it, with as much of its grace period as is left.
