@@ -120,3 +120,19 @@ func TestProfilesOfOthersAreLeftAlone(t *testing.T) {
 		w.check(w.sim.Calls()["iam:RemoveRoleFromInstanceProfile"] == before && len(w.sim.InstanceProfiles()) == 5, "profiles: %+v", w.sim.InstanceProfiles())
 	})
 }
+
+func TestARestoredClassLeavesTheProfileOfClaimsThatAreYetToBeRestored(t *testing.T) {
+	withClass(t, func(w *world) {
+		w.stop()
+		profile, classes, restored := w.class().Status.InstanceProfile, w.api.AWSV1().EC2NodeClasses(), newClass(nil)
+		w.must(classes.Delete(w.Context(), "default", metav1.DeleteOptions{}))
+		restored.UID, restored.CreationTimestamp = "second-uid", metav1.Now()
+		_, err := classes.Create(w.Context(), restored, metav1.CreateOptions{})
+		w.must(err)
+		w.start()
+		w.expectReady()
+		w.check(w.hasProfile(profile), "the profile was deleted at once")
+		w.pass(profileRefresh + time.Minute)
+		w.check(!w.hasProfile(profile), "the profile stays although no claim has come")
+	})
+}

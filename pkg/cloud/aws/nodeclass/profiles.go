@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -112,8 +113,10 @@ func (p profiles) deleteUnused(ctx context.Context, client *api.Client, object *
 		allAnnotated = allAnnotated && annotated
 		used.Insert(name)
 	}
+	// A restore from backup gives every class a new UID, and may bring the claims back only after it.
+	knowsAllClaims := time.Since(object.CreationTimestamp.Time) >= profileRefresh
 	existing := slices.DeleteFunc(listed, func(profile api.Profile) bool {
-		orphaned := allAnnotated && !classPaths.Has(profile.Path) && p.isGenerated(profile.Name)
+		orphaned := knowsAllClaims && allAnnotated && !classPaths.Has(profile.Path) && p.isGenerated(profile.Name)
 		return profile.Path != p.path(client, object) && !orphaned
 	})
 	if latest := object.Status.InstanceProfile; object.Spec.Role != "" && p.isGenerated(latest) {
