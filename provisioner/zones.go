@@ -74,9 +74,22 @@ func (r *zoneRecord) pausedUntil() time.Time {
 	return r.last.Add(backoff.After(r.failures-zonePausedAfter+1, firstPause, maxPause))
 }
 
-// Initialized clears the zone of a claim whose node has initialised.
+// Initialized clears the zone of a claim whose node has initialised. If that zone was failing, the pool's other
+// zones are cleared too: zones that fail together most likely have one cause, which has now ended.
 func (z *ZoneHealth) Initialized(claim *karpv1.NodeClaim) {
-	z.update(claim, func(r *zoneRecord) { *r = zoneRecord{last: time.Now()} })
+	var wasFailing bool
+	pool := z.update(claim, func(r *zoneRecord) { wasFailing, *r = r.failures > 0, zoneRecord{last: time.Now()} })
+	if !wasFailing {
+		return
+	}
+	settings := z.settingsOf(pool)
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	for key := range z.records {
+		if key.poolSettings == settings {
+			z.records[key] = zoneRecord{last: time.Now()}
+		}
+	}
 }
 
 // Failed counts a claim that has been given up, and reports whether the fault is taken to be its zone's.
@@ -91,10 +104,11 @@ func (z *ZoneHealth) Failed(claim *karpv1.NodeClaim) (zoneAtFault bool) {
 		return false
 	}
 	listed, _ := z.cloud.InstanceTypes(pool.Spec.Template.Spec.NodeClassRef.Name) // A class that is not ready has no other zone.
-	return isZonal(z.failing(pool, time.Now()), pool, listed)
+	failing := z.failing(pool, time.Now())
+	return len(failing) == 1 && hasOtherZone(failing, pool, listed)
 }
 
-// Delayed is Failed for a claim whose node is overdue, or whose launch the cloud did not serve. That may
+// Delayed records a failure that may yet mend: a node that is overdue, or a launch that the cloud did not serve. That may
 // pause the zone, but never for longer than the first time. It may be called again and again with the same time.
 func (z *ZoneHealth) Delayed(claim *karpv1.NodeClaim, at time.Time) {
 	z.update(claim, func(r *zoneRecord) {
@@ -110,7 +124,7 @@ func (z *ZoneHealth) Delayed(claim *karpv1.NodeClaim, at time.Time) {
 
 // update changes the record of a claim's pool and zone, and returns the pool. It returns nil if the claim lacks either.
 func (z *ZoneHealth) update(claim *karpv1.NodeClaim, change func(*zoneRecord)) *karpv1.NodePool {
-	pool, zone := z.cache.PoolOf(claim), zoneOf(claim)
+	pool, zone := z.cache.PoolOf(claim), ZoneOf(claim)
 	if pool == nil || zone == "" {
 		return nil
 	}
@@ -144,10 +158,11 @@ func (z *ZoneHealth) failing(pool *karpv1.NodePool, now time.Time) map[string]zo
 // apply returns a pool's instance types with the offerings of its failing zones marked.
 func (z *ZoneHealth) apply(pool *karpv1.NodePool, listed []offering.InstanceType, now time.Time) []offering.InstanceType {
 	failing := z.failing(pool, now)
-	if len(failing) == 0 {
+	// With no other zone to prefer, the marks would only rank ordinary instance types with those that are a last resort.
+	if len(failing) == 0 || !hasOtherZone(failing, pool, listed) {
 		return listed
 	}
-	marked, zonal := slices.Clone(listed), isZonal(failing, pool, listed)
+	marked, zonal := slices.Clone(listed), len(failing) == 1
 	for zone, r := range failing {
 		var paused string
 		if until := r.pausedUntil(); zonal && now.Before(until) {
@@ -165,13 +180,13 @@ func (z *ZoneHealth) apply(pool *karpv1.NodePool, listed []offering.InstanceType
 	return marked
 }
 
-// isZonal reports whether just one zone is failing, and the pool can launch in another.
-func isZonal(failing map[string]zoneRecord, pool *karpv1.NodePool, listed []offering.InstanceType) bool {
+// hasOtherZone reports whether the pool can launch in a zone that is not failing.
+func hasOtherZone(failing map[string]zoneRecord, pool *karpv1.NodePool, listed []offering.InstanceType) bool {
 	isElsewhere := func(o offering.Offering) bool {
 		_, fails := failing[o.Zone]
 		return !fails && o.Unavailable == "" && allowsZoneOf(pool, o)
 	}
-	return len(failing) == 1 && slices.ContainsFunc(listed, func(t offering.InstanceType) bool { return slices.ContainsFunc(t.Offerings, isElsewhere) })
+	return slices.ContainsFunc(listed, func(t offering.InstanceType) bool { return slices.ContainsFunc(t.Offerings, isElsewhere) })
 }
 
 // allowsZoneOf checks a pool's requirements on the zone, and on the offering's own labels, such as the zone's ID.
@@ -183,8 +198,8 @@ func allowsZoneOf(pool *karpv1.NodePool, o offering.Offering) bool {
 	})
 }
 
-// zoneOf returns the zone that a claim was launched in, or else the only one that it allows, or else "".
-func zoneOf(claim *karpv1.NodeClaim) string {
+// ZoneOf returns the zone that a claim was launched in, or else the only one that it allows, or else "".
+func ZoneOf(claim *karpv1.NodeClaim) string {
 	if zone := claim.Labels[corev1.LabelTopologyZone]; zone != "" {
 		return zone
 	}

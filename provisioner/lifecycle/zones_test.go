@@ -70,6 +70,7 @@ func TestAZoneWhoseNodesNeverJoinIsPausedAlone(t *testing.T) {
 	runZoned(t, func(z zonedPool) {
 		z.timeOut("a", "a", "a")
 		z.want("a discouraged")
+		z.WantEvent(z.pool.Name, "ZoneFailing", "did not start in a")
 		for _, pause := range []time.Duration{5 * time.Minute, 10 * time.Minute, 20 * time.Minute, 40 * time.Minute, time.Hour, time.Hour} {
 			z.timeOut("a", "a", "a")
 			z.want("a paused")
@@ -117,9 +118,9 @@ func TestAPoolWithOneZoneIsPausedAsAWhole(t *testing.T) {
 	runZoned(t, func(z zonedPool) {
 		z.EditPool(z.pool, func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.Requirements = inZones("a") })
 		z.timeOut("a")
-		z.want("a discouraged")
+		z.want("")
 		z.timeOut("a")
-		z.want("pool paused, a discouraged")
+		z.want("pool paused")
 	})
 }
 
@@ -135,6 +136,10 @@ func TestAZoneForWhichTheCloudKeepsFailingIsPausedBriefly(t *testing.T) {
 			z.want("a discouraged")
 		}
 		z.launch(5*time.Minute, "a", "b", "c")
-		z.want("a discouraged, b discouraged, c discouraged")
+		z.want("")
+		z.Cloud.Set(func(b *fake.Behaviour) { b.Boot = nil })
+		z.Cloud.Set(failLaunches(nil))
+		z.launch(fake.BootTime, "b")
+		z.want("")
 	})
 }

@@ -89,7 +89,8 @@ func (c *Controller) reporter(resources func(*karpv1.NodePool) corev1.ResourceLi
 func (c *Controller) LaunchEnded(claim *karpv1.NodeClaim, timedOut bool) {
 	if !timedOut {
 		c.env.Zones.Initialized(claim)
-	} else if c.env.Zones.Failed(claim) {
+	} else if pool := c.env.Cache.PoolOf(claim); pool != nil && c.env.Zones.Failed(claim) {
+		c.env.Events.Warning(pool, "ZoneFailing", "NodeClaim %s did not start in %s, so new nodes keep out of that zone for now", claim.Name, provisioner.ZoneOf(claim))
 		return
 	}
 	name := claim.Labels[karpv1.LabelNodePool]
