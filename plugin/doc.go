@@ -19,9 +19,9 @@
 //
 // A pod without a slot chooses by these, in order:
 //
-//  1. It avoids nodes that are drifted, being removed, or in the last tenth of their expireAfter (at most its last
-//     hour). Next it avoids those that are being left to empty, unless a replica would then have only one zone or node
-//     to choose from.
+//  1. It avoids nodes that are being removed, that are in the last tenth of their expireAfter (at most its last hour),
+//     or that have drifted and that no budget holds back for another hour. Next it avoids those that are being left to
+//     empty, unless a replica would then have only one zone or node to choose from.
 //  2. If the stock scheduler would spread it by default, it goes to the nodes that spread it best, unless it is a
 //     Job's or the pool turns the spread off.
 //  3. It prefers the fullest node, and puts last the pools' nodes that are less than a quarter used. A container

@@ -161,7 +161,7 @@ func (p *Plugin) Score(_ context.Context, state fwk.CycleState, pod *corev1.Pod,
 	}
 }
 
-// avoids reports whether the node has drifted, is about to expire, or is not of the capacity type that the
+// avoids reports whether the node is due for replacement, or is not of the capacity type that the
 // pod's spot share lacks.
 func (p *Plugin) avoids(s *search, node *corev1.Node) bool {
 	return p.pending.Slots().DueForReplacement[node.Name] || s != nil && s.capacityType != "" && s.capacityType != spotshare.CapacityTypeOf(node)

@@ -7,12 +7,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 )
 
-// AnnotationMaintenance holds, on a claim, the Maintenance of its instance as JSON.
-const AnnotationMaintenance = AnnotationPrefix + "maintenance.v1"
-
-// Maintenance is work that the cloud has scheduled for an instance.
+// Maintenance is work that the cloud has scheduled for an instance. It is the JSON of cluster.AnnotationMaintenance.
 type Maintenance struct {
 	// Due is when it may begin.
 	Due time.Time `json:"due"`
@@ -23,7 +21,7 @@ type Maintenance struct {
 
 // MaintenanceOf returns the maintenance of a claim's instance, if any is scheduled.
 func MaintenanceOf(claim *karpv1.NodeClaim) (m Maintenance, scheduled bool) {
-	text, stored := claim.Annotations[AnnotationMaintenance]
+	text, stored := claim.Annotations[cluster.AnnotationMaintenance]
 	if !stored || json.Unmarshal([]byte(text), &m) != nil || m.Due.IsZero() {
 		return Maintenance{}, false
 	}
@@ -34,6 +32,6 @@ func MaintenanceOf(claim *karpv1.NodeClaim) (m Maintenance, scheduled bool) {
 func (m Maintenance) StoreOn(claim *karpv1.NodeClaim) {
 	stored, _ := MaintenanceOf(claim)
 	if text, err := json.Marshal(Maintenance{m.Due.UTC().Truncate(time.Second), m.Listed || stored.Listed}); err == nil {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, AnnotationMaintenance, string(text))
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, cluster.AnnotationMaintenance, string(text))
 	}
 }

@@ -54,8 +54,10 @@ type ClassStatus struct {
 	Ready  bool
 	// Pending means that the class is not ready only because this process has yet to resolve it.
 	// Wait for it: it is no reason to delete a claim or to mark a pool as not ready.
-	Pending    bool
-	Generation int64
+	Pending bool
+	// LookupFailed means that a pending class has had an error for an answer, so that it may stay pending for long.
+	LookupFailed bool
+	Generation   int64
 	// Message says why the class is not ready.
 	Message string
 }

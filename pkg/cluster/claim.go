@@ -11,20 +11,28 @@ import (
 // value is the reason for the move in lower case, a slash, and an ID.
 const AnnotationMove = "karpenter-scheduler/move.v1"
 
+// AnnotationMaintenance is on a claim while the cloud has maintenance scheduled for its instance.
+const AnnotationMaintenance = "karpenter-scheduler/maintenance.v1"
+
 // dueWithin is how far ahead a node's replacement counts as soon.
 const dueWithin = time.Hour
 
-// DueForReplacement reports whether pods that came to the claim's node would soon have to move again: it is in the last
-// tenth of its life and in its last hour, or it has drifted. Drift does not count while the budgets of its pool, which may
-// be nil, hold it back for another hour. Every node of a pool may be drifted for days before its maintenance window.
+// DueForReplacement reports whether pods that came to the claim's node would have to move again: it is in the last tenth
+// of its life and in its last hour, it awaits maintenance, or it has drifted. Drift does not count while the budgets of its
+// pool, which may be nil, hold it back for another hour, since every node of a pool may wait for days for such a window.
 func DueForReplacement(claim *karpv1.NodeClaim, pool *karpv1.NodePool, now time.Time) bool {
 	if life, finite := claim.Spec.ExpireAfter.Get(); finite && now.Sub(claim.CreationTimestamp.Time) > life-min(life/10, dueWithin) {
 		return true
 	}
-	return condition.IsTrue(claim, karpv1.ConditionDrifted) && (pool == nil || allowsDrift(pool, now) || allowsDrift(pool, now.Add(dueWithin)))
+	return condition.IsTrue(claim, karpv1.ConditionDrifted) && (pool == nil || claim.Annotations[AnnotationMaintenance] != "" || allowsDriftSoon(pool, now))
 }
 
-func allowsDrift(pool *karpv1.NodePool, at time.Time) bool {
-	allowed, _ := AllowedDisruptions(pool.Spec.Disruption.Budgets, karpv1.DisruptionReasonDrifted, 1, at) // A budget that cannot be read allows none.
-	return allowed > 0
+func allowsDriftSoon(pool *karpv1.NodePool, now time.Time) bool {
+	for ahead := time.Duration(0); ahead <= dueWithin; ahead += dueWithin / 4 {
+		// A budget that cannot be read allows none.
+		if allowed, _ := AllowedDisruptions(pool.Spec.Disruption.Budgets, karpv1.DisruptionReasonDrifted, 1, now.Add(ahead)); allowed > 0 {
+			return true
+		}
+	}
+	return false
 }

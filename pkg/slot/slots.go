@@ -16,7 +16,7 @@ type Slots struct {
 	// its name if it has no NodeClaim.
 	Nodes  map[string]*NodeSlots
 	Groups map[nodeless.Key]*GroupSlots
-	// DueForReplacement names the nodes that have drifted, are about to expire, or are leaving.
+	// DueForReplacement names the nodes that are leaving, or are soon to be replaced: see cluster.DueForReplacement.
 	DueForReplacement map[string]bool
 	// Reserves is set if TaintReserved is in use. The provisioner then removes it from any node that no longer needs it.
 	Reserves bool

@@ -93,7 +93,7 @@ func judgeImages(f *Facts, class Class) Line {
 		return t.Fail("it selects no available image", "correct spec.amiSelectorTerms; an alias needs a family and a version that exist for Kubernetes "+f.MinorVersion())
 	case class.Images.Value.EarlierKubernetes != "":
 		return t.Warn("its alias has no images for Kubernetes "+f.MinorVersion()+", so nodes launch with those for "+class.Images.Value.EarlierKubernetes,
-			"set the alias in spec.amiSelectorTerms to a release for Kubernetes "+f.MinorVersion())
+			"set the alias in spec.amiSelectorTerms to a family and a release that exist for Kubernetes "+f.MinorVersion())
 	default:
 		return t.Pass("it selects images such as " + cmp.Or(images[0].Name, images[0].ID))
 	}

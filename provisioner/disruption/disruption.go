@@ -90,7 +90,7 @@ func (c *Controller) Run(ctx context.Context) {
 		c.methods = append(c.methods, repair{c.env})
 	}
 	c.methods = append(c.methods,
-		emptiness{cache: c.env.Cache, trends: &c.env.Trends, room: c.room, executor: c.executor, conditions: c.conditions, watchingSince: time.Now()},
+		&emptiness{cache: c.env.Cache, trends: &c.env.Trends, room: c.room, executor: c.executor, conditions: c.conditions, watchingSince: time.Now()},
 		expiration{},
 		drift{},
 	)

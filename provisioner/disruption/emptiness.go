@@ -29,13 +29,22 @@ type emptiness struct {
 	conditions *conditionController
 	// watchingSince is when this process began to lead. Pods that left before then have left no trace.
 	watchingSince time.Time
+	// classesPendingAt is when it was last too early to plan moves. Only propose uses it.
+	classesPendingAt time.Time
 }
 
-func (emptiness) reason() karpv1.DisruptionReason { return karpv1.DisruptionReasonEmpty }
+func (*emptiness) reason() karpv1.DisruptionReason { return karpv1.DisruptionReasonEmpty }
 
-func (e emptiness) propose(candidates []candidate, now time.Time) (proposals []proposal, next time.Duration) {
+func (e *emptiness) propose(candidates []candidate, now time.Time) (proposals []proposal, next time.Duration) {
+	if e.room.ClassesPending() {
+		e.classesPendingAt = now
+	}
 	for _, candidate := range candidates {
 		since, allowed := e.removableSince(candidate.claim)
+		if e.executor.abandoned(candidate.claim) {
+			// The move that is to use it can be planned only once the classes are resolved.
+			since = latest(since, e.classesPendingAt)
+		}
 		wait := latest(since, e.watchingSince).Add(confirmEmpty).Sub(now)
 		// A later search is in time for a node that has longer to wait.
 		if !allowed || wait > searchEvery || isStatic(candidate.pool) || !e.isEmpty(candidate, now) {
@@ -55,7 +64,7 @@ func (e emptiness) propose(candidates []candidate, now time.Time) (proposals []p
 }
 
 // keptNodes names the nodes whose room would be bought again within minutes, as for the next of a series of rollouts.
-func (e emptiness) keptNodes(candidates []candidate, now time.Time) []string {
+func (e *emptiness) keptNodes(candidates []candidate, now time.Time) []string {
 	forecasts := e.trends.Forecasts(now)
 	var nodes []cluster.Node
 	for _, c := range candidates {
@@ -71,22 +80,22 @@ func (e emptiness) keptNodes(candidates []candidate, now time.Time) []string {
 }
 
 // isEmpty is false while a pod is still within its grace period, and for a node that holds a buffer's spare room.
-func (e emptiness) isEmpty(c candidate, now time.Time) bool {
+func (e *emptiness) isEmpty(c candidate, now time.Time) bool {
 	isEnding := func(pod *corev1.Pod) bool { return !workload.PerNode(pod) && workload.Ending(pod, now) }
 	return !e.cache.HasMovablePods(c.node.Name) && !e.room.HoldsHeadroom(c.claim) && !slices.ContainsFunc(e.cache.PodsOn(c.node.Name), isEnding)
 }
 
 // removableSince is when a node may be removed for being empty, if it ever may.
-func (e emptiness) removableSince(claim *karpv1.NodeClaim) (since time.Time, allowed bool) {
+func (e *emptiness) removableSince(claim *karpv1.NodeClaim) (since time.Time, allowed bool) {
 	if e.executor.abandoned(claim) && provisioner.Initialized(claim) {
-		// It was bought for a move that did not use it, so consolidateAfter has no pods to keep it for. But a move that
-		// has waited for it to start must get its turn.
+		// It was bought for a move that did not use it, so consolidateAfter has no pods to keep it for. It stays for
+		// confirmEmpty once it is up, in which time a move that has waited for it can begin.
 		return condition.Get(claim, karpv1.ConditionInitialized).LastTransitionTime.Time, true
 	}
 	return e.conditions.consolidatableAt(claim)
 }
 
-func (e emptiness) recheck(claim *karpv1.NodeClaim) error {
+func (e *emptiness) recheck(claim *karpv1.NodeClaim) error {
 	if e.room.HoldsHeadroom(claim) {
 		return errors.New("it holds the spare room of a CapacityBuffer")
 	}

@@ -379,6 +379,24 @@ func TestNewLeaderKeepsTheReplacementOfAMoveInFlight(t *testing.T) {
 	})
 }
 
+func TestNewLeaderKeepsAStartedReplacementUntilItCanPlan(t *testing.T) {
+	fake.Run(t, func(w *fake.World) {
+		w.Start()
+		pool := w.Pool()
+		m := busyMachines(w, pool, 1)[0]
+		w.EditPool(pool, relabel)
+		w.Within(time.Minute, "the launch", func() bool { launched, _ := w.Cloud.Counts(); return launched == 2 })
+		replacement, plans := replacementOf(w, m), w.Room.Plans.Load()
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = true })
+		w.Start()
+		w.Pass(fake.BootTime + time.Minute)
+		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = false })
+		w.Within(time.Minute, "a new plan", func() bool { return w.Room.Plans.Load() > plans })
+		kept := fake.Now(w, replacement)
+		w.Check(kept != nil && !provisioner.Leaving(kept), "the replacement went before a move could use it")
+	})
+}
+
 // A plan that is made before every class is resolved might buy from a pool of lower weight.
 func TestNoMoveIsPlannedWhileAClassIsPending(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {

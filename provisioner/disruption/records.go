@@ -51,7 +51,8 @@ func editRecords(ctx context.Context, env *provisioner.Env, pool *karpv1.NodePoo
 	return cmp.Or(err, encodeErr)
 }
 
-// adoptRecords stores the records of deleted pools on any other pool, so that they also outlast a restart.
+// adoptRecords stores on any pool the records that a pool has lost, by its deletion or by being overwritten,
+// so that they also outlast a restart.
 func adoptRecords(ctx context.Context, env *provisioner.Env) error {
 	pools := env.Cache.Pools()
 	heir := slices.IndexFunc(pools, func(pool *karpv1.NodePool) bool { return pool.DeletionTimestamp == nil })

@@ -11,6 +11,7 @@ import (
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cloud"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
@@ -49,7 +50,7 @@ func (c *Controller) forgetPastMaintenance(ctx context.Context, mentioned sets.S
 		if maintenance, _ := provisioner.MaintenanceOf(claim); !maintenance.Listed || mentioned.Has(claim.Name) {
 			continue
 		}
-		_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, provisioner.AnnotationMaintenance) })
+		_, err := c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) { delete(claim.Annotations, cluster.AnnotationMaintenance) })
 		if kube.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("removing the time of the maintenance from NodeClaim %s: %w", claim.Name, err)
 		}

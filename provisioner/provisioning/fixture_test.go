@@ -96,7 +96,7 @@ type fixture struct {
 	replacement  bool
 	bufferSource *fakeBuffers
 
-	classIsPending atomic.Bool
+	classIsPending, lookupFailed atomic.Bool
 	// offerings, if set, take the place of the instance type's own.
 	offerings atomic.Pointer[[]offering.Offering]
 	// createFault, if set, is the answer to each creation of a claim, and whether it takes effect all the same.
@@ -232,7 +232,7 @@ func (f *fixture) Run(context.Context)                     {}
 func (f *fixture) OnChange(func(string))                   {}
 func (f *fixture) Observe(*karpv1.NodeClaim, *corev1.Node) {}
 func (f *fixture) Class(string) cloud.ClassStatus {
-	return cloud.ClassStatus{Pending: f.classIsPending.Load()}
+	return cloud.ClassStatus{Pending: f.classIsPending.Load(), LookupFailed: f.lookupFailed.Load()}
 }
 
 func (f *fixture) InstanceTypes(class string) ([]offering.InstanceType, error) {

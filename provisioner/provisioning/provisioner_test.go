@@ -344,6 +344,16 @@ func TestNewLeaderAwaitsTheClassesButNotForEver(t *testing.T) {
 	})
 }
 
+func TestNewLeaderDoesNotWaitLongForAClassWhoseLookupFails(t *testing.T) {
+	runFixture(t, func(f *fixture) {
+		f.classIsPending.Store(true)
+		f.lookupFailed.Store(true)
+		pod := f.pending("web", 1)[0]
+		f.pass(classTimeout + moment)
+		f.check(f.slotsOf(pod).Unschedulable != "", "no plan was made")
+	})
+}
+
 func TestEditedClassIsAwaitedButNotForEver(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		f.pass(firstClassTimeout)

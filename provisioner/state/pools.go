@@ -23,7 +23,7 @@ const (
 	// The class's resolution ends the wait. The timeout is for a cloud that does not answer.
 	classTimeout = 10 * time.Second
 	// firstClassTimeout is that time for a new leader, which has to look up every class and first the region's prices.
-	// The cloud itself gives up on those after a minute.
+	// The cloud itself gives up on those after a minute. A class whose lookup fails gets no more than classTimeout.
 	firstClassTimeout = 90 * time.Second
 	// createErrorBackoff is how long a pool is not used after the API server has rejected one of its claims.
 	createErrorBackoff = 30 * time.Second
@@ -98,12 +98,13 @@ func (l Locked) InstanceTypes(pool *karpv1.NodePool, now time.Time) (instanceTyp
 func (l Locked) ClassesPending(now time.Time) bool {
 	all, _ := l.c.env.Cache.NodePools.List(labels.Everything()) // Listers return no errors.
 	pendingSince, awaited := map[classGeneration]time.Time{}, false
+	isNewLeader := l.c.syncedAt.IsZero() || now.Sub(l.c.syncedAt) < firstClassTimeout
 	for _, pool := range all {
 		ref := pool.Spec.Template.Spec.NodeClassRef
 		if status := l.c.env.Cloud.Class(ref.Name); ref.IsEC2NodeClass() && status.Pending {
 			class := classGeneration{ref.Name, status.Generation}
 			pendingSince[class] = cmp.Or(l.c.classesPendingSince[class], now)
-			awaited = awaited || now.Sub(pendingSince[class]) < classTimeout || l.c.syncedAt.IsZero() || now.Sub(l.c.syncedAt) < firstClassTimeout
+			awaited = awaited || now.Sub(pendingSince[class]) < classTimeout || isNewLeader && !status.LookupFailed
 		}
 	}
 	l.c.classesPendingSince = pendingSince

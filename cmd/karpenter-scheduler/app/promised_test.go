@@ -163,7 +163,7 @@ func TestReferenceOfPromisedNames(t *testing.T) {
 		surge.Annotation, surge.AnnotationReleased, spotshare.Annotation, karpv1.AnnotationDefaultSpread, consolidate.AnnotationDeletionCost,
 		workload.Annotation, provisioner.AnnotationInterruption, provisioner.AnnotationStatusCheck, state.AnnotationOverLimit,
 		spend.AnnotationBoughtFor, nodeclass.AnnotationAddedHash, cluster.AnnotationGang, slot.GangAnnotation, gang.AnnotationSingleZone,
-		provisioner.AnnotationReboots, provisioner.AnnotationMaintenance, disruption.AnnotationTerminatedFirst,
+		provisioner.AnnotationReboots, cluster.AnnotationMaintenance, disruption.AnnotationTerminatedFirst,
 	} {
 		stored("annotation", key)
 	}

@@ -108,7 +108,7 @@ type node struct {
 	openInTarget, openNow bool
 	// goesAsEmpty is set if the disruption executor is about to remove it for being empty.
 	goesAsEmpty bool
-	// dueForReplacement is set if it has drifted or is about to expire, so that pods would soon have to leave it again.
+	// dueForReplacement is set if pods would soon have to leave it again: see cluster.DueForReplacement.
 	dueForReplacement bool
 
 	// disruptionCost is that of its movable pods, and 1 for the node itself.

@@ -61,6 +61,7 @@ func (c checks) summarize(object *awsv1.EC2NodeClass) cloud.ClassStatus {
 			return status
 		case metav1.ConditionUnknown:
 			status.Ready, status.Pending, status.Message = false, true, cmp.Or(status.Message, result.message)
+			status.LookupFailed = status.LookupFailed || result.reason == "LookupFailed"
 		}
 	}
 	return status

@@ -159,7 +159,7 @@ func (r *resources) checkImages(object *awsv1.EC2NodeClass, kubernetes string) c
 	var notes []string
 	if images.EarlierKubernetes != "" {
 		result.reason = reasonAliasOutdated
-		notes = append(notes, fmt.Sprintf("%s has no images for Kubernetes %s, so nodes launch with those for %s: set the alias in spec.amiSelectorTerms to a release for %[2]s",
+		notes = append(notes, fmt.Sprintf("%s has no images for Kubernetes %s, so nodes launch with those for %s: set the alias in spec.amiSelectorTerms to a family and a release that exist for %[2]s",
 			object.Spec.AMISelectorTerms[0].Alias, kubernetes, images.EarlierKubernetes))
 	}
 	if len(images.Denied) > 0 {
