@@ -105,8 +105,9 @@ func (p pods) GrownSince(pod *corev1.Pod, since time.Time) (grown, known bool) {
 
 func (p pods) Draining(standIn *corev1.Pod) bool {
 	pod, err := p.env.Cache.Pods.Pods(standIn.Namespace).Get(standIn.Name)
-	if err != nil {
-		return false
+	if err != nil || pod.UID != standIn.UID {
+		// The pod has been evicted since. Its slot goes on standing for it until the successor is bound.
+		return true
 	}
 	claim := p.env.Cache.ClaimOfPod(pod)
 	return claim != nil && provisioner.Leaving(claim)

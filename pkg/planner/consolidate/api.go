@@ -64,7 +64,7 @@ type Pods interface {
 	Workload(pod *corev1.Pod) workload.ID
 	// Limit is how many of the pod's kind a drain evicts before it waits for their successors.
 	Limit(pod *corev1.Pod) workload.Limit
-	// Draining reports whether the pod, for which room is held, still runs on a node that is being removed.
+	// Draining reports whether the pod, for which room is held, runs on a node that is being removed, or has left it.
 	Draining(pod *corev1.Pod) bool
 	// GrownSince reports whether the pod's workload has been scaled up since the given time, if that can be told.
 	GrownSince(pod *corev1.Pod, since time.Time) (grown, known bool)
