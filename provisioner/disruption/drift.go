@@ -39,33 +39,44 @@ func (drift) recheck(claim *karpv1.NodeClaim) error {
 	return nil
 }
 
-// checkPoolStarts stops the drift of a pool that cannot start a sound node, which a mistake in an edit may cause. Maintenance
+// PoolNotReadyError means that a pool cannot start a sound node, so that its drifted nodes stay.
+type PoolNotReadyError struct{ message string }
+
+func (e *PoolNotReadyError) Error() string { return e.message }
+
+func (e *Executor) checkPoolStarts(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
+	pool := e.env.Cache.PoolOf(claim)
+	if _, mustGo := provisioner.MaintenanceOf(claim); mustGo || pool == nil || reason != karpv1.DisruptionReasonDrifted {
+		return nil
+	}
+	return e.CheckPoolStarts(pool, isDrifted)
+}
+
+// CheckPoolStarts stops the drift of a pool that cannot start a sound node, which a mistake in an edit may cause. Maintenance
 // cannot wait for that to be mended. These are the signs:
 //
 //   - Its class is not ready. Its pods would all be moved to other pools.
 //   - Its newest node never initialised, and stays because it runs pods. A replacement would be made in the same way.
 //     Whatever mends the pool or its class drifts that node too.
-func (e *Executor) checkPoolStarts(reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
-	if _, mustGo := provisioner.MaintenanceOf(claim); mustGo || reason != karpv1.DisruptionReasonDrifted {
-		return nil
-	}
-	if pool := e.env.Cache.PoolOf(claim); pool != nil {
-		name := pool.Spec.Template.Spec.NodeClassRef.Name
-		if class := e.env.Cloud.Class(name); !class.Ready {
-			return fmt.Errorf("EC2NodeClass %s of its pool is not ready: %s", name, class.Message)
-		}
+//
+// A preview of an edit gives the pool as it would be, and says which claims would then be drifted.
+func (e *Executor) CheckPoolStarts(pool *karpv1.NodePool, drifted func(*karpv1.NodeClaim) bool) error {
+	name := pool.Spec.Template.Spec.NodeClassRef.Name
+	if class := e.env.Cloud.Class(name); !class.Ready {
+		return &PoolNotReadyError{fmt.Sprintf("EC2NodeClass %s of its pool is not ready: %s", name, class.Message)}
 	}
 	var newest *karpv1.NodeClaim
-	for _, other := range e.env.Cache.ClaimsOf(claim.Labels[karpv1.LabelNodePool]) {
+	for _, other := range e.env.Cache.ClaimsOf(pool.Name) {
 		hasOutcome := !provisioner.MayStillInitialize(other, time.Now())
-		if hasOutcome && !isDrifted(other) && other.DeletionTimestamp == nil && (newest == nil || newest.CreationTimestamp.Before(&other.CreationTimestamp)) {
+		if hasOutcome && !drifted(other) && other.DeletionTimestamp == nil && (newest == nil || newest.CreationTimestamp.Before(&other.CreationTimestamp)) {
 			newest = other
 		}
 	}
 	if newest == nil || provisioner.Initialized(newest) {
 		return nil
 	}
-	return fmt.Errorf("NodeClaim %s of its pool has not initialised within %s, and a replacement might not either", newest.Name, provisioner.MaxInitializationTime)
+	return &PoolNotReadyError{fmt.Sprintf("NodeClaim %s of its pool has not initialised within %s, and a replacement might not either",
+		newest.Name, provisioner.MaxInitializationTime)}
 }
 
 func isDrifted(claim *karpv1.NodeClaim) bool { return condition.IsTrue(claim, karpv1.ConditionDrifted) }

@@ -3,6 +3,7 @@ package disruption
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -26,6 +27,10 @@ import (
 // ErrBusy means that a node is part of another move, awaits pods, or backs off after a move that failed.
 // It passes by itself.
 var ErrBusy = errors.New("the node is busy")
+
+// ErrBackoff is the ErrBusy of a node for which no replacement could be planned, or whose move failed. It comes
+// back after each further try for as long as the cause lasts.
+var ErrBackoff = fmt.Errorf("%w, since the last try to move it failed", ErrBusy)
 
 // Move is some nodes that are to go together, and the room that their pods get instead.
 type Move struct {
@@ -163,13 +168,7 @@ func (e *Executor) checkNodes(view *workload.View, move Move) error {
 		if err := e.ObstacleAmong(view, move.Reason, claim, move.Only); err != nil {
 			return err
 		}
-		if err := e.checkVacancy(move, claim); err != nil {
-			return err
-		}
-		if err := e.checkStatic(move, claim); err != nil {
-			return err
-		}
-		if err := e.checkPoolStarts(move.Reason, claim); err != nil {
+		if err := e.checkPool(move, claim); err != nil {
 			return err
 		}
 	}
@@ -177,6 +176,45 @@ func (e *Executor) checkNodes(view *workload.View, move Move) error {
 		return e.checkTurn(move.Claims[0])
 	}
 	return nil
+}
+
+// checkPool says what about a claim's pool, other than its budgets, stands in the way of a move.
+func (e *Executor) checkPool(move Move, claim *karpv1.NodeClaim) error {
+	if err := e.checkVacancy(move, claim); err != nil {
+		return err
+	}
+	if err := e.checkStatic(move, claim); err != nil {
+		return err
+	}
+	return e.checkPoolStarts(move.Reason, claim)
+}
+
+// Refusals returns a function that says what a node or its pool, apart from the budgets, puts in the way of a move of
+// that node alone. Use it for one pass over the nodes: it remembers the checks of pools, which look at all of their nodes.
+func (e *Executor) Refusals(view *workload.View, reason karpv1.DisruptionReason) func(*karpv1.NodeClaim) error {
+	// question is all that checkPool reads of a claim.
+	type question struct {
+		pool                  string
+		mustGo, isReplacement bool
+	}
+	answers := map[question]error{}
+	return func(claim *karpv1.NodeClaim) error {
+		if err := e.Obstacle(view, reason, claim); err != nil {
+			return err
+		}
+		_, mustGo := provisioner.MaintenanceOf(claim)
+		q := question{claim.Labels[karpv1.LabelNodePool], mustGo, claim.Annotations[cluster.AnnotationMove] != ""}
+		if _, known := answers[q]; !known {
+			answers[q] = e.checkPool(Move{Reason: reason}, claim)
+		}
+		return answers[q]
+	}
+}
+
+// NotReady counts the pool's nodes that spend its budgets for a reason by not being Ready.
+func (e *Executor) NotReady(pool *karpv1.NodePool, reason karpv1.DisruptionReason) int {
+	_, nodes := e.count(pool, reason, nil, func(*karpv1.NodeClaim) bool { return false })
+	return nodes
 }
 
 // awaitsInheritedRoom reports whether an inherited replacement still holds the slots of the move that it was bought for.
@@ -189,7 +227,7 @@ func (e *Executor) awaitsInheritedRoom(reason karpv1.DisruptionReason) bool {
 	return slices.ContainsFunc(e.inherited.claims(time.Now()), e.room.AwaitsPods)
 }
 
-// Obstacle says what, other than a budget, keeps a node from going just now, if anything does. Give one
+// Obstacle says what about a node or its pods keeps it from going just now, if anything does. Give one
 // view to all the calls of a pass, so that each workload is counted once.
 func (e *Executor) Obstacle(view *workload.View, reason karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
 	return e.ObstacleAmong(view, reason, claim, nil)
@@ -201,8 +239,11 @@ func (e *Executor) ObstacleAmong(view *workload.View, reason karpv1.DisruptionRe
 	busy := e.busy(reason, claim)
 	e.mu.Unlock()
 	node := e.env.Cache.NodeOf(claim)
-	if busy || node == nil || node.DeletionTimestamp != nil || e.backoffs.holds(reason, claim, time.Now()) || e.awaitsPods(reason, claim) {
+	if busy || node == nil || node.DeletionTimestamp != nil || e.awaitsPods(reason, claim) {
 		return ErrBusy
+	}
+	if e.backoffs.holds(reason, claim, time.Now()) {
+		return ErrBackoff
 	}
 	pods := onlyThese(e.env.Cache.PodsOn(node.Name), only)
 	if err := e.checkProtection(view, reason, claim, node, pods); err != nil {

@@ -26,6 +26,12 @@ type turnError struct{ message string }
 
 func (e *turnError) Error() string { return e.message }
 
+// AwaitsReplacement reports whether a node was refused because another, which is terminated first, is not replaced yet.
+func AwaitsReplacement(err error) bool {
+	_, turn := errors.AsType[*turnError](err)
+	return turn
+}
+
 // releasedReservations remembers when each capacity reservation last lost a node.
 type releasedReservations struct{ at sync.Map }
 
@@ -61,9 +67,8 @@ func (c *Controller) startTerminatingFirst(ctx context.Context, view *workload.V
 }
 
 func waitsItsTurn(err error) bool {
-	_, turn := errors.AsType[*turnError](err)
 	_, budget := errors.AsType[*BudgetError](err)
-	return turn || budget || errors.Is(err, ErrBusy)
+	return AwaitsReplacement(err) || budget || errors.Is(err, ErrBusy)
 }
 
 // CheckTerminatingFirst says whether a node that cannot be replaced while it runs could be terminated first just now,
