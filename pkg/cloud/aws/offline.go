@@ -85,10 +85,16 @@ func (o *Offline) classNamed(name string) (*awsv1.EC2NodeClass, cloud.ClassStatu
 		status.Message = "it is being deleted"
 		return class, status
 	}
-	for _, conditionType := range append(class.ReadyDependencies(), condition.Ready) {
-		if found := condition.Get(class, conditionType); found != nil && found.Status == metav1.ConditionFalse {
-			status.Message = cmp.Or(found.Message, conditionType+" is False")
-			return class, status
+	failing := []metav1.ConditionStatus{metav1.ConditionFalse}
+	if !condition.IsTrue(class, condition.Ready) {
+		failing = append(failing, metav1.ConditionUnknown)
+	}
+	for _, bad := range failing {
+		for _, conditionType := range append(class.ReadyDependencies(), condition.Ready) {
+			if found := condition.Get(class, conditionType); found != nil && found.Status == bad {
+				status.Message = cmp.Or(found.Message, conditionType+" is "+string(bad))
+				return class, status
+			}
 		}
 	}
 	status.Ready = true

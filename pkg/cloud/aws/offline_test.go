@@ -56,3 +56,18 @@ func TestOfflineClassesFollowTheirStatus(t *testing.T) {
 		}
 	}
 }
+
+func TestOfflineClassIsNotReadyWhileThatIsUnknown(t *testing.T) {
+	lookup := metav1.Condition{Type: awsv1.ConditionSubnetsReady, Status: metav1.ConditionUnknown, Reason: "LookupFailed", Message: "looking up subnets: timeout"}
+	for ready, want := range map[metav1.ConditionStatus]string{metav1.ConditionUnknown: lookup.Message, metav1.ConditionTrue: ""} {
+		class := &awsv1.EC2NodeClass{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
+		class.Status.Conditions = []metav1.Condition{lookup, {Type: "Ready", Status: ready}}
+		store := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+		if err := store.Add(class); err != nil {
+			t.Fatal(err)
+		}
+		if got := NewOffline(awslisters.NewEC2NodeClassLister(store)).Class("default"); got.Ready != (want == "") || got.Message != want {
+			t.Errorf("with Ready %s the class is %+v", ready, got)
+		}
+	}
+}
