@@ -26,6 +26,8 @@ func (s *simulation) replaceDrifted(ctx context.Context) (unreplaced map[string]
 		case !n.Drifted || s.Node(name).Closed || s.outOfTime():
 		case n.DriftObstacle != "":
 			unreplaced[name] = n.DriftObstacle
+		case s.in.PoolDriftObstacles[name] != "":
+			unreplaced[name] = s.in.PoolDriftObstacles[name]
 		case s.frozen(n.pool(), karpv1.DisruptionReasonDrifted):
 			unreplaced[name] = fmt.Sprintf("the disruption budgets of NodePool %s never allow a node to go for being Drifted", n.pool())
 		default:

@@ -34,6 +34,8 @@ type Input struct {
 	Pending []*corev1.Pod
 	// Frozen has, by pool, the reasons for which its disruption budgets never allow a node to go.
 	Frozen map[string][]karpv1.DisruptionReason
+	// PoolDriftObstacles has, by node, why its pool would not replace it if it were drifted. Unlike Facts.DriftObstacle, an edit may change that.
+	PoolDriftObstacles map[string]string
 	// StaticPools are those that are kept at a number of replicas, with what they can launch.
 	StaticPools []planner.Pool
 	// OutOfTime, if set, is asked before each step. Once it reports true, the answer is what has been reached so far.

@@ -57,6 +57,8 @@ type PodInput struct {
 	Summarize   SummaryFunc
 	// Held are the nodes on which the pod's group has slots.
 	Held []NodeSummary
+	// Stalled is set if all of those nodes have failed to initialise in time.
+	Stalled bool
 	// SpotCounts has at least the workloads of the pod's namespace.
 	SpotCounts spotshare.WorkloadCounts
 	// Refusal returns why the running provisioner has lately bought the pod no node, or "". That knows of
@@ -115,6 +117,10 @@ func ExplainPod(ctx context.Context, in PodInput) (*Pod, error) {
 			return p.is(Unplaceable, "can get no node: "+unplaced.Reason), nil
 		}
 		return p.is(Unplaceable, "fits on no node, and no NodePool can launch one for it"), nil
+	}
+	if in.Stalled {
+		// After only one such node, the pod would have been planned for.
+		return p.is(Unplaceable, "gets no further node: two were bought for it, and neither initialised. Mend the cause that their NodeClaims give", in.Held...), nil
 	}
 	return p.is(RoomHeld, "has room held for it and the pods like it", in.Held...), nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/headroom"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/static"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/workload"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/disruption"
@@ -55,7 +56,7 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 		}
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
-	inherited := executor.Inherited(reason)
+	inherited, refusal := executor.Inherited(reason), executor.Refusals(view, reason)
 	for _, claim := range r.Env.Cache.Claims() {
 		// The snapshot knows a node by its claim's name until it registers.
 		name := claim.Name
@@ -63,8 +64,12 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 			name = node.Name
 		}
 		quietAt, _ := r.Disrupter.ConsolidatableAt(claim)
-		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Inherited: inherited.Has(claim.Name),
-			Obstacle: blockedBy(executor.Obstacle(view, reason, claim))}
+		obstacle := refusal(claim)
+		if disruption.AwaitsReplacement(obstacle) && !r.Env.Cache.HasMovablePods(name) {
+			// It goes for being empty, which waits for no other node.
+			obstacle = nil
+		}
+		in.Managed[name] = consolidate.Managed{Claim: claim, QuietAt: quietAt, Inherited: inherited.Has(claim.Name), Obstacle: blockedBy(obstacle)}
 	}
 	return in, nil
 }
@@ -77,6 +82,8 @@ func blockedBy(obstacle error) *consolidate.Blocked {
 		return nil
 	case errors.Is(obstacle, disruption.ErrBusy):
 		return &consolidate.Blocked{Cause: consolidate.Busy, Message: "pods are on their way to it, or it is in backoff after a move that failed"}
+	case disruption.AwaitsReplacement(obstacle), errors.Is(obstacle, static.ErrAtLimit):
+		return &consolidate.Blocked{Cause: consolidate.Busy, Message: obstacle.Error()}
 	case errors.As(obstacle, &blocked):
 		return consolidate.BlockedBy(blocked)
 	default:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
@@ -55,6 +56,27 @@ func (e *Explainer) projectionInput(search consolidate.Input) projection.Input {
 	}
 	e.readPools(&in)
 	return in
+}
+
+// poolDriftObstacles returns, by node, why its pool starts no sound node to replace it with.
+func (e *Explainer) poolDriftObstacles(in *projection.Input) map[string]string {
+	drifted := sets.New[string]()
+	for name, managed := range in.Managed {
+		if in.Facts[name].Drifted {
+			drifted.Insert(managed.Claim.Name)
+		}
+	}
+	byPool, byNode := map[string]error{}, map[string]string{}
+	for _, pool := range in.Pools {
+		byPool[pool.NodePool.Name] = e.disrupter.Executor().CheckPoolStarts(pool.NodePool, func(claim *karpv1.NodeClaim) bool { return drifted.Has(claim.Name) })
+	}
+	for name, managed := range in.Managed {
+		_, mustGo := provisioner.MaintenanceOf(managed.Claim)
+		if err := byPool[managed.Claim.Labels[karpv1.LabelNodePool]]; err != nil && !mustGo {
+			byNode[name] = err.Error()
+		}
+	}
+	return byNode
 }
 
 // pendingPods returns all that nodes are bought for and that have none.
@@ -113,7 +135,7 @@ func lasting(errs ...error) (obstacles []consolidate.Blocked) {
 
 // readPools sets all of the input that follows from its pools.
 func (e *Explainer) readPools(in *projection.Input) {
-	in.Frozen, in.StaticPools = map[string][]karpv1.DisruptionReason{}, nil
+	in.Frozen, in.StaticPools, in.PoolDriftObstacles = map[string][]karpv1.DisruptionReason{}, nil, e.poolDriftObstacles(in)
 	for _, pool := range in.Pools {
 		for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonDrifted} {
 			if !everAllows(pool.NodePool.Spec.Disruption.Budgets, reason, in.Now) {

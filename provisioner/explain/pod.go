@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/report"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/room"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/makeroom"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/state"
 )
 
 // Pod says why a pod waits.
@@ -25,6 +26,8 @@ func (e *Explainer) Pod(ctx context.Context, namespace, name string) (*report.Po
 	held := preview.Held[e.state.Key(pod)]
 	if forGang := preview.HeldForGang[cluster.GangOf(pod)]; len(forGang) > 0 {
 		held = forGang
+	} else if len(held) > 0 {
+		in.Stalled = !slices.ContainsFunc(held, func(n *state.Node) bool { return n.Phase != state.Stalled })
 	}
 	for _, node := range held {
 		in.Held = append(in.Held, e.summarizeHeld(node))
