@@ -56,7 +56,7 @@ func initSeriesOf(pool string) {
 		meter.PodsEvicted.WithLabelValues(pool, reason)
 	}
 	for _, capacityType := range capacityTypes {
-		for _, reason := range []string{"empty", "underutilized", "drifted", "expired", "registration_timeout", "initialization_timeout"} {
+		for _, reason := range []string{"empty", "underutilized", "drifted", "expired", "launch_timeout", "registration_timeout", "initialization_timeout"} {
 			meter.ClaimsDisrupted.WithLabelValues(reason, pool, capacityType)
 		}
 	}

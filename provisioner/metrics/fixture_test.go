@@ -68,10 +68,14 @@ func (g *fakeExecutor) CheckPDBs(pod *corev1.Pod) error { return g.env.Workloads
 
 func (*fakeExecutor) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, left int) { return 0, 0 }
 
-func (g *fakeExecutor) Obstacle(_ *workload.View, _ karpv1.DisruptionReason, claim *karpv1.NodeClaim) error {
-	obstacle, _ := g.Load(claim.Name)
-	err, _ := obstacle.(error)
-	return err
+func (*fakeExecutor) NotReady(*karpv1.NodePool, karpv1.DisruptionReason) int { return 0 }
+
+func (g *fakeExecutor) Refusals(*workload.View, karpv1.DisruptionReason) func(*karpv1.NodeClaim) error {
+	return func(claim *karpv1.NodeClaim) error {
+		obstacle, _ := g.Load(claim.Name)
+		err, _ := obstacle.(error)
+		return err
+	}
 }
 
 // fixture is a reporter on a cluster in memory, in virtual time. Its pool's name is new, since counters outlive a test.

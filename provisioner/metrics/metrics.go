@@ -60,7 +60,7 @@ type Reporter struct {
 	waits     waits
 	prices    prices
 	kinds     []kind
-	blocked   atomic.Pointer[map[blockedKey]int]
+	blocked   atomic.Pointer[blockedCount]
 }
 
 // New registers the handlers. It starts nothing.
@@ -138,7 +138,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	// Reading the pods' requests is much of a scrape's work, so the costs use what the nodes' series have read.
 	requests := requestsByNode{}
 	nodes, costs := func(s scrape) { c.reportNodes(s, requests) }, func(s scrape) { c.reportCosts(s, requests) }
-	for _, report := range []func(scrape){nodes, costs, c.reportDevices, c.reportPods, c.reportOfferings, c.reportKinds, c.reportBlocked} {
+	for _, report := range []func(scrape){nodes, costs, c.reportDevices, c.reportPods, c.reportOfferings, c.reportKinds, c.reportBlocked, c.reportDrift} {
 		if err := reconcile.Safely(func() error { report(out); return nil }); err != nil {
 			klog.ErrorS(err, "Some metrics are missing from a scrape")
 		}
