@@ -41,7 +41,12 @@ groups:
           summary: No node is being bought for some pending pods.
           description: "{{ $value }} pods have no plan. Their FailedScheduling events say why, pool by pool."
       - alert: KarpenterSchedulerNodePoolNearLimit
-        expr: max by (cluster, job, nodepool, resource_type) (karpenter_nodepools_usage / (karpenter_nodepools_limit > 0)) > 0.9
+        # A static pool does not grow, so its limit matters only if that is below its replicas.
+        expr: |
+          max by (cluster, job, nodepool, resource_type) (karpenter_nodepools_usage / (karpenter_nodepools_limit > 0)) > 0.9
+            unless on (cluster, job, nodepool) (
+              max by (cluster, job, nodepool) (karpenter_scheduler_nodepools_replicas{state="desired"})
+                <= max by (cluster, job, nodepool) (karpenter_nodepools_limit{resource_type="nodes"}))
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -54,6 +59,12 @@ groups:
         annotations:
           summary: An EC2NodeClass launches nothing.
           description: "`kubectl describe ec2nodeclass {{ $labels.name }}` says which condition fails."
+      - alert: KarpenterSchedulerLaunchesTimeOut
+        expr: sum by (cluster, job, nodepool) (increase(karpenter_nodeclaims_disrupted_total{reason="launch_timeout"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: NodeClaims are given up because no instance could be launched in time.
+          description: "The events of the NodeClaims of NodePool {{ $labels.nodepool }}, and the leader's log, have the error."
       - alert: KarpenterSchedulerNodesDoNotJoin
         expr: sum by (cluster, job, nodepool) (increase(karpenter_nodeclaims_disrupted_total{reason=~"registration_timeout|initialization_timeout"}[30m])) > 0
         labels: {severity: warning}
@@ -67,7 +78,10 @@ groups:
           summary: A node has been paid for for 20 minutes and takes no pods.
           description: "`kubectl describe nodeclaim {{ $labels.name }}` says what it waits for."
       - alert: KarpenterSchedulerNodeStuckDraining
-        expr: max by (cluster, job, name) (operator_nodeclaim_termination_current_time_seconds) > 3600
+        # A drain that has waited for protected pods, as its deadline allows, gets 15 minutes more to finish.
+        expr: |
+          max by (cluster, job, name) (operator_nodeclaim_termination_current_time_seconds) > 3600
+            unless on (cluster, job, name) max_over_time(karpenter_scheduler_nodeclaim_drain_on_schedule[15m]) == 1
         labels: {severity: warning}
         annotations:
           summary: A node has been on its way out for an hour.
@@ -80,21 +94,37 @@ groups:
           summary: Moved pods of many workloads do not come back, so no more are moved.
           description: "Consolidation, drift, repair and early expiry wait. The NodePools' event DisruptionStopped names workloads; see why their new pods are not Ready."
       - alert: KarpenterSchedulerDriftBlocked
-        expr: sum by (cluster, job, nodepool, cause) (karpenter_scheduler_blocked_nodes{reason="drifted", cause!="budget"}) > 0
+        # The range bridges a change of leader, and the moment between one backoff and the next.
+        expr: max by (cluster, job, nodepool, cause) (max_over_time(karpenter_scheduler_blocked_nodes{reason="drifted", cause!="budget"}[5m])) > 0
         for: 24h
         labels: {severity: info}
         annotations:
           summary: Outdated nodes have not been replaced for a day.
           description: "{{ $value }} nodes of NodePool {{ $labels.nodepool }} are kept by {{ $labels.cause }}. See their DisruptionBlocked events."
-      - alert: KarpenterSchedulerAWSCallsFail
-        # 412 is a dry run that would succeed, and a 400 or a 404 is often an answer that was expected.
+      - alert: KarpenterSchedulerDriftOverdue
+        # The budget must have opened on each of those days, which leaves out pools that are closed or have a weekly window.
         expr: |
-          sum by (cluster, job, service) (rate(aws_sdk_go_request_attempt_total{code=~"0|401|403|429|5.."}[10m]))
+          max by (cluster, job, nodepool) (karpenter_scheduler_nodepool_longest_drift_seconds) > 4 * 86400
+            and min_over_time(max by (cluster, job, nodepool) (max_over_time(karpenter_nodepools_allowed_disruptions{reason="Drifted"}[1d]))[4d:6h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A node has been outdated for four days, although its pool's budget opens every day.
+          description: "A node of NodePool {{ $labels.nodepool }} drifted {{ $value | humanizeDuration }} ago. `explain node` says what keeps it."
+      - alert: KarpenterSchedulerAWSCallsFail
+        # 412 is a dry run that would succeed, and a 400 or a 404 is often an answer that was expected. From SQS, 400 means a missing queue.
+        # A call that gets no credentials makes no attempt, so the last part counts calls.
+        # EKS is optional with --cluster-endpoint. Where it is needed and cannot be had, the classes are not Ready.
+        expr: |
+          sum by (cluster, job, service) (
+              rate(aws_sdk_go_request_attempt_total{service!="EKS", code=~"0|401|403|429|5.."}[10m])
+              or rate(aws_sdk_go_request_attempt_total{service="SQS", code="400"}[10m]))
             / sum by (cluster, job, service) (rate(aws_sdk_go_request_attempt_total[10m])) > 0.1
+          or sum by (cluster, job, service) (rate(aws_sdk_go_request_total{service!="EKS", code="0"}[10m]))
+            / sum by (cluster, job, service) (rate(aws_sdk_go_request_total[10m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: AWS refuses, throttles or does not answer.
+          summary: AWS refuses, throttles or does not answer, or there are no credentials for it.
           description: "{{ $value | humanizePercentage }} of the requests to {{ $labels.service }} fail. The leader's log has the errors."
       - alert: KarpenterSchedulerBindingConflicts
         expr: sum by (cluster, job) (increase(karpenter_scheduler_binding_conflicts_total[1h])) > 10

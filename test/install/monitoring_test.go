@@ -171,11 +171,15 @@ func TestPrometheusAnswersEveryPanel(t *testing.T) {
 
 // checkRules finds a misspelt metric, which would keep an alert silent for ever.
 func (p *prometheus) checkRules(at time.Time) {
+	// The script has no static pool, so this name is looked up in the table that is made from the source.
+	const onlyOfStaticPools = "karpenter_scheduler_nodepools_replicas"
 	due := []string{"KarpenterSchedulerDriftBlocked", "KarpenterSchedulerPodsHaveNoNode"}
 	metric := regexp.MustCompile(`\b(karpenter|operator|aws_sdk)_\w+`)
 	for _, rule := range readRules(p.t).Groups[0].Rules {
 		for _, name := range metric.FindAllString(rule.Expr, -1) {
-			if !p.holds("last_over_time("+name+"[1h])", at) {
+			if name == onlyOfStaticPools {
+				wantIn(p.t, "docs/metrics.md", string(must(os.ReadFile(filepath.Join(root, "docs/metrics.md")))(p.t)), "| `"+name+"` |")
+			} else if !p.holds("last_over_time("+name+"[1h])", at) {
 				p.t.Errorf("%s reads %s, which was never reported", rule.Alert, name)
 			}
 		}

@@ -141,3 +141,91 @@ tests:
       - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerDisruptionStopped", alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{job="a"}', value: 1}]
+  # A static pool is near its limit by design, unless the limit keeps it from its replicas.
+  - interval: 1m
+    input_series:
+      - {series: 'karpenter_nodepools_usage{job="a",nodepool="p",resource_type="nodes"}', values: 10x30}
+      - {series: 'karpenter_nodepools_limit{job="a",nodepool="p",resource_type="nodes"}', values: 10x30}
+      - {series: 'karpenter_scheduler_nodepools_replicas{job="a",nodepool="p",state="desired"}', values: 12x30}
+      - {series: 'karpenter_nodepools_usage{job="b",nodepool="p",resource_type="nodes"}', values: 10x30}
+      - {series: 'karpenter_nodepools_limit{job="b",nodepool="p",resource_type="nodes"}', values: 11x30}
+      - {series: 'karpenter_scheduler_nodepools_replicas{job="b",nodepool="p",state="desired"}', values: 10x30}
+      - {series: 'karpenter_nodepools_usage{job="c",nodepool="p",resource_type="nodes"}', values: 10x30}
+      - {series: 'karpenter_nodepools_limit{job="c",nodepool="p",resource_type="nodes"}', values: 10x30}
+      - {series: 'karpenter_scheduler_nodepools_replicas{job="c",nodepool="p",state="desired"}', values: 10x30}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerNodePoolNearLimit", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+  # Job b waits for a protected pod until minute 20, and then has a quarter of an hour to go.
+  - interval: 1m
+    input_series:
+      - {series: 'operator_nodeclaim_termination_current_time_seconds{job="a",name="n"}', values: 7200+60x40}
+      - {series: 'karpenter_scheduler_nodeclaim_drain_on_schedule{job="a",name="n"}', values: 0x40}
+      - {series: 'operator_nodeclaim_termination_current_time_seconds{job="b",name="n"}', values: 7200+60x40}
+      - {series: 'karpenter_scheduler_nodeclaim_drain_on_schedule{job="b",name="n"}', values: 1x20 0x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerNodeStuckDraining", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerNodeStuckDraining", alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{job="a"}', value: 1}, {labels: '{job="b"}', value: 1}]
+  # A node is not blocked for a moment whenever its backoff ends.
+  - interval: 1m
+    input_series:
+      - {series: 'karpenter_scheduler_blocked_nodes{job="a",reason="drifted",cause="backoff"}', values: 1x700 0 1x800}
+      - {series: 'karpenter_scheduler_blocked_nodes{job="b",reason="drifted",cause="backoff"}', values: 1x700 0x30 1x800}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerDriftBlocked", alertstate="firing"})
+        eval_time: 1450m
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+  # The budget of job a opens every night, that of b never, and that of c for a weekend. Job d has only just drifted.
+  - interval: 5m
+    input_series:
+      - {series: 'karpenter_scheduler_nodepool_longest_drift_seconds{job="a",nodepool="p"}', values: 400000+300x1440}
+      - {series: 'karpenter_nodepools_allowed_disruptions{job="a",nodepool="p",reason="Drifted"}', values: 1x23 0x263 1x23 0x263 1x23 0x263 1x23 0x263 1x23 0x263}
+      - {series: 'karpenter_scheduler_nodepool_longest_drift_seconds{job="b",nodepool="p"}', values: 400000+300x1440}
+      - {series: 'karpenter_nodepools_allowed_disruptions{job="b",nodepool="p",reason="Drifted"}', values: 0x1440}
+      - {series: 'karpenter_scheduler_nodepool_longest_drift_seconds{job="c",nodepool="p"}', values: 400000+300x1440}
+      - {series: 'karpenter_nodepools_allowed_disruptions{job="c",nodepool="p",reason="Drifted"}', values: 0x719 1x575 0x144}
+      - {series: 'karpenter_scheduler_nodepool_longest_drift_seconds{job="d",nodepool="p"}', values: 0x1000 0+300x440}
+      - {series: 'karpenter_nodepools_allowed_disruptions{job="d",nodepool="p",reason="Drifted"}', values: 1x1440}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerDriftOverdue", alertstate="firing"})
+        eval_time: 107h
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerDriftOverdue", alertstate="firing"})
+        eval_time: 119h
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+  # Without credentials a call makes no attempt.
+  - interval: 1m
+    input_series:
+      - {series: 'aws_sdk_go_request_total{job="a",service="EC2",code="0"}', values: 0+10x60}
+      - {series: 'aws_sdk_go_request_attempt_total{job="a",service="EC2",code="200"}', values: 50x60}
+      - {series: 'aws_sdk_go_request_total{job="b",service="EC2",code="0"}', values: 0+1x60}
+      - {series: 'aws_sdk_go_request_total{job="b",service="EC2",code="200"}', values: 0+100x60}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerAWSCallsFail", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+  # SQS answers 400 for a queue that does not exist. EC2 does for an instance that is gone, and EKS is optional.
+  - interval: 1m
+    input_series:
+      - {series: 'aws_sdk_go_request_attempt_total{job="a",service="SQS",code="400"}', values: 0+4x60}
+      - {series: 'aws_sdk_go_request_attempt_total{job="b",service="EC2",code="400"}', values: 0+4x60}
+      - {series: 'aws_sdk_go_request_attempt_total{job="c",service="EKS",code="403"}', values: 0+1x60}
+      - {series: 'aws_sdk_go_request_total{job="d",service="EKS",code="0"}', values: 0+1x60}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerAWSCallsFail", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{job="a"}', value: 1}]
+  # A launch that finds no capacity is tried again elsewhere.
+  - interval: 1m
+    input_series:
+      - {series: 'karpenter_nodeclaims_disrupted_total{job="a",reason="launch_timeout"}', values: 0x5 1x50}
+      - {series: 'karpenter_nodeclaims_disrupted_total{job="b",reason="insufficient_capacity"}', values: 0+1x60}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="KarpenterSchedulerLaunchesTimeOut", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{job="a"}', value: 1}]
