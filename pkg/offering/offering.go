@@ -53,7 +53,9 @@ type Offering struct {
 	Unavailable string `json:"-"`
 	// ZoneFailing says that the pool's nodes have lately failed to start in the zone, so that others are preferred.
 	ZoneFailing bool `json:"-"`
-	// Stock, if set, bounds the number of launches.
+	// Stock, if set, bounds the number of nodes that are planned as this offering. For a reservation it counts the free
+	// instances. Any other offering has one only after a shortage, until a launch has probed whether that is over. A probe
+	// uses nothing up, so any number of claims may list such an offering as a fallback, and it counts for minValues.
 	Stock *Stock `json:"-"`
 	// Addresses, if set, bounds the pod addresses in the zone. A node takes one, and so does each
 	// of its pods that is not on the host's network.

@@ -213,7 +213,7 @@ func addLimitBudgets(problem *model.Problem, p *model.Pool, used corev1.Resource
 	}
 }
 
-// addStockBudgets adds a budget for each reservation, and for each subnet's addresses that could run out.
+// addStockBudgets adds a budget for each stock, and for each subnet's addresses that could run out.
 func addStockBudgets(problem *model.Problem) {
 	problem.StockBudgets = map[string]int{}
 	add := func(stock *offering.Stock) {

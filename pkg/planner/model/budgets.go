@@ -48,6 +48,6 @@ func (p *Problem) ShortOfAddresses(o *Offering) bool {
 	return o.Addresses != nil && o.Addresses.Left < p.PodCount*(2+len(p.Daemons))
 }
 
-// Scarce reports whether the offering draws on a reservation or on addresses that could run out. Fleet
-// must not be left to pick such an offering unless the plan has counted it.
+// Scarce reports whether the offering draws on a stock or on addresses that could run out. A node must not
+// be planned as such an offering unless the budgets are charged for it.
 func (p *Problem) Scarce(o *Offering) bool { return o.Stock != nil || p.ShortOfAddresses(o) }

@@ -48,8 +48,7 @@ func anyHolds(rooms []pack.Vector, size pack.Vector) bool {
 	return false
 }
 
-// MeetMinValues reports whether those of the sets' offerings that hold the load, and are no reservations, meet all
-// of the minValues.
+// MeetMinValues reports whether those of the sets' offerings that hold the load meet all of the minValues.
 func MeetMinValues(sets []*OfferingSet, load pack.Vector, minValues []MinValues) bool {
 	return !slices.ContainsFunc(minValues, func(m MinValues) bool { return !m.metBy(sets, load) })
 }
@@ -62,7 +61,7 @@ func (m MinValues) metBy(sets []*OfferingSet, load pack.Vector) bool {
 		}
 		// The most expensive are the likeliest to hold the load.
 		for _, o := range slices.Backward(set.ByPrice()) {
-			if !o.Room.Holds(load) || o.Stock != nil {
+			if !o.Room.Holds(load) {
 				continue
 			}
 			if value, ok := o.Label(m.Key); ok && !slices.Contains(values, value) {

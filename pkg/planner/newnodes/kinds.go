@@ -63,8 +63,7 @@ func (p *tierPacker) meetsMinValues(o *model.Offering, alternatives []*model.Off
 		return met
 	}
 	within := slices.DeleteFunc(slices.Clone(model.ByPrice(alternatives)), func(other *model.Offering) bool {
-		return other.Stock != nil ||
-			slices.ContainsFunc(o.Template.Pool.Limits, func(l model.Limit) bool { return other.Charge(l.Resource) > o.Charge(l.Resource) })
+		return slices.ContainsFunc(o.Template.Pool.Limits, func(l model.Limit) bool { return other.Charge(l.Resource) > o.Charge(l.Resource) })
 	})
 	return !slices.ContainsFunc(minValues, func(m model.MinValues) bool { return len(m.Examples(within, o.Room)) < m.Count })
 }
@@ -153,7 +152,7 @@ func (p *tierPacker) shrunkKinds(kinds []kind, sets []usableSet, classes []*clas
 // cheapestMeeting returns the cheapest offering that holds the size within the budgets, and then the cheapest that
 // meet the minValues. It returns nil if the budgets allow none.
 func (p *tierPacker) cheapestMeeting(sets []*model.OfferingSet, size pack.Vector, minValues []model.MinValues) []*model.Offering {
-	all := slices.DeleteFunc(slices.Clone(model.ByPrice(sets)), func(o *model.Offering) bool { return o.Stock != nil || !o.Room.Holds(size) })
+	all := slices.DeleteFunc(slices.Clone(model.ByPrice(sets)), func(o *model.Offering) bool { return !o.Room.Holds(size) })
 	cheapest := slices.IndexFunc(all, func(o *model.Offering) bool { return pack.Affordable(p.problem.Draws(o), p.result.Budgets, 1) })
 	if cheapest < 0 {
 		return nil

@@ -156,7 +156,7 @@ func allowedTemplates(n *newnodes.Node) bitset.Set {
 // canReplace reports whether o is another offering that Fleet could launch in place of the planned one, for
 // so many pods, without using up something that the plan counts on, or changing where other pods may go.
 func (c *chooser) canReplace(planned, o *model.Offering, pods int64) bool {
-	return o != planned && o.Stock == nil && o.Template.Interchangeable(planned.Template) &&
+	return o != planned && o.Template.Interchangeable(planned.Template) &&
 		(o.Zone == planned.Zone || pack.Affordable(c.problem.AddressDraws(o), c.budgets, pods))
 }
 

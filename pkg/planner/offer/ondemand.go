@@ -23,12 +23,15 @@ func (c *chooser) preferCheaperOnDemand(n *newnodes.Node) {
 		}
 		// The budgets have been charged for the spot offering.
 		larger := slices.ContainsFunc(o.Template.Pool.Limits, func(l model.Limit) bool { return o.Charge(l.Resource) > spot.Offering.Charge(l.Resource) })
-		if !o.Template.Interchangeable(spot.Offering.Template) || o.Zone != spot.Offering.Zone || o.Stock != nil || larger || !o.Room.Holds(load) {
+		usedUp := o.Stock != nil && c.budgets[c.problem.StockBudgets[o.Stock.Name]] <= 0
+		if !o.Template.Interchangeable(spot.Offering.Template) || o.Zone != spot.Offering.Zone || usedUp || larger || !o.Room.Holds(load) {
 			continue
 		}
 		n.Offering, n.Tier = o, tier
 		if !c.candidateIn(n, func(int) bool { return true }).metMinValues {
 			*n = spot
+		} else if o.Stock != nil {
+			c.budgets[c.problem.StockBudgets[o.Stock.Name]]--
 		}
 		return
 	}

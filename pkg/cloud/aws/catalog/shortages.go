@@ -102,8 +102,8 @@ type shortage struct {
 	minVCPUs int64
 	since    time.Time
 	blocked  bool
-	// prober is the launch that is finding out whether the shortage is over, if any.
-	prober string
+	// probe is nil unless one is under way.
+	probe Probe
 }
 
 type failureCount struct {
@@ -187,33 +187,43 @@ func (s *Shortages) Blocked(key Key) bool {
 	return false
 }
 
-// StartProbe makes a launch the only one that may try an offering whose shortage is being probed.
-func (s *Shortages) StartProbe(key Key, prober string) {
+// Probe is a launch that is finding out whether some shortages are over. It is closed once that launch has ended.
+type Probe chan struct{}
+
+// StartProbe makes a launch the only one that may try an offering whose shortage is being probed. The offering stays
+// available to plans, so that they buy nothing dearer for want of an answer that is seconds away.
+func (s *Shortages) StartProbe(key Key, probe Probe) {
 	for _, found := range s.covering(key) {
-		found.prober = prober
-		s.version++
+		found.probe = probe
 	}
+}
+
+// ProbeOf returns the probe that is under way for an offering, or nil.
+func (s *Shortages) ProbeOf(key Key) Probe {
+	for _, found := range s.covering(key) {
+		if found.probe != nil {
+			return found.probe
+		}
+	}
+	return nil
 }
 
 // EndProbe lets another launch try the shortages that this one has neither ended nor renewed.
-func (s *Shortages) EndProbe(prober string) {
+func (s *Shortages) EndProbe(probe Probe) {
 	for _, found := range s.active {
-		if found.prober == prober {
-			found.prober = ""
-			s.version++
+		if found.probe == probe {
+			found.probe = nil
 		}
 	}
+	close(probe)
 }
 
 // availability says why an offering cannot be launched. If it can, but only as a probe, the stock
-// limits a plan to one launch among all offerings of that shortage.
+// limits a plan to one node among all offerings of that shortage.
 func (s *Shortages) availability(key Key) (unavailable string, probe *offering.Stock) {
 	for id, found := range s.covering(key) {
-		switch {
-		case found.blocked:
+		if found.blocked {
 			return found.reason, nil
-		case found.prober != "":
-			return found.reason + "; a launch is checking whether that is over", nil
 		}
 		probe = &offering.Stock{Name: fmt.Sprint("probe ", id), Left: 1}
 	}

@@ -87,8 +87,10 @@ type request struct {
 	choice choice
 	// gang is set for a claim that is launched together with others, whatever their choices.
 	gang cluster.GangClaim
-	// probe says that the claim is the one launch that may try an offering after a shortage.
-	probe bool
+	// probe is set if the claim is the one launch that may try some offerings after a shortage.
+	probe catalog.Probe
+	// awaited is set if other launches are probing all of the claim's candidates. It is one of their probes.
+	awaited catalog.Probe
 }
 
 // NewLauncher does no I/O.
@@ -181,13 +183,21 @@ func (l *Launcher) FindUnrecorded(ctx context.Context, claim *karpv1.NodeClaim) 
 // tryOnce makes the claim a member of one new attempt, and completes that.
 func (l *Launcher) tryOnce(ctx context.Context, claim *karpv1.NodeClaim, overlays *overlay.Layer) (*attempt, *result, error) {
 	req, err := l.newRequest(claim, overlays)
+	for err == nil && req.awaited != nil {
+		select {
+		case <-req.awaited:
+			req, err = l.newRequest(claim, overlays)
+		case <-ctx.Done():
+			err = fmt.Errorf("%w: waiting for another launch to show whether a shortage is over: %w", cloud.ErrUnavailable, ctx.Err())
+		}
+	}
 	if err != nil {
 		return nil, nil, err
 	}
 	id, batchKey := claimIDOf(claim), cmp.Or(req.gang.Fleet, req.choice.key())
-	if req.probe {
+	if req.probe != nil {
 		batchKey = string(id) // A probe has a fleet to itself.
-		defer l.Catalog.Update(func(s *catalog.State) { s.Shortages.EndProbe(string(id)) })
+		defer l.Catalog.Update(func(s *catalog.State) { s.Shortages.EndProbe(req.probe) })
 	}
 	a, err := l.batcher.Do(ctx, batchKey, req)
 	if err != nil {
@@ -220,15 +230,30 @@ func (l *Launcher) newRequest(claim *karpv1.NodeClaim, overlays *overlay.Layer) 
 		if reservation := req.choice.node.Reservation; reservation != "" {
 			s.Free.Hold(id.reservationHolder(), reservation, 1)
 		}
-		for _, c := range req.choice.candidates {
-			// Outside reservations, only an offering that is to be probed has a stock. A gang's claims cannot take turns.
-			if c.Stock != nil && c.CapacityType != offering.Reserved && req.gang.FleetSize <= 1 {
-				s.Shortages.StartProbe(catalog.KeyOf(class, c.instanceType, c.Offering), string(id))
-				req.probe = true
-			}
+		// A gang's claims cannot take turns, and a reservation's stock is no probe.
+		if req.gang.FleetSize <= 1 && req.choice.node.CapacityType != offering.Reserved {
+			req.takeProbes(&s.Shortages)
 		}
 	})
 	return req, err
+}
+
+// takeProbes drops the candidates that other launches are probing, and starts one probe for all others that need it.
+func (r *request) takeProbes(shortages *catalog.Shortages) {
+	keyOf := func(c candidate) catalog.Key { return catalog.KeyOf(r.choice.class, c.instanceType, c.Offering) }
+	preferred := keyOf(r.choice.candidates[0])
+	r.choice.candidates = slices.DeleteFunc(r.choice.candidates, func(c candidate) bool { return shortages.ProbeOf(keyOf(c)) != nil })
+	if len(r.choice.candidates) == 0 {
+		r.awaited = shortages.ProbeOf(preferred)
+	}
+	for _, c := range r.choice.candidates {
+		if c.Stock != nil {
+			if r.probe == nil {
+				r.probe = make(catalog.Probe)
+			}
+			shortages.StartProbe(keyOf(c), r.probe)
+		}
+	}
 }
 
 // complete returns an attempt's result. It calls EC2, unless another member has done so or is doing so.
