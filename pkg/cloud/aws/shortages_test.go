@@ -134,6 +134,19 @@ func TestOfferingsThatAwaitAProbeCountForMinValues(t *testing.T) {
 	}
 }
 
+func TestABurstGetsSpotOnceAWideBlockHasEnded(t *testing.T) {
+	for _, code := range []string{"MaxSpotInstanceCountExceeded", "AuthFailure.ServiceLinkedRoleCreationNotPermitted"} {
+		withClass(t, func(w *world) {
+			w.sim.Inject(awssim.Fault{Action: "ec2:CreateFleet", Code: code, InFleetErrors: true})
+			w.expectOutcomes(w.launchAll(w.claim(largeTypes, spot)), map[string]int{"no capacity": 1})
+			w.sim.ClearFaults()
+			w.pass(catalog.BlockTime + time.Second)
+			bought := w.provision(20, 1, largeTypes, spotOrOnDemand)
+			w.check(bought[karpv1.CapacityTypeSpot] == 20, "after %s, bought %v", code, bought)
+		})
+	}
+}
+
 func TestOnDemandThatAwaitsAProbeComesBeforeDearerSpot(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sellOut(awssim.Pool{InstanceType: "m5.large"}, ofType("m5.large"), onDemand)

@@ -78,6 +78,12 @@ func (k Key) in(scope Scope) scopedKey {
 	return scopedKey{scope, k}
 }
 
+// isProbed reports whether the shortage is probed after its block. One that covers many spot offerings is not: a plan
+// would get one spot node, and buy all others on demand. If such a shortage lasts, one refused fleet blocks them all again.
+func (id scopedKey) isProbed() bool {
+	return id.CapacityType != offering.Spot || id.scope == ScopeOffering || id.scope == ScopeClassOffering
+}
+
 // quotaOf names the vCPU quota that a type counts against.
 func quotaOf(instanceType string) string {
 	letters := instanceType[:max(strings.IndexAny(instanceType, "0123456789-"), 0)]
@@ -96,6 +102,8 @@ func quotaOf(instanceType string) string {
 //	          Add             BlockTime             a launch succeeds, or probeTime passes
 //	(none) --------> blocked -----------> probing ----------------------------------------> (none)
 //	                    ^------------------- Add
+//
+// A shortage that is not probed (see isProbed) ends with its block.
 type shortage struct {
 	reason string
 	// minVCPUs is the size of the smallest type that is covered. It is zero except for quotas.
@@ -243,7 +251,7 @@ func (s *Shortages) clearClass(class string) {
 func (s *Shortages) expire(now time.Time) {
 	for id, found := range s.active {
 		switch age := now.Sub(found.since); {
-		case age >= BlockTime+probeTime:
+		case age >= BlockTime+probeTime, age >= BlockTime && !id.isProbed():
 			delete(s.active, id)
 			s.version++
 		case age >= BlockTime && found.blocked:

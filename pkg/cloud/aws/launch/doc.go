@@ -61,7 +61,8 @@
 //
 // Nothing is launched from a blocked offering for three minutes. After that, one launch at a time probes the offering
 // until one succeeds, or 30 minutes have passed. A launch probes all such offerings of its claim in one fleet. Other
-// claims meanwhile use what else they allow, or wait for the answer if that is nothing.
+// claims meanwhile use what else they allow, or wait for the answer if that is nothing. A block of a spot quota, or of
+// all spot, ends without a probe.
 //
 // A request that gets only server errors is given up after 30 seconds for spot and five minutes otherwise, once a
 // search by its token has been answered. An instance that EC2 shows only later has no claim, and is terminated as a
