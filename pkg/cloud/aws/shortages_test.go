@@ -147,6 +147,27 @@ func TestABurstGetsSpotOnceAWideBlockHasEnded(t *testing.T) {
 	}
 }
 
+func TestASecondFleetBuysNoSpotThatIsDearerThanOnDemand(t *testing.T) {
+	for want, capacityTypes := range map[string]karpv1.Requirement{karpv1.CapacityTypeOnDemand: spotOrOnDemand, karpv1.CapacityTypeSpot: spot} {
+		withClass(t, func(w *world) {
+			w.check(w.offering("c5.2xlarge", zoneA, offering.Spot).Price > w.offering("m5.large", zoneA, offering.OnDemand).Price, "the larger type is not dear")
+			w.must(w.sim.SellOut(awssim.Pool{InstanceType: "m5.large", CapacityType: offering.Spot}))
+			pool := []karpv1.Requirement{ofType("m5.large", "c5.2xlarge"), capacityTypes}
+			w.expectOutcomes(w.launchAll(w.planClaims(1, pool...)...), map[string]int{"no capacity": 1})
+			bought := w.provision(1, 1, pool...)
+			w.check(bought[want] == 1, "the next plan bought %v, want %s", bought, want)
+		})
+	}
+}
+
+func TestAClaimThatAllowsOnDemandTakesItBeforeDearerSpot(t *testing.T) {
+	withClass(t, func(w *world) {
+		w.must(w.sim.SellOut(awssim.Pool{InstanceType: "m5.large", CapacityType: offering.Spot}))
+		instance := w.instanceOf(w.node(ofType("m5.large", "c5.2xlarge")))
+		w.check(instance.CapacityType == offering.OnDemand && instance.Type == "m5.large", "launched %s %s", instance.CapacityType, instance.Type)
+	})
+}
+
 func TestOnDemandThatAwaitsAProbeComesBeforeDearerSpot(t *testing.T) {
 	withClass(t, func(w *world) {
 		w.sellOut(awssim.Pool{InstanceType: "m5.large"}, ofType("m5.large"), onDemand)

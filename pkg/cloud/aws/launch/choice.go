@@ -39,30 +39,36 @@ type choice struct {
 }
 
 // choose picks among a class's instance types, which must be in the order of class.InstanceTypes.
-// It returns a *cloud.CapacityError if nothing that would do is available.
+// It returns a *cloud.CapacityError if nothing that would do is available, or if the claim had better be planned again.
 func choose(class *nodeclass.Resolved, types []offering.InstanceType, claim *karpv1.NodeClaim) (choice, error) {
 	all := candidatesFor(class, types, claim)
 	if len(all) == 0 {
 		return choice{}, &cloud.CapacityError{Reason: "NoMatchingOffering",
 			Message: "no instance type of class " + class.Object.Name + " meets the claim's requirements and requests"}
 	}
-	first := all[0]
+	// The planner lists a claim's types and zones in order of preference.
+	typeOrder, zoneOrder := allowedValues(claim, corev1.LabelInstanceTypeStable), allowedValues(claim, corev1.LabelTopologyZone)
+	first, planned, onDemand := all[0], plannedAmong(all, typeOrder, zoneOrder), lowestOnDemandPrice(all, types)
 	all = slices.DeleteFunc(all, func(c candidate) bool { return c.Unavailable != "" || c.Stock != nil && c.Stock.Left <= 0 })
 	if len(all) == 0 {
 		return choice{}, &cloud.CapacityError{Reason: "OfferingsUnavailable", Message: fmt.Sprintf("nothing that the claim allows can be had; %s %s in %s: %s",
 			first.CapacityType, first.instanceType.Name, first.Zone, cmp.Or(first.Unavailable, "none is left"))}
 	}
-	// The planner lists a claim's types and zones in order of preference.
-	typeOrder, zoneOrder := allowedValues(claim, corev1.LabelInstanceTypeStable), allowedValues(claim, corev1.LabelTopologyZone)
 	if len(typeOrder) == 0 || len(typeOrder) > maxTypes {
 		// This claim was not planned by us, so it may allow anything and its order means nothing.
-		all, typeOrder = withoutPoorValue(all, claim), nil
+		all, typeOrder, planned = withoutPoorValue(all, claim), nil, nil
+		onDemand = lowestOnDemandPrice(all, types)
+	}
+	if !hasMinValues(claim) {
+		var onlyDear bool
+		// A new plan weighs this spot against on-demand. If it picks the spot, that is the planned offering and is launched.
+		if all, onlyDear = withoutDearSpot(all, onDemand); onlyDear && planned != nil && planned.Price <= onDemand {
+			return choice{}, &cloud.CapacityError{Reason: "OfferingsUnavailable",
+				Message: fmt.Sprintf("the spot that is left for the claim costs more than the $%.4f an hour of an on-demand node", onDemand)}
+		}
 	}
 	placement := bestPlacement(all, claim.Name)
 	all = slices.DeleteFunc(all, func(c candidate) bool { return catalog.PlacementOf(c.Offering) != placement })
-	if placement.CapacityType == offering.Spot && !hasMinValues(claim) {
-		all = withoutDearSpot(all, types)
-	}
 	sortByPreference(all, typeOrder, zoneOrder)
 	if class.PlacementGroup.Strategy == api.PlacementCluster {
 		zone := all[0].Zone
@@ -112,13 +118,11 @@ func hasMinValues(claim *karpv1.NodeClaim) bool {
 	return slices.ContainsFunc(claim.Spec.Requirements, func(r karpv1.Requirement) bool { return r.MinValues != nil })
 }
 
-// withoutDearSpot drops the spot candidates that cost more than one of their types does on demand, unless they are the
-// cheapest. EC2 goes by the depth of a pool before its price, so it may buy any that it is offered.
-func withoutDearSpot(spot []candidate, types []offering.InstanceType) []candidate {
-	names, cheapest, onDemand := sets.New[string](), math.Inf(1), math.Inf(1)
-	for _, c := range spot {
+// lowestOnDemandPrice is the least that any of the candidates' types costs on demand.
+func lowestOnDemandPrice(all []candidate, types []offering.InstanceType) float64 {
+	names, lowest := sets.New[string](), math.Inf(1)
+	for _, c := range all {
 		names.Insert(c.instanceType.Name)
-		cheapest = min(cheapest, c.Price)
 	}
 	for i := range types {
 		if !names.Has(types[i].Name) {
@@ -126,11 +130,31 @@ func withoutDearSpot(spot []candidate, types []offering.InstanceType) []candidat
 		}
 		for _, o := range types[i].Offerings {
 			if o.CapacityType == offering.OnDemand {
-				onDemand = min(onDemand, o.Price)
+				lowest = min(lowest, o.Price)
 			}
 		}
 	}
-	return slices.DeleteFunc(spot, func(c candidate) bool { return c.Price > max(onDemand, cheapest) })
+	return lowest
+}
+
+// withoutDearSpot drops the spot candidates that cost more than onDemand, or if that is all of them, all but the
+// cheapest. EC2 goes by the depth of a pool before its price, so it may buy any that it is offered.
+func withoutDearSpot(all []candidate, onDemand float64) (kept []candidate, onlyDear bool) {
+	if kept = slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return c.CapacityType == offering.Spot && c.Price > onDemand }); len(kept) > 0 {
+		return kept, false
+	}
+	cheapest := slices.MinFunc(all, func(x, y candidate) int { return cmp.Compare(x.Price, y.Price) }).Price
+	return slices.DeleteFunc(all, func(c candidate) bool { return c.Price > cheapest }), true
+}
+
+// plannedAmong returns the offering that a claim was planned as, or nil if it does not list its types and zones.
+func plannedAmong(all []candidate, typeOrder, zoneOrder []string) *offering.Offering {
+	for _, c := range all {
+		if slices.Index(typeOrder, c.instanceType.Name) == 0 && slices.Index(zoneOrder, c.Zone) == 0 {
+			return c.Offering
+		}
+	}
+	return nil
 }
 
 // bestPlacement picks the one placement that a fleet can have. It prefers reserved to spot to on-demand,

@@ -21,7 +21,8 @@
 //
 // EC2 picks the deepest spot pools first and only then the cheapest, so a spot node may be of another type than
 // planned, and cost more. A fleet is offered no spot pool that costs more than one of the claim's types does on
-// demand, unless nothing is cheaper or the pool has minValues.
+// demand, unless the pool has minValues. If only such spot is left, the claim fails and its pods are planned again. If
+// the planned offering itself costs that much, the cheapest that is left is launched.
 //
 // Launch templates are named by their content. They are deleted after ten idle minutes, or with their class.
 //
