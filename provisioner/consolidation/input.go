@@ -56,7 +56,7 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 		}
 		in.Budgets[pool.NodePool.Name] = consolidate.Budget{Limit: limit, Left: left}
 	}
-	inherited, refusal := executor.Inherited(reason), executor.Refusals(view, reason)
+	inherited, obstacleTo := executor.Inherited(reason), executor.Obstacles(view, reason)
 	for _, claim := range r.Env.Cache.Claims() {
 		// The snapshot knows a node by its claim's name until it registers.
 		name := claim.Name
@@ -64,7 +64,7 @@ func (r Reader) Input(ctx context.Context) (consolidate.Input, error) {
 			name = node.Name
 		}
 		quietAt, _ := r.Disrupter.ConsolidatableAt(claim)
-		obstacle := refusal(claim)
+		obstacle := obstacleTo(claim)
 		if disruption.AwaitsReplacement(obstacle) && !r.Env.Cache.HasMovablePods(name) {
 			// It goes for being empty, which waits for no other node.
 			obstacle = nil

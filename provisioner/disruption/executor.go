@@ -189,9 +189,9 @@ func (e *Executor) checkPool(move Move, claim *karpv1.NodeClaim) error {
 	return e.checkPoolStarts(move.Reason, claim)
 }
 
-// Refusals returns a function that says what a node or its pool, apart from the budgets, puts in the way of a move of
+// Obstacles returns a function that says what a node or its pool, apart from the budgets, puts in the way of a move of
 // that node alone. Use it for one pass over the nodes: it remembers the checks of pools, which look at all of their nodes.
-func (e *Executor) Refusals(view *workload.View, reason karpv1.DisruptionReason) func(*karpv1.NodeClaim) error {
+func (e *Executor) Obstacles(view *workload.View, reason karpv1.DisruptionReason) func(*karpv1.NodeClaim) error {
 	// question is all that checkPool reads of a claim.
 	type question struct {
 		pool                  string

@@ -46,7 +46,7 @@ var (
 
 // Executor says what keeps a node from going.
 type Executor interface {
-	Refusals(view *workload.View, reason karpv1.DisruptionReason) func(*karpv1.NodeClaim) error
+	Obstacles(view *workload.View, reason karpv1.DisruptionReason) func(*karpv1.NodeClaim) error
 	CheckPDBs(pod *corev1.Pod) error
 	Budget(pool *karpv1.NodePool, reason karpv1.DisruptionReason) (limit, left int)
 	NotReady(pool *karpv1.NodePool, reason karpv1.DisruptionReason) int
@@ -70,12 +70,12 @@ func (r *Reporter) countBlocked(context.Context) error {
 		}
 		claims := r.env.Cache.ClaimsOf(pool.Name)
 		for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted, karpv1.DisruptionReasonEmpty} {
-			refusal, spent := r.executor.Refusals(view, reason), r.whatSpendsBudget(pool, reason)
+			obstacleTo, spent := r.executor.Obstacles(view, reason), r.whatSpendsBudget(pool, reason)
 			for _, claim := range claims {
 				if r.reasonToGo(claim) != reason {
 					continue
 				}
-				if cause := whatKeeps(refusal(claim), spent); cause != "" {
+				if cause := whatKeeps(obstacleTo(claim), spent); cause != "" {
 					count.nodes[blockedKey{pool.Name, strings.ToLower(string(reason)), cause}]++
 				}
 			}
@@ -124,21 +124,21 @@ func (r *Reporter) whatSpendsBudget(pool *karpv1.NodePool, reason karpv1.Disrupt
 
 // whatKeeps returns no cause for a node that is free to go. A spent budget comes before all causes that do not lie
 // with the node or its pods, since a pool that is closed on purpose need not be able to replace a node.
-func whatKeeps(refusal error, spent string) (cause string) {
-	switch _, poolNotReady := errors.AsType[*disruption.PoolNotReadyError](refusal); {
-	case refusal == nil:
-	case errors.Is(refusal, disruption.ErrBackoff):
+func whatKeeps(obstacle error, spent string) (cause string) {
+	switch _, poolNotReady := errors.AsType[*disruption.PoolNotReadyError](obstacle); {
+	case obstacle == nil:
+	case errors.Is(obstacle, disruption.ErrBackoff):
 		cause = causeBackoff
-	case errors.Is(refusal, disruption.ErrBusy):
+	case errors.Is(obstacle, disruption.ErrBusy):
 		return ""
-	case disruption.AwaitsReplacement(refusal):
+	case disruption.AwaitsReplacement(obstacle):
 		cause = causeVacancy
-	case errors.Is(refusal, static.ErrAtLimit):
+	case errors.Is(obstacle, static.ErrAtLimit):
 		cause = causePoolLimit
 	case poolNotReady:
 		cause = causePoolNotReady
 	default:
-		return causeOf(refusal)
+		return causeOf(obstacle)
 	}
 	return cmp.Or(spent, cause)
 }

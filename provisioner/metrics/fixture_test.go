@@ -70,7 +70,7 @@ func (*fakeExecutor) Budget(*karpv1.NodePool, karpv1.DisruptionReason) (limit, l
 
 func (*fakeExecutor) NotReady(*karpv1.NodePool, karpv1.DisruptionReason) int { return 0 }
 
-func (g *fakeExecutor) Refusals(*workload.View, karpv1.DisruptionReason) func(*karpv1.NodeClaim) error {
+func (g *fakeExecutor) Obstacles(*workload.View, karpv1.DisruptionReason) func(*karpv1.NodeClaim) error {
 	return func(claim *karpv1.NodeClaim) error {
 		obstacle, _ := g.Load(claim.Name)
 		err, _ := obstacle.(error)
