@@ -57,7 +57,7 @@ func TestDriftedNodesAreCountedByWhatTheExecutorRefuses(t *testing.T) {
 				pool.Spec.Replicas, pool.Spec.Limits = new(int64(1)), corev1.ResourceList{karpv1.ResourceNodes: resource.MustParse("1")}
 			})
 		},
-		"nodes_not_ready": func(w *fake.World, pool *karpv1.NodePool, m fake.Machine) {
+		"nodes_not_ready": func(w *fake.World, pool *karpv1.NodePool, _ fake.Machine) {
 			fake.Edit(w, w.Machine(pool).Node, func(node *corev1.Node) {
 				node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionFalse}}
 				// It is drifted too, and would otherwise be the first to go.
