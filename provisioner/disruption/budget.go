@@ -170,3 +170,9 @@ func Limit(budgets []karpv1.Budget, reason karpv1.DisruptionReason, nodes int, n
 	}
 	return cluster.AllowedDisruptions(budgets, reason, nodes, now)
 }
+
+// NotReady counts the pool's nodes that spend its budgets for a reason by not being Ready.
+func (e *Executor) NotReady(pool *karpv1.NodePool, reason karpv1.DisruptionReason) int {
+	_, nodes := e.count(pool, reason, nil, func(*karpv1.NodeClaim) bool { return false })
+	return nodes
+}
