@@ -357,14 +357,20 @@ func TestRestartAtEachWriteOfAMove(t *testing.T) {
 	}
 }
 
+// launchReplacement starts a leader, drifts a node, and returns the replacement as soon as that is launched.
+func launchReplacement(w *fake.World) *karpv1.NodeClaim {
+	w.Start()
+	pool := w.Pool()
+	m := busyMachines(w, pool, 1)[0]
+	w.EditPool(pool, relabel)
+	w.Within(time.Minute, "the launch", func() bool { launched, _ := w.Cloud.Counts(); return launched == 2 })
+	return replacementOf(w, m)
+}
+
 func TestNewLeaderKeepsTheReplacementOfAMoveInFlight(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		w.Start()
-		pool := w.Pool()
-		m := busyMachines(w, pool, 1)[0]
-		w.EditPool(pool, relabel)
-		w.Within(time.Minute, "the launch", func() bool { launched, _ := w.Cloud.Counts(); return launched == 2 })
-		replacement, plans := replacementOf(w, m), w.Room.Plans.Load()
+		replacement := launchReplacement(w)
+		plans := w.Room.Plans.Load()
 
 		// The replacement still has the slots that the last leader gave it.
 		w.Room.Awaits.Store(&replacement.Name)
@@ -381,12 +387,8 @@ func TestNewLeaderKeepsTheReplacementOfAMoveInFlight(t *testing.T) {
 
 func TestNewLeaderKeepsAStartedReplacementUntilItCanPlan(t *testing.T) {
 	fake.Run(t, func(w *fake.World) {
-		w.Start()
-		pool := w.Pool()
-		m := busyMachines(w, pool, 1)[0]
-		w.EditPool(pool, relabel)
-		w.Within(time.Minute, "the launch", func() bool { launched, _ := w.Cloud.Counts(); return launched == 2 })
-		replacement, plans := replacementOf(w, m), w.Room.Plans.Load()
+		replacement := launchReplacement(w)
+		plans := w.Room.Plans.Load()
 		w.Cloud.Set(func(b *fake.Behaviour) { b.Class.Pending = true })
 		w.Start()
 		w.Pass(fake.BootTime + time.Minute)

@@ -333,14 +333,20 @@ func TestPodThatBreaksThePlannerHoldsUpNoOther(t *testing.T) {
 	})
 }
 
+// wantClassAwaitedFor makes the class pending, and checks how long a pod waits for it.
+func (f *fixture) wantClassAwaitedFor(timeout time.Duration) {
+	f.Helper()
+	f.classIsPending.Store(true)
+	pod := f.pending("web", 1)[0]
+	f.pass(timeout - time.Second)
+	f.check(f.slotsOf(pod).Unschedulable == "", "the pod was given up before its class was looked up")
+	f.pass(moment)
+	f.check(strings.Contains(f.slotsOf(pod).Unschedulable, "EC2 does not answer"), "the slots are %+v", f.slotsOf(pod))
+}
+
 func TestNewLeaderAwaitsTheClassesButNotForEver(t *testing.T) {
 	runFixture(t, func(f *fixture) {
-		f.classIsPending.Store(true)
-		pod := f.pending("web", 1)[0]
-		f.pass(firstClassTimeout - time.Second)
-		f.check(f.slotsOf(pod).Unschedulable == "", "the pod was given up before its class was looked up")
-		f.pass(moment)
-		f.check(strings.Contains(f.slotsOf(pod).Unschedulable, "EC2 does not answer"), "the slots are %+v", f.slotsOf(pod))
+		f.wantClassAwaitedFor(firstClassTimeout)
 	})
 }
 
@@ -357,12 +363,7 @@ func TestNewLeaderDoesNotWaitLongForAClassWhoseLookupFails(t *testing.T) {
 func TestEditedClassIsAwaitedButNotForEver(t *testing.T) {
 	runFixture(t, func(f *fixture) {
 		f.pass(firstClassTimeout)
-		f.classIsPending.Store(true)
-		pod := f.pending("web", 1)[0]
-		f.pass(classTimeout - time.Second)
-		f.check(f.slotsOf(pod).Unschedulable == "", "the pod was given up before its class was looked up")
-		f.pass(moment)
-		f.check(strings.Contains(f.slotsOf(pod).Unschedulable, "EC2 does not answer"), "the slots are %+v", f.slotsOf(pod))
+		f.wantClassAwaitedFor(classTimeout)
 	})
 }
 
