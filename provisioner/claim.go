@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
@@ -12,6 +14,13 @@ import (
 
 // AnnotationPrefix starts the keys under which our own state is stored.
 const AnnotationPrefix = "karpenter-scheduler/"
+
+// OwnerReferenceTo is what makes a pool a claim's owner, so that the claim is deleted with it.
+func OwnerReferenceTo(pool *karpv1.NodePool) metav1.OwnerReference {
+	owner := *metav1.NewControllerRef(pool, karpv1.SchemeGroupVersion.WithKind(karpv1.KindNodePool))
+	owner.Controller = nil
+	return owner
+}
 
 // WhyBought is the reason for the move that a claim was bought for, or else "provisioned".
 func WhyBought(claim *karpv1.NodeClaim) string {

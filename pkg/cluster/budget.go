@@ -31,6 +31,18 @@ func AllowedDisruptions(budgets []karpv1.Budget, reason karpv1.DisruptionReason,
 	return limit, nil
 }
 
+// AllowsAnyDisruption reports whether a pool's budgets let a node go at any of some times: the first, and then one after
+// each step, up to and including the last. Budgets that cannot be read allow none.
+func AllowsAnyDisruption(budgets []karpv1.Budget, reason karpv1.DisruptionReason, first, last time.Time, step time.Duration) bool {
+	for at := first; !at.After(last); at = at.Add(step) {
+		// A percentage is rounded up, so the pool's size makes no difference.
+		if allowed, err := AllowedDisruptions(budgets, reason, 1, at); allowed > 0 || err != nil {
+			return err == nil
+		}
+	}
+	return false
+}
+
 // activeAt reports whether the schedule fired within the budget's duration before now.
 func activeAt(budget karpv1.Budget, now time.Time) (bool, error) {
 	if budget.Schedule == "" {

@@ -28,11 +28,5 @@ func DueForReplacement(claim *karpv1.NodeClaim, pool *karpv1.NodePool, now time.
 }
 
 func allowsDriftSoon(pool *karpv1.NodePool, now time.Time) bool {
-	for ahead := time.Duration(0); ahead <= dueWithin; ahead += dueWithin / 4 {
-		// A budget that cannot be read allows none.
-		if allowed, _ := AllowedDisruptions(pool.Spec.Disruption.Budgets, karpv1.DisruptionReasonDrifted, 1, now.Add(ahead)); allowed > 0 {
-			return true
-		}
-	}
-	return false
+	return AllowsAnyDisruption(pool.Spec.Disruption.Budgets, karpv1.DisruptionReasonDrifted, now, now.Add(dueWithin), dueWithin/4)
 }

@@ -148,7 +148,9 @@ func (v *View) brakeUnready(pod *corev1.Pod, drain Drain, goesToo func(*corev1.P
 	return nil
 }
 
-func maxUnavailable(replicas int) int { return max((replicas*maxUnavailablePercent+99)/100, 1) }
+func maxUnavailable(replicas int) int {
+	return max(cluster.PercentOf(replicas, maxUnavailablePercent), 1)
+}
 
 // recordedAtOnce is the workload's Record.AtOnce. It applies only to a node that has to go.
 func (v *View) recordedAtOnce(id ID, motive Motive) int {

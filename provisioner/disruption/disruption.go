@@ -151,10 +151,9 @@ func (c *Controller) startMoves(ctx context.Context, m method, proposals []propo
 		}
 		err := c.start(ctx, view, Move{Reason: reason, Why: p.why, Claims: []*karpv1.NodeClaim{p.claim}, Recheck: m.recheck}, p.candidate)
 		var budget *BudgetError
-		var turn *turnError
 		switch {
 		case err == nil || errors.Is(err, ErrBusy):
-		case errors.As(err, &budget), errors.As(err, &turn) && reason != karpv1.DisruptionReasonUnhealthy:
+		case errors.As(err, &budget), AwaitsReplacement(err) && reason != karpv1.DisruptionReasonUnhealthy:
 			spent.Insert(p.pool.Name)
 			c.env.Events.Remind(p.pool, corev1.EventTypeNormal, "DisruptionBlocked", "%v", err)
 		default:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/condition"
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/cluster"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/planner/consolidate"
 	"github.com/karpenter-scheduler/karpenter-scheduler/pkg/projection"
@@ -165,11 +166,5 @@ func (e *Explainer) offeredBy(pool *karpv1.NodePool, now time.Time) planner.Pool
 // everAllows reports whether some budgets let a node go at any time of the next week.
 func everAllows(budgets []karpv1.Budget, reason karpv1.DisruptionReason, now time.Time) bool {
 	const week, every = 7 * 24 * time.Hour, 5 * time.Minute
-	for at := now.Truncate(every); at.Sub(now) < week; at = at.Add(every) {
-		// A percentage is rounded up, so the pool's size makes no difference.
-		if limit, err := disruption.Limit(budgets, reason, 1, at); limit > 0 || err != nil {
-			return err == nil
-		}
-	}
-	return false
+	return cluster.AllowsAnyDisruption(budgets, reason, now.Truncate(every), now.Add(week-time.Nanosecond), every)
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	karpv1 "github.com/karpenter-scheduler/karpenter-scheduler/pkg/apis/karpenter/v1"
+	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner"
 	"github.com/karpenter-scheduler/karpenter-scheduler/provisioner/kube"
 )
 
@@ -26,13 +27,11 @@ func (c *Controller) restoreOwner(ctx context.Context, claim *karpv1.NodeClaim) 
 	if err != nil || pool.DeletionTimestamp != nil {
 		return nil
 	}
-	owner := metav1.NewControllerRef(pool, karpv1.SchemeGroupVersion.WithKind(karpv1.KindNodePool))
-	owner.Controller = nil
 	// If the claim has changed meanwhile, the pool may have orphaned it. Its next sync looks at the pool again.
 	version := claim.ResourceVersion
 	_, err = c.env.Writer.EditClaim(ctx, claim, func(claim *karpv1.NodeClaim) {
 		if claim.ResourceVersion == version {
-			claim.OwnerReferences = append(claim.OwnerReferences, *owner)
+			claim.OwnerReferences = append(claim.OwnerReferences, provisioner.OwnerReferenceTo(pool))
 		}
 	})
 	return err

@@ -74,14 +74,12 @@ func (l *Launcher) isOpenToOtherSchedulers(claim *karpv1.NodeClaim) bool {
 
 func newClaim(name string, node *planner.Node) *karpv1.NodeClaim {
 	pool, template := node.Pool, node.Pool.Spec.Template
-	owner := metav1.NewControllerRef(pool, karpv1.SchemeGroupVersion.WithKind(karpv1.KindNodePool))
-	owner.Controller = nil
 	claim := &karpv1.NodeClaim{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            name,
 			Labels:          labels.Merge(template.Labels, node.Labels),
 			Annotations:     labels.Merge(template.Annotations, provisioner.PoolHashAnnotations(pool)),
-			OwnerReferences: []metav1.OwnerReference{*owner},
+			OwnerReferences: []metav1.OwnerReference{provisioner.OwnerReferenceTo(pool)},
 			Finalizers:      []string{karpv1.FinalizerTermination},
 		},
 		Spec: karpv1.NodeClaimSpec{

@@ -210,7 +210,8 @@ func (r *Replacement) Replan(ctx context.Context, annotations map[string]string)
 	if err := r.Release(ctx); err != nil {
 		return nil, err
 	}
-	if r.maxCost = math.Inf(1); workload.MotiveOf(r.reason) == workload.Saving {
+	r.maxCost = math.Inf(1)
+	if workload.MotiveOf(r.reason) == workload.Saving {
 		// The nodes that the move has bought are there to be used, but a further one could undo its saving.
 		r.solver, r.maxCost = planner.Solve, 0
 	}

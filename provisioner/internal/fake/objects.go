@@ -67,7 +67,7 @@ func (w *World) Claim(pool *karpv1.NodePool, changes ...func(*karpv1.NodeClaim))
 		pool = Now(w, pool)
 		template := pool.Spec.Template
 		claim.Labels, claim.Annotations = map[string]string{karpv1.LabelNodePool: pool.Name}, provisioner.PoolHashAnnotations(pool)
-		claim.OwnerReferences = []metav1.OwnerReference{{APIVersion: karpv1.SchemeGroupVersion.String(), Kind: karpv1.KindNodePool, Name: pool.Name, UID: pool.UID}}
+		claim.OwnerReferences = []metav1.OwnerReference{provisioner.OwnerReferenceTo(pool)}
 		maps.Copy(claim.Labels, template.Labels)
 		maps.Copy(claim.Annotations, template.Annotations)
 		claim.Spec = karpv1.NodeClaimSpec{
